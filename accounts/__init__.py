@@ -1,0 +1,1 @@
+"""Organisations, members, API keys, and the scope that row-level security reads."""

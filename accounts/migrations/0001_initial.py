@@ -1,0 +1,285 @@
+import django.contrib.auth.models
+import django.contrib.auth.validators
+import django.core.validators
+import django.db.models.deletion
+import django.db.models.functions.text
+import django.utils.timezone
+from django.conf import settings
+from django.db import migrations, models
+
+import accounts.clock
+import accounts.policies
+
+FUNCTIONS = """
+CREATE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE
+RETURN statement_timestamp();
+
+-- An analyst's role carries its organisation in its name, and cannot choose another.
+CREATE FUNCTION scope_setting() RETURNS text STABLE PARALLEL SAFE
+RETURN CASE WHEN starts_with(current_user, 'agentstate_analyst_')
+    THEN split_part(current_user, '_', 3)
+    ELSE nullif(current_setting('agentstate.organisation', true), '') END;
+
+CREATE FUNCTION scope_is_everywhere() RETURNS boolean STABLE PARALLEL SAFE
+RETURN scope_setting() = '*';
+
+CREATE FUNCTION scope_organisation() RETURNS bigint STABLE PARALLEL SAFE
+RETURN nullif(scope_setting(), '*')::bigint;
+
+CREATE FUNCTION scope_member() RETURNS bigint STABLE PARALLEL SAFE
+RETURN nullif(current_setting('agentstate.member', true), '')::bigint;
+
+CREATE FUNCTION scope_has_no_member() RETURNS boolean STABLE PARALLEL SAFE
+RETURN scope_member() IS NULL;
+"""
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("auth", "0012_alter_user_first_name_max_length"),
+    ]
+
+    operations = [
+        migrations.RunSQL(FUNCTIONS),
+        migrations.CreateModel(
+            name="Organisation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=64,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}\\Z",
+                                "Use up to 64 letters, digits, dots, - and _.",
+                            )
+                        ],
+                    ),
+                ),
+                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+            ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "((SELECT scope_is_everywhere()) OR id = (SELECT scope_organisation()))",
+                        command="ALL",
+                        name="organisation_scope",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Member",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("password", models.CharField(max_length=128, verbose_name="password")),
+                (
+                    "last_login",
+                    models.DateTimeField(blank=True, null=True, verbose_name="last login"),
+                ),
+                (
+                    "is_superuser",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Designates that this user has all permissions without explicitly assigning them.",
+                        verbose_name="superuser status",
+                    ),
+                ),
+                (
+                    "username",
+                    models.CharField(
+                        error_messages={"unique": "A user with that username already exists."},
+                        help_text="Required. 150 characters or fewer. Letters, digits and @/./+/-/_ only.",
+                        max_length=150,
+                        unique=True,
+                        validators=[django.contrib.auth.validators.UnicodeUsernameValidator()],
+                        verbose_name="username",
+                    ),
+                ),
+                (
+                    "email",
+                    models.EmailField(blank=True, max_length=254, verbose_name="email address"),
+                ),
+                (
+                    "is_staff",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Designates whether the user can log into this admin site.",
+                        verbose_name="staff status",
+                    ),
+                ),
+                (
+                    "is_active",
+                    models.BooleanField(
+                        default=True,
+                        help_text="Designates whether this user should be treated as active. Unselect this instead of deleting accounts.",
+                        verbose_name="active",
+                    ),
+                ),
+                (
+                    "date_joined",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now, verbose_name="date joined"
+                    ),
+                ),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[("user", "User"), ("reviewer", "Reviewer"), ("admin", "Admin")],
+                        default="user",
+                        max_length=8,
+                    ),
+                ),
+                (
+                    "groups",
+                    models.ManyToManyField(
+                        blank=True,
+                        help_text="The groups this user belongs to. A user will get all permissions granted to each of their groups.",
+                        related_name="user_set",
+                        related_query_name="user",
+                        to="auth.group",
+                        verbose_name="groups",
+                    ),
+                ),
+                (
+                    "user_permissions",
+                    models.ManyToManyField(
+                        blank=True,
+                        help_text="Specific permissions for this user.",
+                        related_name="user_set",
+                        related_query_name="user",
+                        to="auth.permission",
+                        verbose_name="user permissions",
+                    ),
+                ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="members",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+            managers=[
+                ("objects", django.contrib.auth.models.UserManager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Group",
+            fields=[
+                (
+                    "group_ptr",
+                    models.OneToOneField(
+                        auto_created=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        parent_link=True,
+                        primary_key=True,
+                        serialize=False,
+                        to="auth.group",
+                    ),
+                ),
+                ("title", models.CharField(max_length=64)),
+                ("follows_role", models.BooleanField(default=False)),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="groups",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-follows_role", "title"],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                        command="ALL",
+                        name="group_scope",
+                    ),
+                    models.UniqueConstraint(fields=("organisation", "title"), name="group_title"),
+                    models.UniqueConstraint(
+                        condition=models.Q(("follows_role", True)),
+                        fields=("organisation",),
+                        name="one_role_group",
+                    ),
+                ],
+            },
+            bases=("auth.group",),
+            managers=[
+                ("objects", django.contrib.auth.models.GroupManager()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ApiKey",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("label", models.CharField(max_length=64)),
+                ("prefix", models.CharField(max_length=12)),
+                ("digest", models.CharField(max_length=64, unique=True)),
+                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("revoked_at", models.DateTimeField(null=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="keys",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                        command="ALL",
+                        name="apikey_scope",
+                    )
+                ],
+            },
+        ),
+        migrations.AddConstraint(
+            model_name="member",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                command="ALL",
+                name="member_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="member",
+            constraint=models.UniqueConstraint(
+                django.db.models.functions.text.Lower("username"),
+                name="member_name",
+                violation_error_message="That name is taken.",
+            ),
+        ),
+    ]

@@ -1,0 +1,58 @@
+"""Row-level security policies, declared in `Meta.constraints` so that migrations track them."""
+
+from typing import Any
+
+from django.db.models import BaseConstraint
+
+# The functions are in the first migration. As subqueries they run once a statement, not once a row.
+MEMBER = "(SELECT scope_member())"
+WHOLE_ORGANISATION = "(SELECT scope_has_no_member())"
+
+
+def in_organisation(column: str = "organisation_id") -> str:
+    return f"((SELECT scope_is_everywhere()) OR {column} = (SELECT scope_organisation()))"
+
+
+def private(*conditions: str) -> str:
+    """A member sees the rows that meet any of the conditions; with none given, no rows."""
+    return f"{in_organisation()} AND ({' OR '.join([WHOLE_ORGANISATION, *conditions])})"
+
+
+def follows(table: str, column: str) -> str:
+    """A row is visible if the row that it points to is."""
+    # Unlike EXISTS, a scalar subquery is never turned into a hash of the whole table.
+    return f"(SELECT true FROM {table} parent WHERE parent.id = {column})"
+
+
+OWNED = private(f"owner_id = {MEMBER}")
+
+
+class Policy(BaseConstraint):
+    def __init__(self, condition: str, *, name: str, command: str = "ALL") -> None:
+        super().__init__(name=name)
+        self.rule, self.command = condition, command
+
+    def constraint_sql(self, model: Any, schema_editor: Any) -> Any:
+        schema_editor.deferred_sql.append(self.create_sql(model, schema_editor))
+
+    def create_sql(self, model: Any, schema_editor: Any) -> Any:
+        table, name = map(schema_editor.quote_name, [model._meta.db_table, self.name])
+        clause = "WITH CHECK" if self.command == "INSERT" else "USING"
+        return (
+            f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; "
+            f"CREATE POLICY {name} ON {table} FOR {self.command} {clause} ({self.rule})"
+        )
+
+    def remove_sql(self, model: Any, schema_editor: Any) -> Any:
+        table, name = map(schema_editor.quote_name, [model._meta.db_table, self.name])
+        return f"DROP POLICY {name} ON {table}"
+
+    def validate(self, *args: Any, **kwargs: Any) -> None:
+        """Only the database can tell."""
+
+    def deconstruct(self) -> Any:
+        path, _, options = super().deconstruct()
+        return path, (self.rule,), options | {"command": self.command}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Policy) and self.deconstruct() == other.deconstruct()
