@@ -1,0 +1,77 @@
+"""Text that comes back exactly as it went in.
+
+PostgreSQL's `text` and `jsonb` refuse NUL and lone surrogates; `json` keeps them as escapes. So
+whatever people, models and tools wrote is stored as `json`, and `clean` derives a copy for the
+places that cannot take it.
+"""
+
+import json
+import re
+from typing import Any
+
+from django.db import models
+
+MAX_DEPTH = 64
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def dumps(value: Any, **options: Any) -> str:
+    """JSON that can be encoded as UTF-8."""
+    options.setdefault("separators", (",", ": " if "indent" in options else ":"))
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
+    if text.isascii():
+        return text
+    return _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def loads(text: str | bytes) -> Any:
+    """Read JSON from outside. Raises ValueError for what could not be stored again."""
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        if any(isinstance(item, float) and item - item != 0 for item in level):
+            raise ValueError("NaN and infinite numbers are not allowed")
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return value
+        level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def parsed(text: str) -> Any:
+    """The value if the text is JSON, otherwise the text."""
+    try:
+        return loads(text)
+    except ValueError:
+        return text
+
+
+def clean(value: Any) -> Any:
+    """A copy of a JSON value with U+FFFD for each NUL and lone surrogate."""
+    if isinstance(value, str):
+        return _UNSTORABLE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {clean(key): clean(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [clean(item) for item in value]
+    return value
+
+
+class ExactField(models.Field):
+    """Any JSON value, with key order, NUL and lone surrogates kept. `None` is SQL's NULL."""
+
+    empty_strings_allowed = False
+
+    def db_type(self, connection: Any) -> str:
+        return "json"
+
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None else dumps(value)
+
+    def get_placeholder(self, value: Any, compiler: Any, connection: Any) -> str:
+        return "%s::json"

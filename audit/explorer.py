@@ -1,0 +1,79 @@
+"""Finding events. Everything here needs the organisation's scope."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import connection
+from django.db.models import Q, QuerySet
+
+from accounts.models import Member
+from audit import chain, terms
+from audit.models import SEARCH_SETTING, Event
+
+MAX_SEARCH_TERMS = 32
+
+
+@dataclass(frozen=True)
+class Query:
+    organisation_id: int
+    action: str = ""
+    user: Member | None = None
+    agent: str = ""
+    tool: str = ""
+    outcome: str = ""
+    reviewer: Member | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    text: str = ""
+
+    def page(self, size: int, *, after: Event | None = None) -> list[Event]:
+        """Newest first."""
+        events = self._matching()
+        if after:
+            events = events.filter(Q(at__lt=after.at) | Q(pk__lt=after.pk), at__lte=after.at)
+        page = events.order_by("-at", "-pk")[:size]
+        return list(page.prefetch_related("content", "actor", "user"))
+
+    def _matching(self) -> QuerySet[Event]:
+        conditions = {
+            "action": self.action,
+            "user": self.user,
+            "agent": self.agent,
+            "tool": self.tool,
+            "outcome": self.outcome,
+            "at__gte": self.since,
+            "at__lt": self.until,
+        }
+        events = Event.objects.filter(
+            organisation=self.organisation_id, **{k: v for k, v in conditions.items() if v}
+        )
+        wanted = terms.terms(self.text)[:MAX_SEARCH_TERMS]
+        if self.text.strip() and not wanted:
+            return events.none()
+        if self.reviewer:
+            wanted.append(chain.reviewer_term(self.reviewer.pk))
+        if not wanted:
+            return events
+        chain.seal(self.organisation_id)  # Sealing indexes; this takes in the last second's events.
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT set_config(%s, %s, true)", [SEARCH_SETTING, terms.all_of(wanted)]
+            )
+        return events.filter(search_entry__isnull=False)
+
+
+def distinct(organisation_id: int, column: str) -> list[str]:
+    """The values of an indexed column, by one index probe each rather than by a scan."""
+    name = connection.ops.quote_name(column)
+    following = (
+        f"SELECT min({name}) FROM audit_event WHERE organisation_id = %(id)s"
+        f" AND NOT ({name} = '') AND {name} > {{}}"
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"WITH RECURSIVE found(value) AS (({following.format(repr(''))})"
+            f" UNION ALL SELECT ({following.format('value')}) FROM found WHERE value IS NOT NULL)"
+            " SELECT value FROM found WHERE value IS NOT NULL LIMIT 200",
+            {"id": organisation_id},
+        )
+        return [value for (value,) in cursor.fetchall()]

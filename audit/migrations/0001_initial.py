@@ -1,0 +1,357 @@
+import django.contrib.postgres.indexes
+import django.contrib.postgres.search
+import django.db.models.deletion
+import pgtrigger.compiler
+import pgtrigger.migrations
+from django.conf import settings
+from django.db import migrations, models
+
+import accounts.clock
+import accounts.policies
+import audit.exact
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("accounts", "0001_initial"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Event",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("action", models.TextField()),
+                ("agent", models.TextField(default="")),
+                ("tool", models.TextField(default="")),
+                ("outcome", models.TextField(default="")),
+                ("conversation_id", models.UUIDField(null=True)),
+                ("checkpoint_id", models.BigIntegerField(null=True)),
+                ("run_id", models.UUIDField(null=True)),
+                ("call_id", models.UUIDField(null=True)),
+                ("approval_id", models.UUIDField(null=True)),
+                ("facts", models.JSONField(default=dict)),
+                ("content_digest", models.BinaryField()),
+                (
+                    "actor",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Content",
+            fields=[
+                (
+                    "event",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="content",
+                        serialize=False,
+                        to="audit.event",
+                    ),
+                ),
+                ("salt", models.BinaryField()),
+                ("body", audit.exact.ExactField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Link",
+            fields=[
+                (
+                    "event",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="link",
+                        serialize=False,
+                        to="audit.event",
+                    ),
+                ),
+                ("number", models.BigIntegerField()),
+                ("digest", models.BinaryField()),
+                ("hash", models.BinaryField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="SearchEntry",
+            fields=[
+                (
+                    "event",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="search_entry",
+                        serialize=False,
+                        to="audit.event",
+                    ),
+                ),
+                ("terms", django.contrib.postgres.search.SearchVectorField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Unsealed",
+            fields=[
+                (
+                    "event",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="unsealed",
+                        serialize=False,
+                        to="audit.event",
+                    ),
+                ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(fields=["organisation", "at", "id"], name="event_by_time"),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                fields=["organisation", "action", "at", "id"], name="event_by_action_time"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                fields=["organisation", "user", "at", "id"], name="event_by_user_time"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(("agent", ""), _negated=True),
+                fields=["organisation", "agent", "at", "id"],
+                name="event_by_agent_time",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(("tool", ""), _negated=True),
+                fields=["organisation", "tool", "at", "id"],
+                name="event_by_tool_time",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(("outcome", ""), _negated=True),
+                fields=["organisation", "outcome", "at", "id"],
+                name="event_by_outcome_time",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="event",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                command="INSERT",
+                name="event_write",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="event",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                command="ALL",
+                name="event_scope",
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="event",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit record is append-only.';",
+                    hash="62ca9aeb2308e62c110f6b20ff238dc97ec3f655",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_7d947",
+                    table="audit_event",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="content",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                command="INSERT",
+                name="content_write",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="content",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                command="ALL",
+                name="content_scope",
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="content",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit record is append-only.';",
+                    hash="ae92778bcafcbd5ce457924197e23fbc46502866",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_481a8",
+                    table="audit_content",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="link",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                command="ALL",
+                name="link_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="link",
+            constraint=models.UniqueConstraint(
+                fields=("organisation", "number"), name="link_number"
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="link",
+            trigger=pgtrigger.compiler.Trigger(
+                name="append_only",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="RAISE EXCEPTION 'The audit record is append-only.';",
+                    hash="4d219612b4ee687e0901c3f4b28fe563c2a3c7fe",
+                    level="STATEMENT",
+                    operation="UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_append_only_aec60",
+                    table="audit_link",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="searchentry",
+            index=django.contrib.postgres.indexes.GinIndex(
+                fields=["terms"], gin_pending_list_limit=256, name="searchentry_terms"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="searchentry",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                command="INSERT",
+                name="searchentry_write",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="searchentry",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member())) AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
+                command="SELECT",
+                name="searchentry_search",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="unsealed",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                command="INSERT",
+                name="unsealed_write",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="unsealed",
+            constraint=accounts.policies.Policy(
+                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                command="ALL",
+                name="unsealed_scope",
+            ),
+        ),
+    ]
