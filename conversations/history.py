@@ -1,0 +1,131 @@
+"""Reading a branch's path, and adding to its end."""
+
+from dataclasses import dataclass, field
+from itertools import dropwhile
+from typing import Any, Self
+from uuid import UUID
+
+from django.db.models import Max, Q, QuerySet
+
+from conversations import state as states
+from conversations.messages import Message
+from conversations.models import LAST_POSITION, Branch, Checkpoint
+from conversations.state import State
+
+WINDOW = 1000  # How many of the latest messages an agent is shown.
+
+
+def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[Checkpoint]:
+    """The checkpoints at these positions, oldest first: one index range for each ancestor."""
+    ranges = [
+        Q(branch=b, position__range=(low, high)) for b, low, high in branch.ranges(first, last)
+    ]
+    if not ranges:
+        return Checkpoint.objects.none()
+    return Checkpoint.objects.filter(Q(*ranges, _connector=Q.OR)).order_by("position")
+
+
+def length(branch: Branch) -> int:
+    last: int | None = branch.checkpoints.aggregate(last=Max("position"))["last"]
+    return last or branch.fork_position
+
+
+def stretch(branch: Branch, first: int, last: int) -> list[Checkpoint]:
+    """Like `path`, but starting early enough that no result comes without its call."""
+    checkpoints = list(path(branch, max(first, 1), last))
+    if checkpoints and (opening := checkpoints[0]).message.role == "tool":
+        asked_at = opening.position - opening.message.index - 1
+        checkpoints[:0] = path(branch, asked_at, opening.position - 1)
+    return checkpoints
+
+
+def state_at(branch: Branch, position: int) -> State:
+    since_snapshot = path(branch, states.last_snapshot(position), position)
+    changes = since_snapshot.filter(state_change__isnull=False)
+    return states.replay(changes.values_list("state_change", flat=True))
+
+
+@dataclass
+class Tip:
+    """The end of a branch, with all that it takes to add the next checkpoint."""
+
+    branch: Branch
+    position: int
+    state: State
+    asking: Message | None = None  # The last message, while some of its calls lack a result.
+    answered: int = 0
+    recent: list[Message] = field(default_factory=list)  # Those read or added so far.
+
+    @classmethod
+    def of(cls, branch: Branch) -> Self:
+        position = length(branch)
+        tip = cls(branch, position, state_at(branch, position))
+        for checkpoint in stretch(branch, position, position):
+            tip._follow(checkpoint.message)
+        return tip
+
+    def next(self, message: Message, state: State | None = None) -> dict[str, Any]:
+        """The columns that say what the next checkpoint adds."""
+        if self.asking and (message.role, message.index) != ("tool", self.answered):
+            raise ValueError("Every call needs its result, in order, before anything else.")
+        if message.role == "tool" and not self.asking:
+            raise ValueError("A result needs a call.")
+        position = self.position + 1
+        after = self.state if state is None else state
+        return {
+            "position": position,
+            "payload": message.stored(),
+            "state_change": states.change(position, self.state, after),
+        }
+
+    def advance(self, message: Message, state: State | None = None) -> None:
+        self.position += 1
+        self.state = self.state if state is None else state
+        self._follow(message)
+
+    def append(
+        self,
+        message: Message,
+        state: State | None = None,
+        *,
+        run_id: UUID | None = None,
+        agent_version: str = "",
+    ) -> Checkpoint:
+        checkpoint = self.branch.checkpoints.create(
+            organisation_id=self.branch.organisation_id,
+            owner_id=self.branch.owner_id,
+            run_id=run_id,
+            agent_version=agent_version,
+            **self.next(message, state),
+        )
+        self.advance(message, state)
+        return checkpoint
+
+    def close_inherited_calls(self) -> None:
+        """A fork between a call and its result leaves the call open. It never runs here."""
+        while self.asking:
+            text = "This branch began before the call had a result. It was not run here."
+            self.append(self.asking.result(self.answered, "cancelled", text))
+
+    @property
+    def has_window(self) -> bool:
+        return len(self.recent) >= min(WINDOW, self.position)
+
+    def read_window(self) -> None:
+        missing = path(self.branch, self.position - WINDOW + 1, self.position - len(self.recent))
+        self.recent[:0] = map(Message.restored, missing.values_list("payload", flat=True))
+
+    def window(self) -> list[Message]:
+        """The latest messages, less any results whose calls fall outside."""
+        return list(dropwhile(lambda message: message.role == "tool", self.recent[-WINDOW:]))
+
+    def _follow(self, message: Message) -> None:
+        self.recent.append(message)
+        if len(self.recent) > 2 * WINDOW:
+            del self.recent[:-WINDOW]
+        if message.calls:
+            self.asking, self.answered = message, 0
+        elif self.asking:
+            self.answered += 1
+            if self.answered == len(self.asking.calls):
+                self.asking = None

@@ -1,0 +1,78 @@
+"""What a checkpoint says, and how that is stored."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from audit import exact
+
+
+@dataclass(frozen=True)
+class Call:
+    """An agent's wish to use a tool.
+
+    `arguments` is a dict, or the JSON text as a model wrote it, which may be malformed. `id` is
+    the provider's name for the call: only data, and not unique.
+    """
+
+    tool: str
+    arguments: dict[str, Any] | str = field(default_factory=dict)
+    id: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.arguments if isinstance(self.arguments, str) else exact.dumps(self.arguments)
+
+    @property
+    def data(self) -> Any:
+        """The arguments as a dict, or the text if it is not JSON."""
+        return exact.parsed(self.text or "{}")
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    content: str | None = None
+
+    # From the assistant.
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    provider: dict[str, Any] | None = None  # Internal: what the provider must be sent back.
+
+    # From a tool. Results follow their calls directly and in order; `index` says which this is.
+    tool: str = ""
+    call_id: str = ""
+    index: int = 0
+    outcome: str = ""
+    note: str = ""  # What else the agent should know, such as a reviewer's edit.
+
+    @property
+    def data(self) -> Any:
+        """A tool's result as it returned it: parsed if it is JSON, otherwise the text."""
+        return exact.parsed(self.content or "")
+
+    def result(self, index: int, outcome: str, content: str, note: str = "") -> "Message":
+        """The result of one of this message's calls."""
+        call = self.calls[index]
+        return Message(
+            "tool",
+            content,
+            tool=call.tool,
+            call_id=call.id,
+            index=index,
+            outcome=str(outcome),
+            note=note,
+        )
+
+    def stored(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if value or name == "content"}
+        if self.calls:
+            fields["calls"] = [
+                {"tool": c.tool, "arguments": c.text, "id": c.id} for c in self.calls
+            ]
+        return fields
+
+    @classmethod
+    def restored(cls, fields: dict[str, Any]) -> Self:
+        if "calls" in fields:
+            fields = fields | {"calls": tuple(Call(**call) for call in fields["calls"])}
+        return cls(**fields)
