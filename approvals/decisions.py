@@ -1,0 +1,132 @@
+"""What a reviewer does. Rights, state and revision are all checked under the request's lock."""
+
+from collections.abc import Callable
+from typing import Any
+
+from accounts import clock
+from accounts.errors import Conflict, Invalid, NotAllowed
+from accounts.models import Member
+from approvals import rules, schemas
+from approvals.lifecycle import Kind, apply_terms, close, locked, log, require_pending
+from approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
+from approvals.policy import Approval
+from approvals.queues import levels_of
+from audit import exact
+
+Arguments = dict[str, Any]
+# Validates edited arguments, and gives them back complete, with the review that they need.
+Reassess = Callable[[Arguments], tuple[Arguments, Approval | None]]
+
+
+def approve(
+    request: ApprovalRequest, *, by: Member, revision: int | None = None, comment: str = ""
+) -> None:
+    with locked(request):
+        _require_decidable(request, by, revision)
+        if by.pk in request.voters:
+            raise Conflict("You have approved this already. It needs another reviewer.")
+        request.voters.append(by.pk)
+        request.save(update_fields=["voters"])
+        log(request, Kind.VOTED, by=by, comment=comment)
+        if len(request.voters) >= request.reviewers:
+            close(request, Status.APPROVED, by=by, comment=comment)
+
+
+def reject(
+    request: ApprovalRequest, *, by: Member, revision: int | None = None, comment: str = ""
+) -> None:
+    with locked(request):
+        _require_decidable(request, by, revision)
+        close(request, Status.REJECTED, by=by, comment=comment)
+
+
+DECISIONS = {"approve": approve, "reject": reject}
+
+
+def edit(
+    request: ApprovalRequest,
+    arguments: Arguments,
+    *,
+    by: Member,
+    revision: int | None = None,
+    comment: str = "",
+    reassess: Reassess | None = None,
+) -> None:
+    with locked(request):
+        _require_decidable(request, by, revision)
+        if request.queue is None:
+            raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
+        terms = None
+        if reassess:
+            arguments, terms = reassess(arguments)
+        elif request.call_id:
+            raise NotAllowed("The tool's code is not available to check an edit.")
+        elif request.schema is not None:
+            schemas.check(arguments, request.schema)
+        if exact.dumps(arguments, sort_keys=True) == exact.dumps(request.arguments, sort_keys=True):
+            raise Invalid("Nothing was changed.")
+
+        difference = {"before": request.arguments, "after": arguments}
+        request.arguments = arguments
+        request.revise()
+        # A policy that now asks for no review leaves the terms alone: someone still approves.
+        if terms and not terms.confirm:
+            _change_terms(request, terms)
+        request.save()
+        log(request, Kind.EDITED, by=by, comment=comment, details=difference)
+
+
+def add_comment(request: ApprovalRequest, text: str, *, by: Member) -> None:
+    if not text.strip() or len(text) > MAX_COMMENT_LENGTH:
+        raise Invalid(
+            f"Write a comment of up to {MAX_COMMENT_LENGTH:,} characters.", field="comment"
+        )
+    with locked(request):
+        if not is_reviewing(request, by):
+            raise NotAllowed("Only this queue's reviewers and admins can comment.")
+        log(request, Kind.COMMENTED, by=by, comment=text)
+
+
+def is_reviewing(request: ApprovalRequest, member: Member) -> bool:
+    """Whether the member looks at the request from the reviewers' side, at any level."""
+    return member.is_admin or (
+        request.requester_id != member.pk and request.queue in levels_of(member)
+    )
+
+
+def obstacle(request: ApprovalRequest, member: Member) -> str | None:
+    """Why the member has no right to decide, if they have none."""
+    if request.queue is None:
+        mine = request.requester_id == member.pk
+        return None if mine else f"Only {request.requester} can confirm this."
+    if request.requester_id == member.pk:
+        return "You cannot decide your own request."
+    if levels_of(member).get(request.queue, 0) < request.level:
+        return f"This needs a reviewer with level {request.level} in {request.queue}."
+    return None
+
+
+def _require_decidable(request: ApprovalRequest, member: Member, revision: int | None) -> None:
+    if why := obstacle(request, member):
+        raise NotAllowed(why)
+    require_pending(request)
+    if request.due_at <= clock.now():
+        raise Conflict("Too late: the deadline has passed.")
+    if revision is None:  # Enough while the action is still the one that was filed.
+        stale = request.activity.filter(kind=Kind.EDITED).exists()
+    else:
+        stale = revision != request.revision
+    if stale:
+        raise Conflict(
+            f"This request has changed since you saw it. Look at revision {request.revision}, "
+            "then decide."
+        )
+
+
+def _change_terms(request: ApprovalRequest, terms: Approval) -> None:
+    """An edit neither buys time nor undoes an escalation."""
+    queue, due_at = request.queue, request.due_at
+    apply_terms(request, rules.tightened(request.organisation_id, request.tool, terms) or terms)
+    if request.escalated:
+        request.queue, request.escalate_to, request.due_at = queue, None, due_at
+    request.due_at = min(request.due_at, due_at)

@@ -1,0 +1,70 @@
+"""What a reviewer gets to see."""
+
+from dataclasses import dataclass
+
+from django.db.models import Q, QuerySet
+
+from accounts import scope
+from accounts.errors import NotAllowed
+from accounts.models import Member
+from approvals.decisions import is_reviewing
+from approvals.models import Activity, ApprovalRequest, Queue, Status
+from audit.models import Event
+from conversations import history
+from conversations.models import Checkpoint
+
+PAGE = 40
+
+
+def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRequest]:
+    """Pending requests on which the member, with these levels, can vote now."""
+    within_level = [Q(queue=queue, level__lte=level) for queue, level in levels.items()]
+    reviews = Q(*within_level, _connector=Q.OR) & ~Q(requester=member) if levels else Q(pk=None)
+    pending = ApprovalRequest.objects.filter(
+        organisation=member.organisation_id, status=Status.PENDING
+    )
+    mine = reviews | Q(queue=None, requester=member)
+    return pending.filter(mine).exclude(voters__contains=[member.pk])
+
+
+def history_of(request: ApprovalRequest, viewer: Member) -> QuerySet[Activity]:
+    """Reviewers' remarks to each other are not for the requester."""
+    lines = request.activity.select_related("actor")
+    return lines if is_reviewing(request, viewer) else lines.exclude(kind=Activity.Kind.COMMENTED)
+
+
+@dataclass
+class Background:
+    transcript: list[Checkpoint]
+    earlier_requests: list[ApprovalRequest]
+    related_calls: list[Event]
+
+
+def background(request: ApprovalRequest, viewer: Member, *, before: int | None) -> Background:
+    """The one door through which a reviewer sees anything of the requester's."""
+    if viewer.pk != request.requester_id and not is_reviewing(request, viewer):
+        raise NotAllowed("This request is not in one of your queues.")
+    earlier = ApprovalRequest.objects.filter(  # In the viewer's own scope: their queues only.
+        requester=request.requester_id, created_at__lt=request.created_at
+    )
+    earlier_requests = list(earlier.order_by("-created_at")[:10])
+    with scope.of_organisation(request.organisation_id):
+        calls = Event.objects.filter(
+            organisation=request.organisation_id,
+            user=request.requester_id,
+            action="tool.called",
+            tool=request.tool,
+            at__lt=request.created_at,
+        )
+        related_calls = list(calls.select_related("content").order_by("-at")[:5])
+        return Background(_transcript(request, before), earlier_requests, related_calls)
+
+
+def _transcript(request: ApprovalRequest, before: int | None) -> list[Checkpoint]:
+    asked = (
+        Checkpoint.objects.filter(pk=request.checkpoint_id or 0).select_related("branch").first()
+    )
+    if asked is None:
+        return []
+    last = asked.position if before is None else min(asked.position, before - 1)
+    return history.stretch(asked.branch, last - PAGE + 1, last)

@@ -1,0 +1,199 @@
+"""A request's life from the asking side: filing, withdrawing, deadlines and the outcome."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from accounts import clock, scope
+from accounts.errors import Conflict, Invalid, NotAllowed
+from accounts.models import Member
+from approvals import outbox, rules, schemas
+from approvals.models import DEFAULT_DEADLINE, Activity, ApprovalRequest, Queue, Status
+from approvals.policy import DEFAULT_QUEUE, Approval
+from approvals.queues import ensure_queue
+from approvals.signals import changed
+from audit import exact
+from audit.events import record
+from conversations import branches
+
+Kind = Activity.Kind
+
+
+def file(
+    requester: Member, tool: str, arguments: dict[str, Any], approval: Approval, **fields: Any
+) -> ApprovalRequest:
+    """File a request on exactly these terms. Needs the organisation's scope."""
+    request = ApprovalRequest(
+        organisation_id=requester.organisation_id,
+        requester=requester,
+        tool=tool,
+        arguments=arguments,
+        **fields,
+    )
+    apply_terms(request, approval)
+    request.save(force_insert=True)
+    log(request, Kind.REQUESTED, by=None if request.run_id else requester)
+    return request
+
+
+def file_from_outside(
+    requester: Member,
+    tool: str,
+    arguments: dict[str, Any],
+    approval: Approval,
+    *,
+    reason: str = "",
+    schema: dict[str, Any] | None = None,
+    key: str = "",
+) -> ApprovalRequest:
+    """For a program that does the action itself, and reports how it went."""
+    if schema is not None:
+        schemas.check(arguments, schema)
+    with scope.of_organisation(requester.organisation_id):
+        if key:
+            Member.objects.select_for_update(no_key=True).get(pk=requester.pk)  # One at a time.
+            earlier = ApprovalRequest.objects.filter(requester=requester, idempotency_key=key)
+            if request := earlier.first():
+                if (request.tool, filed_arguments(request)) != (tool, arguments):
+                    raise Conflict("This idempotency key was used for another request.")
+                return request
+        queues = Queue.objects.filter(organisation=requester.organisation_id)
+        for field, name in [("queue", approval.queue), ("escalate_to", approval.escalate_to)]:
+            if name not in {None, DEFAULT_QUEUE} and not queues.filter(name=name).exists():
+                raise Invalid(f"There is no queue called {name}.", field=field)
+        terms = rules.tightened(requester.organisation_id, tool, approval) or approval
+        return file(
+            requester, tool, arguments, terms, reason=reason, schema=schema, idempotency_key=key
+        )
+
+
+def filed_arguments(request: ApprovalRequest) -> Any:
+    first_edit = request.activity.filter(kind=Kind.EDITED).first()
+    return first_edit.details["before"] if first_edit else request.arguments
+
+
+def apply_terms(request: ApprovalRequest, approval: Approval) -> None:
+    queue = None if approval.confirm else ensure_queue(request.organisation_id, approval.queue)
+    request.queue, request.level, request.reviewers = queue, approval.level, approval.reviewers
+    deadline = approval.deadline or (queue.deadline if queue else DEFAULT_DEADLINE)
+    request.due_at = clock.now() + deadline
+    if approval.escalate_to:
+        request.escalate_to = ensure_queue(request.organisation_id, approval.escalate_to)
+    else:
+        request.escalate_to = queue.escalate_to if queue else None
+
+
+def withdraw(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
+    if request.requester_id != by.pk:
+        raise NotAllowed("Only the person who asked can withdraw a request.")
+    with locked(request):
+        require_pending(request)
+        close(request, Status.CANCELLED, by=by, comment=comment)
+
+
+def report(request: ApprovalRequest, status: Status, *, by: Member, result: Any = None) -> None:
+    if request.requester_id != by.pk or request.run_id:
+        raise NotAllowed("Only the program that filed a request reports its outcome.")
+    with locked(request):
+        if request.status == status:  # A retry of this report.
+            return
+        if request.status != Status.APPROVED:
+            raise Conflict(
+                f"This request is {request.status}; only an approved one has an outcome."
+            )
+        close(request, status, by=by, details={"result": result})
+
+
+def enforce_deadlines(limit: int = 200) -> None:
+    with scope.everywhere():
+        pending = ApprovalRequest.objects.filter(status=Status.PENDING, due_at__lte=clock.Now())
+        overdue = list(pending.order_by("due_at")[:limit])
+    for request in overdue:
+        enforce_deadline(request)
+
+
+def enforce_deadline(request: ApprovalRequest) -> None:
+    with locked(request):
+        now = clock.now()
+        if not request.is_pending or request.due_at > now:
+            return
+        if request.escalate_to is None:
+            close(request, Status.EXPIRED, by=None, comment="Nobody decided before the deadline.")
+            return
+        why = f"Not decided in time in {request.queue}, so it moved to {request.escalate_to}."
+        request.queue, request.escalate_to, request.escalated = request.escalate_to, None, True
+        request.due_at = now + request.queue.deadline
+        request.revise()
+        request.save()
+        log(request, Kind.ESCALATED, by=None, comment=why)
+
+
+@contextmanager
+def locked(request: ApprovalRequest) -> Iterator[None]:
+    """Bring the request up to date and keep it so. Of two changes at once, the second waits."""
+    with scope.of_organisation(request.organisation_id):
+        if request.conversation_id:
+            branches.lock(request.conversation_id)
+        request.refresh_from_db(from_queryset=ApprovalRequest.objects.select_for_update())
+        yield
+
+
+def require_pending(request: ApprovalRequest) -> None:
+    if not request.is_pending:
+        ending = decision_of(request)
+        who = f" by {ending.actor}" if ending.actor else ""
+        raise Conflict(f"Too late: this request was already {ending.kind}{who}.")
+
+
+def decision_of(request: ApprovalRequest) -> Activity:
+    """The line of history that ended the wait."""
+    endings = [Kind.APPROVED, Kind.REJECTED, Kind.EXPIRED, Kind.CANCELLED]
+    return request.activity.filter(kind__in=endings).select_related("actor").earliest("pk")
+
+
+def close(request: ApprovalRequest, status: Status, *, by: Member | None, **line: Any) -> None:
+    request.status = status
+    request.decided_at = request.decided_at or clock.now()
+    request.save(update_fields=["status", "decided_at"])
+    log(request, Kind(status), by=by, **line)
+
+
+def log(
+    request: ApprovalRequest,
+    kind: Activity.Kind,
+    *,
+    by: Member | None,
+    comment: str = "",
+    details: dict[str, Any] | None = None,
+) -> None:
+    """Tell everyone who must know: the request's history, the audit record, people, the run."""
+    request.activity.create(
+        kind=kind, actor=by, revision=request.revision, comment=comment, details=details
+    )
+    reviewing = by and kind in {Kind.VOTED, Kind.APPROVED, Kind.REJECTED, Kind.EDITED}
+    content = {"arguments": request.arguments, "comment": comment} | (details or {})
+    if kind == Kind.REQUESTED:
+        content["reason"] = request.reason
+    record(
+        f"approval.{kind}",
+        request.organisation_id,
+        actor=by,
+        user_id=request.requester_id,
+        agent=request.agent,
+        tool=request.tool,
+        outcome=kind if kind in Status.values else "",
+        conversation_id=request.conversation_id,
+        checkpoint_id=request.checkpoint_id,
+        run_id=request.run_id,
+        call_id=request.call_id,
+        approval_id=request.pk,
+        facts={
+            "queue": exact.clean(str(request.queue or "")),
+            "level": request.level,
+            "revision": request.revision,
+            "reviewers": [by.pk] if by and reviewing else [],
+        },
+        content=content,
+    )
+    outbox.announce(request, kind, by)
+    changed.send(ApprovalRequest, request=request)

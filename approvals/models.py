@@ -1,0 +1,278 @@
+import uuid
+from datetime import timedelta
+
+import pgtrigger
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import Q
+from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
+
+from accounts.clock import Now
+from accounts.models import Member, Organisation, unchecked_key, validate_name
+from accounts.policies import MEMBER, Policy, follows, in_organisation, private
+from approvals.policy import MAX_LEVEL, MAX_REVIEWERS
+from audit.exact import ExactField
+from conversations.models import Conversation
+
+DEFAULT_DEADLINE = timedelta(days=7)
+MAX_COMMENT_LENGTH = 10_000
+LEVELS = {f"review_at_level_{level}": level for level in range(1, MAX_LEVEL + 1)}
+
+_GRANTED_QUEUES = f"""
+SELECT content_object_id FROM approvals_membergrant WHERE user_id = {MEMBER}
+UNION ALL SELECT content_object_id FROM approvals_groupgrant
+WHERE group_id IN (SELECT group_id FROM accounts_member_groups WHERE member_id = {MEMBER})
+""".strip().replace("\n", " ")
+
+
+class Queue(models.Model):
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="queues")
+    name = models.CharField(max_length=64)
+    deadline = models.DurationField(default=DEFAULT_DEADLINE)
+    escalate_to = models.ForeignKey(
+        "self", models.SET_NULL, null=True, blank=True, related_name="+"
+    )
+
+    class Meta:
+        ordering = ["name"]
+        permissions = [(name, f"Can review at level {level}") for name, level in LEVELS.items()]
+        constraints = [
+            Policy(in_organisation(), name="queue_scope"),
+            models.UniqueConstraint(fields=["organisation", "name"], name="queue_name"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class MemberGrant(UserObjectPermissionBase):
+    content_object = models.ForeignKey(Queue, models.CASCADE, related_name="member_grants")
+
+    class Meta(UserObjectPermissionBase.Meta):
+        abstract = False
+        constraints = [
+            Policy(follows("approvals_queue", "content_object_id"), name="membergrant_scope")
+        ]
+
+
+class GroupGrant(GroupObjectPermissionBase):
+    content_object = models.ForeignKey(Queue, models.CASCADE, related_name="group_grants")
+
+    class Meta(GroupObjectPermissionBase.Meta):
+        abstract = False
+        constraints = [
+            Policy(follows("approvals_queue", "content_object_id"), name="groupgrant_scope")
+        ]
+
+
+class Rule(models.Model):
+    """An admin's minimum for one tool, on top of whatever its code asks for."""
+
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="rules")
+    tool = models.CharField(max_length=64, validators=[validate_name])
+    blocked = models.BooleanField(default=False)
+    queue = models.ForeignKey(Queue, models.PROTECT, null=True, blank=True, related_name="+")
+    level = models.PositiveSmallIntegerField(
+        default=1, validators=[MinValueValidator(1), MaxValueValidator(MAX_LEVEL)]
+    )
+    reviewers = models.PositiveSmallIntegerField(
+        default=1, validators=[MinValueValidator(1), MaxValueValidator(MAX_REVIEWERS)]
+    )
+    deadline = models.DurationField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["tool"]
+        constraints = [
+            Policy(in_organisation(), name="rule_scope"),
+            models.UniqueConstraint(fields=["organisation", "tool"], name="one_rule_per_tool"),
+        ]
+
+
+class Status(models.TextChoices):
+    PENDING = "pending"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    EXECUTED = "executed"
+    FAILED = "failed"
+
+
+class ApprovalRequest(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    organisation = unchecked_key(Organisation)
+    requester = models.ForeignKey(Member, models.PROTECT, related_name="+", db_index=False)
+    status = models.CharField(max_length=9, choices=Status, default=Status.PENDING)
+    created_at = models.DateTimeField(db_default=Now())
+    decided_at = models.DateTimeField(null=True)
+    idempotency_key = models.CharField(max_length=255, blank=True)
+
+    # The action. An edit or an escalation starts a new revision, and votes count for one revision.
+    tool = models.CharField(max_length=64)
+    arguments = ExactField()
+    schema = ExactField(null=True)
+    reason = ExactField()
+    revision = models.PositiveIntegerField(default=1)
+
+    # Who decides. With no queue, the requester confirms it.
+    queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+", db_index=False)
+    level = models.PositiveSmallIntegerField(default=1)
+    reviewers = models.PositiveSmallIntegerField(default=1)
+    # This revision's votes again, so that an inbox is counted from this table alone.
+    voters = ArrayField(models.BigIntegerField(), default=list)
+    due_at = models.DateTimeField()
+    escalate_to = models.ForeignKey(
+        Queue, models.SET_NULL, null=True, related_name="+", db_index=False
+    )
+    escalated = models.BooleanField(default=False)
+
+    # Where it came from, if from a run.
+    agent = models.CharField(max_length=64, blank=True)
+    conversation = models.ForeignKey(Conversation, models.SET_NULL, null=True, related_name="+")
+    checkpoint_id = models.BigIntegerField(null=True)
+    run_id = models.UUIDField(null=True)
+    call_id = models.UUIDField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["requester", "created_at"], name="request_by_requester"),
+            models.Index(fields=["organisation", "created_at", "id"], name="request_by_time"),
+            models.Index(
+                fields=["organisation", "due_at", "id"],
+                condition=Q(status="pending"),
+                name="request_inbox",
+            ),
+            models.Index(fields=["due_at"], condition=Q(status="pending"), name="request_due"),
+        ]
+        constraints = [
+            Policy(
+                private(f"requester_id = {MEMBER}", f"queue_id IN ({_GRANTED_QUEUES})"),
+                name="request_scope",
+            ),
+            models.UniqueConstraint(
+                fields=["requester", "idempotency_key"],
+                condition=~Q(idempotency_key=""),
+                name="request_filed_once",
+            ),
+        ]
+        triggers = [
+            pgtrigger.FSM(
+                name="states",
+                field="status",
+                transitions=[
+                    *(("pending", to) for to in ["approved", "rejected", "expired", "cancelled"]),
+                    *(("approved", to) for to in ["executed", "failed", "cancelled"]),
+                ],
+            ),
+            pgtrigger.Protect(
+                name="approved_as_seen",
+                operation=pgtrigger.Update,
+                condition=pgtrigger.Condition(
+                    "OLD.tool <> NEW.tool OR (OLD.arguments::text <> NEW.arguments::text"
+                    " AND (OLD.status <> 'pending' OR OLD.revision = NEW.revision))"
+                ),
+            ),
+        ]
+
+    @property
+    def is_pending(self) -> bool:
+        return self.status == Status.PENDING
+
+    def revise(self) -> None:
+        """Start a revision, in which the votes so far do not count."""
+        self.revision += 1
+        self.voters = []
+
+    def votes(self) -> "models.QuerySet[Activity]":
+        return self.activity.filter(kind=Activity.Kind.VOTED, revision=self.revision)
+
+
+class Activity(models.Model):
+    """One line of a request's history: who did what, when and why."""
+
+    class Kind(models.TextChoices):
+        REQUESTED = "requested"
+        VOTED = "voted"
+        COMMENTED = "commented"
+        EDITED = "edited"
+        ESCALATED = "escalated"
+        APPROVED = "approved"
+        REJECTED = "rejected"
+        EXPIRED = "expired"
+        CANCELLED = "cancelled"
+        EXECUTED = "executed"
+        FAILED = "failed"
+
+    request = models.ForeignKey(ApprovalRequest, models.CASCADE, related_name="activity")
+    kind = models.CharField(max_length=9, choices=Kind)
+    actor = models.ForeignKey(Member, models.PROTECT, null=True, related_name="+")
+    at = models.DateTimeField(db_default=Now())
+    revision = models.PositiveIntegerField()
+    comment = ExactField()
+    details = ExactField(null=True)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            Policy(follows("approvals_approvalrequest", "request_id"), name="activity_scope"),
+            models.UniqueConstraint(
+                fields=["request", "revision", "actor"],
+                condition=Q(kind="voted"),
+                name="one_vote_per_reviewer",
+            ),
+        ]
+
+
+class Webhook(models.Model):
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="webhooks")
+    url = models.CharField(max_length=2000)
+    secret = models.CharField(max_length=100)
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [Policy(private(), name="webhook_scope")]
+
+
+class Notification(models.Model):
+    """The outbox: one message for one webhook or one member, until it is delivered."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    organisation = unchecked_key(Organisation)
+    request = models.ForeignKey(ApprovalRequest, models.CASCADE, related_name="+")
+    webhook = models.ForeignKey(Webhook, models.CASCADE, null=True, related_name="+")
+    recipient = models.ForeignKey(Member, models.CASCADE, null=True, related_name="+")
+    payload = models.JSONField()
+    created_at = models.DateTimeField(db_default=Now())
+    due_at = models.DateTimeField(null=True, db_default=Now())  # None once it is delivered.
+    tries = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["due_at"], condition=Q(due_at__isnull=False), name="notification_due"
+            ),
+            models.Index(fields=["organisation", "created_at"], name="notification_log"),
+        ]
+        constraints = [
+            Policy(private(), name="notification_scope"),
+            models.CheckConstraint(
+                condition=Q(webhook__isnull=True) ^ Q(recipient__isnull=True),
+                name="one_destination",
+            ),
+        ]
+
+
+class Attempt(models.Model):
+    """The delivery log."""
+
+    notification = models.ForeignKey(Notification, models.CASCADE, related_name="attempts")
+    at = models.DateTimeField(db_default=Now())
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            Policy(follows("approvals_notification", "notification_id"), name="attempt_scope")
+        ]

@@ -1,0 +1,95 @@
+"""Queues, and who may review in them at which level."""
+
+from datetime import timedelta
+
+from django.contrib.auth.models import Group as DjangoGroup
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from guardian.core import ObjectPermissionChecker
+from guardian.shortcuts import assign_perm, remove_perm
+
+from accounts.errors import Invalid
+from accounts.models import Group, Member
+from approvals.models import LEVELS, ApprovalRequest, Queue
+from approvals.policy import DEFAULT_QUEUE
+from audit.events import record
+
+_PERMISSIONS = {level: name for name, level in LEVELS.items()}
+
+
+@transaction.atomic
+def ensure_queue(organisation_id: int, name: str = DEFAULT_QUEUE) -> Queue:
+    """A queue that a policy names comes into being with no reviewers; the default has them all."""
+    queue, created = Queue.objects.get_or_create(organisation_id=organisation_id, name=name)
+    if created:
+        record("queue.added", organisation_id, content={"queue": name})
+        if name == DEFAULT_QUEUE:
+            reviewers = Group.objects.get(organisation=organisation_id, follows_role=True)
+            grant(queue, reviewers, level=1, by=None)
+    return queue
+
+
+@transaction.atomic
+def save_queue(name: str, *, deadline: timedelta, escalate_to: Queue | None, by: Member) -> Queue:
+    by.require_admin()
+    queue = ensure_queue(by.organisation_id, name)
+    if escalate_to == queue:
+        raise Invalid("A queue cannot escalate to itself.", field="escalate_to")
+    queue.deadline, queue.escalate_to = deadline, escalate_to
+    queue.save()
+    details = {"queue": name, "deadline": str(deadline), "escalate_to": str(escalate_to or "")}
+    record("queue.changed", by.organisation_id, actor=by, content=details)
+    return queue
+
+
+@transaction.atomic
+def grant(queue: Queue, holder: Member | Group, *, level: int, by: Member | None) -> None:
+    """Set the holder's level in the queue. Level 0 takes the right away."""
+    if by:
+        by.require_admin()
+    principal = DjangoGroup(pk=holder.pk) if isinstance(holder, Group) else holder
+    for permission in LEVELS:
+        remove_perm(permission, principal, queue)
+    if level:
+        assign_perm(_PERMISSIONS[level], principal, queue)
+    record(
+        "queue.granted" if level else "queue.revoked",
+        queue.organisation_id,
+        actor=by,
+        user_id=holder.pk if isinstance(holder, Member) else None,
+        content={"queue": queue.name, "holder": str(holder), "level": level},
+    )
+
+
+def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:
+    groups = queue.group_grants.select_related("group__group", "permission")
+    members = queue.member_grants.select_related("user", "permission")
+    return [
+        *((held.group.group, LEVELS[held.permission.codename]) for held in groups),
+        *((held.user, LEVELS[held.permission.codename]) for held in members),
+    ]
+
+
+def levels_of(member: Member) -> dict[Queue, int]:
+    """The member's highest level in each queue that they serve, as of now."""
+    queues = Queue.objects.filter(organisation=member.organisation_id)
+    if not queues:
+        return {}
+    checker = ObjectPermissionChecker(member)
+    checker.prefetch_perms(queues)
+    held = {queue: [LEVELS[name] for name in checker.get_perms(queue)] for queue in queues}
+    return {queue: max(levels) for queue, levels in held.items() if levels}
+
+
+def able_to_review(request: ApprovalRequest) -> QuerySet[Member]:
+    if request.queue is None:
+        return Member.objects.filter(pk=request.requester_id)
+    enough = {"permission__codename__in": [p for p, n in LEVELS.items() if n >= request.level]}
+    directly = request.queue.member_grants.filter(**enough).values("user")
+    groups = request.queue.group_grants.filter(**enough).values("group")
+    return (
+        Member.objects.filter(Q(pk__in=directly) | Q(groups__in=groups))
+        .filter(organisation=request.organisation_id, is_active=True)
+        .exclude(pk=request.requester_id)
+        .distinct()
+    )

@@ -1,0 +1,5 @@
+from django.dispatch import Signal
+
+# Sent with `request`, inside the transaction and the organisation's scope, for each line of its
+# history. The runtime above this app wakes the run that waits for it.
+changed = Signal()

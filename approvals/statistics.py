@@ -1,0 +1,38 @@
+"""Figures for the charts. They need the organisation's scope."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, F, Q
+
+from approvals.models import ApprovalRequest, Status
+from audit.statistics import Percentile
+
+
+def time_to_decision(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
+    decided = ApprovalRequest.objects.filter(
+        organisation=organisation_id, queue__isnull=False, decided_at__gte=since
+    ).exclude(status__in=[Status.EXPIRED, Status.CANCELLED])
+    wait = F("decided_at") - F("created_at")
+    figures = decided.values(name=F("queue__name")).annotate(
+        decisions=Count("*"),
+        median=Percentile(wait, fraction=0.5),
+        p95=Percentile(wait, fraction=0.95),
+    )
+    return [dict(row) for row in figures.order_by("name")]
+
+
+def backlog(organisation_id: int, moments: list[datetime]) -> list[int]:
+    """How many requests were waiting for a reviewer at each moment."""
+
+    def open_at(moment: datetime) -> Q:
+        return Q(decided_at=None) | Q(decided_at__gt=moment)
+
+    requests = ApprovalRequest.objects.filter(
+        open_at(min(moments)), organisation=organisation_id, queue__isnull=False
+    )
+    counts = {
+        f"at_{number}": Count("pk", filter=open_at(moment) & Q(created_at__lte=moment))
+        for number, moment in enumerate(moments)
+    }
+    return list(requests.aggregate(**counts).values())
