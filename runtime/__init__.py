@@ -1,0 +1,1 @@
+"""Agents, tools and runs: the step loop, leases, the tool ledger and the model's context."""

@@ -1,0 +1,47 @@
+"""Branching undoes nothing: what a conversation did in the world that a branch does not show."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+
+from conversations.models import Branch, Checkpoint
+from runtime.models import MAY_HAVE_TAKEN_EFFECT, CallStatus, ToolCall
+
+MAX_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Effect:
+    tool: str
+    arguments: dict[str, Any]
+    result: str | None
+    certain: bool  # False while it is running, or if its outcome is unknown.
+    at: datetime
+
+
+def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
+    """Spelt as ranges, so that the effects on the branch's own path are never visited."""
+    here = Q(conversation=branch.conversation_id)
+    elsewhere = [Q(branch__lt=branch.pk), Q(branch__gt=branch.pk), Q(unreported=True)]
+    calls = ToolCall.objects.filter(Q(*(here & part for part in elsewhere), _connector=Q.OR))
+    for ancestor, last in branch.ancestry:
+        calls = calls.exclude(branch=ancestor, position__lte=last, unreported=False)
+    return calls.filter(MAY_HAVE_TAKEN_EFFECT)
+
+
+def unseen(branch: Branch) -> list[Effect]:
+    """The most recent ones, oldest first."""
+    results = Checkpoint.objects.filter(branch=OuterRef("branch"), position=OuterRef("position"))
+    calls = unseen_calls(branch).annotate(payload=Subquery(results.values("payload")))
+    return [
+        Effect(
+            tool=call.tool,
+            arguments=call.arguments,
+            result=call.payload["content"] if call.payload and not call.unreported else None,
+            certain=call.status == CallStatus.SUCCEEDED,
+            at=call.started_at or call.created_at,
+        )
+        for call in reversed(calls.order_by("-started_at")[:MAX_SHOWN])
+    ]

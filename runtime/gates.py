@@ -1,0 +1,185 @@
+"""What stands between an agent's wish and a tool: its arguments, the user and the reviewers."""
+
+import logging
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from accounts.errors import Invalid, NotAllowed
+from accounts.models import Member
+from approvals import decisions, lifecycle, rules
+from approvals.models import ApprovalRequest, Status
+from approvals.policy import Approval
+from audit import exact
+from conversations import history
+from conversations.history import Tip
+from conversations.state import State
+from runtime import effects, invocation, registry
+from runtime.agents import Agent
+from runtime.ledger import Outcome
+from runtime.models import CallStatus, ToolCall
+from runtime.tools import Tool
+
+logger = logging.getLogger(__name__)
+
+REPEAT = "This conversation has already done this, and going back did not undo it. Do it again?"
+
+
+class Gate(Enum):
+    OPEN = "open"
+    WAITING = "waiting"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A valid call, and what the tool's own policy says of it."""
+
+    tool: Tool
+    arguments: dict[str, Any]
+    approval: Approval | None
+
+
+def assess(agent: Agent, call: ToolCall, state: State) -> Demand | Outcome:
+    """Runs the engineer's code, so call it outside any transaction."""
+    tool = agent.tools.get(call.tool)
+    if tool is None:
+        known = ", ".join(agent.tools) or "none"
+        return Outcome(CallStatus.FAILED, f"There is no tool called {call.tool}. Tools: {known}.")
+    try:
+        return _demand(tool, call, call.arguments, state)
+    except Invalid as error:
+        return Outcome(CallStatus.FAILED, f"Invalid arguments. {error}")
+    except NotAllowed as error:
+        return Outcome(CallStatus.FAILED, f"Not run. {error}")
+
+
+def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
+    """File whichever request the call needs next. Under the conversation's lock, so that two
+    branches cannot each be the first to do the same thing."""
+    if isinstance(demand, Outcome):
+        return demand
+    for request in call.requests():
+        request.refresh_from_db()
+        if request.status not in {Status.PENDING, Status.APPROVED}:
+            return _refusal(request)
+    confirming = bool(demand.approval and demand.approval.confirm)
+    try:
+        review = rules.tightened(
+            call.organisation_id, call.tool, None if confirming else demand.approval
+        )
+    except NotAllowed as error:
+        return Outcome(CallStatus.FAILED, f"Not run. {error}")
+    if any(request.is_pending for request in call.requests()):
+        return Gate.WAITING
+
+    # What runs is what was approved: the request's arguments, edited or not.
+    agreed = call.approval or call.confirmation
+    arguments = agreed.arguments if agreed else demand.arguments
+    try:
+        if demand.tool.parameters.complete(arguments).keys() != arguments.keys():
+            raise Invalid("It has new parameters.")
+        digest = demand.tool.parameters.digest(arguments)
+    except Invalid as error:
+        return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
+
+    said = (tip.asking.content or tip.asking.reasoning) if tip.asking else ""
+    if demand.tool.effect != "read" and _is_unconfirmed_repeat(call, tip, digest):
+        if call.confirmation:
+            why = "Replaced by a new confirmation."
+            lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
+        call.confirmation = _file(call, demand.tool, arguments, Approval(confirm=True), REPEAT)
+    elif demand.approval and confirming and not call.confirmation:
+        call.confirmation = _file(call, demand.tool, arguments, demand.approval, said)
+    elif review and not call.approval:
+        call.approval = _file(call, demand.tool, arguments, review, said)
+    else:
+        call.arguments, call.digest, call.effect = arguments, digest, demand.tool.effect
+        return Gate.OPEN
+    call.save(update_fields=["confirmation", "approval"])
+    return Gate.WAITING
+
+
+def edit(
+    request: ApprovalRequest,
+    arguments: dict[str, Any],
+    *,
+    by: Member,
+    revision: int | None = None,
+    comment: str = "",
+) -> None:
+    """A reviewer's edit, checked by the tool and its policy if the request came from a run."""
+    agent = registry.agents().get(request.agent)
+    tool = agent.tools.get(request.tool) if agent else None
+
+    def reassess(edited: dict[str, Any]) -> tuple[dict[str, Any], Approval | None]:
+        assert tool
+        call = ToolCall.objects.select_related("owner", "branch").get(pk=request.call_id or "")
+        demand = _demand(tool, call, edited, history.state_at(call.branch, call.position))
+        return demand.arguments, demand.approval
+
+    decisions.edit(
+        request,
+        arguments,
+        by=by,
+        revision=revision,
+        comment=comment,
+        reassess=reassess if tool else None,
+    )
+
+
+def _demand(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Demand:
+    try:
+        values = tool.parameters.values(arguments)
+        asked = tool.approval
+        if callable(asked):
+            asked = invocation.call(
+                asked, tool.bind(asked, values, invocation.context(call, state))
+            )
+        if not isinstance(asked, bool | Approval | None):
+            raise TypeError(f"it returned {type(asked).__name__}, not an Approval")
+    except Invalid:
+        raise
+    except Exception as error:
+        logger.exception("The approval policy of %s failed.", tool.name)
+        cause = exact.clean(f"{type(error).__name__}: {error}")
+        raise NotAllowed(f"The tool's approval policy failed ({cause}).") from error
+    approval = Approval() if asked is True else asked or None
+    return Demand(tool, tool.parameters.complete(arguments), approval)
+
+
+def _is_unconfirmed_repeat(call: ToolCall, tip: Tip, digest: str) -> bool:
+    twins = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest=digest)
+    confirmed = call.confirmation
+    if confirmed and confirmed.reason == REPEAT:
+        edited = call.approval and call.approval.arguments != confirmed.arguments
+        twins = twins if edited else twins.filter(started_at__gt=confirmed.created_at)
+    return twins.exists()
+
+
+def _file(
+    call: ToolCall, tool: Tool, arguments: dict[str, Any], approval: Approval, reason: str
+) -> ApprovalRequest:
+    return lifecycle.file(
+        call.owner,
+        call.tool,
+        arguments,
+        approval,
+        reason=reason,
+        schema=tool.parameters.schema | {"description": tool.description},
+        agent=call.run.agent,
+        conversation_id=call.conversation_id,
+        checkpoint_id=call.checkpoint_id,
+        run_id=call.run_id,
+        call_id=call.pk,
+    )
+
+
+def _refusal(request: ApprovalRequest) -> Outcome:
+    comment = lifecycle.decision_of(request).comment
+    if request.status == Status.EXPIRED:
+        return Outcome(CallStatus.EXPIRED, "Not run. Nobody decided before the deadline.")
+    because = f" Reason: {comment}" if comment else ""
+    if request.status == Status.REJECTED:
+        who = "A reviewer rejected" if request.queue_id else "The user declined"
+        return Outcome(CallStatus.REJECTED, f"Not run. {who} it.{because}")
+    return Outcome(CallStatus.CANCELLED, f"Not run. The user withdrew the request.{because}")

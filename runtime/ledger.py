@@ -1,0 +1,175 @@
+"""The record of every tool call, from the agent's wish to its result."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet
+
+from accounts import clock
+from accounts.models import Member
+from approvals import lifecycle
+from approvals.models import Activity, ApprovalRequest, Status
+from audit import exact
+from audit.events import record
+from conversations.history import Tip
+from conversations.state import State
+from runtime.agents import Agent
+from runtime.models import CallStatus, Run, ToolCall
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: CallStatus
+    content: str
+    state: State | None = None
+
+
+def enter(run: Run, agent: Agent, tip: Tip, checkpoint_id: int) -> None:
+    """Add the calls of the message at the tip."""
+    assert tip.asking
+    ToolCall.objects.bulk_create(
+        ToolCall(
+            organisation_id=run.organisation_id,
+            owner_id=run.owner_id,
+            conversation_id=run.conversation_id,
+            branch_id=run.branch_id,
+            run=run,
+            checkpoint_id=checkpoint_id,
+            position=tip.position + number,
+            agent_version=agent.version,
+            tool=re.sub(r"[^\w.-]", "?", call.tool[:64]),  # A model may name anything.
+            effect=agent.tools[call.tool].effect if call.tool in agent.tools else "",
+            arguments=call.data,
+        )
+        for number, call in enumerate(tip.asking.calls, start=1)
+    )
+
+
+def open_calls(tip: Tip) -> QuerySet[ToolCall]:
+    return tip.branch.calls.filter(position__gt=tip.position).order_by("position")
+
+
+def start(call: ToolCall) -> None:
+    """The intent. Once it is committed, no crash can make the call look as if it never ran."""
+    call.status, call.attempts = CallStatus.STARTED, call.attempts + 1
+    call.started_at = call.started_at or clock.now()
+    call.save(update_fields=["status", "attempts", "started_at", "arguments", "digest", "effect"])
+
+
+def close(
+    call: ToolCall, tip: Tip, outcome: Outcome, *, by: Member | None = None, comment: str = ""
+) -> None:
+    """Give the call its result: in the transcript, the ledger, its requests and the record."""
+    assert tip.asking
+    message = tip.asking.result(tip.answered, outcome.status, outcome.content, _note(call))
+    checkpoint = tip.append(
+        message, outcome.state, run_id=call.run_id, agent_version=call.agent_version
+    )
+    call.finished_at = checkpoint.created_at
+    call.unreported = outcome.status == CallStatus.UNKNOWN
+    conclude(call, outcome, by=by)
+    record_call(
+        call,
+        "tool.called",
+        by,
+        checkpoint_id=checkpoint.pk,
+        result=outcome.content,
+        comment=comment,
+    )
+
+
+def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None) -> None:
+    call.status = outcome.status
+    call.save(update_fields=["status", "finished_at", "unreported"])
+    if outcome.status == CallStatus.UNKNOWN:
+        return
+    for request in call.requests():
+        with lifecycle.locked(request):
+            if request.status in {Status.PENDING, Status.APPROVED}:
+                why = "" if outcome.status == CallStatus.SUCCEEDED else outcome.content[:1000]
+                lifecycle.close(request, _ending(call), by=by, comment=why)
+
+
+def abandon_open_calls(run: Run, *, by: Member | None) -> None:
+    """The run ends early, but every call still gets its result."""
+    tip = Tip.of(run.branch)
+    for call in open_calls(tip):
+        if call.status == CallStatus.PENDING:
+            outcome = Outcome(CallStatus.CANCELLED, "Not run: the run was stopped first.")
+        elif call.effect in {"read", "transactional"}:
+            outcome = Outcome(CallStatus.CANCELLED, "Stopped. It changed nothing.")
+        else:
+            outcome = Outcome(CallStatus.UNKNOWN, "Stopped. It may or may not have taken effect.")
+        close(call, tip, outcome, by=by)
+
+
+def mark_unknown(call: ToolCall, cause: str) -> None:
+    call.status = CallStatus.UNKNOWN
+    call.save(update_fields=["status"])
+    record_call(call, "tool.outcome_unknown", None, cause=cause)
+
+
+def keep_late_result(call: ToolCall, outcome: Outcome) -> None:
+    late = {"status": outcome.status, "content": outcome.content}
+    if ToolCall.objects.filter(pk=call.pk).update(late_result=late):
+        call.status = outcome.status
+        record_call(call, "tool.late_result", None, result=outcome.content)
+
+
+def record_call(
+    call: ToolCall, action: str, by: Member | None, checkpoint_id: int | None = None, **content: Any
+) -> None:
+    votes = [v for request in call.requests() for v in _verdicts(request).select_related("actor")]
+    duration = call.finished_at - call.started_at if call.started_at and call.finished_at else None
+    record(
+        action,
+        call.organisation_id,
+        actor=by,
+        user_id=call.owner_id,
+        agent=call.run.agent,
+        tool=call.tool,
+        outcome=call.status,
+        conversation_id=call.conversation_id,
+        checkpoint_id=checkpoint_id or call.checkpoint_id,
+        run_id=call.run_id,
+        call_id=call.pk,
+        approval_id=call.approval_id or call.confirmation_id,
+        facts={
+            "effect": call.effect,
+            "attempts": call.attempts,
+            "cache_hit": False,
+            "agent_version": call.agent_version,
+            "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
+            "reviewers": [vote.actor_id for vote in votes],
+        },
+        content={"arguments": call.arguments, "decisions": [_decision(vote) for vote in votes]}
+        | {name: value for name, value in content.items() if value or name == "result"},
+    )
+
+
+def _verdicts(request: ApprovalRequest) -> QuerySet[Activity]:
+    kinds = [Activity.Kind.VOTED, Activity.Kind.REJECTED]
+    return request.activity.filter(kind__in=kinds, revision=request.revision)
+
+
+def _decision(vote: Activity) -> dict[str, str]:
+    verdict = "approved" if vote.kind == Activity.Kind.VOTED else "rejected"
+    return {"by": str(vote.actor), "decision": verdict, "comment": vote.comment}
+
+
+def _ending(call: ToolCall) -> Status:
+    if call.status == CallStatus.SUCCEEDED:
+        return Status.EXECUTED
+    return Status.FAILED if call.attempts and call.status == CallStatus.FAILED else Status.CANCELLED
+
+
+def _note(call: ToolCall) -> str:
+    """What happened during the review that the agent cannot tell from the result."""
+    request = call.approval
+    if request is None or request.revision == 1:
+        return ""
+    notes = [f"The request was escalated to {request.queue}."] if request.escalated else []
+    if request.activity.filter(kind=Activity.Kind.EDITED).exists():
+        notes.append(f"A reviewer changed the arguments to {exact.dumps(request.arguments)}.")
+    return " ".join(notes)

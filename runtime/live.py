@@ -1,0 +1,132 @@
+"""Tells open pages, through Valkey, to look again; and carries replies while they are written.
+
+Nothing here is needed for correctness. A background thread sends it, so a step neither waits for
+Valkey nor fails with it, and a burst of changes becomes one notice.
+"""
+
+import asyncio
+import json
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from typing import Any, Self
+from uuid import UUID
+
+import redis
+import redis.asyncio
+from django.conf import settings
+from django.db import transaction
+
+INTERVAL = 0.03
+DRAFT_SECONDS = 300
+CHANGED, DRAFTED = b"changed", b"drafted"
+_TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
+
+
+class Draft:
+    """A reply in the making. Its key names one attempt at one step, so no stale one is read."""
+
+    def __init__(self, topic: UUID, key: str) -> None:
+        self.topic, self.key = topic, key
+        self.text = self.reasoning = ""
+
+    @staticmethod
+    def key_for(run_id: UUID, epoch: int, position: int) -> str:
+        return f"agentstate:draft:{run_id}:{epoch}:{position}"
+
+    def write(self, text: str = "", reasoning: str = "") -> None:
+        self.text += text
+        self.reasoning += reasoning
+        _publisher().add(self.topic, self)
+
+
+def notify(topic: UUID) -> None:
+    """Say that a conversation or an approval request has changed."""
+    _publisher().add(topic)
+
+
+def notify_on_commit(topic: UUID) -> None:
+    transaction.on_commit(lambda: notify(topic))
+
+
+@cache
+def client() -> redis.Redis:
+    return redis.Redis.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
+
+
+class Listener:
+    """Waits for notices on one topic. With Valkey down, every wait is a short one."""
+
+    def __init__(self, topic: UUID) -> None:
+        self._channel = _channel(topic)
+        self._client = redis.asyncio.Redis.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
+        self._subscription: redis.asyncio.client.PubSub | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._unsubscribe()
+        await self._client.aclose()
+
+    async def wait(self, seconds: float) -> set[bytes]:
+        """The notices that came, which include CHANGED whenever one might have been missed."""
+        try:
+            if self._subscription is None:
+                self._subscription = self._client.pubsub()
+                await self._subscription.subscribe(self._channel)
+            notices = set()
+            while message := await self._subscription.get_message(timeout=seconds):
+                notices.add(message["data"] if message["type"] == "message" else CHANGED)
+                seconds = 0
+        except (redis.RedisError, OSError):
+            await self._unsubscribe()
+            await asyncio.sleep(1)
+            return {CHANGED}
+        return notices or {CHANGED}
+
+    async def draft(self, key: str) -> dict[str, str]:
+        try:
+            return dict(json.loads(await self._client.get(key) or "{}"))
+        except (redis.RedisError, OSError):
+            return {}
+
+    async def _unsubscribe(self) -> None:
+        if self._subscription:
+            await self._subscription.aclose()
+            self._subscription = None
+
+
+class _Publisher:
+    def __init__(self) -> None:
+        self._pending: dict[tuple[UUID, Draft | None], None] = {}
+        self._ready = threading.Condition()
+        threading.Thread(target=self._publish_forever, name="live", daemon=True).start()
+
+    def add(self, topic: UUID, draft: Draft | None = None) -> None:
+        with self._ready:
+            self._pending[topic, draft] = None
+            self._ready.notify()
+
+    def _publish_forever(self) -> None:
+        while True:
+            with self._ready:
+                self._ready.wait_for(lambda: self._pending)
+                pending, self._pending = self._pending, {}
+            if settings.REDIS_URL:
+                with suppress(redis.RedisError, OSError), client().pipeline(False) as pipeline:
+                    for topic, draft in pending:
+                        if draft:
+                            written = json.dumps({"text": draft.text, "reasoning": draft.reasoning})
+                            pipeline.set(draft.key, written, ex=DRAFT_SECONDS)
+                        pipeline.publish(_channel(topic), DRAFTED if draft else CHANGED)
+                    pipeline.execute()
+            time.sleep(INTERVAL)
+
+
+_publisher = cache(_Publisher)
+
+
+def _channel(topic: UUID) -> str:
+    return f"agentstate:live:{topic}"

@@ -1,0 +1,137 @@
+import uuid
+
+from django.db import models
+from django.db.models import Q
+
+from accounts.clock import Now
+from accounts.models import Member, Organisation, unchecked_key
+from accounts.policies import OWNED, Policy
+from approvals.models import ApprovalRequest
+from audit.exact import ExactField
+from conversations.models import Branch, Conversation
+
+
+class RunStatus(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    NEEDS_ATTENTION = "needs_attention"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Run(models.Model):
+    """An agent's work on one message, up to its answer."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    organisation = unchecked_key(Organisation)
+    owner = unchecked_key(Member)
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="runs")
+    branch = models.ForeignKey(Branch, models.CASCADE, related_name="runs", db_index=False)
+    agent = models.CharField(max_length=64)
+    input = ExactField()
+    idempotency_key = models.CharField(max_length=255, blank=True)
+
+    status = models.CharField(max_length=15, choices=RunStatus, default=RunStatus.QUEUED)
+    detail = models.TextField(blank=True)  # Why it failed, waits or needs attention.
+    steps = models.PositiveIntegerField(default=0)
+    failures = models.PositiveIntegerField(default=0)  # Of the model, since the last step.
+    stop_requested = models.BooleanField(default=False)
+
+    # Each claim and each release counts the epoch up, which voids the writes of the last holder.
+    epoch = models.PositiveIntegerField(default=0)
+    # When a worker may take it: the end of a lease or of a wait. None: only an event wakes it.
+    due_at = models.DateTimeField(null=True)
+
+    created_at = models.DateTimeField(db_default=Now())
+    started_at = models.DateTimeField(null=True)  # None while it is queued behind another run.
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="run_due"),
+            models.Index(fields=["branch", "created_at"], name="run_by_branch"),
+            models.Index(fields=["owner", "created_at", "id"], name="run_by_owner"),
+            models.Index(fields=["branch"], condition=Q(finished_at=None), name="run_unfinished"),
+        ]
+        constraints = [
+            Policy(OWNED, name="run_scope"),
+            models.UniqueConstraint(
+                fields=["branch"],
+                condition=Q(started_at__isnull=False, finished_at=None),
+                name="one_active_run_per_branch",
+            ),
+            models.UniqueConstraint(
+                fields=["conversation", "idempotency_key"],
+                condition=~Q(idempotency_key=""),
+                name="message_sent_once",
+            ),
+        ]
+
+
+class CallStatus(models.TextChoices):
+    PENDING = "pending"
+    STARTED = "started"
+    UNKNOWN = "unknown"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
+
+
+class ToolCall(models.Model):
+    """The ledger. A call's result is the checkpoint at `position` on its branch."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    organisation = unchecked_key(Organisation)
+    owner = unchecked_key(Member)
+    conversation = unchecked_key(Conversation, related_name="calls")
+    branch = unchecked_key(Branch, related_name="calls")
+    run = models.ForeignKey(Run, models.CASCADE, related_name="calls")
+    checkpoint_id = models.BigIntegerField()  # The message that asked for it.
+    position = models.PositiveIntegerField()
+    agent_version = models.CharField(max_length=64)
+
+    tool = models.CharField(max_length=64)
+    effect = models.CharField(max_length=13, blank=True)
+    arguments = ExactField(null=True)  # As asked for; from the start on, as run.
+    digest = models.CharField(max_length=64, blank=True)  # Recognises a repeat.
+    confirmation = unchecked_key(ApprovalRequest, null=True)
+    approval = unchecked_key(ApprovalRequest, null=True)
+
+    status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    created_at = models.DateTimeField(db_default=Now())
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    # Its run ended while the outcome was unknown, so no branch's messages tell what happened.
+    unreported = models.BooleanField(default=False)
+    late_result = ExactField(null=True)  # From a worker that had lost its lease.
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["conversation", "branch", "position"],
+                condition=MAY_HAVE_TAKEN_EFFECT,
+                name="call_effects",
+            ),
+            models.Index(fields=["conversation"], condition=Q(unreported=True), name="call_untold"),
+            models.Index(
+                fields=["organisation"], condition=Q(status="unknown"), name="call_unknown"
+            ),
+        ]
+        constraints = [
+            Policy(OWNED, name="toolcall_scope"),
+            models.UniqueConstraint(fields=["branch", "position"], name="one_call_per_result"),
+        ]
+
+    def requests(self) -> list[ApprovalRequest]:
+        return [request for request in (self.confirmation, self.approval) if request]
+
+    def pending_request(self) -> ApprovalRequest | None:
+        return next((request for request in self.requests() if request.is_pending), None)

@@ -1,0 +1,108 @@
+"""One streamed request to a model. Retries are the loop's, so that a wait holds no worker."""
+
+import logging
+import threading
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from pydantic_ai import exceptions as errors
+from pydantic_ai import messages as wire
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.tools import ToolDefinition
+
+from conversations.messages import Message
+from runtime import context, invocation
+from runtime.agents import Agent
+from runtime.leases import LeaseLost
+from runtime.live import Draft
+from runtime.turns import LeasedTurn, StepFailed, TryLater
+
+logger = logging.getLogger(__name__)
+
+SILENCE = 300  # Seconds without a byte before a request counts as cut.
+LONGEST_RETRY_AFTER = 3600
+MAX_REPLY_LENGTH = 2_000_000
+
+
+def ask(agent: Agent, turn: LeasedTurn, *, unless: threading.Event) -> Message:
+    system = context.instructions(agent, turn.state, turn.effects)
+    request = _stream(agent, context.to_wire(turn.messages, system), turn.draft)
+    try:
+        response = invocation.wait_for(request, "models", unless=unless)
+    except (LeaseLost, StepFailed):
+        raise
+    except Exception as error:
+        logger.warning("The model of %s failed: %s", agent.name, type(error).__name__)
+        raise _explain(error) from error
+
+    message = context.from_wire(response)
+    if response.finish_reason == "content_filter":
+        raise StepFailed("The model's provider refused to answer this.")
+    # pydantic-ai makes up a finish reason for a stream that ends without one; the details do not.
+    if "finish_reason" not in (response.provider_details or {}) and response.provider_url:
+        raise TryLater("The model's answer was cut off.")
+    if not (message.content or message.calls):
+        raise TryLater("The model's answer was empty.")
+    return message
+
+
+async def _stream(agent: Agent, sent: list[wire.ModelMessage], draft: Draft) -> wire.ModelResponse:
+    chosen = agent.chosen_model
+    assert chosen
+    tools = [
+        ToolDefinition(
+            name=tool.name,
+            description=tool.description or None,
+            parameters_json_schema=tool.parameters.schema,
+        )
+        for tool in agent.tools.values()
+    ]
+    settings: Any = {"timeout": SILENCE, "max_retries": 0} | agent.model_settings
+    async with model_request_stream(
+        _named_model(chosen) if isinstance(chosen, str) else chosen,
+        sent,
+        model_settings=settings,
+        model_request_parameters=ModelRequestParameters(function_tools=tools),
+    ) as stream:
+        async for event in stream:
+            match getattr(event, "delta", None) if event.event_kind != "part_start" else event.part:
+                case wire.TextPart(content=text) | wire.TextPartDelta(content_delta=text):
+                    draft.write(text)
+                case wire.ThinkingPart(content=idea) | wire.ThinkingPartDelta(content_delta=idea):
+                    draft.write(reasoning=idea or "")
+            if len(draft.text) + len(draft.reasoning) > MAX_REPLY_LENGTH:
+                raise StepFailed(f"The model's answer ran past {MAX_REPLY_LENGTH:,} characters.")
+        return stream.get()
+
+
+@cache
+def _named_model(name: str) -> Model:
+    try:
+        return infer_model(name)
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise StepFailed(f"The model {name} cannot be used: {cause}") from error
+
+
+def _explain(error: Exception) -> StepFailed | TryLater:
+    """In our own words wherever the provider's could quote a key."""
+    status = getattr(error, "status_code", None)
+    seconds = getattr(error, "retry_after", None)
+    after = timedelta(seconds=min(seconds, LONGEST_RETRY_AFTER)) if seconds else None
+    if isinstance(error, errors.ModelAuthenticationError) or status in {401, 403}:
+        return StepFailed("The model's provider refused the API key. Check it, then retry.")
+    if isinstance(error, errors.ModelQuotaExceededError):
+        return StepFailed("The account at the model's provider has used up its quota.")
+    if isinstance(error, errors.ModelContextWindowExceededError):
+        return StepFailed("The conversation is too long for the model.")
+    if status == 429:
+        return TryLater("The model's provider is limiting requests.", after=after)
+    if status and (status >= 500 or status in {408, 409}):
+        return TryLater(f"The model's provider answered with error {status}.", after=after)
+    if status or isinstance(error, errors.ModelRequestRejectedError | errors.UserError):
+        body = getattr(error, "body", None)
+        said = body.get("message", body) if isinstance(body, dict) else body or error
+        return StepFailed(f"The model's provider refused the request: {said}"[:1000])
+    return TryLater("The connection to the model's provider failed.", after=after)

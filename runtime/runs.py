@@ -1,0 +1,179 @@
+"""A run's changes of state. The caller of an unchecked one holds the conversation's lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+
+from accounts import clock, scope
+from accounts.errors import Conflict, Invalid, NotAllowed
+from accounts.models import Member
+from audit import exact
+from audit.events import record
+from conversations import branches, history
+from conversations.history import Tip
+from conversations.messages import Message
+from conversations.models import Branch, Conversation
+from runtime import ledger, live, registry
+from runtime.models import CallStatus, Run, RunStatus
+from runtime.wakeups import wake_on_commit
+
+MAX_MESSAGE_LENGTH = 1_000_000
+MAX_QUEUED = 100
+
+
+def send(
+    conversation: Conversation,
+    content: str,
+    *,
+    by: Member,
+    key: str = "",
+    branch: Branch | None = None,
+) -> Run:
+    """Accept a message. It joins the transcript when the runs ahead of it have ended."""
+    branches.require_owner(conversation, by)
+    if not content.strip():
+        raise Invalid("Write a message first.", field="content")
+    if len(content) > MAX_MESSAGE_LENGTH:
+        raise Invalid(f"A message has at most {MAX_MESSAGE_LENGTH:,} characters.", field="content")
+    registry.require(conversation.agent)
+    with scope.of_organisation(conversation.organisation_id):
+        conversation = branches.lock(conversation.pk)
+        if key and (sent := conversation.runs.filter(idempotency_key=key).first()):
+            if sent.input != content:
+                raise Conflict("This idempotency key was used for another message.")
+            return sent
+        branch = branch or conversation.branch
+        ahead = unfinished(branch).count()
+        if ahead > MAX_QUEUED:
+            raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
+        run = Run.objects.create(
+            organisation_id=conversation.organisation_id,
+            owner_id=conversation.owner_id,
+            conversation=conversation,
+            branch=branch,
+            agent=conversation.agent,
+            input=content,
+            idempotency_key=key,
+        )
+        branches.touch(conversation, content)
+        record_change(run, "run.queued", by)
+        if not ahead:
+            _begin(run)
+        live.notify_on_commit(conversation.pk)
+        return run
+
+
+def stop(run: Run, *, by: Member) -> None:
+    with _controlled(run, by):
+        if run.finished_at:
+            return
+        in_mid_effect = run.calls.filter(status=CallStatus.STARTED).exclude(effect="read").exists()
+        if in_mid_effect and run.status == RunStatus.RUNNING:
+            # Cutting it off would leave the outcome unknown. The worker stops once it is recorded.
+            _update(run, stop_requested=True)
+            record_change(run, "run.stop_requested", by)
+        else:
+            finish(run, RunStatus.CANCELLED, by=by)
+
+
+def retry(run: Run, *, by: Member) -> None:
+    """Go on from the last checkpoint. Nothing that has a result is done again."""
+    with _controlled(run, by):
+        if not can_retry(run):
+            raise Conflict("Only the last run of a branch can be retried, after it failed.")
+        _update(run, steps=0, failures=0, finished_at=None, stop_requested=False)
+        resume(run)
+        record_change(run, "run.retried", by)
+
+
+def can_retry(run: Run) -> bool:
+    if run.status == RunStatus.NEEDS_ATTENTION:
+        return not run.calls.filter(status=CallStatus.UNKNOWN).exists()
+    if run.status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
+        return False
+    end = history.length(run.branch)
+    return history.path(run.branch, end, end).filter(run_id=run.pk).exists()
+
+
+def unfinished(branch: Branch) -> QuerySet[Run]:
+    """The active run, then the ones queued behind it."""
+    return branch.runs.filter(finished_at=None).order_by("created_at")
+
+
+def resume(run: Run) -> None:
+    _release(run, RunStatus.QUEUED, due_at=clock.Now())
+    wake_on_commit(run.pk)
+
+
+def wait(run: Run, detail: str = "", *, delay: timedelta | None = None) -> None:
+    """Let go of the run until the delay is over or, with none, until `resume`."""
+    _release(run, RunStatus.WAITING, detail, due_at=None if delay is None else clock.after(delay))
+
+
+def ask_for_attention(run: Run, detail: str) -> None:
+    _release(run, RunStatus.NEEDS_ATTENTION, detail)
+    record_change(run, "run.needs_attention", None)
+
+
+def finish(run: Run, status: RunStatus, detail: str = "", *, by: Member | None = None) -> None:
+    was_active = run.started_at is not None
+    _release(run, status, detail, finished_at=clock.Now())
+    if was_active and status != RunStatus.COMPLETED:
+        ledger.abandon_open_calls(run, by=by)
+    record_change(run, f"run.{status}", by)
+    if was_active and (following := unfinished(run.branch).first()):
+        _begin(following)
+
+
+def record_change(run: Run, action: str, by: Member | None) -> None:
+    record(
+        action,
+        run.organisation_id,
+        actor=by,
+        user_id=run.owner_id,
+        agent=run.agent,
+        conversation_id=run.conversation_id,
+        run_id=run.pk,
+        content={"detail": run.detail} if run.detail else None,
+    )
+
+
+@contextmanager
+def locked(run: Run) -> Iterator[None]:
+    with scope.of_organisation(run.organisation_id):
+        branches.lock(run.conversation_id)
+        run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
+        yield
+        run.refresh_from_db()
+        live.notify_on_commit(run.conversation_id)
+
+
+def _controlled(run: Run, member: Member) -> Any:
+    if run.owner_id != member.pk and not member.is_admin:
+        raise NotAllowed("Only the conversation's owner or an admin can do that.")
+    return locked(run)
+
+
+def _begin(run: Run) -> None:
+    tip = Tip.of(run.branch)
+    tip.close_inherited_calls()
+    tip.append(Message("user", run.input), run_id=run.pk)
+    _update(run, started_at=clock.Now(), due_at=clock.Now())
+    wake_on_commit(run.pk)
+
+
+def _release(run: Run, status: RunStatus, detail: str = "", **fields: Any) -> None:
+    fields.setdefault("due_at", None)
+    _update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
+
+
+def _update(run: Run, **fields: Any) -> None:
+    Run.objects.filter(pk=run.pk).update(**fields)
+    for name, value in fields.items():
+        if hasattr(value, "resolve_expression"):
+            vars(run).pop(name, None)  # Django loads it again if anyone asks.
+        else:
+            setattr(run, name, value)

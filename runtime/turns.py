@@ -1,0 +1,129 @@
+"""One step of an agent: what it is shown, and what it answers."""
+
+import inspect
+import logging
+import uuid
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+
+from django.db import InterfaceError, OperationalError
+
+from accounts import scope
+from conversations import state as states
+from conversations.messages import Call, Message
+from runtime import effects, invocation
+from runtime.agents import Agent, Reply, Step
+from runtime.leases import Lease
+from runtime.live import Draft
+
+logger = logging.getLogger(__name__)
+
+MAX_CALLS = 128
+
+
+class StepFailed(Exception):
+    """The run cannot go on. The sentence is shown to the user."""
+
+
+class TryLater(Exception):
+    def __init__(self, sentence: str, *, after: timedelta | None = None) -> None:
+        super().__init__(sentence)
+        self.after = after
+
+
+@dataclass(frozen=True)
+class Answered:
+    message: Message
+    state: states.State
+    final: bool
+
+
+class LeasedTurn:
+    """The `Turn` that an agent gets. It reads from the database only what the agent asks for."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._tip = lease, lease.tip
+        self.state = states.settled(lease.tip.state)
+
+    @property
+    def user(self) -> str:
+        return str(self._lease.run.owner)
+
+    @property
+    def last(self) -> Message:
+        return self._tip.recent[-1]
+
+    @cached_property
+    def messages(self) -> Sequence[Message]:
+        if not self._tip.has_window:
+            with self.database():
+                self._tip.read_window()
+        return self._tip.window()
+
+    @cached_property
+    def effects(self) -> Sequence[effects.Effect]:
+        with self.database():
+            return effects.unseen(self._tip.branch)
+
+    @cached_property
+    def draft(self) -> Draft:
+        run = self._lease.run
+        key = Draft.key_for(run.pk, self._lease.epoch, self._tip.position + 1)
+        return Draft(run.conversation_id, key)
+
+    def write(self, text: str) -> None:
+        self.draft.write(text)
+
+    def database(self) -> AbstractContextManager[None]:
+        return scope.of_member(self._lease.run.owner)
+
+
+def take(lease: Lease, agent: Agent) -> Answered:
+    turn = LeasedTurn(lease)
+    if agent.step:
+        message, final = _ask_function(agent.step, turn)
+    elif agent.chosen_model:
+        from runtime import providers  # Slow to import, and many installations never need it.
+
+        message, final = providers.ask(agent, turn, unless=lease.lost), True
+    else:
+        raise StepFailed("No model is connected. Set AGENTSTATE_MODEL, restart, and retry.")
+    if len(message.calls) > MAX_CALLS:
+        raise StepFailed(f"The agent asked for more than {MAX_CALLS} tool calls in one message.")
+    try:
+        return Answered(message, states.settled(turn.state), final and not message.calls)
+    except states.UnstorableState as error:
+        raise StepFailed(str(error)) from error
+
+
+def _ask_function(step: Step, turn: LeasedTurn) -> tuple[Message, bool]:
+    try:
+        if inspect.iscoroutinefunction(step):
+            _ = turn.messages, turn.effects  # The ORM cannot be reached from an event loop.
+        reply = _as_reply(invocation.call(lambda: step(turn), {}))
+        calls = tuple(
+            replace(call, arguments=call.text, id=call.id or f"call_{uuid.uuid4().hex[:24]}")
+            for call in reply.calls
+        )
+    except (OperationalError, InterfaceError):
+        raise
+    except (Exception, SystemExit) as error:
+        logger.exception("An agent's step function failed.")
+        raise StepFailed(f"The agent failed: {type(error).__name__}: {error}"[:1000]) from error
+    return Message("assistant", reply.text, calls), reply.final
+
+
+def _as_reply(answer: object) -> Reply:
+    match answer:
+        case Reply(text=str() | None):
+            return answer
+        case str():
+            return Reply(answer)
+        case Call():
+            return Reply(calls=[answer])
+        case [Call(), *_] if isinstance(answer, Sequence):
+            return Reply(calls=answer)
+    raise TypeError(f"a step returns text, a Call, a list of them or a Reply, not {answer!r:.80}")
