@@ -1,0 +1,1 @@
+"""The REST API. A view parses, calls one function of an app, and renders."""

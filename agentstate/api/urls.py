@@ -1,0 +1,19 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework.routers import SimpleRouter
+
+from agentstate.api import approvals, audit, conversations, runs
+
+router = SimpleRouter(use_regex_path=False)
+router.register("agents", runs.Agents, "agents")
+router.register("conversations", conversations.Conversations, "conversations")
+router.register("runs", runs.Runs, "runs")
+router.register("calls", runs.Calls, "calls")
+router.register("approvals", approvals.Approvals, "approvals")
+router.register("audit", audit.Events, "audit")
+
+app_name = "api"
+urlpatterns = [
+    path("schema/", SpectacularJSONAPIView.as_view(authentication_classes=[]), name="schema"),
+    *router.urls,
+]

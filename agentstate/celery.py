@@ -1,0 +1,5 @@
+from celery import Celery
+
+app = Celery("agentstate", include=["runtime.tasks"], fixups=[])
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.set_default()

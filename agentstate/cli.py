@@ -1,0 +1,34 @@
+"""The `agentstate` command. Django is set up inside each one, once its services are there."""
+
+import sys
+
+import click
+from django.core.management import execute_from_command_line
+
+from accounts.errors import Refused
+from agentstate import installation
+from agentstate.commands import audit, members, up
+from agentstate.embedded.folder import StartupError
+
+DJANGO_COMMANDS = {"check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"}
+
+
+@click.group(epilog=f"Django's {', '.join(sorted(DJANGO_COMMANDS))} work here too.")
+@click.version_option(package_name="django-agentstate")
+def agentstate() -> None:
+    """A self-hosted server that makes AI agents durable."""
+
+
+for command in (up.up, members.user, members.key, members.analyst, audit.audit):
+    agentstate.add_command(command)
+
+
+def main() -> None:
+    try:
+        if sys.argv[1:] and sys.argv[1] in DJANGO_COMMANDS:
+            with installation.opened(migrated=sys.argv[1] == "shell"):
+                execute_from_command_line(["agentstate", *sys.argv[1:]])
+        else:
+            agentstate(prog_name="agentstate")
+    except (StartupError, Refused) as error:
+        sys.exit(f"agentstate: {error}")

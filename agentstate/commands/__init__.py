@@ -1,0 +1,1 @@
+"""The commands. They import models inside their bodies, after Django has been set up."""

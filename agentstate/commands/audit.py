@@ -1,0 +1,54 @@
+import sys
+
+import click
+
+from accounts import scope
+from agentstate import installation
+from agentstate.commands import options
+
+
+@click.group()
+def audit() -> None:
+    """Check and export the audit record."""
+
+
+@audit.command()
+@click.option("--head", "known", help="A head printed earlier by `audit head`.")
+@options.org
+def verify(known: str | None, org: str) -> None:
+    """Name the first altered, removed or reordered event. Exits with 1 if there is one."""
+    with installation.opened():
+        from audit.chain import Head
+        from runtime import evidence
+
+        organisation = options.organisation_named(org)
+        head = None if known is None else Head.parse(known)
+        verdict = evidence.verify(organisation.pk, by=None, known=head)
+    click.echo(verdict)
+    sys.exit(1 if verdict.problem else 0)
+
+
+@audit.command()
+@options.org
+def head(org: str) -> None:
+    """Print the chain's head. Keep it where the database's admins cannot reach."""
+    with installation.opened():
+        from audit import chain
+
+        organisation = options.organisation_named(org)
+        chain.seal(organisation.pk)
+        with scope.of_organisation(organisation.pk):
+            click.echo(chain.head(organisation.pk))
+
+
+@audit.command()
+@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl")
+@options.org
+def export(form: str, org: str) -> None:
+    """Write every event to standard output, newest first."""
+    with installation.opened():
+        from audit import export as exporting
+        from audit.explorer import Query
+
+        for chunk in exporting.export(Query(options.organisation_named(org).pk), form, by=None):
+            sys.stdout.buffer.write(chunk.encode())

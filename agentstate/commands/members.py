@@ -1,0 +1,59 @@
+import secrets
+
+import click
+
+from accounts import scope
+from agentstate import installation
+from agentstate.commands import options
+
+
+@click.group()
+def user() -> None:
+    """Manage members."""
+
+
+@user.command()
+@click.argument("name")
+@click.option("--role", type=click.Choice(["user", "reviewer", "admin"]), default="user")
+@click.option("--email", default="", help="Where notifications go.")
+@options.org
+def add(name: str, role: str, email: str, org: str) -> None:
+    """Add a member, and the organisation if it is new. Prints a generated password."""
+    with installation.opened():
+        from accounts import members
+
+        password = secrets.token_hex(10)
+        with scope.everywhere():  # A refused member leaves no empty organisation behind.
+            organisation = members.ensure_organisation(org)
+            members.add_member(organisation, name, role=role, password=password, email=email)
+        click.echo(f"Added {name} to {org} as {role}. Password: {password}")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--org", help="Refuse unless the member is in this organisation.")
+def key(name: str, org: str | None) -> None:
+    """Print a new API key for a member."""
+    with installation.opened():
+        from accounts import keys
+
+        member = options.member_named(name, org)
+        with scope.of_member(member):
+            secret = keys.create_key(member, label="From the command line", by=None)
+        click.echo(secret)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--revoke", is_flag=True, help="Take the access away again.")
+@options.org
+def analyst(name: str, revoke: bool, org: str) -> None:
+    """Print a read-only database URL for one organisation's SQL views."""
+    with installation.opened() as opened:
+        from agentstate import analysts
+
+        organisation = options.organisation_named(org)
+        if revoke:
+            analysts.revoke(organisation, name, privileged_url=opened.privileged_url)
+        else:
+            click.echo(analysts.grant(organisation, name, privileged_url=opened.privileged_url))

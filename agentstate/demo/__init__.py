@@ -1,0 +1,1 @@
+"""Sample agents over sample tables, for `agentstate up --demo`."""

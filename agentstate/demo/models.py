@@ -1,0 +1,59 @@
+from django.db import models
+
+from accounts.clock import Now
+from accounts.models import Member, Organisation
+from accounts.policies import OWNED, Policy
+
+
+def _money() -> models.DecimalField:
+    return models.DecimalField(max_digits=12, decimal_places=2)
+
+
+class Owned(models.Model):
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+")
+    owner = models.ForeignKey(Member, models.CASCADE, related_name="+")
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        abstract = True
+
+
+class Order(Owned):
+    number = models.CharField(max_length=20)
+    item = models.CharField(max_length=100)
+    total = _money()
+    status = models.CharField(max_length=100)
+
+    class Meta:
+        constraints = [
+            Policy(OWNED, name="order_scope"),
+            models.UniqueConstraint(fields=["owner", "number"], name="order_number"),
+        ]
+
+
+class Refund(Owned):
+    order = models.ForeignKey(Order, models.CASCADE, related_name="refunds")
+    amount = _money()
+
+    class Meta:
+        constraints = [Policy(OWNED, name="refund_scope")]
+
+
+class Document(Owned):
+    kind = models.CharField(max_length=30)
+    facts = models.JSONField()
+
+    class Meta:
+        constraints = [
+            Policy(OWNED, name="document_scope"),
+            models.UniqueConstraint(fields=["owner", "kind"], name="document_kind"),
+        ]
+
+
+class Loan(Owned):
+    reference = models.UUIDField(unique=True)
+    amount = _money()
+    months = models.PositiveSmallIntegerField()
+
+    class Meta:
+        constraints = [Policy(OWNED, name="loan_scope")]

@@ -1,0 +1,33 @@
+"""The demo's members, and their rights."""
+
+from collections.abc import Callable
+
+from accounts import members, scope
+from accounts.models import Member, Role
+from agentstate.demo import loans
+from approvals import queues
+
+# Name, role, and level in the loans queue.
+MEMBERS = [
+    ("demo-user", Role.USER, 0),
+    ("demo-reviewer", Role.REVIEWER, 1),
+    ("demo-admin", Role.ADMIN, 0),
+    ("demo-senior-1", Role.REVIEWER, loans.SENIOR),
+    ("demo-senior-2", Role.REVIEWER, loans.SENIOR),
+]
+
+
+def prepare(password_for: Callable[[str], str]) -> list[tuple[str, str, str]]:
+    """Add whoever is missing. Gives each one's role, name and first password."""
+    organisation = members.ensure_organisation()
+    sign_ins = []
+    with scope.everywhere():
+        for name, role, level in MEMBERS:
+            password = password_for(name)
+            if not Member.objects.filter(username=name).exists():
+                member = members.add_member(organisation, name, role=role, password=password)
+                if level:
+                    queue = queues.ensure_queue(organisation.pk, loans.QUEUE)
+                    queues.grant(queue, member, level=level, by=None)
+            sign_ins.append(("senior reviewer" if level > 1 else role.value, name, password))
+    return sign_ins

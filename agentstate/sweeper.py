@@ -1,0 +1,65 @@
+"""What happens by the clock. Any number of sweepers may run; each duty has a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import redis
+from django.core.management import call_command
+from django.db import InterfaceError, OperationalError
+
+from accounts import scope
+from approvals import lifecycle, outbox
+from audit import chain
+from runtime import wakeups
+
+logger = logging.getLogger(__name__)
+
+
+class Couriers:
+    """One sender for each destination, so that a dead one delays no other."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(max_workers=32, thread_name_prefix="courier")
+        self._busy: dict[int | None, Future[None]] = {}
+
+    def dispatch(self) -> None:
+        self._busy = {where: job for where, job in self._busy.items() if not job.done()}
+        for where in outbox.due_destinations():
+            if where not in self._busy:
+                self._busy[where] = self._threads.submit(_attempt, outbox.deliver_to, where)
+
+
+def sweep_forever() -> None:
+    duties: list[tuple[Callable[[], None], float]] = [
+        (wakeups.wake_due, 0.5),
+        (lifecycle.enforce_deadlines, 1),
+        (chain.seal_everywhere, 1),
+        (Couriers().dispatch, 1),
+        (_clear_sessions, 3600),
+    ]
+    for duty, interval in duties:
+        threading.Thread(target=_repeat, args=[duty, interval], daemon=True).start()
+    threading.Event().wait()
+
+
+def _clear_sessions() -> None:
+    with scope.everywhere():
+        call_command("clearsessions")
+
+
+def _repeat(duty: Callable[[], None], interval: float) -> None:
+    while True:
+        _attempt(duty)
+        time.sleep(interval)
+
+
+def _attempt(duty: Callable[..., None], *arguments: object) -> None:
+    try:
+        duty(*arguments)
+    except (OperationalError, InterfaceError, redis.RedisError) as error:
+        logger.warning("%s will try again: %s", duty.__name__, error)
+    except Exception:
+        logger.exception("%s failed.", duty.__name__)

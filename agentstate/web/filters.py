@@ -1,0 +1,91 @@
+"""Template filters and tags, available in every template."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from agentstate.web import text
+from audit import exact
+
+register = template.Library()
+for function in (
+    text.markdown,
+    text.revealed,
+    text.label,
+    text.fields,
+    text.one_line,
+    exact.parsed,
+):
+    register.filter(function.__name__, function)
+
+_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
+_ICONS = {
+    "approvals": "M4 13l2-8h12l2 8v6H4zM4 13h5l1 2h4l1-2h5",
+    "audit": "M6 3h12v18H6zM9 8h6M9 12h6M9 16h4",
+    "branch": "M7 4v16M7 15c0-5 10-2 10-8V4M14 7l3-3 3 3",
+    "check": "M5 13l4 4L19 7",
+    "chevron": "M9 6l6 6-6 6",
+    "copy": "M9 9h11v11H9zM5 15H4V4h11v1",
+    "cross": "M6 6l12 12M18 6L6 18",
+    "menu": "M4 7h16M4 12h16M4 17h16",
+    "new": "M12 5v14M5 12h14",
+    "send": "M12 19V5M6 11l6-6 6 6",
+    "settings": "M4 7h9M17 7h3M4 17h3M11 17h9M13 5h4v4h-4zM7 15h4v4H7z",
+    "stop": "M7 7h10v10H7z",
+    "warning": "M12 4l9 16H3zM12 10v4M12 17v.01",
+}
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    svg = '<svg class="icon" viewBox="0 0 24 24" aria-hidden="true"><path d="{}"/></svg>'
+    return format_html(svg, _ICONS[name])
+
+
+@register.filter
+def raw_json(value: Any) -> SafeString:
+    return text.revealed(exact.dumps(value, indent=2, default=str))
+
+
+@register.filter
+def action_name(action: str) -> str:
+    return text.label(action.replace(".", " "))
+
+
+@register.filter
+def span(length: timedelta) -> str:
+    """To the nearest whole unit: "3 hours"."""
+    seconds = abs(length.total_seconds())
+    unit, size = next((u for u in _UNITS if seconds >= u[1] * 0.99), _UNITS[-1])
+    count = round(seconds / size)
+    return f"{count} {unit}{'' if count == 1 else 's'}"
+
+
+@register.filter
+def milliseconds(value: float) -> str:
+    return f"{value:.0f} ms" if value < 1000 else f"{value / 1000:.1f} s"
+
+
+@register.filter
+def relative(moment: datetime) -> SafeString:
+    distance = moment - timezone.now()
+    if distance > timedelta(0):
+        return _time(moment, f"in {span(distance)}")
+    return _time(
+        moment, "just now" if distance > -timedelta(minutes=1) else f"{span(distance)} ago"
+    )
+
+
+@register.filter
+def absolute(moment: datetime) -> SafeString:
+    return _time(moment, date_format(timezone.localtime(moment), "j M Y, H:i:s"))
+
+
+def _time(moment: datetime, words: str) -> SafeString:
+    full = date_format(timezone.localtime(moment), "j F Y, H:i:s T")
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), full, words)

@@ -1,0 +1,113 @@
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, Q, QuerySet
+from django.http import HttpResponse
+from django.urls import reverse
+from django.utils.http import urlencode
+
+from accounts.errors import Invalid, Refused
+from agentstate.web import text
+from agentstate.web.approvals import PAST, DecisionForm
+from agentstate.web.pages import Request, go_to, page, render
+from approvals import decisions, inbox, queues
+from approvals.models import ApprovalRequest, Status
+
+PAGE = 30
+# A row shows arguments up to this long whole. Longer ones must be opened to be decided.
+MAX_SUMMARY = 300
+TABS = {"mine": "For you", "pending": "All pending", "closed": "Closed", "asked": "Your requests"}
+
+
+class Filters(forms.Form):
+    tab = forms.ChoiceField(choices=list(TABS.items()), required=False)
+    queue = forms.CharField(required=False)
+    tool = forms.CharField(required=False)
+    user = forms.CharField(required=False)
+    status = forms.ChoiceField(choices=Status, required=False)
+    after = forms.UUIDField(required=False)
+
+
+@page(admins_see_all=True)
+def requests(request: Request) -> HttpResponse:
+    form = Filters(request.GET)
+    form.is_valid()
+    chosen = {name: value for name, value in form.cleaned_data.items() if value}
+    tab = chosen.get("tab", "mine")
+    waiting = inbox.waiting_for(request.user, levels := queues.levels_of(request.user))
+    counts = dict(waiting.values_list("queue").annotate(count=Count("*")).order_by())
+
+    everything = ApprovalRequest.objects.filter(organisation=request.user.organisation_id)
+    listed = {
+        "mine": waiting,
+        "pending": everything.filter(status=Status.PENDING),
+        "closed": everything.exclude(status=Status.PENDING),
+        "asked": everything.filter(requester=request.user),
+    }[tab]
+    columns = {
+        "queue": "queue__name",
+        "tool": "tool",
+        "user": "requester__username",
+        "status": "status",
+    }
+    listed = listed.filter(**{columns[n]: value for n, value in chosen.items() if n in columns})
+    rows = _page(listed, "due_at" if tab in {"mine", "pending"} else "-created_at", chosen)
+    return render(
+        request,
+        "approvals/inbox.html",
+        tabs=TABS,
+        tab=tab,
+        chosen=chosen,
+        is_filtered=bool(chosen.keys() & columns.keys()),
+        statuses=Status.choices[1:],
+        queues=request.user.organisation.queues.all() if request.user.is_admin else levels,
+        counts=[(queue, counts[queue.pk]) for queue in levels if queue.pk in counts],
+        total=sum(counts.values()),
+        rows=[(row, text.one_line(row.arguments)) for row in rows[:PAGE]],
+        max_summary=MAX_SUMMARY,
+        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+    )
+
+
+@page("POST", admins_see_all=True)
+def decide_several(request: Request) -> HttpResponse:
+    """Each is decided by itself, so one that has moved on does not hold back the rest."""
+    verdict, comment, _ = DecisionForm.of(request).values()
+    seen: dict[UUID, int] = {}
+    for choice in request.POST.getlist("request"):
+        with suppress(ValueError):
+            pk, _, revision = choice.partition(":")
+            seen[UUID(pk)] = int(revision)
+    if not 0 < len(seen) <= PAGE:
+        raise Invalid(f"Select between 1 and {PAGE} requests.")
+    # In one order, so that two reviewers' locks cannot cross.
+    found = ApprovalRequest.objects.filter(pk__in=seen).order_by("conversation", "pk")
+    refusals = Counter(["It is no longer in your queues."] * (len(seen) - len(found)))
+    for one in found:
+        try:
+            decisions.DECISIONS[verdict](
+                one, by=request.user, revision=seen[one.pk], comment=comment
+            )
+        except Refused as refusal:
+            refusals[str(refusal)] += 1
+    for sentence, count in refusals.most_common(5):
+        messages.error(request, f"{count} not decided. {sentence}")
+    done = len(seen) - refusals.total()
+    news = f"You {PAST[verdict]} {done}." if done else ""
+    return go_to(request, f"{reverse('inbox')}?{urlencode(request.GET)}".rstrip("?"), news)
+
+
+def _page(listed: QuerySet, order: str, chosen: dict[str, Any]) -> list[ApprovalRequest]:
+    column, beyond = order.lstrip("-"), "lt" if order.startswith("-") else "gt"
+    if "after" in chosen and (last := ApprovalRequest.objects.filter(pk=chosen["after"]).first()):
+        edge = getattr(last, column)
+        past = Q(**{f"{column}__{beyond}": edge}) | Q(**{f"pk__{beyond}": last.pk})
+        listed = listed.filter(past, **{f"{column}__{beyond}e": edge})
+    ordered = listed.order_by(order, order.replace(column, "pk"))
+    return list(
+        ordered.prefetch_related("requester", "queue").defer("schema", "reason")[: PAGE + 1]
+    )

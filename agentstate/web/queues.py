@@ -1,0 +1,127 @@
+"""An admin's pages for queues, their reviewers, and the rules that tighten tools."""
+
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.db.models import Count
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from accounts.models import Group, Member, validate_name
+from agentstate.web.forms import Form, Hours
+from agentstate.web.pages import Request, go_to, page, render
+from approvals import queues, rules
+from approvals.models import DEFAULT_DEADLINE, LEVELS, ApprovalRequest, Queue, Rule, Status
+from approvals.policy import MAX_LEVEL, MAX_REVIEWERS
+from runtime import registry
+
+
+class QueueForm(Form):
+    name = forms.CharField(max_length=64, validators=[validate_name])
+    deadline = Hours(
+        label="Deadline, in hours",
+        initial=DEFAULT_DEADLINE,
+        help_text="For requests whose policy sets none.",
+    )
+    escalate_to = forms.ModelChoiceField(
+        Queue.objects.all(),
+        label="After the deadline, move the request to",
+        required=False,
+        empty_label="Nowhere: it expires",
+    )
+
+
+class GrantForm(Form):
+    holder = forms.CharField(
+        label="Member or group", widget=forms.TextInput({"list": "holders", "autocomplete": "off"})
+    )
+    level = forms.IntegerField(min_value=0, max_value=MAX_LEVEL, initial=1)
+
+    def clean_holder(self) -> Member | Group:
+        name = self.cleaned_data["holder"]
+        title = name.removesuffix(" (group)")  # No member's name has a space in it.
+        holder = Member.objects.filter(username__iexact=name).first()
+        if found := holder or Group.objects.filter(title=title).first():
+            return found
+        raise forms.ValidationError(f"There is no member or group called {name}.")
+
+
+class RuleForm(Form):
+    tool = forms.CharField(
+        validators=[validate_name], widget=forms.TextInput({"list": "tools", "autocomplete": "off"})
+    )
+    queue = forms.ModelChoiceField(
+        Queue.objects.all(), required=False, empty_label="The tool's own, or else the default"
+    )
+    level = forms.IntegerField(label="Lowest level", min_value=1, max_value=MAX_LEVEL, initial=1)
+    reviewers = forms.IntegerField(
+        label="Fewest reviewers", min_value=1, max_value=MAX_REVIEWERS, initial=1
+    )
+    deadline = Hours(label="Longest deadline, in hours", required=False)
+    blocked = forms.BooleanField(label="Block the tool altogether", required=False)
+
+
+@page(admins_only=True)
+def all_queues(request: Request) -> HttpResponse:
+    queues.ensure_queue(request.user.organisation_id)
+    pending = ApprovalRequest.objects.filter(
+        organisation=request.user.organisation_id, status=Status.PENDING
+    )
+    counts = dict(pending.values_list("queue").annotate(count=Count("*")))
+    listed = request.user.organisation.queues.select_related("escalate_to")
+    rows = [(queue, queues.grants_of(queue), counts.get(queue.pk, 0)) for queue in listed]
+    return render(request, "admin/queues.html", rows=rows)
+
+
+@page("GET", "POST", admins_only=True)
+def queue_settings(request: Request, pk: int | None = None) -> HttpResponse:
+    queue = get_object_or_404(Queue, pk=pk) if pk else None
+    form = QueueForm.of(request, initial=forms.model_to_dict(queue) if queue else None)
+    if queue:
+        form.fields["name"].disabled, form.fields["name"].validators = True, []  # Code names it.
+    if form.submit(partial(queues.save_queue, by=request.user)):
+        return go_to(request, reverse("queues"), "Saved.")
+    title = f"Settings of {queue}" if queue else "Add a queue"
+    return render(request, "admin/form.html", form.status, form=form, title=title, back="queues")
+
+
+@page("GET", "POST", admins_only=True)
+def reviewers(request: Request, pk: int) -> HttpResponse:
+    queue, organisation = get_object_or_404(Queue, pk=pk), request.user.organisation
+    form = GrantForm.of(request)
+    if form.submit(partial(queues.grant, queue, by=request.user)):
+        return go_to(request, request.path, "Saved.")
+    form.fields["level"].widget = forms.Select(choices=[(n, n) for n in LEVELS.values()])
+    holders: list[Member | Group] = [
+        *organisation.groups.all(),
+        *organisation.members.order_by("username")[:500],
+    ]
+    context: dict[str, Any] = {
+        "queue": queue,
+        "back": "queues",
+        "grants": [(_name(holder), level) for holder, level in queues.grants_of(queue)],
+        "holders": map(_name, holders),
+    }
+    return render(request, "admin/reviewers.html", form.status, form=form, **context)
+
+
+@page("GET", "POST", admins_only=True)
+def all_rules(request: Request) -> HttpResponse:
+    form = RuleForm.of(request)
+    if form.submit(partial(rules.set_rule, by=request.user)):
+        return go_to(request, request.path, "Saved.")
+    tools = sorted({name for agent in registry.agents().values() for name in agent.tools})
+    listed = request.user.organisation.rules.select_related("queue")
+    return render(request, "admin/rules.html", form.status, form=form, rules=listed, tools=tools)
+
+
+@page("POST", admins_only=True)
+def remove_rule(request: Request, pk: int) -> HttpResponse:
+    rules.remove_rule(get_object_or_404(Rule, pk=pk), by=request.user)
+    return go_to(request, reverse("rules"), "Rule removed.")
+
+
+def _name(holder: Member | Group) -> str:
+    return f"{holder} (group)" if isinstance(holder, Group) else str(holder)

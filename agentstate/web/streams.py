@@ -1,0 +1,89 @@
+"""An open chat's server-sent events. An event's id is the last position that it carries, so a
+browser that reconnects gets exactly what it lacks. Between events no connection is held."""
+
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from asgiref.sync import sync_to_async
+from django.contrib.sessions.models import Session
+from django.db import InterfaceError, OperationalError
+from django.http import StreamingHttpResponse
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from accounts import scope
+from accounts.models import Member
+from agentstate.web import transcript
+from agentstate.web.chats import branch_of
+from agentstate.web.pages import Request, number, page, time_zone
+from agentstate.web.text import encodable
+from agentstate.web.transcript import Tail
+from conversations.models import Branch
+from runtime import live
+
+QUIET = 10  # Seconds without a notice before the database is asked anyway.
+BATCH = 200
+
+
+@page()
+def events(request: Request, pk: UUID) -> StreamingHttpResponse:
+    seen = number(request.headers.get("Last-Event-ID")) or number(request.GET.get("after")) or 0
+    session = request.session.session_key
+    stream = Stream(request.user, session, branch_of(request, pk), time_zone(request), seen)
+    headers = {"X-Accel-Buffering": "no"}
+    return StreamingHttpResponse(stream.events(), content_type="text/event-stream", headers=headers)
+
+
+@dataclass
+class Stream:
+    member: Member
+    session: str | None
+    branch: Branch
+    zone: ZoneInfo
+    position: int
+    draft_key: str | None = None
+    is_behind: bool = False
+
+    async def events(self) -> AsyncIterator[bytes]:
+        async with live.Listener(self.branch.conversation_id) as listener:
+            while True:
+                notices = {live.CHANGED} if self.is_behind else await listener.wait(QUIET)
+                html: str | None = ""
+                if live.CHANGED in notices:
+                    html = await sync_to_async(self._changes, thread_sensitive=False)()
+                if html is None:
+                    return
+                draft = await listener.draft(self.draft_key) if self.draft_key else {}
+                html += await sync_to_async(_draft, thread_sensitive=False)(draft)
+                lines = "".join(f"data: {line}\n" for line in re.split(r"\r\n|\r|\n", html))
+                yield encodable(f"id: {self.position}\n{lines}\n").encode()
+
+    def _changes(self) -> str | None:
+        """None ends the stream. If it may go on, the browser connects again."""
+        try:
+            with scope.of_member(self.member), timezone.override(self.zone):
+                signed_in = Session.objects.filter(pk=self.session, expire_date__gt=timezone.now())
+                if not (signed_in.exists() and Branch.objects.filter(pk=self.branch.pk).exists()):
+                    return None
+                return self._render(Tail(self.branch))
+        except (OperationalError, InterfaceError):
+            return None
+
+    def _render(self, tail: Tail) -> str:
+        last = min(tail.position, self.position + BATCH)
+        context = {
+            "conversation": self.branch.conversation,
+            "branch": self.branch,
+            "entries": transcript.between(self.branch, self.position, last),
+            "tail": tail,
+            "is_mine": True,
+        }
+        self.position, self.is_behind, self.draft_key = last, last < tail.position, tail.draft_key
+        return render_to_string("chat/changes.html", context)
+
+
+def _draft(draft: dict[str, str]) -> str:
+    return render_to_string("chat/draft.html", draft)

@@ -1,0 +1,97 @@
+"""A branch as the chat shows it: finished entries, then a tail of what is going on now."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from conversations import history
+from conversations.messages import Call
+from conversations.models import Branch, Checkpoint
+from runtime import effects, runs
+from runtime.live import Draft
+from runtime.models import Run, RunStatus, ToolCall
+
+PAGE = 60
+MAX_RESULT = 20_000  # Characters of a tool's result in the chat. Its checkpoint's page has it all.
+
+
+@dataclass(frozen=True)
+class Entry:
+    checkpoint: Checkpoint
+    call: Call | None  # For a result, the call that it answers: the two fold to one line.
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.checkpoint.message.content or "") > MAX_RESULT
+
+    @property
+    def result(self) -> Any:
+        message = self.checkpoint.message
+        return (message.content or "")[:MAX_RESULT] if self.is_cut else message.data
+
+
+def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
+    """`checkpoints` is a `history.stretch`, so each result's call is in it."""
+    found, calls = [], ()
+    for checkpoint in checkpoints:
+        message = checkpoint.message
+        calls = message.calls or calls  # type: ignore[assignment]
+        if checkpoint.position > after:
+            found.append(
+                Entry(checkpoint, calls[message.index] if message.role == "tool" else None)
+            )
+    return found
+
+
+def between(branch: Branch, after: int, last: int) -> list[Entry]:
+    return entries(history.stretch(branch, after + 1, last), after) if last > after else []
+
+
+class Tail:
+    """Made before the entries are read, so that it is never ahead of them."""
+
+    def __init__(self, branch: Branch) -> None:
+        self.branch = branch
+        unfinished = list(runs.unfinished(branch))
+        self.run = next((run for run in unfinished if run.started_at), None)
+        self.queued = [run for run in unfinished if not run.started_at]
+        self.position = history.length(branch)
+
+    @cached_property
+    def calls(self) -> list[ToolCall]:
+        open_calls = self.branch.calls.filter(position__gt=self.position).order_by("position")
+        return (
+            list(open_calls.select_related("approval__queue", "confirmation")) if self.run else []
+        )
+
+    @cached_property
+    def ended_early(self) -> Run | None:
+        started = self.branch.runs.filter(started_at__isnull=False)
+        last = None if self.run else started.order_by("-created_at").first()
+        return last if last and last.status != RunStatus.COMPLETED else None
+
+    @property
+    def can_retry(self) -> bool:
+        run = self.run or self.ended_early
+        return bool(run and runs.can_retry(run))
+
+    @cached_property
+    def effects(self) -> list[effects.Effect]:
+        return effects.unseen(self.branch)
+
+    @cached_property
+    def plan(self) -> list[dict[str, Any]]:
+        """The state's `plan`: a list of sentences, or of `{step, done}`."""
+        plan = history.state_at(self.branch, self.position).get("plan")
+        steps = plan if isinstance(plan, list) else []
+        return [step if isinstance(step, dict) else {"step": step} for step in steps[:100]]
+
+    @property
+    def steps_done(self) -> int:
+        return sum(bool(step.get("done")) for step in self.plan)
+
+    @property
+    def draft_key(self) -> str | None:
+        if self.run and self.run.status == RunStatus.RUNNING:
+            return Draft.key_for(self.run.pk, self.run.epoch, self.position + 1)
+        return None

@@ -1,0 +1,62 @@
+from django.urls import path
+
+from agentstate.web import (
+    approvals,
+    audit,
+    chats,
+    inbox,
+    members,
+    notifications,
+    outcomes,
+    queues,
+    sign_in,
+    streams,
+)
+
+urlpatterns = [
+    path("sign-in/", sign_in.sign_in, name="account_login"),
+    path("sign-out/", sign_in.sign_out, name="account_logout"),
+    path("setup/<str:token>/", sign_in.first_admin, name="first_admin"),
+    path("keys/", members.own_keys, name="keys"),
+    path("keys/<int:pk>/revoke/", members.revoke_key, name="revoke_key"),
+    # Chats
+    path("", chats.home, name="home"),
+    path("chats/new/", chats.start, name="start"),
+    path("chats/<uuid:pk>/", chats.chat, name="chat"),
+    path("chats/<uuid:pk>/earlier/<int:last>/", chats.earlier, name="earlier"),
+    path("chats/<uuid:pk>/events/", streams.events, name="events"),
+    path("chats/<uuid:pk>/send/", chats.send, name="send"),
+    path("chats/<uuid:pk>/fork/<int:checkpoint_id>/", chats.fork, name="fork"),
+    path("chats/<uuid:pk>/switch/", chats.switch, name="switch"),
+    path("checkpoints/<int:pk>/", chats.checkpoint, name="checkpoint"),
+    path("runs/<uuid:pk>/stop/", chats.stop, name="stop"),
+    path("runs/<uuid:pk>/retry/", chats.retry, name="retry"),
+    # Approvals
+    path("approvals/", inbox.requests, name="inbox"),
+    path("approvals/decide/", inbox.decide_several, name="decide_several"),
+    path("approvals/<uuid:pk>/", approvals.detail, name="approval"),
+    path("approvals/<uuid:pk>/edit/", approvals.edit, name="edit_approval"),
+    path("approvals/<uuid:pk>/withdraw/", approvals.withdraw, name="withdraw"),
+    # Audit
+    path("audit/", audit.events, name="audit"),
+    path("audit/<int:pk>/", audit.event, name="event"),
+    path("audit/charts/", audit.charts, name="charts"),
+    path("audit/verify/", audit.verify, name="verify"),
+    path("audit/export.<str:form>", audit.download, name="export_audit"),
+    # Administration
+    path("outcomes/", outcomes.unknown, name="outcomes"),
+    path("outcomes/<uuid:pk>/", outcomes.settle, name="settle"),
+    path("settings/members/", members.everyone, name="members"),
+    path("settings/members/new/", members.add, name="add_member"),
+    path("settings/members/<int:pk>/", members.change, name="change_member"),
+    path("settings/groups/new/", members.add_group, name="add_group"),
+    path("settings/queues/", queues.all_queues, name="queues"),
+    path("settings/queues/new/", queues.queue_settings, name="add_queue"),
+    path("settings/queues/<int:pk>/", queues.queue_settings, name="queue"),
+    path("settings/queues/<int:pk>/reviewers/", queues.reviewers, name="reviewers"),
+    path("settings/rules/", queues.all_rules, name="rules"),
+    path("settings/rules/<int:pk>/remove/", queues.remove_rule, name="remove_rule"),
+    path("settings/notifications/", notifications.overview, name="notifications"),
+    path("settings/notifications/retry/", notifications.retry, name="retry_notifications"),
+    path("settings/webhooks/<int:pk>/remove/", notifications.remove_webhook, name="remove_webhook"),
+]

@@ -1,0 +1,46 @@
+// What every page needs: the time zone, CSRF for htmx, errors as sentences, and confirmations.
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+document.cookie = `agentstate_zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
+
+function say(sentence) {
+  const notice = Object.assign(document.createElement("p"), {
+    className: "notice error",
+    textContent: sentence,
+  });
+  document.getElementById("notices")?.replaceChildren(notice);
+}
+
+// Streams and polls mend themselves, so only what someone asked for reports a failure.
+const wasAskedFor = (ctx) => ["click", "submit"].includes(ctx?.sourceEvent?.type);
+
+document.addEventListener("htmx:config:request", ({ detail: { ctx } }) => {
+  ctx.request.headers["X-CSRFToken"] = document.body.dataset.csrf;
+  if (wasAskedFor(ctx)) document.getElementById("notices")?.replaceChildren();
+});
+
+document.addEventListener("htmx:response:error", ({ detail: { ctx } }) => {
+  if (!wasAskedFor(ctx)) return;
+  try {
+    say(JSON.parse(ctx.text).detail);
+  } catch {
+    say("That did not work. Please try again.");
+  }
+});
+
+document.addEventListener("htmx:error", ({ detail: { ctx } }) => {
+  if (wasAskedFor(ctx)) say("The server cannot be reached. Try again in a moment.");
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll("details.menu[open]")) {
+    if (!menu.contains(except)) menu.open = false;
+  }
+}
+document.addEventListener("click", (event) => closeMenus(event.target));
+document.addEventListener("keydown", (event) => event.key === "Escape" && closeMenus(null));
