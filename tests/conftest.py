@@ -1,0 +1,164 @@
+"""One real PostgreSQL and Valkey serve the tests in this process. Each test commits for real, in
+an organisation of its own; row-level security is what keeps them apart."""
+
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+
+import psycopg
+import pytest
+from django.test.utils import setup_test_environment
+from hypothesis import HealthCheck, settings
+
+from agentstate import installation
+from agentstate.embedded.folder import DataFolder
+from tests.support.bank import Bank
+from tests.support.cluster import ROOT, Cluster, clean_environment
+from tests.support.provider import Provider
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+INSTALLATION = pytest.StashKey()
+PROVIDER = pytest.StashKey()
+
+
+def pytest_configure(config):
+    """Before collection, because test modules import models."""
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentstate tests "))
+    config.stash[PROVIDER] = provider = stack.enter_context(Provider())
+    environment = clean_environment() | provider.environment
+    os.environ.clear()
+    os.environ.update(environment, AGENTSTATE_AGENTS="tests.support.agents")
+    opened = installation.opened(DataFolder(Path(folder)), broker=True)
+    config.stash[INSTALLATION] = stack.enter_context(opened)
+    setup_test_environment()
+    import agentstate.celery  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def installed(pytestconfig):
+    return pytestconfig.stash[INSTALLATION]
+
+
+@pytest.fixture
+def superuser(installed):
+    with psycopg.connect(installed.privileged_url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture
+def travel(superuser):
+    """Moves the database's clock forward."""
+    total = timedelta()
+
+    def set_clock(offset):
+        superuser.execute(
+            "CREATE OR REPLACE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE"
+            f" RETURN statement_timestamp() + interval '{offset.total_seconds()} seconds'"
+        )
+
+    def forward(**span):
+        nonlocal total
+        total += timedelta(**span)
+        set_clock(total)
+
+    yield forward
+    set_clock(timedelta())
+
+
+@pytest.fixture
+def provider(pytestconfig):
+    provider = pytestconfig.stash[PROVIDER]
+    provider.script.clear()
+    provider.requests.clear()
+    return provider
+
+
+@pytest.fixture
+def bank(tmp_path, monkeypatch):
+    monkeypatch.setenv("BANK", str(tmp_path))
+    return Bank(tmp_path)
+
+
+@pytest.fixture
+def hooks():
+    from tests.support.agents import hooks
+
+    yield hooks
+    hooks.clear()
+
+
+@pytest.fixture
+def team(bank):
+    from tests.support.people import Team
+
+    return Team()
+
+
+@pytest.fixture
+def user(team):
+    return team.add("user")
+
+
+@pytest.fixture
+def reviewer(team):
+    return team.add("reviewer")
+
+
+@pytest.fixture
+def admin(team):
+    return team.add("admin")
+
+
+@pytest.fixture
+def chat(user):
+    return user.chat()
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, pytestconfig):
+    """A whole running product with the test agents, shared by the tests that leave it whole."""
+    folder = tmp_path_factory.mktemp("cluster")
+    model = pytestconfig.stash[PROVIDER].environment
+    with Cluster(folder, "--agents", "tests.support.agents", "--demo", BANK=folder, **model) as up:
+        yield up
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        advice = "No chromium on PATH. On Debian or Ubuntu: apt-get install chromium."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(advice)
+    return path
+
+
+@pytest.fixture
+def browser(chromium):
+    """For one test only: while Playwright's event loop runs, Django refuses to use the ORM."""
+    from tests.support.browser import Browser
+
+    with Browser(chromium) as opened:
+        yield opened
+    assert opened.problems == []
+
+
+@pytest.fixture(scope="session")
+def airline_file():
+    file = Path(os.environ.get("SHARED_DATA", ROOT.parent / "shared/data"))
+    file /= "airline-conversations.json"
+    if not file.exists():
+        pytest.skip(f"The recorded airline conversations are not at {file}; set SHARED_DATA.")
+    return file

@@ -1,0 +1,39 @@
+"""The outside world: a file of payments, which outlives any process and any database."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+
+class Bank:
+    def __init__(self, folder=None):
+        self.folder = Path(folder or os.environ["BANK"])
+
+    def pay(self, order, amount, key):
+        with (self.folder / "payments").open("a") as file:
+            file.write(json.dumps([order, str(amount), key]) + "\n")
+
+    @property
+    def entries(self):
+        file = self.folder / "payments"
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+    @property
+    def payments(self):
+        return [(order, amount) for order, amount, _ in self.entries]
+
+    def arm(self, order, fault):
+        """The next call for this order meets the fault, once."""
+        (self.folder / f"fault-{order}").write_text(fault)
+
+    def trip(self, order):
+        file = self.folder / f"fault-{order}"
+        if not (order.isascii() and order.isalnum() and file.exists()):
+            return
+        fault = file.read_text()
+        file.unlink()
+        if fault == "timeout":
+            raise TimeoutError("The bank did not answer.")
+        (self.folder / "victim").write_text(str(os.getpid()))
+        os.kill(os.getpid(), {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}[fault])

@@ -1,0 +1,53 @@
+"""Chromium, with a separate session for each person."""
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+expect.set_options(timeout=20_000)
+
+
+class Browser:
+    def __init__(self, executable):
+        self.executable = executable
+        self.problems = []  # Script errors, and whatever the content security policy stopped.
+
+    def __enter__(self):
+        self.playwright = sync_playwright().start()
+        self.chromium = self.playwright.chromium.launch(executable_path=self.executable, args=QUIET)
+        return self
+
+    def __exit__(self, *error):
+        self.chromium.close()
+        self.playwright.stop()
+
+    def open(self, cluster, **options):
+        page = self.chromium.new_context(base_url=cluster.url, **options).new_page()
+        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("console", self._note_violation)
+        return page
+
+    def sign_in(self, cluster, name, **options):
+        page = self.open(cluster, **options)
+        page.goto("/")
+        page.get_by_label("Name").fill(name)
+        page.get_by_label("Password").fill(cluster.password(name))
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_role("heading", name="New chat")).to_be_visible()
+        return page
+
+    def _note_violation(self, message):
+        if "Content Security Policy" in message.text:
+            self.problems.append(message.text)
+
+
+def send(page, text):
+    page.get_by_role("textbox", name="Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def accessibility_faults(page):
+    violations = Axe().run(page).response["violations"]
+    return [(v["id"], [node["html"][:120] for node in v["nodes"]]) for v in violations]

@@ -1,0 +1,179 @@
+"""A real `agentstate up`, with its own data folder, to use over HTTP and to kill."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+
+from agentstate.embedded.folder import DataFolder
+from agentstate.embedded.postgres import Postgres
+from agentstate.embedded.service import free_port
+from agentstate.embedded.valkey import Valkey
+
+ROOT = Path(__file__).parent.parent.parent
+ENDED = {"completed", "failed", "cancelled"}
+
+
+def eventually(check, seconds=30, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Still {found!r} after {seconds} seconds.")
+        time.sleep(pause)
+    return found
+
+
+def clean_environment():
+    ours = ("AGENTSTATE_", "DATABASE_URL", "REDIS_URL", "EMAIL_", "DJANGO_", "OPENAI_")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name == "AGENTSTATE_CACHE" or not name.startswith(ours)
+    }
+
+
+class Api(httpx.Client):
+    def __init__(self, url, key):
+        headers = {"Authorization": f"Bearer {key}"}
+        super().__init__(base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False)
+
+    def read(self, path, **params):
+        return self.get(path, params=params or None).raise_for_status().json()
+
+    def write(self, path, **body):
+        return self.post(path, json=body).raise_for_status().json()
+
+    def all(self, path, **params):
+        page = self.read(path, **params)
+        return page["results"] + (self.all(page["next"]) if page["next"] else [])
+
+    def ask(self, agent, content):
+        return self.send(self.write("conversations/", agent=agent)["id"], content)
+
+    def send(self, conversation, content):
+        return self.write(f"conversations/{conversation}/messages/", content=content)["run"]
+
+    def wait_for(self, run, status, seconds=30):
+        def reached():
+            found = self.read(f"runs/{run['id']}/")
+            assert found["status"] == status or found["status"] not in ENDED, found
+            return found["status"] == status and found
+
+        return eventually(reached, seconds)
+
+    def messages(self, run):
+        return self.all(f"conversations/{run['conversation']}/messages/")
+
+
+class Cluster:
+    def __init__(self, folder, *options, **environment):
+        self.folder, self.options, self.port = Path(folder), options, free_port()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = self.folder / "up.log"
+        self.environment = clean_environment() | {
+            "AGENTSTATE_DATA": str(self.folder / "data"),
+            **{name: str(value) for name, value in environment.items()},
+        }
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
+    def start(self):
+        command = [sys.executable, "-m", "agentstate", "up", "--port", str(self.port)]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*command, *map(str, self.options)],
+                env=self.environment,
+                cwd=ROOT,
+                stdout=log,
+                stderr=log,
+            )
+        eventually(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, 300)
+        assert self.process.poll() is None, self.output
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGINT)
+            self.process.wait(60)
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def processes(self, *words):
+        """The supervisor's descendants whose command line has each of the words."""
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if process.cmdline() and all(word in " ".join(process.cmdline()) for word in words):
+                    found.append(process)
+        return found
+
+    def workers(self):
+        return self.processes("agentstate.processes", " worker")
+
+    def kill_everything(self):
+        self.process.send_signal(signal.SIGSTOP)  # Or it would start them again.
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.kill()
+        self.process.wait()
+
+    def run(self, *arguments, check=True):
+        done = subprocess.run(
+            [sys.executable, "-m", "agentstate", *map(str, arguments)],
+            env=self.environment,
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    def member(self, name, role="user"):
+        self.run("user", "add", name, "--role", role)
+        return self.api(name)
+
+    def api(self, name):
+        return Api(self.url, self.run("key", name).stdout.strip())
+
+    def password(self, name):
+        return re.search(rf"{name} +(\S+)", self.output)[1]
+
+    def service(self, kind):
+        service = kind(DataFolder(self.folder / "data"))
+        service.port = int(service.folder.remember(f"{service.name}_port", lambda known: known))
+        return service
+
+    @property
+    def postgres(self):
+        return self.service(Postgres)
+
+    @property
+    def valkey(self):
+        return self.service(Valkey)
+
+    def sql(self, query, values=None):
+        with psycopg.connect(self.postgres.superuser_url(), autocommit=True) as database:
+            cursor = database.execute(query, values)
+            return cursor.fetchall() if cursor.description else None

@@ -1,0 +1,146 @@
+"""Members of a fresh organisation, with the product in this process and its real database."""
+
+import json
+import uuid
+from functools import cached_property
+
+from django.test import Client
+
+from accounts import clock, keys, members, scope
+from approvals import queues
+from runtime import loop
+from runtime.models import Run
+from tests.support.cluster import ENDED
+
+
+class Team:
+    def __init__(self):
+        self.organisation = members.ensure_organisation(f"org-{uuid.uuid4().hex[:12]}")
+
+    def add(self, role, password=None):
+        name = f"{role}-{uuid.uuid4().hex[:8]}"
+        member = members.add_member(self.organisation, name, role=role, password=password)
+        return Person(self, member)
+
+    def reviewer_of(self, queue, level=1):
+        person = self.add("reviewer")
+        self.grant(person.member, queue, level)
+        return person
+
+    def grant(self, holder, queue, level):
+        with self.scope():
+            found = queues.ensure_queue(self.organisation.pk, queue)
+            queues.grant(found, holder, level=level, by=None)
+
+    def scope(self):
+        return scope.of_organisation(self.organisation.pk)
+
+    def due_runs(self):
+        with self.scope():
+            due = Run.objects.filter(due_at__lte=clock.Now()).order_by("due_at")
+            return list(due.values_list("pk", flat=True))
+
+    def work(self):
+        """Do what the sweeper and the workers would, until no run is due."""
+        while due := self.due_runs():
+            for run_id in due:
+                loop.advance(run_id)
+
+
+class Person:
+    def __init__(self, team, member):
+        self.team, self.member, self.name = team, member, member.username
+
+    @cached_property
+    def key(self):
+        with scope.of_member(self.member):
+            return keys.create_key(self.member, label="test", by=None)
+
+    @cached_property
+    def browser(self):
+        client = Client()
+        with scope.everywhere():
+            client.force_login(self.member)
+        return client
+
+    def request(self, method, path, body=None, headers=None):
+        return Client().generic(
+            method,
+            path if "/api/v1/" in path else f"/api/v1/{path}",
+            body if isinstance(body, bytes) else "" if body is None else json.dumps(body),
+            content_type="application/json",
+            headers={"Authorization": f"Bearer {self.key}", **(headers or {})},
+        )
+
+    def get(self, path):
+        return _ok(self.request("GET", path))
+
+    def post(self, path, **body):
+        return _ok(self.request("POST", path, body))
+
+    def all(self, path):
+        page = self.get(path)
+        return page["results"] + (self.all(page["next"]) if page["next"] else [])
+
+    def page(self, path):
+        response = self.browser.get(path, follow=True)
+        assert response.status_code == 200, response.content
+        return response.text
+
+    def chat(self, agent="scripted"):
+        return Chat(self, self.post("conversations/", agent=agent)["id"])
+
+    def pending(self):
+        return self.all("approvals/?status=pending")
+
+    def decide(self, request, decision="approve", **more):
+        body = {"decision": decision, **more}
+        return self.request("POST", f"approvals/{request['id']}/decision/", body)
+
+    def file(self, tool="wire", **more):
+        return self.post("approvals/", **{"tool": tool, "arguments": {"amount": 5}} | more)
+
+
+class Chat:
+    def __init__(self, person, conversation_id):
+        self.person, self.id = person, conversation_id
+        self.path = f"conversations/{conversation_id}/"
+
+    def send(self, content):
+        """A list is sent as JSON, which the scripted agent takes for the calls to make."""
+        text = content if isinstance(content, str) else json.dumps(content)
+        return self.person.post(f"{self.path}messages/", content=text)["run"]
+
+    def say(self, content):
+        run = self.send(content)
+        self.person.team.work()
+        return self.run(run)
+
+    def run(self, run):
+        return self.person.get(f"runs/{run['id']}/")
+
+    def has_ended(self, run):
+        return self.run(run)["status"] in ENDED
+
+    def messages(self, branch=None):
+        return self.person.all(f"{self.path}messages/" + (f"?branch={branch}" if branch else ""))
+
+    def contents(self, branch=None):
+        return [message["content"] for message in self.messages(branch)]
+
+    def results(self):
+        return [(m["outcome"], m["content"]) for m in self.messages() if m["role"] == "tool"]
+
+    def calls(self):
+        return self.person.all(f"calls/?conversation={self.id}")
+
+    def fork(self, message):
+        return self.person.post(f"{self.path}branches/", checkpoint=message["checkpoint"])
+
+    def page(self):
+        return self.person.page(f"/chats/{self.id}/")
+
+
+def _ok(response):
+    assert response.status_code < 300, response.content
+    return response.json() if response.content else None

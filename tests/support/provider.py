@@ -1,0 +1,144 @@
+"""A local server that speaks OpenAI's streamed chat completions, and is as strict about them."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "test-key"
+
+
+@dataclass
+class Says:
+    text: str | None = None
+    calls: list = field(default_factory=list)  # Of (id, name, arguments).
+    reasoning: str = ""
+    cut: str = ""  # "abruptly" breaks the connection; "quietly" ends the body as if it were whole.
+    hold: threading.Event | None = None  # Waits for this halfway through the text.
+
+
+@dataclass
+class Fails:
+    status: int
+    headers: dict = field(default_factory=dict)
+    code: str | None = None
+
+
+def fault_in(messages):
+    """What OpenAI refuses: a call without a result, or a result without a call."""
+    waiting, used = [], set()
+    for message in messages:
+        if message["role"] == "tool":
+            if not waiting or waiting.pop(0) != message["tool_call_id"]:
+                return "a result without a call"
+        elif waiting:
+            return "a call without a result"
+        for call in message.get("tool_calls") or []:
+            if call["id"] in used:
+                return "a call id used twice"
+            if not isinstance(json.loads(call["function"]["arguments"]), dict):
+                return "arguments that are not an object"
+            used.add(call["id"])
+            waiting.append(call["id"])
+    return "a call without a result" if waiting else None
+
+
+class Provider(ThreadingHTTPServer):
+    """Answers from `script` in order, or else with `answer(request)`."""
+
+    request_queue_size = 512
+
+    def __init__(self, answer=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script, self.requests = [], []
+        self.answer = answer or self._next_in_script
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients get killed on purpose."""
+
+    @property
+    def environment(self):
+        return {
+            "AGENTSTATE_MODEL": "openai-chat:recorded",
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{self.server_port}/v1",
+            "OPENAI_API_KEY": KEY,
+        }
+
+    def _next_in_script(self, request):
+        self.requests.append(request)
+        return self.script.pop(0) if self.script else Says("Done.")
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.headers["Authorization"] != f"Bearer {KEY}":
+            return self._refuse(Fails(401), "Incorrect API key provided.")
+        if fault := fault_in(request["messages"]):
+            return self._refuse(Fails(400), f"The history has {fault}.")
+        answer = self.server.answer(request)
+        if isinstance(answer, Fails):
+            return self._refuse(answer, "Scripted failure.")
+        with suppress(ConnectionError):
+            self._stream(answer)
+        return None
+
+    def _refuse(self, failure, message):
+        body = json.dumps({"error": {"message": message, "code": failure.code}}).encode()
+        self._begin(failure.status, "application/json", failure.headers)
+        self._chunk(body)
+        self._chunk(b"")
+
+    def _stream(self, answer):
+        self._begin(200, "text/event-stream", {})
+        self._event({"role": "assistant"})
+        if answer.reasoning:
+            self._event({"reasoning_content": answer.reasoning})
+        text = answer.text or ""
+        half = len(text) // 2
+        self._event({"content": text[:half]})
+        if answer.cut == "abruptly":
+            self.close_connection = True
+            return
+        if answer.hold:
+            answer.hold.wait(60)
+        if not answer.cut:
+            self._event({"content": text[half:]})
+            for index, (call_id, name, arguments) in enumerate(answer.calls):
+                written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+                first = {"id": call_id, "type": "function", "function": {"name": name}}
+                self._event({"tool_calls": [{"index": index, **first}]})
+                self._event({"tool_calls": [{"index": index, "function": {"arguments": written}}]})
+            self._event({}, "tool_calls" if answer.calls else "stop")
+            self._chunk(b"data: [DONE]\n\n")
+        self._chunk(b"")
+
+    def _begin(self, status, kind, headers):
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": kind,
+            "Transfer-Encoding": "chunked",
+            **headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _event(self, delta, finish_reason=None):
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        about = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "recorded"}
+        self._chunk(f"data: {json.dumps(about | {'choices': [choice]})}\n\n".encode())
+
+    def _chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))

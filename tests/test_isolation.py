@@ -1,0 +1,170 @@
+"""Promise 4: PostgreSQL keeps tenants and users apart, even where a view forgets its filter."""
+
+import re
+from contextlib import suppress
+
+import psycopg
+import pytest
+from django.db import ProgrammingError, connection
+from django.urls import URLResolver, get_resolver
+
+from accounts import members, scope
+from accounts.apps import refuse_unconfined_role
+from accounts.models import Member
+from approvals import rules
+from approvals.models import Webhook
+from audit import chain
+from audit.models import Event
+from conversations.models import Conversation
+from tests.support.people import Team
+
+SECRET = "xyzzy"
+WITHOUT_TENANT_DATA = {
+    "auth_group",  # Random names; the titles are in accounts_group.
+    "auth_group_permissions",
+    "auth_permission",
+    "django_cache",  # Counts of sign-in attempts, under hashed keys.
+    "django_content_type",
+    "django_migrations",
+    "django_session",  # Read to find out who is asking, so before any scope.
+}
+OPEN_TO_ALL = {"healthz", "readyz", "api/v1/schema/", "sign-in/", "sign-out/", "setup/<str:token>/"}
+
+
+def tables(superuser):
+    found = superuser.execute(
+        "SELECT relname, relrowsecurity AND relforcerowsecurity"
+        " AND EXISTS (SELECT FROM pg_policy WHERE polrelid = pg_class.oid)"
+        " FROM pg_class WHERE relkind IN ('r', 'p') AND relnamespace = 'public'::regnamespace"
+    )
+    return {name: forced for name, forced in found if name not in WITHOUT_TENANT_DATA}
+
+
+def rows_of(table):
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT t::text FROM {table} t")
+        return [row for (row,) in cursor.fetchall()]
+
+
+def routes(patterns=None, prefix=""):
+    for pattern in patterns or get_resolver().url_patterns:
+        if isinstance(pattern, URLResolver):
+            yield from routes(pattern.url_patterns, prefix + str(pattern.pattern))
+        else:
+            yield prefix + str(pattern.pattern)
+
+
+@pytest.fixture
+def ids(team, user, admin):
+    """Something of every kind, with the secret in it. Gives the id for each kind of route."""
+    chat = user.chat()
+    chat.say([["echo", {"value": SECRET}]])
+    run = chat.say([["refund", {"order": SECRET}]])
+    with team.scope():
+        members.add_group(SECRET, by=admin.member)
+        rules.set_rule(SECRET, by=admin.member)
+        webhook = Webhook.objects.create(organisation=team.organisation, url=SECRET, secret=SECRET)
+        chain.seal(team.organisation.pk)
+        found = {
+            "keys": user.member.keys.get().pk,
+            "audit": Event.objects.filter(action="tool.called").get().pk,
+            "members": user.member.pk,
+            "queues": team.organisation.queues.get().pk,
+            "rules": team.organisation.rules.get().pk,
+            "webhooks": webhook.pk,
+        }
+    checkpoint, call = chat.messages()[0]["checkpoint"], chat.calls()[0]["id"]
+    yield found | {
+        **dict.fromkeys(["chats", "conversations"], chat.id),
+        **dict.fromkeys(["checkpoints", "fork"], checkpoint),
+        **dict.fromkeys(["calls", "outcomes"], call),
+        **dict.fromkeys(["branches", "earlier"], 1),
+        "runs": run["id"],
+        "approvals": user.pending()[0]["id"],
+        "export": "jsonl",
+    }
+    with team.scope():
+        webhook.delete()
+
+
+def test_every_table_with_tenant_data_has_a_forced_policy(superuser):
+    found = tables(superuser)
+    assert "conversations_checkpoint" in found
+    assert [name for name, forced in found.items() if not forced] == []
+
+
+def test_with_no_scope_there_are_no_rows(superuser, ids):
+    assert {table: rows for table in tables(superuser) if (rows := rows_of(table))} == {}
+
+
+def test_another_organisation_sees_none_of_the_rows(superuser, team, ids):
+    with team.scope():
+        ours = {table: set(rows_of(table)) for table in tables(superuser)}
+    assert sum(map(bool, ours.values())) > 15
+    with Team().scope():
+        assert [table for table, rows in ours.items() if rows & set(rows_of(table))] == []
+
+
+def test_a_second_user_sees_no_private_row(superuser, team, ids):
+    with scope.of_member(team.add("user").member):
+        leaking = [t for t in tables(superuser) if any(SECRET in row for row in rows_of(t))]
+    assert sorted(leaking) == ["accounts_group", "approvals_rule"]  # Settings of the organisation.
+
+
+def test_a_row_cannot_be_written_for_someone_else(team, user):
+    for owner in (team.add("user").member, Team().add("user").member):
+        with pytest.raises(ProgrammingError, match="row-level"), scope.of_member(user.member):
+            Conversation.objects.create(organisation_id=owner.organisation_id, owner=owner)
+
+
+def test_an_inner_scope_ends_with_its_block_even_after_an_error(team, user):
+    stranger = Team().add("user").member
+    with scope.of_member(user.member):
+        with scope.everywhere():
+            assert Member.objects.filter(pk=stranger.pk).exists()
+        assert not Member.objects.filter(pk=stranger.pk).exists()
+        with suppress(ZeroDivisionError), scope.everywhere():
+            raise ZeroDivisionError
+        assert not Member.objects.filter(pk=stranger.pk).exists()
+
+
+def test_a_role_that_bypasses_row_level_security_is_refused(installed):
+    class Wrapper:
+        connection = psycopg.connect(installed.privileged_url)
+        close = connection.close
+
+    with pytest.raises(Exception, match="bypasses row-level security"):
+        refuse_unconfined_role(Wrapper)
+
+
+@pytest.mark.parametrize("who", ["second user", "another organisation's admin", "nobody"])
+def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, superuser):
+    intruder = team.add("user") if who == "second user" else Team().add("admin")
+    if who == "nobody":
+        intruder.key = "wrong"
+        intruder.browser.cookies.clear()
+    body = {"content": "x", "checkpoint": ids["fork"], "decision": "approve", "happened": True}
+    intruder.browser, intruder.key  # noqa: B018  Signing in is not part of the comparison.
+
+    def snapshot():
+        with team.scope():
+            return {table: sorted(rows_of(table)) for table in tables(superuser)}
+
+    before, tried = snapshot(), 0
+    for route in set(routes()) - OPEN_TO_ALL:
+        # A route with a new kind of id fails here, until `ids` has one.
+        path = "/" + re.sub(r"(\w+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
+        is_of_something = "<" in route and "export" not in route
+        for method in ["GET", "POST", "PATCH", "PUT", "DELETE"] if is_of_something else ["GET"]:
+            if route.startswith("api/"):
+                response = intruder.request(method, path, body)
+            else:
+                response = intruder.browser.generic(method, path)
+            tried += 1
+            assert SECRET not in b"".join(response).decode(), (method, path)
+            if who == "nobody":
+                assert response.status_code in {302, 401, 405}, (method, path)
+            elif is_of_something:
+                assert response.status_code in {403, 404, 405}, (method, path)
+    assert tried > 150
+    assert snapshot() == before
