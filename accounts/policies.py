@@ -4,18 +4,18 @@ from typing import Any
 
 from django.db.models import BaseConstraint
 
-# The functions are in the first migration. As subqueries they run once a statement, not once a row.
-MEMBER = "(SELECT scope_member())"
-WHOLE_ORGANISATION = "(SELECT scope_has_no_member())"
+# The functions are in the apps' first migrations. As subqueries they run once a statement, not once
+# a row; and each subquery adds to every query's planning time, so there are as few as can be.
 
 
 def in_organisation(column: str = "organisation_id") -> str:
-    return f"((SELECT scope_is_everywhere()) OR {column} = (SELECT scope_organisation()))"
+    return f"coalesce({column} = (SELECT scope_organisation()), true)"
 
 
-def private(*conditions: str) -> str:
-    """A member sees the rows that meet any of the conditions; with none given, no rows."""
-    return f"{in_organisation()} AND ({' OR '.join([WHOLE_ORGANISATION, *conditions])})"
+def owned(column: str = "owner_id", *, or_else: str = "false") -> str:
+    """A member sees their own rows, and those that meet the other condition."""
+    mine = f"coalesce({column} = (SELECT scope_member()), true)"
+    return f"{in_organisation()} AND ({mine} OR {or_else})"
 
 
 def follows(table: str, column: str) -> str:
@@ -24,7 +24,8 @@ def follows(table: str, column: str) -> str:
     return f"(SELECT true FROM {table} parent WHERE parent.id = {column})"
 
 
-OWNED = private(f"owner_id = {MEMBER}")
+OWNED = owned()
+NOT_FOR_MEMBERS = f"{in_organisation()} AND (SELECT scope_member()) IS NULL"
 
 
 class Policy(BaseConstraint):

@@ -10,7 +10,7 @@ from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key, validate_name
-from accounts.policies import MEMBER, Policy, follows, in_organisation, private
+from accounts.policies import NOT_FOR_MEMBERS, Policy, follows, in_organisation, owned
 from approvals.policy import MAX_LEVEL, MAX_REVIEWERS
 from audit.exact import ExactField
 from conversations.models import Conversation
@@ -18,12 +18,6 @@ from conversations.models import Conversation
 DEFAULT_DEADLINE = timedelta(days=7)
 MAX_COMMENT_LENGTH = 10_000
 LEVELS = {f"review_at_level_{level}": level for level in range(1, MAX_LEVEL + 1)}
-
-_GRANTED_QUEUES = f"""
-SELECT content_object_id FROM approvals_membergrant WHERE user_id = {MEMBER}
-UNION ALL SELECT content_object_id FROM approvals_groupgrant
-WHERE group_id IN (SELECT group_id FROM accounts_member_groups WHERE member_id = {MEMBER})
-""".strip().replace("\n", " ")
 
 
 class Queue(models.Model):
@@ -147,7 +141,7 @@ class ApprovalRequest(models.Model):
         ]
         constraints = [
             Policy(
-                private(f"requester_id = {MEMBER}", f"queue_id IN ({_GRANTED_QUEUES})"),
+                owned("requester_id", or_else="queue_id = ANY ((SELECT scope_queues())::bigint[])"),
                 name="request_scope",
             ),
             models.UniqueConstraint(
@@ -232,7 +226,7 @@ class Webhook(models.Model):
 
     class Meta:
         ordering = ["pk"]
-        constraints = [Policy(private(), name="webhook_scope")]
+        constraints = [Policy(NOT_FOR_MEMBERS, name="webhook_scope")]
 
 
 class Notification(models.Model):
@@ -256,7 +250,7 @@ class Notification(models.Model):
             models.Index(fields=["organisation", "created_at"], name="notification_log"),
         ]
         constraints = [
-            Policy(private(), name="notification_scope"),
+            Policy(NOT_FOR_MEMBERS, name="notification_scope"),
             models.CheckConstraint(
                 condition=Q(webhook__isnull=True) ^ Q(recipient__isnull=True),
                 name="one_destination",

@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
-from accounts.policies import Policy, in_organisation, private
+from accounts.policies import NOT_FOR_MEMBERS, Policy, in_organisation
 from audit.exact import ExactField
 
 SEARCH_SETTING = "agentstate.search"
@@ -29,7 +29,7 @@ def _written_by_all(table: str) -> list[models.BaseConstraint]:
     """Anyone's change adds to the record; only the organisation's scope reads it."""
     return [
         Policy(in_organisation(), name=f"{table}_write", command="INSERT"),
-        Policy(private(), name=f"{table}_scope"),
+        Policy(NOT_FOR_MEMBERS, name=f"{table}_scope"),
     ]
 
 
@@ -119,7 +119,7 @@ class Link(models.Model):
 
     class Meta:
         constraints = [
-            Policy(private(), name="link_scope"),
+            Policy(NOT_FOR_MEMBERS, name="link_scope"),
             models.UniqueConstraint(fields=["organisation", "number"], name="link_number"),
         ]
         triggers = [_append_only()]
@@ -139,9 +139,9 @@ class SearchEntry(models.Model):
     class Meta:
         indexes = [GinIndex(fields=["terms"], name="searchentry_terms", gin_pending_list_limit=256)]
         constraints = [
-            Policy(private(), name="searchentry_write", command="INSERT"),
+            Policy(NOT_FOR_MEMBERS, name="searchentry_write", command="INSERT"),
             Policy(
-                f"{private()} AND terms @@ "
+                f"{NOT_FOR_MEMBERS} AND terms @@ "
                 f"nullif(current_setting('{SEARCH_SETTING}', true), '')::tsquery",
                 name="searchentry_search",
                 command="SELECT",

@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, settings
 from agentstate import installation
 from agentstate.embedded.folder import DataFolder
 from tests.support.bank import Bank
-from tests.support.cluster import ROOT, Cluster, clean_environment
+from tests.support.cluster import AIRLINE, Cluster, clean_environment
 from tests.support.provider import Provider
 
 settings.register_profile(
@@ -157,8 +157,6 @@ def browser(chromium):
 
 @pytest.fixture(scope="session")
 def airline_file():
-    file = Path(os.environ.get("SHARED_DATA", ROOT.parent / "shared/data"))
-    file /= "airline-conversations.json"
-    if not file.exists():
-        pytest.skip(f"The recorded airline conversations are not at {file}; set SHARED_DATA.")
-    return file
+    if not AIRLINE.exists():
+        pytest.skip(f"The recorded airline conversations are not at {AIRLINE}; set SHARED_DATA.")
+    return AIRLINE

@@ -14,23 +14,24 @@ FUNCTIONS = """
 CREATE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE
 RETURN statement_timestamp();
 
--- An analyst's role carries its organisation in its name, and cannot choose another.
-CREATE FUNCTION scope_setting() RETURNS text STABLE PARALLEL SAFE
-RETURN CASE WHEN starts_with(current_user, 'agentstate_analyst_')
-    THEN split_part(current_user, '_', 3)
-    ELSE nullif(current_setting('agentstate.organisation', true), '') END;
+-- NULL stands for every organisation. With no scope it gives 0, which no row has.
+CREATE FUNCTION scope_organisation() RETURNS bigint
+STABLE PARALLEL SAFE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$ BEGIN
+    -- An analyst's role carries its organisation in its name, and cannot choose another.
+    IF starts_with(current_user, 'agentstate_analyst_') THEN
+        RETURN split_part(current_user, '_', 3);
+    END IF;
+    RETURN nullif(coalesce(nullif(current_setting('agentstate.organisation', true), ''), '0'), '*');
+END $$;
 
-CREATE FUNCTION scope_is_everywhere() RETURNS boolean STABLE PARALLEL SAFE
-RETURN scope_setting() = '*';
+-- NULL stands for every member.
+CREATE FUNCTION scope_member() RETURNS bigint STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
+    RETURN nullif(current_setting('agentstate.member', true), '');
+END $$;
 
-CREATE FUNCTION scope_organisation() RETURNS bigint STABLE PARALLEL SAFE
-RETURN nullif(scope_setting(), '*')::bigint;
-
-CREATE FUNCTION scope_member() RETURNS bigint STABLE PARALLEL SAFE
-RETURN nullif(current_setting('agentstate.member', true), '')::bigint;
-
-CREATE FUNCTION scope_has_no_member() RETURNS boolean STABLE PARALLEL SAFE
-RETURN scope_member() IS NULL;
+CREATE FUNCTION scope_groups() RETURNS int[] STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
+    RETURN ARRAY(SELECT group_id FROM accounts_member_groups WHERE member_id = scope_member());
+END $$;
 """
 
 
@@ -70,7 +71,7 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [
                     accounts.policies.Policy(
-                        "((SELECT scope_is_everywhere()) OR id = (SELECT scope_organisation()))",
+                        "coalesce(id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="organisation_scope",
                     )
@@ -208,7 +209,7 @@ class Migration(migrations.Migration):
                 "ordering": ["-follows_role", "title"],
                 "constraints": [
                     accounts.policies.Policy(
-                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="group_scope",
                     ),
@@ -259,7 +260,7 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [
                     accounts.policies.Policy(
-                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="apikey_scope",
                     )
@@ -269,7 +270,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="member",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                 command="ALL",
                 name="member_scope",
             ),

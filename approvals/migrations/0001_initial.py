@@ -13,6 +13,16 @@ import accounts.clock
 import accounts.policies
 import audit.exact
 
+FUNCTIONS = """
+CREATE FUNCTION scope_queues() RETURNS bigint[] STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
+    RETURN ARRAY(
+        SELECT content_object_id FROM approvals_membergrant WHERE user_id = (SELECT scope_member())
+        UNION SELECT content_object_id FROM approvals_groupgrant
+        WHERE group_id = ANY ((SELECT scope_groups())::int[])
+    );
+END $$;
+"""
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -25,6 +35,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.RunSQL(FUNCTIONS),
         migrations.CreateModel(
             name="Queue",
             fields=[
@@ -461,7 +472,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="queue",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                 command="ALL",
                 name="queue_scope",
             ),
@@ -519,7 +530,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="approvalrequest",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR requester_id = (SELECT scope_member()) OR queue_id IN (SELECT content_object_id FROM approvals_membergrant WHERE user_id = (SELECT scope_member()) UNION ALL SELECT content_object_id FROM approvals_groupgrant WHERE group_id IN (SELECT group_id FROM accounts_member_groups WHERE member_id = (SELECT scope_member()))))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(requester_id = (SELECT scope_member()), true) OR queue_id = ANY ((SELECT scope_queues())::bigint[]))",
                 command="ALL",
                 name="request_scope",
             ),
@@ -565,7 +576,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="rule",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                 command="ALL",
                 name="rule_scope",
             ),
@@ -579,7 +590,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="webhook",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="webhook_scope",
             ),
@@ -599,7 +610,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="notification",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="notification_scope",
             ),

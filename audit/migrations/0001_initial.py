@@ -228,7 +228,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="event",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                 command="INSERT",
                 name="event_write",
             ),
@@ -236,7 +236,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="event",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="event_scope",
             ),
@@ -259,7 +259,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="content",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                 command="INSERT",
                 name="content_write",
             ),
@@ -267,7 +267,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="content",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="content_scope",
             ),
@@ -290,7 +290,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="link",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="link_scope",
             ),
@@ -325,7 +325,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="searchentry",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="INSERT",
                 name="searchentry_write",
             ),
@@ -333,7 +333,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="searchentry",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member())) AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
                 command="SELECT",
                 name="searchentry_search",
             ),
@@ -341,7 +341,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="unsealed",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                 command="INSERT",
                 name="unsealed_write",
             ),
@@ -349,7 +349,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="unsealed",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="unsealed_scope",
             ),

@@ -148,7 +148,7 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [
                     accounts.policies.Policy(
-                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="checkpoint_scope",
                     ),
@@ -179,7 +179,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="conversation",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="conversation_scope",
             ),
@@ -187,7 +187,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="branch",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="branch_scope",
             ),

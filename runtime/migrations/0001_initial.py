@@ -220,7 +220,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="run",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="run_scope",
             ),
@@ -271,7 +271,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="toolcall",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="toolcall_scope",
             ),

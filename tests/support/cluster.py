@@ -19,6 +19,9 @@ from agentstate.embedded.service import free_port
 from agentstate.embedded.valkey import Valkey
 
 ROOT = Path(__file__).parent.parent.parent
+AIRLINE = Path(
+    os.environ.get("SHARED_DATA", ROOT.parent / "shared/data"), "airline-conversations.json"
+)
 ENDED = {"completed", "failed", "cancelled"}
 
 

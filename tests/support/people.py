@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from copy import copy
 from functools import cached_property
 
 from django.test import Client
@@ -11,6 +12,9 @@ from approvals import queues
 from runtime import loop
 from runtime.models import Run
 from tests.support.cluster import ENDED
+
+_api = Client()
+_api.handler.load_middleware()  # Slow, so the browsers share it.
 
 
 class Team:
@@ -59,12 +63,13 @@ class Person:
     @cached_property
     def browser(self):
         client = Client()
+        client.handler = copy(_api.handler)
         with scope.everywhere():
             client.force_login(self.member)
         return client
 
     def request(self, method, path, body=None, headers=None):
-        return Client().generic(
+        return _api.generic(
             method,
             path if "/api/v1/" in path else f"/api/v1/{path}",
             body if isinstance(body, bytes) else "" if body is None else json.dumps(body),

@@ -116,7 +116,7 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [
                     accounts.policies.Policy(
-                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="document_scope",
                     ),
@@ -157,7 +157,7 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [
                     accounts.policies.Policy(
-                        "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="loan_scope",
                     )
@@ -167,7 +167,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="order",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="order_scope",
             ),
@@ -179,7 +179,7 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="refund",
             constraint=accounts.policies.Policy(
-                "((SELECT scope_is_everywhere()) OR organisation_id = (SELECT scope_organisation())) AND ((SELECT scope_has_no_member()) OR owner_id = (SELECT scope_member()))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="refund_scope",
             ),

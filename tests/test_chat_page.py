@@ -1,0 +1,121 @@
+import threading
+
+from playwright.sync_api import expect
+
+from tests.support.browser import send
+from tests.support.provider import Says
+
+
+def new_chat(browser, cluster, agent):
+    page = browser.sign_in(cluster, "demo-user")
+    page.goto(f"/?agent={agent}")
+    return page
+
+
+def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing(
+    browser, cluster, provider
+):
+    first, second = threading.Event(), threading.Event()
+    calls = [("a", "echo", {"value": "pong"})]
+    provider.script += [Says("Alpha.Omega.", calls, hold=first), Says("Gamma.Delta.", hold=second)]
+    page = new_chat(browser, cluster, "modelled")
+    send(page, "Hello")
+    expect(page.locator("#draft")).to_have_text("Alpha.")
+    page.reload()
+    expect(page.locator("#draft")).to_have_text("Alpha.")
+    first.set()
+    expect(page.locator("#draft")).to_have_text("Gamma.")
+    held = "SELECT FROM pg_stat_activity WHERE usename = 'agentstate' AND state <> 'idle'"
+    assert min(len(cluster.sql(held)) for _ in range(5)) == 0
+
+    (web,) = cluster.processes("processes", " web")
+    web.kill()
+    second.set()
+    expect(page.locator(".message .bubble, .message .prose, .message summary strong")).to_have_text(
+        ["Hello", "Alpha.Omega.", "Echo", "Gamma.Delta."]
+    )
+    expect(page.locator("#draft")).to_be_empty()
+
+
+def test_stop_discards_the_half_answer_and_the_run_can_go_on(browser, cluster, provider):
+    provider.script += [Says("Alpha.Omega.", hold=(hold := threading.Event())), Says("Afresh.")]
+    page = new_chat(browser, cluster, "modelled")
+    send(page, "Hello")
+    expect(page.locator("#draft")).to_have_text("Alpha.")
+    page.get_by_role("button", name="Stop").click()
+    page.get_by_role("button", name="Go on").click()
+    expect(page.locator(".prose")).to_have_text(["Afresh."])
+    hold.set()
+
+
+def test_a_send_whose_answer_is_lost_keeps_the_text_and_is_not_doubled(browser, cluster):
+    page = new_chat(browser, cluster, "scripted")
+    send(page, "One")
+    expect(page.locator(".prose")).to_have_text(["You said: One"])
+    page.route("**/send/*", lambda route: (route.fetch(), route.abort()), times=1)
+    send(page, "Two")
+    expect(page.locator("#notices")).to_contain_text("cannot be reached")
+    box = page.get_by_role("textbox", name="Message")
+    expect(box).to_have_value("Two")
+
+    page.get_by_role("button", name="Send").dblclick()
+    expect(box).to_have_value("")
+    send(page, "Three")
+    expect(page.locator(".prose").last).to_have_text("You said: Three")
+    expect(page.locator(".bubble")).to_have_text(["One", "Two", "Three"])
+
+
+def test_markup_in_a_streamed_message_stays_text(browser, cluster):
+    page, requested = new_chat(browser, cluster, "scripted"), []
+    page.on("request", lambda request: requested.append(request.url))
+    send(page, "Hello")
+    expect(page.locator(".prose")).to_have_count(1)
+    hostile = f"</hx-partial><script>x()</script>\n\ndata: x ![a]({cluster.url}/leak.png) שלום"
+    send(page, hostile)
+    expect(page.locator(".bubble").last).to_have_text(hostile)
+    expect(page.locator(".prose").last).to_contain_text("<script>x()</script>")
+    assert not any("leak" in url for url in requested)
+
+
+def test_earlier_messages_load_on_request(browser, cluster):
+    user = cluster.api("demo-user")
+    user.wait_for(run := user.ask("counter", "100"), "completed")
+    page = browser.sign_in(cluster, "demo-user")
+    page.goto(f"/chats/{run['conversation']}/")
+    expect(page.locator(".prose").last).to_be_in_viewport()
+    expect(page.locator(".prose")).to_have_count(60)
+    page.get_by_role("button", name="Earlier messages").click()
+    expect(page.locator(".prose")).to_have_text([str(n) for n in range(1, 101)])
+
+
+def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
+    user, page = cluster.api("demo-user"), browser.sign_in(cluster, "demo-senior-1")
+    page.goto("/approvals/?tool=keys")
+    filed = [user.write("approvals/", tool="keys", arguments={"n": n}) for n in range(3)]
+    expect(page.locator("[data-row]")).to_have_count(3)
+    for key in ["j", "x", "j", "x"]:
+        page.keyboard.press(key)
+    before = page.locator("#waiting").inner_text()
+    filed.append(user.write("approvals/", tool="keys", arguments={"n": 3}))
+    expect(page.locator("#waiting")).to_have_text(str(int(before) + 1))
+    expect(page.locator("[data-row]")).to_have_count(3)  # The list holds still under a selection.
+    for key in ["a", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#notices")).to_have_text("You approved 2.")
+
+    page.wait_for_load_state()
+    for key in ["j", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", name="The action")).to_be_visible()
+    page.wait_for_load_state()
+    for key in ["c", "N", "o", "Escape", "r", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#notices")).to_contain_text("You rejected keys")
+    found = [user.read(f"approvals/{request['id']}/") for request in filed]
+    assert [request["status"] for request in found] == [
+        "approved",
+        "approved",
+        "rejected",
+        "pending",
+    ]
+    assert found[2]["history"][-1]["comment"] == "No"

@@ -1,0 +1,86 @@
+import re
+
+from approvals import inbox
+
+
+def listed(person, query=""):
+    return re.findall(r'id="request-([0-9a-f-]{36})', person.page(f"/approvals/{query}"))
+
+
+def test_the_soonest_deadline_comes_first_over_all_pages(user, reviewer, monkeypatch):
+    monkeypatch.setattr("agentstate.web.inbox.PAGE", 2)
+    later, soonest, soon = (user.file(deadline_seconds=s)["id"] for s in (900, 100, 500))
+    assert listed(reviewer) == [soonest, soon]
+    assert listed(reviewer, f"?after={soon}") == [later]
+
+
+def test_filters_and_tabs(team, user, reviewer):
+    other = team.add("user")
+    wire, mail, theirs = user.file()["id"], user.file("mail")["id"], other.file()["id"]
+    reviewer.decide({"id": mail}, "reject")
+    assert listed(reviewer) == listed(reviewer, "?queue=default&after=nonsense") == [wire, theirs]
+    assert listed(reviewer, f"?user={other.name}") == [theirs]
+    assert listed(reviewer, "?tool=mail") == listed(user) == []
+    assert listed(reviewer, "?tab=closed&status=rejected") == [mail]
+    assert listed(user, "?tab=asked") == [mail, wire]
+
+
+def test_several_are_decided_at_once_and_those_that_moved_on_are_named(team, user, reviewer):
+    fresh, edited, taken = (user.file() for _ in range(3))
+    other = team.add("reviewer")
+    other.post(f"approvals/{edited['id']}/edit/", arguments={"amount": 500})
+    other.decide(taken, "reject")
+    form = {"decision": "approve", "request": [f"{r['id']}:1" for r in (fresh, edited, taken)]}
+    page = reviewer.browser.post("/approvals/decide/", form, follow=True).text
+    assert [r["status"] for r in user.all("approvals/")] == ["approved", "pending", "rejected"]
+    assert all(said in page for said in ["You approved 1.", "has changed", "already rejected by"])
+
+
+def test_arguments_too_long_for_a_row_cannot_be_approved_from_it(user, reviewer):
+    user.file(arguments={"note": "x" * 400, "amount": 1_000_000})
+    assert "Too long to show here" in reviewer.page("/approvals/")
+
+
+def test_a_reviewer_sees_the_conversation_up_to_the_request_and_no_more(user, reviewer, team):
+    user.chat().say("another-chat")
+    chat = user.chat()
+    chat.say("first-words")
+    chat.say("abandoned-branch")
+    chat.fork(chat.messages()[1])
+    chat.say([["refund", {"order": "1"}]])
+    (request,) = reviewer.pending()
+    reviewer.decide(request)
+    team.work()
+    chat.say("afterwards")
+
+    for query in ("", "?before=999"):
+        page = reviewer.page(f"/approvals/{request['id']}/{query}")
+        assert "first-words" in page
+        assert not any(hidden in page for hidden in ["another-chat", "abandoned-", "afterwards"])
+    assert reviewer.browser.get(f"/chats/{chat.id}/").status_code == 404
+
+
+def test_a_long_conversation_is_paged(chat, reviewer, monkeypatch):
+    monkeypatch.setattr(inbox, "PAGE", 2)
+    chat.say("first-words")
+    chat.say([["refund", {"order": "1"}]])
+    path = f"/approvals/{reviewer.pending()[0]['id']}/"
+    assert "first-words" not in reviewer.page(path)
+    assert "first-words" in reviewer.page(f"{path}?before=3")
+
+
+def test_earlier_decisions_and_calls_of_the_same_tool_are_shown(user, reviewer, team):
+    user.chat().say([["echo", {"value": "unrelated"}], ["refund", {"order": "earlier-order"}]])
+    reviewer.decide(reviewer.pending()[0])
+    team.work()
+    user.chat().say([["refund", {"order": "2"}]])
+    page = reviewer.page(f"/approvals/{reviewer.pending()[0]['id']}/")
+    assert (page.count("earlier-order"), "unrelated" in page) == (2, False)
+
+
+def test_reviewers_comments_are_not_shown_to_the_requester(user, reviewer):
+    path = f"approvals/{user.file()['id']}/"
+    reviewer.browser.post(f"/{path}", {"comment": "Looks like fraud"})
+    assert "Looks like fraud" in reviewer.page(f"/{path}")
+    assert "Looks like fraud" not in user.page(f"/{path}") + str(user.get(path))
+    assert user.request("POST", f"{path}comments/", {"comment": "Hi"}).status_code == 403

@@ -1,0 +1,180 @@
+import email
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address, ip_network
+
+import pytest
+import standardwebhooks
+from aiosmtpd.controller import Controller
+from django.test import override_settings
+
+from accounts import members
+from agentstate.embedded.service import free_port
+from agentstate.sweeper import Couriers
+from approvals import outbox, webhooks
+from approvals.models import Notification
+from tests.support.cluster import eventually
+
+
+class Receiver(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Hook)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.received, self.statuses, self.awake = [], [], threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        if self.path == "/stalls":
+            self.server.awake.wait(30)
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.received.append((self.path, body, dict(self.headers)))
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def empty_outbox(superuser):
+    superuser.execute("UPDATE approvals_notification SET due_at = NULL")
+
+
+@pytest.fixture
+def receiver():
+    allowed = override_settings(AGENTSTATE_WEBHOOK_NETWORKS=[ip_network("127.0.0.1/32")])
+    with Receiver() as server, allowed:
+        yield server
+        server.awake.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def mail_server():
+    class Mailbox:
+        async def handle_DATA(self, server, session, envelope):
+            controller.mail.append(email.message_from_bytes(envelope.content))
+            return "250 OK"
+
+    controller = Controller(Mailbox(), hostname="127.0.0.1", port=free_port())
+    controller.mail = []
+    smtp = "django.core.mail.backends.smtp.EmailBackend"
+    with override_settings(EMAIL_BACKEND=smtp, EMAIL_HOST="127.0.0.1", EMAIL_PORT=controller.port):
+        yield controller
+    controller.stop()
+
+
+def deliver():
+    for destination in outbox.due_destinations():
+        outbox.deliver_to(destination)
+
+
+def with_email(team, person, admin):
+    with team.scope():
+        member, address = person.member, f"{person.name}@example.com"
+        members.change_member(member, by=admin.member, role=member.role, email=address, groups=[])
+    return address
+
+
+def test_a_receiver_verifies_each_change_and_reviews_through_the_api(user, admin, receiver):
+    hook = webhooks.add_webhook(f"{receiver.url}/hook?a=1", by=admin.member)
+    user.file()
+    deliver()
+    ((path, body, headers),) = receiver.received
+    event = standardwebhooks.Webhook(hook.secret).verify(body, headers)
+    assert (path, event["type"]) == ("/hook?a=1", "approval.requested")
+    admin.decide(event["data"], revision=event["data"]["revision"])
+    deliver()
+    assert b'"approval.approved"' in receiver.received[-1][1]
+
+
+def test_a_failing_receiver_is_retried_with_the_same_id_and_logged(user, admin, receiver, travel):
+    webhooks.add_webhook(receiver.url, by=admin.member)
+    receiver.statuses += [500, 307]
+    user.file()
+    for seconds, tries in [(0, 1), (0, 1), (5, 2), (5, 2), (5, 3), (10**5, 3)]:
+        travel(seconds=seconds)
+        deliver()
+        assert len(receiver.received) == tries
+    assert len({(path, headers["webhook-id"]) for path, _, headers in receiver.received}) == 1
+    log = admin.page("/settings/notifications/")
+    assert all(said in log for said in ["3 tries", "answered 307", "Delivered"])
+
+
+def test_a_stalled_receiver_delays_neither_a_run_nor_another_receiver(chat, admin, team, receiver):
+    for path in ("/stalls", "/answers"):
+        webhooks.add_webhook(receiver.url + path, by=admin.member)
+    run = chat.say([["refund", {"order": "1"}]])
+    Couriers().dispatch()
+    eventually(lambda: receiver.received)
+    admin.decide(admin.pending()[0])
+    team.work()
+    assert chat.run(run)["status"] == "completed"
+    assert {path for path, _, _ in receiver.received} == {"/answers"}
+    receiver.awake.set()
+    eventually(lambda: [path for path, _, _ in receiver.received].count("/stalls") == 4)
+
+
+def test_mail_waits_out_a_dead_server_and_goes_to_those_who_can_decide(
+    team, user, reviewer, admin, mail_server, travel
+):
+    addresses = [with_email(team, person, admin) for person in (reviewer, user)]
+    with_email(team, team.add("user"), admin)
+    request = user.file()
+    deliver()
+    assert "Connection refused" in admin.page("/settings/notifications/?undelivered")
+
+    mail_server.start()
+    travel(seconds=5)
+    deliver()
+    reviewer.decide(request, "reject")
+    deliver()
+    asked, told = mail_server.mail
+    assert [asked["To"], told["To"]] == addresses
+    assert asked["Subject"] == "wire is waiting for your decision"
+    assert f"/approvals/{request['id']}/" in asked.get_payload()
+
+
+def test_a_notification_is_written_with_its_change_or_not_at_all(team, user, admin, receiver):
+    webhooks.add_webhook(receiver.url, by=admin.member)
+    user.decide(user.file())  # Refused.
+    with team.scope():
+        assert [sent.payload["type"] for sent in Notification.objects.all()] == [
+            "approval.requested"
+        ]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *["127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.0.1", "169.254.0.1", "100.64.0.1"],
+        *["0.0.0.0", "224.0.0.1", "::1", "fe80::1", "fd00::1", "fec0::1"],
+        *["::ffff:10.1.2.3", "64:ff9b::a01:203", "2002:a01:203::", "::10.1.2.3"],
+    ],
+)
+def test_the_guard_knows_private_addresses(address):
+    """It only classifies the number. Nothing is looked up or connected to."""
+    assert not webhooks.is_allowed(ip_address(address))
+
+
+def test_the_guard_lets_public_and_allowed_addresses_through():
+    assert webhooks.is_allowed(ip_address("93.184.216.34"))
+    with override_settings(AGENTSTATE_WEBHOOK_NETWORKS=[ip_network("10.1.0.0/16")]):
+        assert webhooks.is_allowed(ip_address("10.1.2.3"))
+        assert not webhooks.is_allowed(ip_address("10.2.2.3"))
+
+
+def test_the_guard_applies_when_a_webhook_is_added_and_again_when_it_is_used(user, admin, receiver):
+    webhooks.add_webhook(receiver.url, by=admin.member)
+    with override_settings(AGENTSTATE_WEBHOOK_NETWORKS=[]):
+        for host in ("localhost", "2130706433"):
+            url = f"http://{host}:{receiver.server_port}/"
+            page = admin.browser.post("/settings/notifications/", {"url": url})
+            assert (page.status_code, "private or link-local" in page.text) == (400, True)
+        user.file()
+        deliver()
+    assert receiver.received == []
+    assert "private or link-local" in admin.page("/settings/notifications/")
