@@ -112,8 +112,9 @@ _database["CONN_HEALTH_CHECKS"] = True
 _database["DISABLE_SERVER_SIDE_CURSORS"] = True
 _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
     "pool": {"min_size": 1, "max_size": 10, "timeout": 10, "max_idle": 60, "reconnect_timeout": 3},
-    "assume_role": _variable("AGENTSTATE_DATABASE_ROLE") or None,
 }
+if _role := _variable("AGENTSTATE_DATABASE_ROLE"):  # Django's `assume_role` deadlocks its pool.
+    _database["OPTIONS"]["options"] = f"{_database['OPTIONS'].get('options', '')} -c role={_role}"
 DATABASES = {"default": _database}
 # Holds the counts of failed sign-ins, which must outlast an emptied Valkey.
 CACHES = {

@@ -34,6 +34,8 @@ PROVIDER = pytest.StashKey()
 
 def pytest_configure(config):
     """Before collection, because test modules import models."""
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        return  # This process only hands the tests out.
     stack = ExitStack()
     config.add_cleanup(stack.close)
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentstate tests "))
@@ -45,6 +47,14 @@ def pytest_configure(config):
     config.stash[INSTALLATION] = stack.enter_context(opened)
     setup_test_environment()
     import agentstate.celery  # noqa: F401
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that share the running product go to one process, so that it starts once."""
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
 @pytest.fixture(scope="session")

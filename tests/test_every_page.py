@@ -1,4 +1,4 @@
-"""Every page, filled by the demo, passes axe-core and fits a phone. SCREENSHOTS=FOLDER saves them."""
+"""Every page passes axe-core and fits a phone. SCREENSHOTS=FOLDER saves them."""
 
 import os
 from pathlib import Path

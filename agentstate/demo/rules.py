@@ -9,6 +9,8 @@ from django.conf import settings
 from agentstate import Turn
 from runtime.agents import Step
 
+PACE = 0.025  # Seconds a word: about a model's.
+
 
 def unless_a_model_is_set(step: Step) -> dict[str, Any]:
     return {} if settings.AGENTSTATE_MODEL else {"step": step}
@@ -19,8 +21,7 @@ def runs_on_rules(step: Step | None) -> bool:
 
 
 def say(turn: Turn, text: str) -> str:
-    """Word by word, at about a model's pace."""
     for word in re.findall(r"\S+\s*", text):
         turn.write(word)
-        time.sleep(0.025)
+        time.sleep(PACE)
     return text

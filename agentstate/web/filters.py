@@ -62,7 +62,7 @@ def span(length: timedelta) -> str:
     """To the nearest whole unit: "3 hours"."""
     seconds = abs(length.total_seconds())
     unit, size = next((u for u in _UNITS if seconds >= u[1] * 0.99), _UNITS[-1])
-    count = round(seconds / size)
+    count = max(1, round(seconds / size))
     return f"{count} {unit}{'' if count == 1 else 's'}"
 
 

@@ -8,7 +8,6 @@ from django.contrib import messages
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpResponse
 from django.urls import reverse
-from django.utils.http import urlencode
 
 from accounts.errors import Invalid, Refused
 from agentstate.web import text
@@ -98,7 +97,7 @@ def decide_several(request: Request) -> HttpResponse:
         messages.error(request, f"{count} not decided. {sentence}")
     done = len(seen) - refusals.total()
     news = f"You {PAST[verdict]} {done}." if done else ""
-    return go_to(request, f"{reverse('inbox')}?{urlencode(request.GET)}".rstrip("?"), news)
+    return go_to(request, f"{reverse('inbox')}?{request.GET.urlencode()}".rstrip("?"), news)
 
 
 def _page(listed: QuerySet, order: str, chosen: dict[str, Any]) -> list[ApprovalRequest]:

@@ -88,6 +88,8 @@ def one_line(value: Any) -> str:
 
 
 def _inline(value: Any) -> str:
+    if value is None:
+        return "none"
     return value if isinstance(value, str) else exact.dumps(value, separators=(", ", ": "))
 
 

@@ -43,10 +43,13 @@ def clean_environment():
     }
 
 
-class Api(httpx.Client):
+class Api:
     def __init__(self, url, key):
         headers = {"Authorization": f"Bearer {key}"}
-        super().__init__(base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False)
+        client = httpx.Client(
+            base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False
+        )
+        self.get, self.post = client.get, client.post
 
     def read(self, path, **params):
         return self.get(path, params=params or None).raise_for_status().json()
@@ -179,4 +182,4 @@ class Cluster:
     def sql(self, query, values=None):
         with psycopg.connect(self.postgres.superuser_url(), autocommit=True) as database:
             cursor = database.execute(query, values)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
