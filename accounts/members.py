@@ -70,8 +70,7 @@ def change_member(
     member.role, member.email = role, email
     _validate(member, unique=False)
     member.save(update_fields=["role", "email"])
-    if not organisation.members.filter(role=Role.ADMIN).exists():
-        raise Conflict("An organisation needs an admin. Make someone else one first.")
+    _require_an_admin(organisation)
     groups = list(groups)
     member.groups.set([group.pk for group in groups])
     _follow_role(member)
@@ -89,6 +88,24 @@ def add_group(title: str, *, by: Member) -> Group:
         raise Invalid(f"There is a group called {title} already.", field="title")
     announce("group.added", by.organisation_id, by=by, title=title)
     return group
+
+
+@transaction.atomic
+def anonymise(member: Member, *, by: Member | None) -> None:
+    """The row stays, nameless, because the audit record and others' requests point to it."""
+    if not member.is_active:
+        raise Conflict("This member has been erased already.")
+    organisation = _lock(member.organisation_id)
+    member.username, member.email = f"erased-{member.pk}-{uuid.uuid4().hex[:6]}", ""
+    member.role, member.is_active, member.last_login = Role.USER, False, None
+    member.set_unusable_password()
+    had_admin = organisation.members.filter(role=Role.ADMIN).exists()
+    member.save()
+    if had_admin:
+        _require_an_admin(organisation)
+    member.keys.all().delete()
+    member.groups.clear()
+    announce("member.erased", organisation.pk, by=by, user=member)
 
 
 def announce(
@@ -110,6 +127,11 @@ def _follow_role(member: Member) -> None:
         member.groups.remove(reviewers.pk)
     else:
         member.groups.add(reviewers.pk)
+
+
+def _require_an_admin(organisation: Organisation) -> None:
+    if not organisation.members.filter(role=Role.ADMIN).exists():
+        raise Conflict("An organisation needs an admin. Make someone else one first.")
 
 
 def _lock(organisation_id: int) -> Organisation:

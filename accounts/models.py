@@ -41,6 +41,7 @@ class Role(models.TextChoices):
 class Member(auth.AbstractUser):
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="members")
     role = models.CharField(max_length=8, choices=Role, default=Role.USER)
+    legal_hold = models.BooleanField(default=False)
     first_name = last_name = None  # type: ignore[assignment]
 
     class Meta:

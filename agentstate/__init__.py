@@ -1,7 +1,7 @@
 """The names for writing agents. Everything else in this distribution is internal."""
 
 from approvals.policy import Approval
-from conversations.messages import Call, Message
+from conversations.messages import Call, File, Message
 from runtime.agents import Agent, Reply, Turn
 from runtime.tools import DidNotHappen, ToolContext, tool
 
@@ -10,6 +10,7 @@ __all__ = [
     "Approval",
     "Call",
     "DidNotHappen",
+    "File",
     "Message",
     "Reply",
     "ToolContext",

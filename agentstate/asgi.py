@@ -1,5 +1,29 @@
+from typing import Any
+
+from django.conf import settings
 from django.core.asgi import get_asgi_application
 
 import agentstate.celery  # noqa: F401  Views send tasks through it.
 
-application = get_asgi_application()
+_django = get_asgi_application()
+
+
+async def application(scope: Any, receive: Any, send: Any) -> None:
+    """Django spools a body to disk before it looks at it, so one too large is refused here."""
+    length, limit = int(dict(scope["headers"]).get(b"content-length", 0)), _limit(scope["path"])
+    if length <= limit:
+        return await _django(scope, receive, send)
+    body = f'{{"detail": "This request may have at most {limit // 2**20:,} MiB."}}'.encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 413, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+    return None
+
+
+def _limit(path: str) -> int:
+    from conversations import artifacts
+    from conversations.importing import files
+
+    if path.endswith("/imports/"):
+        return files.MAX_FILE
+    return settings.DATA_UPLOAD_MAX_MEMORY_SIZE + artifacts.MAX_SIZE

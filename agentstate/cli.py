@@ -7,7 +7,7 @@ from django.core.management import execute_from_command_line
 
 from accounts.errors import Refused
 from agentstate import installation
-from agentstate.commands import audit, members, up
+from agentstate.commands import audit, data, members, up
 from agentstate.embedded.folder import StartupError
 
 DJANGO_COMMANDS = {"check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"}
@@ -19,7 +19,15 @@ def agentstate() -> None:
     """A self-hosted server that makes AI agents durable."""
 
 
-for command in (up.up, members.user, members.key, members.analyst, audit.audit):
+for command in (
+    up.up,
+    members.user,
+    members.key,
+    members.analyst,
+    audit.audit,
+    data.import_,
+    data.export,
+):
     agentstate.add_command(command)
 
 

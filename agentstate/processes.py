@@ -36,7 +36,7 @@ def worker() -> None:
     from runtime import registry
 
     if any(agent.chosen_model for agent in registry.agents().values()):
-        import runtime.providers  # noqa: F401  Slow to import: not on the first user's time.
+        import runtime.asking  # noqa: F401  Slow to import: not on the first user's time.
 
     # Running as root is the operator's choice, and no pickled message is accepted.
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -125,6 +126,26 @@ CACHES = {
     }
 }
 
+# Files: artifacts, uploads to import, and cold storage
+
+_storage = _variable("AGENTSTATE_STORAGE") or str(Path(_variable("AGENTSTATE_DATA"), "files"))
+_files: dict[str, Any] = {
+    "BACKEND": "conversations.filesystem.DurableStorage",
+    "OPTIONS": {"location": _storage, "file_permissions_mode": 0o600},
+}
+if _storage.startswith("s3://"):
+    if not find_spec("storages"):
+        raise ImproperlyConfigured("S3 storage needs the extra: pip install '.[s3]'.")
+    _bucket, _, _prefix = _storage.removeprefix("s3://").partition("/")
+    _files = {
+        "BACKEND": "storages.backends.s3.S3Storage",
+        "OPTIONS": {"bucket_name": _bucket, "location": _prefix, "max_memory_size": 8 * 2**20},
+    }
+STORAGES = {
+    "default": _files,
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+
 # Sign-in and security
 
 AUTH_USER_MODEL = "accounts.Member"
@@ -206,6 +227,7 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {
         "RunStatus": "runtime.models.RunStatus",
         "CallStatus": "runtime.models.CallStatus",
+        "ImportStatus": "conversations.models.Import.Status",
         "ApprovalStatus": "approvals.models.Status",
     },
 }

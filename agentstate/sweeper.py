@@ -13,7 +13,9 @@ from django.db import InterfaceError, OperationalError
 from accounts import scope
 from approvals import lifecycle, outbox
 from audit import chain
-from runtime import wakeups
+from conversations import storage
+from conversations.importing import jobs
+from runtime import retention, wakeups
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +40,9 @@ def sweep_forever() -> None:
         (lifecycle.enforce_deadlines, 1),
         (chain.seal_everywhere, 1),
         (Couriers().dispatch, 1),
+        (jobs.run_due, 1),
+        (storage.remove_discarded, 2),
+        (retention.enforce_everywhere, 30),
         (_clear_sessions, 3600),
     ]
     for duty, interval in duties:

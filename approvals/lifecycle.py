@@ -1,20 +1,30 @@
 """A request's life from the asking side: filing, withdrawing, deadlines and the outcome."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import pgtrigger
+from django.db.models import Q
 
 from accounts import clock, scope
 from accounts.errors import Conflict, Invalid, NotAllowed
 from accounts.models import Member
 from approvals import outbox, rules, schemas
-from approvals.models import DEFAULT_DEADLINE, Activity, ApprovalRequest, Queue, Status
+from approvals.models import (
+    DEFAULT_DEADLINE,
+    Activity,
+    ApprovalRequest,
+    Notification,
+    Queue,
+    Status,
+)
 from approvals.policy import DEFAULT_QUEUE, Approval
 from approvals.queues import ensure_queue
 from approvals.signals import changed
 from audit import exact
 from audit.events import record
-from conversations import branches
+from conversations import changes
 
 Kind = Activity.Kind
 
@@ -104,6 +114,19 @@ def report(request: ApprovalRequest, status: Status, *, by: Member, result: Any 
         close(request, status, by=by, details={"result": result})
 
 
+def erase_requests(requester: Member, *, by: Member | None) -> None:
+    """Who decided what and when stays. What was asked, and what was said of it, goes."""
+    theirs = ApprovalRequest.objects.filter(requester=requester)
+    for request in theirs.filter(status__in=[Status.PENDING, Status.APPROVED]):
+        with locked(request):
+            if request.status in {Status.PENDING, Status.APPROVED}:
+                close(request, Status.CANCELLED, by=by)
+    with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
+        theirs.update(arguments={}, reason="", schema=None, idempotency_key="")
+    Activity.objects.filter(request__in=theirs).update(comment="", details=None)
+    Notification.objects.filter(Q(request__in=theirs) | Q(recipient=requester)).delete()
+
+
 def enforce_deadlines(limit: int = 200) -> None:
     with scope.everywhere():
         pending = ApprovalRequest.objects.filter(status=Status.PENDING, due_at__lte=clock.Now())
@@ -133,7 +156,8 @@ def locked(request: ApprovalRequest) -> Iterator[None]:
     """Bring the request up to date and keep it so. Of two changes at once, the second waits."""
     with scope.of_organisation(request.organisation_id):
         if request.conversation_id:
-            branches.lock(request.conversation_id)
+            with suppress(changes.Gone):
+                changes.lock(request.conversation_id)
         request.refresh_from_db(from_queryset=ApprovalRequest.objects.select_for_update())
         yield
 

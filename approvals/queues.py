@@ -2,12 +2,11 @@
 
 from datetime import timedelta
 
-from django.contrib.auth.models import Group as DjangoGroup
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from guardian.core import ObjectPermissionChecker
-from guardian.shortcuts import assign_perm, remove_perm
 
+from accounts import grants
 from accounts.errors import Invalid
 from accounts.models import Group, Member
 from approvals.models import LEVELS, ApprovalRequest, Queue
@@ -47,11 +46,7 @@ def grant(queue: Queue, holder: Member | Group, *, level: int, by: Member | None
     """Set the holder's level in the queue. Level 0 takes the right away."""
     if by:
         by.require_admin()
-    principal = DjangoGroup(pk=holder.pk) if isinstance(holder, Group) else holder
-    for permission in LEVELS:
-        remove_perm(permission, principal, queue)
-    if level:
-        assign_perm(_PERMISSIONS[level], principal, queue)
+    grants.replace(holder, queue, _PERMISSIONS.get(level), among=LEVELS)
     record(
         "queue.granted" if level else "queue.revoked",
         queue.organisation_id,
@@ -62,12 +57,8 @@ def grant(queue: Queue, holder: Member | Group, *, level: int, by: Member | None
 
 
 def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:
-    groups = queue.group_grants.select_related("group__group", "permission")
-    members = queue.member_grants.select_related("user", "permission")
-    return [
-        *((held.group.group, LEVELS[held.permission.codename]) for held in groups),
-        *((held.user, LEVELS[held.permission.codename]) for held in members),
-    ]
+    held = grants.listed(queue.member_grants, queue.group_grants)
+    return [(holder, LEVELS[right]) for holder, right in held]
 
 
 def levels_of(member: Member) -> dict[Queue, int]:

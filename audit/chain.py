@@ -7,14 +7,18 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Self
 
+import pgtrigger
 from django.db import connection
 
 from accounts import scope
 from accounts.errors import Invalid
-from audit.models import Event, Link, Unsealed
-from audit.terms import terms
+from accounts.models import Member
+from audit.events import record
+from audit.models import Content, Event, Link, SearchEntry, Unsealed
+from audit.terms import query, search_for, terms
 
 BATCH = 500
+ERASURE = "audit.content_erased"
 _SEALING_LOCK = 1  # The first half of an advisory lock's key; the organisation is the second.
 
 
@@ -80,8 +84,24 @@ def seal(organisation_id: int) -> None:
         pass
 
 
+def erase_content(member: Member, *, by: Member | None) -> None:
+    """Drop what the events about a member say. The chain covers only its salted digests."""
+    seal(member.organisation_id)  # It also keeps the sealer from indexing what is being erased.
+    search_for(query([_user_term(member.pk)]))
+    SearchEntry.objects.all().delete()
+    with pgtrigger.ignore("audit.Content:append_only"):
+        Content.objects.filter(
+            event__organisation=member.organisation_id, event__user=member
+        ).delete()
+    record(ERASURE, member.organisation_id, actor=by, user_id=member.pk)
+
+
 def reviewer_term(member_id: int) -> str:
     return f"reviewer:{member_id}"  # No text splits into a term with a colon.
+
+
+def _user_term(member_id: int | None) -> str:
+    return f"user:{member_id}"
 
 
 def _seal_batch(organisation_id: int) -> int:
@@ -113,4 +133,8 @@ def _seal_batch(organisation_id: int) -> int:
 
 def _search_terms(event: Event) -> list[str]:
     reviewers = [reviewer_term(member_id) for member_id in event.facts.get("reviewers", [])]
-    return [*reviewers, *terms([event.action, event.agent, event.tool, event.body])]
+    return [
+        _user_term(event.user_id),
+        *reviewers,
+        *terms([event.action, event.agent, event.tool, event.body]),
+    ]

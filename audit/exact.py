@@ -6,12 +6,14 @@ places that cannot take it.
 """
 
 import json
+import math
 import re
 from typing import Any
 
 from django.db import models
 
 MAX_DEPTH = 64
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -31,16 +33,21 @@ def loads(text: str | bytes) -> Any:
     try:
         value = json.loads(text)
     except RecursionError:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+        raise ValueError(TOO_DEEP) from None
+    check(value)
+    return value
+
+
+def check(value: Any) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        if any(isinstance(item, float) and item - item != 0 for item in level):
+        if any(type(item) is float and not math.isfinite(item) for item in level):
             raise ValueError("NaN and infinite numbers are not allowed")
-        containers = [item for item in level if isinstance(item, dict | list)]
+        containers = [item for item in level if type(item) is dict or type(item) is list]
         if not containers:
-            return value
+            return
         level = [x for item in containers for x in (item.values() if type(item) is dict else item)]
-    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    raise ValueError(TOO_DEEP)
 
 
 def parsed(text: str) -> Any:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import connection
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from accounts.models import Member
+from accounts.paging import following
 from audit import chain, terms
-from audit.models import SEARCH_SETTING, Event
+from audit.models import Event
 
 MAX_SEARCH_TERMS = 32
 
@@ -28,10 +29,7 @@ class Query:
 
     def page(self, size: int, *, after: Event | None = None) -> list[Event]:
         """Newest first."""
-        events = self._matching()
-        if after:
-            events = events.filter(Q(at__lt=after.at) | Q(pk__lt=after.pk), at__lte=after.at)
-        page = events.order_by("-at", "-pk")[:size]
+        page = following(self._matching(), "-at", after)[:size]
         return list(page.prefetch_related("content", "actor", "user"))
 
     def _matching(self) -> QuerySet[Event]:
@@ -55,10 +53,7 @@ class Query:
         if not wanted:
             return events
         chain.seal(self.organisation_id)  # Sealing indexes; this takes in the last second's events.
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT set_config(%s, %s, true)", [SEARCH_SETTING, terms.all_of(wanted)]
-            )
+        terms.search_for(terms.query(wanted))
         return events.filter(search_entry__isnull=False)
 
 

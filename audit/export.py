@@ -27,7 +27,13 @@ def export(query: Query, form: str, *, by: Member | None) -> Iterator[str]:
         by.require_admin()
     with scope.of_organisation(query.organisation_id):
         record("audit.exported", query.organisation_id, actor=by, facts={"format": form})
-    return _as_csv(query) if form == "csv" else _as_json_lines(query)
+    return _as_csv(query) if form == "csv" else map(_json_lines, _batches(query))
+
+
+def about(member: Member) -> Iterator[str]:
+    """For the member themselves, so without reviewers' remarks to each other."""
+    for batch in _batches(Query(member.organisation_id, user=member)):
+        yield _json_lines(event for event in batch if event["action"] != "approval.commented")
 
 
 def described(event: Event) -> dict[str, Any]:
@@ -57,9 +63,8 @@ def _batches(query: Query) -> Iterator[list[dict[str, Any]]]:
         yield [described(event) for event in events]
 
 
-def _as_json_lines(query: Query) -> Iterator[str]:
-    for batch in _batches(query):
-        yield "".join(f"{exact.dumps(event, default=str)}\n" for event in batch)
+def _json_lines(events: Iterable[dict[str, Any]]) -> str:
+    return "".join(f"{exact.dumps(event, default=str)}\n" for event in events)
 
 
 def _as_csv(query: Query) -> Iterator[str]:

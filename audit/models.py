@@ -9,9 +9,11 @@ from django.db.models import Q
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
 from accounts.policies import NOT_FOR_MEMBERS, Policy, in_organisation
+from audit import terms
 from audit.exact import ExactField
 
-SEARCH_SETTING = "agentstate.search"
+# Events that tell why checkpoints are gone from the database, or back in it.
+REMOVALS = [f"conversation.{what}" for what in ("deleted", "frozen", "thawed")]
 
 
 def _append_only() -> pgtrigger.Trigger:
@@ -68,13 +70,16 @@ class Event(models.Model):
             _by("agent", condition=~Q(agent="")),
             _by("tool", condition=~Q(tool="")),
             _by("outcome", condition=~Q(outcome="")),
+            models.Index(
+                fields=["conversation_id"], condition=Q(action__in=REMOVALS), name="event_removal"
+            ),
         ]
         constraints = _written_by_all("event")
         triggers = [_append_only()]
 
     @property
     def body(self) -> dict[str, Any]:
-        """Empty if the content is gone, which verification reports."""
+        """Empty if the content is gone: erased, or else verification reports it."""
         body = self.content.body if hasattr(self, "content") else None
         return body if isinstance(body, dict) else {}
 
@@ -126,24 +131,10 @@ class Link(models.Model):
 
 
 class SearchEntry(models.Model):
-    """An event's search terms.
-
-    PostgreSQL will not use an index for a query's `@@` under row-level security, but it trusts a
-    policy's. So the search is in the policy: the table shows the rows that match `SEARCH_SETTING`.
-    """
-
     event = _of_event("search_entry")
     organisation = unchecked_key(Organisation)
     terms = SearchVectorField()
 
     class Meta:
         indexes = [GinIndex(fields=["terms"], name="searchentry_terms", gin_pending_list_limit=256)]
-        constraints = [
-            Policy(NOT_FOR_MEMBERS, name="searchentry_write", command="INSERT"),
-            Policy(
-                f"{NOT_FOR_MEMBERS} AND terms @@ "
-                f"nullif(current_setting('{SEARCH_SETTING}', true), '')::tsquery",
-                name="searchentry_search",
-                command="SELECT",
-            ),
-        ]
+        constraints = terms.policies("searchentry", NOT_FOR_MEMBERS)

@@ -1,6 +1,6 @@
 """Walks an organisation's chain, in constant memory, to the first thing that is wrong."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from django.db.models import F, TextField
@@ -44,6 +44,7 @@ def verify(organisation_id: int, *, witness: Witness, known: Head | None = None)
                 .annotate(salt=F("content__salt"), text=Cast("content__body", TextField()))
                 .in_bulk()
             )
+            erased = _erased(organisation_id, events.values())
             disputed = witness([event for event in events.values() if _content_is_whole(event)])
         for link in links:
             extended = head.extended(bytes(link.digest))
@@ -52,7 +53,8 @@ def verify(organisation_id: int, *, witness: Witness, known: Head | None = None)
                     f"Number {extended.number} in the chain, before event {link.pk}, was removed."
                 )
                 return Verdict(head, problem, link.pk)
-            if fault := _fault(link, events.get(link.pk), extended) or disputed.get(link.pk):
+            fault = _fault(link, events.get(link.pk), extended, is_erased=link.pk in erased)
+            if fault := fault or disputed.get(link.pk):
                 problem = f"Event {link.pk}, number {link.number} in the chain, {fault}."
                 return Verdict(head, problem, link.pk)
             if known and known.number == extended.number and known != extended:
@@ -61,7 +63,17 @@ def verify(organisation_id: int, *, witness: Witness, known: Head | None = None)
             head = extended
 
 
-def _fault(link: Link, event: Event | None, expected: Head) -> str | None:
+def _erased(organisation_id: int, events: Iterable[Event]) -> set[int]:
+    """Those without content for which a later event, itself in the chain, gives the reason."""
+    bare = [event for event in events if vars(event)["text"] is None and event.user_id]
+    erasures = Event.objects.filter(
+        organisation=organisation_id, action=chain.ERASURE, user__in={e.user_id for e in bare}
+    )
+    last = dict(erasures.order_by("pk").values_list("user", "pk"))
+    return {event.pk for event in bare if event.pk < last.get(event.user_id or 0, 0)}
+
+
+def _fault(link: Link, event: Event | None, expected: Head, *, is_erased: bool) -> str | None:
     if event is None:
         return "was removed"
     if chain.digest_of(event) != bytes(link.digest):
@@ -69,7 +81,7 @@ def _fault(link: Link, event: Event | None, expected: Head) -> str | None:
     if bytes(link.hash) != expected.hash:
         return "was reordered or replaced"
     if vars(event)["text"] is None:
-        return "had its content removed"
+        return None if is_erased else "had its content removed"
     return None if _content_is_whole(event) else "had its content altered"
 
 

@@ -7,10 +7,11 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import psycopg
 
-from benchmarks.harness import p95, product, recordings, report, timed
+from benchmarks.harness import p95_of, product, recordings, report
 
 EVENTS = """
 WITH made AS (
@@ -63,12 +64,7 @@ def samples():
 
 
 def measure(pages):
-    for person, path in pages.values():
-        person.page(path)
-    return {
-        name: p95([timed(lambda: person.page(path)) for _ in range(40)])  # noqa: B023
-        for name, (person, path) in pages.items()
-    }
+    return {name: p95_of(partial(who.page, path)) for name, (who, path) in pages.items()}
 
 
 def peak_memory(organisation, job):

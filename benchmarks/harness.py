@@ -49,6 +49,11 @@ def p95(values):
     return statistics.quantiles(values, n=20, method="inclusive")[-1]
 
 
+def p95_of(action, repeats=40):
+    action()
+    return p95([timed(action) for _ in range(repeats)])
+
+
 def report(name, value, unit="", *, at_most=None):
     verdict = "" if at_most is None else f"  {'met' if value <= at_most else 'MISSED'} ({at_most})"
     print(f"{name:<64}{value:>10.2f} {unit:<4}{verdict}", flush=True)

@@ -1,118 +1,131 @@
-"""Starting conversations, forking them, and choosing the current branch."""
+"""Forking, naming and choosing branches, and how they relate."""
 
-import textwrap
-import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from django.db import transaction
+from django.db.models import Q
 
-from accounts.clock import Now
-from accounts.errors import Conflict, Invalid, NotAllowed
+from accounts import scope
+from accounts.errors import Conflict, Invalid
 from accounts.models import Member
 from audit import exact
-from audit.events import record
+from conversations import access, cold
+from conversations import state as states
+from conversations.changes import lock, record_change
+from conversations.history import Tip
+from conversations.messages import Message
 from conversations.models import Branch, Checkpoint, Conversation
 
-_KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
+MAX_BRANCHES = 2000
 
 
-@transaction.atomic
-def start(owner: Member, *, agent: str, title: str = "", key: str = "") -> Conversation:
-    """The same `key` from the same member gives the same conversation."""
-    conversation, created = Conversation.objects.get_or_create(
-        id=uuid.uuid5(_KEYS, f"{owner.pk}:{key}") if key else uuid.uuid4(),
-        defaults={
-            "organisation_id": owner.organisation_id,
-            "owner": owner,
-            "agent": agent,
-            "title": exact.clean(title),
-        },
-    )
-    if created:
-        _make_current(_add_branch(conversation, ancestry=[]))
-        record_change("conversation.started", conversation, owner)
-    elif conversation.agent != agent:
-        raise Conflict("This idempotency key was used for a conversation with another agent.")
-    return conversation
+@contextmanager
+def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversation]:
+    """Gives the conversation, locked and whole. Only its owner's scope could write to it."""
+    with scope.of_organisation(conversation.organisation_id):
+        locked = lock(conversation.pk)
+        access.require_part(locked, member)
+        cold.thaw(locked)
+        yield locked
 
 
-@transaction.atomic
-def fork(conversation: Conversation, checkpoint_id: int, *, by: Member) -> Branch:
-    require_owner(conversation, by)
-    lock(conversation.pk)
-    checkpoint = (
-        Checkpoint.objects.select_related("branch")
-        .filter(pk=checkpoint_id, branch__conversation=conversation)
-        .first()
-    )
-    if checkpoint is None:
-        raise Invalid("This conversation has no such checkpoint.", field="checkpoint")
-    ancestry = [*checkpoint.branch.ancestry, [checkpoint.branch_id, checkpoint.position]]
-    branch = _add_branch(conversation, ancestry)
-    _make_current(branch)
-    record_change("conversation.branched", conversation, by, checkpoint_id=checkpoint.pk)
-    return branch
+def checkpoint_in(conversation: Conversation, checkpoint_id: int) -> Checkpoint:
+    here = Checkpoint.objects.filter(pk=checkpoint_id, branch__conversation=conversation)
+    if checkpoint := here.select_related("branch").first():
+        return checkpoint
+    raise Invalid("This conversation has no such checkpoint.", field="checkpoint")
+
+
+def fork(
+    conversation: Conversation,
+    checkpoint_id: int,
+    *,
+    by: Member,
+    before: bool = False,
+    name: str = "",
+    state: states.State | None = None,
+) -> Branch:
+    """Start a branch after the checkpoint, or in its place; with another state, if one is given."""
+    with taking_part(conversation, by) as conversation:
+        checkpoint = checkpoint_in(conversation, checkpoint_id)
+        branch = add(conversation, checkpoint.branch, checkpoint.position - before, name=name)
+        make_current(branch)
+        if state is not None:
+            _replace_state(branch, state)
+        record_change("conversation.branched", conversation, by, checkpoint_id=checkpoint.pk)
+        return branch
 
 
 def switch(branch: Branch, *, by: Member) -> None:
-    require_owner(branch.conversation, by)
-    _make_current(branch)
+    with taking_part(branch.conversation, by):
+        make_current(branch)
 
 
-def touch(conversation: Conversation, first_words: str) -> None:
-    """Note new activity. An untitled conversation is named after its first words."""
-    if not conversation.title:
-        words = " ".join(exact.clean(first_words[:1000]).split())
-        shortened = textwrap.shorten(words, 60, placeholder="…")
-        conversation.title = words[:59] + "…" if shortened == "…" else shortened
-    Conversation.objects.filter(pk=conversation.pk).update(
-        title=conversation.title, updated_at=Now()
-    )
+def rename(branch: Branch, name: str, *, by: Member) -> None:
+    with taking_part(branch.conversation, by):
+        branch.name = _fitting(name)
+        branch.save(update_fields=["name"])
 
 
-def lock(conversation_id: uuid.UUID) -> Conversation:
-    """Taken first by whatever changes a conversation's runs, calls or approval requests.
-
-    With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
-    """
-    return Conversation.objects.select_for_update(no_key=True).get(pk=conversation_id)
-
-
-def require_owner(conversation: Conversation, member: Member) -> None:
-    if conversation.owner_id != member.pk:
-        raise NotAllowed("Only the conversation's owner can do that.")
-
-
-def record_change(
-    action: str, conversation: Conversation, by: Member, checkpoint_id: int | None = None
-) -> None:
-    record(
-        action,
-        conversation.organisation_id,
-        actor=by,
-        user_id=conversation.owner_id,
-        agent=conversation.agent,
-        conversation_id=conversation.pk,
-        checkpoint_id=checkpoint_id,
-    )
-
-
-def open_for(member: Member, conversation: Conversation) -> None:
-    """An admin may read anyone's conversation, and it goes on the record."""
-    if conversation.owner_id != member.pk:
-        member.require_admin()
-        record_change("conversation.read", conversation, member)
-
-
-def _add_branch(conversation: Conversation, ancestry: list[list[int]]) -> Branch:
-    last = conversation.branches.order_by("-number").values_list("number", flat=True).first()
+def add(
+    conversation: Conversation, path: Branch | None = None, position: int = 0, **fields: Any
+) -> Branch:
+    """A branch that shares the path up to the position."""
+    last = conversation.branches.order_by("-number").values_list("number", flat=True).first() or 0
+    if last >= MAX_BRANCHES:
+        raise Conflict(f"A conversation has at most {MAX_BRANCHES:,} branches.")
+    ancestry = [[holder, to] for holder, _, to in path.ranges(1, position)] if path else []
     return conversation.branches.create(
-        organisation_id=conversation.organisation_id,
-        owner_id=conversation.owner_id,
-        number=(last or 0) + 1,
+        number=last + 1,
+        parent_id=ancestry[-1][0] if ancestry else None,
+        fork_position=position,
         ancestry=ancestry,
+        **conversation.ownership | fields | {"name": _fitting(fields.get("name", ""))},
     )
 
 
-def _make_current(branch: Branch) -> None:
+def make_current(branch: Branch) -> None:
     branch.conversation.current_branch = branch
     branch.conversation.save(update_fields=["current_branch"])
+
+
+def siblings(branch: Branch, first: int, last: int) -> dict[int, list[tuple[int, int]]]:
+    """For each of these positions where the tree divides, the (id, number) of each branch that has
+    its own checkpoint there."""
+    forks = branch.conversation.branches.filter(fork_position__range=(first - 1, last - 1))
+    candidates: dict[int, set[int | None]] = defaultdict(set)
+    for pk, parent, position in forks.values_list("pk", "parent", "fork_position"):
+        if parent == branch.holder_of(position):
+            candidates[position + 1] |= {pk, parent} - {None}
+    if not any(len(ids) > 1 for ids in candidates.values()):
+        return {}
+    places = [Q(position=position, branch__in=ids) for position, ids in candidates.items()]
+    taken = Checkpoint.objects.filter(Q(*places, _connector=Q.OR)).order_by("branch__number")
+    found = defaultdict(list)
+    for position, pk, number in taken.values_list("position", "branch", "branch__number"):
+        found[position].append((pk, number))
+    return {position: options for position, options in found.items() if len(options) > 1}
+
+
+def shared_length(one: Branch, other: Branch) -> int:
+    """The last position that two paths have in common."""
+    ends = {holder: to for holder, _, to in one.ranges()}
+    return max(
+        (min(to, ends[holder]) for holder, _, to in other.ranges() if holder in ends), default=0
+    )
+
+
+def _replace_state(branch: Branch, state: states.State) -> None:
+    try:
+        state = states.settled(state)
+    except states.UnstorableState as error:
+        raise Invalid(str(error), field="state") from error
+    tip = Tip.of(branch)
+    tip.close_inherited_calls()
+    tip.append(Message("state"), state)
+
+
+def _fitting(name: str) -> str:
+    return str(exact.clean(" ".join(name.split()))[:100])

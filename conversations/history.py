@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.db.models import Max, Q, QuerySet
 
+from conversations import search
 from conversations import state as states
 from conversations.messages import Message
 from conversations.models import LAST_POSITION, Branch, Checkpoint
@@ -45,6 +46,10 @@ def state_at(branch: Branch, position: int) -> State:
     return states.replay(changes.values_list("state_change", flat=True))
 
 
+def latest_state(branch: Branch) -> State:
+    return state_at(branch, length(branch))
+
+
 @dataclass
 class Tip:
     """The end of a branch, with all that it takes to add the next checkpoint."""
@@ -68,6 +73,8 @@ class Tip:
         """The columns that say what the next checkpoint adds."""
         if self.asking and (message.role, message.index) != ("tool", self.answered):
             raise ValueError("Every call needs its result, in order, before anything else.")
+        if message.calls and message.role != "assistant":
+            raise ValueError("Only the assistant makes calls.")
         if message.role == "tool" and not self.asking:
             raise ValueError("A result needs a call.")
         position = self.position + 1
@@ -90,14 +97,17 @@ class Tip:
         *,
         run_id: UUID | None = None,
         agent_version: str = "",
+        covers: int | None = None,
     ) -> Checkpoint:
         checkpoint = self.branch.checkpoints.create(
             organisation_id=self.branch.organisation_id,
             owner_id=self.branch.owner_id,
             run_id=run_id,
             agent_version=agent_version,
+            covers=covers,
             **self.next(message, state),
         )
+        search.index([checkpoint], self.branch.conversation_id)
         self.advance(message, state)
         return checkpoint
 
@@ -117,7 +127,8 @@ class Tip:
 
     def window(self) -> list[Message]:
         """The latest messages, less any results whose calls fall outside."""
-        return list(dropwhile(lambda message: message.role == "tool", self.recent[-WINDOW:]))
+        spoken = (message for message in self.recent[-WINDOW:] if message.is_spoken)
+        return list(dropwhile(lambda message: message.role == "tool", spoken))
 
     def _follow(self, message: Message) -> None:
         self.recent.append(message)

@@ -29,8 +29,31 @@ class Call:
 
 
 @dataclass(frozen=True)
+class File:
+    """What a tool returns to hand over a file."""
+
+    name: str
+    content: bytes | str
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A message's reference to a file in storage."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int
+    sha256: str
+    is_image: bool
+    preview: str | None  # Its beginning, if it is text.
+    table: list[list[str]]  # Its first rows, if it is CSV.
+
+
+@dataclass(frozen=True)
 class Message:
-    role: Literal["user", "assistant", "tool"]
+    # Agents see the first three. The rest: an imported prompt, a summary, an edit of the state.
+    role: Literal["user", "assistant", "tool", "system", "summary", "state"]
     content: str | None = None
 
     # From the assistant.
@@ -45,12 +68,19 @@ class Message:
     outcome: str = ""
     note: str = ""  # What else the agent should know, such as a reviewer's edit.
 
+    attachments: tuple[Attachment, ...] = ()
+    author: str = ""  # In a shared conversation, who wrote it if not the owner.
+
+    @property
+    def is_spoken(self) -> bool:
+        return self.role in {"user", "assistant", "tool"}
+
     @property
     def data(self) -> Any:
         """A tool's result as it returned it: parsed if it is JSON, otherwise the text."""
         return exact.parsed(self.content or "")
 
-    def result(self, index: int, outcome: str, content: str, note: str = "") -> "Message":
+    def result(self, index: int, outcome: str, content: str, **more: Any) -> "Message":
         """The result of one of this message's calls."""
         call = self.calls[index]
         return Message(
@@ -60,7 +90,7 @@ class Message:
             call_id=call.id,
             index=index,
             outcome=str(outcome),
-            note=note,
+            **more,
         )
 
     def stored(self) -> dict[str, Any]:
@@ -69,10 +99,14 @@ class Message:
             fields["calls"] = [
                 {"tool": c.tool, "arguments": c.text, "id": c.id} for c in self.calls
             ]
+        if self.attachments:
+            fields["attachments"] = [vars(attachment) for attachment in self.attachments]
         return fields
 
     @classmethod
     def restored(cls, fields: dict[str, Any]) -> Self:
         if "calls" in fields:
             fields = fields | {"calls": tuple(Call(**call) for call in fields["calls"])}
+        if "attachments" in fields:
+            fields = fields | {"attachments": tuple(Attachment(**a) for a in fields["attachments"])}
         return cls(**fields)

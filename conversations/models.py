@@ -1,62 +1,152 @@
 import uuid
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
 import pgtrigger
+from django.contrib.postgres.indexes import GinIndex
+from django.contrib.postgres.search import SearchVectorField
 from django.db import models
+from django.db.models import Q
+from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
-from accounts.policies import OWNED, Policy
+from accounts.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation, owned
+from audit import terms
 from audit.exact import ExactField
 from conversations.messages import Message
 
 LAST_POSITION = 2**31 - 1
 
 
+def _granted(column: str, function: str = "scope_conversations", kind: str = "uuid") -> str:
+    return f"{column} = ANY ((SELECT {function}())::{kind}[])"
+
+
+def shareable(table: str, shared: str = _granted("conversation_id")) -> list[models.BaseConstraint]:
+    """The owner's rows, which those with a grant can read too."""
+    return [
+        Policy(OWNED, name=f"{table}_scope"),
+        Policy(f"{in_organisation()} AND {shared}", name=f"{table}_shared", command="SELECT"),
+    ]
+
+
+class Owned(models.Model):
+    """Each row of a conversation names its owner, so that no policy needs a join."""
+
+    organisation = unchecked_key(Organisation)
+    owner = unchecked_key(Member)
+
+    class Meta:
+        abstract = True
+
+
 class Conversation(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+")
     owner = models.ForeignKey(Member, models.CASCADE, related_name="conversations", db_index=False)
-    agent = models.CharField(max_length=64)
+    agent = models.CharField(max_length=64, blank=True)  # Blank until an imported one goes on.
     title = models.CharField(max_length=200, blank=True)
+    title_terms = models.TextField(blank=True)
     current_branch = models.ForeignKey("Branch", models.DO_NOTHING, null=True, related_name="+")
+    pinned = models.BooleanField(default=False)
+    archived = models.BooleanField(default=False)  # Only out of the way; see `cold_file`.
     created_at = models.DateTimeField(db_default=Now())
     updated_at = models.DateTimeField(db_default=Now())
 
+    used_at = models.DateTimeField(db_default=Now())  # Last opened or changed, to the hour.
+    expires_at = models.DateTimeField(null=True)
+    legal_hold = models.BooleanField(default=False)
+    cold_file = models.TextField(blank=True)  # Where its checkpoints are, if not in the database.
+
+    import_key = models.CharField(max_length=100, blank=True)
+
     class Meta:
-        indexes = [models.Index(fields=["owner", "updated_at", "id"], name="conversation_recent")]
-        constraints = [Policy(OWNED, name="conversation_scope")]
+        default_permissions = ()
+        permissions = [("read", "Can read"), ("take_part", "Can take part")]
+        indexes = [
+            models.Index(fields=["owner", "updated_at", "id"], name="conversation_recent"),
+            models.Index(fields=["owner"], condition=Q(pinned=True), name="conversation_pinned"),
+            models.Index(fields=["organisation", "used_at"], name="conversation_idle"),
+            models.Index(
+                fields=["expires_at"], condition=~Q(expires_at=None), name="conversation_expiry"
+            ),
+        ]
+        constraints = [
+            *shareable("conversation", _granted("id")),
+            models.UniqueConstraint(
+                fields=["owner", "import_key"], condition=~Q(import_key=""), name="imported_once"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.title or "New chat"
 
     @property
     def branch(self) -> "Branch":
         assert self.current_branch, "A conversation gets its first branch as it is created."
         return self.current_branch
 
+    @property
+    def ownership(self) -> dict[str, Any]:
+        return {"organisation_id": self.organisation_id, "owner_id": self.owner_id}
 
-class Branch(models.Model):
+    @property
+    def folder(self) -> str:
+        """Where its files are in storage."""
+        return f"{self.organisation_id}/conversations/{self.pk}"
+
+
+class Grant(Owned):
+    class Meta:
+        abstract = True
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        vars(self).update(self.content_object.ownership)  # type: ignore[attr-defined]
+        super().save(*args, **kwargs)
+
+
+class MemberShare(Grant, UserObjectPermissionBase):
+    content_object = models.ForeignKey(Conversation, models.CASCADE, related_name="member_shares")
+
+    class Meta(UserObjectPermissionBase.Meta):
+        abstract = False
+        constraints = shareable("membershare", "user_id = (SELECT scope_member())")
+
+
+class GroupShare(Grant, GroupObjectPermissionBase):
+    content_object = models.ForeignKey(Conversation, models.CASCADE, related_name="group_shares")
+
+    class Meta(GroupObjectPermissionBase.Meta):
+        abstract = False
+        constraints = shareable("groupshare", _granted("group_id", "scope_groups", "int"))
+
+
+class Branch(Owned):
     """A path from the root of the tree. It holds only the checkpoints made after its fork."""
 
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member)
-    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="branches")
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, related_name="branches", db_index=False
+    )
     number = models.PositiveIntegerField()
-    # [[branch id, last position taken from it], ...], from the root down.
+    name = models.CharField(max_length=100, blank=True)
+    parent = unchecked_key("self", null=True)  # Holds the checkpoint at the fork.
+    fork_position = models.PositiveIntegerField(default=0)
+    # [[branch id, last position taken from it], ...], from the root down to the parent.
     ancestry = models.JSONField(default=list)
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
+        indexes = [models.Index(fields=["conversation", "fork_position"], name="branch_forks")]
         constraints = [
-            Policy(OWNED, name="branch_scope"),
+            *shareable("branch"),
             models.UniqueConstraint(fields=["conversation", "number"], name="branch_number"),
         ]
 
     def __str__(self) -> str:
-        return f"Branch {self.number}"
-
-    @property
-    def fork_position(self) -> int:
-        return int(self.ancestry[-1][1]) if self.ancestry else 0
+        return self.name or f"Branch {self.number}"
 
     def ranges(self, first: int = 1, last: int = LAST_POSITION) -> Iterator[tuple[int, int, int]]:
         """Where this path's positions are stored, as (branch id, from, to)."""
@@ -66,27 +156,33 @@ class Branch(models.Model):
                 yield branch_id, max(start, first), min(end, last)
             start = end + 1
 
-    def holds(self, branch_id: int, position: int) -> bool:
-        return any(found == branch_id for found, _, _ in self.ranges(position, position))
+    def holder_of(self, position: int) -> int | None:
+        """The id of the branch that stores this position of the path."""
+        return next((holder for holder, _, _ in self.ranges(position, position)), None)
 
 
-class Checkpoint(models.Model):
+class Checkpoint(Owned):
     """What one step added. Positions count from 1 along a path, with no gaps."""
 
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member)
     branch = models.ForeignKey(Branch, models.CASCADE, related_name="checkpoints", db_index=False)
     created_at = models.DateTimeField(db_default=Now())
     run_id = models.UUIDField(null=True)
     position = models.PositiveIntegerField()
-    state_version = models.PositiveSmallIntegerField(default=1)
+    covers = models.PositiveIntegerField(null=True)  # For a summary: up to which position.
+    state_version = models.PositiveSmallIntegerField(db_default=1)
+    imported = models.BooleanField(db_default=False)
     agent_version = models.CharField(max_length=64, blank=True)
     payload = ExactField()
     state_change = ExactField(null=True)  # See conversations.state.
 
     class Meta:
+        indexes = [
+            models.Index(
+                fields=["branch", "position"], condition=~Q(covers=None), name="checkpoint_summary"
+            )
+        ]
         constraints = [
-            Policy(OWNED, name="checkpoint_scope"),
+            *shareable("checkpoint", _granted("branch_id", "scope_branches", "bigint")),
             models.UniqueConstraint(fields=["branch", "position"], name="checkpoint_position"),
         ]
         triggers = [pgtrigger.Protect(name="immutable", operation=pgtrigger.Update)]
@@ -94,3 +190,125 @@ class Checkpoint(models.Model):
     @cached_property
     def message(self) -> Message:
         return Message.restored(self.payload)
+
+
+class Passage(Owned):
+    """A message's search terms. They stay while the message is in cold storage."""
+
+    checkpoint_id = models.BigIntegerField(primary_key=True)
+    conversation = unchecked_key(Conversation)
+    at = models.DateTimeField(db_default=Now())
+    terms = SearchVectorField()
+
+    class Meta:
+        indexes = [
+            GinIndex(fields=["terms"], name="passage_terms", gin_pending_list_limit=512),
+            models.Index(fields=["owner", "at", "checkpoint_id"], name="passage_recent"),
+        ]
+        constraints = terms.policies("passage", owned(or_else=_granted("conversation_id")))
+
+
+class Prompt(Owned):
+    """Instructions and tools that a model was sent, kept once however many steps used them."""
+
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, related_name="prompts", db_index=False
+    )
+    digest = models.CharField(max_length=32)
+    body = ExactField()
+
+    class Meta:
+        constraints = [
+            *shareable("prompt"),
+            models.UniqueConstraint(fields=["conversation", "digest"], name="prompt_digest"),
+        ]
+
+
+class Artifact(Owned):
+    """A file in storage. Messages refer to it by `key`, which outlasts an export and an import."""
+
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, related_name="artifacts", db_index=False
+    )
+    key = models.CharField(max_length=32)
+    added_by = models.ForeignKey(Member, models.PROTECT, related_name="+")
+    reference = ExactField()  # As messages hold it: see conversations.messages.Attachment.
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = [
+            *shareable("artifact"),
+            models.UniqueConstraint(fields=["conversation", "key"], name="artifact_key"),
+        ]
+
+
+class Discard(models.Model):
+    """A file or folder to take out of storage, which cannot join the transaction that drops it."""
+
+    organisation = unchecked_key(Organisation)
+    path = models.TextField()
+
+    class Meta:
+        constraints = [Policy(NOT_FOR_MEMBERS, name="discard_scope")]
+
+
+class Import(Owned):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        COMPLETED = "completed"
+        FAILED = "failed"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    name = models.CharField(max_length=200)
+    status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
+    detail = models.TextField(blank=True)
+    progress = models.FloatField(default=0)
+    added = models.PositiveIntegerField(default=0)
+    updated = models.PositiveIntegerField(default=0)
+    unchanged = models.PositiveIntegerField(default=0)
+    broken = models.PositiveIntegerField(default=0)
+    problems = models.JSONField(default=list)  # The first hundred, as sentences.
+    created_at = models.DateTimeField(db_default=Now())
+    due_at = models.DateTimeField(null=True)  # The end of its lease; None once it has ended.
+    claims = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        indexes = [models.Index(fields=["due_at"], condition=~Q(due_at=None), name="import_due")]
+        constraints = [Policy(OWNED, name="import_scope")]
+
+    @property
+    def handled(self) -> int:
+        return self.added + self.updated + self.unchanged + self.broken
+
+    @property
+    def summary(self) -> str:
+        counts = {
+            "updated": self.updated,
+            "already here": self.unchanged,
+            "could not be read": self.broken,
+        }
+        others = "".join(f", {count:,} {words}" for words, count in counts.items() if count)
+        return f"{self.added:,} conversation{'' if self.added == 1 else 's'} added{others}."
+
+    @property
+    def path(self) -> str:
+        return f"{self.organisation_id}/imports/{self.pk}"
+
+
+class Retention(models.Model):
+    """An organisation's periods, counted from a conversation's last use. None is never."""
+
+    organisation = models.OneToOneField(
+        Organisation, models.CASCADE, primary_key=True, related_name="+"
+    )
+    cold_after = models.DurationField(null=True)
+    delete_after = models.DurationField(null=True)
+    ephemeral_for = models.DurationField(default=timedelta(hours=24))
+
+    class Meta:
+        constraints = [Policy(in_organisation(), name="retention_scope")]
+
+    @classmethod
+    def of(cls, organisation_id: int) -> "Retention":
+        return cls.objects.filter(pk=organisation_id).first() or cls(pk=organisation_id)

@@ -48,6 +48,12 @@ def change(position: int, before: State, after: State) -> dict[str, Any] | None:
     return {"set": changed, "unset": removed} if changed or removed else None
 
 
+def difference(before: State, after: State) -> list[tuple[str, Any, Any]]:
+    """Each key that differs, with its two values."""
+    step = change(1, before, after) or {"set": {}, "unset": []}
+    return [(key, before.get(key), after.get(key)) for key in [*step["set"], *step["unset"]]]
+
+
 def last_snapshot(position: int) -> int:
     return position - position % SNAPSHOT_EVERY
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from django.conf import settings
 
 from conversations.messages import Call, Message
+from runtime.reading import read_artifact
 from runtime.tools import Tool
 
 if TYPE_CHECKING:
@@ -52,6 +53,9 @@ class Turn(Protocol):
     def write(self, text: str) -> None:
         """Stream a piece of the reply to whoever is watching. Only what is returned is saved."""
 
+    def read(self, artifact_id: str) -> bytes:
+        """The whole of a file that a message has among its `attachments`."""
+
     def database(self) -> AbstractContextManager[None]:
         """A transaction on agentstate's database that sees what the user may see."""
 
@@ -76,6 +80,7 @@ class Agent:
         examples: Sequence[str] = (),
         version: str = "1",
         max_steps: int = 100,
+        context_tokens: int = 60_000,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
             raise ValueError(f"The agent name {name!r} is not 1 to 64 letters, digits, ., - or _.")
@@ -86,6 +91,7 @@ class Agent:
         self.name, self.instructions, self.version = name, instructions, str(version)
         self.model, self.model_settings, self.step = model, dict(model_settings or {}), step
         self.description, self.examples, self.max_steps = description, examples, max_steps
+        self.context_tokens = context_tokens
         self.tools: dict[str, Tool] = {}
         for given in tools:
             tool = given if isinstance(given, Tool) else Tool(given)
@@ -94,6 +100,9 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
+
+    def find_tool(self, name: str) -> Tool | None:
+        return self.tools.get(name) or (read_artifact if name == read_artifact.name else None)
 
     @property
     def chosen_model(self) -> "str | Model | None":

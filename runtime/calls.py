@@ -22,10 +22,10 @@ def work_through(lease: Lease, agent: Agent) -> None:
     with scope.of_organisation(lease.run.organisation_id):
         calls = list(ledger.open_calls(lease.tip))
     for call in calls:
-        call.run, call.owner = lease.run, lease.run.owner
+        call.run = lease.run
     while calls and not lease.is_released:
         call, *later = calls
-        tool = agent.tools.get(call.tool)
+        tool = agent.find_tool(call.tool)
         if call.status == CallStatus.PENDING:
             _admit(lease, agent, call, later)
         else:

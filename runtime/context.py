@@ -10,6 +10,7 @@ from audit import exact
 from conversations.messages import Call, Message
 from conversations.state import State
 from runtime.agents import Agent
+from runtime.compaction import shown_text
 from runtime.effects import Effect
 
 SHOWN_STATE = ("plan", "scratchpad")
@@ -42,20 +43,22 @@ def instructions(agent: Agent, state: State, effects: Sequence[Effect]) -> str:
 
 def to_wire(messages: Sequence[Message], system: str) -> list[wire.ModelMessage]:
     sent: list[wire.ModelMessage] = []
-    if messages[0].role != "user":  # Providers want the user to speak first.
-        messages = [Message("user", "(The earlier messages are left out.)"), *messages]
+    # Providers want the user to speak first, and take a reply at the end for one to complete.
+    if not messages or messages[0].role == "assistant":
+        messages = [Message("user", "(The conversation begins.)"), *messages]
+    if messages[-1].role == "assistant":
+        messages = [*messages, Message("user", "(Go on.)")]
     used: set[str] = set()
     ids: list[str] = []
     for message in messages:
-        text = exact.clean(message.content or "")
+        text = exact.clean(shown_text(message))
         if message.role == "assistant":
             ids = [_unique_id(call.id, used) for call in message.calls]
             sent.append(_response(message, ids))
             continue
-        part: wire.ModelRequestPart = wire.UserPromptPart(text)
+        part: wire.ModelRequestPart = wire.UserPromptPart(text or "(empty)")
         if message.role == "tool":
-            noted = f"[{exact.clean(message.note)}]\n{text}" if message.note else text
-            part = wire.ToolReturnPart(_name(message.tool), noted, ids[message.index])
+            part = wire.ToolReturnPart(_name(message.tool), text, ids[message.index])
         if sent and isinstance(sent[-1], wire.ModelRequest):
             sent[-1].parts = [*sent[-1].parts, part]
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 
-from conversations.models import Branch, Checkpoint
+from conversations.models import Branch, Checkpoint, Conversation
 from runtime.models import MAY_HAVE_TAKEN_EFFECT, CallStatus, ToolCall
 
 MAX_SHOWN = 50
@@ -29,6 +29,10 @@ def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
     for ancestor, last in branch.ancestry:
         calls = calls.exclude(branch=ancestor, position__lte=last, unreported=False)
     return calls.filter(MAY_HAVE_TAKEN_EFFECT)
+
+
+def all_calls(conversation: Conversation) -> QuerySet[ToolCall]:
+    return conversation.calls.filter(MAY_HAVE_TAKEN_EFFECT).order_by("branch", "position")
 
 
 def unseen(branch: Branch) -> list[Effect]:

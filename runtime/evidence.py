@@ -5,10 +5,12 @@ import json
 from accounts.models import Member
 from audit import exact, verification
 from audit.chain import Head
-from audit.models import Event
+from audit.models import REMOVALS, Event
 from audit.verification import Verdict
 from conversations.models import Checkpoint
 from runtime.models import ToolCall
+
+_AWAY = {"conversation.deleted", "conversation.frozen"}
 
 
 def verify(organisation_id: int, *, by: Member | None, known: Head | None = None) -> Verdict:
@@ -35,4 +37,13 @@ def _disputed_calls(events: list[Event]) -> dict[int, str]:
             )
         elif exact.dumps(ledger[event.call_id]) != exact.dumps([event.tool, recorded["arguments"]]):
             disputed[event.pk] = "has a tool call that was altered in the ledger"
-    return disputed
+    if not disputed:
+        return {}
+    moved = Event.objects.filter(
+        action__in=REMOVALS,
+        conversation_id__in={e.conversation_id for e in events if e.pk in disputed},
+    )
+    last = dict(moved.order_by("pk").values_list("conversation_id", "action"))
+    # A cold conversation's file has its digest in the record, and is checked as it comes back.
+    away = {event.pk for event in events if last.get(event.conversation_id) in _AWAY}
+    return {pk: sentence for pk, sentence in disputed.items() if pk not in away}

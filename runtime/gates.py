@@ -41,7 +41,7 @@ class Demand:
 
 def assess(agent: Agent, call: ToolCall, state: State) -> Demand | Outcome:
     """Runs the engineer's code, so call it outside any transaction."""
-    tool = agent.tools.get(call.tool)
+    tool = agent.find_tool(call.tool)
     if tool is None:
         known = ", ".join(agent.tools) or "none"
         return Outcome(CallStatus.FAILED, f"There is no tool called {call.tool}. Tools: {known}.")
@@ -109,11 +109,11 @@ def edit(
 ) -> None:
     """A reviewer's edit, checked by the tool and its policy if the request came from a run."""
     agent = registry.agents().get(request.agent)
-    tool = agent.tools.get(request.tool) if agent else None
+    tool = agent.find_tool(request.tool) if agent else None
 
     def reassess(edited: dict[str, Any]) -> tuple[dict[str, Any], Approval | None]:
         assert tool
-        call = ToolCall.objects.select_related("owner", "branch").get(pk=request.call_id or "")
+        call = ToolCall.objects.select_related("run", "branch").get(pk=request.call_id or "")
         demand = _demand(tool, call, edited, history.state_at(call.branch, call.position))
         return demand.arguments, demand.approval
 
@@ -160,7 +160,7 @@ def _file(
     call: ToolCall, tool: Tool, arguments: dict[str, Any], approval: Approval, reason: str
 ) -> ApprovalRequest:
     return lifecycle.file(
-        call.owner,
+        call.run.sender,
         call.tool,
         arguments,
         approval,

@@ -7,17 +7,19 @@ import logging
 import re
 import threading
 from collections.abc import Awaitable, Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync
 from django.db import connection
-from pydantic_core import to_jsonable_python
 
 from accounts import scope
-from audit import exact
+from conversations import artifacts
 from conversations import state as states
-from conversations.state import State, UnstorableState
+from conversations.messages import Attachment
+from conversations.models import Conversation
+from conversations.state import State
+from runtime import results
 from runtime.leases import LeaseLost
 from runtime.ledger import Outcome
 from runtime.models import CallStatus, ToolCall
@@ -25,8 +27,6 @@ from runtime.tools import DidNotHappen, Tool, ToolContext
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-
-MAX_RESULT_LENGTH = 4_000_000
 
 # By name, because requests, httpx, urllib3, aiohttp and the SDKs on top each have their own family.
 _IN_DOUBT = re.compile(
@@ -37,14 +37,25 @@ _IN_DOUBT = re.compile(
 
 def context(call: ToolCall, state: State) -> ToolContext:
     return ToolContext(
-        user=call.owner.username,
+        user=call.run.sender.username,
         conversation_id=str(call.conversation_id),
         run_id=str(call.run_id),
         idempotency_key=str(call.pk),
         attempt=call.attempts,
         state=states.settled(state),
-        _member=call.owner,
+        _member=call.run.sender,
+        _read=partial(read_artifact, call.run.conversation),
     )
+
+
+def read_artifact(conversation: Conversation, artifact_id: str) -> bytes:
+    def find() -> Attachment:
+        with scope.of_organisation(conversation.organisation_id):
+            return artifacts.find(conversation, [artifact_id])[0]
+
+    # In a thread of its own, because async tools call this too and the ORM refuses an event loop.
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return artifacts.read(conversation, thread.submit(find).result())
 
 
 def run_tool(tool: Tool, started: ToolCall, state: State) -> Outcome:
@@ -61,7 +72,7 @@ def run_tool(tool: Tool, started: ToolCall, state: State) -> Outcome:
         logger.info("The tool %s raised.", tool.name, exc_info=True)
         unknown = tool.effect in {"once", "idempotent"} and _leaves_doubt(error)
         return Outcome(CallStatus.UNKNOWN if unknown else CallStatus.FAILED, _describe(error))
-    return _success(result, ctx)
+    return results.success(result, ctx.state, started.run.conversation)
 
 
 def reconcile(tool: Tool | None, doubtful: ToolCall, state: State) -> Outcome | None:
@@ -77,7 +88,7 @@ def reconcile(tool: Tool | None, doubtful: ToolCall, state: State) -> Outcome | 
     except Exception:
         logger.exception("The reconcile function of %s failed.", tool.name)
         return None
-    return None if result is None else _success(result, ctx)
+    return None if result is None else results.success(result, ctx.state, doubtful.run.conversation)
 
 
 def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -115,24 +126,6 @@ def _event_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     return loop
-
-
-def _success(result: Any, ctx: ToolContext) -> Outcome:
-    """The effect has happened, so nothing about the result may turn it into a failure."""
-    try:
-        content = result if isinstance(result, str) else exact.dumps(result, default=_plain)
-    except (TypeError, ValueError, RecursionError):
-        content = repr(result)
-    if len(content) > MAX_RESULT_LENGTH:
-        content = f"{content[:MAX_RESULT_LENGTH]}\n[Cut after {MAX_RESULT_LENGTH:,} characters.]"
-    try:
-        return Outcome(CallStatus.SUCCEEDED, content, states.settled(ctx.state))
-    except UnstorableState as error:
-        return Outcome(CallStatus.SUCCEEDED, f"{content}\n[{error}]")
-
-
-def _plain(value: Any) -> Any:
-    return to_jsonable_python(value, serialize_unknown=True, bytes_mode="base64")
 
 
 def _describe(error: BaseException) -> str:

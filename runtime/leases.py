@@ -15,7 +15,7 @@ from django.db.models import F
 
 from accounts import clock, scope
 from audit import exact
-from conversations import branches
+from conversations import changes, search
 from conversations.history import Tip
 from conversations.messages import Message
 from conversations.state import State
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 DURATION = timedelta(seconds=6)
 RENEW_EVERY = 1.0
 
-_APPEND = "SELECT append_step(%s, %s, %s, %s, %s, %s, %s)"
+_APPEND = "SELECT append_step(%s, %s, %s, %s, %s, %s, %s, %s)"
 _RENEW = """
 WITH ours AS (
     SELECT id, epoch FROM runtime_run
@@ -61,7 +61,10 @@ class Lease:
         with scope.of_organisation(self.run.organisation_id), connection.cursor() as cursor:
             # Frozen with these locks held, we would keep every other worker from the run.
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
-            branches.lock(self.run.conversation_id)
+            try:
+                changes.lock(self.run.conversation_id)
+            except changes.Gone:
+                raise LeaseLost from None
             cursor.execute(
                 "SELECT stop_requested FROM runtime_run WHERE id = %s AND epoch = %s"
                 " FOR NO KEY UPDATE",
@@ -73,8 +76,12 @@ class Lease:
             yield
             live.notify_on_commit(self.run.conversation_id)
 
+    def new_draft(self) -> live.Draft:
+        key = live.Draft.key_for(self.run.pk, self.epoch, self.tip.position + 1)
+        return live.Draft(self.run.conversation_id, key)
+
     def append_step(self, message: Message, state: State, agent_version: str) -> int:
-        """Save the agent's reply. The hot path: scope, fence and insert are one statement."""
+        """Save the agent's reply. The hot path: scope, fence, insert and index in one statement."""
         run, columns = self.run, self.tip.next(message, state)
         change = columns["state_change"]
         values = [
@@ -85,6 +92,7 @@ class Lease:
             agent_version,
             exact.dumps(columns["payload"]),
             change and exact.dumps(change),
+            " ".join(search.terms_of(message, run.conversation_id, run.owner_id)),
         ]
         database = connections["default"]
         with database.wrap_database_errors:
@@ -111,7 +119,7 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
         if Run.objects.filter(pk__in=free).update(
             status=RunStatus.RUNNING, detail="", epoch=F("epoch") + 1, due_at=clock.after(DURATION)
         ):
-            run = Run.objects.select_related("branch", "owner").get(pk=run_id)
+            run = Run.objects.select_related("branch", "sender", "conversation").get(pk=run_id)
             lease = Lease(run, Tip.of(run.branch))
             live.notify_on_commit(run.conversation_id)
     if lease is None:

@@ -12,7 +12,9 @@ from approvals import lifecycle
 from approvals.models import Activity, ApprovalRequest, Status
 from audit import exact
 from audit.events import record
+from conversations import artifacts
 from conversations.history import Tip
+from conversations.messages import Attachment
 from conversations.state import State
 from runtime.agents import Agent
 from runtime.models import CallStatus, Run, ToolCall
@@ -23,6 +25,7 @@ class Outcome:
     status: CallStatus
     content: str
     state: State | None = None
+    attachments: tuple[Attachment, ...] = ()
 
 
 def enter(run: Run, agent: Agent, tip: Tip, checkpoint_id: int) -> None:
@@ -39,7 +42,7 @@ def enter(run: Run, agent: Agent, tip: Tip, checkpoint_id: int) -> None:
             position=tip.position + number,
             agent_version=agent.version,
             tool=re.sub(r"[^\w.-]", "?", call.tool[:64]),  # A model may name anything.
-            effect=agent.tools[call.tool].effect if call.tool in agent.tools else "",
+            effect=tool.effect if (tool := agent.find_tool(call.tool)) else "",
             arguments=call.data,
         )
         for number, call in enumerate(tip.asking.calls, start=1)
@@ -62,7 +65,15 @@ def close(
 ) -> None:
     """Give the call its result: in the transcript, the ledger, its requests and the record."""
     assert tip.asking
-    message = tip.asking.result(tip.answered, outcome.status, outcome.content, _note(call))
+    message = tip.asking.result(
+        tip.answered,
+        outcome.status,
+        outcome.content,
+        note=_note(call),
+        attachments=outcome.attachments,
+    )
+    if outcome.attachments:
+        artifacts.register(call.run.conversation, outcome.attachments, call.run.sender_id)
     checkpoint = tip.append(
         message, outcome.state, run_id=call.run_id, agent_version=call.agent_version
     )
@@ -76,6 +87,7 @@ def close(
         checkpoint_id=checkpoint.pk,
         result=outcome.content,
         comment=comment,
+        files=[{"name": file.name, "sha256": file.sha256} for file in outcome.attachments],
     )
 
 
@@ -126,7 +138,7 @@ def record_call(
         action,
         call.organisation_id,
         actor=by,
-        user_id=call.owner_id,
+        user_id=call.run.sender_id,
         agent=call.run.agent,
         tool=call.tool,
         outcome=call.status,

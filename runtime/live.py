@@ -27,7 +27,7 @@ _TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
 class Draft:
     """A reply in the making. Its key names one attempt at one step, so no stale one is read."""
 
-    def __init__(self, topic: UUID, key: str) -> None:
+    def __init__(self, topic: UUID | None = None, key: str = "") -> None:
         self.topic, self.key = topic, key
         self.text = self.reasoning = ""
 
@@ -38,7 +38,8 @@ class Draft:
     def write(self, text: str = "", reasoning: str = "") -> None:
         self.text += text
         self.reasoning += reasoning
-        _publisher().add(self.topic, self)
+        if self.topic:
+            _publisher().add(self.topic, self)
 
 
 def notify(topic: UUID) -> None:

@@ -5,10 +5,9 @@ from django.db.models import Q
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
-from accounts.policies import OWNED, Policy
 from approvals.models import ApprovalRequest
 from audit.exact import ExactField
-from conversations.models import Branch, Conversation
+from conversations.models import Branch, Conversation, shareable
 
 
 class RunStatus(models.TextChoices):
@@ -30,7 +29,9 @@ class Run(models.Model):
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="runs")
     branch = models.ForeignKey(Branch, models.CASCADE, related_name="runs", db_index=False)
     agent = models.CharField(max_length=64)
-    input = ExactField()
+    sender = models.ForeignKey(Member, models.PROTECT, related_name="+")
+    input = ExactField(null=True)  # Its message, until that joins the transcript.
+    input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
 
     status = models.CharField(max_length=15, choices=RunStatus, default=RunStatus.QUEUED)
@@ -56,7 +57,7 @@ class Run(models.Model):
             models.Index(fields=["branch"], condition=Q(finished_at=None), name="run_unfinished"),
         ]
         constraints = [
-            Policy(OWNED, name="run_scope"),
+            *shareable("run"),
             models.UniqueConstraint(
                 fields=["branch"],
                 condition=Q(started_at__isnull=False, finished_at=None),
@@ -126,7 +127,7 @@ class ToolCall(models.Model):
             ),
         ]
         constraints = [
-            Policy(OWNED, name="toolcall_scope"),
+            *shareable("toolcall"),
             models.UniqueConstraint(fields=["branch", "position"], name="one_call_per_result"),
         ]
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -17,7 +18,7 @@ from runtime import context, invocation
 from runtime.agents import Agent
 from runtime.leases import LeaseLost
 from runtime.live import Draft
-from runtime.turns import LeasedTurn, StepFailed, TryLater
+from runtime.turns import StepFailed, TryLater
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +27,32 @@ LONGEST_RETRY_AFTER = 3600
 MAX_REPLY_LENGTH = 2_000_000
 
 
-def ask(agent: Agent, turn: LeasedTurn, *, unless: threading.Event) -> Message:
-    system = context.instructions(agent, turn.state, turn.effects)
-    request = _stream(agent, context.to_wire(turn.messages, system), turn.draft)
+class TooLong(Exception):
+    """The provider says that the request does not fit the model's context."""
+
+
+def request(
+    agent: Agent,
+    messages: list[Message],
+    *,
+    instructions: str,
+    unless: threading.Event,
+    tools: Sequence[dict[str, Any]] = (),
+    draft: Draft | None = None,
+) -> Message:
+    definitions = [
+        ToolDefinition(
+            name=tool["name"],
+            description=tool["description"] or None,
+            parameters_json_schema=tool["parameters"],
+        )
+        for tool in tools
+    ]
+    streamed = _stream(
+        agent, context.to_wire(messages, instructions), definitions, draft or Draft()
+    )
     try:
-        response = invocation.wait_for(request, "models", unless=unless)
+        response = invocation.wait_for(streamed, "models", unless=unless)
     except (LeaseLost, StepFailed):
         raise
     except Exception as error:
@@ -48,17 +70,11 @@ def ask(agent: Agent, turn: LeasedTurn, *, unless: threading.Event) -> Message:
     return message
 
 
-async def _stream(agent: Agent, sent: list[wire.ModelMessage], draft: Draft) -> wire.ModelResponse:
+async def _stream(
+    agent: Agent, sent: list[wire.ModelMessage], tools: list[ToolDefinition], draft: Draft
+) -> wire.ModelResponse:
     chosen = agent.chosen_model
     assert chosen
-    tools = [
-        ToolDefinition(
-            name=tool.name,
-            description=tool.description or None,
-            parameters_json_schema=tool.parameters.schema,
-        )
-        for tool in agent.tools.values()
-    ]
     settings: Any = {"timeout": SILENCE, "max_retries": 0} | agent.model_settings
     async with model_request_stream(
         _named_model(chosen) if isinstance(chosen, str) else chosen,
@@ -86,7 +102,7 @@ def _named_model(name: str) -> Model:
         raise StepFailed(f"The model {name} cannot be used: {cause}") from error
 
 
-def _explain(error: Exception) -> StepFailed | TryLater:
+def _explain(error: Exception) -> StepFailed | TryLater | TooLong:
     """In our own words wherever the provider's could quote a key."""
     status = getattr(error, "status_code", None)
     seconds = getattr(error, "retry_after", None)
@@ -96,7 +112,7 @@ def _explain(error: Exception) -> StepFailed | TryLater:
     if isinstance(error, errors.ModelQuotaExceededError):
         return StepFailed("The account at the model's provider has used up its quota.")
     if isinstance(error, errors.ModelContextWindowExceededError):
-        return StepFailed("The conversation is too long for the model.")
+        return TooLong()
     if status == 429:
         return TryLater("The model's provider is limiting requests.", after=after)
     if status and (status >= 500 or status in {408, 409}):

@@ -1,18 +1,20 @@
 """A run's changes of state. The caller of an unchecked one holds the conversation's lock."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet
 
 from accounts import clock, scope
-from accounts.errors import Conflict, Invalid, NotAllowed
+from accounts.errors import Conflict, Invalid
 from accounts.models import Member
 from audit import exact
 from audit.events import record
-from conversations import branches, history
+from conversations import access, branches, changes, cold, library
+from conversations import artifacts as files
 from conversations.history import Tip
 from conversations.messages import Message
 from conversations.models import Branch, Conversation
@@ -31,39 +33,41 @@ def send(
     by: Member,
     key: str = "",
     branch: Branch | None = None,
+    artifacts: Sequence[str] = (),
+    agent: str = "",
 ) -> Run:
     """Accept a message. It joins the transcript when the runs ahead of it have ended."""
-    branches.require_owner(conversation, by)
-    if not content.strip():
-        raise Invalid("Write a message first.", field="content")
     if len(content) > MAX_MESSAGE_LENGTH:
         raise Invalid(f"A message has at most {MAX_MESSAGE_LENGTH:,} characters.", field="content")
-    registry.require(conversation.agent)
-    with scope.of_organisation(conversation.organisation_id):
-        conversation = branches.lock(conversation.pk)
-        if key and (sent := conversation.runs.filter(idempotency_key=key).first()):
-            if sent.input != content:
+    digest = hashlib.sha256(exact.dumps(content).encode()).hexdigest()
+    with branches.taking_part(conversation, by) as conversation:
+        if sent := sent_with(conversation, key):
+            if sent.input_digest != digest:
                 raise Conflict("This idempotency key was used for another message.")
             return sent
-        branch = branch or conversation.branch
-        ahead = unfinished(branch).count()
-        if ahead > MAX_QUEUED:
-            raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
-        run = Run.objects.create(
-            organisation_id=conversation.organisation_id,
-            owner_id=conversation.owner_id,
-            conversation=conversation,
-            branch=branch,
-            agent=conversation.agent,
-            input=content,
-            idempotency_key=key,
+        if not (content.strip() or artifacts):
+            raise Invalid("Write a message first.", field="content")
+        message = Message(
+            "user",
+            content,
+            attachments=files.find(conversation, list(artifacts)),
+            author="" if by.pk == conversation.owner_id else by.username,
         )
-        branches.touch(conversation, content)
-        record_change(run, "run.queued", by)
-        if not ahead:
-            _begin(run)
-        live.notify_on_commit(conversation.pk)
-        return run
+        first_words = content.strip() or message.attachments[0].name
+        library.touch(conversation, first_words, agent=_agent_for(conversation, agent))
+        fields = {"input": message.stored(), "input_digest": digest, "idempotency_key": key}
+        return _queue(conversation, branch or conversation.branch, by, **fields)
+
+
+def go_on(branch: Branch, *, by: Member, key: str = "") -> Run:
+    """A run with no message: the agent takes its next step from the branch's end."""
+    with branches.taking_part(branch.conversation, by) as conversation:
+        library.touch(conversation, "", agent=_agent_for(conversation, ""))
+        return _queue(conversation, branch, by, idempotency_key=key)
+
+
+def sent_with(conversation: Conversation, key: str) -> Run | None:
+    return conversation.runs.filter(idempotency_key=key).first() if key else None
 
 
 def stop(run: Run, *, by: Member) -> None:
@@ -94,8 +98,8 @@ def can_retry(run: Run) -> bool:
         return not run.calls.filter(status=CallStatus.UNKNOWN).exists()
     if run.status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
         return False
-    end = history.length(run.branch)
-    return history.path(run.branch, end, end).filter(run_id=run.pk).exists()
+    started = run.branch.runs.filter(started_at__isnull=False)
+    return started.order_by("-created_at").first() == run
 
 
 def unfinished(branch: Branch) -> QuerySet[Run]:
@@ -133,7 +137,7 @@ def record_change(run: Run, action: str, by: Member | None) -> None:
         action,
         run.organisation_id,
         actor=by,
-        user_id=run.owner_id,
+        user_id=run.sender_id,
         agent=run.agent,
         conversation_id=run.conversation_id,
         run_id=run.pk,
@@ -144,24 +148,44 @@ def record_change(run: Run, action: str, by: Member | None) -> None:
 @contextmanager
 def locked(run: Run) -> Iterator[None]:
     with scope.of_organisation(run.organisation_id):
-        branches.lock(run.conversation_id)
+        cold.thaw(changes.lock(run.conversation_id))
         run.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
         yield
         run.refresh_from_db()
         live.notify_on_commit(run.conversation_id)
 
 
-def _controlled(run: Run, member: Member) -> Any:
-    if run.owner_id != member.pk and not member.is_admin:
-        raise NotAllowed("Only the conversation's owner or an admin can do that.")
+def _controlled(run: Run, member: Member) -> AbstractContextManager[None]:
+    if not member.is_admin:
+        access.require_part(run.conversation, member)
     return locked(run)
+
+
+def _agent_for(conversation: Conversation, chosen: str) -> str:
+    """An imported conversation has none until it goes on."""
+    return registry.require(chosen or conversation.agent or next(iter(registry.agents()), "")).name
+
+
+def _queue(conversation: Conversation, branch: Branch, sender: Member, **fields: Any) -> Run:
+    ahead = unfinished(branch).count()
+    if ahead > MAX_QUEUED:
+        raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
+    run = conversation.runs.create(
+        branch=branch, agent=conversation.agent, sender=sender, **conversation.ownership, **fields
+    )
+    record_change(run, "run.queued", sender)
+    if not ahead:
+        _begin(run)
+    live.notify_on_commit(conversation.pk)
+    return run
 
 
 def _begin(run: Run) -> None:
     tip = Tip.of(run.branch)
     tip.close_inherited_calls()
-    tip.append(Message("user", run.input), run_id=run.pk)
-    _update(run, started_at=clock.Now(), due_at=clock.Now())
+    if run.input:
+        tip.append(Message.restored(run.input), run_id=run.pk)
+    _update(run, input=None, started_at=clock.Now(), due_at=clock.Now())
     wake_on_commit(run.pk)
 
 

@@ -33,6 +33,11 @@ class ToolContext:
     attempt: int
     state: dict[str, Any]  # Changes are saved with the result, if the tool succeeds.
     _member: "Member" = field(repr=False)
+    _read: Callable[[str], bytes] = field(repr=False)
+
+    def read(self, artifact_id: str) -> bytes:
+        """The whole of one of this conversation's files."""
+        return self._read(artifact_id)
 
     def database(self) -> AbstractContextManager[None]:
         """A transaction on agentstate's database that sees what the user may see."""

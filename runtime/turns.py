@@ -50,35 +50,37 @@ class LeasedTurn:
 
     @property
     def user(self) -> str:
-        return str(self._lease.run.owner)
+        return str(self._lease.run.sender)
 
     @property
     def last(self) -> Message:
-        return self._tip.recent[-1]
+        latest = self._tip.recent[-1]
+        return latest if latest.is_spoken else self.messages[-1]
 
     @cached_property
     def messages(self) -> Sequence[Message]:
         if not self._tip.has_window:
-            with self.database():
+            with scope.of_organisation(self._lease.run.organisation_id):
                 self._tip.read_window()
         return self._tip.window()
 
     @cached_property
     def effects(self) -> Sequence[effects.Effect]:
-        with self.database():
+        with scope.of_organisation(self._lease.run.organisation_id):
             return effects.unseen(self._tip.branch)
 
     @cached_property
-    def draft(self) -> Draft:
-        run = self._lease.run
-        key = Draft.key_for(run.pk, self._lease.epoch, self._tip.position + 1)
-        return Draft(run.conversation_id, key)
+    def _draft(self) -> Draft:
+        return self._lease.new_draft()
 
     def write(self, text: str) -> None:
-        self.draft.write(text)
+        self._draft.write(text)
+
+    def read(self, artifact_id: str) -> bytes:
+        return invocation.read_artifact(self._lease.run.conversation, artifact_id)
 
     def database(self) -> AbstractContextManager[None]:
-        return scope.of_member(self._lease.run.owner)
+        return scope.of_member(self._lease.run.sender)
 
 
 def take(lease: Lease, agent: Agent) -> Answered:
@@ -86,9 +88,9 @@ def take(lease: Lease, agent: Agent) -> Answered:
     if agent.step:
         message, final = _ask_function(agent.step, turn)
     elif agent.chosen_model:
-        from runtime import providers  # Slow to import, and many installations never need it.
+        from runtime import asking  # Slow to import, and many installations never need it.
 
-        message, final = providers.ask(agent, turn, unless=lease.lost), True
+        message, final = asking.ask(agent, turn, lease), True
     else:
         raise StepFailed("No model is connected. Set AGENTSTATE_MODEL, restart, and retry.")
     if len(message.calls) > MAX_CALLS:

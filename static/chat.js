@@ -4,7 +4,7 @@ const composer = document.getElementById("composer");
 const scroller = document.getElementById("scroller");
 
 if (composer) {
-  const { content, key } = composer.elements;
+  const { content, key, files } = composer.elements;
   const place = `unsent:${composer.getAttribute("action")}`;
   let sent = "";
 
@@ -16,18 +16,35 @@ if (composer) {
   const unsent = JSON.parse(sessionStorage.getItem(place));
   if (unsent?.[0] && !content.value) [content.value, key.value] = unsent;
 
+  const chosen = document.getElementById("chosen");
+  const showFiles = () => {
+    chosen.firstElementChild.textContent = [...files.files].map((file) => file.name).join(", ");
+    chosen.hidden = !files.files.length;
+    changed();
+  };
+  const clearFiles = () => {
+    files.value = "";
+    showFiles();
+  };
+  files.addEventListener("change", showFiles);
+  chosen.lastElementChild.addEventListener("click", clearFiles);
+
   content.addEventListener("input", changed);
   content.addEventListener("keydown", (event) => {
     const hasKeyboard = matchMedia("(hover: hover)").matches;
     if (event.key !== "Enter" || event.shiftKey || event.isComposing || !hasKeyboard) return;
     event.preventDefault();
-    if (content.value.trim()) composer.requestSubmit();
+    if (content.value.trim() || files.files.length) composer.requestSubmit();
   });
-  composer.addEventListener("submit", () => (sent = content.value));
+  composer.addEventListener("htmx:config:request", (event) => {
+    if (event.target !== composer) return;
+    sent = content.value;
+    if (!sent.trim() && !files.files.length) event.preventDefault();
+  });
   composer.addEventListener("htmx:after:request", ({ target, detail: { ctx } }) => {
     if (target !== composer || ctx.response.status >= 400) return;
     if (content.value.startsWith(sent)) content.value = content.value.slice(sent.length);
-    changed();
+    clearFiles();
     scroller?.scrollTo({ top: scroller.scrollHeight });
   });
 
@@ -53,12 +70,15 @@ if (scroller) {
   });
   // Someone who opens a fold or asks for earlier messages wants to read them.
   column.addEventListener("click", ({ target }) => {
-    if (target.closest("summary, #earlier")) following = false;
+    if (target.closest("summary, #earlier, .actions")) following = false;
   });
   new ResizeObserver(() => {
     if (following) scroller.scrollTop = scroller.scrollHeight;
   }).observe(column);
 }
+
+// The chat was deleted or is no longer shared. The page that loads says so.
+document.getElementById("stream")?.addEventListener("gone", () => location.reload());
 
 const offline = document.getElementById("offline");
 if (offline) {

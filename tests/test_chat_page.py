@@ -1,8 +1,11 @@
+import json
 import threading
 
 from playwright.sync_api import expect
 
+from tests.support import exports
 from tests.support.browser import send
+from tests.support.cluster import eventually
 from tests.support.provider import Says
 
 
@@ -119,3 +122,56 @@ def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
         "pending",
     ]
     assert found[2]["history"][-1]["comment"] == "No"
+
+
+def test_editing_regenerating_and_stepping_between_versions(browser, cluster):
+    page = new_chat(browser, cluster, "scripted")
+    send(page, "One")
+    expect(page.locator(".prose")).to_have_text(["You said: One"])
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("Edited message").fill("Un")
+    page.get_by_role("button", name="Resend").click()
+    expect(page.locator(".prose")).to_have_text(["You said: Un"])
+    page.get_by_role("button", name="Regenerate").click()
+    expect(page.locator(".siblings")).to_have_text(["2/2", "2/2"])
+    page.get_by_role("button", name="Previous version").first.click()
+    expect(page.locator(".prose")).to_have_text(["You said: One"])
+
+    page.get_by_label("More").click()
+    page.get_by_role("button", name="Pin").click()
+    expect(page.locator("#sidebar")).to_contain_text("Pinned")
+    page.get_by_label("More").click()
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator("#notices")).to_have_text("Deleted.")
+
+
+def test_a_file_goes_with_a_message_and_an_import_scrolls_in_endlessly(browser, cluster, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2")
+    page = new_chat(browser, cluster, "scripted")
+    page.get_by_label("Attach files").set_input_files(tmp_path / "a.csv")
+    send(page, "Look")
+    expect(page.locator(".file th")).to_have_text(["x", "y"])
+
+    many = [exports.openai(f"Old {n}", created=10**9 + n) for n in range(70)]
+    (tmp_path / "old.json").write_text(json.dumps(many))
+    page.get_by_role("link", name="Your data").click()
+    page.get_by_label("File").set_input_files(tmp_path / "old.json")
+    page.get_by_role("button", name="Import").click()
+    page.get_by_role("link", name="See your chats").click()
+    for listing in ("main", "#sidebar"):
+        oldest = page.locator(listing).get_by_role("link", name="Old 0", exact=True)
+        last = page.locator(f"{listing} li").last
+        eventually(lambda: last.evaluate("row => row.scrollIntoView()") or oldest.count())  # noqa: B023
+
+
+def test_revoking_a_share_ends_an_open_stream(browser, cluster):
+    user = cluster.api("demo-user")
+    run = user.ask("scripted", "One")
+    shares = f"conversations/{run['conversation']}/shares/"
+    user.write(shares, holder="demo-reviewer", right="read")
+    page = browser.sign_in(cluster, "demo-reviewer")
+    page.goto(f"/chats/{run['conversation']}/")
+    user.send(run["conversation"], "Two")
+    expect(page.locator(".prose").last).to_have_text("You said: Two")
+    user.write(shares, holder="demo-reviewer", right=None)
+    expect(page.get_by_role("heading", name="Not found")).to_be_visible(timeout=8000)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accounts import scope
-from conversations import branches, history
+from conversations import branches, changes, history, library
 from conversations import state as states
 from conversations.history import Tip
 from conversations.messages import Message
@@ -80,7 +80,7 @@ def test_resuming_reads_the_same_few_rows_however_long_the_history(user, team):
         chat = user.chat("counter")
         chat.say(str(length))
         with team.scope():
-            branch = branches.lock(chat.id).branch
+            branch = changes.lock(chat.id).branch
             with CaptureQueriesContext(connection) as queries:
                 Tip.of(branch)
             plans = [explain(query["sql"]) for query in queries]
@@ -107,7 +107,7 @@ def test_replaying_changes_gives_each_state_back_exactly(sequence, start):
 @given(st.lists(st.integers(0, 10**6), min_size=1, max_size=25))
 def test_any_tree_reads_back_as_the_paths_that_were_written(user, choices):
     with scope.of_member(user.member):
-        conversation = branches.start(user.member, agent="scripted")
+        conversation = library.start(user.member, agent="scripted")
         paths = {conversation.branch: []}
         for number, choice in enumerate(choices):
             branch = list(paths)[choice % len(paths)]

@@ -1,7 +1,7 @@
 import pytest
 
 from agentstate import Agent
-from agentstate.demo import loans, support
+from agentstate.demo import analysis, loans, support
 from agentstate.demo.models import Loan, Refund
 from runtime import registry
 
@@ -9,7 +9,11 @@ from runtime import registry
 @pytest.fixture(autouse=True)
 def on_rules(monkeypatch):
     monkeypatch.setattr("agentstate.demo.rules.PACE", 0)
-    for module, agent in [(support, support.support), (loans, loans.loans)]:
+    for module, agent in [
+        (support, support.support),
+        (loans, loans.loans),
+        (analysis, analysis.analyst),
+    ]:
         ruled = Agent(agent.name, tools=agent.tools.values(), step=module.follow_rules)
         monkeypatch.setitem(registry.agents(), agent.name, ruled)
 
@@ -50,3 +54,36 @@ def test_a_small_loan_needs_one_reviewer_and_a_large_one_two_seniors(
     assert told in chat.contents()[-1]
     with team.scope():
         assert Loan.objects.count() == bool(levels)
+
+
+SALES = "Region,Amount\nNorth,1200.5\nSüd,300\nNorth,99.5\n=cmd,1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SALES.encode(),
+        SALES.replace("\n", "\r\n\r\n").encode("utf-16"),
+        f"Sales 2026;\n\n{SALES.replace(',', ';').replace('.', ',')}".encode("cp1252"),
+        SALES.replace("1200.5", '"$1,200.50"').encode("utf-8-sig"),
+    ],
+    ids=["plain", "utf-16", "excel in europe", "formatted"],
+)
+def test_the_analyst_answers_from_a_csv_and_asks_before_exporting(user, team, content):
+    chat = user.chat("analyst")
+    chat.say("Total amount by region?", artifacts=[chat.upload("sales.csv", content)["id"]])
+    assert "| North | 1300 |\n| Süd | 300 |" in chat.contents()[-1]
+    assert chat.say("Export it")["status"] == "waiting"
+    user.decide(user.pending()[0])
+    team.work()
+    (file,) = chat.messages()[-2]["artifacts"]
+    exported = user.download(f"{chat.path}artifacts/{file['id']}/").decode("utf-8-sig")
+    assert exported.split() == ["Region,total", "of", "Amount", "North,1300", "Süd,300", "'=cmd,1"]
+
+
+def test_the_analyst_does_not_guess_at_an_ambiguous_number(user):
+    chat = user.chat("analyst")
+    chat.say("Total amount", artifacts=[chat.upload("a.csv", b"Item;Amount\nA;1.234\nB;5")["id"]])
+    assert "'1.234' in Amount can be read two ways" in chat.contents()[-1]
+    chat.say("It is a comma")
+    assert "| 1239 |" in chat.contents()[-1]

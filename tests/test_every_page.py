@@ -5,12 +5,14 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.support import exports
 from tests.support.bank import Bank
 from tests.support.browser import accessibility_faults
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, eventually
 
 LOOKS = {"wide-light": (1280, 800, "light"), "narrow-dark": (360, 740, "dark")}
 FOR_SCREENSHOTS = {"wide-dark": (1280, 800, "dark"), "narrow-light": (360, 740, "light")}
+SALES = b"Region,Product,Amount\nNorth,Lamp,1200.50\nSouth,Desk,300\nNorth,Desk,99.50\n"
 MARKDOWN = "Compare:\n\n| Plan | Price |\n| - | - |\n| Basic | $5 |\n\n```python\nprint('hi')\n```"
 
 
@@ -39,14 +41,34 @@ def fill(cluster):
     user.wait_for(user.send(rich["conversation"], '[["pay", {"order": "7"}]]'), "needs_attention")
     (unknown,) = admin.all("calls/", status="unknown")
     event = admin.all("audit/", action="tool.called", tool="refund")[0]
+    shop = f"chats/{asked['conversation']}"
+    user.write(f"conversations/{asked['conversation']}/checkpoints/{answer}/regenerate/")
+    table = user.write("conversations/", agent="analyst")["id"]
+    file = user.post(
+        f"conversations/{table}/artifacts/", files={"file": ("sales.csv", SALES)}
+    ).json()
+    asking = {"content": "Total amount by region?", "artifacts": [file["id"]]}
+    user.wait_for(user.write(f"conversations/{table}/messages/", **asking)["run"], "completed")
+    export = exports.zipped(
+        {"conversations.json": [exports.chatgpt(), {"title": "Odd", "mapping": 1}]}
+    )
+    user.post("imports/", files={"file": ("chatgpt-export.zip", export)})
+    (imported,) = eventually(lambda: user.all("conversations/", q="weather"))
     return {
         "demo-user": {
+            "chat-files": f"/chats/{table}/",
+            "chat-imported": f"/chats/{imported['id']}/?branch=1",
+            "search": "/chats/?q=refund",
+            "tree": f"/{shop}/tree/",
+            "compare": f"/{shop}/compare/?branch=1&with=3",
+            "share": f"/{shop}/share/",
+            "your-data": "/imports/",
             "new-chat": "/?agent=support",
-            "chat": f"/chats/{asked['conversation']}/?branch=1",
-            "chat-branch": f"/chats/{asked['conversation']}/",
+            "chat": f"/{shop}/?branch=1",
+            "chat-branch": f"/{shop}/?branch=2",
             "chat-waiting": f"/chats/{loan['conversation']}/",
             "chat-attention": f"/chats/{rich['conversation']}/",
-            "checkpoint": f"/checkpoints/{answer}/",
+            "checkpoint": f"/{shop}/checkpoints/{answer}/",
             "keys": "/keys/",
             "not-found": "/nowhere/",
         },
@@ -66,6 +88,7 @@ def fill(cluster):
             "member": "/settings/members/1/",
             "queues": "/settings/queues/",
             "reviewers": "/settings/queues/1/reviewers/",
+            "retention": "/settings/retention/",
             "rules": "/settings/rules/",
             "notifications": "/settings/notifications/",
         },

@@ -29,6 +29,7 @@ WITHOUT_TENANT_DATA = {
     "django_session",  # Read to find out who is asking, so before any scope.
 }
 OPEN_TO_ALL = {"healthz", "readyz", "api/v1/schema/", "sign-in/", "sign-out/", "setup/<str:token>/"}
+ONLY_ONES_OWN = {"my-data.zip", "api/v1/members/me/data/"}  # See test_personal_data.py.
 
 
 def tables(superuser):
@@ -59,6 +60,9 @@ def ids(team, user, admin):
     """Something of every kind, with the secret in it. Gives the id for each kind of route."""
     chat = user.chat()
     chat.say([["echo", {"value": SECRET}]])
+    file = chat.upload(f"{SECRET}.txt", SECRET.encode())
+    job = user.upload("imports/", f"{SECRET}.json", b"[]")
+    user.post(f"{chat.path}shares/", holder=team.add("user").name, right="read")
     run = chat.say([["refund", {"order": SECRET}]])
     with team.scope():
         members.add_group(SECRET, by=admin.member)
@@ -76,12 +80,14 @@ def ids(team, user, admin):
     checkpoint, call = chat.messages()[0]["checkpoint"], chat.calls()[0]["id"]
     yield found | {
         **dict.fromkeys(["chats", "conversations"], chat.id),
-        **dict.fromkeys(["checkpoints", "fork"], checkpoint),
+        "checkpoints": checkpoint,
         **dict.fromkeys(["calls", "outcomes"], call),
-        **dict.fromkeys(["branches", "earlier"], 1),
+        **dict.fromkeys(["branches", "against", "earlier"], 1),
         "runs": run["id"],
         "approvals": user.pending()[0]["id"],
-        "export": "jsonl",
+        "export": "json",
+        "artifacts": file["id"],
+        "imports": job["id"],
     }
     with team.scope():
         webhook.delete()
@@ -143,7 +149,12 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
     if who == "nobody":
         intruder.key = "wrong"
         intruder.browser.cookies.clear()
-    body = {"content": "x", "checkpoint": ids["fork"], "decision": "approve", "happened": True}
+    body = {
+        "content": "x",
+        "checkpoint": ids["checkpoints"],
+        "decision": "approve",
+        "happened": True,
+    }
     intruder.browser, intruder.key  # noqa: B018  Signing in is not part of the comparison.
 
     def snapshot():
@@ -151,17 +162,19 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
             return {table: sorted(rows_of(table)) for table in tables(superuser)}
 
     before, tried = snapshot(), 0
-    for route in set(routes()) - OPEN_TO_ALL:
+    for route in set(routes()) - OPEN_TO_ALL - ONLY_ONES_OWN:
         # A route with a new kind of id fails here, until `ids` has one.
         path = "/" + re.sub(r"(\w+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
-        is_of_something = "<" in route and "export" not in route
+        path = path.replace("audit/export.json", "audit/export.csv")
+        path = path.replace(f"v1/members/{user.member.pk}", f"v1/members/{user.name}")
+        is_of_something = "<" in route and not route.startswith("audit/export")
         for method in ["GET", "POST", "PATCH", "PUT", "DELETE"] if is_of_something else ["GET"]:
             if route.startswith("api/"):
                 response = intruder.request(method, path, body)
             else:
                 response = intruder.browser.generic(method, path)
             tried += 1
-            assert SECRET not in b"".join(response).decode(), (method, path)
+            assert SECRET.encode() not in b"".join(response), (method, path)
             if who == "nobody":
                 assert response.status_code in {302, 401, 405}, (method, path)
             elif is_of_something:

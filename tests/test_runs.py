@@ -41,7 +41,7 @@ def test_the_same_key_makes_one_message_even_at_once(chat):
 def test_a_double_click_on_a_new_chat_makes_one_conversation(user):
     form = {"agent": "scripted", "content": "Hello", "key": "same"}
     assert user.browser.post("/chats/new/", form).url == user.browser.post("/chats/new/", form).url
-    assert [run["input"] for run in user.all("runs/")] == ["Hello"]
+    assert [len(user.all(path)) for path in ("conversations/", "runs/")] == [1, 1]
 
 
 def test_a_run_that_is_woken_by_several_workers_is_worked_on_by_one(chat):

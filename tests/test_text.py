@@ -42,7 +42,12 @@ def test_every_page_shows_it_as_text(chat, reviewer, admin, team, value):
     team.work()
     (event,) = admin.all("audit/?action=tool.called")
     assert event["content"]["decisions"][0]["comment"] == value
-    paths = ["/audit/?action=", f"/audit/{event['id']}/", f"/checkpoints/{event['checkpoint_id']}/"]
+    paths = [
+        "/audit/?action=",
+        f"/audit/{event['id']}/",
+        f"/chats/{chat.id}/checkpoints/{event['checkpoint_id']}/",
+        f"/chats/{chat.id}/tree/",
+    ]
     for page in [*pages, chat.page(), *map(admin.page, [*paths, detail])]:
         assert not any(raw in page for raw in ["<script>alert", "<hx-partial", "\0"])
     assert "intact" in admin.browser.post("/audit/verify/").text

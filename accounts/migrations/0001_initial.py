@@ -145,6 +145,7 @@ class Migration(migrations.Migration):
                         max_length=8,
                     ),
                 ),
+                ("legal_hold", models.BooleanField(default=False)),
                 (
                     "groups",
                     models.ManyToManyField(

@@ -17,6 +17,12 @@ IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", location="header", description="Sending it twice makes one."
 )
 
+FILE = {(200, "application/octet-stream"): bytes}
+
+
+class Upload(serializers.Serializer):
+    file = serializers.FileField(allow_empty_file=True)
+
 
 class Resource(viewsets.GenericViewSet):
     """Runs in the scope of the key's holder, so a query that forgets its filter shows no more."""

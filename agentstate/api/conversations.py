@@ -1,126 +1,113 @@
+"""Conversations as wholes: listing, searching, arranging, sharing and exporting."""
+
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404
-from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
+from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from agentstate.api.base import IDEMPOTENCY_KEY, Resource, row_id
-from agentstate.api.runs import RunSerializer
-from agentstate.api.wire import Document, Text
-from conversations import branches, history
-from conversations.models import LAST_POSITION, Branch, Checkpoint, Conversation
-from runtime import effects, registry, runs
+from accounts import grants
+from agentstate import downloads
+from agentstate.api.base import FILE, IDEMPOTENCY_KEY, Resource, row_id
+from agentstate.api.shapes import ConversationSerializer
+from agentstate.api.wire import Text
+from agentstate.browsing import Shelf
+from conversations import access, library
+from conversations.models import Branch, Conversation
+from runtime import inspection, registry, retention
 
 
-class ConversationSerializer(serializers.ModelSerializer):
-    branch = serializers.IntegerField(source="branch.number", help_text="The current branch.")
-
-    class Meta:
-        model = Conversation
-        fields = ["id", "agent", "title", "branch", "created_at", "updated_at"]
+def _flag() -> serializers.BooleanField:
+    return serializers.BooleanField(allow_null=True, default=None)
 
 
 class NewConversation(serializers.Serializer):
     agent = serializers.CharField(max_length=64)
     title = Text(max_length=200, default="")
+    ephemeral = serializers.BooleanField(default=False)
+    ttl_seconds = serializers.IntegerField(
+        min_value=1, max_value=10**9, required=False, help_text="Makes it ephemeral, for this long."
+    )
+
+
+class Arrangement(serializers.Serializer):
+    title = Text(max_length=200, required=False)
+    pinned = serializers.BooleanField(required=False)
+    archived = serializers.BooleanField(required=False)
 
 
 class ConversationQuery(serializers.Serializer):
     q = serializers.CharField(default="", allow_blank=True, max_length=1000)
+    agent = serializers.CharField(default="", max_length=64)
+    state = serializers.ChoiceField(list(inspection.STATES), required=False)
+    archived, pinned, shared = _flag(), _flag(), _flag()
 
 
-class MessageSerializer(serializers.Serializer):
-    """In OpenAI's chat format, with the checkpoint beside it."""
-
-    checkpoint = serializers.IntegerField()
-    role = serializers.CharField()
-    content = Text(allow_null=True)
-    tool_calls = serializers.ListField(child=Document(), required=False)
-    tool_call_id = Text(required=False)
-    name = Text(required=False)
-    outcome = Text(required=False)
-    reasoning = Text(required=False)
-    created_at = serializers.DateTimeField()
-
-    def to_representation(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        message = checkpoint.message
-        shown: dict[str, Any] = {
-            "checkpoint": checkpoint.pk,
-            "role": message.role,
-            "content": message.content,
-        }
-        if message.calls:
-            shown["tool_calls"] = [
-                {"id": c.id, "type": "function", "function": {"name": c.tool, "arguments": c.text}}
-                for c in message.calls
-            ]
-        if message.role == "tool":
-            shown |= {
-                "tool_call_id": message.call_id,
-                "name": message.tool,
-                "outcome": message.outcome,
-            }
-        if message.reasoning:
-            shown["reasoning"] = message.reasoning
-        return shown | {"created_at": checkpoint.created_at}
+class SearchQuery(ConversationQuery):
+    cursor = row_id(required=False)
+    limit = serializers.IntegerField(min_value=1, max_value=100, default=20)
 
 
-class MessageQuery(serializers.Serializer):
-    branch = row_id(required=False, help_text="By default, the current one.")
-    cursor = serializers.IntegerField(min_value=0, max_value=LAST_POSITION - 2000, default=0)
-    limit = serializers.IntegerField(min_value=1, max_value=1000, default=1000)
+class HitSerializer(serializers.Serializer):
+    conversation = serializers.UUIDField(source="passage.conversation_id")
+    title = serializers.CharField(source="passage.conversation.title")
+    checkpoint = serializers.IntegerField(source="passage.pk")
+    branch = serializers.IntegerField(source="checkpoint.branch.number", allow_null=True)
+    at = serializers.DateTimeField(source="passage.at")
+    passage = serializers.SerializerMethodField(help_text="Empty while it is in cold storage.")
+
+    def get_passage(self, hit: Any) -> list[dict[str, Any]]:
+        return [{"text": text, "match": matched} for text, matched in hit.pieces]
 
 
-class NewMessage(serializers.Serializer):
-    content = Text()
-    branch = row_id(required=False, help_text="By default, the current one.")
+class Share(serializers.Serializer):
+    holder = serializers.CharField(help_text="A member's name, or a group's with ' (group)'.")
+    right = serializers.ChoiceField(list(access.RIGHTS), allow_null=True)
 
 
-class EffectSerializer(serializers.Serializer):
-    tool = Text()
-    arguments = Document()
-    result = Text(allow_null=True)
-    certain = serializers.BooleanField()
-    at = serializers.DateTimeField()
+class Hold(serializers.Serializer):
+    held = serializers.BooleanField()
 
 
-class BranchSerializer(serializers.ModelSerializer):
-    class Meta:
-        model = Branch
-        fields = ["number", "fork_position", "created_at"]
+class ExportQuery(serializers.Serializer):
+    form = serializers.ChoiceField(["json", "md"], default="json")
+    branch = row_id(required=False, help_text="For Markdown. By default, the current one.")
 
 
-class BranchDetailSerializer(BranchSerializer):
-    state = Document(read_only=True)
-    effects = EffectSerializer(many=True, read_only=True, help_text="Done elsewhere, not undone.")
+class InConversation(Resource):
+    """The routes under one conversation, which they open: a cold one comes back."""
 
-    class Meta(BranchSerializer.Meta):
-        fields = [*BranchSerializer.Meta.fields, "state", "effects"]
+    queryset = Conversation.objects.select_related("current_branch", "owner")
+    filter_backends = []
 
-    def to_representation(self, branch: Branch) -> dict[str, Any]:
-        return super().to_representation(branch) | {
-            "state": history.state_at(branch, history.length(branch)),
-            "effects": EffectSerializer(effects.unseen(branch), many=True).data,
-        }
+    def conversation(self) -> Conversation:
+        conversation: Conversation = self.get_object()
+        access.open_for(self.member, conversation)
+        return conversation
+
+    def branch_numbered(self, number: int | None) -> Branch:
+        conversation = self.conversation()
+        wanted = {"pk": conversation.current_branch_id} if number is None else {"number": number}
+        return get_object_or_404(conversation.branches, **wanted)
 
 
-class NewBranch(serializers.Serializer):
-    checkpoint = row_id()
-
-
-@extend_schema_view(list=extend_schema(parameters=[ConversationQuery]))
-class Conversations(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
-    queryset = Conversation.objects.select_related("current_branch")
+class Conversations(mixins.RetrieveModelMixin, InConversation):
     serializer_class = ConversationSerializer
     ordering = ("-updated_at", "-id")
 
-    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
-        words = self.query(ConversationQuery)["q"]
-        return queryset.filter(owner=self.member, title__icontains=words)
+    @extend_schema(parameters=[ConversationQuery])
+    def list(self, request: Request) -> Response:
+        wanted = self.query(ConversationQuery)
+        text, shelf = wanted.pop("q"), Shelf(self.member, **wanted)
+        found: QuerySet = shelf.about(text) if text else shelf.conversations()
+        page = self.paginate_queryset(found.prefetch_related("current_branch", "owner"))
+        return self.get_paginated_response(ConversationSerializer(page, many=True).data)
 
     @extend_schema(
         request=NewConversation,
@@ -130,62 +117,51 @@ class Conversations(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     def create(self, request: Request) -> Response:
         wanted = self.body(NewConversation)
         registry.require(wanted["agent"])
-        conversation = branches.start(self.member, key=self.idempotency_key, **wanted)
-        return Response(ConversationSerializer(conversation).data, status=201)
+        lifetime = timedelta(seconds=wanted.pop("ttl_seconds", 0))
+        started = library.start(self.member, key=self.idempotency_key, lifetime=lifetime, **wanted)
+        return Response(ConversationSerializer(started).data, status=201)
 
-    @extend_schema(parameters=[MessageQuery], responses=MessageSerializer(many=True))
+    @extend_schema(request=Arrangement)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        library.arrange(conversation := self.get_object(), by=self.member, **self.body(Arrangement))
+        return Response(ConversationSerializer(conversation).data)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        retention.delete(self.get_object(), by=self.member)
+        return Response(status=204)
+
+    @extend_schema(parameters=[SearchQuery], responses=HitSerializer(many=True))
+    @action(detail=False)
+    def search(self, request: Request) -> Response:
+        wanted = self.query(SearchQuery)
+        text, size, after = wanted.pop("q"), wanted.pop("limit"), wanted.pop("cursor", None)
+        hits = Shelf(self.member, **wanted).messages(text, size=size + 1, after=after)
+        following = {"cursor": hits[size - 1].passage.pk} if hits[size:] else {}
+        return self.page(HitSerializer(hits[:size], many=True).data, **following)
+
+    @extend_schema(responses=Share(many=True))
     @action(detail=True)
-    def messages(self, request: Request, pk: str) -> Response:
-        wanted = self.query(MessageQuery)
-        branch = self._branch(wanted.get("branch"))
-        last = wanted["cursor"] + wanted["limit"]
-        found = list(history.path(branch, wanted["cursor"] + 1, last + 1))
-        results = MessageSerializer(found[: wanted["limit"]], many=True).data
-        more = len(found) > wanted["limit"]
-        return self.page(results, **({"branch": branch.number, "cursor": last} if more else {}))
+    def shares(self, request: Request, pk: str) -> Response:
+        held = access.shares_of(self.get_object())
+        return self.page([{"holder": grants.name_of(who), "right": right} for who, right in held])
 
-    @extend_schema(
-        request=NewMessage,
-        responses={202: inline_serializer("Accepted", {"run": RunSerializer()})},
-        parameters=[IDEMPOTENCY_KEY],
-    )
-    @messages.mapping.post
-    def send(self, request: Request, pk: str) -> Response:
-        conversation, wanted = self.get_object(), self.body(NewMessage)
-        branch = self._branch(wanted["branch"]) if "branch" in wanted else None
-        run = runs.send(
-            conversation, wanted["content"], by=self.member, key=self.idempotency_key, branch=branch
-        )
-        return Response({"run": RunSerializer(run).data}, status=202)
+    @extend_schema(request=Share, responses=Share(many=True))
+    @shares.mapping.post
+    def share(self, request: Request, pk: str) -> Response:
+        conversation, wanted = self.get_object(), self.body(Share)
+        access.share(conversation, grants.named(wanted["holder"]), wanted["right"], by=self.member)
+        return self.shares(request, pk)
 
-    @extend_schema(responses=BranchSerializer(many=True))
-    @action(detail=True, ordering=("number",))
-    def branches(self, request: Request, pk: str) -> Response:
-        page = self.paginate_queryset(self.get_object().branches.all())
-        return self.get_paginated_response(BranchSerializer(page, many=True).data)
+    @extend_schema(parameters=[ExportQuery], responses=FILE)
+    @action(detail=True)
+    def export(self, request: Request, pk: str) -> HttpResponseBase:
+        wanted = self.query(ExportQuery)
+        branch = self.branch_numbered(wanted.get("branch"))
+        return downloads.exported(branch, wanted["form"], by=self.member)
 
-    @extend_schema(request=NewBranch, responses={201: BranchDetailSerializer})
-    @branches.mapping.post
-    def fork(self, request: Request, pk: str) -> Response:
-        branch = branches.fork(
-            self.get_object(), self.body(NewBranch)["checkpoint"], by=self.member
-        )
-        return Response(BranchDetailSerializer(branch).data, status=201)
-
-    @extend_schema(responses=BranchDetailSerializer)
-    @action(detail=True, url_path="branches/<int:number>")
-    def branch(self, request: Request, pk: str, number: int) -> Response:
-        return Response(BranchDetailSerializer(self._branch(number)).data)
-
-    @extend_schema(request=None, responses=ConversationSerializer)
-    @action(detail=True, methods=["post"], url_path="branches/<int:number>/switch")
-    def switch(self, request: Request, pk: str, number: int) -> Response:
-        branch = self._branch(number)
-        branches.switch(branch, by=self.member)
-        return Response(ConversationSerializer(branch.conversation).data)
-
-    def _branch(self, number: int | None) -> Branch:
-        conversation: Conversation = self.get_object()
-        if number is None:
-            return conversation.branch
-        return get_object_or_404(conversation.branches, number=number)
+    @extend_schema(request=Hold, responses=Hold)
+    @action(detail=True, methods=["post"], admins_see_all=True)
+    def hold(self, request: Request, pk: str) -> Response:
+        conversation, wanted = self.get_object(), self.body(Hold)
+        retention.set_hold(conversation, wanted["held"], by=self.member)
+        return Response(wanted)

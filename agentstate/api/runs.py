@@ -27,7 +27,7 @@ class Agents(Resource):
 
 
 class RunSerializer(serializers.ModelSerializer):
-    input = Text()
+    input = Text(source="input.content", allow_null=True, help_text="Its message, while queued.")
     branch = serializers.IntegerField(source="branch.number")
 
     class Meta:
@@ -66,7 +66,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
 
 
 class CallSerializer(serializers.ModelSerializer):
-    user = serializers.CharField(source="owner.username")
+    user = serializers.CharField(source="run.sender.username")
     arguments = serializers.JSONField(allow_null=True)
     late_result = serializers.JSONField(allow_null=True)
     idempotency_key = serializers.UUIDField(source="pk")
@@ -98,7 +98,7 @@ class Settlement(serializers.Serializer):
 class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     """The tool ledger: one's own calls, or the organisation's for an admin."""
 
-    queryset = ToolCall.objects.select_related("owner")
+    queryset = ToolCall.objects.select_related("run__sender")
     serializer_class = CallSerializer
     filterset_class = CallFilters
     ordering = ("-created_at", "-id")

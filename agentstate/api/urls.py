@@ -2,11 +2,16 @@ from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from agentstate.api import approvals, audit, conversations, runs
+from agentstate.api import approvals, audit, conversations, data, messages, runs, travel
 
 router = SimpleRouter(use_regex_path=False)
 router.register("agents", runs.Agents, "agents")
 router.register("conversations", conversations.Conversations, "conversations")
+router.register("conversations", messages.Messages, "messages")
+router.register("conversations", travel.Travel, "travel")
+router.register("imports", data.Imports, "imports")
+router.register("organisation", data.Organisation, "organisation")
+router.register("members", data.Members, "members")
 router.register("runs", runs.Runs, "runs")
 router.register("calls", runs.Calls, "calls")
 router.register("approvals", approvals.Approvals, "approvals")

@@ -29,9 +29,24 @@ def add(name: str, role: str, email: str, org: str) -> None:
         click.echo(f"Added {name} to {org} as {role}. Password: {password}")
 
 
+@user.command()
+@click.argument("name")
+@options.members_org
+@click.confirmation_option(prompt="This cannot be undone. Erase them?")
+def erase(name: str, org: str | None) -> None:
+    """Remove a member's content everywhere, and their name."""
+    with installation.opened():
+        from conversations import storage
+        from runtime import erasure
+
+        erasure.erase(options.member_named(name, org), by=None)
+        storage.remove_discarded()  # No sweeper may be running.
+        click.echo(f"Erased {name}.")
+
+
 @click.command()
 @click.argument("name")
-@click.option("--org", help="Refuse unless the member is in this organisation.")
+@options.members_org
 def key(name: str, org: str | None) -> None:
     """Print a new API key for a member."""
     with installation.opened():

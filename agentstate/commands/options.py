@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from accounts.models import Member, Organisation
 
 org = click.option("--org", default="default", show_default=True, help="The organisation.")
+members_org = click.option("--org", help="Refuse unless the member is in this organisation.")
 
 
 def organisation_named(name: str) -> "Organisation":

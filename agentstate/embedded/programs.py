@@ -15,20 +15,24 @@ PREFIX = "postgresql18-valkey9"
 
 
 def program(name: str) -> Path:
-    cache = _cache_folder()
-    if not (cache / PREFIX / "installed").exists():
+    return installed(PREFIX, PACKAGES) / "bin" / name
+
+
+def installed(name: str, packages: list[str]) -> Path:
+    prefix = _cache_folder() / name
+    if not (prefix / "installed").exists():
         # As root, PostgreSQL runs as another user, who must be able to read its programs.
         umask = os.umask(0o022)
         try:
-            _install(cache)
+            _install(prefix, packages)
         except Exception as error:  # Rattler's errors share no base class.
             raise StartupError(
-                f"Could not install PostgreSQL and Valkey from conda-forge into {cache} "
+                f"Could not install from conda-forge into {prefix} "
                 f"({' '.join(str(error).split())}); try again, or set DATABASE_URL and REDIS_URL."
             ) from error
         finally:
             os.umask(umask)
-    return cache / PREFIX / "bin" / name
+    return prefix
 
 
 def _cache_folder() -> Path:
@@ -39,27 +43,29 @@ def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "agentstate"
 
 
-def _install(cache: Path) -> None:
+def _install(prefix: Path, packages: list[str]) -> None:
+    cache = prefix.parent
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "install.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (cache / PREFIX / "installed").exists():
-            shutil.rmtree(cache / PREFIX, ignore_errors=True)  # What an interrupted install left.
-            asyncio.run(_download(cache))
-            (cache / PREFIX / "installed").touch()
+        if not (prefix / "installed").exists():
+            shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted install left.
+            asyncio.run(_download(prefix, packages))
+            (prefix / "installed").touch()
 
 
-async def _download(cache: Path) -> None:
+async def _download(prefix: Path, packages: list[str]) -> None:
     import rattler  # Large, and needed once.
 
-    print("First start: looking up PostgreSQL, pgvector and Valkey...", file=sys.stderr)
+    cache, names = prefix.parent, ", ".join(package.split()[0] for package in packages)
+    print(f"First start: looking up {names} on conda-forge...", file=sys.stderr)
     records = await rattler.solve(
         ["conda-forge"],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     size = sum(record.size or 0 for record in records) / 2**20
     print(f"Downloading {len(records)} packages ({size:.0f} MiB) to {cache}...", file=sys.stderr)
-    await rattler.install(records, cache / PREFIX, cache_dir=cache / "packages")
+    await rattler.install(records, prefix, cache_dir=cache / "packages")
     print("Installed.", file=sys.stderr)

@@ -17,7 +17,7 @@ from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, number, page, render
 from approvals import decisions, inbox, lifecycle, queues
 from approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest
-from audit import exact
+from conversations.state import difference
 from runtime import gates
 
 PAST = {"approve": "approved", "reject": "rejected"}
@@ -102,12 +102,5 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
 
 
 def _difference(line: Activity) -> list[tuple[str, Any, Any]]:
-    if line.kind != Activity.Kind.EDITED:
-        return []
-    before, after = line.details["before"], line.details["after"]
-    return [
-        (name, before.get(name), after.get(name))
-        for name in before | after
-        if (name in before, exact.dumps(before.get(name)))
-        != (name in after, exact.dumps(after.get(name)))
-    ]
+    is_edit = line.kind == Activity.Kind.EDITED and line.details
+    return difference(line.details["before"], line.details["after"]) if is_edit else []

@@ -1,15 +1,14 @@
-from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django import forms
-from django.http import Http404, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import Http404, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from accounts import clock
 from accounts.errors import Invalid
+from agentstate import downloads
 from agentstate.audit_query import QueryForm
 from agentstate.web.forms import Form
 from agentstate.web.pages import Request, number, page, render
@@ -61,11 +60,8 @@ def download(request: Request, form: str) -> HttpResponseBase:
     filters = QueryForm(request.GET, request.user.organisation_id)
     if not filters.is_valid():
         raise Invalid(" ".join(str(said[0]) for said in filters.errors.values()))
-    return StreamingHttpResponse(
-        in_threads(export.export(filters.query(), form, by=request.user)),
-        content_type=export.FORMATS[form],
-        headers={"Content-Disposition": f'attachment; filename="audit.{form}"'},
-    )
+    chunks = export.export(filters.query(), form, by=request.user)
+    return downloads.streamed(chunks, f"audit.{form}", export.FORMATS[form])
 
 
 @page(admins_only=True)
@@ -113,12 +109,6 @@ def verify(request: Request) -> HttpResponse:
     form.submit(check)
     context = {"form": form, "head": chain.head(organisation_id), "verdicts": verdicts}
     return render(request, "audit/verify.html", form.status, **context)
-
-
-async def in_threads(chunks: Iterator[str]) -> AsyncIterator[str]:
-    """Under ASGI, Django would read a plain iterator into memory before it sent any of it."""
-    while (chunk := await sync_to_async(lambda: next(chunks, None))()) is not None:
-        yield chunk
 
 
 def _scaled(

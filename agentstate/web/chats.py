@@ -14,11 +14,13 @@ from agentstate.web import transcript
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, number, page, render
 from agentstate.web.transcript import PAGE, Tail
-from conversations import branches, history
-from conversations.models import Branch, Checkpoint, Conversation
+from conversations import access, artifacts, history, library
+from conversations.models import Branch, Conversation
 from runtime import registry, runs
 from runtime.agents import Agent
 from runtime.models import Run
+
+LISTED_BRANCHES = 8
 
 
 class MessageForm(Form):
@@ -40,16 +42,16 @@ def chat_url(branch: Branch, at: int | None = None) -> str:
 def home(request: Request) -> HttpResponse:
     agents = registry.agents()
     agent = agents.get(request.GET.get("agent", "")) or next(iter(agents.values()), None)
-    return render(request, "chat/new.html", agents=agents.values(), **_composer(agent))
+    return render(request, "chat/new.html", **_composer(agent))
 
 
 @page("POST")
 def start(request: Request) -> HttpResponse:
-    content, key = MessageForm.of(request).values()
-    agent = registry.require(request.POST.get("agent", ""))
+    _, key = MessageForm.of(request).values()
+    agent, ephemeral = registry.require(request.POST.get("agent", "")), "ephemeral" in request.POST
     with transaction.atomic():
-        conversation = branches.start(request.user, agent=agent.name, key=key)
-        runs.send(conversation, content, by=request.user, key=key)
+        conversation = library.start(request.user, agent=agent.name, key=key, ephemeral=ephemeral)
+        _send(request, conversation.branch)
     return go_to(request, reverse("chat", args=[conversation.pk]))
 
 
@@ -59,12 +61,13 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
     tail = Tail(branch)
     at = number(request.GET.get("at"))
     last = min(tail.position, at + PAGE // 2) if at else tail.position
+    newest = branch.conversation.branches.defer("ancestry").order_by("-number")[:LISTED_BRANCHES]
     return render(
         request,
         "chat/chat.html",
         **_shown(request, branch, last),
         **_composer(registry.agents().get(branch.conversation.agent)),
-        branches=branch.conversation.branches.order_by("number"),
+        branches=list(newest)[::-1],
         tail=tail,
         at=at,
         last=last,
@@ -79,38 +82,10 @@ def earlier(request: Request, pk: UUID, last: int) -> HttpResponse:
     return render(request, "chat/earlier.html", **shown)
 
 
-@page(admins_see_all=True)
-def checkpoint(request: Request, pk: int) -> HttpResponse:
-    found = get_object_or_404(Checkpoint.objects.select_related("branch__conversation"), pk=pk)
-    branches.open_for(request.user, found.branch.conversation)
-    return render(
-        request,
-        "chat/checkpoint.html",
-        checkpoint=found,
-        conversation=found.branch.conversation,
-        state=history.state_at(found.branch, found.position),
-        chat_url=chat_url(found.branch, found.position),
-    )
-
-
 @page("POST")
 def send(request: Request, pk: UUID) -> HttpResponse:
-    branch = branch_of(request, pk)
-    content, key = MessageForm.of(request).values()
-    runs.send(branch.conversation, content, by=request.user, key=key, branch=branch)
+    _send(request, branch := branch_of(request, pk))
     return _done(request, branch)
-
-
-@page("POST")
-def fork(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
-    conversation = get_object_or_404(Conversation, pk=pk)
-    return go_to(request, chat_url(branches.fork(conversation, checkpoint_id, by=request.user)))
-
-
-@page("POST")
-def switch(request: Request, pk: UUID) -> HttpResponse:
-    branches.switch(branch := branch_of(request, pk), by=request.user)
-    return go_to(request, chat_url(branch))
 
 
 @page("POST")
@@ -127,10 +102,21 @@ def retry(request: Request, pk: UUID) -> HttpResponse:
 
 def branch_of(request: Request, pk: UUID) -> Branch:
     conversation = get_object_or_404(Conversation, pk=pk)
-    branches.open_for(request.user, conversation)
+    access.open_for(request.user, conversation)
     wanted = number(request.GET.get("branch"))
     which = {"number": wanted} if wanted else {"pk": conversation.current_branch_id}
     return get_object_or_404(conversation.branches, **which)
+
+
+def _send(request: Request, branch: Branch) -> None:
+    content, key = MessageForm.of(request).values()
+    conversation, member = branch.conversation, request.user
+    chosen = [] if runs.sent_with(conversation, key) else request.FILES.getlist("files")
+    files = [artifacts.upload(conversation, f.name or "", f, by=member).id for f in chosen]
+    agent = request.POST.get("agent", "")
+    runs.send(
+        conversation, content, by=member, key=key, branch=branch, artifacts=files, agent=agent
+    )
 
 
 def _shown(request: Request, branch: Branch, last: int) -> dict[str, Any]:
@@ -140,13 +126,15 @@ def _shown(request: Request, branch: Branch, last: int) -> dict[str, Any]:
         "branch": branch,
         "entries": transcript.between(branch, before, last),
         "before": before,
-        "is_mine": branch.owner_id == request.user.pk,
+        "right": (right := access.right_of(request.user, branch.conversation)),
+        "can_write": right in {"own", "take_part"},
     }
 
 
 def _composer(agent: Agent | None) -> dict[str, Any]:
     return {
         "agent": agent,
+        "agents": registry.agents().values(),
         "key": uuid.uuid4().hex,
         "on_rules": agent and runs_on_rules(agent.step),
         "lacks_model": agent and not (agent.step or agent.chosen_model),

@@ -7,20 +7,12 @@ from django import forms
 
 from accounts.errors import Invalid
 from agentstate.web import text
-from agentstate.web.forms import Form, TypedText
+from agentstate.web.forms import Form, JsonField, TypedText
 from approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest
 from audit import exact
 
 MAX_FIELDS = 200
 _MISSING = object()
-
-
-class JsonField(TypedText):
-    def clean(self, value: Any) -> Any:
-        try:
-            return exact.loads(super().clean(value))
-        except ValueError as error:
-            raise forms.ValidationError(f"This is not valid JSON: {error}.") from error
 
 
 class JsonChoice(forms.TypedChoiceField):

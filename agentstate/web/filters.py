@@ -23,17 +23,25 @@ for function in (
 ):
     register.filter(function.__name__, function)
 
-_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
+_UNITS = [
+    ("year", 31_557_600),
+    ("month", 2_629_800),
+    ("day", 86400),
+    ("hour", 3600),
+    ("minute", 60),
+    ("second", 1),
+]
 _ICONS = {
     "approvals": "M4 13l2-8h12l2 8v6H4zM4 13h5l1 2h4l1-2h5",
     "audit": "M6 3h12v18H6zM9 8h6M9 12h6M9 16h4",
     "branch": "M7 4v16M7 15c0-5 10-2 10-8V4M14 7l3-3 3 3",
     "check": "M5 13l4 4L19 7",
     "chevron": "M9 6l6 6-6 6",
-    "copy": "M9 9h11v11H9zM5 15H4V4h11v1",
-    "cross": "M6 6l12 12M18 6L6 18",
+    "file": "M7 3h7l4 4v14H7zM14 3v4h4",
     "menu": "M4 7h16M4 12h16M4 17h16",
+    "more": "M5 12h.5M12 12h.5M19 12h.5",
     "new": "M12 5v14M5 12h14",
+    "search": "M4 10.5a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0M15.5 15.5L20 20",
     "send": "M12 19V5M6 11l6-6 6 6",
     "settings": "M4 7h9M17 7h3M4 17h3M11 17h9M13 5h4v4h-4zM7 15h4v4H7z",
     "stop": "M7 7h10v10H7z",

@@ -8,8 +8,10 @@ from django import forms
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 
+from accounts import grants
 from accounts.errors import Refused
 from approvals.policy import MAX_DEADLINE
+from audit import exact
 
 
 class Renderer(TemplatesSetting):
@@ -52,13 +54,42 @@ class TypedText(forms.CharField):
         return (super().to_python(value) or "").replace("\r\n", "\n")
 
 
+class JsonField(TypedText):
+    def clean(self, value: Any) -> Any:
+        try:
+            return exact.loads(super().clean(value))
+        except ValueError as error:
+            raise forms.ValidationError(f"This is not valid JSON: {error}.") from error
+
+
+class HolderField(forms.CharField):
+    """A member or a group, by name. The page lists `grants.suggestions` as `holders`."""
+
+    widget = forms.TextInput({"list": "holders", "autocomplete": "off"})
+
+    def __init__(self) -> None:
+        super().__init__(label="Member or group")
+
+    def clean(self, value: Any) -> grants.Holder:
+        try:
+            return grants.named(super().clean(value))
+        except Refused as refusal:
+            raise forms.ValidationError(str(refusal)) from refusal
+
+
 class Hours(forms.FloatField):
+    unit, longest = timedelta(hours=1), MAX_DEADLINE
+
     def __init__(self, **options: Any) -> None:
-        super().__init__(min_value=0.01, max_value=MAX_DEADLINE.days * 24, **options)
+        super().__init__(min_value=0.01, max_value=self.longest // self.unit, **options)
 
     def prepare_value(self, value: Any) -> Any:
-        return f"{value / timedelta(hours=1):g}" if isinstance(value, timedelta) else value
+        return f"{value / self.unit:g}" if isinstance(value, timedelta) else value
 
     def clean(self, value: Any) -> timedelta | None:
-        hours = super().clean(value)
-        return None if hours is None else timedelta(hours=hours)
+        count = super().clean(value)
+        return None if count is None else count * self.unit
+
+
+class Days(Hours):
+    unit, longest = timedelta(days=1), timedelta(days=36_500)

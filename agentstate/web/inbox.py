@@ -5,11 +5,12 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, QuerySet
 from django.http import HttpResponse
 from django.urls import reverse
 
 from accounts.errors import Invalid, Refused
+from accounts.paging import following
 from agentstate.web import text
 from agentstate.web.approvals import PAST, DecisionForm
 from agentstate.web.pages import Request, go_to, page, render
@@ -101,12 +102,8 @@ def decide_several(request: Request) -> HttpResponse:
 
 
 def _page(listed: QuerySet, order: str, chosen: dict[str, Any]) -> list[ApprovalRequest]:
-    column, beyond = order.lstrip("-"), "lt" if order.startswith("-") else "gt"
-    if "after" in chosen and (last := ApprovalRequest.objects.filter(pk=chosen["after"]).first()):
-        edge = getattr(last, column)
-        past = Q(**{f"{column}__{beyond}": edge}) | Q(**{f"pk__{beyond}": last.pk})
-        listed = listed.filter(past, **{f"{column}__{beyond}e": edge})
-    ordered = listed.order_by(order, order.replace(column, "pk"))
+    last = ApprovalRequest.objects.filter(pk=chosen["after"]).first() if "after" in chosen else None
+    ordered = following(listed, order, last)
     return list(
         ordered.prefetch_related("requester", "queue").defer("schema", "reason")[: PAGE + 1]
     )

@@ -45,7 +45,11 @@ class KeyForm(Form):
 @page(admins_only=True)
 def everyone(request: Request) -> HttpResponse:
     organisation = request.user.organisation
-    listed = organisation.members.order_by("username").prefetch_related("groups__group")
+    listed = (
+        organisation.members.filter(is_active=True)
+        .order_by("username")
+        .prefetch_related("groups__group")
+    )
     people = Paginator(listed, 100).get_page(request.GET.get("page"))
     return render(request, "admin/members.html", people=people, groups=organisation.groups.all())
 
@@ -60,7 +64,7 @@ def add(request: Request) -> HttpResponse:
 
 @page("GET", "POST", admins_only=True)
 def change(request: Request, pk: int) -> HttpResponse:
-    member = get_object_or_404(Member, pk=pk)
+    member = get_object_or_404(Member, pk=pk, is_active=True)
     groups = list(member.groups.values_list("pk", flat=True))
     form = ChangeMemberForm.of(
         request, initial={"role": member.role, "email": member.email, "groups": groups}
@@ -68,7 +72,8 @@ def change(request: Request, pk: int) -> HttpResponse:
     if form.submit(partial(members.change_member, member, by=request.user)):
         stepped_down = member == request.user and not member.is_admin
         return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
-    return _form_page(request, form, member.username)
+    context = {"title": member.username, "back": "members", "member": member}
+    return render(request, "admin/member.html", form.status, form=form, **context)
 
 
 @page("GET", "POST", admins_only=True)

@@ -31,7 +31,7 @@ class SettleForm(Form):
 
 @page(admins_only=True)
 def unknown(request: Request) -> HttpResponse:
-    calls = settlement.unknown_calls(request.user.organisation_id).select_related("owner", "run")
+    calls = settlement.unknown_calls(request.user.organisation_id).select_related("run__sender")
     return render(request, "admin/outcomes.html", calls=calls.order_by("started_at")[:200])
 
 

@@ -9,8 +9,9 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts.models import Group, Member, validate_name
-from agentstate.web.forms import Form, Hours
+from accounts import grants
+from accounts.models import validate_name
+from agentstate.web.forms import Form, HolderField, Hours
 from agentstate.web.pages import Request, go_to, page, render
 from approvals import queues, rules
 from approvals.models import DEFAULT_DEADLINE, LEVELS, ApprovalRequest, Queue, Rule, Status
@@ -34,18 +35,8 @@ class QueueForm(Form):
 
 
 class GrantForm(Form):
-    holder = forms.CharField(
-        label="Member or group", widget=forms.TextInput({"list": "holders", "autocomplete": "off"})
-    )
+    holder = HolderField()
     level = forms.IntegerField(min_value=0, max_value=MAX_LEVEL, initial=1)
-
-    def clean_holder(self) -> Member | Group:
-        name = self.cleaned_data["holder"]
-        title = name.removesuffix(" (group)")  # No member's name has a space in it.
-        holder = Member.objects.filter(username__iexact=name).first()
-        if found := holder or Group.objects.filter(title=title).first():
-            return found
-        raise forms.ValidationError(f"There is no member or group called {name}.")
 
 
 class RuleForm(Form):
@@ -89,20 +80,16 @@ def queue_settings(request: Request, pk: int | None = None) -> HttpResponse:
 
 @page("GET", "POST", admins_only=True)
 def reviewers(request: Request, pk: int) -> HttpResponse:
-    queue, organisation = get_object_or_404(Queue, pk=pk), request.user.organisation
+    queue = get_object_or_404(Queue, pk=pk)
     form = GrantForm.of(request)
     if form.submit(partial(queues.grant, queue, by=request.user)):
         return go_to(request, request.path, "Saved.")
     form.fields["level"].widget = forms.Select(choices=[(n, n) for n in LEVELS.values()])
-    holders: list[Member | Group] = [
-        *organisation.groups.all(),
-        *organisation.members.order_by("username")[:500],
-    ]
     context: dict[str, Any] = {
         "queue": queue,
         "back": "queues",
-        "grants": [(_name(holder), level) for holder, level in queues.grants_of(queue)],
-        "holders": map(_name, holders),
+        "grants": [(grants.name_of(holder), level) for holder, level in queues.grants_of(queue)],
+        "holders": grants.suggestions(),
     }
     return render(request, "admin/reviewers.html", form.status, form=form, **context)
 
@@ -121,7 +108,3 @@ def all_rules(request: Request) -> HttpResponse:
 def remove_rule(request: Request, pk: int) -> HttpResponse:
     rules.remove_rule(get_object_or_404(Rule, pk=pk), by=request.user)
     return go_to(request, reverse("rules"), "Rule removed.")
-
-
-def _name(holder: Member | Group) -> str:
-    return f"{holder} (group)" if isinstance(holder, Group) else str(holder)

@@ -21,6 +21,7 @@ from agentstate.web.chats import branch_of
 from agentstate.web.pages import Request, number, page, time_zone
 from agentstate.web.text import encodable
 from agentstate.web.transcript import Tail
+from conversations import access
 from conversations.models import Branch
 from runtime import live
 
@@ -52,9 +53,13 @@ class Stream:
             while True:
                 notices = {live.CHANGED} if self.is_behind else await listener.wait(QUIET)
                 html: str | None = ""
-                if live.CHANGED in notices:
-                    html = await sync_to_async(self._changes, thread_sensitive=False)()
+                try:
+                    if live.CHANGED in notices:
+                        html = await sync_to_async(self._changes, thread_sensitive=False)()
+                except (OperationalError, InterfaceError):
+                    return  # The browser connects again.
                 if html is None:
+                    yield b"event: gone\ndata:\n\n"
                     return
                 draft = await listener.draft(self.draft_key) if self.draft_key else {}
                 html += await sync_to_async(_draft, thread_sensitive=False)(draft)
@@ -62,15 +67,14 @@ class Stream:
                 yield encodable(f"id: {self.position}\n{lines}\n").encode()
 
     def _changes(self) -> str | None:
-        """None ends the stream. If it may go on, the browser connects again."""
-        try:
-            with scope.of_member(self.member), timezone.override(self.zone):
-                signed_in = Session.objects.filter(pk=self.session, expire_date__gt=timezone.now())
-                if not (signed_in.exists() and Branch.objects.filter(pk=self.branch.pk).exists()):
-                    return None
+        """None if the member is signed out, or the chat is deleted or no longer theirs to see."""
+        with scope.of_member(self.member), timezone.override(self.zone):
+            signed_in = Session.objects.filter(pk=self.session, expire_date__gt=timezone.now())
+            active = Member.objects.filter(pk=self.member.pk, is_active=True)
+            visible = Branch.objects.filter(pk=self.branch.pk)
+            if signed_in.exists() and active.exists() and visible.exists():
                 return self._render(Tail(self.branch))
-        except (OperationalError, InterfaceError):
-            return None
+        return None
 
     def _render(self, tail: Tail) -> str:
         last = min(tail.position, self.position + BATCH)
@@ -79,7 +83,7 @@ class Stream:
             "branch": self.branch,
             "entries": transcript.between(self.branch, self.position, last),
             "tail": tail,
-            "is_mine": True,
+            "can_write": access.can_take_part(self.member, self.branch.conversation),
         }
         self.position, self.is_behind, self.draft_key = last, last < tail.position, tail.draft_key
         return render_to_string("chat/changes.html", context)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from conversations import history
+from conversations import branches, history
 from conversations.messages import Call
 from conversations.models import Branch, Checkpoint
 from runtime import effects, runs
@@ -16,9 +16,20 @@ MAX_RESULT = 20_000  # Characters of a tool's result in the chat. Its checkpoint
 
 
 @dataclass(frozen=True)
+class Siblings:
+    """Which of the checkpoints at this place in the tree it is, and its neighbours' branches."""
+
+    index: int
+    count: int
+    previous: int | None
+    next: int | None
+
+
+@dataclass
 class Entry:
     checkpoint: Checkpoint
     call: Call | None  # For a result, the call that it answers: the two fold to one line.
+    siblings: Siblings | None = None
 
     @property
     def is_cut(self) -> bool:
@@ -44,7 +55,16 @@ def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
 
 
 def between(branch: Branch, after: int, last: int) -> list[Entry]:
-    return entries(history.stretch(branch, after + 1, last), after) if last > after else []
+    if last <= after:
+        return []
+    found = entries(history.stretch(branch, after + 1, last), after)
+    divides = branches.siblings(branch, after + 1, last)
+    for entry in found:
+        if options := divides.get(entry.checkpoint.position):
+            index = [pk for pk, _ in options].index(entry.checkpoint.branch_id)
+            around = [None, *(number for _, number in options), None]
+            entry.siblings = Siblings(index + 1, len(options), around[index], around[index + 2])
+    return found
 
 
 class Tail:

@@ -225,6 +225,19 @@ class Migration(migrations.Migration):
                 name="event_by_outcome_time",
             ),
         ),
+        migrations.AddIndex(
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(
+                    (
+                        "action__in",
+                        ["conversation.deleted", "conversation.frozen", "conversation.thawed"],
+                    )
+                ),
+                fields=["conversation_id"],
+                name="event_removal",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="event",
             constraint=accounts.policies.Policy(
@@ -334,7 +347,7 @@ class Migration(migrations.Migration):
             model_name="searchentry",
             constraint=accounts.policies.Policy(
                 "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
-                command="SELECT",
+                command="ALL",
                 name="searchentry_search",
             ),
         ),

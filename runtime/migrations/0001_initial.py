@@ -25,7 +25,8 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("agent", models.CharField(max_length=64)),
-                ("input", audit.exact.ExactField()),
+                ("input", audit.exact.ExactField(null=True)),
+                ("input_digest", models.CharField(blank=True, max_length=64)),
                 ("idempotency_key", models.CharField(blank=True, max_length=255)),
                 (
                     "status",
@@ -85,6 +86,14 @@ class Migration(migrations.Migration):
                         db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "sender",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
                         to=settings.AUTH_USER_MODEL,
                     ),
@@ -227,6 +236,14 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="run",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
+                command="SELECT",
+                name="run_shared",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("finished_at", None), ("started_at__isnull", False)),
                 fields=("branch",),
@@ -274,6 +291,14 @@ class Migration(migrations.Migration):
                 "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="toolcall_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="toolcall",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
+                command="SELECT",
+                name="toolcall_shared",
             ),
         ),
         migrations.AddConstraint(

@@ -5,26 +5,34 @@ from django.db import migrations
 APPEND_STEP = """
 CREATE FUNCTION append_step(
     organisation bigint, run uuid, held_epoch int, at_position int, version text,
-    message json, change json
+    message json, change json, terms text
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     checkpoint bigint;
+    fence record;
 BEGIN
     PERFORM set_config('agentstate.organisation', organisation::text, true),
         set_config('agentstate.member', '', true);
-    WITH fence AS (
-        UPDATE runtime_run SET steps = steps + 1, failures = 0
-        WHERE id = run AND epoch = held_epoch
-        RETURNING owner_id, branch_id
-    )
+    UPDATE runtime_run SET steps = steps + 1, failures = 0 WHERE id = run AND epoch = held_epoch
+    RETURNING owner_id, branch_id, conversation_id INTO fence;
+    IF NOT FOUND THEN
+        RETURN NULL;  -- The lease is lost.
+    END IF;
     INSERT INTO conversations_checkpoint (
-        organisation_id, owner_id, branch_id, run_id, position, state_version, agent_version,
-        payload, state_change
+        organisation_id, owner_id, branch_id, run_id, position, agent_version, payload, state_change
     )
-    SELECT organisation, owner_id, branch_id, run, at_position, 1, version, message, change
-    FROM fence
+    VALUES (organisation, fence.owner_id, fence.branch_id, run, at_position, version, message, change)
     RETURNING id INTO checkpoint;
-    RETURN checkpoint;  -- NULL: the lease is lost.
+    IF terms <> '' THEN
+        INSERT INTO conversations_passage (
+            checkpoint_id, organisation_id, owner_id, conversation_id, terms
+        )
+        VALUES (
+            checkpoint, organisation, fence.owner_id, fence.conversation_id,
+            array_to_tsvector(string_to_array(terms, ' '))
+        );
+    END IF;
+    RETURN checkpoint;
 END $$;
 """
 
@@ -42,15 +50,14 @@ SELECT c.id AS checkpoint_id, c.organisation_id, b.conversation_id, b.number AS 
     (
         SELECT p.id FROM conversations_checkpoint p
         WHERE p.position = c.position - 1 AND p.branch_id = CASE
-            WHEN c.position - 1 = (b.ancestry -> -1 -> 1)::int THEN (b.ancestry -> -1 -> 0)::bigint
-            ELSE b.id END
+            WHEN c.position - 1 = b.fork_position THEN b.parent_id ELSE b.id END
     ) AS parent_checkpoint_id,
     c.run_id, c.owner_id AS user_id, m.username AS user_name, v.agent, c.agent_version,
     clean_json(c.payload) ->> 'role' AS role,
     clean_json(c.payload) ->> 'content' AS content,
     clean_json(c.payload) - 'provider' AS message,
     clean_json(c.state_change) AS state_change,
-    c.created_at
+    c.imported, c.created_at
 FROM conversations_checkpoint c
 JOIN conversations_branch b ON b.id = c.branch_id
 JOIN conversations_conversation v ON v.id = b.conversation_id
@@ -58,14 +65,14 @@ JOIN accounts_member m ON m.id = c.owner_id;
 
 CREATE VIEW execution_log AS
 SELECT t.id AS call_id, t.organisation_id, t.conversation_id, t.run_id, t.checkpoint_id,
-    c.id AS result_checkpoint_id, t.owner_id AS user_id, m.username AS user_name, r.agent,
+    c.id AS result_checkpoint_id, r.sender_id AS user_id, m.username AS user_name, r.agent,
     t.agent_version, t.tool, t.effect, clean_json(t.arguments) AS arguments,
     clean_json(c.payload) ->> 'content' AS result, t.status AS outcome, t.attempts,
     false AS cache_hit, t.started_at, t.finished_at, t.finished_at - t.started_at AS duration,
     a.id AS approval_id, a.status AS approval_status, votes.approved_by, votes.approval_comments
 FROM runtime_toolcall t
 JOIN runtime_run r ON r.id = t.run_id
-JOIN accounts_member m ON m.id = t.owner_id
+JOIN accounts_member m ON m.id = r.sender_id
 LEFT JOIN conversations_checkpoint c ON c.branch_id = t.branch_id AND c.position = t.position
 LEFT JOIN approvals_approvalrequest a ON a.id = coalesce(t.approval_id, t.confirmation_id)
 LEFT JOIN LATERAL (
@@ -77,7 +84,7 @@ LEFT JOIN LATERAL (
 
 CREATE VIEW workflow_state AS
 SELECT r.id AS run_id, r.organisation_id, r.conversation_id, b.number AS branch,
-    r.owner_id AS user_id, m.username AS user_name, r.agent, r.status, r.detail, r.steps,
+    r.sender_id AS user_id, m.username AS user_name, r.agent, r.status, r.detail, r.steps,
     latest.id AS checkpoint_id,
     (
         -- Each key's last write since the last snapshot, along the branch's path.
@@ -104,7 +111,7 @@ SELECT r.id AS run_id, r.organisation_id, r.conversation_id, b.number AS branch,
     r.created_at, r.started_at, r.finished_at
 FROM runtime_run r
 JOIN conversations_branch b ON b.id = r.branch_id
-JOIN accounts_member m ON m.id = r.owner_id
+JOIN accounts_member m ON m.id = r.sender_id
 LEFT JOIN LATERAL (
     SELECT c.id, c.position FROM conversations_checkpoint c
     WHERE c.branch_id = r.branch_id AND c.run_id = r.id ORDER BY c.position DESC LIMIT 1

@@ -6,7 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
-from agentstate import Agent, Approval, Call, DidNotHappen, Reply, ToolContext, tool
+from agentstate import Agent, Approval, Call, DidNotHappen, File, Reply, ToolContext, tool
 from agentstate.demo.models import Order
 from tests.support.bank import Bank
 
@@ -107,9 +107,15 @@ def note(ctx: ToolContext, key: str, value: Any = None, fail: bool = False) -> N
         raise ValueError("No such luck.")
 
 
+@tool(effect="read")
+def produce(kind: Literal["long", "bytes", "file"]) -> Any:
+    long = "".join(f"line {number}\n" for number in range(9000))
+    return {"long": long, "bytes": b"\x89PNG\r\n\x1a\n\0", "file": File("a.csv", "x,y\n1,2")}[kind]
+
+
 TOOLS = [
     *[pay, pay_reconciled, pay_by_key, add_order, look],
-    *[refund, wire, close_account, urgent, echo, note],
+    *[refund, wire, close_account, urgent, echo, note, produce],
 ]
 
 
@@ -138,3 +144,4 @@ scripted = Agent("scripted", step=follow_script, tools=TOOLS, version="7")
 counter = Agent("counter", step=count_up, max_steps=20_000)
 reciter = Agent("reciter", step=recite)
 modelled = Agent("modelled", instructions="Be brief.", tools=TOOLS, max_steps=5)
+forgetful = Agent("forgetful", tools=[echo], context_tokens=1500)

@@ -49,5 +49,5 @@ def send(page, text):
 
 
 def accessibility_faults(page):
-    violations = Axe().run(page).response["violations"]
+    violations = Axe().run(page, options={"resultTypes": ["violations"]}).response["violations"]
     return [(v["id"], [node["html"][:120] for node in v["nodes"]]) for v in violations]

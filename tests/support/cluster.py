@@ -49,7 +49,7 @@ class Api:
         client = httpx.Client(
             base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False
         )
-        self.get, self.post = client.get, client.post
+        self.get, self.post, self.delete = client.get, client.post, client.delete
 
     def read(self, path, **params):
         return self.get(path, params=params or None).raise_for_status().json()

@@ -5,13 +5,13 @@ import uuid
 from copy import copy
 from functools import cached_property
 
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 from accounts import clock, keys, members, scope
 from approvals import queues
 from runtime import loop
 from runtime.models import Run
-from tests.support.cluster import ENDED
 
 _api = Client()
 _api.handler.load_middleware()  # Slow, so the browsers share it.
@@ -74,7 +74,7 @@ class Person:
             path if "/api/v1/" in path else f"/api/v1/{path}",
             body if isinstance(body, bytes) else "" if body is None else json.dumps(body),
             content_type="application/json",
-            headers={"Authorization": f"Bearer {self.key}", **(headers or {})},
+            headers=self._authorisation | (headers or {}),
         )
 
     def get(self, path):
@@ -82,6 +82,22 @@ class Person:
 
     def post(self, path, **body):
         return _ok(self.request("POST", path, body))
+
+    def patch(self, path, **body):
+        return _ok(self.request("PATCH", path, body))
+
+    def upload(self, path, name, content):
+        form, headers = {"file": SimpleUploadedFile(name, content)}, self._authorisation
+        return _ok(_api.post(f"/api/v1/{path}", form, headers=headers))
+
+    def download(self, path):
+        response = self.request("GET", path)
+        assert response.status_code == 200
+        return b"".join(response)
+
+    @property
+    def _authorisation(self):
+        return {"Authorization": f"Bearer {self.key}"}
 
     def all(self, path):
         page = self.get(path)
@@ -111,21 +127,32 @@ class Chat:
         self.person, self.id = person, conversation_id
         self.path = f"conversations/{conversation_id}/"
 
-    def send(self, content):
+    def send(self, content, **more):
         """A list is sent as JSON, which the scripted agent takes for the calls to make."""
         text = content if isinstance(content, str) else json.dumps(content)
-        return self.person.post(f"{self.path}messages/", content=text)["run"]
+        return self.person.post(f"{self.path}messages/", content=text, **more)["run"]
 
-    def say(self, content):
-        run = self.send(content)
+    def say(self, content, **more):
+        run = self.send(content, **more)
         self.person.team.work()
         return self.run(run)
 
     def run(self, run):
         return self.person.get(f"runs/{run['id']}/")
 
-    def has_ended(self, run):
-        return self.run(run)["status"] in ENDED
+    def upload(self, name, content):
+        return self.person.upload(f"{self.path}artifacts/", name, content)
+
+    def seen_by(self, person):
+        return Chat(person, self.id)
+
+    def share(self, person, right):
+        self.person.post(f"{self.path}shares/", holder=person.name, right=right)
+
+    def at(self, message, action, **body):
+        """Resend, regenerate or resume at a message, and let the agent work."""
+        self.person.post(f"{self.path}checkpoints/{message['checkpoint']}/{action}/", **body)
+        self.person.team.work()
 
     def messages(self, branch=None):
         return self.person.all(f"{self.path}messages/" + (f"?branch={branch}" if branch else ""))

@@ -1,0 +1,16 @@
+from typing import TypeVar
+
+from django.db.models import Model, Q, QuerySet
+
+Row = TypeVar("Row", bound=Model)
+
+
+def following(rows: QuerySet[Row], order: str, last: Row | None) -> QuerySet[Row]:
+    """The rows after `last`, by one column and then by key. Unlike an offset, it costs the same on
+    every page, and rows that come or go shift nothing."""
+    column, beyond = order.lstrip("-"), "lt" if order.startswith("-") else "gt"
+    if last is not None:
+        edge = getattr(last, column)
+        past = Q(**{f"{column}__{beyond}": edge}) | Q(**{f"pk__{beyond}": last.pk})
+        rows = rows.filter(past, **{f"{column}__{beyond}e": edge})
+    return rows.order_by(order, order.replace(column, "pk"))

@@ -1,0 +1,58 @@
+import sys
+from pathlib import Path
+from typing import IO
+
+import click
+
+from accounts import scope
+from accounts.errors import Invalid
+from agentstate import installation
+from agentstate.commands import options
+
+user = click.option("--user", "name", required=True, help="Whose conversations they are.")
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@user
+@options.members_org
+def import_(file: Path, name: str, org: str | None) -> None:
+    """Import OpenAI chat JSON or JSONL, a ChatGPT or Claude export, or our own.
+
+    Exits with 1 if anything in it could not be imported.
+    """
+    with installation.opened(), file.open("rb") as opened:
+        from conversations.importing import jobs
+
+        job = jobs.run_now(
+            opened, file.name, file.stat().st_size, by=options.member_named(name, org)
+        )
+    if job.handled or not job.detail:
+        click.echo(job.summary)
+    for problem in job.problems:
+        click.echo(problem, err=True)
+    if job.detail:
+        raise Invalid(job.detail)
+    sys.exit(1 if job.broken else 0)
+
+
+@click.command()
+@click.argument("file", type=click.File("wb", atomic=True), default="-")
+@user
+@click.option("--format", "form", type=click.Choice(["json", "md"]), default="json")
+@options.members_org
+def export(file: IO[bytes], name: str, form: str, org: str | None) -> None:
+    """Write a member's conversations to FILE, or to standard output."""
+    with installation.opened():
+        from conversations import access, exporting
+
+        member = options.member_named(name, org)
+        with scope.of_member(member):
+            conversations = list(member.conversations.order_by("created_at", "pk"))
+        if form == "json":
+            file.writelines(chunk.encode() for chunk in exporting.as_json(conversations, by=member))
+            return
+        for conversation in conversations:
+            with scope.of_member(member):
+                access.open_for(member, conversation)
+                file.write(f"{exporting.as_markdown(conversation.branch)}\n".encode())

@@ -1,0 +1,17 @@
+from typing import Any
+
+from django.apps import AppConfig
+
+from accounts.signals import changed
+
+
+class DemoConfig(AppConfig):
+    name = "agentstate.demo"
+
+    def ready(self) -> None:
+        changed.connect(self.forget_erased_member)
+
+    def forget_erased_member(self, action: str, user: Any, **kwargs: Any) -> None:
+        if action == "member.erased":
+            for model in self.get_models():
+                model._default_manager.filter(owner=user).delete()

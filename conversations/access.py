@@ -1,0 +1,73 @@
+"""Who may do what with a conversation, and sharing it through django-guardian."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import connection
+
+from accounts import clock, grants, scope
+from accounts.errors import Invalid, NotAllowed
+from accounts.models import Group, Member
+from conversations import cold
+from conversations.changes import lock, record_change
+from conversations.models import Conversation
+
+RIGHTS = {"read": "Can read", "take_part": "Can take part"}
+
+
+def shared_ids() -> list[UUID]:
+    """The conversations that the scope's member has been granted."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT scope_conversations()")
+        return list(cursor.fetchone()[0])
+
+
+def right_of(member: Member, conversation: Conversation) -> str | None:
+    if conversation.owner_id == member.pk:
+        return "own"
+    held = grants.held_by(member, conversation)
+    return next((right for right in ("take_part", "read") if right in held), None)
+
+
+def can_take_part(member: Member, conversation: Conversation) -> bool:
+    return right_of(member, conversation) in {"own", "take_part"}
+
+
+def require_part(conversation: Conversation, member: Member) -> None:
+    if not can_take_part(member, conversation):
+        raise NotAllowed("You can read this conversation, but not take part in it.")
+
+
+def require_owner(conversation: Conversation, member: Member) -> None:
+    if conversation.owner_id != member.pk:
+        raise NotAllowed("Only the conversation's owner can do that.")
+
+
+def open_for(member: Member, conversation: Conversation) -> None:
+    """Make it ready to read. An admin may open anyone's, and that goes on the record."""
+    if right_of(member, conversation) is None:
+        member.require_admin()
+        record_change("conversation.read", conversation, member)
+    if conversation.cold_file or conversation.used_at < clock.now() - timedelta(hours=1):
+        with scope.of_organisation(conversation.organisation_id):
+            cold.thaw(lock(conversation.pk))
+            Conversation.objects.filter(pk=conversation.pk).update(used_at=clock.Now())
+        conversation.cold_file = ""
+
+
+def share(
+    conversation: Conversation, holder: Member | Group, right: str | None, *, by: Member
+) -> None:
+    """Give the holder this right in place of any other. None takes their rights away."""
+    require_owner(conversation, by)
+    if holder == by:
+        raise Invalid("This is your own conversation.", field="holder")
+    with scope.of_organisation(conversation.organisation_id):
+        lock(conversation.pk)
+        grants.replace(holder, conversation, right, among=RIGHTS)
+        action = "conversation.shared" if right else "conversation.unshared"
+        record_change(action, conversation, by, facts=grants.facts(holder) | {"right": right})
+
+
+def shares_of(conversation: Conversation) -> list[tuple[Member | Group, str]]:
+    return grants.listed(conversation.member_shares, conversation.group_shares)

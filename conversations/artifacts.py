@@ -1,0 +1,101 @@
+"""Uploads and large or binary tool results. A message holds only a reference and a preview."""
+
+import csv
+import hashlib
+import mimetypes
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
+from typing import IO
+
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+
+from accounts.errors import Invalid
+from accounts.models import Member
+from audit import exact
+from conversations import access, branches, tables
+from conversations.messages import Attachment
+from conversations.models import Artifact, Conversation
+
+MAX_SIZE = 50 * 2**20
+MAX_PER_MESSAGE = 20
+PREVIEW = 2000
+# Only these are ever shown inline, and by their bytes, not their name. SVG can carry scripts.
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"WEBP": "webp"}
+
+
+def upload(conversation: Conversation, name: str, file: IO[bytes], *, by: Member) -> Attachment:
+    access.require_part(conversation, by)
+    attachment = write(conversation, name, file.read(MAX_SIZE + 1))
+    with branches.taking_part(conversation, by):
+        register(conversation, [attachment], by.pk)
+    return attachment
+
+
+def write(conversation: Conversation, name: str, content: bytes, key: str = "") -> Attachment:
+    """Put a file in storage. Nothing can reach it until it is registered."""
+    name = (
+        exact.clean(" ".join(name.replace("\\", "/").rpartition("/")[2].split()))[-200:] or "file"
+    )
+    if len(content) > MAX_SIZE:
+        raise Invalid(f"{name} is larger than {MAX_SIZE // 2**20} MiB.", field="file")
+    attachment = _describe(key or secrets.token_hex(8), name, content)
+    default_storage.save(path_of(conversation, attachment.id), ContentFile(content))
+    return attachment
+
+
+def register(conversation: Conversation, attachments: Iterable[Attachment], member_id: int) -> None:
+    Artifact.objects.bulk_create(
+        Artifact(
+            conversation=conversation,
+            key=attachment.id,
+            added_by_id=member_id,
+            reference=asdict(attachment),
+            **conversation.ownership,
+        )
+        for attachment in attachments
+    )
+
+
+def find(conversation: Conversation, keys: list[str]) -> tuple[Attachment, ...]:
+    if len(keys) > MAX_PER_MESSAGE:
+        raise Invalid(f"A message has at most {MAX_PER_MESSAGE} files.", field="artifacts")
+    known = conversation.artifacts.filter(key__in=exact.clean(keys))
+    references = dict(known.values_list("key", "reference"))
+    if missing := [key for key in keys if key not in references]:
+        raise Invalid(f"This conversation has no file {missing[0]}.", field="artifacts")
+    return tuple(Attachment(**references[key]) for key in keys)
+
+
+def read(conversation: Conversation, attachment: Attachment) -> bytes:
+    with default_storage.open(path_of(conversation, attachment.id)) as file:
+        return bytes(file.read())
+
+
+def path_of(conversation: Conversation, key: str) -> str:
+    return f"{conversation.folder}/{key}"
+
+
+def _describe(key: str, name: str, content: bytes) -> Attachment:
+    signature = content[8:] if content.startswith(b"RIFF") else content
+    image = next((kind for start, kind in _IMAGES.items() if signature.startswith(start)), None)
+    guessed = mimetypes.guess_type(name)[0] or ""
+    text = None if image or content.startswith(b"%PDF") else tables.decode(content)
+    table: list[list[str]] = []
+    if text is not None and name.lower().endswith((".csv", ".tsv")):
+        with suppress(csv.Error):
+            table = [[cell[:80] for cell in row[:12]] for row in islice(tables.rows(text), 9)]
+    fallback = "application/octet-stream" if text is None else "text/plain"
+    return Attachment(
+        id=key,
+        name=name,
+        media_type=f"image/{image}" if image else guessed or fallback,
+        size=len(content),
+        sha256=hashlib.sha256(content).hexdigest(),
+        is_image=bool(image),
+        preview=None if text is None else text[:PREVIEW],
+        table=table,
+    )

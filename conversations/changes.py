@@ -1,0 +1,42 @@
+"""What every change to a conversation does: take its lock, and go on the record."""
+
+from typing import Any
+from uuid import UUID
+
+from django.dispatch import Signal
+
+from accounts.errors import Conflict
+from accounts.models import Member
+from audit.events import record
+from conversations.models import Conversation
+
+# Sent with `conversation_id`, inside the transaction, so that open pages are told.
+changed = Signal()
+
+
+class Gone(Conflict):
+    pass
+
+
+def lock(conversation_id: UUID) -> Conversation:
+    """Taken first by whatever changes a conversation, its runs, calls or approval requests.
+
+    With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
+    """
+    try:
+        return Conversation.objects.select_for_update(no_key=True).get(pk=conversation_id)
+    except Conversation.DoesNotExist:
+        raise Gone("This conversation has been deleted.") from None
+
+
+def record_change(action: str, conversation: Conversation, by: Member | None, **more: Any) -> None:
+    record(
+        action,
+        conversation.organisation_id,
+        actor=by,
+        user_id=conversation.owner_id,
+        agent=conversation.agent,
+        conversation_id=conversation.pk,
+        **more,
+    )
+    changed.send(Conversation, conversation_id=conversation.pk)

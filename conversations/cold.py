@@ -1,0 +1,86 @@
+"""Cold storage: an idle conversation's checkpoints, as one compressed file of JSON Lines.
+
+The file is written before the transaction that deletes the rows commits, and removed only after
+the one that restores them, so a crash at any point leaves one whole copy in use.
+"""
+
+import gzip
+import hashlib
+import tempfile
+import uuid
+from itertools import islice
+
+from django.core.files import File
+from django.core.files.storage import default_storage
+from django.db import connection
+
+from accounts.errors import Conflict
+from conversations import storage
+from conversations.changes import record_change
+from conversations.models import Checkpoint, Conversation
+
+BATCH = 500
+
+# PostgreSQL writes and reads the rows itself. The two JSON columns travel as text, to the letter.
+_READ = """
+SELECT position, to_json(c)::text FROM (
+    SELECT id, branch_id, created_at, run_id, position, covers, state_version, imported,
+        agent_version, payload::text, state_change::text
+    FROM conversations_checkpoint WHERE branch_id = %s AND position > %s ORDER BY position LIMIT %s
+) c
+"""
+_RESTORE = """
+INSERT INTO conversations_checkpoint (
+    organisation_id, owner_id, id, branch_id, created_at, run_id, position, covers, state_version,
+    imported, agent_version, payload, state_change
+)
+SELECT %s, %s, id, branch_id, created_at, run_id, position, covers, state_version,
+    imported, agent_version, payload::json, state_change::json
+FROM json_to_recordset(%s) AS c(
+    id bigint, branch_id bigint, created_at timestamptz, run_id uuid, position int, covers int,
+    state_version int, imported boolean, agent_version text, payload text, state_change text
+)
+"""
+
+
+def freeze(conversation: Conversation) -> None:
+    """The caller holds its lock, and has made sure that nothing is going on in it."""
+    branch_ids = list(conversation.branches.values_list("pk", flat=True))
+    with tempfile.TemporaryFile() as file, connection.cursor() as cursor:
+        with gzip.open(file, "wt", encoding="utf-8") as lines:
+            for branch_id in branch_ids:
+                position = 0
+                while rows := cursor.execute(_READ, [branch_id, position, BATCH]).fetchall():
+                    lines.writelines(f"{row}\n" for _, row in rows)
+                    position = rows[-1][0]
+        file.seek(0)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        name = f"{conversation.folder}/{uuid.uuid4().hex[:8]}-{digest}.jsonl.gz"
+        conversation.cold_file = default_storage.save(name, File(file))
+    conversation.save(update_fields=["cold_file"])
+    Checkpoint.objects.filter(branch__in=branch_ids).delete()
+    record_change("conversation.frozen", conversation, None, facts={"sha256": digest})
+
+
+def thaw(conversation: Conversation) -> None:
+    """Bring it back, if it is cold. The caller holds its lock."""
+    if not (name := conversation.cold_file):
+        return
+    owner = [conversation.organisation_id, conversation.owner_id]
+    try:
+        with default_storage.open(name) as file, connection.cursor() as cursor:
+            if hashlib.file_digest(file, "sha256").hexdigest() not in name:
+                raise OSError("its content has changed")
+            file.seek(0)
+            with gzip.open(file, "rt", encoding="utf-8", newline="\n") as lines:
+                while batch := list(islice(lines, BATCH)):
+                    cursor.execute(_RESTORE, [*owner, f"[{','.join(batch)}]"])
+    except OSError as error:
+        cause = error.strerror or error
+        raise Conflict(
+            f"This conversation's file in cold storage cannot be read: {cause}."
+        ) from error
+    conversation.cold_file = ""
+    conversation.save(update_fields=["cold_file"])
+    storage.discard(conversation.organisation_id, name)
+    record_change("conversation.thawed", conversation, None)

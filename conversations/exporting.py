@@ -1,0 +1,101 @@
+"""A conversation as lossless JSON (docs/conversations.md has the format), or as Markdown."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from accounts import scope
+from accounts.models import Member
+from audit import exact
+from conversations import access, artifacts, history
+from conversations.messages import Attachment, Message
+from conversations.models import Branch, Checkpoint, Conversation
+
+FORMAT, VERSION = "agentstate", 1
+
+
+def as_json(conversations: Iterable[Conversation], *, by: Member) -> Iterator[str]:
+    """A list, one conversation to a line. It needs no scope around it, so it can be streamed."""
+    yield "["
+    separator = "\n"
+    for listed in conversations:
+        with scope.of_organisation(listed.organisation_id):
+            if conversation := Conversation.objects.filter(pk=listed.pk).first():
+                access.open_for(by, conversation)
+                document = _document(conversation)
+        if conversation:
+            for file in document["artifacts"]:
+                content = artifacts.read(conversation, Attachment(**file["reference"]))
+                file["base64"] = base64.b64encode(content).decode()
+            yield separator + exact.dumps(document)
+            separator = ",\n"
+    yield "\n]\n"
+
+
+def as_markdown(branch: Branch) -> str:
+    sections = [f"# {branch.conversation}"]
+    for checkpoint in history.path(branch).iterator():
+        if section := _section(checkpoint.message):
+            sections.append(section)
+    return str(exact.clean("\n\n".join(sections) + "\n"))
+
+
+def _document(conversation: Conversation) -> dict[str, Any]:
+    branches = list(conversation.branches.order_by("number"))
+    numbers = {branch.pk: branch.number for branch in branches}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "id": str(conversation.pk),
+        "import_key": conversation.import_key,
+        "title": conversation.title,
+        "agent": conversation.agent,
+        "pinned": conversation.pinned,
+        "archived": conversation.archived,
+        "created_at": conversation.created_at.isoformat(),
+        "updated_at": conversation.updated_at.isoformat(),
+        "current_branch": conversation.branch.number,
+        "branches": [
+            {
+                "number": branch.number,
+                "name": branch.name,
+                "parent": numbers.get(branch.parent_id or 0),
+                "fork_position": branch.fork_position,
+                "created_at": branch.created_at.isoformat(),
+                "checkpoints": list(map(_checkpoint, branch.checkpoints.order_by("position"))),
+            }
+            for branch in branches
+        ],
+        "prompts": dict(conversation.prompts.order_by("pk").values_list("digest", "body")),
+        "artifacts": list(conversation.artifacts.order_by("pk").values("reference")),
+    }
+
+
+def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        "message": checkpoint.payload,
+        "created_at": checkpoint.created_at.isoformat(),
+        "state_change": checkpoint.state_change,
+        "state_version": checkpoint.state_version,
+        "covers": checkpoint.covers,
+        "agent_version": checkpoint.agent_version,
+    }
+
+
+def _section(message: Message) -> str | None:
+    if message.role in {"summary", "state"}:
+        return None
+    if message.role == "tool":
+        parts = [f"## Result of {message.tool}", _fenced(message.content or "")]
+    else:
+        parts = [f"## {message.role.capitalize()}", message.content or ""]
+    for call in message.calls:
+        parts += [f"Calls {call.tool} with:", _fenced(call.text)]
+    parts += [f"Attached: {attachment.name}" for attachment in message.attachments]
+    return "\n\n".join(filter(None, parts))
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

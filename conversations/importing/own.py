@@ -1,0 +1,103 @@
+"""Our own export. It may have been edited, so everything in it is checked."""
+
+import base64
+from typing import Annotated, Any
+from uuid import UUID
+
+import pydantic
+from pydantic import AwareDatetime, BaseModel, Field
+
+from conversations.exporting import VERSION
+from conversations.importing.trees import Broken, Limb, Step, Tree
+from conversations.messages import Attachment, Message
+
+Name = Annotated[str, Field(pattern=r"^[^\x00]{0,64}$")]
+Key = Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}$")]
+
+
+class _Snapshot(BaseModel, extra="forbid"):
+    snapshot: dict[str, Any]
+
+
+class _Change(BaseModel, extra="forbid"):
+    set: dict[str, Any]
+    unset: list[str]
+
+
+class _Checkpoint(BaseModel):
+    message: Message
+    created_at: AwareDatetime
+    state_change: _Snapshot | _Change | None
+    state_version: int = Field(ge=0, lt=2**15)
+    covers: int | None = Field(ge=0, lt=2**31)
+    agent_version: Name
+
+
+class _Branch(BaseModel):
+    number: int
+    name: str
+    parent: int | None
+    fork_position: int = Field(ge=0)
+    created_at: AwareDatetime
+    checkpoints: list[_Checkpoint]
+
+
+class _File(BaseModel):
+    reference: Attachment
+    base64: str
+
+
+class _Conversation(BaseModel):
+    id: UUID
+    import_key: str
+    title: str
+    agent: Name
+    pinned: bool
+    archived: bool
+    created_at: AwareDatetime
+    updated_at: AwareDatetime
+    current_branch: int
+    branches: list[_Branch]
+    prompts: dict[Key, dict[str, Any]]
+    artifacts: list[_File]
+
+
+def read(document: dict[str, Any]) -> Tree:
+    if document.get("version") != VERSION:
+        raise Broken(
+            f"it is in version {document.get('version')!r:.20} of our format, not {VERSION}"
+        )
+    try:
+        found = _Conversation.model_validate(document)
+    except pydantic.ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise Broken(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+
+    limbs: dict[int | None, Limb] = {}
+    for branch in found.branches:
+        parent = limbs.get(branch.parent)
+        low, high = (parent.fork_position + 1, parent.length) if parent else (0, 0)
+        if not low <= branch.fork_position <= high or branch.number in limbs:
+            raise Broken(f"branch {branch.number} does not fork from an earlier one")
+        steps = [
+            Step(one.message, one.created_at, one.model_dump(exclude={"message", "created_at"}))
+            for one in branch.checkpoints
+        ]
+        columns = {"name": branch.name, "created_at": branch.created_at}
+        limbs[branch.number] = Limb(parent, branch.fork_position, steps, columns)
+    if found.current_branch not in limbs:
+        raise Broken("its current branch is not among its branches")
+    return Tree(
+        key=found.import_key or f"agentstate:{found.id}",
+        title=found.title,
+        limbs=list(limbs.values()),
+        current=limbs[found.current_branch],
+        columns=found.model_dump(
+            include={"agent", "pinned", "archived", "created_at", "updated_at"}
+        ),
+        own_id=str(found.id),
+        files=[
+            (f.reference.id, f.reference.name, base64.b64decode(f.base64)) for f in found.artifacts
+        ],
+        prompts=found.prompts,
+    )

@@ -1,0 +1,85 @@
+"""A member's conversations: starting and arranging them."""
+
+import textwrap
+import uuid
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+
+from accounts import clock
+from accounts.errors import Conflict
+from accounts.models import Member
+from audit import exact
+from audit.terms import terms
+from conversations import access, branches
+from conversations.changes import record_change
+from conversations.models import Conversation, Retention
+
+_KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
+
+
+@transaction.atomic
+def start(
+    owner: Member,
+    *,
+    agent: str,
+    title: str = "",
+    key: str = "",
+    ephemeral: bool = False,
+    lifetime: timedelta | None = None,
+) -> Conversation:
+    """The same `key` from the same member gives the same conversation."""
+    if ephemeral and not lifetime:
+        lifetime = Retention.of(owner.organisation_id).ephemeral_for
+    conversation, created = Conversation.objects.get_or_create(
+        id=uuid.uuid5(_KEYS, f"{owner.pk}:{key}") if key else uuid.uuid4(),
+        defaults={
+            "organisation_id": owner.organisation_id,
+            "owner": owner,
+            "agent": agent,
+            "expires_at": clock.now() + lifetime if lifetime else None,
+            **titled(title),
+        },
+    )
+    if created:
+        branches.make_current(branches.add(conversation))
+        record_change("conversation.started", conversation, owner)
+    elif conversation.agent != agent:
+        raise Conflict("This idempotency key was used for a conversation with another agent.")
+    return conversation
+
+
+@transaction.atomic
+def arrange(conversation: Conversation, *, by: Member, **changes: Any) -> None:
+    """Change its `title`, `pinned` or `archived`."""
+    access.require_owner(conversation, by)
+    fields = changes | (titled(changes["title"]) if "title" in changes else {})
+    _save(conversation, fields)
+    facts = changes | ({"title": "changed"} if "title" in changes else {})
+    record_change("conversation.arranged", conversation, by, facts=facts)
+
+
+def touch(conversation: Conversation, first_words: str, *, agent: str) -> None:
+    """Note a new message. An untitled conversation is named after its first words."""
+    now = clock.now()
+    title = titled(conversation.title or title_from(first_words))
+    _save(
+        conversation, {"agent": agent, "archived": False, "updated_at": now, "used_at": now} | title
+    )
+
+
+def title_from(text: str) -> str:
+    line = " ".join(text.strip()[:1000].partition("\n")[0].split())
+    shortened = textwrap.shorten(line, 60, placeholder="…")
+    return line[:59] + "…" if shortened == "…" else shortened  # One long word, as in Chinese.
+
+
+def titled(title: str) -> dict[str, Any]:
+    title = exact.clean(" ".join(title.split()))[:200]
+    return {"title": title, "title_terms": "".join(f" {term}" for term in terms(title))}
+
+
+def _save(conversation: Conversation, fields: dict[str, Any]) -> None:
+    vars(conversation).update(fields)
+    conversation.save(update_fields=fields)

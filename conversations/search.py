@@ -1,0 +1,139 @@
+"""Finding messages on any branch, and the passage to show for each."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import Q, QuerySet
+
+from accounts.models import Member
+from accounts.paging import following
+from audit import terms
+from conversations.messages import Message
+from conversations.models import Checkpoint, Conversation, Passage
+
+MAX_TERMS = 16
+MIN_PREFIX = 4  # Shorter words match whole: as prefixes they would match too much.
+BEFORE, AFTER = 60, 180
+
+
+@dataclass(frozen=True)
+class Hit:
+    passage: Passage
+    checkpoint: Checkpoint | None  # None while it is in cold storage.
+    pieces: list[tuple[str, bool]]  # The text around the match, and which pieces match.
+
+
+def terms_of(message: Message, conversation_id: UUID, owner_id: int) -> list[str]:
+    """The two marks let the index alone narrow a search to what one member can read."""
+    if message.role in {"summary", "state"} or not (words := terms.terms(_text(message))):
+        return []
+    return [_owner_mark(owner_id), _conversation_mark(conversation_id), *words]
+
+
+def index(checkpoints: Iterable[Checkpoint], conversation_id: UUID) -> None:
+    rows = [
+        {"id": one.pk, "organisation": one.organisation_id, "owner": one.owner_id}
+        | {"at": one.created_at.isoformat(), "terms": " ".join(found)}
+        for one in checkpoints
+        if (found := terms_of(one.message, conversation_id, one.owner_id))
+    ]
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "INSERT INTO conversations_passage"
+                " (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)"
+                " SELECT id, organisation, owner, %s, at,"
+                " array_to_tsvector(string_to_array(terms, ' ')) FROM json_to_recordset(%s)"
+                " AS row(id bigint, organisation bigint, owner bigint, at timestamptz, terms text)",
+                [conversation_id, json.dumps(rows)],
+            )
+
+
+def forget(conversation_id: UUID, **only: Any) -> None:
+    terms.search_for(terms.query([_conversation_mark(conversation_id)]))
+    Passage.objects.filter(**only).delete()
+
+
+def messages(
+    member: Member,
+    shared: list[UUID],
+    text: str,
+    *,
+    size: int,
+    after: int | None = None,
+    **only: Any,
+) -> list[Hit]:
+    """Messages with all the words, newest first."""
+    wanted = terms.terms(text)[:MAX_TERMS]
+    passages = _matching(member, shared, wanted).filter(**only)
+    last = passages.filter(pk=after).first() if after else None
+    found = list(
+        following(passages.defer("terms"), "-at", last)[:size].prefetch_related("conversation")
+    )
+    checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
+    warm = checkpoints.in_bulk([passage.pk for passage in found])
+    return [
+        Hit(p, one := warm.get(p.pk), excerpt(_text(one.message), wanted) if one else [])
+        for p in found
+    ]
+
+
+def conversations(
+    among: QuerySet[Conversation], member: Member, shared: list[UUID], text: str
+) -> QuerySet[Conversation]:
+    """Those with all the words in their title or in one message."""
+    passages = _matching(member, shared, terms.terms(text)[:MAX_TERMS])
+    ids = list(passages.values_list("conversation", flat=True).distinct())
+    return titled(among, text) | among.filter(pk__in=ids)
+
+
+def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
+    wanted = [Q(title_terms__contains=f" {term}") for term in terms.terms(text)[:MAX_TERMS]]
+    return among.filter(*wanted) if wanted else among.none()
+
+
+def excerpt(text: str, wanted: list[str]) -> list[tuple[str, bool]]:
+    text = text[: terms.MAX_TEXT]
+    spans = terms.spans(text, lambda term: any(_matches(term, word) for word in wanted))
+    first = next(spans, (0, 0))
+    start, end = max(0, first[0] - BEFORE), first[1] + AFTER
+    pieces, done = [("…" if start else "", False)], start
+    for low, high in [first, *takewhile(lambda span: span[1] <= end, spans)]:
+        pieces += [(text[done:low], False), (text[max(low, done) : high], True)]
+        done = max(done, high)
+    pieces += [(text[done:end], False), ("…" if end < len(text) else "", False)]
+    return [(re.sub(r"\s+", " ", piece), matched) for piece, matched in pieces if piece]
+
+
+def _matches(term: str, word: str) -> bool:
+    return term.startswith(word) if len(word) >= MIN_PREFIX else term == word
+
+
+def _matching(member: Member, shared: list[UUID], wanted: list[str]) -> QuerySet[Passage]:
+    if not wanted:
+        return Passage.objects.none()
+    readable = [_owner_mark(member.pk), *map(_conversation_mark, shared)]
+    words = terms.query(wanted, prefixes_from=MIN_PREFIX)
+    terms.search_for(f"{words} & ({terms.query(readable, joined_by='|')})")
+    return Passage.objects.filter(Q(owner=member) | Q(conversation__in=shared))
+
+
+def _text(message: Message) -> str:
+    called = (f"{call.tool} {call.text}" for call in message.calls)
+    names = (attachment.name for attachment in message.attachments)
+    return " ".join(filter(None, [message.content, *called, *names]))
+
+
+# No text splits into a term that starts like these, so no search can reach one as a prefix.
+def _owner_mark(member_id: int) -> str:
+    return f"@{member_id}"
+
+
+def _conversation_mark(conversation_id: UUID) -> str:
+    return f"#{conversation_id.hex}"

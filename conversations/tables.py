@@ -1,0 +1,44 @@
+"""Reading text and CSV files as people really save them."""
+
+import codecs
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from itertools import dropwhile, islice
+
+_DELIMITERS = ",;\t|"
+
+
+def decode(content: bytes) -> str | None:
+    """The text in a file, or None if it is not text."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace")
+    try:
+        text = content.decode("utf-8-sig", "surrogatepass")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", "replace")  # What Excel writes in western Europe.
+    sample = text[:4096]
+    controls = sum(character < " " and character not in "\t\n\r\f\x1a\x1b" for character in sample)
+    return None if controls > len(sample) / 50 + 1 else text
+
+
+def rows(text: str) -> Iterator[list[str]]:
+    """From the header on, trimmed, without empty rows. Raises csv.Error for a broken file."""
+    text = text.rstrip("\x1a")
+    delimiter = max(_DELIMITERS, key=lambda candidate: _shape(text, candidate)[::-1])
+    width, _ = _shape(text, delimiter)
+    # A title above the table fills one cell, however many delimiters follow it.
+    return dropwhile(lambda row: sum(map(bool, row)) < min(width, 2), _split(text, delimiter))
+
+
+def _shape(text: str, delimiter: str) -> tuple[int, int]:
+    """The usual number of columns with this delimiter, and how many of the first rows have it."""
+    widths = Counter(len(row) for row in islice(_split(text[:100_000], delimiter), 50))
+    return max(((w, n) for w, n in widths.items() if w > 1), key=lambda s: s[::-1], default=(1, 0))
+
+
+def _split(text: str, delimiter: str) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    trimmed = ([cell.strip() for cell in row] for row in reader)
+    return (row for row in trimmed if any(row) and not row[0].lower().startswith("sep="))

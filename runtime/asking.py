@@ -1,0 +1,72 @@
+"""A model-driven step: fit the history into the model's context, then ask for a reply."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+from accounts import scope
+from audit import exact
+from conversations.messages import Message
+from conversations.models import Checkpoint
+from runtime import compaction, context, providers
+from runtime.agents import Agent
+from runtime.compaction import Window
+from runtime.leases import Lease
+from runtime.reading import read_artifact
+from runtime.turns import LeasedTurn, StepFailed
+
+MIN_BUDGET = 500
+MAX_REFUSALS = 6
+
+
+def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
+    with scope.of_organisation(lease.run.organisation_id):
+        has_files = lease.run.conversation.artifacts.exists()
+    tools = ({read_artifact.name: read_artifact} if has_files else {}) | agent.tools
+    prompt = {
+        "instructions": context.instructions(agent, turn.state, turn.effects),
+        "tools": [
+            {"name": name, "description": tool.description, "parameters": tool.parameters.schema}
+            for name, tool in tools.items()
+        ],
+    }
+    budget = max(MIN_BUDGET, agent.context_tokens - compaction.tokens(exact.dumps(prompt)))
+    refusals = 0
+    while True:
+        with scope.of_organisation(lease.run.organisation_id):
+            window = Window.at(lease.tip.branch, lease.tip.position)
+        try:
+            fits = window.is_whole and window.tokens <= budget
+            if fits or not (part := window.oldest_part(budget)):
+                return _reply(agent, lease, prompt, window, budget)
+            _summarise(agent, lease, window, part, budget)
+        except providers.TooLong as error:  # The model's real limit is lower than the budget.
+            budget, refusals = min(budget, window.tokens) // 2, refusals + 1
+            if refusals == MAX_REFUSALS:
+                raise StepFailed("Even shortened, this is too long for the model.") from error
+
+
+def _reply(
+    agent: Agent, lease: Lease, prompt: dict[str, Any], window: Window, budget: int
+) -> Message:
+    messages = window.messages(budget)
+    reply = providers.request(agent, messages, draft=lease.new_draft(), unless=lease.lost, **prompt)
+    # With these two, the checkpoint's page can show again what the model was sent.
+    digest = hashlib.sha256(exact.dumps(prompt).encode()).hexdigest()[:32]
+    conversation = lease.run.conversation
+    with lease.fenced():
+        if not conversation.prompts.filter(digest=digest).exists():
+            conversation.prompts.create(digest=digest, body=prompt, **conversation.ownership)
+    return replace(reply, provider=(reply.provider or {}) | {"prompt": digest, "budget": budget})
+
+
+def _summarise(
+    agent: Agent, lease: Lease, window: Window, part: list[Checkpoint], budget: int
+) -> None:
+    instructions, transcript = window.request_to_summarise(part, budget)
+    reply = providers.request(agent, [transcript], instructions=instructions, unless=lease.lost)
+    summary = Message("summary", compaction.clip(reply.content or "", budget // 4))
+    with lease.fenced():
+        lease.tip.append(
+            summary, run_id=lease.run.pk, agent_version=agent.version, covers=part[-1].position
+        )

@@ -1,0 +1,76 @@
+"""Erasing a person: their content goes everywhere, and the audit chain still holds."""
+
+import pgtrigger
+from django.db.models import Q
+
+from accounts import members, scope
+from accounts.errors import Conflict
+from accounts.models import Member
+from approvals import lifecycle
+from audit import chain
+from conversations import artifacts, cold, search, storage
+from conversations.changes import lock, record_change
+from conversations.messages import Call, Message
+from conversations.models import Artifact, Checkpoint, Conversation, Import
+from runtime import retention
+from runtime.models import Run, ToolCall
+
+ERASED = "[erased]"
+
+
+def erase(member: Member, *, by: Member | None) -> None:
+    """All of it happens in one transaction, or none of it."""
+    if by:
+        by.require_admin()
+    with scope.of_organisation(member.organisation_id):
+        member.refresh_from_db(from_queryset=Member.objects.select_for_update(no_key=True))
+        ids = {
+            *member.conversations.values_list("pk", flat=True),
+            *Run.objects.filter(sender=member).values_list("conversation", flat=True),
+            *Artifact.objects.filter(added_by=member).values_list("conversation", flat=True),
+        }
+        involved = [lock(conversation_id) for conversation_id in sorted(ids)]
+        if member.legal_hold or Conversation.objects.filter(retention.HELD, pk__in=ids).exists():
+            raise Conflict(f"{member} has data on legal hold, so they cannot be erased.")
+
+        for conversation in involved:
+            retention.halt(conversation, by=by)
+            if conversation.owner_id == member.pk:
+                retention.remove(conversation, by)
+            else:
+                _erase_turns(conversation, member, by)
+        for job in Import.objects.filter(owner=member):
+            storage.discard(job.organisation_id, job.path)
+            job.delete()
+        lifecycle.erase_requests(member, by=by)
+        members.anonymise(member, by=by)
+        chain.erase_content(member, by=by)
+
+
+def _erase_turns(conversation: Conversation, member: Member, by: Member | None) -> None:
+    """In another's conversation, their messages and the replies to them keep only their shape."""
+    cold.thaw(conversation)
+    their_runs = conversation.runs.filter(sender=member)
+    # A summary may retell them. Without its `covers`, another is made when one is needed.
+    retold = Q(run_id__in=their_runs.values("pk")) | Q(covers__isnull=False)
+    checkpoints = list(Checkpoint.objects.filter(retold, branch__conversation=conversation))
+    for checkpoint in checkpoints:
+        checkpoint.payload, checkpoint.covers = _emptied(checkpoint.message).stored(), None
+        if "snapshot" not in (checkpoint.state_change or {}):
+            checkpoint.state_change = None
+        with pgtrigger.ignore("conversations.Checkpoint:immutable"):
+            checkpoint.save(update_fields=["payload", "covers", "state_change"])
+    search.forget(conversation.pk, pk__in=[checkpoint.pk for checkpoint in checkpoints])
+    their_runs.update(input=None, input_digest="", detail="")
+    ToolCall.objects.filter(run__in=their_runs).update(arguments={}, digest="", late_result=None)
+    conversation.prompts.all().delete()
+    for artifact in conversation.artifacts.filter(added_by=member):
+        storage.discard(conversation.organisation_id, artifacts.path_of(conversation, artifact.key))
+        artifact.delete()
+    record_change("conversation.turns_erased", conversation, by)
+
+
+def _emptied(message: Message) -> Message:
+    calls = tuple(Call(call.tool, {}, call.id) for call in message.calls)
+    kept = {name: getattr(message, name) for name in ("tool", "call_id", "index", "outcome")}
+    return Message(message.role, ERASED, calls, **kept)

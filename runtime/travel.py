@@ -1,0 +1,52 @@
+"""Going back to a step and trying another way. Each way is a new branch; nothing is undone."""
+
+from accounts.errors import Invalid
+from accounts.models import Member
+from conversations import branches
+from conversations.models import Conversation
+from conversations.state import State
+from runtime import runs
+from runtime.models import Run
+
+
+def resend(
+    conversation: Conversation, checkpoint_id: int, content: str, *, by: Member, key: str = ""
+) -> Run:
+    """Send another text in place of a user's message. Its files go with it."""
+    with branches.taking_part(conversation, by) as conversation:
+        if done := runs.sent_with(conversation, key):
+            return done
+        message = branches.checkpoint_in(conversation, checkpoint_id).message
+        if message.role != "user":
+            raise Invalid("Only a user's message can be edited.", field="checkpoint")
+        branch = branches.fork(conversation, checkpoint_id, by=by, before=True)
+        files = [attachment.id for attachment in message.attachments]
+        return runs.send(conversation, content, by=by, key=key, branch=branch, artifacts=files)
+
+
+def regenerate(conversation: Conversation, checkpoint_id: int, *, by: Member, key: str = "") -> Run:
+    """Ask for a reply again. The tool results before it stand, and are not fetched anew."""
+    with branches.taking_part(conversation, by) as conversation:
+        if done := runs.sent_with(conversation, key):
+            return done
+        checkpoint = branches.checkpoint_in(conversation, checkpoint_id)
+        if checkpoint.message.role != "assistant" or checkpoint.position == 1:
+            raise Invalid("Only a reply can be regenerated.", field="checkpoint")
+        branch = branches.fork(conversation, checkpoint_id, by=by, before=True)
+        return runs.go_on(branch, by=by, key=key)
+
+
+def resume(
+    conversation: Conversation,
+    checkpoint_id: int,
+    *,
+    by: Member,
+    state: State | None = None,
+    key: str = "",
+) -> Run:
+    """Let the agent go on from a checkpoint, with another state if one is given."""
+    with branches.taking_part(conversation, by) as conversation:
+        if done := runs.sent_with(conversation, key):
+            return done
+        branch = branches.fork(conversation, checkpoint_id, by=by, state=state)
+        return runs.go_on(branch, by=by, key=key)

@@ -1,0 +1,103 @@
+"""Promise 5's other half: a person's data can be erased, and the record still verifies."""
+
+import gzip
+import io
+import zipfile
+
+import pytest
+
+from audit import chain
+from conversations import changes, cold, storage
+from runtime import evidence
+from tests.test_import import counts, take_in
+from tests.test_isolation import tables
+
+
+@pytest.fixture
+def secret(team):
+    return f"secret{team.organisation.pk}x"
+
+
+@pytest.fixture
+def host(team, user, reviewer, secret):
+    """Leaves the user's secret everywhere that it can get. Gives another's chat that has it."""
+    own, host = user.chat(), team.add("user").chat()
+    host.say("The host's words")
+    host.share(user, "take_part")
+    for chat in (own, host.seen_by(user)):
+        chat.say(secret, artifacts=[chat.upload(f"{secret}.txt", secret.encode())["id"]])
+        chat.say([["refund", {"order": secret}], ["note", {"key": "k", "value": secret}]])
+        reviewer.decide(reviewer.pending()[0], comment=f"About {secret}")
+        team.work()
+        with team.scope():
+            cold.freeze(changes.lock(chat.id))
+    user.chat("modelled").say(secret)
+    user.chat().say([["add_order", {"order": secret}], ["refund", {"order": secret}]])
+    user.file(reason=secret)
+    user.upload("imports/", f"{secret}.json", secret.encode())
+    chain.seal(team.organisation.pk)
+    return host
+
+
+def traces(superuser, installed, text):
+    query = "SELECT FROM {} t WHERE t::text ILIKE %s"
+    found = [
+        t for t in tables(superuser) if superuser.execute(query.format(t), [f"%{text}%"]).rowcount
+    ]
+    for path in (installed.folder.path / "files").rglob("*"):
+        content = path.read_bytes() if path.is_file() else b""
+        if text.encode() in (gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content):
+            found.append(path)
+    return found
+
+
+def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, host, secret):
+    content = user.download("members/me/data/")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        files = {name: archive.read(name).decode() for name in archive.namelist()}
+    assert user.name in files.pop("account.json")
+    assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
+    assert (len(files), "The host's words" in str(files)) == (4, False)
+    assert counts(take_in(team.add("user"), content)) == [3, 0, 0, 0]
+
+
+def test_erasure_leaves_no_trace_and_the_record_verifies(
+    team, user, admin, host, secret, superuser, installed
+):
+    assert len(traces(superuser, installed, secret)) > 12
+    head = evidence.verify(team.organisation.pk, by=None).head
+    user.page("/")
+    admin.post(f"members/{user.name}/erasure/")
+    storage.remove_discarded()
+
+    assert traces(superuser, installed, secret) == traces(superuser, installed, user.name) == []
+    assert evidence.verify(team.organisation.pk, by=None, known=head).problem == ""
+    assert (user.request("GET", "runs/").status_code, user.browser.get("/").status_code) == (
+        401,
+        302,
+    )
+    assert host.contents()[:3] == ["The host's words", "You said: The host's words", "[erased]"]
+    assert host.say("Still works")["status"] == "completed"
+    for request in admin.all("approvals/"):
+        assert "erased-" in admin.page(f"/approvals/{request['id']}/")
+    assert "erased-" in admin.page("/audit/")
+
+
+def test_an_erasure_excuses_no_one_elses_missing_content(team, user, admin, superuser):
+    admin.chat().say("Hello")
+    admin.post(f"members/{user.name}/erasure/")
+    superuser.execute("SET session_replication_role = replica")
+    theirs = "SELECT min(id) FROM audit_event WHERE user_id = %s"
+    superuser.execute(f"DELETE FROM audit_content WHERE event_id = ({theirs})", [admin.member.pk])
+    assert "content removed" in evidence.verify(team.organisation.pk, by=None).problem
+
+
+def test_a_hold_a_last_admin_or_a_lack_of_rights_stops_an_erasure(chat, user, reviewer, admin):
+    def erase(person, by):
+        return by.request("POST", f"members/{person.name}/erasure/").json()["detail"]
+
+    admin.post(f"{chat.path}hold/", held=True)
+    assert "legal hold" in erase(user, admin)
+    assert "needs an admin" in erase(admin, admin)
+    assert "Only an admin" in erase(user, reviewer)
+    assert len(user.all("conversations/")) == 1

@@ -1,0 +1,87 @@
+import pytest
+from django.db import DatabaseError
+
+from accounts import members, scope
+from conversations.models import Checkpoint, Conversation, MemberShare
+from tests.support.people import Team
+
+
+@pytest.fixture
+def guest(team):
+    return team.add("user")
+
+
+@pytest.fixture(autouse=True)
+def begun(chat):
+    chat.say("Hello there")
+
+
+def test_a_reader_reads_finds_and_downloads_but_changes_nothing(chat, guest):
+    file = chat.upload("a.txt", b"text")
+    chat.share(guest, "read")
+    assert chat.seen_by(guest).contents() == chat.contents()
+    assert [found["id"] for found in guest.all("conversations/?shared=true&q=hello")] == [chat.id]
+    assert len(guest.all("conversations/search/?q=there")) == 2
+    assert guest.download(f"{chat.path}artifacts/{file['id']}/") == b"text"
+    assert 'id="composer"' not in chat.seen_by(guest).page()
+
+    first, run = chat.messages()[0]["checkpoint"], guest.all("runs/")[0]["id"]
+    body = {"content": "x", "checkpoint": first, "holder": guest.name, "right": "take_part"}
+    posts = [
+        "messages/",
+        "branches/",
+        "branches/1/switch/",
+        "shares/",
+        f"checkpoints/{first}/resume/",
+    ]
+    tries = [("PATCH", chat.path), ("DELETE", chat.path), ("POST", f"runs/{run}/stop/")]
+    for method, path in [*tries, *(("POST", chat.path + action) for action in posts)]:
+        assert guest.request(method, path, body).status_code == 403, path
+
+
+def test_row_level_security_itself_follows_the_grant(chat, guest, team):
+    def visible():
+        with scope.of_member(guest.member):
+            return Checkpoint.objects.count(), Conversation.objects.update(title="Mine now")
+
+    assert visible() == (0, 0)
+    chat.share(guest, "take_part")
+    assert visible() == (2, 0)
+    with scope.of_member(guest.member):
+        grant = MemberShare.objects.get()
+    grant.pk, grant.user = None, team.add("user").member
+    with pytest.raises(DatabaseError, match="row-level"), scope.of_member(guest.member):
+        grant.save()
+    chat.share(guest, None)
+    assert visible() == (0, 0)
+
+
+def test_the_agent_acts_for_whoever_sent_the_message(chat, user, guest, admin, team, bank):
+    chat.share(guest, "take_part")
+    theirs = chat.seen_by(guest)
+    theirs.say([["close_account", {}]])
+    assert (user.pending(), "Waiting" in chat.page()) == ([], True)
+    guest.decide(guest.pending()[0])
+    team.work()
+    assert chat.messages()[2]["name"] == guest.name
+    assert [event["user"] for event in admin.all("audit/?action=tool.called")] == [guest.name]
+    assert theirs.fork(chat.messages()[1])["effects"][0]["tool"] == "close_account"
+    assert guest.request("DELETE", chat.path).status_code == 403
+
+
+def test_a_group_shares_with_whoever_is_in_it_now(chat, user, guest, admin, team):
+    with team.scope():
+        group = members.add_group("Support", by=admin.member)
+    user.browser.post(f"/chats/{chat.id}/share/", {"holder": "Support (group)", "right": "read"})
+    for groups, status in [([], 404), ([group.pk], 200), ([], 404)]:
+        admin.browser.post(
+            f"/settings/members/{guest.member.pk}/", {"role": "user", "groups": groups}
+        )
+        assert guest.request("GET", f"{chat.path}messages/").status_code == status
+
+
+def test_nobody_of_another_organisation_can_be_named(chat, user):
+    body = {"holder": Team().add("user").name, "right": "read"}
+    assert (
+        "no member or group" in user.request("POST", f"{chat.path}shares/", body).json()["detail"]
+    )
