@@ -12,12 +12,24 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
     """Django spools a body to disk before it looks at it, so one too large is refused here."""
     length, limit = int(dict(scope["headers"]).get(b"content-length", 0)), _limit(scope["path"])
     if length <= limit:
-        return await _django(scope, receive, send)
+        return await _django(scope, _at_most(limit, receive), send)
     body = f'{{"detail": "This request may have at most {limit // 2**20:,} MiB."}}'.encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": 413, "headers": headers})
     await send({"type": "http.response.body", "body": body})
     return None
+
+
+def _at_most(limit: int, receive: Any) -> Any:
+    """For a body that does not state its length."""
+
+    async def counted() -> Any:
+        nonlocal limit
+        message = await receive()
+        limit -= len(message.get("body", b""))
+        return message if limit >= 0 else {"type": "http.disconnect"}
+
+    return counted
 
 
 def _limit(path: str) -> int:

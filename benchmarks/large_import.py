@@ -42,11 +42,12 @@ def as_chatgpt(recording):
 
 def write_export(path, size):
     with path.open("w") as file:
-        for count, recording in enumerate(itertools.cycle(recordings()), start=1):
-            file.write(("[" if count == 1 else ",") + json.dumps(as_chatgpt(recording)))
-            if file.tell() >= size:
-                file.write("]")
-                return count
+        count, endless = 0, itertools.cycle(recordings())
+        while file.tell() < size:
+            file.write(("," if count else "[") + json.dumps(as_chatgpt(next(endless))))
+            count += 1
+        file.write("]")
+    return count
 
 
 def measure(folder, megabytes):

@@ -13,7 +13,8 @@ from tests.support.cluster import AIRLINE
 COPY = """
 CREATE TEMP TABLE copies ON COMMIT DROP AS
 SELECT c.id AS old, gen_random_uuid() AS new, c.current_branch_id AS old_branch,
-    nextval('conversations_branch_id_seq') AS new_branch, now() - random() * interval '900 days' AS at
+    nextval('conversations_branch_id_seq') AS new_branch,
+    now() - random() * interval '900 days' AS at
 FROM conversations_conversation c, generate_series(1, {copies}) WHERE owner_id = {source};
 
 INSERT INTO conversations_conversation SELECT (json_populate_record(c, json_build_object(
@@ -33,7 +34,8 @@ WITH rows AS MATERIALIZED (
         (id, organisation_id, owner_id, branch_id, position, agent_version, payload)
     SELECT new_id, organisation_id, {owner}, new_branch, position, '', payload FROM rows
 )
-INSERT INTO conversations_passage (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)
+INSERT INTO conversations_passage
+    (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)
 SELECT new_id, p.organisation_id, {owner}, new, rows.at + position * interval '1s',
     ts_delete(terms, ARRAY['@{source}', '#' || replace(old::text, '-', '')])
         || array_to_tsvector(ARRAY['@{owner}', '#' || replace(new::text, '-', '')])

@@ -41,4 +41,4 @@ def _shape(text: str, delimiter: str) -> tuple[int, int]:
 def _split(text: str, delimiter: str) -> Iterator[list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     trimmed = ([cell.strip() for cell in row] for row in reader)
-    return (row for row in trimmed if any(row) and not row[0].lower().startswith("sep="))
+    return (row for row in trimmed if any(row) and not row[0].lower().startswith(("sep=", "```")))

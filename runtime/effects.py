@@ -4,7 +4,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import (
+    Func,
+    IntegerField,
+    JSONField,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    TextField,
+    Value,
+)
+from django.db.models.functions import Cast, Coalesce
 
 from conversations.models import Branch, Checkpoint, Conversation
 from runtime.models import MAY_HAVE_TAKEN_EFFECT, CallStatus, ToolCall
@@ -26,9 +37,15 @@ def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
     here = Q(conversation=branch.conversation_id)
     elsewhere = [Q(branch__lt=branch.pk), Q(branch__gt=branch.pk), Q(unreported=True)]
     calls = ToolCall.objects.filter(Q(*(here & part for part in elsewhere), _connector=Q.OR))
-    for ancestor, last in branch.ancestry:
-        calls = calls.exclude(branch=ancestor, position__lte=last, unreported=False)
-    return calls.filter(MAY_HAVE_TAKEN_EFFECT)
+    # One lookup, not one condition for each ancestor: a branch may be hundreds of forks deep.
+    inherited_up_to = Func(
+        Value(dict(branch.ancestry), JSONField()),
+        Cast("branch", TextField()),
+        function="jsonb_extract_path_text",
+        output_field=TextField(),
+    )
+    beyond = Q(position__gt=Coalesce(Cast(inherited_up_to, IntegerField()), 0))
+    return calls.filter(MAY_HAVE_TAKEN_EFFECT, beyond | Q(unreported=True))
 
 
 def all_calls(conversation: Conversation) -> QuerySet[ToolCall]:

@@ -66,8 +66,9 @@ SALES = "Region,Amount\nNorth,1200.5\nSüd,300\nNorth,99.5\n=cmd,1\n"
         SALES.replace("\n", "\r\n\r\n").encode("utf-16"),
         f"Sales 2026;\n\n{SALES.replace(',', ';').replace('.', ',')}".encode("cp1252"),
         SALES.replace("1200.5", '"$1,200.50"').encode("utf-8-sig"),
+        f"```csv\n{SALES}Total,1601\n```".encode(),
     ],
-    ids=["plain", "utf-16", "excel in europe", "formatted"],
+    ids=["plain", "utf-16", "excel in europe", "formatted", "pasted, with a total"],
 )
 def test_the_analyst_answers_from_a_csv_and_asks_before_exporting(user, team, content):
     chat = user.chat("analyst")

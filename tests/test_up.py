@@ -94,6 +94,14 @@ def test_outside_services_replace_the_embedded_ones_and_a_superuser_is_confined(
         assert len(outside.processes()) == 3
 
 
+def test_a_body_that_is_too_large_is_refused_before_it_is_read(cluster):
+    with socket.create_connection(("127.0.0.1", cluster.port), timeout=20) as connection:
+        connection.sendall(
+            b"POST /chats/new/ HTTP/1.1\r\nHost: x\r\nContent-Length: 99999999\r\n\r\n"
+        )
+        assert connection.recv(4096).startswith(b"HTTP/1.1 413")
+
+
 def test_a_port_in_use_gets_one_sentence(stopped):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         said = one_sentence(stopped, "up", "--port", taken.getsockname()[1])

@@ -22,11 +22,14 @@ _WORDS: dict[str, Measure] = {
     "min\\b|minimum|lowest|smallest": "minimum",
     "count|how many": "count",
 }
+_TOTAL = r"(grand )?(totals?|sum|summe|gesamt):?"
 MAX_GROUPS = 200
 
 
 def columns_of(content: bytes) -> dict[str, list[str]]:
     header, *rows = list(tables.rows(tables.decode(content) or "")) or [[]]
+    if rows and re.fullmatch(_TOTAL, rows[-1][0], re.IGNORECASE):  # It would be counted twice.
+        rows.pop()
     if not rows:
         raise ValueError("This file has no table in it: give a CSV with a header and some rows.")
     names = [name for name in header if name]

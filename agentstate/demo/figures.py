@@ -1,6 +1,7 @@
 """Reading a column of numbers as a spreadsheet wrote it."""
 
 import re
+import unicodedata
 from decimal import Decimal
 
 _MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none", "nan"}
@@ -38,7 +39,7 @@ def numbers(column: str, cells: list[str], decimal_mark: str | None = None) -> l
 
 
 def _undecorated(cell: str) -> str:
-    text = _DECORATION.sub("", cell).replace("\u2212", "-")
+    text = _DECORATION.sub("", unicodedata.normalize("NFKC", cell)).replace("\u2212", "-")
     negative = re.fullmatch(r"\((.+)\)|(.+)-", text)
     return f"-{negative[1] or negative[2]}" if negative else text
 

@@ -46,7 +46,7 @@ class Filters(forms.Form):
 class ShareForm(Form):
     holder = HolderField()
     right = forms.TypedChoiceField(
-        choices=list(access.RIGHTS.items()), required=False, empty_value=None
+        label="Access", choices=list(access.RIGHTS.items()), required=False, empty_value=None
     )
 
 

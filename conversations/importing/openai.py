@@ -46,7 +46,9 @@ def _part(part: Any) -> str:
         return text_of(part) or ""
     text = part.get("text", part.get("refusal"))
     kind = part.get("type") or part.get("content_type") or "attachment"
-    return text if isinstance(text, str) else f"[{kind.removesuffix('_asset_pointer')}]"
+    if isinstance(text, str) or kind == "text":
+        return text if isinstance(text, str) else ""
+    return f"[{kind.removesuffix('_asset_pointer')}]"
 
 
 def _in_order(results: dict[int, Step]) -> list[Step]:

@@ -89,7 +89,7 @@ class Cluster:
             "AGENTSTATE_DATA": str(self.folder / "data"),
             **{name: str(value) for name, value in environment.items()},
         }
-        self.process = None
+        self.process, self.keys = None, {}
 
     def __enter__(self):
         try:
@@ -161,7 +161,9 @@ class Cluster:
         return self.api(name)
 
     def api(self, name):
-        return Api(self.url, self.run("key", name).stdout.strip())
+        if name not in self.keys:
+            self.keys[name] = self.run("key", name).stdout.strip()
+        return Api(self.url, self.keys[name])
 
     def password(self, name):
         return re.search(rf"{name} +(\S+)", self.output)[1]
