@@ -33,8 +33,9 @@ class Shelf:
         found = found.filter(**{name: value for name, value in wanted.items() if value is not None})
         return inspection.in_state(found, self.state) if self.state else found
 
-    def about(self, text: str) -> QuerySet[Conversation]:
-        return search.conversations(self.conversations(), self.member, self._shared_ids, text)
+    def about(self, text: str, *, size: int, before: str | None) -> QuerySet[Conversation]:
+        among = self.conversations().filter(**({"updated_at__lt": before} if before else {}))
+        return search.conversations(among, self.member, self._shared_ids, text, size=size)
 
     def messages(self, text: str, **page: Any) -> list[search.Hit]:
         is_narrowed = (

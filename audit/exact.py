@@ -79,6 +79,3 @@ class ExactField(models.Field):
 
     def get_prep_value(self, value: Any) -> str | None:
         return None if value is None else dumps(value)
-
-    def get_placeholder(self, value: Any, compiler: Any, connection: Any) -> str:
-        return "%s::json"

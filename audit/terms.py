@@ -6,7 +6,7 @@ or Japanese. Those scripts are indexed by each character and each pair of neighb
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, pairwise
 from typing import Any
 
@@ -65,10 +65,9 @@ def policies(table: str, visible: str) -> list[BaseConstraint]:
     ]
 
 
-def query(wanted: list[str], *, joined_by: str = "&", prefixes_from: int = 999) -> str:
+def query(wanted: Iterable[str], *, joined_by: str = "&") -> str:
     """A tsquery. Terms hold no quote or backslash, so no operator can come through."""
-    quoted = (f"'{term}'" + (":*" if len(term) >= prefixes_from else "") for term in wanted)
-    return f" {joined_by} ".join(quoted)
+    return f" {joined_by} ".join(f"'{term}'" for term in wanted)
 
 
 def search_for(tsquery: str) -> None:

@@ -204,6 +204,7 @@ class Passage(Owned):
         indexes = [
             GinIndex(fields=["terms"], name="passage_terms", gin_pending_list_limit=512),
             models.Index(fields=["owner", "at", "checkpoint_id"], name="passage_recent"),
+            models.Index(fields=["conversation"], name="passage_by_conversation"),
         ]
         constraints = terms.policies("passage", owned(or_else=_granted("conversation_id")))
 

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, prefetch_related_objects
 
 from accounts.models import Member
 from accounts.paging import following
@@ -18,7 +18,8 @@ from conversations.messages import Message
 from conversations.models import Checkpoint, Conversation, Passage
 
 MAX_TERMS = 16
-MIN_PREFIX = 4  # Shorter words match whole: as prefixes they would match too much.
+LATELY = 100  # Conversations.
+ENDINGS = ("s", "es", "d", "ed", "ing")
 BEFORE, AFTER = 60, 180
 
 
@@ -70,12 +71,18 @@ def messages(
     **only: Any,
 ) -> list[Hit]:
     """Messages with all the words, newest first."""
-    wanted = terms.terms(text)[:MAX_TERMS]
-    passages = _matching(member, shared, wanted).filter(**only)
+    passages = _matching(member, shared, text).filter(**only).defer("terms")
     last = passages.filter(pk=after).first() if after else None
-    found = list(
-        following(passages.defer("terms"), "-at", last)[:size].prefetch_related("conversation")
-    )
+    newest = following(passages, "-at", last)
+    # The planner cannot tell how many of one member's messages match. So first read their latest
+    # chats, where a common word fills the page; if it does not, few enough match for the index.
+    lately = member.conversations.order_by("-updated_at").values_list("updated_at", flat=True)
+    since = next(iter(lately[LATELY : LATELY + 1]), None)
+    found = _planned(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
+    if len(found) < size:
+        found = _planned(newest[:size], without="indexscan")
+    prefetch_related_objects(found, "conversation")
+    wanted = {form for word in _words(text) for form in word}
     checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
     warm = checkpoints.in_bulk([passage.pk for passage in found])
     return [
@@ -85,11 +92,14 @@ def messages(
 
 
 def conversations(
-    among: QuerySet[Conversation], member: Member, shared: list[UUID], text: str
+    among: QuerySet[Conversation], member: Member, shared: list[UUID], text: str, *, size: int
 ) -> QuerySet[Conversation]:
-    """Those with all the words in their title or in one message."""
-    passages = _matching(member, shared, terms.terms(text)[:MAX_TERMS])
-    ids = list(passages.values_list("conversation", flat=True).distinct())
+    """The latest of those with all the words in their title or in one message."""
+    passages = _matching(member, shared, text).values_list("conversation", flat=True).distinct()
+    lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
+    ids = _planned(passages.filter(conversation__in=lately), without="bitmapscan")
+    if len(ids) < size and len(lately) == 2 * size:
+        ids = _planned(passages, without="indexscan")
     return titled(among, text) | among.filter(pk__in=ids)
 
 
@@ -98,9 +108,9 @@ def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
     return among.filter(*wanted) if wanted else among.none()
 
 
-def excerpt(text: str, wanted: list[str]) -> list[tuple[str, bool]]:
+def excerpt(text: str, wanted: set[str]) -> list[tuple[str, bool]]:
     text = text[: terms.MAX_TEXT]
-    spans = terms.spans(text, lambda term: any(_matches(term, word) for word in wanted))
+    spans = terms.spans(text, wanted.__contains__)
     first = next(spans, (0, 0))
     start, end = max(0, first[0] - BEFORE), first[1] + AFTER
     pieces, done = [("…" if start else "", False)], start
@@ -111,17 +121,34 @@ def excerpt(text: str, wanted: list[str]) -> list[tuple[str, bool]]:
     return [(re.sub(r"\s+", " ", piece), matched) for piece, matched in pieces if piece]
 
 
-def _matches(term: str, word: str) -> bool:
-    return term.startswith(word) if len(word) >= MIN_PREFIX else term == word
+def _words(text: str) -> list[set[str]]:
+    """Each word of a query in the forms that match it. A prefix would read the whole index."""
+
+    def forms(word: str) -> set[str]:
+        if len(word) < 4 or not word.isalpha():
+            return {word}
+        stems = {word, word.removesuffix("s")}
+        return {stem + ending for stem in stems for ending in ("", *ENDINGS)}
+
+    return [forms(word) for word in terms.terms(text)[:MAX_TERMS]]
 
 
-def _matching(member: Member, shared: list[UUID], wanted: list[str]) -> QuerySet[Passage]:
-    if not wanted:
+def _matching(member: Member, shared: list[UUID], text: str) -> QuerySet[Passage]:
+    if not (words := _words(text)):
         return Passage.objects.none()
     readable = [_owner_mark(member.pk), *map(_conversation_mark, shared)]
-    words = terms.query(wanted, prefixes_from=MIN_PREFIX)
-    terms.search_for(f"{words} & ({terms.query(readable, joined_by='|')})")
+    terms.search_for(
+        " & ".join(f"({terms.query(any_of, joined_by='|')})" for any_of in [*words, readable])
+    )
     return Passage.objects.filter(Q(owner=member) | Q(conversation__in=shared))
+
+
+def _planned(rows: QuerySet, *, without: str) -> list[Any]:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SET LOCAL enable_{without} = off")
+        found = list(rows)
+        cursor.execute(f"SET LOCAL enable_{without} TO DEFAULT")
+    return found
 
 
 def _text(message: Message) -> str:
@@ -130,7 +157,7 @@ def _text(message: Message) -> str:
     return " ".join(filter(None, [message.content, *called, *names]))
 
 
-# No text splits into a term that starts like these, so no search can reach one as a prefix.
+# No text splits into a term that starts like these.
 def _owner_mark(member_id: int) -> str:
     return f"@{member_id}"
 

@@ -102,8 +102,12 @@ def test_a_hit_on_an_abandoned_branch_opens_at_the_message(user, team):
     assert found(team.add("admin"), "77") == []
 
 
-def test_hits_come_newest_first_over_all_pages(user):
-    said(user, "same one", "same two", "same three")
+@pytest.mark.parametrize("lately", [1, 3, 100])
+def test_hits_come_newest_first_over_all_pages(user, monkeypatch, lately):
+    monkeypatch.setattr("conversations.search.LATELY", lately)
+    for chat in said(user, "same one", *["other"] * 4, "same two", "same three"):
+        user.patch(chat.path, title=chat.contents()[0].removeprefix("same "))
+    assert titles(user, "q=same&limit=1") == ["three", "two", "one"]
     assert found(user, "same", "limit=2") == ["[same] three", "[same] two", "[same] one"]
 
 

@@ -1,10 +1,8 @@
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, cast
 
-from django.core.exceptions import ValidationError as BadValue
 from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers, viewsets
-from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
@@ -53,12 +51,6 @@ class Resource(viewsets.GenericViewSet):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         self.transaction.enter_context(self.scope())
-
-    def paginate_queryset(self, queryset: Any) -> Any:
-        try:
-            return super().paginate_queryset(queryset)
-        except (BadValue, ValueError) as error:
-            raise NotFound("Invalid cursor.") from error
 
     def body(self, shape: type[serializers.Serializer]) -> dict[str, Any]:
         return self._valid(shape(data=self.request.data))

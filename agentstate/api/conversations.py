@@ -3,7 +3,6 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
@@ -15,6 +14,7 @@ from rest_framework.response import Response
 from accounts import grants
 from agentstate import downloads
 from agentstate.api.base import FILE, IDEMPOTENCY_KEY, Resource, row_id
+from agentstate.api.pagination import Cursors
 from agentstate.api.shapes import ConversationSerializer
 from agentstate.api.wire import Text
 from agentstate.browsing import Shelf
@@ -105,7 +105,7 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
     def list(self, request: Request) -> Response:
         wanted = self.query(ConversationQuery)
         text, shelf = wanted.pop("q"), Shelf(self.member, **wanted)
-        found: QuerySet = shelf.about(text) if text else shelf.conversations()
+        found = shelf.about(text, **Cursors().reach(request)) if text else shelf.conversations()
         page = self.paginate_queryset(found.prefetch_related("current_branch", "owner"))
         return self.get_paginated_response(ConversationSerializer(page, many=True).data)
 

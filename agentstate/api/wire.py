@@ -2,6 +2,7 @@
 
 from typing import IO, Any
 
+from django.core.exceptions import ValidationError as BadValue
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import exceptions, parsers, renderers, serializers, views
 from rest_framework.response import Response
@@ -63,6 +64,8 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         if isinstance(error, Invalid) and error.field:
             body["fields"] = {error.field: [str(error)]}
         return Response(body, status=status_of(error))
+    if isinstance(error, BadValue):  # Django's, from a value that a query could not take.
+        error = exceptions.ParseError(" ".join(error.messages))
     response = views.exception_handler(error, context)
     if response and isinstance(error, exceptions.ValidationError):
         fields = response.data if isinstance(response.data, dict) else {"body": response.data}

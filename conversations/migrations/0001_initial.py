@@ -744,6 +744,10 @@ class Migration(migrations.Migration):
             model_name="passage",
             index=models.Index(fields=["owner", "at", "checkpoint_id"], name="passage_recent"),
         ),
+        migrations.AddIndex(
+            model_name="passage",
+            index=models.Index(fields=["conversation"], name="passage_by_conversation"),
+        ),
         migrations.AddConstraint(
             model_name="passage",
             constraint=accounts.policies.Policy(
