@@ -38,16 +38,18 @@ def release_connection() -> None:
 def _entered(organisation: str, member: str) -> Iterator[None]:
     connection = connections["default"]
     outer = getattr(connection, "agentstate_scope", None)
+    is_change = outer != (organisation, member)
     try:
         with transaction.atomic():
-            _apply(organisation, member)
+            if is_change:
+                _apply(organisation, member)
             connection.agentstate_scope = (organisation, member)  # type: ignore[attr-defined]
             try:
                 yield
             finally:
                 connection.agentstate_scope = outer  # type: ignore[attr-defined]
             # After an error, rolling back to the savepoint restores the outer scope instead.
-            if connection.savepoint_ids and not connection.needs_rollback:
+            if is_change and connection.savepoint_ids and not connection.needs_rollback:
                 _apply(*(outer or ("", "")))
     finally:
         release_connection()

@@ -48,7 +48,7 @@ def spans(text: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[int, in
     for word in _WORD.finditer(text):
         if word[1]:
             yield from ((at, at + 1) for at in range(*word.span()) if is_wanted(text[at]))
-        elif any(map(is_wanted, terms(word[0]))):
+        elif any(map(is_wanted, [word[0].lower()] if word[0].isascii() else terms(word[0]))):
             yield word.span()
 
 

@@ -18,7 +18,7 @@ from conversations.messages import Message
 from conversations.models import Checkpoint, Conversation, Passage
 
 MAX_TERMS = 16
-LATELY = 100  # Conversations.
+LATELY = 50  # Conversations.
 ENDINGS = ("s", "es", "d", "ed", "ing")
 BEFORE, AFTER = 60, 180
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from django import template
 from django.utils import timezone
-from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -91,9 +90,9 @@ def relative(moment: datetime) -> SafeString:
 
 @register.filter
 def absolute(moment: datetime) -> SafeString:
-    return _time(moment, date_format(timezone.localtime(moment), "j M Y, H:i:s"))
+    return _time(moment, f"{timezone.localtime(moment):%d %b %Y, %H:%M:%S}")
 
 
 def _time(moment: datetime, words: str) -> SafeString:
-    full = date_format(timezone.localtime(moment), "j F Y, H:i:s T")
+    full = f"{timezone.localtime(moment):%d %B %Y, %H:%M:%S %Z}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), full, words)

@@ -14,7 +14,8 @@ from accounts.paging import following
 from agentstate.web import text
 from agentstate.web.approvals import PAST, DecisionForm
 from agentstate.web.pages import Request, go_to, page, render
-from approvals import decisions, inbox, queues
+from agentstate.web.sidebar import Sidebar
+from approvals import decisions, inbox
 from approvals.models import ApprovalRequest, Status
 
 PAGE = 30
@@ -38,7 +39,8 @@ def requests(request: Request) -> HttpResponse:
     form.is_valid()
     chosen = {name: value for name, value in form.cleaned_data.items() if value}
     tab = chosen.get("tab", "mine")
-    waiting = inbox.waiting_for(request.user, levels := queues.levels_of(request.user))
+    sidebar = Sidebar(request.user)
+    waiting = inbox.waiting_for(request.user, levels := sidebar.levels)
     counts = dict(waiting.values_list("queue").annotate(count=Count("*")).order_by())
 
     everything = ApprovalRequest.objects.filter(organisation=request.user.organisation_id)
@@ -59,6 +61,7 @@ def requests(request: Request) -> HttpResponse:
     return render(
         request,
         "approvals/inbox.html",
+        sidebar=sidebar,
         tabs=TABS,
         tab=tab,
         chosen=chosen,

@@ -68,7 +68,7 @@ def page(
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HttpResponse:
-    context["sidebar"] = sidebar.Sidebar(request.user)
+    context.setdefault("sidebar", sidebar.Sidebar(request.user))
     return HttpResponse(encodable(render_to_string(template, context, request)), status=status)
 
 

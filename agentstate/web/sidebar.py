@@ -5,10 +5,11 @@ from accounts.models import Member
 from accounts.paging import following
 from agentstate.browsing import Shelf
 from approvals import inbox, queues
+from approvals.models import Queue
 from conversations.models import Conversation
 from runtime import inspection, settlement
 
-PAGE = 30
+PAGE = 20
 
 
 class Sidebar:
@@ -20,9 +21,13 @@ class Sidebar:
         self.member = member
 
     @cached_property
+    def levels(self) -> dict[Queue, int]:
+        return queues.levels_of(self.member)
+
+    @cached_property
     def waiting(self) -> int:
         """Counted to just past what the badge can show."""
-        return inbox.waiting_for(self.member, queues.levels_of(self.member))[:100].count()
+        return inbox.waiting_for(self.member, self.levels)[:100].count()
 
     @cached_property
     def unknown_outcomes(self) -> int:
