@@ -11,6 +11,7 @@ from approvals.decisions import is_reviewing
 from approvals.models import Activity, ApprovalRequest, Queue, Status
 from audit.models import Event
 from conversations import history
+from conversations.changes import record_change
 from conversations.models import Checkpoint
 
 PAGE = 40
@@ -57,7 +58,10 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
             at__lt=request.created_at,
         )
         related_calls = list(calls.select_related("content").order_by("-at")[:5])
-        return Background(_transcript(request, before), earlier_requests, related_calls)
+        transcript = _transcript(request, before)
+        if transcript and request.conversation and viewer.pk != request.requester_id:
+            record_change("conversation.read", request.conversation, viewer, approval_id=request.pk)
+        return Background(transcript, earlier_requests, related_calls)
 
 
 def _transcript(request: ApprovalRequest, before: int | None) -> list[Checkpoint]:

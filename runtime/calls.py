@@ -1,12 +1,13 @@
 """Takes a message's calls, in order, each to its result."""
 
+import threading
 import time
 from datetime import timedelta
 
 from django.db import InterfaceError, OperationalError
 
 from accounts import scope
-from runtime import gates, invocation, ledger, runs
+from runtime import cache, gates, invocation, ledger, runs
 from runtime.agents import Agent
 from runtime.gates import Demand, Gate
 from runtime.leases import Lease, LeaseLost
@@ -15,6 +16,8 @@ from runtime.models import CallStatus, RunStatus, ToolCall
 from runtime.tools import Tool
 
 MAX_ATTEMPTS = 5  # For calls that are safe to repeat. One that kills its worker must end somewhere.
+# Each holds a connection. With the whole pool taken, other runs would lose their leases.
+_transactions = threading.BoundedSemaphore(5)
 
 
 def work_through(lease: Lease, agent: Agent) -> None:
@@ -47,6 +50,9 @@ def _admit(lease: Lease, agent: Agent, call: ToolCall, later: list[ToolCall]) ->
                 gates.check(other, its_demand, lease.tip)
     with lease.fenced():
         match gates.check(call, demand, lease.tip):
+            case Gate.OPEN if hit := _cached(demand, call):
+                call.cache_hit = True
+                _close(lease, call, hit)
             case Gate.OPEN:
                 ledger.start(call)
             case Gate.WAITING:
@@ -55,9 +61,14 @@ def _admit(lease: Lease, agent: Agent, call: ToolCall, later: list[ToolCall]) ->
                 _close(lease, call, refusal)
 
 
+def _cached(demand: Demand | Outcome, call: ToolCall) -> Outcome | None:
+    lifetime = demand.tool.cache if isinstance(demand, Demand) else None
+    return cache.recent_result(call, lifetime) if lifetime else None
+
+
 def _execute(lease: Lease, tool: Tool, call: ToolCall) -> None:
     if tool.effect == "transactional":
-        with scope.of_organisation(call.organisation_id):
+        with _transactions, scope.of_organisation(call.organisation_id):
             outcome = invocation.run_tool(tool, call, lease.tip.state)
             with lease.fenced():  # If this fails, the tool's writes are rolled back with it.
                 _close(lease, call, outcome)

@@ -19,6 +19,8 @@ from conversations.state import State
 from runtime.agents import Agent
 from runtime.models import CallStatus, Run, ToolCall
 
+_ADMITTED = ["arguments", "digest", "effect", "cache_hit"]  # Settled at the gate.
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -57,7 +59,7 @@ def start(call: ToolCall) -> None:
     """The intent. Once it is committed, no crash can make the call look as if it never ran."""
     call.status, call.attempts = CallStatus.STARTED, call.attempts + 1
     call.started_at = call.started_at or clock.now()
-    call.save(update_fields=["status", "attempts", "started_at", "arguments", "digest", "effect"])
+    call.save(update_fields=["status", "attempts", "started_at", *_ADMITTED])
 
 
 def close(
@@ -93,7 +95,7 @@ def close(
 
 def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None) -> None:
     call.status = outcome.status
-    call.save(update_fields=["status", "finished_at", "unreported"])
+    call.save(update_fields=["status", "finished_at", "unreported", *_ADMITTED])
     if outcome.status == CallStatus.UNKNOWN:
         return
     for request in call.requests():
@@ -150,7 +152,7 @@ def record_call(
         facts={
             "effect": call.effect,
             "attempts": call.attempts,
-            "cache_hit": False,
+            "cache_hit": call.cache_hit,
             "agent_version": call.agent_version,
             "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
             "reviewers": [vote.actor_id for vote in votes],

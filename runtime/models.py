@@ -83,6 +83,7 @@ class CallStatus(models.TextChoices):
 
 
 MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
+CACHEABLE = Q(status="succeeded", effect="read", cache_hit=False)
 
 
 class ToolCall(models.Model):
@@ -107,6 +108,7 @@ class ToolCall(models.Model):
 
     status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
     attempts = models.PositiveSmallIntegerField(default=0)
+    cache_hit = models.BooleanField(default=False)
     created_at = models.DateTimeField(db_default=Now())
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
@@ -121,6 +123,7 @@ class ToolCall(models.Model):
                 condition=MAY_HAVE_TAKEN_EFFECT,
                 name="call_effects",
             ),
+            models.Index(fields=["digest", "started_at"], condition=CACHEABLE, name="call_cache"),
             models.Index(fields=["conversation"], condition=Q(unreported=True), name="call_untold"),
             models.Index(
                 fields=["organisation"], condition=Q(status="unknown"), name="call_unknown"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_type_hints, overload
 
 from accounts import scope
@@ -53,9 +54,10 @@ class Tool:
         effect: Effect = "once",
         approval: ApprovalPolicy = None,
         reconcile: Callable[..., Any] | None = None,
+        cache: timedelta | None = None,
     ) -> None:
         self.function, self.effect = function, effect
-        self.approval, self.reconcile = approval, reconcile
+        self.approval, self.reconcile, self.cache = approval, reconcile, cache
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -64,6 +66,8 @@ class Tool:
             raise ValueError(f"{self.name}: effect must be one of {', '.join(get_args(Effect))}.")
         if not (isinstance(approval, bool | Approval | None) or callable(approval)):
             raise TypeError(f"{self.name}: approval must be True, an Approval or a function.")
+        if cache is not None and not (effect == "read" and isinstance(cache, timedelta)):
+            raise ValueError(f"{self.name}: cache takes a timedelta, and needs effect='read'.")
         hints = get_type_hints(function, include_extras=True)
         named = inspect.signature(function).parameters
         self.context_name = next(
@@ -100,11 +104,13 @@ def tool(
     effect: Effect = "once",
     approval: ApprovalPolicy = None,
     reconcile: Callable[..., Any] | None = None,
+    cache: timedelta | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a typed function, sync or async, into a tool. Its docstring describes it to the model.
 
     `effect` says what a crash in mid-call leads to; `approval` says who must agree first;
-    `reconcile` finds out what became of a call whose outcome is unknown. See docs/agents.md.
+    `reconcile` finds out what became of a call whose outcome is unknown; `cache` says for how long
+    a read tool's result may be used again. See docs/agents.md.
     """
     return Tool(function, **options) if function else lambda function: Tool(function, **options)

@@ -58,6 +58,8 @@ def test_a_reviewer_sees_the_conversation_up_to_the_request_and_no_more(user, re
         assert "first-words" in page
         assert not any(hidden in page for hidden in ["another-chat", "abandoned-", "afterwards"])
     assert reviewer.browser.get(f"/chats/{chat.id}/").status_code == 404
+    reads = team.add("admin").all("audit/?action=conversation.read")
+    assert [read["actor"] for read in reads] == [reviewer.name] * 2
 
 
 def test_a_long_conversation_is_paged(chat, reviewer, monkeypatch):

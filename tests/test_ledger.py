@@ -129,6 +129,30 @@ def test_a_transactional_tool_that_fails_writes_nothing(chat, team, bank):
         assert [order.number for order in Order.objects.all()] == ["2"]
 
 
+def test_a_cached_read_is_reused_by_its_user_until_it_is_old_or_they_act(
+    user, admin, team, bank, travel
+):
+    def read(person=user, order="1"):
+        (chat := person.chat()).say([["balance", {"order": order}]])
+        return chat.results()[0][1]
+
+    bank.arm("1", "timeout")
+    failure, first = read(), read()
+    assert ("Timeout" in failure, "Timeout" in first, read()) == (True, False, first)
+    assert [e["facts"]["cache_hit"] for e in admin.all("audit/?tool=balance")] == [
+        True,
+        False,
+        False,
+    ]
+    assert first not in {read(order="2"), read(admin)}
+    user.chat().say([["pay", {"order": "1"}]])
+    second = read()
+    travel(minutes=4)
+    assert first != second == read()
+    travel(minutes=2)
+    assert read() != second
+
+
 class TestBranching:
     @pytest.fixture
     def forked(self, chat):

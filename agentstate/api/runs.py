@@ -74,7 +74,17 @@ class CallSerializer(serializers.ModelSerializer):
     class Meta:
         model = ToolCall
         fields = [
-            *["id", "status", "tool", "effect", "arguments", "attempts", "late_result", "user"],
+            *[
+                "id",
+                "status",
+                "tool",
+                "effect",
+                "arguments",
+                "attempts",
+                "cache_hit",
+                "late_result",
+                "user",
+            ],
             *["run", "conversation", "approval", "confirmation", "idempotency_key"],
             *["created_at", "started_at", "finished_at"],
         ]

@@ -129,6 +129,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("attempts", models.PositiveSmallIntegerField(default=0)),
+                ("cache_hit", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
@@ -267,6 +268,16 @@ class Migration(migrations.Migration):
                 ),
                 fields=["conversation", "branch", "position"],
                 name="call_effects",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="toolcall",
+            index=models.Index(
+                condition=models.Q(
+                    ("cache_hit", False), ("effect", "read"), ("status", "succeeded")
+                ),
+                fields=["digest", "started_at"],
+                name="call_cache",
             ),
         ),
         migrations.AddIndex(

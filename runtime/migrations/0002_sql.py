@@ -68,7 +68,7 @@ SELECT t.id AS call_id, t.organisation_id, t.conversation_id, t.run_id, t.checkp
     c.id AS result_checkpoint_id, r.sender_id AS user_id, m.username AS user_name, r.agent,
     t.agent_version, t.tool, t.effect, clean_json(t.arguments) AS arguments,
     clean_json(c.payload) ->> 'content' AS result, t.status AS outcome, t.attempts,
-    false AS cache_hit, t.started_at, t.finished_at, t.finished_at - t.started_at AS duration,
+    t.cache_hit, t.started_at, t.finished_at, t.finished_at - t.started_at AS duration,
     a.id AS approval_id, a.status AS approval_status, votes.approved_by, votes.approval_comments
 FROM runtime_toolcall t
 JOIN runtime_run r ON r.id = t.run_id

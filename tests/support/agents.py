@@ -67,6 +67,12 @@ def look(ctx: ToolContext, order: str) -> str:
     return f"Saw {order} on attempt {ctx.attempt}."
 
 
+@tool(effect="read", cache=timedelta(minutes=5))
+def balance(ctx: ToolContext, order: str) -> str:
+    Bank().trip(order)
+    return ctx.idempotency_key
+
+
 @tool(approval=True)
 def refund(ctx: ToolContext, order: str, amount: Decimal = Decimal(59)) -> str:
     """Pay an order back."""
@@ -115,7 +121,7 @@ def produce(kind: Literal["long", "bytes", "file"]) -> Any:
 
 TOOLS = [
     *[pay, pay_reconciled, pay_by_key, add_order, look],
-    *[refund, wire, close_account, urgent, echo, note, produce],
+    *[refund, wire, close_account, urgent, echo, note, produce, balance],
 ]
 
 
