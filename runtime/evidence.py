@@ -37,13 +37,14 @@ def _disputed_calls(events: list[Event]) -> dict[int, str]:
             )
         elif exact.dumps(ledger[event.call_id]) != exact.dumps([event.tool, recorded["arguments"]]):
             disputed[event.pk] = "has a tool call that was altered in the ledger"
-    if not disputed:
-        return {}
-    moved = Event.objects.filter(
-        action__in=REMOVALS,
-        conversation_id__in={e.conversation_id for e in events if e.pk in disputed},
-    )
-    last = dict(moved.order_by("pk").values_list("conversation_id", "action"))
-    # A cold conversation's file has its digest in the record, and is checked as it comes back.
-    away = {event.pk for event in events if last.get(event.conversation_id) in _AWAY}
+    away = _accounted_for([event for event in events if event.pk in disputed])
     return {pk: sentence for pk, sentence in disputed.items() if pk not in away}
+
+
+def _accounted_for(events: list[Event]) -> set[int]:
+    """Those whose conversation the record shows as deleted, or as in cold storage. A cold file has
+    its digest in the record, and is checked as it comes back."""
+    conversation_ids = {event.conversation_id for event in events}
+    moves = Event.objects.filter(action__in=REMOVALS, conversation_id__in=conversation_ids)
+    last = dict(moves.order_by("pk").values_list("conversation_id", "action"))
+    return {event.pk for event in events if last.get(event.conversation_id) in _AWAY}

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
 
+from audit import exact
 from conversations import history
 from conversations import state as states
 from conversations.messages import Message
@@ -47,8 +48,11 @@ def inspect(checkpoint: Checkpoint) -> Inspection:
     branch, position = checkpoint.branch, checkpoint.position
     before, after = (history.state_at(branch, at) for at in (position - 1, position))
     asked = checkpoint.message.provider or {}
+    is_kept = isinstance(asked.get("budget"), int)  # An imported one could say anything.
     prompts = Prompt.objects.filter(conversation=branch.conversation_id)
-    prompt = prompts.filter(digest=asked["prompt"]).first() if "prompt" in asked else None
+    prompt = (
+        prompts.filter(digest=exact.clean(str(asked.get("prompt")))).first() if is_kept else None
+    )
     # The window is a function of the path and the budget, so it need not be stored.
     sent = Window.at(branch, position - 1).messages(asked["budget"]) if prompt else []
     return Inspection(

@@ -8,27 +8,15 @@ from benchmarks.replay import essence
 from conversations import storage
 from conversations.importing import files, jobs
 from tests.support import exports
-from tests.support.people import Chat
+from tests.support.people import Chat, counts, take_in
 from tests.support.provider import Says
 
 ONE, TWO = exports.openai("Grüße \ud83d\0"), exports.openai("Two")
 LIST, LINES = json.dumps([ONE, TWO], indent=1), f"{json.dumps(ONE)}\n{json.dumps(TWO)}\n"
 
 
-def take_in(person, content):
-    content = content if isinstance(content, bytes) else json.dumps(content).encode()
-    job = person.upload("imports/", "export", content)
-    while person.get(path := f"imports/{job['id']}/")["status"] == "queued":
-        jobs.run_due()
-    return person.get(path)
-
-
 def chats(person):
     return [Chat(person, found["id"]) for found in person.all("conversations/")]
-
-
-def counts(job):
-    return [job[name] for name in ("added", "updated", "unchanged", "broken")]
 
 
 def test_a_chatgpt_export_split_over_files_keeps_branches_times_and_calls(user):

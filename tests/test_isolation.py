@@ -17,28 +17,11 @@ from audit import chain
 from audit.models import Event
 from conversations.models import Conversation
 from tests.support.people import Team
+from tests.support.schema import tables
 
 SECRET = "xyzzy"
-WITHOUT_TENANT_DATA = {
-    "auth_group",  # Random names; the titles are in accounts_group.
-    "auth_group_permissions",
-    "auth_permission",
-    "django_cache",  # Counts of sign-in attempts, under hashed keys.
-    "django_content_type",
-    "django_migrations",
-    "django_session",  # Read to find out who is asking, so before any scope.
-}
 OPEN_TO_ALL = {"healthz", "readyz", "api/v1/schema/", "sign-in/", "sign-out/", "setup/<str:token>/"}
 ONLY_ONES_OWN = {"my-data.zip", "api/v1/members/me/data/"}  # See test_personal_data.py.
-
-
-def tables(superuser):
-    found = superuser.execute(
-        "SELECT relname, relrowsecurity AND relforcerowsecurity"
-        " AND EXISTS (SELECT FROM pg_policy WHERE polrelid = pg_class.oid)"
-        " FROM pg_class WHERE relkind IN ('r', 'p') AND relnamespace = 'public'::regnamespace"
-    )
-    return {name: forced for name, forced in found if name not in WITHOUT_TENANT_DATA}
 
 
 def rows_of(table):

@@ -9,8 +9,8 @@ import pytest
 from audit import chain
 from conversations import changes, cold, storage
 from runtime import evidence
-from tests.test_import import counts, take_in
-from tests.test_isolation import tables
+from tests.support.people import counts, take_in
+from tests.support.schema import tables
 
 
 @pytest.fixture

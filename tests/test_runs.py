@@ -1,10 +1,12 @@
+import asyncio
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
 
 from agentstate import Reply
-from runtime import loop, runs
+from runtime import live, loop, runs
 
 
 def keyed(chat, content, key="k"):
@@ -172,3 +174,13 @@ def test_the_longest_message_allowed_is_stored_whole(chat):
 def test_an_unknown_agent_is_refused_with_the_known_ones(user):
     response = user.request("POST", "conversations/", {"agent": "nope"})
     assert "There is no agent called 'nope' here. Agents: scripted" in response.json()["detail"]
+
+
+def test_a_listener_sleeps_through_a_quiet_spell_and_wakes_at_a_notice():
+    async def listen():
+        async with live.Listener(topic := uuid.uuid4()) as listener:
+            await listener.wait(5)  # Subscribing counts as a change.
+            asyncio.get_running_loop().call_later(2.5, live.Draft(topic, "key").write, "Hi")
+            return await listener.wait(30), await listener.draft("key")
+
+    assert asyncio.run(listen()) == ({live.DRAFTED}, {"text": "Hi", "reasoning": ""})

@@ -2,6 +2,7 @@
 browser that reconnects gets exactly what it lacks. Between events no connection is held."""
 
 import re
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from uuid import UUID
@@ -25,7 +26,7 @@ from conversations import access
 from conversations.models import Branch
 from runtime import live
 
-QUIET = 10  # Seconds without a notice before the database is asked anyway.
+QUIET = 10  # Seconds without news of a change before the database is asked anyway.
 BATCH = 200
 
 
@@ -49,12 +50,14 @@ class Stream:
     is_behind: bool = False
 
     async def events(self) -> AsyncIterator[bytes]:
+        checked = time.monotonic()
         async with live.Listener(self.branch.conversation_id) as listener:
             while True:
                 notices = {live.CHANGED} if self.is_behind else await listener.wait(QUIET)
                 html: str | None = ""
                 try:
-                    if live.CHANGED in notices:
+                    if live.CHANGED in notices or time.monotonic() > checked + QUIET:
+                        checked = time.monotonic()
                         html = await sync_to_async(self._changes, thread_sensitive=False)()
                 except (OperationalError, InterfaceError):
                     return  # The browser connects again.

@@ -10,6 +10,7 @@ from django.test import Client
 
 from accounts import clock, keys, members, scope
 from approvals import queues
+from conversations.importing import jobs
 from runtime import loop
 from runtime.models import Run
 
@@ -171,6 +172,18 @@ class Chat:
 
     def page(self):
         return self.person.page(f"/chats/{self.id}/")
+
+
+def take_in(person, content):
+    content = content if isinstance(content, bytes) else json.dumps(content).encode()
+    job = person.upload("imports/", "export", content)
+    while person.get(path := f"imports/{job['id']}/")["status"] == "queued":
+        jobs.run_due()
+    return person.get(path)
+
+
+def counts(job):
+    return [job[name] for name in ("added", "updated", "unchanged", "broken")]
 
 
 def _ok(response):
