@@ -78,7 +78,10 @@ if (scroller) {
 }
 
 // The chat was deleted or is no longer shared. The page that loads says so.
-document.getElementById("stream")?.addEventListener("gone", () => location.reload());
+// Whoever deleted it is being taken elsewhere, and a reload would cancel that.
+let isDeleting = false;
+document.getElementById("delete")?.addEventListener("htmx:before:request", () => (isDeleting = true));
+document.getElementById("stream")?.addEventListener("gone", () => isDeleting || location.reload());
 
 const offline = document.getElementById("offline");
 if (offline) {

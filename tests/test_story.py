@@ -32,7 +32,7 @@ def test_a_chat_survives_kill_9_waits_for_approval_branches_and_is_audited(brows
         reviewer.get_by_role("button", name="Approve").click()
 
         expect(transcript).to_contain_text("Done. A refund of $59.00 for order 1042 has been paid.")
-        original = transcript.locator(".message").all_inner_texts()
+        original = transcript.locator(".bubble, .prose, summary").all_inner_texts()
 
         first_answer = user.locator(".message.assistant", has_text="I can refund it")
         first_answer.get_by_role("button", name="Branch from here").click()
@@ -45,7 +45,7 @@ def test_a_chat_survives_kill_9_waits_for_approval_branches_and_is_audited(brows
         user.get_by_text("Branch 2 of 2").click()
         user.get_by_role("button", name="Branch 1").click()
         expect(user.get_by_text("Branch 1 of 2")).to_be_visible()
-        assert transcript.locator(".message").all_inner_texts() == original
+        assert transcript.locator(".bubble, .prose, summary").all_inner_texts() == original
         assert cluster.sql("SELECT amount::text FROM demo_refund") == [("59.00",)]
 
         admin = browser.sign_in(cluster, "demo-admin")
