@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, prefetch_related_objects
 
 from accounts.models import Member
 from accounts.paging import following
 from audit import chain, terms
-from audit.models import Event
+from audit.models import Event, SearchEntry
 
 MAX_SEARCH_TERMS = 32
+LOOK_BACK = 40  # Pages.
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,25 @@ class Query:
 
     def page(self, size: int, *, after: Event | None = None) -> list[Event]:
         """Newest first."""
-        page = following(self._matching(), "-at", after)[:size]
-        return list(page.prefetch_related("content", "actor", "user"))
+        events = following(self._matching(), "-at", after)
+        is_search = self.text.strip() or self.reviewer
+        found = self._search(events, size) if is_search else list(events[:size])
+        prefetch_related_objects(found, "content", "actor", "user")
+        return found
+
+    def _search(self, events: QuerySet[Event], size: int) -> list[Event]:
+        wanted = terms.terms(self.text)[:MAX_SEARCH_TERMS]
+        if self.text.strip() and not wanted:
+            return []
+        if self.reviewer:
+            wanted.append(chain.reviewer_term(self.reviewer.pk))
+        chain.seal(self.organisation_id)  # Sealing indexes; this takes in the last second's events.
+        terms.search_for(terms.query(wanted))
+        # A common term fills the page from the latest events. For a rare one, the index is quick.
+        latest = SearchEntry.objects.filter(pk__in=events.values("pk")[: size * LOOK_BACK])
+        ids = terms.planned(latest.values_list("pk", flat=True), without="bitmapscan")
+        matching = Q(pk__in=ids) if len(ids) >= size else Q(search_entry__isnull=False)
+        return list(events.filter(matching)[:size])
 
     def _matching(self) -> QuerySet[Event]:
         conditions = {
@@ -42,19 +60,8 @@ class Query:
             "at__gte": self.since,
             "at__lt": self.until,
         }
-        events = Event.objects.filter(
-            organisation=self.organisation_id, **{k: v for k, v in conditions.items() if v}
-        )
-        wanted = terms.terms(self.text)[:MAX_SEARCH_TERMS]
-        if self.text.strip() and not wanted:
-            return events.none()
-        if self.reviewer:
-            wanted.append(chain.reviewer_term(self.reviewer.pk))
-        if not wanted:
-            return events
-        chain.seal(self.organisation_id)  # Sealing indexes; this takes in the last second's events.
-        terms.search_for(terms.query(wanted))
-        return events.filter(search_entry__isnull=False)
+        chosen = {name: value for name, value in conditions.items() if value}
+        return Event.objects.filter(organisation=self.organisation_id, **chosen)
 
 
 def distinct(organisation_id: int, column: str) -> list[str]:

@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from django.db import connection
-from django.db.models import BaseConstraint
+from django.db.models import BaseConstraint, QuerySet
 
 from accounts.policies import Policy
 
@@ -74,6 +74,15 @@ def search_for(tsquery: str) -> None:
     """It holds until the transaction ends, or the next search."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT set_config(%s, %s, true)", [_SETTING, tsquery])
+
+
+def planned(rows: QuerySet, *, without: str) -> list[Any]:
+    """The rows, with one kind of scan ruled out: the planner cannot tell how many terms match."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SET LOCAL enable_{without} = off")
+        found = list(rows)
+        cursor.execute(f"SET LOCAL enable_{without} TO DEFAULT")
+    return found
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -78,9 +78,9 @@ def messages(
     # chats, where a common word fills the page; if it does not, few enough match for the index.
     lately = member.conversations.order_by("-updated_at").values_list("updated_at", flat=True)
     since = next(iter(lately[LATELY : LATELY + 1]), None)
-    found = _planned(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
+    found = terms.planned(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
     if len(found) < size:
-        found = _planned(newest[:size], without="indexscan")
+        found = terms.planned(newest[:size], without="indexscan")
     prefetch_related_objects(found, "conversation")
     wanted = {form for word in _words(text) for form in word}
     checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
@@ -97,9 +97,9 @@ def conversations(
     """The latest of those with all the words in their title or in one message."""
     passages = _matching(member, shared, text).values_list("conversation", flat=True).distinct()
     lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
-    ids = _planned(passages.filter(conversation__in=lately), without="bitmapscan")
+    ids = terms.planned(passages.filter(conversation__in=lately), without="bitmapscan")
     if len(ids) < size and len(lately) == 2 * size:
-        ids = _planned(passages, without="indexscan")
+        ids = terms.planned(passages, without="indexscan")
     return titled(among, text) | among.filter(pk__in=ids)
 
 
@@ -141,14 +141,6 @@ def _matching(member: Member, shared: list[UUID], text: str) -> QuerySet[Passage
         " & ".join(f"({terms.query(any_of, joined_by='|')})" for any_of in [*words, readable])
     )
     return Passage.objects.filter(Q(owner=member) | Q(conversation__in=shared))
-
-
-def _planned(rows: QuerySet, *, without: str) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SET LOCAL enable_{without} = off")
-        found = list(rows)
-        cursor.execute(f"SET LOCAL enable_{without} TO DEFAULT")
-    return found
 
 
 def _text(message: Message) -> str:

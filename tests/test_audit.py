@@ -156,6 +156,7 @@ def test_the_explorer_filters(team, user, reviewer, admin, called):
     assert tools(admin, "") == tools(admin, "limit=1&agent=scripted") == ["look", "refund", "look"]
     assert tools(admin, f"user={user.name}") == ["refund", "look"]
     assert tools(admin, f"reviewer={reviewer.name}") == tools(admin, "text=lost+POST") == ["refund"]
+    assert tools(admin, "text=scripted&limit=1") == tools(admin, "")
     assert tools(admin, "outcome=failed") == tools(admin, "text=zurich") == ["look"]
     assert tools(admin, "text=東京") == tools(admin, f"until={called['at'][:26]}") == ["look"]
     assert tools(admin, "text=京東") == tools(admin, "text=!:*'") == tools(admin, "agent=x") == []

@@ -18,7 +18,7 @@ from audit.chain import Head
 from audit.models import Event
 from runtime import evidence
 
-PAGE = 50
+PAGE = 25
 PERIODS = [1, 7, 30]
 
 
