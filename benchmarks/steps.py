@@ -9,7 +9,7 @@ from dbos import DBOS
 from agentstate import Agent, Reply
 from benchmarks.harness import product, real_texts, report
 
-STEPS, REPEATS = 5100, 5
+STEPS, REPEATS = 5100, 3
 TEXTS = real_texts()
 
 
