@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Model
@@ -93,19 +94,49 @@ def add_group(title: str, *, by: Member) -> Group:
 @transaction.atomic
 def anonymise(member: Member, *, by: Member | None) -> None:
     """The row stays, nameless, because the audit record and others' requests point to it."""
-    if not member.is_active:
+    if member.erased:
         raise Conflict("This member has been erased already.")
-    organisation = _lock(member.organisation_id)
     member.username, member.email = f"erased-{member.pk}-{uuid.uuid4().hex[:6]}", ""
-    member.role, member.is_active, member.last_login = Role.USER, False, None
-    member.set_unusable_password()
-    had_admin = organisation.members.filter(role=Role.ADMIN).exists()
-    member.save()
-    if had_admin:
-        _require_an_admin(organisation)
-    member.keys.all().delete()
-    member.groups.clear()
-    announce("member.erased", organisation.pk, by=by, user=member)
+    member.erased, member.last_login = True, None
+    _shut_out(member)
+    announce("member.erased", member.organisation_id, by=by, user=member)
+
+
+@transaction.atomic
+def remove(member: Member, *, by: Member | None) -> None:
+    """Their sign-ins, keys, streams and runs end. What they wrote stays until they are erased."""
+    if by:
+        by.require_admin()
+    if not member.is_active:
+        raise Conflict("This member has been removed already.")
+    _shut_out(member)
+    announce("member.removed", member.organisation_id, by=by, user=member)
+
+
+@transaction.atomic
+def set_role(member: Member, role: str) -> None:
+    """As an identity provider says, which may leave the organisation without an admin."""
+    if member.role != role:
+        member.role = role
+        member.save(update_fields=["role"])
+        _follow_role(member)
+        announce("member.changed", member.organisation_id, by=None, user=member, role=role)
+
+
+def set_limits(organisation: Organisation, **limits: int | None) -> None:
+    if limits:
+        vars(organisation).update(limits)
+        organisation.save(update_fields=limits)
+        announce("organisation.limited", organisation.pk, by=None, user=None, **limits)
+
+
+def limits_of(organisation: Organisation) -> tuple[int, int]:
+    """Runs at once, and requests a minute."""
+    runs, requests = organisation.max_runs, organisation.max_requests
+    return (
+        settings.AGENTSTATE_MAX_RUNS if runs is None else runs,
+        settings.AGENTSTATE_MAX_REQUESTS if requests is None else requests,
+    )
 
 
 def announce(
@@ -119,6 +150,18 @@ def announce(
     changed.send(
         Member, action=action, organisation_id=organisation_id, actor=by, user=user, details=details
     )
+
+
+def _shut_out(member: Member) -> None:
+    organisation = _lock(member.organisation_id)
+    had_admin = organisation.members.filter(role=Role.ADMIN).exists()
+    member.role, member.is_active = Role.USER, False
+    member.set_unusable_password()  # Sessions are signed with it.
+    member.save()
+    if had_admin:
+        _require_an_admin(organisation)
+    member.keys.all().delete()
+    member.groups.clear()
 
 
 def _follow_role(member: Member) -> None:

@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.contrib.auth import models as auth
+from django.contrib.postgres.fields import ArrayField
 from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models import Q
@@ -24,6 +25,9 @@ def unchecked_key(to: Any, **options: Any) -> models.ForeignKey:
 class Organisation(models.Model):
     name = models.CharField(max_length=64, unique=True, validators=[validate_name])
     created_at = models.DateTimeField(db_default=Now())
+    # The operator's limits. None: the installation's default.
+    max_runs = models.PositiveIntegerField(null=True, blank=True)
+    max_requests = models.PositiveIntegerField(null=True, blank=True)  # A minute.
 
     class Meta:
         constraints = [Policy(in_organisation("id"), name="organisation_scope")]
@@ -42,6 +46,8 @@ class Member(auth.AbstractUser):
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="members")
     role = models.CharField(max_length=8, choices=Role, default=Role.USER)
     legal_hold = models.BooleanField(default=False)
+    memory_paused = models.BooleanField(default=False)
+    erased = models.BooleanField(default=False)
     first_name = last_name = None  # type: ignore[assignment]
 
     class Meta:
@@ -85,6 +91,14 @@ class Group(auth.Group):
         return self.title
 
 
+class KeyScope(models.TextChoices):
+    CONVERSATIONS = "conversations", "Conversations and runs"
+    MEMORY = "memory", "Memory"
+    APPROVALS = "approvals", "Your own requests and calls"
+    REVIEW = "review", "Reviewing in your queues"
+    ADMIN = "admin", "What an admin may do"
+
+
 class ApiKey(models.Model):
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+")
     owner = models.ForeignKey(Member, models.CASCADE, related_name="keys")
@@ -92,6 +106,9 @@ class ApiKey(models.Model):
     prefix = models.CharField(max_length=12)  # Enough to recognise the key, not to use it.
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField(db_default=Now())
+    scopes = ArrayField(models.CharField(max_length=13, choices=KeyScope))
+    is_service = models.BooleanField(default=False)  # It may act for its organisation's end users.
+    expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
 
     class Meta:

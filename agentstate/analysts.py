@@ -14,9 +14,10 @@ from psycopg.conninfo import conninfo_to_dict
 from accounts import scope
 from accounts.errors import Conflict, Invalid, NotAllowed
 from accounts.models import Organisation
+from agentstate.database.connections import Connection
 from audit.events import record
 
-VIEWS = ["agent_checkpoints", "execution_log", "workflow_state"]
+VIEWS = ["agent_checkpoints", "user_profiles", "execution_log", "workflow_state"]
 
 
 def grant(organisation: Organisation, name: str, *, privileged_url: str) -> str:
@@ -47,7 +48,7 @@ def _apply(
     views = sql.SQL(", ").join(map(sql.Identifier, VIEWS))
     query = sql.SQL(statements).format(role=sql.Identifier(role), views=views, **values)
     try:
-        with scope.of_organisation(organisation.pk), psycopg.connect(url) as database:
+        with scope.of_organisation(organisation.pk), Connection.connect(url) as database:
             record(action, organisation.pk, content={"role": role})
             database.execute(query)
     except psycopg.errors.DuplicateObject as error:

@@ -7,7 +7,7 @@ from django.core.management import execute_from_command_line
 
 from accounts.errors import Refused
 from agentstate import installation
-from agentstate.commands import audit, data, members, up
+from agentstate.commands import audit, data, members, operations, serving, up
 from agentstate.embedded.folder import StartupError
 
 DJANGO_COMMANDS = {"check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"}
@@ -27,6 +27,13 @@ for command in (
     audit.audit,
     data.import_,
     data.export,
+    serving.web,
+    serving.worker,
+    serving.scheduler,
+    operations.backup,
+    operations.restore,
+    operations.doctor,
+    operations.limit,
 ):
     agentstate.add_command(command)
 

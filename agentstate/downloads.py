@@ -14,6 +14,7 @@ from accounts.models import Member
 from conversations import artifacts, exporting
 from conversations.messages import Attachment
 from conversations.models import Branch, Conversation
+from memory import exporting as memory_export
 from runtime import personal_data
 
 
@@ -45,6 +46,10 @@ def exported(branch: Branch, form: str, *, by: Member) -> HttpResponseBase:
 
 def own_data(member: Member) -> StreamingHttpResponse:
     return streamed(personal_data.download(member), "agentstate-data.zip", "application/zip")
+
+
+def own_memories(member: Member) -> StreamingHttpResponse:
+    return streamed(memory_export.memories(member), "memories.jsonl", "application/jsonl")
 
 
 def _headers(name: str, *, inline: bool = False) -> dict[str, str]:

@@ -1,5 +1,8 @@
 """Whether the server can serve, and what it says while it cannot."""
 
+from collections.abc import Callable
+from typing import Any
+
 from django.db import InterfaceError, OperationalError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
@@ -10,15 +13,26 @@ from accounts import scope
 OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
 
 
-def alive(request: HttpRequest) -> HttpResponse:
-    return JsonResponse({"status": "alive"})
+def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
+    """Middleware, ahead of all checks: a load balancer asks by address, and without TLS."""
+
+    def answer(request: HttpRequest) -> Any:
+        if request.path == "/healthz":
+            return JsonResponse({"status": "alive"})
+        return _ready() if request.path == "/readyz" else get_response(request)
+
+    return answer
 
 
-def ready(request: HttpRequest) -> HttpResponse:
+def _ready() -> HttpResponse:
     """Valkey is not asked: without it, messages are still accepted and run when it is back."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT agentstate_now()")
-    scope.release_connection()
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT agentstate_now()")
+    except (OperationalError, InterfaceError):
+        return JsonResponse({"detail": OUTAGE}, status=503)
+    finally:
+        scope.release_connection()
     return JsonResponse({"status": "ready"})
 
 
@@ -27,7 +41,13 @@ class OutageMiddleware(MiddlewareMixin):
         if not isinstance(error, OperationalError | InterfaceError):
             return None
         response: HttpResponse = JsonResponse({"detail": OUTAGE}, status=503)
-        if "text/html" in request.headers.get("Accept", "") and "HX-Request" not in request.headers:
+        if request.path.startswith("/v1/"):
+            response = JsonResponse(
+                {"error": {"message": OUTAGE, "type": "server_error"}}, status=503
+            )
+        elif (
+            "text/html" in request.headers.get("Accept", "") and "HX-Request" not in request.headers
+        ):
             page = render_to_string("error.html", {"title": "Back soon", "sentence": OUTAGE})
             response = HttpResponse(page, status=503)
         response["Retry-After"] = "2"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Literal
 
 import django
 import psycopg
@@ -14,6 +15,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from psycopg import sql
 
+from agentstate.database.connections import Connection
 from agentstate.embedded.folder import DataFolder, StartupError
 from agentstate.embedded.postgres import Postgres
 from agentstate.embedded.service import Service
@@ -32,7 +34,10 @@ class Installation:
 
 @contextmanager
 def opened(
-    folder: DataFolder | None = None, *, broker: bool = False, migrated: bool = True
+    folder: DataFolder | None = None,
+    *,
+    broker: Literal["checked", "unchecked"] | None = None,
+    migrated: bool = True,
 ) -> Iterator[Installation]:
     """Settings come from the environment, so child processes inherit what is decided here."""
     installation = Installation(folder or DataFolder.default())
@@ -55,9 +60,9 @@ def opened(
             embed(postgres := Postgres(installation.folder), "DATABASE_URL")
             installation.privileged_url = postgres.superuser_url()
 
-        if broker and (url := os.environ.get("REDIS_URL")):
+        if broker == "checked" and (url := os.environ.get("REDIS_URL")):
             _check_broker(url)
-        elif broker:
+        elif broker and not os.environ.get("REDIS_URL"):
             embed(Valkey(installation.folder), "REDIS_URL")
 
         try:
@@ -72,9 +77,10 @@ def opened(
 
 def _check_database(url: str) -> None:
     try:
-        with psycopg.connect(url, autocommit=True, connect_timeout=5) as database:
+        with Connection.connect(url, autocommit=True, connect_timeout=30) as database:
             if database.info.server_version < 15_00_00:
                 raise StartupError("The database in DATABASE_URL must be PostgreSQL 15 or newer.")
+            _require_pgvector(database)
             powers = database.execute(
                 "SELECT rolsuper, rolbypassrls FROM pg_roles WHERE rolname = current_user"
             ).fetchone()
@@ -87,6 +93,19 @@ def _check_database(url: str) -> None:
     except psycopg.OperationalError as error:
         cause = str(error).splitlines()[0].removeprefix("connection failed: ")
         raise StartupError(f"Cannot reach the database in DATABASE_URL: {cause}.") from error
+
+
+def _require_pgvector(database: psycopg.Connection) -> None:
+    if not database.execute("SELECT to_regtype('vector')::text").fetchall()[0][0]:
+        try:
+            database.execute("CREATE EXTENSION vector")
+        except psycopg.errors.UniqueViolation:  # Another process has just done it.
+            pass
+        except psycopg.DatabaseError as error:
+            raise StartupError(
+                "The database in DATABASE_URL needs pgvector: install it, and have a "
+                "superuser run CREATE EXTENSION vector there."
+            ) from error
 
 
 def _confine(database: psycopg.Connection) -> None:
@@ -118,7 +137,9 @@ def _check_broker(url: str) -> None:
 def _migrate() -> None:
     executor = MigrationExecutor(connection)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        with psycopg.connect(os.environ["DATABASE_URL"]) as guard:  # Commands may start together.
+        with Connection.connect(
+            os.environ["DATABASE_URL"]
+        ) as guard:  # Commands may start together.
             guard.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
             call_command("migrate", verbosity=0, skip_checks=True)
     connection.close()

@@ -1,20 +1,24 @@
-"""The processes that `agentstate up` runs: the web server, workers and the sweeper."""
+"""The three kinds of process: the web server, workers and the scheduler."""
 
 import logging
 import os
+import resource
+import signal
 import socket
 import sys
 import threading
 import warnings
+from typing import Any
 
 import django
 
-THREADS = 64  # Runs mostly wait for a model or a tool, so a worker holds many.
+THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
 
 
-def web(listener: str) -> None:
+def web(listener: socket.socket) -> None:
     import uvicorn
 
+    _begin("web")
     config = uvicorn.Config(
         "agentstate.asgi:application",
         lifespan="off",
@@ -28,37 +32,57 @@ def web(listener: str) -> None:
     # Nor is it an error that they have to be cut when the server stops.
     server = uvicorn.Server(config)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
-    server.run([socket.socket(fileno=int(listener))])
+    server.run([listener])
 
 
-def worker() -> None:
+def worker(threads: int = THREADS) -> None:
+    from celery.apps import worker as celery_worker
+    from celery.signals import worker_shutting_down
+
     from agentstate.celery import app
-    from runtime import registry
+    from runtime import leases, registry
 
-    if any(agent.chosen_model for agent in registry.agents().values()):
+    agents = registry.agents()
+    if any(agent.chosen_model for agent in agents.values()):
         import runtime.asking  # noqa: F401  Slow to import: not on the first user's time.
+    _begin("worker", {name: [*agent.tools] for name, agent in agents.items()})
 
+    def drain(**kwargs: Any) -> None:
+        leases.draining.set()
+
+    worker_shutting_down.connect(drain)
+    celery_worker.safe_say = lambda *args, **kwargs: None  # type: ignore[attr-defined]  # Not a log.
     # Running as root is the operator's choice, and no pickled message is accepted.
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
     app.worker_main(
         [
-            "--quiet",
-            "worker",
-            "--pool=threads",
-            f"--concurrency={THREADS}",
-            f"--hostname=worker-{os.getpid()}@%h",
-            "--without-gossip",
-            "--without-mingle",
-            "--without-heartbeat",
+            *["--quiet", "worker", "--pool=threads", f"--concurrency={threads}"],
+            *[f"--hostname=worker-{os.getpid()}@%h", "--prefetch-multiplier=1"],
+            *["--without-gossip", "--without-mingle", "--without-heartbeat"],
         ]
     )
 
 
-def sweeper() -> None:
+def scheduler() -> None:
     import agentstate.celery  # noqa: F401  Runs are woken through it.
-    from agentstate.sweeper import sweep_forever
+    from agentstate.scheduler import start_duties
 
-    sweep_forever()
+    _begin("scheduler")
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *args: stopping.set())
+    start_duties()
+    stopping.wait()
+
+
+def _begin(role: str, agents: dict[str, list[str]] | None = None) -> None:
+    from agentstate import monitoring
+    from runtime import presence
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # An open stream takes two.
+    if most != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    monitoring.export_spans()
+    presence.announce(role, agents)
 
 
 def _exit_with_parent(pipe: int) -> None:
@@ -73,8 +97,8 @@ if __name__ == "__main__":
     django.setup()
     match name:
         case "web":
-            web(*arguments)
+            web(socket.socket(fileno=int(arguments[0])))
         case "worker":
             worker()
-        case "sweeper":
-            sweeper()
+        case "scheduler":
+            scheduler()

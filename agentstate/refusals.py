@@ -1,5 +1,12 @@
 from accounts.errors import Conflict, NotAllowed, Refused
+from agentstate.throttling import TooMany
+
+_STATUSES = {NotAllowed: 403, Conflict: 409, TooMany: 429}
 
 
 def status_of(refusal: Refused) -> int:
-    return 403 if isinstance(refusal, NotAllowed) else 409 if isinstance(refusal, Conflict) else 400
+    return next((code for kind, code in _STATUSES.items() if isinstance(refusal, kind)), 400)
+
+
+def headers_of(refusal: Refused) -> dict[str, str]:
+    return {"Retry-After": str(refusal.wait)} if isinstance(refusal, TooMany) else {}

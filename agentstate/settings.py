@@ -3,41 +3,52 @@
 import ipaddress
 import os
 import warnings
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import dj_database_url
+import redis
 from django.core.exceptions import ImproperlyConfigured
 
-
-def _variable(name: str, default: str = "") -> str:
-    return os.environ.get(name) or default
-
-
-def _list(name: str) -> list[str]:
-    return _variable(name).replace(",", " ").split()
-
+from agentstate import environment as env
 
 # A wheel carries templates/ and static/ inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parent
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").exists() else _PACKAGE.parent
 
-AGENTSTATE_AGENTS = [
-    source for source in _variable("AGENTSTATE_AGENTS").split(os.pathsep) if source
-]
-AGENTSTATE_MODEL = _variable("AGENTSTATE_MODEL")
-AGENTSTATE_URL = _variable("AGENTSTATE_URL", "http://127.0.0.1:8000").rstrip("/")
-REDIS_URL = _variable("REDIS_URL")
-try:
-    AGENTSTATE_WEBHOOK_NETWORKS = [
-        ipaddress.ip_network(network) for network in _list("AGENTSTATE_WEBHOOK_NETWORKS")
-    ]
-except ValueError as error:
-    raise ImproperlyConfigured(f"AGENTSTATE_WEBHOOK_NETWORKS is wrong: {error}.") from error
+AGENTSTATE_AGENTS = [source for source in env.text("AGENTSTATE_AGENTS").split(os.pathsep) if source]
+AGENTSTATE_MODEL = env.text("AGENTSTATE_MODEL")
+AGENTSTATE_URL = env.text("AGENTSTATE_URL", "http://127.0.0.1:8000").rstrip("/")
+AGENTSTATE_CACHE = env.cache_folder()
+AGENTSTATE_MAX_RUNS = env.number("AGENTSTATE_MAX_RUNS", 200)
+AGENTSTATE_MAX_REQUESTS = env.number("AGENTSTATE_MAX_REQUESTS", 60_000)
+AGENTSTATE_METRICS_TOKEN = env.text("AGENTSTATE_METRICS_TOKEN")
+AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
+    "AGENTSTATE_WEBHOOK_NETWORKS",
+    "",
+    lambda value: [*map(ipaddress.ip_network, env.words(value))],
+    "networks such as 10.2.0.0/16",
+)
+REDIS_URL = env.text("REDIS_URL")
+if REDIS_URL:
+    env.parsed("REDIS_URL", "", redis.connection.parse_url, "like redis://:PASSWORD@HOST:PORT/0")
 
-SECRET_KEY = _variable("AGENTSTATE_SECRET_KEY")
+_embeddings = env.text("AGENTSTATE_EMBEDDINGS", "Xenova/all-MiniLM-L6-v2")
+AGENTSTATE_EMBEDDINGS = "" if _embeddings == "none" else _embeddings
+AGENTSTATE_EMBEDDINGS_URL = env.text(
+    "AGENTSTATE_EMBEDDINGS_URL", env.text("OPENAI_BASE_URL", "https://api.openai.com/v1")
+).rstrip("/")
+# OpenAI's key goes only where OpenAI's own client would send it.
+AGENTSTATE_EMBEDDINGS_KEY = env.text(
+    "AGENTSTATE_EMBEDDINGS_KEY" if env.text("AGENTSTATE_EMBEDDINGS_URL") else "OPENAI_API_KEY",
+    "none",
+)
+AGENTSTATE_DISTIL_AFTER = timedelta(seconds=env.number("AGENTSTATE_DISTIL_AFTER", 600))
+
+SECRET_KEY = env.text("AGENTSTATE_SECRET_KEY")
 ROOT_URLCONF = "agentstate.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
@@ -54,6 +65,9 @@ INSTALLED_APPS = [
     "django.forms",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django_filters",
     "django_htmx",
     "drf_spectacular",
@@ -64,11 +78,15 @@ INSTALLED_APPS = [
     "audit",
     "conversations",
     "approvals",
+    "memory",
     "runtime",
+    "agentstate",
     "agentstate.demo",
 ]
 
 MIDDLEWARE = [
+    "agentstate.health.probes",
+    "agentstate.monitoring.timing",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -106,15 +124,15 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 
 # Database
 
-_database: dict[str, Any] = {"ENGINE": "django.db.backends.postgresql"}
-if _variable("DATABASE_URL"):
-    _database |= dj_database_url.parse(_variable("DATABASE_URL"))
-_database["CONN_HEALTH_CHECKS"] = True
+_database: dict[str, Any] = {}
+if env.text("DATABASE_URL"):
+    _database |= dj_database_url.parse(env.text("DATABASE_URL"))
+_database["ENGINE"] = "agentstate.database"
 _database["DISABLE_SERVER_SIDE_CURSORS"] = True
 _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
-    "pool": {"min_size": 1, "max_size": 10, "timeout": 10, "max_idle": 60, "reconnect_timeout": 3},
+    "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "max_idle": 60, "reconnect_timeout": 3},
 }
-if _role := _variable("AGENTSTATE_DATABASE_ROLE"):  # Django's `assume_role` deadlocks its pool.
+if _role := env.text("AGENTSTATE_DATABASE_ROLE"):  # Django's `assume_role` deadlocks its pool.
     _database["OPTIONS"]["options"] = f"{_database['OPTIONS'].get('options', '')} -c role={_role}"
 DATABASES = {"default": _database}
 # Holds the counts of failed sign-ins, which must outlast an emptied Valkey.
@@ -128,7 +146,7 @@ CACHES = {
 
 # Files: artifacts, uploads to import, and cold storage
 
-_storage = _variable("AGENTSTATE_STORAGE") or str(Path(_variable("AGENTSTATE_DATA"), "files"))
+_storage = env.text("AGENTSTATE_STORAGE") or str(Path(env.text("AGENTSTATE_DATA"), "files"))
 _files: dict[str, Any] = {
     "BACKEND": "conversations.filesystem.DurableStorage",
     "OPTIONS": {"location": _storage, "file_permissions_mode": 0o600},
@@ -167,13 +185,52 @@ ACCOUNT_ADAPTER = "agentstate.web.sign_in.Adapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "30/m/ip,5/5m/key"}
+ALLAUTH_TRUSTED_PROXY_COUNT = (
+    env.number("AGENTSTATE_PROXIES", 1) if env.text("AGENTSTATE_PROXIES") else 0
+)
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+MFA_TOTP_ISSUER = "agentstate"
+MFA_TOTP_TOLERANCE = 1
+
+AGENTSTATE_OIDC_ORGANISATION = env.text("AGENTSTATE_OIDC_ORGANISATION", "default")
+AGENTSTATE_OIDC_GROUPS_CLAIM = env.text("AGENTSTATE_OIDC_GROUPS_CLAIM", "groups")
+AGENTSTATE_OIDC_ROLES = [
+    (role.strip(), group.strip())
+    for role, _, group in (
+        pair.partition("=") for pair in env.text("AGENTSTATE_OIDC_ROLES").split(",")
+    )
+]
+SOCIALACCOUNT_ADAPTER = "agentstate.web.single_sign_on.Adapter"
+SOCIALACCOUNT_PROVIDERS = {}
+if _issuer := env.text("AGENTSTATE_OIDC_ISSUER"):
+    if not all(
+        role in {"user", "reviewer", "admin"} and group for role, group in AGENTSTATE_OIDC_ROLES
+    ):
+        raise ImproperlyConfigured("AGENTSTATE_OIDC_ROLES should be like admin=GROUP,user=*.")
+    if not env.text("AGENTSTATE_OIDC_CLIENT_ID"):
+        raise ImproperlyConfigured("AGENTSTATE_OIDC_ISSUER needs AGENTSTATE_OIDC_CLIENT_ID.")
+    _scopes = env.words(env.text("AGENTSTATE_OIDC_SCOPES", "openid profile email"))
+    _provider = {
+        "provider_id": "sso",
+        "name": "single sign-on",
+        "client_id": env.text("AGENTSTATE_OIDC_CLIENT_ID"),
+        "secret": env.text("AGENTSTATE_OIDC_CLIENT_SECRET"),
+        "settings": {"server_url": _issuer, "oauth_pkce_enabled": True, "scope": _scopes},
+    }
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_provider]}}
+SOCIALACCOUNT_LOGIN_ON_GET = True  # A form that leaves for the provider would break form-action.
 
 _site = urlsplit(AGENTSTATE_URL)
 if _site.scheme not in {"http", "https"} or not _site.hostname:
     raise ImproperlyConfigured("AGENTSTATE_URL should look like https://agents.example.com.")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", _site.hostname]
 CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _site.scheme == "https"
+if _site.scheme == "https":  # A proxy in front ends TLS, and says so.
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_REDIRECT_EXEMPT = ["^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * 86_400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 SESSION_COOKIE_NAME = "agentstate_session"
 CSRF_COOKIE_NAME = "agentstate_csrf"
 CSRF_COOKIE_HTTPONLY = True
@@ -194,17 +251,19 @@ CONTENT_SECURITY_POLICY = {
 
 # Email is off until EMAIL_URL names a server.
 
-_mail = urlsplit(_variable("EMAIL_URL"))
+_mail = urlsplit(env.text("EMAIL_URL"))
 if _mail.scheme not in {"", "smtp", "smtp+tls", "smtps"} or (_mail.path and not _mail.hostname):
     raise ImproperlyConfigured("EMAIL_URL should look like smtp+tls://USER:PASSWORD@HOST:PORT.")
 EMAIL_HOST = _mail.hostname or ""
 EMAIL_USE_TLS = _mail.scheme == "smtp+tls"
 EMAIL_USE_SSL = _mail.scheme == "smtps"
-EMAIL_PORT = _mail.port or (587 if EMAIL_USE_TLS else 465 if EMAIL_USE_SSL else 25)
+EMAIL_PORT = env.parsed(
+    "EMAIL_URL", "", lambda url: urlsplit(url).port, "a URL with a valid port"
+) or (587 if EMAIL_USE_TLS else 465 if EMAIL_USE_SSL else 25)
 EMAIL_HOST_USER = unquote(_mail.username or "")
 EMAIL_HOST_PASSWORD = unquote(_mail.password or "")
 EMAIL_TIMEOUT = 10
-DEFAULT_FROM_EMAIL = _variable("EMAIL_FROM", "agentstate@localhost")
+DEFAULT_FROM_EMAIL = env.text("EMAIL_FROM", "agentstate@localhost")
 
 # REST API
 
@@ -213,10 +272,11 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_PARSER_CLASSES": ["agentstate.api.wire.Parser"],
     "DEFAULT_RENDERER_CLASSES": ["agentstate.api.wire.Renderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "agentstate.api.wire.Negotiation",
     "DEFAULT_PAGINATION_CLASS": "agentstate.api.pagination.Cursors",
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "agentstate.api.wire.handle_exception",
+    "EXCEPTION_HANDLER": "agentstate.api.errors.handle_exception",
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "agentstate",
@@ -229,6 +289,8 @@ SPECTACULAR_SETTINGS = {
         "CallStatus": "runtime.models.CallStatus",
         "ImportStatus": "conversations.models.Import.Status",
         "ApprovalStatus": "approvals.models.Status",
+        "ActivityKind": "approvals.models.Activity.Kind",
+        "MemoryKind": "memory.models.Kind",
     },
 }
 
@@ -248,10 +310,19 @@ CELERY_WORKER_REDIRECT_STDOUTS = False
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "agentstate.logs.JsonFormatter"},
+    },
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "formatter": env.choice("AGENTSTATE_LOG_FORMAT", "text", "json"),
+        }
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
+        "runtime": {"level": env.choice("AGENTSTATE_LOG_LEVEL", "warning", "info").upper()},
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.RequestDataTooBig": {"level": "CRITICAL"},  # The sender is told.
     },

@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from agentstate.embedded.folder import DataFolder, StartupError, try_lock
 from agentstate.embedded.service import HOST, Service
 
-GRACE = 5  # Seconds for a child to finish its step before it is killed.
+GRACE = 10  # Seconds for a child to finish its step before it is killed.
 
 
 @dataclass
@@ -51,10 +51,10 @@ def sole_supervisor(folder: DataFolder) -> Iterator[int]:
         yield lock.fileno()
 
 
-def listen(port: int) -> socket.socket:
+def listen(port: int, host: str = HOST) -> socket.socket:
     """The supervisor owns the socket, so requests wait in it while the web process restarts."""
     try:
-        return socket.create_server((HOST, port), backlog=2048)
+        return socket.create_server((host, port), backlog=2048)
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
         raise StartupError(
@@ -80,7 +80,7 @@ def supervise(
     files = [lifeline, lock]
     children = [
         Child([str(lifeline), "web", str(listener.fileno())], [*files, listener.fileno()]),
-        Child([str(lifeline), "sweeper"], files),
+        Child([str(lifeline), "scheduler"], files),
         *(Child([str(lifeline), "worker"], files) for _ in range(workers)),
     ]
     ready = False

@@ -1,10 +1,10 @@
 from django.urls import include, path
 
-from agentstate import health
+from agentstate import monitoring
 
 urlpatterns = [
-    path("healthz", health.alive),
-    path("readyz", health.ready),
+    path("metrics", monitoring.metrics),
+    path("v1/", include("agentstate.api.openai.urls")),
     path("api/v1/", include("agentstate.api.urls")),
     path("", include("agentstate.web.urls")),
 ]

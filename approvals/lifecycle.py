@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
 import pgtrigger
 from django.db.models import Q
@@ -13,6 +14,7 @@ from accounts.models import Member
 from approvals import outbox, rules, schemas
 from approvals.models import (
     DEFAULT_DEADLINE,
+    OPEN,
     Activity,
     ApprovalRequest,
     Notification,
@@ -55,6 +57,7 @@ def file_from_outside(
     reason: str = "",
     schema: dict[str, Any] | None = None,
     key: str = "",
+    **origin: Any,
 ) -> ApprovalRequest:
     """For a program that does the action itself, and reports how it went."""
     if schema is not None:
@@ -67,14 +70,27 @@ def file_from_outside(
                 if (request.tool, filed_arguments(request)) != (tool, arguments):
                     raise Conflict("This idempotency key was used for another request.")
                 return request
-        queues = Queue.objects.filter(organisation=requester.organisation_id)
-        for field, name in [("queue", approval.queue), ("escalate_to", approval.escalate_to)]:
-            if name not in {None, DEFAULT_QUEUE} and not queues.filter(name=name).exists():
-                raise Invalid(f"There is no queue called {name}.", field=field)
+        require_queues(requester.organisation_id, approval)
         terms = rules.tightened(requester.organisation_id, tool, approval) or approval
         return file(
-            requester, tool, arguments, terms, reason=reason, schema=schema, idempotency_key=key
+            requester,
+            tool,
+            arguments,
+            terms,
+            reason=reason,
+            schema=schema,
+            idempotency_key=key,
+            **origin,
         )
+
+
+def require_queues(organisation_id: int, approval: Approval | None) -> None:
+    """An agent's code may bring a queue into being; a caller of the API may not."""
+    queues = Queue.objects.filter(organisation=organisation_id)
+    for field in ("queue", "escalate_to"):
+        name = getattr(approval, field, None)
+        if name not in {None, DEFAULT_QUEUE} and not queues.filter(name=name).exists():
+            raise Invalid(f"There is no queue called {name}.", field=field)
 
 
 def filed_arguments(request: ApprovalRequest) -> Any:
@@ -114,12 +130,27 @@ def report(request: ApprovalRequest, status: Status, *, by: Member, result: Any 
         close(request, status, by=by, details={"result": result})
 
 
+def close_for_run(
+    conversation_id: UUID, run_id: UUID, status: Status, *, by: Member | None
+) -> None:
+    """Those of a run's requests that are about no call, and so do not end with one."""
+    filed = ApprovalRequest.objects.filter(
+        conversation=conversation_id, run_id=run_id, call_id=None
+    )
+    for request in filed.filter(
+        status__in=OPEN if status == Status.CANCELLED else [Status.APPROVED]
+    ):
+        close(request, status, by=by)
+    if status == Status.CANCELLED:
+        filed.update(idempotency_key="")  # If the run is retried, it asks again.
+
+
 def erase_requests(requester: Member, *, by: Member | None) -> None:
     """Who decided what and when stays. What was asked, and what was said of it, goes."""
     theirs = ApprovalRequest.objects.filter(requester=requester)
-    for request in theirs.filter(status__in=[Status.PENDING, Status.APPROVED]):
+    for request in theirs.filter(status__in=OPEN):
         with locked(request):
-            if request.status in {Status.PENDING, Status.APPROVED}:
+            if request.is_open:
                 close(request, Status.CANCELLED, by=by)
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
         theirs.update(arguments={}, reason="", schema=None, idempotency_key="")

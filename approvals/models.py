@@ -93,6 +93,9 @@ class Status(models.TextChoices):
     FAILED = "failed"
 
 
+OPEN = [Status.PENDING, Status.APPROVED]  # Its action may yet run.
+
+
 class ApprovalRequest(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     organisation = unchecked_key(Organisation)
@@ -172,6 +175,10 @@ class ApprovalRequest(models.Model):
     @property
     def is_pending(self) -> bool:
         return self.status == Status.PENDING
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN
 
     def revise(self) -> None:
         """Start a revision, in which the votes so far do not count."""

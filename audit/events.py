@@ -11,27 +11,14 @@ from django.db import connection
 from accounts.models import Member
 from audit import exact
 
-# One statement, and no RETURNING: whoever writes an event may have no right to read it.
-_INSERT = """
-WITH new AS (SELECT nextval('audit_event_id_seq') AS id),
-event AS (
-    INSERT INTO audit_event (
-        id, organisation_id, action, actor_id, user_id, agent, tool, outcome, conversation_id,
-        checkpoint_id, run_id, call_id, approval_id, facts, content_digest
-    )
-    SELECT id, %(organisation)s, %(action)s, %(actor)s, %(user)s, %(agent)s, %(tool)s, %(outcome)s,
-        %(conversation)s, %(checkpoint)s, %(run)s, %(call)s, %(approval)s, %(facts)s, %(digest)s
-    FROM new
-),
-content AS (
-    INSERT INTO audit_content (event_id, organisation_id, salt, body)
-    SELECT id, %(organisation)s, %(salt)s, %(body)s FROM new
-)
-INSERT INTO audit_unsealed (event_id, organisation_id) SELECT id, %(organisation)s FROM new
-"""
+
+def record(action: str, organisation_id: int, **about: Any) -> None:
+    """Add an event, in the transaction of the change that it tells of."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT record_event(%s)", [prepared(action, organisation_id, **about)])
 
 
-def record(
+def prepared(
     action: str,
     organisation_id: int,
     *,
@@ -47,31 +34,30 @@ def record(
     approval_id: UUID | None = None,
     facts: dict[str, Any] | None = None,
     content: dict[str, Any] | None = None,
-) -> None:
-    """Add an event, in the transaction of the change that it tells of."""
+) -> str:
+    """An event as the database's `record_event` takes it."""
     salt, body = os.urandom(16), exact.dumps(content or {})
-    with connection.cursor() as cursor:
-        cursor.execute(
-            _INSERT,
-            {
-                "organisation": organisation_id,
-                "action": action,
-                "actor": actor.pk if actor else None,
-                "user": user_id,
-                "agent": agent,
-                "tool": tool,
-                "outcome": str(outcome),
-                "conversation": conversation_id,
-                "checkpoint": checkpoint_id,
-                "run": run_id,
-                "call": call_id,
-                "approval": approval_id,
-                "facts": json.dumps(facts or {}),
-                "digest": content_digest(salt, body),
-                "salt": salt,
-                "body": body,
-            },
-        )
+    return json.dumps(
+        {
+            "organisation_id": organisation_id,
+            "action": action,
+            "actor_id": actor.pk if actor else None,
+            "user_id": user_id,
+            "agent": agent,
+            "tool": tool,
+            "outcome": outcome,
+            "conversation_id": conversation_id,
+            "checkpoint_id": checkpoint_id,
+            "run_id": run_id,
+            "call_id": call_id,
+            "approval_id": approval_id,
+            "facts": facts or {},
+            "content_digest": rf"\x{content_digest(salt, body).hex()}",
+            "salt": salt.hex(),
+            "body": body,
+        },
+        default=str,
+    )
 
 
 def content_digest(salt: bytes, body: str) -> bytes:

@@ -67,14 +67,14 @@ class Query:
 def distinct(organisation_id: int, column: str) -> list[str]:
     """The values of an indexed column, by one index probe each rather than by a scan."""
     name = connection.ops.quote_name(column)
-    following = (
+    next_value = (
         f"SELECT min({name}) FROM audit_event WHERE organisation_id = %(id)s"
         f" AND NOT ({name} = '') AND {name} > {{}}"
     )
     with connection.cursor() as cursor:
         cursor.execute(
-            f"WITH RECURSIVE found(value) AS (({following.format(repr(''))})"
-            f" UNION ALL SELECT ({following.format('value')}) FROM found WHERE value IS NOT NULL)"
+            f"WITH RECURSIVE found(value) AS (({next_value.format(repr(''))})"
+            f" UNION ALL SELECT ({next_value.format('value')}) FROM found WHERE value IS NOT NULL)"
             " SELECT value FROM found WHERE value IS NOT NULL LIMIT 200",
             {"id": organisation_id},
         )

@@ -20,6 +20,8 @@ MAX_TERMS = 5_000
 MAX_TERM_LENGTH = 32
 MAX_TEXT = 200_000
 
+EVERYTHING = "!'!'"  # A query that all rows match.
+
 _SETTING = "agentstate.search"
 _UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
 _WORD = re.compile(f"([{_UNSPACED}]+)|(?:[^\\W_{_UNSPACED}]|[\u0300-\u036f])+")

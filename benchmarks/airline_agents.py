@@ -48,6 +48,7 @@ def agent_for(recording):
         recording["id"],
         instructions=recording["messages"][0]["content"],
         tools=[recorded_tool(recording, name, names) for name, names in parameters.items()],
+        memory_tokens=0,  # The model must be sent what the recording has, and no more.
         model_settings={"extra_body": {"recording": recording["id"]}},
     )
 

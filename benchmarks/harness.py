@@ -5,12 +5,17 @@ import os
 import statistics
 import tempfile
 import time
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
+
+import psycopg
 
 from agentstate import installation
 from agentstate.embedded.folder import DataFolder
 from tests.support.cluster import AIRLINE, clean_environment
+
+LONG_CONVERSATIONS = AIRLINE.with_name("long-conversations.json")
 
 
 def recordings():
@@ -30,13 +35,36 @@ def product(agents="tests.support.agents"):
         environment = clean_environment()
         os.environ.clear()
         os.environ.update(environment, AGENTSTATE_AGENTS=agents, BANK=folder)
-        with installation.opened(DataFolder(Path(folder)), broker=True) as opened:
+        with installation.opened(DataFolder(Path(folder)), broker="checked") as opened:
             from django.conf import settings
 
             import agentstate.celery  # noqa: F401
 
             settings.ALLOWED_HOSTS.append("testserver")
             yield opened
+
+
+def new_database(url):
+    """For a peer, on the same server."""
+    with psycopg.connect(url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {(name := f'peer_{uuid.uuid4().hex}')}")
+    return f"{url.rpartition('/')[0]}/{name}"
+
+
+def stored(url, apart=()):
+    """Bytes in all tables with their indexes: of the others, and of those `apart`."""
+    query = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"
+    with psycopg.connect(url) as database:
+        sizes = database.execute(query).fetchall()
+    return [sum(size for name, size in sizes if (name in apart) == side) for side in (False, True)]
+
+
+def mean_step(stamps):
+    return 1000 * (stamps[-1] - stamps[0]) / (len(stamps) - 1)
+
+
+def spread(values):
+    return f"({min(values):.2f} to {max(values):.2f})"
 
 
 def timed(action):
@@ -54,6 +82,8 @@ def p95_of(action, repeats=40):
     return p95([timed(action) for _ in range(repeats)])
 
 
-def report(name, value, unit="", *, at_most=None):
-    verdict = "" if at_most is None else f"  {'met' if value <= at_most else 'MISSED'} ({at_most})"
-    print(f"{name:<64}{value:>10.2f} {unit:<4}{verdict}", flush=True)
+def report(name, value, unit="", *, at_most=None, at_least=None):
+    is_met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
+    target = at_most if at_least is None else at_least
+    verdict = "" if target is None else f"  {'met' if is_met else 'MISSED'} ({target})"
+    print(f"{name:<72}{value:>10.3f} {unit:<4}{verdict}", flush=True)

@@ -65,6 +65,8 @@ def share(
     with scope.of_organisation(conversation.organisation_id):
         lock(conversation.pk)
         grants.replace(holder, conversation, right, among=RIGHTS)
+        conversation.shared = bool(shares_of(conversation))
+        conversation.save(update_fields=["shared"])
         action = "conversation.shared" if right else "conversation.unshared"
         record_change(action, conversation, by, facts=grants.facts(holder) | {"right": right})
 

@@ -12,6 +12,8 @@ from conversations.models import Conversation
 
 # Sent with `conversation_id`, inside the transaction, so that open pages are told.
 changed = Signal()
+# Sent with `conversation` and `checkpoints`, inside the transaction that stores them.
+imported = Signal()
 
 
 class Gone(Conflict):

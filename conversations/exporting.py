@@ -53,6 +53,8 @@ def _document(conversation: Conversation) -> dict[str, Any]:
         "agent": conversation.agent,
         "pinned": conversation.pinned,
         "archived": conversation.archived,
+        "private": conversation.private,
+        "metadata": conversation.metadata,
         "created_at": conversation.created_at.isoformat(),
         "updated_at": conversation.updated_at.isoformat(),
         "current_branch": conversation.branch.number,
@@ -84,7 +86,7 @@ def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _section(message: Message) -> str | None:
-    if message.role in {"summary", "state"}:
+    if message.is_bookkeeping:
         return None
     if message.role == "tool":
         parts = [f"## Result of {message.tool}", _fenced(message.content or "")]

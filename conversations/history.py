@@ -1,11 +1,13 @@
 """Reading a branch's path, and adding to its end."""
 
+import json
 from dataclasses import dataclass, field
 from itertools import dropwhile
 from typing import Any, Self
 from uuid import UUID
 
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Max, Q, QuerySet, TextField
+from django.db.models.functions import Cast
 
 from conversations import search
 from conversations import state as states
@@ -26,6 +28,12 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
     return Checkpoint.objects.filter(Q(*ranges, _connector=Q.OR)).order_by("position")
 
 
+def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
+    """As one JSON text, which parses several times faster than a row at a time."""
+    payloads = path(branch, first, last).values_list(Cast("payload", TextField()), flat=True)
+    return [Message.restored(fields) for fields in json.loads(f"[{','.join(payloads)}]")]
+
+
 def length(branch: Branch) -> int:
     last: int | None = branch.checkpoints.aggregate(last=Max("position"))["last"]
     return last or branch.fork_position
@@ -38,6 +46,16 @@ def stretch(branch: Branch, first: int, last: int) -> list[Checkpoint]:
         asked_at = opening.position - opening.message.index - 1
         checkpoints[:0] = path(branch, asked_at, opening.position - 1)
     return checkpoints
+
+
+def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
+    size = 4
+    while position > 0:
+        for checkpoint in path(branch, position - size + 1, position).reverse():
+            if checkpoint.message.role == "user":
+                return checkpoint
+        position, size = position - size, min(4 * size, WINDOW)
+    return None
 
 
 def state_at(branch: Branch, position: int) -> State:
@@ -60,6 +78,8 @@ class Tip:
     asking: Message | None = None  # The last message, while some of its calls lack a result.
     answered: int = 0
     recent: list[Message] = field(default_factory=list)  # Those read or added so far.
+    state_version: int = 1
+    _stored: State | None = None  # The last checkpoint's state, if `state` has moved on from it.
 
     @classmethod
     def of(cls, branch: Branch) -> Self:
@@ -67,7 +87,12 @@ class Tip:
         tip = cls(branch, position, state_at(branch, position))
         for checkpoint in stretch(branch, position, position):
             tip._follow(checkpoint.message)
+            tip.state_version = checkpoint.state_version
         return tip
+
+    def upgrade(self, state: State, version: int) -> None:
+        """The next checkpoint, whatever else it adds, stores this."""
+        self._stored, self.state, self.state_version = self.state, state, version
 
     def next(self, message: Message, state: State | None = None) -> dict[str, Any]:
         """The columns that say what the next checkpoint adds."""
@@ -78,15 +103,17 @@ class Tip:
         if message.role == "tool" and not self.asking:
             raise ValueError("A result needs a call.")
         position = self.position + 1
+        before = self.state if self._stored is None else self._stored
         after = self.state if state is None else state
         return {
             "position": position,
             "payload": message.stored(),
-            "state_change": states.change(position, self.state, after),
+            "state_change": states.change(position, before, after),
+            "state_version": self.state_version,
         }
 
     def advance(self, message: Message, state: State | None = None) -> None:
-        self.position += 1
+        self.position, self._stored = self.position + 1, None
         self.state = self.state if state is None else state
         self._follow(message)
 
@@ -98,6 +125,7 @@ class Tip:
         run_id: UUID | None = None,
         agent_version: str = "",
         covers: int | None = None,
+        imported: bool = False,
     ) -> Checkpoint:
         checkpoint = self.branch.checkpoints.create(
             organisation_id=self.branch.organisation_id,
@@ -105,6 +133,7 @@ class Tip:
             run_id=run_id,
             agent_version=agent_version,
             covers=covers,
+            imported=imported,
             **self.next(message, state),
         )
         search.index([checkpoint], self.branch.conversation_id)
@@ -122,8 +151,8 @@ class Tip:
         return len(self.recent) >= min(WINDOW, self.position)
 
     def read_window(self) -> None:
-        missing = path(self.branch, self.position - WINDOW + 1, self.position - len(self.recent))
-        self.recent[:0] = map(Message.restored, missing.values_list("payload", flat=True))
+        first, last = self.position - WINDOW + 1, self.position - len(self.recent)
+        self.recent[:0] = messages(self.branch, first, last)
 
     def window(self) -> list[Message]:
         """The latest messages, less any results whose calls fall outside."""

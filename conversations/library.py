@@ -26,20 +26,24 @@ def start(
     agent: str,
     title: str = "",
     key: str = "",
+    private: bool = False,
     ephemeral: bool = False,
     lifetime: timedelta | None = None,
+    **fields: Any,
 ) -> Conversation:
     """The same `key` from the same member gives the same conversation."""
     if ephemeral and not lifetime:
         lifetime = Retention.of(owner.organisation_id).ephemeral_for
     conversation, created = Conversation.objects.get_or_create(
-        id=uuid.uuid5(_KEYS, f"{owner.pk}:{key}") if key else uuid.uuid4(),
+        id=id_for(owner, key) if key else uuid.uuid4(),
         defaults={
             "organisation_id": owner.organisation_id,
             "owner": owner,
             "agent": agent,
             "expires_at": clock.now() + lifetime if lifetime else None,
+            "private": private or bool(lifetime),
             **titled(title),
+            **fields,
         },
     )
     if created:
@@ -50,13 +54,17 @@ def start(
     return conversation
 
 
+def id_for(owner: Member, key: str) -> uuid.UUID:
+    return uuid.uuid5(_KEYS, exact.dumps([owner.pk, key]))
+
+
 @transaction.atomic
 def arrange(conversation: Conversation, *, by: Member, **changes: Any) -> None:
-    """Change its `title`, `pinned` or `archived`."""
+    """Change its `title`, `metadata`, `pinned` or `archived`."""
     access.require_owner(conversation, by)
     fields = changes | (titled(changes["title"]) if "title" in changes else {})
     _save(conversation, fields)
-    facts = changes | ({"title": "changed"} if "title" in changes else {})
+    facts = {name: new if isinstance(new, bool) else "changed" for name, new in changes.items()}
     record_change("conversation.arranged", conversation, by, facts=facts)
 
 

@@ -70,6 +70,17 @@ class Message:
 
     attachments: tuple[Attachment, ...] = ()
     author: str = ""  # In a shared conversation, who wrote it if not the owner.
+    id: str = ""  # Internal: its name in an outside protocol, if its place does not give one.
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        return self.role in {"summary", "state"}
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """How many a model read and wrote for it."""
+        read, written = (self.provider or {}).get("tokens", (0, 0))
+        return read, written
 
     @property
     def is_spoken(self) -> bool:

@@ -32,7 +32,7 @@ class Hit:
 
 def terms_of(message: Message, conversation_id: UUID, owner_id: int) -> list[str]:
     """The two marks let the index alone narrow a search to what one member can read."""
-    if message.role in {"summary", "state"} or not (words := terms.terms(_text(message))):
+    if message.is_bookkeeping or not (words := terms.terms(_text(message))):
         return []
     return [_owner_mark(owner_id), _conversation_mark(conversation_id), *words]
 

@@ -3,20 +3,34 @@
 from contextlib import suppress
 
 from django.core.files.storage import default_storage
+from django.db import connection
 
 from accounts import scope
 from conversations.models import Discard
 
+_BACKUP_LOCK = 4
+
 
 def discard(organisation_id: int, path: str) -> None:
-    """The sweeper removes it, if the transaction commits. A folder's path ends in a slash."""
+    """The scheduler removes it, if the transaction commits. A folder's path ends in a slash."""
     with scope.of_organisation(organisation_id):
         Discard.objects.create(organisation_id=organisation_id, path=path)
 
 
+def keep_files() -> None:
+    """Nothing is removed from storage until this transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock_shared(%s, 0)", [_BACKUP_LOCK])
+
+
 def remove_discarded() -> None:
-    with scope.everywhere():
+    with scope.everywhere(), connection.cursor() as cursor:
         discarded = list(Discard.objects.order_by("pk"))
+        # A backup that begins after this look does not name them; one that began before may.
+        if not cursor.execute("SELECT pg_try_advisory_xact_lock(%s, 0)", [_BACKUP_LOCK]).fetchone()[
+            0
+        ]:
+            return
     for one in discarded:
         with suppress(FileNotFoundError):
             for name in default_storage.listdir(one.path)[1] if one.path.endswith("/") else []:

@@ -4,18 +4,23 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Protocol
 
 from django.conf import settings
 
 from conversations.messages import Call, Message
-from runtime.reading import read_artifact
+from runtime import builtin, graphs
+from runtime.mcp_tools import McpServer
 from runtime.tools import Tool
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+    from memory.recall import Recalled
     from runtime.effects import Effect
+    from runtime.remembering import Memory
+    from runtime.track_record import Record
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,16 @@ class Turn(Protocol):
     def effects(self) -> Sequence["Effect"]:
         """What this conversation did in the world that this branch's messages do not show."""
 
+    @property
+    def recalled(self) -> Sequence["Recalled"]:
+        """The user's preferences, and the memories and past turns that bear on their message."""
+
+    @property
+    def memory(self) -> "Memory": ...
+
+    @property
+    def record(self) -> "Record": ...
+
     def write(self, text: str) -> None:
         """Stream a piece of the reply to whoever is watching. Only what is returned is saved."""
 
@@ -65,35 +80,51 @@ Step = Callable[[Turn], Answer | Awaitable[Answer]]
 
 
 class Agent:
-    """Takes its steps from `model` (by default `AGENTSTATE_MODEL`), or from the function `step`."""
+    """Takes its steps from `model` (by default `AGENTSTATE_MODEL`), from the function `step`,
+    or from `graph`, a compiled LangGraph graph."""
 
     def __init__(
         self,
         name: str,
         *,
         instructions: str = "",
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[Tool | McpServer | Callable[..., Any]] = (),
         model: "str | Model | None" = None,
         model_settings: Mapping[str, Any] | None = None,
         step: Step | None = None,
+        graph: Any = None,
         description: str = "",
         examples: Sequence[str] = (),
         version: str = "1",
+        state_version: int = 1,
+        migrations: Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]] | None = None,
         max_steps: int = 100,
+        max_tokens: int | None = None,
+        max_time: timedelta | None = None,
         context_tokens: int = 60_000,
+        memory_tokens: int = 1500,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
             raise ValueError(f"The agent name {name!r} is not 1 to 64 letters, digits, ., - or _.")
-        if model and step:
-            raise ValueError(f"{name}: give a model or a step function, not both.")
+        if sum(given is not None for given in (model, step, graph)) > 1:
+            raise ValueError(f"{name}: give only one of a model, a step function and a graph.")
         if len(str(version)) > 64:
             raise ValueError(f"{name}: a version has at most 64 characters.")
+        if state_version not in range(1, 2**15):
+            raise ValueError(f"{name}: state_version is a whole number from 1.")
         self.name, self.instructions, self.version = name, instructions, str(version)
         self.model, self.model_settings, self.step = model, dict(model_settings or {}), step
         self.description, self.examples, self.max_steps = description, examples, max_steps
-        self.context_tokens = context_tokens
+        self.state_version, self.migrations = state_version, dict(migrations or {})
+        self.max_tokens, self.max_time = max_tokens, max_time
+        self.context_tokens, self.memory_tokens = context_tokens, memory_tokens
+        self.graph = graph
+        self.servers: list[McpServer] = []
         self.tools: dict[str, Tool] = {}
-        for given in tools:
+        for given in [*tools, *(graphs.adopt(graph) if graph else [])]:
+            if isinstance(given, McpServer):
+                self.servers.append(given)
+                continue
             tool = given if isinstance(given, Tool) else Tool(given)
             if self.tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"{name}: two tools are called {tool.name}.")
@@ -102,8 +133,16 @@ class Agent:
         return f"<Agent {self.name}>"
 
     def find_tool(self, name: str) -> Tool | None:
-        return self.tools.get(name) or (read_artifact if name == read_artifact.name else None)
+        return self.tools.get(name) or self.offered_tools().get(name) or builtin.ALWAYS.get(name)
+
+    def offered_tools(self) -> dict[str, Tool]:
+        return {name: t for server in self.servers for name, t in server.tools.items()} | self.tools
+
+    def list_outside_tools(self) -> None:
+        """It may take seconds, so call it outside any transaction."""
+        for server in self.servers:
+            server.refresh()
 
     @property
     def chosen_model(self) -> "str | Model | None":
-        return None if self.step else self.model or settings.AGENTSTATE_MODEL or None
+        return None if self.step or self.graph else self.model or settings.AGENTSTATE_MODEL or None

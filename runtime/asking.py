@@ -8,11 +8,10 @@ from accounts import scope
 from audit import exact
 from conversations.messages import Message
 from conversations.models import Checkpoint
-from runtime import compaction, context, providers
+from runtime import builtin, compaction, context, providers, remembering, runs
 from runtime.agents import Agent
 from runtime.compaction import Window
 from runtime.leases import Lease
-from runtime.reading import read_artifact
 from runtime.turns import LeasedTurn, StepFailed
 
 MIN_BUDGET = 500
@@ -22,15 +21,22 @@ MAX_REFUSALS = 6
 def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
     with scope.of_organisation(lease.run.organisation_id):
         has_files = lease.run.conversation.artifacts.exists()
-    tools = ({read_artifact.name: read_artifact} if has_files else {}) | agent.tools
+    given = [builtin.read_artifact] if has_files else []
+    given += builtin.memory_tools if turn.memory.is_on else []
+    tools = {tool.name: tool for tool in given} | agent.offered_tools()
+    extra = (lease.run.asked_with or {}).get("instructions")
     prompt = {
-        "instructions": context.instructions(agent, turn.state, turn.effects),
+        "instructions": context.instructions(agent, turn.state, turn.effects, extra),
         "tools": [
             {"name": name, "description": tool.description, "parameters": tool.parameters.schema}
             for name, tool in tools.items()
         ],
     }
-    budget = max(MIN_BUDGET, agent.context_tokens - compaction.tokens(exact.dumps(prompt)))
+    # Apart from the prompt, which is stored where those who share the chat can read it.
+    recalled = remembering.as_data(turn.recalled)
+    budget = max(
+        MIN_BUDGET, agent.context_tokens - compaction.tokens(exact.dumps(prompt) + recalled)
+    )
     refusals = 0
     while True:
         with scope.of_organisation(lease.run.organisation_id):
@@ -38,7 +44,7 @@ def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
         try:
             fits = window.is_whole and window.tokens <= budget
             if fits or not (part := window.oldest_part(budget)):
-                return _reply(agent, lease, prompt, window, budget)
+                return _reply(agent, lease, prompt, recalled, window, budget)
             _summarise(agent, lease, window, part, budget)
         except providers.TooLong as error:  # The model's real limit is lower than the budget.
             budget, refusals = min(budget, window.tokens) // 2, refusals + 1
@@ -47,10 +53,19 @@ def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
 
 
 def _reply(
-    agent: Agent, lease: Lease, prompt: dict[str, Any], window: Window, budget: int
+    agent: Agent, lease: Lease, prompt: dict[str, Any], recalled: str, window: Window, budget: int
 ) -> Message:
     messages = window.messages(budget)
-    reply = providers.request(agent, messages, draft=lease.new_draft(), unless=lease.lost, **prompt)
+    reply = providers.request(
+        agent,
+        messages,
+        instructions=f"{prompt['instructions']}\n\n{recalled}".strip("\n")
+        if recalled
+        else prompt["instructions"],
+        tools=prompt["tools"],
+        draft=lease.new_draft(),
+        unless=lease.lost,
+    )
     # With these two, the checkpoint's page can show again what the model was sent.
     digest = hashlib.sha256(exact.dumps(prompt).encode()).hexdigest()[:32]
     conversation = lease.run.conversation
@@ -70,3 +85,12 @@ def _summarise(
         lease.tip.append(
             summary, run_id=lease.run.pk, agent_version=agent.version, covers=part[-1].position
         )
+        runs.note_progress(lease.run, reply.tokens)
+
+
+def distil(instructions: str, material: str) -> str:
+    """A question of our own to the installation's model, with a bound on the answer."""
+    agent = Agent("distillation", model_settings={"max_tokens": 4000})
+    asking = [Message("user", material)]
+    reply = providers.request(agent, asking, instructions=instructions, longest=50_000, seconds=300)
+    return reply.content or ""

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from django.db.models import Q
+
 from accounts import clock
 from audit.models import Event
 from conversations.models import Checkpoint
@@ -19,6 +21,11 @@ def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
         run__agent=call.run.agent,
         run__sender=call.run.sender_id,
         started_at__gt=clock.after(-lifetime),
+    )
+    # Nothing passes into or out of a private or shared chat.
+    here, chat = Q(conversation=call.conversation_id), call.run.conversation
+    same = same.filter(
+        here if chat.private or chat.shared else here | Q(conversation__private=False)
     )
     if not (earlier := same.order_by("-started_at").first()):
         return None

@@ -17,8 +17,8 @@ SHOWN_STATE = ("plan", "scratchpad")
 _OPAQUE = ("id", "signature", "provider_name", "provider_details")
 
 
-def instructions(agent: Agent, state: State, effects: Sequence[Effect]) -> str:
-    parts = [agent.instructions]
+def instructions(agent: Agent, state: State, effects: Sequence[Effect], extra: str | None) -> str:
+    parts = [agent.instructions, extra and f"The program that sent the message adds: {extra}"]
     parts += [
         f"Your {key}, as JSON: {exact.dumps(state[key])}" for key in SHOWN_STATE if key in state
     ]

@@ -8,12 +8,13 @@ from accounts.errors import Conflict
 from accounts.models import Member
 from approvals import lifecycle
 from audit import chain
-from conversations import artifacts, cold, search, storage
+from conversations import artifacts, cold, search, storage, threads
 from conversations.changes import lock, record_change
 from conversations.messages import Call, Message
 from conversations.models import Artifact, Checkpoint, Conversation, Import
+from memory import memories
 from runtime import retention
-from runtime.models import Run, ToolCall
+from runtime.models import OutsideEvent, Run, ToolCall
 
 ERASED = "[erased]"
 
@@ -42,6 +43,8 @@ def erase(member: Member, *, by: Member | None) -> None:
         for job in Import.objects.filter(owner=member):
             storage.discard(job.organisation_id, job.path)
             job.delete()
+        OutsideEvent.objects.filter(sender=member).delete()
+        memories.erase(member)
         lifecycle.erase_requests(member, by=by)
         members.anonymise(member, by=by)
         chain.erase_content(member, by=by)
@@ -61,9 +64,12 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
         with pgtrigger.ignore("conversations.Checkpoint:immutable"):
             checkpoint.save(update_fields=["payload", "covers", "state_change"])
     search.forget(conversation.pk, pk__in=[checkpoint.pk for checkpoint in checkpoints])
-    their_runs.update(input=None, input_digest="", detail="")
-    ToolCall.objects.filter(run__in=their_runs).update(arguments={}, digest="", late_result=None)
+    their_runs.update(input=None, asked_with=None, input_digest="", detail="")
+    ToolCall.objects.filter(run__in=their_runs).update(
+        arguments={}, digest="", late_result=None, progress=None
+    )
     conversation.prompts.all().delete()
+    threads.clear(conversation)  # A hosted graph starts again from the messages.
     for artifact in conversation.artifacts.filter(added_by=member):
         storage.discard(conversation.organisation_id, artifacts.path_of(conversation, artifact.key))
         artifact.delete()

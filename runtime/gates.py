@@ -14,7 +14,7 @@ from audit import exact
 from conversations import history
 from conversations.history import Tip
 from conversations.state import State
-from runtime import effects, invocation, registry
+from runtime import builtin, effects, invocation, registry
 from runtime.agents import Agent
 from runtime.ledger import Outcome
 from runtime.models import CallStatus, ToolCall
@@ -43,7 +43,7 @@ def assess(agent: Agent, call: ToolCall, state: State) -> Demand | Outcome:
     """Runs the engineer's code, so call it outside any transaction."""
     tool = agent.find_tool(call.tool)
     if tool is None:
-        known = ", ".join(agent.tools) or "none"
+        known = ", ".join(agent.offered_tools()) or "none"
         return Outcome(CallStatus.FAILED, f"There is no tool called {call.tool}. Tools: {known}.")
     try:
         return _demand(tool, call, call.arguments, state)
@@ -53,6 +53,18 @@ def assess(agent: Agent, call: ToolCall, state: State) -> Demand | Outcome:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
 
 
+def open_to(agent: Agent, call: ToolCall, state: State) -> Tool | None:
+    """The call's tool, if that itself asks for nothing before it runs."""
+    tool = agent.find_tool(call.tool)
+    if not tool or tool.approval is True or tool.cache or isinstance(tool, builtin.Wait):
+        return None
+    demand = assess(agent, call, state)
+    if isinstance(demand, Outcome) or demand.approval:
+        return None
+    call.arguments, call.digest = demand.arguments, tool.parameters.digest(demand.arguments)
+    return tool
+
+
 def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
     """File whichever request the call needs next. Under the conversation's lock, so that two
     branches cannot each be the first to do the same thing."""
@@ -60,8 +72,9 @@ def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
         return demand
     for request in call.requests():
         request.refresh_from_db()
-        if request.status not in {Status.PENDING, Status.APPROVED}:
-            return _refusal(request)
+        if not request.is_open:
+            return refusal(request)
+    _drop_outdated_requests(call, demand.tool)
     confirming = bool(demand.approval and demand.approval.confirm)
     try:
         review = rules.tightened(
@@ -76,14 +89,12 @@ def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
     agreed = call.approval or call.confirmation
     arguments = agreed.arguments if agreed else demand.arguments
     try:
-        if demand.tool.parameters.complete(arguments).keys() != arguments.keys():
-            raise Invalid("It has new parameters.")
         digest = demand.tool.parameters.digest(arguments)
     except Invalid as error:
         return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
 
     said = (tip.asking.content or tip.asking.reasoning) if tip.asking else ""
-    if demand.tool.effect != "read" and _is_unconfirmed_repeat(call, tip, digest):
+    if not demand.tool.is_repeatable and _is_unconfirmed_repeat(call, tip, digest):
         if call.confirmation:
             why = "Replaced by a new confirmation."
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
@@ -109,7 +120,9 @@ def edit(
 ) -> None:
     """A reviewer's edit, checked by the tool and its policy if the request came from a run."""
     agent = registry.agents().get(request.agent)
-    tool = agent.find_tool(request.tool) if agent else None
+    if agent:
+        agent.list_outside_tools()
+    tool = agent.find_tool(request.tool) if agent and request.call_id else None
 
     def reassess(edited: dict[str, Any]) -> tuple[dict[str, Any], Approval | None]:
         assert tool
@@ -147,6 +160,20 @@ def _demand(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Demand:
     return Demand(tool, tool.parameters.complete(arguments), approval)
 
 
+def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
+    """A deploy has changed the tool's parameters, so it is no longer what was asked about."""
+
+    def shape(schema: dict[str, Any] | None) -> dict[str, Any]:
+        return (schema or {}) | {"description": ""}
+
+    if any(shape(request.schema) != shape(tool.parameters.schema) for request in call.requests()):
+        for request in call.requests():
+            why = "The tool has changed, so this is asked again."
+            lifecycle.close(request, Status.CANCELLED, by=None, comment=why)
+        call.approval = call.confirmation = None
+        call.save(update_fields=["confirmation", "approval"])
+
+
 def _is_unconfirmed_repeat(call: ToolCall, tip: Tip, digest: str) -> bool:
     twins = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest=digest)
     confirmed = call.confirmation
@@ -174,7 +201,7 @@ def _file(
     )
 
 
-def _refusal(request: ApprovalRequest) -> Outcome:
+def refusal(request: ApprovalRequest) -> Outcome:
     comment = lifecycle.decision_of(request).comment
     if request.status == Status.EXPIRED:
         return Outcome(CallStatus.EXPIRED, "Not run. Nobody decided before the deadline.")

@@ -7,38 +7,42 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
+from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.db import Error as DatabaseError
-from django.db import connection, connections
-from django.db.models import F
+from django.db import connection
+from django.dispatch import Signal
 
-from accounts import clock, scope
+from accounts import hot_path, scope
 from audit import exact
-from conversations import changes, search
+from conversations import search
 from conversations.history import Tip
 from conversations.messages import Message
 from conversations.state import State
 from runtime import live
-from runtime.models import Run, RunStatus
+from runtime.models import Run
 
 logger = logging.getLogger(__name__)
 
 DURATION = timedelta(seconds=6)
 RENEW_EVERY = 1.0
 
-_APPEND = "SELECT append_step(%s, %s, %s, %s, %s, %s, %s, %s)"
+draining = threading.Event()  # This process is to stop, so its runs go to others.
+committing = Signal()  # Sent before and after each commit of a run: where tests crash it.
+
 _RENEW = """
 WITH ours AS (
-    SELECT id, epoch FROM runtime_run
+    SELECT id, epoch, paused FROM runtime_run
     WHERE (id, epoch) IN (SELECT * FROM unnest(%s::uuid[], %s::int[]))
 ), renewed AS (
     UPDATE runtime_run SET due_at = agentstate_now() + %s * interval '1s' WHERE id IN (
-        SELECT id FROM runtime_run WHERE (id, epoch) IN (SELECT * FROM ours)
+        SELECT id FROM runtime_run WHERE (id, epoch) IN (SELECT id, epoch FROM ours)
         FOR NO KEY UPDATE SKIP LOCKED  -- One stuck run must not cost the others their leases.
     )
 )
-SELECT id, epoch FROM ours
+SELECT * FROM ours
 """
 
 
@@ -47,81 +51,97 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    def __init__(self, run: Run, tip: Tip) -> None:
+    def __init__(self, run: Run, tip: Tip, *, follows_crash: bool, is_crowded: bool) -> None:
         self.run, self.tip, self.epoch = run, tip, run.epoch
+        self.follows_crash, self.is_crowded = follows_crash, is_crowded
         self.lost = threading.Event()
+        self._began = time.monotonic()
 
     @property
     def is_released(self) -> bool:
         return self.run.epoch != self.epoch
 
+    @property
+    def must_give_way(self) -> bool:
+        return self.run.paused or draining.is_set()
+
+    @property
+    def worked(self) -> timedelta:
+        return self.run.worked + timedelta(seconds=time.monotonic() - self._began)
+
     @contextmanager
     def fenced(self) -> Iterator[None]:
         """A transaction that commits only while the lease is ours."""
-        with scope.of_organisation(self.run.organisation_id), connection.cursor() as cursor:
-            # Frozen with these locks held, we would keep every other worker from the run.
-            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
-            try:
-                changes.lock(self.run.conversation_id)
-            except changes.Gone:
-                raise LeaseLost from None
+        run = self.run
+        with scope.of_organisation(run.organisation_id), connection.cursor() as cursor:
             cursor.execute(
-                "SELECT stop_requested FROM runtime_run WHERE id = %s AND epoch = %s"
-                " FOR NO KEY UPDATE",
-                [self.run.pk, self.epoch],
+                "SELECT * FROM fence(%s, %s, %s)", [run.conversation_id, run.pk, self.epoch]
             )
             if not (row := cursor.fetchone()):
                 raise LeaseLost
-            self.run.stop_requested = row[0]
+            run.stop_requested, run.paused = row
             yield
-            live.notify_on_commit(self.run.conversation_id)
+            live.notify_on_commit(run.conversation_id)
+            committing.send(Lease)
+        committing.send(Lease)
+
+    def write(self, function: str, *values: Any) -> tuple[Any, ...]:
+        """The hot path: scope, fence and write, by one function in runtime's migrations."""
+        run, is_whole = self.run, not connection.in_atomic_block
+        if is_whole:
+            committing.send(Lease)
+        row = hot_path.call(function, run.organisation_id, run.pk, self.epoch, *values)
+        if row is None:
+            raise LeaseLost
+        if is_whole:
+            live.notify(run.conversation_id)
+            committing.send(Lease)
+        return row
+
+    def step(self, message: Message, state: State | None, agent_version: str) -> list[Any]:
+        """The next checkpoint, as those functions take it."""
+        columns = self.tip.next(message, state)
+        change = columns["state_change"]
+        return [
+            columns["position"],
+            agent_version,
+            columns["state_version"],
+            exact.dumps(columns["payload"]),
+            change and exact.dumps(change),
+            " ".join(search.terms_of(message, self.run.conversation_id, self.run.owner_id)),
+        ]
+
+    def append_step(self, message: Message, state: State, agent_version: str) -> int:
+        """Save the agent's reply."""
+        step = self.step(message, state, agent_version)
+        (checkpoint_id,) = self.write("append_step", *step, *message.tokens)
+        self.count_step(message, state)
+        return int(checkpoint_id)
+
+    def count_step(self, message: Message, state: State) -> None:
+        run, (read, written) = self.run, message.tokens
+        self.tip.advance(message, state)
+        run.steps, run.failures, run.crashes = run.steps + 1, 0, 0
+        run.input_tokens, run.output_tokens = run.input_tokens + read, run.output_tokens + written
 
     def new_draft(self) -> live.Draft:
         key = live.Draft.key_for(self.run.pk, self.epoch, self.tip.position + 1)
         return live.Draft(self.run.conversation_id, key)
 
-    def append_step(self, message: Message, state: State, agent_version: str) -> int:
-        """Save the agent's reply. The hot path: scope, fence, insert and index in one statement."""
-        run, columns = self.run, self.tip.next(message, state)
-        change = columns["state_change"]
-        values = [
-            run.organisation_id,
-            run.pk,
-            self.epoch,
-            columns["position"],
-            agent_version,
-            exact.dumps(columns["payload"]),
-            change and exact.dumps(change),
-            " ".join(search.terms_of(message, run.conversation_id, run.owner_id)),
-        ]
-        database = connections["default"]
-        with database.wrap_database_errors:
-            if database.in_atomic_block:
-                (checkpoint_id,) = database.connection.execute(_APPEND, values).fetchone()
-            else:  # Straight from the pool: Django's own checkout costs as much as the write.
-                with database.pool.connection() as pooled:  # type: ignore[attr-defined]
-                    (checkpoint_id,) = pooled.execute(_APPEND, values).fetchone()
-                live.notify(run.conversation_id)
-        if checkpoint_id is None:
-            raise LeaseLost
-        self.tip.advance(message, state)
-        run.steps, run.failures = run.steps + 1, 0
-        return int(checkpoint_id)
-
 
 @contextmanager
 def claimed(run_id: UUID) -> Iterator[Lease | None]:
-    """Gives None if the run is not due: it waits, has ended, or a live worker has it."""
-    with scope.everywhere():
-        due = Run.objects.filter(pk=run_id, due_at__lte=clock.Now())
-        free = due.select_for_update(no_key=True, skip_locked=True)
-        lease = None
-        if Run.objects.filter(pk__in=free).update(
-            status=RunStatus.RUNNING, detail="", epoch=F("epoch") + 1, due_at=clock.after(DURATION)
-        ):
-            run = Run.objects.select_related("branch", "sender", "conversation").get(pk=run_id)
-            lease = Lease(run, Tip.of(run.branch))
-            live.notify_on_commit(run.conversation_id)
+    """Gives None if the run is not due (it waits, has ended, or a live worker has it), or if its
+    organisation has as many running as it may."""
+    lease = None
+    with scope.everywhere(), connection.cursor() as cursor:
+        if not draining.is_set():
+            terms: list[Any] = [run_id, DURATION, settings.AGENTSTATE_MAX_RUNS]
+            if row := cursor.execute("SELECT * FROM claim(%s, %s, %s)", terms).fetchone():
+                run = Run.objects.select_related("branch", "sender", "conversation").get(pk=run_id)
+                run.branch.conversation = run.conversation
+                lease = Lease(run, Tip.of(run.branch), follows_crash=row[0], is_crowded=row[1])
+                live.notify_on_commit(run.conversation_id)
     if lease is None:
         yield None
         return
@@ -154,7 +174,9 @@ def _renew(leases: list[Lease]) -> None:
     with scope.everywhere(), connection.cursor() as cursor:
         run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
         cursor.execute(_RENEW, [run_ids, epochs, DURATION.total_seconds()])
-        ours = set(cursor.fetchall())
+        ours = {(run_id, epoch): paused for run_id, epoch, paused in cursor.fetchall()}
     for lease in leases:
-        if (lease.run.pk, lease.epoch) not in ours:
+        if (paused := ours.get((lease.run.pk, lease.epoch))) is None:
             lease.lost.set()
+        elif paused:
+            lease.run.paused = True

@@ -10,16 +10,18 @@ from accounts import clock
 from accounts.models import Member
 from approvals import lifecycle
 from approvals.models import Activity, ApprovalRequest, Status
-from audit import exact
-from audit.events import record
+from audit import events, exact
 from conversations import artifacts
 from conversations.history import Tip
-from conversations.messages import Attachment
+from conversations.messages import Attachment, Call, Message
+from conversations.models import Branch, Checkpoint
 from conversations.state import State
 from runtime.agents import Agent
+from runtime.leases import Lease
 from runtime.models import CallStatus, Run, ToolCall
+from runtime.tools import Tool
 
-_ADMITTED = ["arguments", "digest", "effect", "cache_hit"]  # Settled at the gate.
+_ADMITTED = ["arguments", "digest", "effect"]  # Settled at the gate.
 
 
 @dataclass(frozen=True)
@@ -28,31 +30,66 @@ class Outcome:
     content: str
     state: State | None = None
     attachments: tuple[Attachment, ...] = ()
+    error: BaseException | None = None
 
 
-def enter(run: Run, agent: Agent, tip: Tip, checkpoint_id: int) -> None:
-    """Add the calls of the message at the tip."""
-    assert tip.asking
-    ToolCall.objects.bulk_create(
-        ToolCall(
-            organisation_id=run.organisation_id,
-            owner_id=run.owner_id,
-            conversation_id=run.conversation_id,
-            branch_id=run.branch_id,
-            run=run,
-            checkpoint_id=checkpoint_id,
-            position=tip.position + number,
-            agent_version=agent.version,
-            tool=re.sub(r"[^\w.-]", "?", call.tool[:64]),  # A model may name anything.
-            effect=tool.effect if (tool := agent.find_tool(call.tool)) else "",
-            arguments=call.data,
+def calls_of(lease: Lease, agent: Agent, message: Message) -> list[ToolCall]:
+    """For the message that comes next. They are not yet saved."""
+    return [
+        entry(
+            lease.run,
+            call,
+            lease.tip.position + 1 + number,
+            agent.version,
+            agent.find_tool(call.tool),
         )
-        for number, call in enumerate(tip.asking.calls, start=1)
+        for number, call in enumerate(message.calls, start=1)
+    ]
+
+
+def entry(run: Run, call: Call, position: int, agent_version: str, tool: Tool | None) -> ToolCall:
+    return ToolCall(
+        organisation_id=run.organisation_id,
+        owner_id=run.owner_id,
+        conversation_id=run.conversation_id,
+        branch_id=run.branch_id,
+        run=run,
+        position=position,
+        agent_version=agent_version,
+        tool=re.sub(r"[^\w.-]", "?", call.tool[:64]),  # A model may name anything.
+        effect=tool.effect if tool else "",
+        arguments=call.data,
     )
 
 
-def open_calls(tip: Tip) -> QuerySet[ToolCall]:
-    return tip.branch.calls.filter(position__gt=tip.position).order_by("position")
+def enter(calls: list[ToolCall], checkpoint_id: int) -> None:
+    for call in calls:
+        call.checkpoint_id = checkpoint_id
+    ToolCall.objects.bulk_create(calls)
+
+
+def enter_quickly(lease: Lease, message: Message, state: State, call: ToolCall) -> None:
+    """Save a reply with its one call, and `start` that too if nothing may stand in its way."""
+    call.checkpoint_id, call.started_at = lease.write(
+        "enter_call",
+        *lease.step(message, state, call.agent_version),
+        *message.tokens,
+        *[call.conversation_id, call.owner_id, call.branch_id],
+        *[call.pk, call.tool, call.effect, exact.dumps(call.arguments), call.digest],
+    )
+    call._state.adding = False
+    lease.count_step(message, state)
+    if call.started_at:
+        call.status, call.attempts = CallStatus.STARTED, 1
+
+
+def open_calls(branch: Branch, position: int) -> QuerySet[ToolCall]:
+    return branch.calls.filter(position__gt=position).order_by("position")
+
+
+def result_of(call: ToolCall) -> str | None:
+    result = Checkpoint.objects.filter(branch=call.branch_id, position=call.position).first()
+    return result.message.content if result else None
 
 
 def start(call: ToolCall) -> None:
@@ -60,6 +97,45 @@ def start(call: ToolCall) -> None:
     call.status, call.attempts = CallStatus.STARTED, call.attempts + 1
     call.started_at = call.started_at or clock.now()
     call.save(update_fields=["status", "attempts", "started_at", *_ADMITTED])
+
+
+def start_waiting(call: ToolCall) -> None:
+    if not call.started_at:
+        call.started_at = clock.now()
+        call.save(update_fields=["started_at", *_ADMITTED])
+
+
+def answer_from_cache(call: ToolCall) -> None:
+    call.cache_hit = True
+    call.save(update_fields=["cache_hit", *_ADMITTED])
+
+
+def put_back(call: ToolCall, failure: Outcome) -> None:
+    """An attempt failed and changed nothing. The next one passes the gates again."""
+    call.status = CallStatus.PENDING
+    call.save(update_fields=["status"])
+    record_call(call, "tool.retried", None, cause=failure.content)
+
+
+def close_quickly(lease: Lease, call: ToolCall, outcome: Outcome) -> bool:
+    """`close` as one statement, for the plain case. False if this is not one."""
+    if call.approval_id or call.confirmation_id or outcome.attachments or lease.run.crashes:
+        return False
+    tip = lease.tip
+    assert tip.asking
+    message = tip.asking.result(tip.answered, outcome.status, outcome.content)
+    about = _about(call, None, result=outcome.content)
+    about["outcome"] = outcome.status
+    (is_closed,) = lease.write(
+        "close_call",
+        *lease.step(message, outcome.state, call.agent_version),
+        *[call.conversation_id, call.pk, str(outcome.status)],
+        events.prepared("tool.called", call.organisation_id, **about),
+    )
+    if is_closed:
+        call.status = outcome.status
+        tip.advance(message, outcome.state)
+    return bool(is_closed)
 
 
 def close(
@@ -95,12 +171,12 @@ def close(
 
 def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None) -> None:
     call.status = outcome.status
-    call.save(update_fields=["status", "finished_at", "unreported", *_ADMITTED])
+    call.save(update_fields=["status", "finished_at", "unreported"])
     if outcome.status == CallStatus.UNKNOWN:
         return
     for request in call.requests():
         with lifecycle.locked(request):
-            if request.status in {Status.PENDING, Status.APPROVED}:
+            if request.is_open:
                 why = "" if outcome.status == CallStatus.SUCCEEDED else outcome.content[:1000]
                 lifecycle.close(request, _ending(call), by=by, comment=why)
 
@@ -108,7 +184,7 @@ def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None) -> None:
 def abandon_open_calls(run: Run, *, by: Member | None) -> None:
     """The run ends early, but every call still gets its result."""
     tip = Tip.of(run.branch)
-    for call in open_calls(tip):
+    for call in open_calls(run.branch, tip.position):
         if call.status == CallStatus.PENDING:
             outcome = Outcome(CallStatus.CANCELLED, "Not run: the run was stopped first.")
         elif call.effect in {"read", "transactional"}:
@@ -127,29 +203,31 @@ def mark_unknown(call: ToolCall, cause: str) -> None:
 def keep_late_result(call: ToolCall, outcome: Outcome) -> None:
     late = {"status": outcome.status, "content": outcome.content}
     if ToolCall.objects.filter(pk=call.pk).update(late_result=late):
-        call.status = outcome.status
-        record_call(call, "tool.late_result", None, result=outcome.content)
+        about = _about(call, None, result=outcome.content) | {"outcome": outcome.status}
+        events.record("tool.late_result", call.organisation_id, **about)
 
 
-def record_call(
-    call: ToolCall, action: str, by: Member | None, checkpoint_id: int | None = None, **content: Any
-) -> None:
+def record_call(call: ToolCall, action: str, by: Member | None, **content: Any) -> None:
+    events.record(action, call.organisation_id, **_about(call, by, **content))
+
+
+def _about(
+    call: ToolCall, by: Member | None, checkpoint_id: int | None = None, **content: Any
+) -> dict[str, Any]:
     votes = [v for request in call.requests() for v in _verdicts(request).select_related("actor")]
     duration = call.finished_at - call.started_at if call.started_at and call.finished_at else None
-    record(
-        action,
-        call.organisation_id,
-        actor=by,
-        user_id=call.run.sender_id,
-        agent=call.run.agent,
-        tool=call.tool,
-        outcome=call.status,
-        conversation_id=call.conversation_id,
-        checkpoint_id=checkpoint_id or call.checkpoint_id,
-        run_id=call.run_id,
-        call_id=call.pk,
-        approval_id=call.approval_id or call.confirmation_id,
-        facts={
+    return {
+        "actor": by,
+        "user_id": call.run.sender_id,
+        "agent": call.run.agent,
+        "tool": call.tool,
+        "outcome": call.status,
+        "conversation_id": call.conversation_id,
+        "checkpoint_id": checkpoint_id or call.checkpoint_id,
+        "run_id": call.run_id,
+        "call_id": call.pk,
+        "approval_id": call.approval_id or call.confirmation_id,
+        "facts": {
             "effect": call.effect,
             "attempts": call.attempts,
             "cache_hit": call.cache_hit,
@@ -157,9 +235,9 @@ def record_call(
             "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
             "reviewers": [vote.actor_id for vote in votes],
         },
-        content={"arguments": call.arguments, "decisions": [_decision(vote) for vote in votes]}
+        "content": {"arguments": call.arguments, "decisions": [_decision(vote) for vote in votes]}
         | {name: value for name, value in content.items() if value or name == "result"},
-    )
+    }
 
 
 def _verdicts(request: ApprovalRequest) -> QuerySet[Activity]:

@@ -7,7 +7,6 @@ Valkey nor fails with it, and a burst of changes becomes one notice.
 import asyncio
 import json
 import threading
-import time
 from contextlib import suppress
 from functools import cache
 from typing import Any, Self
@@ -36,10 +35,11 @@ class Draft:
         return f"agentstate:draft:{run_id}:{epoch}:{position}"
 
     def write(self, text: str = "", reasoning: str = "") -> None:
+        is_first = bool(text) and not self.text
         self.text += text
         self.reasoning += reasoning
         if self.topic:
-            _publisher().add(self.topic, self)
+            _publisher().add(self.topic, self, urgent=is_first)
 
 
 def notify(topic: UUID) -> None:
@@ -102,13 +102,15 @@ class Listener:
 class _Publisher:
     def __init__(self) -> None:
         self._pending: dict[tuple[UUID, Draft | None], None] = {}
-        self._ready = threading.Condition()
+        self._ready, self._urgent = threading.Condition(), threading.Event()
         threading.Thread(target=self._publish_forever, name="live", daemon=True).start()
 
-    def add(self, topic: UUID, draft: Draft | None = None) -> None:
+    def add(self, topic: UUID, draft: Draft | None = None, *, urgent: bool = False) -> None:
         with self._ready:
             self._pending[topic, draft] = None
             self._ready.notify()
+        if urgent:
+            self._urgent.set()
 
     def _publish_forever(self) -> None:
         while True:
@@ -123,7 +125,9 @@ class _Publisher:
                             pipeline.set(draft.key, written, ex=DRAFT_SECONDS)
                         pipeline.publish(_channel(topic), DRAFTED if draft else CHANGED)
                     pipeline.execute()
-            time.sleep(INTERVAL)
+            # A burst is gathered up, but a reply's first words go out at once.
+            self._urgent.wait(INTERVAL)
+            self._urgent.clear()
 
 
 _publisher = cache(_Publisher)

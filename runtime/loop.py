@@ -8,11 +8,24 @@ from uuid import UUID
 
 from django.db import InterfaceError, OperationalError
 
-from runtime import calls, leases, ledger, registry, runs, turns
+from runtime import (
+    calls,
+    gates,
+    leases,
+    ledger,
+    oversight,
+    readiness,
+    registry,
+    remote,
+    runs,
+    telemetry,
+    turns,
+    wakeups,
+)
 from runtime.agents import Agent
 from runtime.leases import Lease, LeaseLost
-from runtime.models import RunStatus
-from runtime.turns import StepFailed, TryLater
+from runtime.models import CallStatus, RunStatus
+from runtime.turns import Answered, StepFailed, TryLater
 
 logger = logging.getLogger(__name__)
 
@@ -23,23 +36,32 @@ def advance(run_id: UUID) -> None:
     try:
         with leases.claimed(run_id) as lease, suppress(LeaseLost):
             if lease:
-                _work(lease)
+                with telemetry.work_on(lease.run) as observed:
+                    _work(lease)
+                    observed.outcome = lease.run.status
+                logger.info("Run %s of %s is %s.", run_id, lease.run.agent, lease.run.status)
+        if lease and lease.is_crowded:  # Another of the organisation's runs may wait for its place.
+            for following in wakeups.due(1, lease.run.organisation_id):
+                wakeups.wake(following)
     except (OperationalError, InterfaceError) as error:
         logger.warning("Run %s will go on when the database is back: %s", run_id, error)
 
 
 def _work(lease: Lease) -> None:
-    agent = registry.agents().get(lease.run.agent)
+    agent = None if lease.run.declaration else registry.agents().get(lease.run.agent)
     try:
+        readiness.prepare(lease, agent)
+        if agent and not lease.is_released:
+            agent.list_outside_tools()
         while not lease.is_released:
-            if agent is None:
-                with lease.fenced():
-                    runs.ask_for_attention(
-                        lease.run, f"No agent called {lease.run.agent} is loaded."
-                    )
+            if lease.must_give_way:
+                _give_way(lease)
+            elif agent is None:
+                remote.tend(lease)
             elif lease.tip.asking:
                 calls.work_through(lease, agent)
             else:
+                turns.check_budgets(lease, agent)
                 _step(lease, agent)
     except TryLater as problem:
         _back_off(lease, problem)
@@ -53,20 +75,39 @@ def _work(lease: Lease) -> None:
 
 
 def _step(lease: Lease, agent: Agent) -> None:
-    if lease.run.steps >= agent.max_steps:
-        raise StepFailed(
-            f"The agent reached its limit of {agent.max_steps} steps without an answer."
-        )
-    answer = turns.take(lease, agent)
-    if not (answer.final or answer.message.calls):
-        lease.append_step(answer.message, answer.state, agent.version)
+    if agent.graph:
+        from runtime.graphs import hosting
+
+        hosting.advance(agent, lease)
+    else:
+        _save(lease, agent, turns.take(lease, agent))
+
+
+def _save(lease: Lease, agent: Agent, answer: Answered) -> None:
+    message, state = answer.message, answer.state
+    if not (answer.final or message.calls):
+        lease.append_step(message, state, agent.version)
+        return
+    asked = ledger.calls_of(lease, agent, message)
+    if len(asked) == 1 and (tool := gates.open_to(agent, asked[0], state)):
+        ledger.enter_quickly(lease, message, state, asked[0])
+        if asked[0].status == CallStatus.STARTED:
+            calls.execute(lease, tool, asked[0])
         return
     with lease.fenced():
-        checkpoint_id = lease.append_step(answer.message, answer.state, agent.version)
+        checkpoint_id = lease.append_step(message, state, agent.version)
         if answer.final:
             runs.finish(lease.run, RunStatus.COMPLETED)
         else:
-            ledger.enter(lease.run, agent, lease.tip, checkpoint_id)
+            ledger.enter(asked, checkpoint_id)
+
+
+def _give_way(lease: Lease) -> None:
+    with lease.fenced():
+        if lease.run.paused:
+            runs.wait(lease.run, oversight.PAUSED)
+        else:
+            runs.resume(lease.run)
 
 
 def _back_off(lease: Lease, problem: TryLater) -> None:

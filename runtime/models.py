@@ -1,4 +1,5 @@
 import uuid
+from datetime import timedelta
 
 from django.db import models
 from django.db.models import Q
@@ -7,7 +8,7 @@ from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
 from approvals.models import ApprovalRequest
 from audit.exact import ExactField
-from conversations.models import Branch, Conversation, shareable
+from conversations.models import Branch, Conversation, Owned, shareable
 
 
 class RunStatus(models.TextChoices):
@@ -31,6 +32,8 @@ class Run(models.Model):
     agent = models.CharField(max_length=64)
     sender = models.ForeignKey(Member, models.PROTECT, related_name="+")
     input = ExactField(null=True)  # Its message, until that joins the transcript.
+    asked_with = ExactField(null=True)  # What an outside protocol's request said besides.
+    declaration = ExactField(null=True)  # Of its one tool, if an outside program does the work.
     input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
 
@@ -38,12 +41,18 @@ class Run(models.Model):
     detail = models.TextField(blank=True)  # Why it failed, waits or needs attention.
     steps = models.PositiveIntegerField(default=0)
     failures = models.PositiveIntegerField(default=0)  # Of the model, since the last step.
+    crashes = models.PositiveIntegerField(default=0)  # Of its workers, since the last step.
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
+    worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     stop_requested = models.BooleanField(default=False)
+    paused = models.BooleanField(default=False)
 
     # Each claim and each release counts the epoch up, which voids the writes of the last holder.
     epoch = models.PositiveIntegerField(default=0)
     # When a worker may take it: the end of a lease or of a wait. None: only an event wakes it.
     due_at = models.DateTimeField(null=True)
+    claimed_at = models.DateTimeField(null=True)  # None while no worker has it.
 
     created_at = models.DateTimeField(db_default=Now())
     started_at = models.DateTimeField(null=True)  # None while it is queued behind another run.
@@ -51,7 +60,14 @@ class Run(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="run_due"),
+            models.Index(
+                fields=["organisation", "due_at"], condition=~Q(due_at=None), name="run_due"
+            ),
+            models.Index(
+                fields=["organisation"], condition=~Q(claimed_at=None), name="run_claimed"
+            ),
+            models.Index(fields=["organisation", "status", "created_at"], name="run_by_status"),
+            models.Index(fields=["organisation", "created_at", "id"], name="run_by_time"),
             models.Index(fields=["branch", "created_at"], name="run_by_branch"),
             models.Index(fields=["owner", "created_at", "id"], name="run_by_owner"),
             models.Index(fields=["branch"], condition=Q(finished_at=None), name="run_unfinished"),
@@ -69,6 +85,25 @@ class Run(models.Model):
                 name="message_sent_once",
             ),
         ]
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class OutsideEvent(Owned):
+    """Something that happened elsewhere, kept until a call that waits for it takes it."""
+
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="outside_events")
+    sender = unchecked_key(Member)
+    name = models.CharField(max_length=200)
+    data = ExactField(null=True)
+    idempotency_key = models.CharField(max_length=255, blank=True)
+    created_at = models.DateTimeField(db_default=Now())
+    taken_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = shareable("outsideevent")
 
 
 class CallStatus(models.TextChoices):
@@ -108,6 +143,7 @@ class ToolCall(models.Model):
 
     status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
     attempts = models.PositiveSmallIntegerField(default=0)
+    progress = ExactField(null=True)  # Its last report: see runtime.progress.
     cache_hit = models.BooleanField(default=False)
     created_at = models.DateTimeField(db_default=Now())
     started_at = models.DateTimeField(null=True)
@@ -133,6 +169,11 @@ class ToolCall(models.Model):
             *shareable("toolcall"),
             models.UniqueConstraint(fields=["branch", "position"], name="one_call_per_result"),
         ]
+
+    @property
+    def tries(self) -> int:
+        """Attempts since it last made progress."""
+        return self.attempts - int(self.progress["attempt"] - 1 if self.progress else 0)
 
     def requests(self) -> list[ApprovalRequest]:
         return [request for request in (self.confirmation, self.approval) if request]

@@ -6,8 +6,10 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any
 
+import jsonschema
 import pydantic
 from pydantic_core import to_jsonable_python
+from referencing import Registry
 
 from accounts.errors import Invalid
 from audit import exact
@@ -53,8 +55,33 @@ class Parameters:
 
     def digest(self, arguments: Any) -> str:
         """Equal for arguments that mean the same, such as 59, 59.0 and "59.00" for a Decimal."""
-        text = exact.dumps(_canonical(self.values(arguments)), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return _digest(self.values(arguments))
+
+
+class SchemaParameters:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema = schema
+
+    def values(self, arguments: Any) -> dict[str, Any]:
+        if not isinstance(arguments, dict):
+            raise Invalid("The arguments must be a JSON object.")
+        # The empty registry keeps a `$ref` from fetching anything.
+        validator = jsonschema.validators.validator_for(self.schema)(
+            self.schema, registry=Registry()
+        )
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
+            field = str(error.path[0]) if error.path else None
+            raise Invalid(f"{field or 'arguments'}: {error.message}", field=field)
+        return arguments
+
+    complete = values
+
+    def digest(self, arguments: Any) -> str:
+        return _digest(self.values(arguments))
+
+
+def _digest(values: dict[str, Any]) -> str:
+    return hashlib.sha256(exact.dumps(_canonical(values), sort_keys=True).encode()).hexdigest()
 
 
 def _canonical(value: Any) -> Any:

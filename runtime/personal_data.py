@@ -11,9 +11,10 @@ from approvals import inbox
 from approvals.models import ApprovalRequest
 from audit import exact, export
 from audit.events import record
-from conversations import cold, exporting
+from conversations import cold, exporting, threads
 from conversations.changes import lock
 from conversations.models import Checkpoint, Conversation
+from memory import exporting as memory_export
 from runtime.models import Run
 
 
@@ -40,6 +41,9 @@ def download(member: Member) -> Iterator[bytes]:
         "account.json": _account(member),
         "conversations.json": exporting.as_json(conversations, by=member),
         "messages-to-others.jsonl": _messages_to_others(member),
+        "threads.jsonl": threads.exported(member),
+        "memories.jsonl": memory_export.memories(member),
+        "recall-index.jsonl": memory_export.index(member),
         "approvals.jsonl": _requests(member),
         "audit.jsonl": export.about(member),
     }

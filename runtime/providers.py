@@ -1,5 +1,6 @@
 """One streamed request to a model. Retries are the loop's, so that a wait holds no worker."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.tools import ToolDefinition
 
 from conversations.messages import Message
-from runtime import context, invocation
+from runtime import context, event_loops, telemetry
 from runtime.agents import Agent
 from runtime.leases import LeaseLost
 from runtime.live import Draft
@@ -23,6 +24,7 @@ from runtime.turns import StepFailed, TryLater
 logger = logging.getLogger(__name__)
 
 SILENCE = 300  # Seconds without a byte before a request counts as cut.
+LONGEST_REQUEST = 3600
 LONGEST_RETRY_AFTER = 3600
 MAX_REPLY_LENGTH = 2_000_000
 
@@ -36,9 +38,11 @@ def request(
     messages: list[Message],
     *,
     instructions: str,
-    unless: threading.Event,
+    unless: threading.Event | None = None,
     tools: Sequence[dict[str, Any]] = (),
     draft: Draft | None = None,
+    longest: int = MAX_REPLY_LENGTH,
+    seconds: float = LONGEST_REQUEST,
 ) -> Message:
     definitions = [
         ToolDefinition(
@@ -48,12 +52,18 @@ def request(
         )
         for tool in tools
     ]
-    streamed = _stream(
-        agent, context.to_wire(messages, instructions), definitions, draft or Draft()
-    )
+    sent, model = context.to_wire(messages, instructions), agent.chosen_model
+    streamed = _stream(agent, sent, definitions, draft or Draft(), longest, seconds)
     try:
-        response = invocation.wait_for(streamed, "models", unless=unless)
-    except (LeaseLost, StepFailed):
+        with telemetry.model_call(agent.name, getattr(model, "model_name", str(model))) as observed:
+            response = event_loops.wait_for(streamed, "models", unless=unless)
+            for direction in ("input", "output"):
+                count = getattr(response.usage, f"{direction}_tokens")
+                observed.span.set_attribute(f"gen_ai.usage.{direction}_tokens", count)
+                telemetry.TOKENS.labels(agent.name, direction).inc(count)
+    except event_loops.Abandoned:
+        raise LeaseLost from None
+    except StepFailed:
         raise
     except Exception as error:
         logger.warning("The model of %s failed: %s", agent.name, type(error).__name__)
@@ -71,25 +81,36 @@ def request(
 
 
 async def _stream(
-    agent: Agent, sent: list[wire.ModelMessage], tools: list[ToolDefinition], draft: Draft
+    agent: Agent,
+    sent: list[wire.ModelMessage],
+    tools: list[ToolDefinition],
+    draft: Draft,
+    longest: int,
+    seconds: float,
 ) -> wire.ModelResponse:
     chosen = agent.chosen_model
     assert chosen
     settings: Any = {"timeout": SILENCE, "max_retries": 0} | agent.model_settings
-    async with model_request_stream(
-        _named_model(chosen) if isinstance(chosen, str) else chosen,
-        sent,
-        model_settings=settings,
-        model_request_parameters=ModelRequestParameters(function_tools=tools),
-    ) as stream:
+    length = 0
+    async with (
+        asyncio.timeout(seconds),
+        model_request_stream(
+            _named_model(chosen) if isinstance(chosen, str) else chosen,
+            sent,
+            model_settings=settings,
+            model_request_parameters=ModelRequestParameters(function_tools=tools),
+        ) as stream,
+    ):
         async for event in stream:
             match getattr(event, "delta", None) if event.event_kind != "part_start" else event.part:
                 case wire.TextPart(content=text) | wire.TextPartDelta(content_delta=text):
                     draft.write(text)
                 case wire.ThinkingPart(content=idea) | wire.ThinkingPartDelta(content_delta=idea):
                     draft.write(reasoning=idea or "")
-            if len(draft.text) + len(draft.reasoning) > MAX_REPLY_LENGTH:
-                raise StepFailed(f"The model's answer ran past {MAX_REPLY_LENGTH:,} characters.")
+                case wire.ToolCallPartDelta(args_delta=str(arguments)):
+                    length += len(arguments)
+            if length + len(draft.text) + len(draft.reasoning) > longest:
+                raise StepFailed(f"The model's answer ran past {longest:,} characters.")
         return stream.get()
 
 

@@ -3,6 +3,8 @@ from uuid import UUID
 
 from django.dispatch import receiver
 
+from accounts.models import Member
+from accounts.signals import changed as members_changed
 from approvals import signals
 from approvals.models import ApprovalRequest
 from conversations import changes
@@ -20,6 +22,19 @@ def wake_waiting_run(request: ApprovalRequest, **kwargs: Any) -> None:
     """A run that is not waiting yet will see the decision itself, under the same lock."""
     live.notify_on_commit(request.conversation_id or request.pk)
     if request.run_id and not request.is_pending:
-        waiting = Run.objects.filter(pk=request.run_id, status=RunStatus.WAITING, due_at=None)
+        waiting = Run.objects.filter(
+            pk=request.run_id, status=RunStatus.WAITING, due_at=None, paused=False
+        )
         if run := waiting.first():
             runs.resume(run)
+
+
+@receiver(members_changed)
+def stop_removed_members_runs(
+    action: str, user: Member, actor: Member | None, **kwargs: Any
+) -> None:
+    if action == "member.removed":
+        # The queued ones first, or stopping the active one would start them.
+        for run in Run.objects.filter(sender=user, finished_at=None).order_by("-created_at"):
+            with runs.locked(run):
+                runs.halt(run, by=actor)

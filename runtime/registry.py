@@ -8,11 +8,14 @@ import traceback
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from django.conf import settings
 
 from accounts.errors import Invalid
+from runtime import graphs
 from runtime.agents import Agent
+from runtime.tools import Tool
 
 _loading = threading.RLock()
 
@@ -37,13 +40,30 @@ def require(name: str) -> Agent:
 def _load_all() -> dict[str, Agent]:
     found: dict[str, Agent] = {}
     for source in settings.AGENTSTATE_AGENTS:
-        declared = [value for value in vars(_load(source)).values() if isinstance(value, Agent)]
+        names = vars(_load(source))
+        declared = [value for value in names.values() if isinstance(value, Agent)]
+        declared += _bare_graphs(names, declared)
         if not declared:
-            raise AgentsError(f"{source} defines no Agent at its top level.")
+            raise AgentsError(f"{source} defines no Agent or compiled graph at its top level.")
         for agent in declared:
             if found.setdefault(agent.name, agent) is not agent:
                 raise AgentsError(f"Two agents are called {agent.name}; one is in {source}.")
     return found
+
+
+def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:
+    """Each under its variable's name, unless it is private, an agent's or part of another."""
+    bare = {n: value for n, value in names.items() if graphs.is_graph(value) and n[0] != "_"}
+    wrapped = [agent.graph for agent in declared if agent.graph]
+    inner = [
+        part for graph in [*bare.values(), *wrapped] for part in graphs.with_subgraphs(graph)[1:]
+    ]
+    tools = [value for value in names.values() if isinstance(value, Tool)]
+    return [
+        Agent(name, graph=graph, tools=tools, max_steps=10_000)
+        for name, graph in bare.items()
+        if not any(graph is other for other in [*wrapped, *inner])
+    ]
 
 
 def _load(source: str) -> ModuleType:

@@ -17,6 +17,7 @@ from audit.events import record
 from conversations import access, cold, search, storage
 from conversations.changes import Gone, lock, record_change
 from conversations.models import Conversation, Retention
+from memory import memories
 from runtime import runs
 from runtime.models import CallStatus, Run, RunStatus, ToolCall
 
@@ -32,7 +33,7 @@ class Plan:
 
 
 def plan(policy: Retention) -> Plan:
-    """What the policy would do now. The dry run shows this, and the sweeper carries it out."""
+    """What the policy would do now. The dry run shows this, and the scheduler carries it out."""
 
     def idle(period: timedelta | None) -> Q:
         return Q(used_at__lte=clock.after(-period)) if period else Q(pk__in=[])
@@ -103,7 +104,7 @@ def set_hold(target: Conversation | Member, held: bool, *, by: Member) -> None:
             record_change(action, target, by)
 
 
-def delete(conversation: Conversation, *, by: Member) -> None:
+def delete(conversation: Conversation, *, by: Member, with_memories: bool = False) -> None:
     """Its owner's wish. Its runs are stopped; its approvals and audit events stay."""
     access.require_owner(conversation, by)
     with scope.of_organisation(conversation.organisation_id):
@@ -111,6 +112,8 @@ def delete(conversation: Conversation, *, by: Member) -> None:
         if Conversation.objects.filter(HELD, pk=conversation.pk).exists():
             raise Conflict("This conversation is on legal hold, so it cannot be deleted.")
         halt(conversation, by=by)
+        if with_memories:
+            memories.forget_all_from(conversation.pk, by=by)
         remove(conversation, by)
 
 

@@ -3,14 +3,17 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
+from django.db.models.functions import Coalesce
 
 from accounts import clock, scope
-from accounts.errors import Conflict, Invalid
+from accounts.errors import Conflict, Invalid, NotAllowed
 from accounts.models import Member
+from approvals import lifecycle
+from approvals.models import Status
 from audit import exact
 from audit.events import record
 from conversations import access, branches, changes, cold, library
@@ -18,7 +21,7 @@ from conversations import artifacts as files
 from conversations.history import Tip
 from conversations.messages import Message
 from conversations.models import Branch, Conversation
-from runtime import ledger, live, registry
+from runtime import ledger, live, registry, remembering
 from runtime.models import CallStatus, Run, RunStatus
 from runtime.wakeups import wake_on_commit
 
@@ -35,6 +38,7 @@ def send(
     branch: Branch | None = None,
     artifacts: Sequence[str] = (),
     agent: str = "",
+    asked_with: dict[str, Any] | None = None,
 ) -> Run:
     """Accept a message. It joins the transcript when the runs ahead of it have ended."""
     if len(content) > MAX_MESSAGE_LENGTH:
@@ -55,15 +59,21 @@ def send(
         )
         first_words = content.strip() or message.attachments[0].name
         library.touch(conversation, first_words, agent=_agent_for(conversation, agent))
-        fields = {"input": message.stored(), "input_digest": digest, "idempotency_key": key}
-        return _queue(conversation, branch or conversation.branch, by, **fields)
+        fields: dict[str, Any] = {
+            "input": message.stored(),
+            "input_digest": digest,
+            "idempotency_key": key,
+        }
+        return queue(
+            conversation, branch or conversation.branch, by, asked_with=asked_with, **fields
+        )
 
 
 def go_on(branch: Branch, *, by: Member, key: str = "") -> Run:
     """A run with no message: the agent takes its next step from the branch's end."""
     with branches.taking_part(branch.conversation, by) as conversation:
         library.touch(conversation, "", agent=_agent_for(conversation, ""))
-        return _queue(conversation, branch, by, idempotency_key=key)
+        return queue(conversation, branch, by, idempotency_key=key)
 
 
 def sent_with(conversation: Conversation, key: str) -> Run | None:
@@ -72,15 +82,19 @@ def sent_with(conversation: Conversation, key: str) -> Run | None:
 
 def stop(run: Run, *, by: Member) -> None:
     with _controlled(run, by):
-        if run.finished_at:
-            return
-        in_mid_effect = run.calls.filter(status=CallStatus.STARTED).exclude(effect="read").exists()
-        if in_mid_effect and run.status == RunStatus.RUNNING:
-            # Cutting it off would leave the outcome unknown. The worker stops once it is recorded.
-            _update(run, stop_requested=True)
-            record_change(run, "run.stop_requested", by)
-        else:
-            finish(run, RunStatus.CANCELLED, by=by)
+        halt(run, by=by)
+
+
+def halt(run: Run, *, by: Member | None) -> None:
+    if run.finished_at:
+        return
+    in_mid_effect = run.calls.filter(status=CallStatus.STARTED).exclude(effect="read").exists()
+    if in_mid_effect and run.status == RunStatus.RUNNING:
+        # Cutting it off would leave the outcome unknown. The worker stops once it is recorded.
+        _update(run, stop_requested=True)
+        record_change(run, "run.stop_requested", by)
+    else:
+        finish(run, RunStatus.CANCELLED, by=by)
 
 
 def retry(run: Run, *, by: Member) -> None:
@@ -88,12 +102,20 @@ def retry(run: Run, *, by: Member) -> None:
     with _controlled(run, by):
         if not can_retry(run):
             raise Conflict("Only the last run of a branch can be retried, after it failed.")
-        _update(run, steps=0, failures=0, finished_at=None, stop_requested=False)
+        if run.paused and not by.is_admin:
+            raise NotAllowed("An admin has to resume this run.")
+        spent = dict.fromkeys(["steps", "failures", "crashes", "input_tokens", "output_tokens"], 0)
+        budgets = (
+            spent | {"worked": timedelta()} if run.status == RunStatus.FAILED else {"crashes": 0}
+        )
+        _update(run, finished_at=None, stop_requested=False, paused=False, **budgets)
         resume(run)
         record_change(run, "run.retried", by)
 
 
 def can_retry(run: Run) -> bool:
+    if run.declaration and run.finished_at:  # Its program calls again, if it wants to.
+        return False
     if run.status == RunStatus.NEEDS_ATTENTION:
         return not run.calls.filter(status=CallStatus.UNKNOWN).exists()
     if run.status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
@@ -112,9 +134,23 @@ def resume(run: Run) -> None:
     wake_on_commit(run.pk)
 
 
-def wait(run: Run, detail: str = "", *, delay: timedelta | None = None) -> None:
-    """Let go of the run until the delay is over or, with none, until `resume`."""
-    _release(run, RunStatus.WAITING, detail, due_at=None if delay is None else clock.after(delay))
+def wait(
+    run: Run, detail: str = "", *, delay: timedelta | None = None, until: datetime | None = None
+) -> None:
+    """Let go of the run until then, or until `resume`."""
+    _release(run, RunStatus.WAITING, detail, due_at=until if delay is None else clock.after(delay))
+
+
+def lend(run: Run, period: timedelta, **fields: Any) -> None:
+    """To an outside program, in place of a worker."""
+    _release(run, RunStatus.RUNNING, due_at=clock.after(period), **fields)
+
+
+def note_progress(run: Run, tokens: tuple[int, int] = (0, 0)) -> None:
+    """For a checkpoint that is not a step."""
+    if run.crashes or any(tokens):
+        read, written = run.input_tokens + tokens[0], run.output_tokens + tokens[1]
+        _update(run, crashes=0, input_tokens=read, output_tokens=written)
 
 
 def ask_for_attention(run: Run, detail: str) -> None:
@@ -127,6 +163,9 @@ def finish(run: Run, status: RunStatus, detail: str = "", *, by: Member | None =
     _release(run, status, detail, finished_at=clock.Now())
     if was_active and status != RunStatus.COMPLETED:
         ledger.abandon_open_calls(run, by=by)
+        lifecycle.close_for_run(run.conversation_id, run.pk, Status.CANCELLED, by=by)
+    elif was_active:
+        remembering.note_answer(run)
     record_change(run, f"run.{status}", by)
     if was_active and (following := unfinished(run.branch).first()):
         _begin(following)
@@ -166,7 +205,7 @@ def _agent_for(conversation: Conversation, chosen: str) -> str:
     return registry.require(chosen or conversation.agent or next(iter(registry.agents()), "")).name
 
 
-def _queue(conversation: Conversation, branch: Branch, sender: Member, **fields: Any) -> Run:
+def queue(conversation: Conversation, branch: Branch, sender: Member, **fields: Any) -> Run:
     ahead = unfinished(branch).count()
     if ahead > MAX_QUEUED:
         raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
@@ -184,14 +223,22 @@ def _begin(run: Run) -> None:
     tip = Tip.of(run.branch)
     tip.close_inherited_calls()
     if run.input:
-        tip.append(Message.restored(run.input), run_id=run.pk)
+        remembering.note_message(run, tip.append(Message.restored(run.input), run_id=run.pk))
     _update(run, input=None, started_at=clock.Now(), due_at=clock.Now())
     wake_on_commit(run.pk)
 
 
 def _release(run: Run, status: RunStatus, detail: str = "", **fields: Any) -> None:
     fields.setdefault("due_at", None)
-    _update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
+    fields |= {"worked": F("worked") + Coalesce(clock.Now() - F("claimed_at"), timedelta())}
+    _update(
+        run,
+        claimed_at=None,
+        status=status,
+        detail=exact.clean(detail),
+        epoch=run.epoch + 1,
+        **fields,
+    )
 
 
 def _update(run: Run, **fields: Any) -> None:

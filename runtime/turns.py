@@ -1,6 +1,5 @@
 """One step of an agent: what it is shown, and what it answers."""
 
-import inspect
 import logging
 import uuid
 from collections.abc import Sequence
@@ -14,10 +13,14 @@ from django.db import InterfaceError, OperationalError
 from accounts import scope
 from conversations import state as states
 from conversations.messages import Call, Message
+from memory.recall import Recalled
 from runtime import effects, invocation
 from runtime.agents import Agent, Reply, Step
 from runtime.leases import Lease
 from runtime.live import Draft
+from runtime.offloop import off_loop
+from runtime.remembering import Memory
+from runtime.track_record import Record
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class LeasedTurn:
         return latest if latest.is_spoken else self.messages[-1]
 
     @cached_property
+    @off_loop
     def messages(self) -> Sequence[Message]:
         if not self._tip.has_window:
             with scope.of_organisation(self._lease.run.organisation_id):
@@ -65,6 +69,19 @@ class LeasedTurn:
         return self._tip.window()
 
     @cached_property
+    def recalled(self) -> Sequence[Recalled]:
+        return self.memory.recalled()
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self._lease.run, self._tip.position + 1)
+
+    @property
+    def record(self) -> Record:
+        return Record(self._lease.run)
+
+    @cached_property
+    @off_loop
     def effects(self) -> Sequence[effects.Effect]:
         with scope.of_organisation(self._lease.run.organisation_id):
             return effects.unseen(self._tip.branch)
@@ -81,6 +98,23 @@ class LeasedTurn:
 
     def database(self) -> AbstractContextManager[None]:
         return scope.of_member(self._lease.run.sender)
+
+
+def check_budgets(lease: Lease, agent: Agent) -> None:
+    if lease.run.steps >= agent.max_steps:
+        raise _spent(f"{agent.max_steps} steps")
+    check_spending(lease, agent)
+
+
+def check_spending(lease: Lease, agent: Agent) -> None:
+    if agent.max_tokens and lease.run.tokens >= agent.max_tokens:
+        raise _spent(f"{agent.max_tokens:,} tokens")
+    if agent.max_time and lease.worked >= agent.max_time:
+        raise _spent(f"{agent.max_time.total_seconds():g} seconds of work")
+
+
+def _spent(limit: str) -> StepFailed:
+    return StepFailed(f"The agent reached its limit of {limit} without an answer.")
 
 
 def take(lease: Lease, agent: Agent) -> Answered:
@@ -103,8 +137,6 @@ def take(lease: Lease, agent: Agent) -> Answered:
 
 def _ask_function(step: Step, turn: LeasedTurn) -> tuple[Message, bool]:
     try:
-        if inspect.iscoroutinefunction(step):
-            _ = turn.messages, turn.effects  # The ORM cannot be reached from an event loop.
         reply = _as_reply(invocation.call(lambda: step(turn), {}))
         calls = tuple(
             replace(call, arguments=call.text, id=call.id or f"call_{uuid.uuid4().hex[:24]}")

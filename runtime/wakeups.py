@@ -1,4 +1,4 @@
-"""Asks a worker to look at a run. A lost request costs a second: the sweeper sends another."""
+"""Asks a worker to look at a run. A lost request costs a second: the scheduler sends another."""
 
 import logging
 from uuid import UUID
@@ -6,17 +6,26 @@ from uuid import UUID
 import redis
 from celery import current_app
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from kombu.exceptions import KombuError
 
-from accounts import clock, scope
+from accounts import scope
 from runtime import live
-from runtime.models import Run
 
 logger = logging.getLogger(__name__)
 
 TASK = "agentstate.advance"
-BACKLOG = 200  # The sweeper adds no message to a longer queue, so an outage cannot fill Valkey.
+BACKLOG = 200  # The scheduler adds no message to a longer queue, so an outage cannot fill Valkey.
+
+# Organisations take turns, each with as many runs as it has room for.
+_DUE = """
+SELECT due.id FROM accounts_organisation o CROSS JOIN LATERAL (
+    SELECT id, row_number() OVER (ORDER BY due_at) AS turn FROM runtime_run
+    WHERE organisation_id = o.id AND due_at <= agentstate_now() ORDER BY due_at
+    LIMIT least(%(room)s, greatest(0, coalesce(o.max_runs, %(default)s) - running_in(o.id)))
+) due
+WHERE %(only)s::bigint IS NULL OR o.id = %(only)s ORDER BY turn LIMIT %(room)s
+"""
 
 
 def wake_on_commit(run_id: UUID) -> None:
@@ -31,9 +40,15 @@ def wake(run_id: UUID) -> None:
 
 
 def wake_due() -> None:
-    room = BACKLOG - live.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)
-    with scope.everywhere():
-        due = Run.objects.filter(due_at__lte=clock.Now()).order_by("due_at")
-        run_ids = list(due.values_list("pk", flat=True)[: max(room, 0)])
-    for run_id in run_ids:
+    for run_id in due(BACKLOG - live.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)):
         wake(run_id)
+
+
+def due(room: int, organisation_id: int | None = None) -> list[UUID]:
+    values = {
+        "room": max(room, 0),
+        "default": settings.AGENTSTATE_MAX_RUNS,
+        "only": organisation_id,
+    }
+    with scope.everywhere(), connection.cursor() as cursor:
+        return [run_id for (run_id,) in cursor.execute(_DUE, values)]

@@ -80,7 +80,9 @@ if (scroller) {
 // The chat was deleted or is no longer shared. The page that loads says so.
 // Whoever deleted it is being taken elsewhere, and a reload would cancel that.
 let isDeleting = false;
-document.getElementById("delete")?.addEventListener("htmx:before:request", () => (isDeleting = true));
+document.addEventListener("htmx:before:request", ({ target }) => {
+  isDeleting ||= "deletes" in target.dataset;
+});
 document.getElementById("stream")?.addEventListener("gone", () => isDeleting || location.reload());
 
 const offline = document.getElementById("offline");

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from django.test.utils import setup_test_environment
+from django.test.utils import override_settings, setup_test_environment
 from hypothesis import HealthCheck, settings
 
 from agentstate import installation
@@ -43,7 +43,7 @@ def pytest_configure(config):
     environment = clean_environment() | provider.environment
     os.environ.clear()
     os.environ.update(environment, AGENTSTATE_AGENTS="tests.support.agents")
-    opened = installation.opened(DataFolder(Path(folder)), broker=True)
+    opened = installation.opened(DataFolder(Path(folder)), broker="checked")
     config.stash[INSTALLATION] = stack.enter_context(opened)
     setup_test_environment()
     import agentstate.celery  # noqa: F401
@@ -111,6 +111,20 @@ def hooks():
 
 
 @pytest.fixture
+def load(monkeypatch):
+    """Deploys an agent, and gives its name."""
+    from runtime import registry
+
+    return lambda agent: monkeypatch.setitem(registry.agents(), agent.name, agent) or agent.name
+
+
+@pytest.fixture
+def settings():
+    with ExitStack() as stack:
+        yield lambda **changed: stack.enter_context(override_settings(**changed))
+
+
+@pytest.fixture
 def team(bank):
     from tests.support.people import Team
 
@@ -144,6 +158,12 @@ def cluster(tmp_path_factory, pytestconfig):
     model = pytestconfig.stash[PROVIDER].environment
     with Cluster(folder, "--agents", "tests.support.agents", "--demo", BANK=folder, **model) as up:
         yield up
+
+
+@pytest.fixture
+def client(cluster):
+    with cluster.client("demo-user") as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

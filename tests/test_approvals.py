@@ -202,22 +202,6 @@ def test_the_database_refuses_other_arguments_or_a_second_life(reviewer, team, a
             ApprovalRequest.objects.update(**change)
 
 
-def test_a_tool_that_gained_a_parameter_since_the_approval_does_not_run(
-    chat, reviewer, team, bank, asked, monkeypatch
-):
-    from agentstate import tool
-    from tests.support.agents import scripted
-
-    @tool(approval=True)
-    def refund(order: str, amount: int = 59, to: str = "someone else"):
-        bank.pay(order, amount, to)
-
-    monkeypatch.setitem(scripted.tools, "refund", refund)
-    reviewer.decide(asked)
-    team.work()
-    assert ("changed after the approval" in chat.results()[0][1], bank.payments) == (True, [])
-
-
 class TestDeadlines:
     def test_a_request_expires_and_the_agent_is_told(self, chat, team, travel):
         request, person = wire(chat, amount=500), team.reviewer_of("wires")

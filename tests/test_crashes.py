@@ -124,8 +124,8 @@ def test_a_run_goes_on_from_its_checkpoint_when_postgresql_crashes(cluster, user
     assert [m["content"] for m in user.messages(run)[1:]] == list(map(str, range(1, 3001)))
 
 
-def test_the_web_server_and_the_sweeper_are_restarted(cluster, user):
-    killed = cluster.processes("processes", " web") + cluster.processes("processes", " sweeper")
+def test_the_web_server_and_the_scheduler_are_restarted(cluster, user):
+    killed = cluster.processes("processes", " web") + cluster.processes("processes", " scheduler")
     for process in killed:
         process.kill()
     eventually(
@@ -133,5 +133,5 @@ def test_the_web_server_and_the_sweeper_are_restarted(cluster, user):
     )
     user.wait_for(user.ask("scripted", "Hello"), "completed")
     assert len(killed) == 2
-    assert cluster.processes("processes", " sweeper")
+    assert cluster.processes("processes", " scheduler")
     assert "intact" in cluster.run("audit", "verify").stdout

@@ -20,7 +20,8 @@ from tests.support.people import Team
 from tests.support.schema import tables
 
 SECRET = "xyzzy"
-OPEN_TO_ALL = {"healthz", "readyz", "api/v1/schema/", "sign-in/", "sign-out/", "setup/<str:token>/"}
+OPEN_TO_ALL = {"metrics", "api/v1/schema/", "sign-out/", "setup/<str:token>/"}
+BEFORE_SIGN_IN = ("sign-in/", "password/")  # See test_sign_in.py.
 ONLY_ONES_OWN = {"my-data.zip", "api/v1/members/me/data/"}  # See test_personal_data.py.
 
 
@@ -46,6 +47,12 @@ def ids(team, user, admin):
     file = chat.upload(f"{SECRET}.txt", SECRET.encode())
     job = user.upload("imports/", f"{SECRET}.json", b"[]")
     user.post(f"{chat.path}shares/", holder=team.add("user").name, right="read")
+    memory = user.post("memories/", text=SECRET)
+    user.put("preferences/colour/", value=SECRET)
+    user.post(f"{chat.path}events/", name=SECRET)
+    user.chat("modelled").say(SECRET)
+    entry = {"is_head": True, "key": SECRET, "body": 0, "parts": [{"content": ""}]}
+    user.post("threads/entries/", thread=SECRET, agent="outside", entries=[entry])
     run = chat.say([["refund", {"order": SECRET}]])
     with team.scope():
         members.add_group(SECRET, by=admin.member)
@@ -71,6 +78,11 @@ def ids(team, user, admin):
         "export": "json",
         "artifacts": file["id"],
         "imports": job["id"],
+        **dict.fromkeys(["memory", "memories"], memory["id"]),
+        "preferences": "colour",
+        "responses": f"resp_{run['id']}",
+        "items": "msg_1",
+        "models": "nothing",
     }
     with team.scope():
         webhook.delete()
@@ -146,13 +158,19 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
 
     before, tried = snapshot(), 0
     for route in set(routes()) - OPEN_TO_ALL - ONLY_ONES_OWN:
+        if route.startswith(BEFORE_SIGN_IN):
+            continue
         # A route with a new kind of id fails here, until `ids` has one.
         path = "/" + re.sub(r"(\w+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
         path = path.replace("audit/export.json", "audit/export.csv")
         path = path.replace(f"v1/members/{user.member.pk}", f"v1/members/{user.name}")
-        is_of_something = "<" in route and not route.startswith("audit/export")
+        if is_openai := route.startswith("v1/"):
+            path = path.replace(
+                f"conversations/{ids['chats']}", f"conversations/conv_{ids['chats']}"
+            )
+        is_of_something = "<" in route and not route.startswith(("audit/export", "api/v1/pref"))
         for method in ["GET", "POST", "PATCH", "PUT", "DELETE"] if is_of_something else ["GET"]:
-            if route.startswith("api/"):
+            if route.startswith("api/") or is_openai:
                 response = intruder.request(method, path, body)
             else:
                 response = intruder.browser.generic(method, path)

@@ -10,7 +10,7 @@ from django.test import override_settings
 
 from accounts import members
 from agentstate.embedded.service import free_port
-from agentstate.sweeper import Couriers
+from agentstate.scheduler import Couriers
 from approvals import outbox, webhooks
 from approvals.models import Notification
 from tests.support.cluster import eventually

@@ -8,6 +8,7 @@ import pytest
 
 from audit import chain
 from conversations import changes, cold, storage
+from memory import vectors
 from runtime import evidence
 from tests.support.people import counts, take_in
 from tests.support.schema import tables
@@ -34,6 +35,13 @@ def host(team, user, reviewer, secret):
     user.chat("modelled").say(secret)
     user.chat().say([["add_order", {"order": secret}], ["refund", {"order": secret}]])
     user.file(reason=secret)
+    user.post("memories/", text=secret, key="k")
+    user.put("preferences/k/", value=secret)
+    user.post(f"{host.path}events/", name="k", data=secret)
+    part = {"content": "", "message": {"role": "user", "content": secret}}
+    entry = {"is_head": True, "key": "k", "body": secret, "parts": [part]}
+    user.post("threads/entries/", thread=secret, agent="outside", entries=[entry])
+    vectors.fill()
     user.upload("imports/", f"{secret}.json", secret.encode())
     chain.seal(team.organisation.pk)
     return host
@@ -57,8 +65,8 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
         files = {name: archive.read(name).decode() for name in archive.namelist()}
     assert user.name in files.pop("account.json")
     assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
-    assert (len(files), "The host's words" in str(files)) == (4, False)
-    assert counts(take_in(team.add("user"), content)) == [3, 0, 0, 0]
+    assert (len(files), "The host's words" in str(files)) == (7, False)
+    assert counts(take_in(team.add("user"), content)) == [4, 0, 0, 0]
 
 
 def test_erasure_leaves_no_trace_and_the_record_verifies(

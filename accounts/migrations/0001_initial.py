@@ -1,5 +1,6 @@
 import django.contrib.auth.models
 import django.contrib.auth.validators
+import django.contrib.postgres.fields
 import django.core.validators
 import django.db.models.deletion
 import django.db.models.functions.text
@@ -24,9 +25,35 @@ STABLE PARALLEL SAFE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $
     RETURN nullif(coalesce(nullif(current_setting('agentstate.organisation', true), ''), '0'), '*');
 END $$;
 
+CREATE FUNCTION set_scope(organisation bigint) RETURNS text
+RETURN set_config('agentstate.organisation', organisation::text, true)
+    || set_config('agentstate.member', '', true);
+
 -- NULL stands for every member.
 CREATE FUNCTION scope_member() RETURNS bigint STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
     RETURN nullif(current_setting('agentstate.member', true), '');
+END $$;
+
+-- With `acting_for`, the member's columns are that user's, or NULL if there is none.
+CREATE FUNCTION key_holder(key_digest text, acting_for text) RETURNS TABLE (
+    id bigint, username varchar, is_active boolean, organisation_id bigint, role varchar,
+    legal_hold boolean, memory_paused boolean, scopes varchar[], is_service boolean, max_requests int
+) LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM set_config('agentstate.organisation', '*', true), set_config('agentstate.member', '', true);
+    RETURN QUERY SELECT m.id, m.username, m.is_active, m.organisation_id, m.role, m.legal_hold,
+        m.memory_paused, k.scopes, k.is_service AND holder.role = 'admin', o.max_requests
+    FROM accounts_apikey k
+    JOIN accounts_member holder ON holder.id = k.owner_id AND holder.is_active
+    JOIN accounts_organisation o ON o.id = k.organisation_id
+    LEFT JOIN accounts_member m ON m.organisation_id = o.id AND m.is_active AND m.id = CASE acting_for
+        WHEN '' THEN holder.id
+        ELSE coalesce(
+            (SELECT named.id FROM accounts_member named WHERE named.username = acting_for),
+            (SELECT named.id FROM accounts_member named
+            WHERE named.organisation_id = o.id AND lower(named.username) = lower(acting_for))
+        ) END
+    WHERE k.digest = key_digest AND k.revoked_at IS NULL
+        AND coalesce(k.expires_at > agentstate_now(), true);
 END $$;
 
 CREATE FUNCTION scope_groups() RETURNS int[] STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
@@ -67,6 +94,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("max_runs", models.PositiveIntegerField(blank=True, null=True)),
+                ("max_requests", models.PositiveIntegerField(blank=True, null=True)),
             ],
             options={
                 "constraints": [
@@ -146,6 +175,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("legal_hold", models.BooleanField(default=False)),
+                ("memory_paused", models.BooleanField(default=False)),
+                ("erased", models.BooleanField(default=False)),
                 (
                     "groups",
                     models.ManyToManyField(
@@ -240,6 +271,24 @@ class Migration(migrations.Migration):
                 ("prefix", models.CharField(max_length=12)),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                (
+                    "scopes",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.CharField(
+                            choices=[
+                                ("conversations", "Conversations and runs"),
+                                ("memory", "Memory"),
+                                ("approvals", "Your own requests and calls"),
+                                ("review", "Reviewing in your queues"),
+                                ("admin", "What an admin may do"),
+                            ],
+                            max_length=13,
+                        ),
+                        size=None,
+                    ),
+                ),
+                ("is_service", models.BooleanField(default=False)),
+                ("expires_at", models.DateTimeField(null=True)),
                 ("revoked_at", models.DateTimeField(null=True)),
                 (
                     "owner",

@@ -7,11 +7,17 @@ MEMBER_COLUMNS = {
     "accounts_member_groups": "member_id",
     "accounts_member_user_permissions": "member_id",
     "account_emailaddress": "user_id",
+    "mfa_authenticator": "user_id",
+    "socialaccount_socialaccount": "user_id",
 }
+PRIVATE = {"account_emailaddress", "mfa_authenticator", "socialaccount_socialaccount"}
+OWN = " AND coalesce(user_id = (SELECT scope_member()), true)"
 UNUSED = [
     "account_emailconfirmation",
     "guardian_groupobjectpermission",
     "guardian_userobjectpermission",
+    "socialaccount_socialapp",
+    "socialaccount_socialtoken",
 ]
 
 
@@ -30,12 +36,18 @@ class Migration(migrations.Migration):
     dependencies = [
         ("accounts", "0001_initial"),
         ("account", "0009_emailaddress_unique_primary_email"),
+        ("mfa", "0003_authenticator_type_uniq"),
+        ("socialaccount", "0006_alter_socialaccount_extra_data"),
         ("guardian", "0002_generic_permissions_index"),
     ]
 
     operations = [
         *(
-            confine(table, f"(SELECT true FROM accounts_member m WHERE m.id = {column})")
+            confine(
+                table,
+                f"(SELECT true FROM accounts_member m WHERE m.id = {column})"
+                + (OWN if table in PRIVATE else ""),
+            )
             for table, column in MEMBER_COLUMNS.items()
         ),
         *(confine(table, "false") for table in UNUSED),

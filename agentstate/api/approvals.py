@@ -11,12 +11,13 @@ from rest_framework.response import Response
 
 from accounts import scope
 from accounts.errors import Invalid
-from accounts.models import validate_name
+from accounts.models import KeyScope, validate_name
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.wire import Document, Text
 from approvals import decisions, inbox, lifecycle
 from approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest, Status
 from approvals.policy import DEFAULT_QUEUE, MAX_DEADLINE, MAX_LEVEL, MAX_REVIEWERS, Approval
+from conversations import threads
 from runtime import gates
 
 
@@ -74,11 +75,7 @@ class ApprovalDetailSerializer(ApprovalSerializer):
         return super().to_representation(request) | {"history": history}
 
 
-class NewApproval(serializers.Serializer):
-    tool = serializers.CharField(validators=[validate_name])
-    arguments = Document()
-    reason = _comment(default="")
-    schema = Document(required=False, max_length=100_000, help_text="A JSON Schema for edits.")
+class Terms(serializers.Serializer):
     queue = serializers.CharField(max_length=64, default=DEFAULT_QUEUE)
     level = serializers.IntegerField(min_value=1, max_value=MAX_LEVEL, default=1)
     reviewers = serializers.IntegerField(min_value=1, max_value=MAX_REVIEWERS, default=1)
@@ -87,6 +84,23 @@ class NewApproval(serializers.Serializer):
     )
     escalate_to = serializers.CharField(max_length=64, required=False)
     confirm = serializers.BooleanField(default=False)
+
+
+class NewApproval(Terms):
+    tool = serializers.CharField(validators=[validate_name])
+    arguments = Document()
+    reason = _comment(default="")
+    schema = Document(required=False, max_length=100_000, help_text="A JSON Schema for edits.")
+    agent = serializers.CharField(default="", validators=[validate_name])
+    thread = Text(required=False, help_text="A thread or session whose chat the reviewer may read.")
+
+
+def approval_from(terms: dict[str, Any]) -> Approval:
+    seconds = terms.pop("deadline_seconds", None)
+    try:
+        return Approval(deadline=seconds and timedelta(seconds=seconds), **terms)
+    except ValueError as error:
+        raise Invalid(str(error)) from error
 
 
 class Decision(serializers.Serializer):
@@ -136,6 +150,17 @@ class Approvals(mixins.ListModelMixin, Resource):
     filterset_class = ApprovalFilters
     ordering = ("created_at", "id")
     admins_see_all = True
+    key_scope = KeyScope.APPROVALS
+
+    def get_queryset(self) -> Any:
+        found = super().get_queryset()
+        return (
+            found if KeyScope.REVIEW in self.access.scopes else found.filter(requester=self.member)
+        )
+
+    def check_key(self) -> None:
+        if KeyScope.REVIEW not in self.access.scopes or self.action == "create":
+            super().check_key()
 
     @extend_schema(responses=ApprovalSerializer(many=True))
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
@@ -147,13 +172,12 @@ class Approvals(mixins.ListModelMixin, Resource):
     def create(self, request: Request) -> Response:
         wanted = self.body(NewApproval)
         action = {
-            name: wanted.pop(name, None) for name in ["tool", "arguments", "reason", "schema"]
+            name: wanted.pop(name, None)
+            for name in ["tool", "arguments", "reason", "schema", "agent"]
         }
-        seconds = wanted.pop("deadline_seconds", None)
-        try:
-            terms = Approval(deadline=seconds and timedelta(seconds=seconds), **wanted)
-        except ValueError as error:
-            raise Invalid(str(error)) from error
+        if "thread" in wanted:
+            action |= threads.place_of(self.member, wanted.pop("thread"))
+        terms = approval_from(wanted)
         filed = lifecycle.file_from_outside(
             self.member, approval=terms, key=self.idempotency_key, **action
         )

@@ -4,6 +4,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from accounts.models import KeyScope
 from agentstate.api.base import Resource, row_id
 from agentstate.api.wire import Document
 from agentstate.audit_query import QueryForm
@@ -34,6 +35,7 @@ class Events(Resource):
     serializer_class = EventSerializer
     filter_backends = []
     admins_see_all = True
+    key_scope = KeyScope.ADMIN
 
     @extend_schema(parameters=[EventPage, *map(OpenApiParameter, QueryForm.base_fields)])
     def list(self, request: Request) -> Response:

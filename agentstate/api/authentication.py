@@ -3,18 +3,28 @@ from typing import Any
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import TokenAuthentication
 from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.request import Request
 
 from accounts import keys
+from accounts.keys import Access
 from accounts.models import Member
+from agentstate import throttling
+
+USER_HEADER = "Agentstate-User"
 
 
 class KeyAuthentication(TokenAuthentication):
     keyword = "Bearer"
 
-    def authenticate_credentials(self, key: str) -> tuple[Member, None]:
-        if member := keys.holder_of(key):
-            return member, None
-        raise AuthenticationFailed("This API key is wrong or has been revoked.")
+    def authenticate(self, request: Request) -> Any:
+        self.user = request.headers.get(USER_HEADER, "")
+        return super().authenticate(request)
+
+    def authenticate_credentials(self, key: str) -> tuple[Member, Access]:
+        if access := keys.access_of(key, self.user):
+            throttling.count(access.member.organisation_id, access.max_requests)
+            return access.member, access
+        raise AuthenticationFailed("This API key is wrong, has expired or has been revoked.")
 
 
 class KeyScheme(OpenApiAuthenticationExtension):

@@ -1,15 +1,19 @@
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
+from django.http import Http404
 from drf_spectacular.utils import OpenApiParameter
-from rest_framework import serializers, viewsets
+from rest_framework import serializers, views, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from accounts import scope
 from accounts.errors import Invalid
-from accounts.models import Member
+from accounts.keys import Access
+from accounts.models import KeyScope, Member
+
+T = TypeVar("T")
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", location="header", description="Sending it twice makes one."
@@ -22,11 +26,16 @@ class Upload(serializers.Serializer):
     file = serializers.FileField(allow_empty_file=True)
 
 
-class Resource(viewsets.GenericViewSet):
+class Route(views.APIView):
     """Runs in the scope of the key's holder, so a query that forgets its filter shows no more."""
 
-    lookup_value_converter = "uuid"
     admins_see_all = False
+    holds_transaction = True
+    key_scope = KeyScope.CONVERSATIONS
+
+    @property
+    def access(self) -> Access:
+        return cast(Access, self.request.auth)
 
     @property
     def member(self) -> Member:
@@ -50,7 +59,17 @@ class Resource(viewsets.GenericViewSet):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        self.transaction.enter_context(self.scope())
+        self.check_key()
+        if self.holds_transaction:
+            self.transaction.enter_context(self.scope())
+
+    def check_key(self) -> None:
+        self.access.require(self.key_scope)
+
+    def found(self, thing: T | None, name: Any = "that") -> T:
+        if thing is None:
+            raise Http404(f"Nothing called '{name}' was found.")
+        return thing
 
     def body(self, shape: type[serializers.Serializer]) -> dict[str, Any]:
         return self._valid(shape(data=self.request.data))
@@ -69,6 +88,10 @@ class Resource(viewsets.GenericViewSet):
     def _valid(serializer: serializers.Serializer) -> dict[str, Any]:
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
+
+
+class Resource(Route, viewsets.GenericViewSet):
+    lookup_value_converter = "uuid"
 
 
 def row_id(**options: Any) -> serializers.IntegerField:

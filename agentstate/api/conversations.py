@@ -12,6 +12,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts import grants
+from accounts.models import KeyScope
 from agentstate import downloads
 from agentstate.api.base import FILE, IDEMPOTENCY_KEY, Resource, row_id
 from agentstate.api.pagination import Cursors
@@ -30,6 +31,7 @@ def _flag() -> serializers.BooleanField:
 class NewConversation(serializers.Serializer):
     agent = serializers.CharField(max_length=64)
     title = Text(max_length=200, default="")
+    private = serializers.BooleanField(default=False, help_text="It reads and writes no memory.")
     ephemeral = serializers.BooleanField(default=False)
     ttl_seconds = serializers.IntegerField(
         min_value=1, max_value=10**9, required=False, help_text="Makes it ephemeral, for this long."
@@ -69,6 +71,10 @@ class HitSerializer(serializers.Serializer):
 class Share(serializers.Serializer):
     holder = serializers.CharField(help_text="A member's name, or a group's with ' (group)'.")
     right = serializers.ChoiceField(list(access.RIGHTS), allow_null=True)
+
+
+class Deletion(serializers.Serializer):
+    with_memories = serializers.BooleanField(default=False, help_text="Forget what came from it.")
 
 
 class Hold(serializers.Serializer):
@@ -126,8 +132,12 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
         library.arrange(conversation := self.get_object(), by=self.member, **self.body(Arrangement))
         return Response(ConversationSerializer(conversation).data)
 
+    @extend_schema(parameters=[Deletion])
     def destroy(self, request: Request, pk: str) -> Response:
-        retention.delete(self.get_object(), by=self.member)
+        conversation, wanted = self.get_object(), self.query(Deletion)
+        if wanted["with_memories"]:
+            self.access.require(KeyScope.MEMORY)
+        retention.delete(conversation, by=self.member, **wanted)
         return Response(status=204)
 
     @extend_schema(parameters=[SearchQuery], responses=HitSerializer(many=True))

@@ -11,7 +11,8 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.models import Member
+from accounts import members, scope
+from accounts.models import KeyScope, Member, Role
 from agentstate import downloads
 from agentstate.api.base import FILE, Resource, Upload
 from agentstate.api.conversations import Hold
@@ -71,6 +72,7 @@ class Organisation(Resource):
     """For admins."""
 
     admins_see_all = True
+    key_scope = KeyScope.ADMIN
     serializer_class = RetentionSerializer
 
     @action(detail=False)
@@ -95,10 +97,37 @@ class Organisation(Resource):
         )
 
 
+class NewMember(serializers.Serializer):
+    name = serializers.CharField(max_length=150)
+    role = serializers.ChoiceField(Role.choices, default=Role.USER)
+    email = serializers.EmailField(default="", allow_blank=True)
+
+
 class Members(Resource):
     queryset = Member.objects.all()
     filter_backends = []
     lookup_field, lookup_value_converter = "username", "str"
+    key_scope = KeyScope.ADMIN
+
+    def check_key(self) -> None:
+        own = [KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS]
+        for needed in own if self.action == "data" else [self.key_scope]:
+            self.access.require(needed)
+
+    @extend_schema(request=NewMember, responses={201: NewMember})
+    def create(self, request: Request) -> Response:
+        """A member with no password, such as an end user for a service key to act for."""
+        wanted = self.body(NewMember)
+        members.add_member(self.member.organisation, password=None, by=self.member, **wanted)
+        return Response(wanted, status=201)
+
+    @extend_schema(request=None, responses={204: None})
+    @action(detail=True, methods=["post"])
+    def removal(self, request: Request, username: str) -> Response:
+        self.member.require_admin()
+        with scope.of_organisation(self.member.organisation_id):
+            members.remove(self.get_object(), by=self.member)
+        return Response(status=204)
 
     @extend_schema(responses=FILE)
     @action(detail=False, url_path="me/data")

@@ -16,7 +16,7 @@ from agentstate.api.shapes import AttachmentSerializer, MessageSerializer
 from agentstate.api.wire import Text
 from conversations import artifacts, history
 from conversations.models import LAST_POSITION
-from runtime import runs
+from runtime import runs, waiting
 from runtime.models import Run
 
 ACCEPTED = {202: inline_serializer("Accepted", {"run": RunSerializer()})}
@@ -35,6 +35,11 @@ class NewMessage(serializers.Serializer):
     agent = serializers.CharField(default="", help_text="Go on with this agent from here.")
 
 
+class NewEvent(serializers.Serializer):
+    name = Text()
+    data = serializers.JSONField(allow_null=True, default=None)  # type: ignore[assignment]
+
+
 def accepted(run: Run) -> Response:
     return Response({"run": RunSerializer(run).data}, status=202)
 
@@ -47,9 +52,7 @@ class Messages(InConversation):
         branch = self.branch_numbered(wanted.get("branch"))
         last = wanted["cursor"] + wanted["limit"]
         found = list(history.path(branch, wanted["cursor"] + 1, last + 1))
-        said = [
-            one for one in found[: wanted["limit"]] if one.message.role not in {"summary", "state"}
-        ]
+        said = [one for one in found[: wanted["limit"]] if not one.message.is_bookkeeping]
         following = {"branch": branch.number, "cursor": last} if found[wanted["limit"] :] else {}
         return self.page(MessageSerializer(said, many=True).data, **following)
 
@@ -60,6 +63,14 @@ class Messages(InConversation):
         if "branch" in wanted:
             wanted["branch"] = self.branch_numbered(wanted["branch"])
         return accepted(runs.send(conversation, by=self.member, key=self.idempotency_key, **wanted))
+
+    @extend_schema(request=NewEvent, responses={202: None}, parameters=[IDEMPOTENCY_KEY])
+    @action(detail=True, methods=["post"])
+    def events(self, request: Request, pk: str) -> Response:
+        """For `wait_for_event`. It is kept until a call takes it."""
+        conversation, wanted = self.get_object(), self.body(NewEvent)
+        waiting.deliver(conversation, by=self.member, key=self.idempotency_key, **wanted)
+        return Response(status=202)
 
     @extend_schema(request=Upload, responses={201: AttachmentSerializer})
     @action(detail=True, methods=["post"], url_path="artifacts", parser_classes=[MultiPartParser])

@@ -1,3 +1,7 @@
+from collections.abc import AsyncIterator
+from typing import Any
+
+from django.http import StreamingHttpResponse
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
@@ -6,9 +10,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from agentstate.api.base import Resource
+from agentstate.api.feeds import Feed, event_stream
+from agentstate.api.shapes import MessageSerializer
 from agentstate.api.wire import Text
-from runtime import registry, runs, settlement
-from runtime.models import Run, ToolCall
+from audit import exact
+from conversations import access
+from runtime import oversight, registry, runs
+from runtime.models import Run
 
 
 class AgentSerializer(serializers.Serializer):
@@ -34,7 +42,7 @@ class RunSerializer(serializers.ModelSerializer):
         model = Run
         fields = [
             *["id", "status", "detail", "conversation", "branch", "agent", "input", "steps"],
-            *["created_at", "started_at", "finished_at"],
+            *["input_tokens", "output_tokens", "paused", "created_at", "started_at", "finished_at"],
         ]
 
 
@@ -50,6 +58,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     queryset = Run.objects.select_related("branch")
     serializer_class = RunSerializer
     filterset_class = RunFilters
+    admins_see_all = True
     ordering = ("-created_at", "-id")
 
     @extend_schema(request=None)
@@ -64,58 +73,41 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
         runs.retry(run := self.get_object(), by=self.member)
         return Response(RunSerializer(run).data)
 
-
-class CallSerializer(serializers.ModelSerializer):
-    user = serializers.CharField(source="run.sender.username")
-    arguments = serializers.JSONField(allow_null=True)
-    late_result = serializers.JSONField(allow_null=True)
-    idempotency_key = serializers.UUIDField(source="pk")
-
-    class Meta:
-        model = ToolCall
-        fields = [
-            *[
-                "id",
-                "status",
-                "tool",
-                "effect",
-                "arguments",
-                "attempts",
-                "cache_hit",
-                "late_result",
-                "user",
-            ],
-            *["run", "conversation", "approval", "confirmation", "idempotency_key"],
-            *["created_at", "started_at", "finished_at"],
-        ]
-
-
-class CallFilters(filters.FilterSet):
-    run = filters.UUIDFilter()
-    conversation = filters.UUIDFilter()
-
-    class Meta:
-        model = ToolCall
-        fields = ["status", "tool"]
-
-
-class Settlement(serializers.Serializer):
-    happened = serializers.BooleanField()
-    result = Text(required=False, max_length=1_000_000, help_text="What the agent is told.")
-    comment = Text(default="", max_length=10_000)
-
-
-class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
-    """The tool ledger: one's own calls, or the organisation's for an admin."""
-
-    queryset = ToolCall.objects.select_related("run__sender")
-    serializer_class = CallSerializer
-    filterset_class = CallFilters
-    ordering = ("-created_at", "-id")
-    admins_see_all = True
-
-    @extend_schema(request=Settlement)
+    @extend_schema(request=None)
     @action(detail=True, methods=["post"])
-    def settlement(self, request: Request, pk: str) -> Response:
-        settlement.settle(call := self.get_object(), by=self.member, **self.body(Settlement))
-        return Response(CallSerializer(call).data)
+    def pause(self, request: Request, pk: str) -> Response:
+        oversight.pause(run := self.get_object(), by=self.member)
+        return Response(RunSerializer(run).data)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def resume(self, request: Request, pk: str) -> Response:
+        oversight.resume(run := self.get_object(), by=self.member)
+        return Response(RunSerializer(run).data)
+
+    @extend_schema(responses={(200, "text/event-stream"): str})
+    @action(detail=True, admins_see_all=False)
+    def events(self, request: Request, pk: str) -> StreamingHttpResponse:
+        """`message`, `draft` and `status` events. It goes on after `Last-Event-ID`."""
+        run, seen = self.get_object(), request.headers.get("Last-Event-ID", "")
+        access.open_for(self.member, run.conversation)
+        after = int(seen) if seen.isascii() and seen.isdigit() and len(seen) < 10 else 0
+        return event_stream(_events(Feed(request, run, after)))
+
+
+async def _events(feed: Feed) -> AsyncIterator[bytes]:
+    def event(position: int, **data: Any) -> str:
+        return f"id: {position}\ndata: {exact.dumps(data, default=str)}\n\n"
+
+    draft, status = "", ""
+    async for look in feed.looks():
+        said = [one for one in look.checkpoints if not one.message.is_bookkeeping]
+        lines = [event(one.position, type="message", **MessageSerializer(one).data) for one in said]
+        if look.draft not in {draft, ""}:
+            lines.append(event(look.position, type="draft", text=look.draft))
+        if look.run.status != status:
+            lines.append(event(look.position, type="status", **RunSerializer(look.run).data))
+        draft, status = look.draft, look.run.status
+        yield ("".join(lines) or ": waiting\n\n").encode()
+        if look.run.finished_at:
+            return

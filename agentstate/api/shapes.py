@@ -4,6 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
+from agentstate.api.memories import RecalledSerializer
 from agentstate.api.wire import Document, Text
 from conversations import history
 from conversations.messages import Message
@@ -20,7 +21,7 @@ class ConversationSerializer(serializers.ModelSerializer):
     class Meta:
         model = Conversation
         fields = [
-            *["id", "agent", "title", "owner", "branch", "pinned", "archived", "cold"],
+            *["id", "agent", "title", "owner", "branch", "private", "pinned", "archived", "cold"],
             *["created_at", "updated_at", "expires_at"],
         ]
 
@@ -73,6 +74,7 @@ class CheckpointSerializer(MessageSerializer):
     state = Document()
     changes = serializers.ListField(child=Document())
     sent = Document(allow_null=True, help_text="What the model was sent, if one wrote this step.")
+    recalled = RecalledSerializer(many=True, help_text="What it was given of your memory.")
 
     def to_representation(self, checkpoint: Checkpoint) -> dict[str, Any]:
         found = inspection.inspect(checkpoint)
@@ -81,6 +83,7 @@ class CheckpointSerializer(MessageSerializer):
             "position": checkpoint.position,
             "branch": checkpoint.branch.number,
             "state": found.state,
+            "recalled": RecalledSerializer(self.context["recalled"], many=True).data,
             "changes": changes(found.changes),
             "sent": found.prompt and found.prompt | {"messages": sent},
         }

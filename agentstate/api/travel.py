@@ -7,6 +7,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from accounts.models import KeyScope
 from agentstate.api import shapes
 from agentstate.api.base import IDEMPOTENCY_KEY, row_id
 from agentstate.api.conversations import InConversation
@@ -16,6 +17,7 @@ from agentstate.api.wire import Document, Text
 from conversations import branches, history
 from conversations import state as states
 from conversations.models import Checkpoint
+from memory import recollections
 from runtime import travel
 
 BRANCH, CHECKPOINT = "branches/<int:number>", "checkpoints/<int:checkpoint>"
@@ -90,7 +92,10 @@ class Travel(InConversation):
     @action(detail=True, url_path=CHECKPOINT)
     def checkpoint(self, request: Request, pk: str, checkpoint: int) -> Response:
         here = Checkpoint.objects.filter(branch__conversation=self.conversation())
-        return Response(CheckpointSerializer(get_object_or_404(here, pk=checkpoint)).data)
+        found = get_object_or_404(here, pk=checkpoint)
+        may_see = KeyScope.MEMORY in self.access.scopes
+        given = recollections.behind([found], self.member).get(found.pk, []) if may_see else []
+        return Response(CheckpointSerializer(found, context={"recalled": given}).data)
 
     @extend_schema(request=NewContent, responses=ACCEPTED, parameters=[IDEMPOTENCY_KEY])
     @action(detail=True, methods=["post"], url_path=f"{CHECKPOINT}/resend")

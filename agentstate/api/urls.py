@@ -2,7 +2,18 @@ from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.routers import SimpleRouter
 
-from agentstate.api import approvals, audit, conversations, data, messages, runs, travel
+from agentstate.api import (
+    adapters,
+    approvals,
+    audit,
+    calls,
+    conversations,
+    data,
+    memories,
+    messages,
+    runs,
+    travel,
+)
 
 router = SimpleRouter(use_regex_path=False)
 router.register("agents", runs.Agents, "agents")
@@ -13,7 +24,11 @@ router.register("imports", data.Imports, "imports")
 router.register("organisation", data.Organisation, "organisation")
 router.register("members", data.Members, "members")
 router.register("runs", runs.Runs, "runs")
-router.register("calls", runs.Calls, "calls")
+router.register("calls", calls.Calls, "calls")
+router.register("memories", memories.Memories, "memories")
+router.register("preferences", memories.Preferences, "preferences")
+router.register("threads", adapters.Threads, "threads")
+router.register("store", adapters.Store, "store")
 router.register("approvals", approvals.Approvals, "approvals")
 router.register("audit", audit.Events, "audit")
 

@@ -1,15 +1,11 @@
-"""JSON in and out with its text untouched, and errors in one shape: `{detail, fields?}`."""
+"""JSON in and out with its text untouched."""
 
 from typing import IO, Any
 
-from django.core.exceptions import ValidationError as BadValue
 from drf_spectacular.utils import extend_schema_field
-from rest_framework import exceptions, parsers, renderers, serializers, views
-from rest_framework.response import Response
+from rest_framework import exceptions, negotiation, parsers, renderers, serializers
 from rest_framework.utils.encoders import JSONEncoder
 
-from accounts.errors import Invalid, Refused
-from agentstate.refusals import status_of
 from audit import exact
 
 
@@ -19,6 +15,12 @@ class Parser(parsers.JSONParser):
             return exact.loads(stream.read())
         except ValueError as error:
             raise exceptions.ParseError(f"The body is not usable JSON: {error}.") from error
+
+
+class Negotiation(negotiation.DefaultContentNegotiation):
+    def select_renderer(self, request: Any, renderers: Any, format_suffix: Any = None) -> Any:
+        """Whatever is accepted: a stream's or a download's error is JSON too."""
+        return renderers[0], renderers[0].media_type
 
 
 class Renderer(renderers.JSONRenderer):
@@ -56,19 +58,3 @@ class Document(serializers.DictField):
         if isinstance(data, dict) and len(exact.dumps(data)) > self.max_length:
             raise serializers.ValidationError(f"At most {self.max_length:,} characters of JSON.")
         return super().to_internal_value(data)
-
-
-def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
-    if isinstance(error, Refused):
-        body: dict[str, Any] = {"detail": str(error)}
-        if isinstance(error, Invalid) and error.field:
-            body["fields"] = {error.field: [str(error)]}
-        return Response(body, status=status_of(error))
-    if isinstance(error, BadValue):  # Django's, from a value that a query could not take.
-        error = exceptions.ParseError(" ".join(error.messages))
-    response = views.exception_handler(error, context)
-    if response and isinstance(error, exceptions.ValidationError):
-        fields = response.data if isinstance(response.data, dict) else {"body": response.data}
-        said = [f"{name}: {' '.join(map(str, problems))}" for name, problems in fields.items()]
-        response.data = {"detail": " ".join(said), "fields": fields}
-    return response

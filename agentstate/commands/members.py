@@ -1,4 +1,5 @@
 import secrets
+from datetime import timedelta
 
 import click
 
@@ -32,6 +33,29 @@ def add(name: str, role: str, email: str, org: str) -> None:
 @user.command()
 @click.argument("name")
 @options.members_org
+def remove(name: str, org: str | None) -> None:
+    """End a member's sign-ins, keys and runs. What they wrote stays."""
+    with installation.opened(), scope.everywhere():
+        from accounts import members
+
+        members.remove(options.member_named(name, org), by=None)
+        click.echo(f"Removed {name}.")
+
+
+@user.command()
+@click.argument("name")
+@options.members_org
+def link(name: str, org: str | None) -> None:
+    """Print a link with which a member chooses a new password."""
+    with installation.opened(), scope.everywhere():
+        from accounts import passwords
+
+        click.echo(passwords.link_for(options.member_named(name, org), by=None))
+
+
+@user.command()
+@click.argument("name")
+@options.members_org
 @click.confirmation_option(prompt="This cannot be undone. Erase them?")
 def erase(name: str, org: str | None) -> None:
     """Remove a member's content everywhere, and their name."""
@@ -40,21 +64,34 @@ def erase(name: str, org: str | None) -> None:
         from runtime import erasure
 
         erasure.erase(options.member_named(name, org), by=None)
-        storage.remove_discarded()  # No sweeper may be running.
+        storage.remove_discarded()  # No scheduler may be running.
         click.echo(f"Erased {name}.")
 
 
 @click.command()
 @click.argument("name")
+@click.option("--scope", "scopes", multiple=True, help="What it may reach; by default, all.")
+@click.option("--days", type=click.IntRange(1, 36_500), help="It expires after this long.")
+@click.option("--service", is_flag=True, help="It may act for any end user. NAME must be an admin.")
 @options.members_org
-def key(name: str, org: str | None) -> None:
+def key(
+    name: str, scopes: tuple[str, ...], days: int | None, service: bool, org: str | None
+) -> None:
     """Print a new API key for a member."""
     with installation.opened():
         from accounts import keys
+        from accounts.models import KeyScope
 
         member = options.member_named(name, org)
         with scope.of_member(member):
-            secret = keys.create_key(member, label="From the command line", by=None)
+            secret = keys.create_key(
+                member,
+                label="From the command line",
+                by=None,
+                scopes=scopes or KeyScope.values,
+                lifetime=timedelta(days) if days else None,
+                is_service=service,
+            )
         click.echo(secret)
 
 

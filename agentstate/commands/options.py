@@ -1,15 +1,39 @@
+import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
+from django.core.exceptions import ImproperlyConfigured
 
 from accounts import scope
 from accounts.errors import Invalid
+from agentstate.embedded.folder import StartupError
 
 if TYPE_CHECKING:
     from accounts.models import Member, Organisation
 
 org = click.option("--org", default="default", show_default=True, help="The organisation.")
+agents = click.option(
+    "--agents", "sources", multiple=True, metavar="FILE_OR_MODULE", help="Your agents."
+)
 members_org = click.option("--org", help="Refuse unless the member is in this organisation.")
+
+
+def use_agents(sources: Sequence[str]) -> None:
+    if sources:
+        os.environ["AGENTSTATE_AGENTS"] = os.pathsep.join(sources)
+
+
+def check_agents() -> None:
+    """And whatever else a process would only stumble on once it was running."""
+    from agentstate import monitoring
+    from runtime import registry
+
+    try:
+        registry.agents()
+        monitoring.span_exporter()
+    except (registry.AgentsError, ImproperlyConfigured) as error:
+        raise StartupError(str(error)) from error
 
 
 def organisation_named(name: str) -> "Organisation":

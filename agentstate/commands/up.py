@@ -1,32 +1,35 @@
 import os
+import shutil
 from contextlib import ExitStack, suppress
 
 import click
 
 from agentstate import installation, supervisor
-from agentstate.embedded.folder import DataFolder, StartupError
+from agentstate.commands import options
+from agentstate.embedded.folder import DataFolder
 from agentstate.embedded.service import HOST
 
 
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
-@click.option("--agents", "sources", multiple=True, metavar="FILE_OR_MODULE", help="Your agents.")
+@options.agents
 @click.option("--workers", type=click.IntRange(0, 64), default=2, show_default=True)
 @click.option("--demo", is_flag=True, help="Add the demo's agents and sign-ins.")
 def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
-    """Run the database, the web server, workers and the sweeper, until Ctrl-C."""
+    """Run the database, the web server, workers and the scheduler, until Ctrl-C."""
     supervisor.interrupt_on_termination()
-    every_source = [*sources, *(["agentstate.demo.agents"] if demo else [])]
-    if every_source:
-        os.environ["AGENTSTATE_AGENTS"] = os.pathsep.join(every_source)
+    options.use_agents([*sources, *(["agentstate.demo.agents"] if demo else [])])
     url = os.environ.setdefault("AGENTSTATE_URL", f"http://{HOST}:{port}")
     folder = DataFolder.default()
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         lock = stack.enter_context(supervisor.sole_supervisor(folder))
         listener = stack.enter_context(supervisor.listen(port))
-        opened = stack.enter_context(installation.opened(folder, broker=True))
-        _check_agents()
+        opened = stack.enter_context(installation.opened(folder, broker="checked"))
+        options.check_agents()
+        shutil.rmtree(counts := folder.path / "metrics", ignore_errors=True)
+        counts.mkdir()
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)  # For the children.
         greeting = f"\nagentstate is running at {url}\n\n{_way_in(folder, url, demo)}"
         supervisor.supervise(
             listener=listener,
@@ -35,15 +38,6 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
             services=opened.embedded,
             on_ready=lambda: click.echo(f"{greeting}Data is in {folder.path}. Ctrl-C stops it."),
         )
-
-
-def _check_agents() -> None:
-    from runtime import registry
-
-    try:
-        registry.agents()
-    except registry.AgentsError as error:
-        raise StartupError(str(error)) from error
 
 
 def _way_in(folder: DataFolder, url: str, demo: bool) -> str:

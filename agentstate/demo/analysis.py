@@ -2,18 +2,20 @@
 
 import csv
 import io
+import json
 import re
 from collections import defaultdict
 from decimal import Decimal
 from typing import Any, Literal
 
-from agentstate import Agent, Approval, Call, File, Reply, ToolContext, Turn, tool
+from agentstate import Agent, Approval, Call, File, Reply, ToolContext, Turn, record_tools, tool
 from agentstate.demo.figures import NotNumbers, numbers
 from agentstate.demo.rules import say, unless_a_model_is_set
 from audit.export import cell
 from conversations import tables
 
 Measure = Literal["total", "average", "maximum", "minimum", "count"]
+Format = Literal["csv", "json"]
 Mark = Literal[".", ","] | None
 
 _WORDS: dict[str, Measure] = {
@@ -84,8 +86,10 @@ def summarise(
 
 
 @tool(approval=Approval(confirm=True))
-def export_table(name: str, rows: list[dict[str, str]]) -> File:
-    """Give the user a table as a CSV file. They are asked first."""
+def export_table(name: str, rows: list[dict[str, str]], format: Format = "csv") -> File:
+    """Give the user a table as a file. They are asked first."""
+    if format == "json":
+        return File(f"{name.removesuffix('.json')}.json", json.dumps(rows, indent=2))
     out = io.StringIO()
     for row in [list(rows[0]), *(list(row.values()) for row in rows)]:
         csv.writer(out).writerow(t if re.fullmatch(r"-?[\d.]+", t) else cell(t) for t in row)
@@ -106,10 +110,12 @@ def _measure(measure: Measure, values: list[Decimal]) -> Decimal:
     return (round(total / len(values), 4) if measure == "average" else total).normalize()
 
 
-def follow_rules(turn: Turn) -> Reply | Call | str:
+def follow_rules(turn: Turn) -> Reply | Call | list[Call] | str:
     last, state = turn.last, turn.state
     if last.role == "user":
         state["question"] = (last.content or "").casefold()[:1000]
+        if liked := re.search(r"prefer (csv|json)", state["question"]):
+            return Call("remember", {"kind": "preference", "key": "format", "text": liked[1]})
         if last.attachments:
             state["file"] = last.attachments[0].id
             return Call("describe_table", {"artifact_id": state["file"]})
@@ -119,6 +125,10 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
     if last.tool == "describe_table":
         state["table"] = last.data
         return _answer(turn)
+    if last.tool == "remember":
+        return say(turn, "Noted. I will export in that format.")
+    if last.tool == "check_tools":
+        return _export(turn)
     if last.tool == "export_table":
         return say(turn, "Your file is above.")
     state["result"] = rows = last.data
@@ -127,13 +137,17 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
     return f"{table or 'That column is empty.'}\n\nSay **export** to get this as a file."
 
 
-def _answer(turn: Turn) -> Reply | Call | str:
+def _answer(turn: Turn) -> Call | list[Call] | str:
     state, question = turn.state, turn.state["question"]
     if "table" not in state:
         return say(turn, "Attach a CSV file, and I will answer questions about it.")
     if "export" in question and state.get("result"):
-        call = Call("export_table", {"name": "summary", "rows": state["result"]})
-        return Reply(say(turn, "Shall I export this table?"), [call])
+        return [
+            Call("check_approval", {"tool": "export_table"}),
+            Call("check_preference", {"key": "format"}),
+            Call("check_recent_call", {"tool": "summarise", "arguments": state["asked"]}),
+            Call("check_tools"),
+        ]
     if (mark := re.search("point|comma", question)) and "asked" in state:
         return Call(
             "summarise", state["asked"] | {"decimal_mark": "." if mark[0] == "point" else ","}
@@ -161,6 +175,27 @@ def _answer(turn: Turn) -> Reply | Call | str:
     )
 
 
+def _export(turn: Turn) -> Reply:
+    """It has just looked at its own record with this user."""
+    approval, liked, recent, tools = (message.data for message in turn.messages[-4:])
+    format = "json" if str(liked["format"]).lower() == "json" else "csv"
+    is_fresh = isinstance(recent, dict)
+    exports = tools.get("export_table", {"succeeded": 0, "failed": 0})
+    notes = [
+        f"You prefer {format.upper()}." if liked["format"] else "You have no preferred format.",
+        "These figures are from the last hour."
+        if is_fresh
+        else "These figures are over an hour old.",
+        f"Your last export was {approval['status']}." if isinstance(approval, dict) else "",
+        f"{exports['succeeded']} have worked and {exports['failed']} failed."
+        if any(exports.values())
+        else "",
+        f"Shall I export this table as {format.upper()}?",
+    ]
+    call = Call("export_table", {"name": "summary", "rows": turn.state["result"], "format": format})
+    return Reply(say(turn, " ".join(filter(None, notes))), [call])
+
+
 def _escaped(text: str) -> str:
     return text if text == "---" else re.sub(r"([\\|*_`\[])", r"\\\1", " ".join(text.split()))
 
@@ -168,7 +203,9 @@ def _escaped(text: str) -> str:
 analyst = Agent(
     "analyst",
     description="Attach a CSV file and ask about it.",
-    instructions="You answer questions about uploaded CSV files. Use the tools for every figure.",
-    tools=[describe_table, summarise, export_table],
+    instructions="You answer questions about uploaded CSV files. Use the tools for every figure. "
+    "Before an export, check its last approval, the user's preferred format, whether the query ran "
+    "lately, and which tools have worked.",
+    tools=[describe_table, summarise, export_table, *record_tools],
     **unless_a_model_is_set(follow_rules),
 )

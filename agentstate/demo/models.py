@@ -57,3 +57,32 @@ class Loan(Owned):
 
     class Meta:
         constraints = [Policy(OWNED, name="loan_scope")]
+
+
+class LegacyReading(Owned):
+    number = models.PositiveIntegerField()
+    watt_hours = models.PositiveIntegerField()
+
+    class Meta:
+        constraints = [
+            Policy(OWNED, name="legacyreading_scope"),
+            models.UniqueConstraint(fields=["owner", "number"], name="legacyreading_number"),
+        ]
+
+
+class Reading(Owned):
+    number = models.PositiveIntegerField()
+    kilojoules = models.FloatField()
+
+    class Meta:
+        constraints = [
+            Policy(OWNED, name="reading_scope"),
+            models.UniqueConstraint(fields=["owner", "number"], name="reading_number"),
+        ]
+
+
+class Switch(Owned):
+    """With one, the owner's readings come from the new table."""
+
+    class Meta:
+        constraints = [Policy(OWNED, name="switch_scope")]

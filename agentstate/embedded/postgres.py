@@ -26,6 +26,7 @@ SETTINGS = {
 
 class Postgres(Service):
     name = "postgresql"
+    locale = ["--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
 
     @property
     def url(self) -> str:
@@ -41,6 +42,9 @@ class Postgres(Service):
             with self.folder.locked(f"{self.name}-control"):
                 self._create_database()
             yield
+
+    def program(self, name: str) -> Path:
+        return program(name)
 
     def launch(self, lock: int) -> subprocess.Popen:
         cluster = self.folder.path / "postgresql"
@@ -72,9 +76,7 @@ class Postgres(Service):
             f"--pwfile=/dev/fd/{reader}",
             "--auth=scram-sha-256",
             "--encoding=UTF8",
-            "--locale=C",
-            "--locale-provider=builtin",
-            "--builtin-locale=C.UTF-8",
+            *self.locale,
         ]
         with os.fdopen(reader):
             if self._run("initdb", draft, options, lock, reader).wait():
@@ -84,7 +86,7 @@ class Postgres(Service):
     def _run(self, name: str, cluster: Path, options: list[str], *keep: int) -> subprocess.Popen:
         owner = _unprivileged_user()
         if owner is None:
-            return self.spawn([program(name), "-D", cluster, *options], pass_fds=keep)
+            return self.spawn([self.program(name), "-D", cluster, *options], pass_fds=keep)
         if cluster.stat().st_uid != owner.pw_uid:
             for path in [*cluster.rglob("*"), cluster]:
                 os.chown(path, owner.pw_uid, owner.pw_gid, follow_symlinks=False)
@@ -92,7 +94,7 @@ class Postgres(Service):
         opened = os.open(cluster, os.O_RDONLY)
         identity: dict[str, Any] = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []}
         try:
-            command = [program(name), "-D", f"/proc/self/fd/{opened}", *options]
+            command = [self.program(name), "-D", f"/proc/self/fd/{opened}", *options]
             return self.spawn(command, pass_fds=[opened, *keep], cwd="/", env={}, **identity)
         finally:
             os.close(opened)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from agentstate.embedded.folder import StartupError
+from agentstate.environment import cache_folder
 
 # A data folder opens only with the major version of PostgreSQL that made it.
 PACKAGES = ["postgresql 18.*", "pgvector >=0.8", "valkey-server 9.*"]
@@ -19,7 +20,7 @@ def program(name: str) -> Path:
 
 
 def installed(name: str, packages: list[str]) -> Path:
-    prefix = _cache_folder() / name
+    prefix = cache_folder() / name
     if not (prefix / "installed").exists():
         # As root, PostgreSQL runs as another user, who must be able to read its programs.
         umask = os.umask(0o022)
@@ -33,14 +34,6 @@ def installed(name: str, packages: list[str]) -> Path:
         finally:
             os.umask(umask)
     return prefix
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("AGENTSTATE_CACHE"):
-        return Path(chosen).expanduser().resolve()
-    if os.geteuid() == 0:
-        return Path("/var/cache/agentstate")
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "agentstate"
 
 
 def _install(prefix: Path, packages: list[str]) -> None:

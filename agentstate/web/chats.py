@@ -16,6 +16,7 @@ from agentstate.web.pages import Request, go_to, number, page, render
 from agentstate.web.transcript import PAGE, Tail
 from conversations import access, artifacts, history, library
 from conversations.models import Branch, Conversation
+from memory import memories
 from runtime import registry, runs
 from runtime.agents import Agent
 from runtime.models import Run
@@ -48,9 +49,10 @@ def home(request: Request) -> HttpResponse:
 @page("POST")
 def start(request: Request) -> HttpResponse:
     _, key = MessageForm.of(request).values()
-    agent, ephemeral = registry.require(request.POST.get("agent", "")), "ephemeral" in request.POST
+    agent = registry.require(request.POST.get("agent", ""))
+    kind: dict[str, Any] = {name: name in request.POST for name in ("private", "ephemeral")}
     with transaction.atomic():
-        conversation = library.start(request.user, agent=agent.name, key=key, ephemeral=ephemeral)
+        conversation = library.start(request.user, agent=agent.name, key=key, **kind)
         _send(request, conversation.branch)
     return go_to(request, reverse("chat", args=[conversation.pk]))
 
@@ -68,6 +70,7 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
         **_shown(request, branch, last),
         **_composer(registry.agents().get(branch.conversation.agent)),
         branches=list(newest)[::-1],
+        memories_from_here=memories.own(request.user).filter(conversation_id=pk).count(),
         tail=tail,
         at=at,
         last=last,
@@ -124,7 +127,7 @@ def _shown(request: Request, branch: Branch, last: int) -> dict[str, Any]:
     return {
         "conversation": branch.conversation,
         "branch": branch,
-        "entries": transcript.between(branch, before, last),
+        "entries": transcript.between(branch, before, last, request.user),
         "before": before,
         "right": (right := access.right_of(request.user, branch.conversation)),
         "can_write": right in {"own", "take_part"},
@@ -137,7 +140,7 @@ def _composer(agent: Agent | None) -> dict[str, Any]:
         "agents": registry.agents().values(),
         "key": uuid.uuid4().hex,
         "on_rules": agent and runs_on_rules(agent.step),
-        "lacks_model": agent and not (agent.step or agent.chosen_model),
+        "lacks_model": agent and not (agent.step or agent.graph or agent.chosen_model),
     }
 
 

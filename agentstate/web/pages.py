@@ -23,6 +23,7 @@ from django_htmx.middleware import HtmxDetails
 from accounts import scope
 from accounts.errors import Refused
 from accounts.models import Member
+from agentstate import throttling
 from agentstate.refusals import status_of
 from agentstate.web import sidebar
 from agentstate.web.text import encodable
@@ -42,7 +43,7 @@ def page(
     """Runs the view in one transaction, in the member's scope or, for admins, a wider one."""
 
     def decorate(view: View) -> View:
-        @require_http_methods(list(methods or ["GET"]))
+        @require_http_methods(list(methods or ["GET", "HEAD"]))
         @wraps(view)
         def scoped(request: Request, **arguments: Any) -> HttpResponseBase:
             member = request.user
@@ -54,6 +55,7 @@ def page(
                 timezone.override(time_zone(request)),
             ):
                 try:
+                    throttling.count(member.organisation_id, member.organisation.max_requests)
                     if admins_only:
                         member.require_admin()
                     response = view(request, **arguments)
@@ -114,6 +116,9 @@ def _refused(request: Request, refusal: Refused) -> HttpResponse:
 
 
 def _error(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
+    if request.path.startswith("/v1/"):
+        error = {"message": sentence, "type": "invalid_request_error", "param": None, "code": None}
+        return JsonResponse({"error": error}, status=status)
     if request.path.startswith("/api/") or "HX-Request" in request.headers:
         return JsonResponse({"detail": sentence}, status=status)
     html = render_to_string("error.html", {"title": title, "sentence": sentence})

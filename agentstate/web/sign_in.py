@@ -1,16 +1,22 @@
 """Signing in, and the link that makes the first admin."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from allauth.account import views as allauth
 from allauth.account.adapter import DefaultAccountAdapter
 from allauth.account.auth_backends import AuthenticationBackend
+from allauth.mfa.base import views as second_factor
+from allauth.mfa.recovery_codes import views as codes
+from allauth.mfa.totp import views as totp
+from allauth.socialaccount.providers.openid_connect import views as oidc
 from django import forms
 from django.contrib.auth import login
 from django.contrib.auth.password_validation import validate_password
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
+from django.urls import URLPattern, path, reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
 from accounts import members, scope
@@ -21,21 +27,55 @@ from agentstate.web.forms import Form
 class Backend(AuthenticationBackend):
     def get_user(self, user_id: int) -> Member | None:
         with scope.everywhere():  # The session says who it is, and only they say where.
-            return Member.objects.filter(pk=user_id, is_active=True).first()
+            return (
+                Member.objects.select_related("organisation")
+                .filter(pk=user_id, is_active=True)
+                .first()
+            )
 
 
 class Adapter(DefaultAccountAdapter):
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return False
 
+    def get_password_change_redirect_url(self, request: HttpRequest) -> str:
+        return reverse("mfa_index")
+
     def add_message(self, *args: Any, **kwargs: Any) -> None:
         """The page that follows shows well enough that it worked."""
 
 
-def sign_in(request: HttpRequest) -> Any:
-    with scope.everywhere():
-        return allauth.login(request)
+def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
+    """django-allauth's views find out for themselves who is asking."""
 
+    @wraps(view)
+    def scoped(request: HttpRequest, **arguments: Any) -> Any:
+        with scope.everywhere():
+            response = view(request, **arguments)
+            return response.render() if hasattr(response, "render") else response
+
+    return scoped
+
+
+def library_pages() -> list[URLPattern]:
+    pages = {
+        "account_reauthenticate": ("sign-in/again/", allauth.reauthenticate),
+        "account_change_password": ("account/password/", allauth.password_change),
+        "mfa_authenticate": ("sign-in/code/", second_factor.authenticate),
+        "mfa_reauthenticate": ("sign-in/code/again/", second_factor.reauthenticate),
+        "mfa_index": ("account/", second_factor.index),
+        "mfa_activate_totp": ("account/app/add/", totp.activate_totp),
+        "mfa_deactivate_totp": ("account/app/remove/", totp.deactivate_totp),
+        "mfa_view_recovery_codes": ("account/codes/", codes.view_recovery_codes),
+        "mfa_generate_recovery_codes": ("account/codes/new/", codes.generate_recovery_codes),
+        "mfa_download_recovery_codes": ("account/codes/download/", codes.download_recovery_codes),
+        "openid_connect_login": ("sign-in/<slug:provider_id>/start/", oidc.login),
+        "openid_connect_callback": ("sign-in/<slug:provider_id>/callback/", oidc.callback),
+    }
+    return [path(route, _everywhere(view), name=name) for name, (route, view) in pages.items()]
+
+
+sign_in = _everywhere(allauth.login)
 
 sign_out = allauth.logout
 
@@ -44,8 +84,8 @@ class NewPassword(forms.CharField):
     widget = forms.PasswordInput(attrs={"autocomplete": "new-password"})
     default_validators = [validate_password]
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(strip=False, help_text="At least 10 characters.", **options)
+    def __init__(self, help_text: str = "At least 10 characters.", **options: Any) -> None:
+        super().__init__(strip=False, help_text=help_text, **options)
 
 
 class FirstAdminForm(Form):

@@ -84,7 +84,7 @@ class Stream:
         context = {
             "conversation": self.branch.conversation,
             "branch": self.branch,
-            "entries": transcript.between(self.branch, self.position, last),
+            "entries": transcript.between(self.branch, self.position, last, self.member),
             "tail": tail,
             "can_write": access.can_take_part(self.member, self.branch.conversation),
         }

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from accounts.models import Member
+from approvals.models import ApprovalRequest, Status
 from conversations import branches, history
 from conversations.messages import Call
 from conversations.models import Branch, Checkpoint
-from runtime import effects, runs
+from memory import recollections
+from memory.recall import Recalled
+from runtime import effects, ledger, runs
 from runtime.live import Draft
 from runtime.models import Run, RunStatus, ToolCall
 
@@ -30,6 +34,7 @@ class Entry:
     checkpoint: Checkpoint
     call: Call | None  # For a result, the call that it answers: the two fold to one line.
     siblings: Siblings | None = None
+    recalled: list[Recalled] | None = None
 
     @property
     def is_cut(self) -> bool:
@@ -54,12 +59,14 @@ def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
     return found
 
 
-def between(branch: Branch, after: int, last: int) -> list[Entry]:
+def between(branch: Branch, after: int, last: int, viewer: Member | None = None) -> list[Entry]:
     if last <= after:
         return []
     found = entries(history.stretch(branch, after + 1, last), after)
     divides = branches.siblings(branch, after + 1, last)
+    given = recollections.behind([entry.checkpoint for entry in found], viewer) if viewer else {}
     for entry in found:
+        entry.recalled = given.get(entry.checkpoint.pk)
         if options := divides.get(entry.checkpoint.position):
             index = [pk for pk, _ in options].index(entry.checkpoint.branch_id)
             around = [None, *(number for _, number in options), None]
@@ -79,10 +86,20 @@ class Tail:
 
     @cached_property
     def calls(self) -> list[ToolCall]:
-        open_calls = self.branch.calls.filter(position__gt=self.position).order_by("position")
+        open_calls = ledger.open_calls(self.branch, self.position)
         return (
             list(open_calls.select_related("approval__queue", "confirmation")) if self.run else []
         )
+
+    @cached_property
+    def requests(self) -> list[ApprovalRequest]:
+        """Those of a waiting graph, which are about no call."""
+        if not (self.run and self.run.status == RunStatus.WAITING):
+            return []
+        asked = ApprovalRequest.objects.filter(
+            conversation=self.run.conversation_id, run_id=self.run.pk
+        )
+        return list(asked.filter(call_id=None, status=Status.PENDING).order_by("created_at"))
 
     @cached_property
     def ended_early(self) -> Run | None:

@@ -17,6 +17,7 @@ from audit import exact
 from conversations import access, branches, history
 from conversations import state as states
 from conversations.models import Branch, Checkpoint
+from memory import recollections
 from runtime import compaction, inspection, travel
 
 
@@ -79,6 +80,7 @@ def checkpoint(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
         checkpoint=found,
         conversation=conversation,
         inside=inside,
+        recalled=recollections.behind([found], request.user).get(found.pk),
         sent=[(message, compaction.shown_text(message)) for message in inside.sent],
         form=form,
         can_write=access.can_take_part(request.user, conversation),

@@ -65,11 +65,14 @@ def _message(entry: dict[str, Any], number: int) -> Message:
     if role == "tool":
         name, call_id = str(entry.get("name") or ""), str(entry.get("tool_call_id") or "")
         return Message(role, content, tool=name, call_id=call_id)
+    author = str(entry.get("name") or "")[:150]
     if role != "assistant":
-        return Message(role, content)
+        return Message(role, content, author=author)
     legacy = [{"function": entry["function_call"]}] if entry.get("function_call") else []
     calls = tuple(map(_call, entry.get("tool_calls") or legacy))
-    return Message(role, content, calls, text_of(entry.get("reasoning_content")) or "")
+    return Message(
+        role, content, calls, text_of(entry.get("reasoning_content")) or "", author=author
+    )
 
 
 def _call(entry: dict[str, Any]) -> Call:

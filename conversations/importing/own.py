@@ -54,6 +54,8 @@ class _Conversation(BaseModel):
     agent: Name
     pinned: bool
     archived: bool
+    private: bool = False
+    metadata: dict[str, Any] | None = None
     created_at: AwareDatetime
     updated_at: AwareDatetime
     current_branch: int
@@ -93,7 +95,15 @@ def read(document: dict[str, Any]) -> Tree:
         limbs=list(limbs.values()),
         current=limbs[found.current_branch],
         columns=found.model_dump(
-            include={"agent", "pinned", "archived", "created_at", "updated_at"}
+            include={
+                "agent",
+                "pinned",
+                "archived",
+                "private",
+                "metadata",
+                "created_at",
+                "updated_at",
+            }
         ),
         own_id=str(found.id),
         files=[

@@ -13,7 +13,7 @@ from django.db.models import Q
 from accounts import clock
 from accounts.models import Member
 from audit import exact
-from conversations import artifacts, branches, cold, library, search
+from conversations import artifacts, branches, changes, cold, library, search
 from conversations.changes import lock, record_change
 from conversations.history import Tip
 from conversations.importing.trees import Broken, Limb, Step, Tree
@@ -99,6 +99,7 @@ class _Planter:
         for start in range(0, len(checkpoints), BATCH):
             batch = Checkpoint.objects.bulk_create(checkpoints[start : start + BATCH])
             search.index(batch, self.conversation.pk)
+            changes.imported.send(Checkpoint, conversation=self.conversation, checkpoints=batch)
 
 
 def _add_files(conversation: Conversation, tree: Tree) -> None:

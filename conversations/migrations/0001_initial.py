@@ -1,6 +1,7 @@
 import datetime
 import uuid
 
+import django.contrib.postgres.fields
 import django.contrib.postgres.indexes
 import django.contrib.postgres.search
 import django.db.models.deletion
@@ -25,6 +26,142 @@ STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
         UNION SELECT content_object_id FROM conversations_groupshare
         WHERE group_id = ANY ((SELECT scope_groups())::int[])
     );
+END $$;
+
+CREATE FUNCTION add_checkpoint(
+    organisation bigint, owner bigint, conversation uuid, branch bigint, run uuid,
+    at_position int, version text, schema_version int, message json, change json, terms text,
+    is_imported boolean DEFAULT false
+) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    checkpoint bigint;
+BEGIN
+    INSERT INTO conversations_checkpoint (
+        organisation_id, owner_id, branch_id, run_id, position, agent_version, state_version,
+        payload, state_change, imported
+    ) VALUES (
+        organisation, owner, branch, run, at_position, version, schema_version,
+        message, change, is_imported
+    ) RETURNING id INTO checkpoint;
+    IF terms <> '' THEN
+        INSERT INTO conversations_passage (
+            checkpoint_id, organisation_id, owner_id, conversation_id, terms
+        ) VALUES (
+            checkpoint, organisation, owner, conversation,
+            array_to_tsvector(string_to_array(terms, ' '))
+        );
+    END IF;
+    RETURN checkpoint;
+END $$;
+
+-- Gives the numbers of the entry's parts; "stale" if what it builds on is gone; or NULL, having done
+-- nothing, if the thread must first be made or thawed, or its chat must branch.
+CREATE FUNCTION extend_thread(conversation uuid, run uuid, version text, entry jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    thread record;
+    earlier record;
+    item jsonb;
+    numbers int[] := '{}';
+    part int;
+    shown bigint;
+    is_head boolean := entry -> 'is_head';
+    said jsonb := entry -> 'said';
+    branch bigint := entry -> 'branch';
+    place int := entry -> 'position';
+BEGIN
+    SELECT * INTO thread FROM conversations_thread WHERE conversation_id = conversation;
+    IF NOT FOUND THEN
+        RETURN CASE WHEN entry -> 'uses' <> '[]' THEN '"stale"'::jsonb END;
+    END IF;
+    IF is_head THEN
+        SELECT * INTO earlier FROM conversations_threadentry e WHERE thread_id = thread.id
+            AND namespace = entry ->> 'namespace' AND key = entry ->> 'parent' AND e.is_head;
+        IF NOT FOUND AND entry -> 'uses' <> '[]' THEN
+            RETURN '"stale"';
+        END IF;
+        branch := coalesce(branch, earlier.branch_id, thread.branch_id);
+        place := coalesce(place, earlier.position, thread.position);
+        SELECT * INTO earlier FROM conversations_threadentry e WHERE thread_id = thread.id
+            AND namespace = entry ->> 'namespace' AND key = entry ->> 'key' AND e.is_head;
+        IF FOUND THEN  -- It is sent again, so the chat has its messages.
+            SELECT '[]', earlier.branch_id, earlier.position INTO said, branch, place;
+        ELSIF run IS NULL AND said <> '[]' AND EXISTS (
+            SELECT FROM conversations_checkpoint WHERE branch_id = branch AND position = place + 1
+        ) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+
+    FOR item IN SELECT jsonb_array_elements(entry -> 'parts') LOOP
+        SELECT number INTO part FROM conversations_threadpart
+        WHERE thread_id = thread.id AND digest = (item ->> 'digest')::uuid;
+        IF NOT FOUND THEN
+            IF (item -> 'listed')::boolean THEN
+                SELECT greatest(max(number), 0) + 1 INTO part
+                FROM conversations_threadpart WHERE thread_id = thread.id;
+            ELSE
+                SELECT least(min(number), 0) - 1 INTO part
+                FROM conversations_threadpart WHERE thread_id = thread.id;
+            END IF;
+            INSERT INTO conversations_threadpart (
+                organisation_id, owner_id, thread_id, number, digest, content
+            ) VALUES (
+                thread.organisation_id, thread.owner_id, thread.id, part,
+                (item ->> 'digest')::uuid, decode(item ->> 'hex', 'hex')
+            );
+        END IF;
+        numbers := numbers || part;
+    END LOOP;
+
+    FOR item IN SELECT jsonb_array_elements(said) WHERE is_head LOOP
+        place := place + 1;
+        shown := add_checkpoint(
+            thread.organisation_id, thread.owner_id, conversation, branch, run, place, version, 1,
+            (item ->> 'payload')::json, NULL, item ->> 'terms', run IS NULL
+        );
+        UPDATE conversations_threadpart SET checkpoint_id = shown, cut_at = (item -> 'at')::int,
+            content = overlay(content PLACING '' FROM (item -> 'at')::int + 1 FOR (item -> 'length')::int)
+        WHERE thread_id = thread.id AND number = numbers[(item -> 'part')::int + 1]
+            AND checkpoint_id IS NULL;
+    END LOOP;
+    IF shown IS NOT NULL AND run IS NULL THEN
+        UPDATE conversations_thread SET branch_id = branch, position = place WHERE id = thread.id;
+        UPDATE conversations_conversation
+        SET updated_at = agentstate_now(), used_at = agentstate_now(), current_branch_id = branch,
+            title = CASE title WHEN '' THEN coalesce(entry ->> 'title', '') ELSE title END,
+            title_terms = CASE title WHEN '' THEN coalesce(entry ->> 'title_terms', '') ELSE title_terms END
+        WHERE id = conversation AND (title = '' OR updated_at < agentstate_now() - interval '10s');
+    END IF;
+
+    IF is_head THEN
+        IF earlier.id IS NOT NULL THEN
+            DELETE FROM conversations_threadentry WHERE id = earlier.id;
+        END IF;
+    END IF;
+    INSERT INTO conversations_threadentry (
+        organisation_id, owner_id, thread_id, is_head, namespace, key, parent, run,
+        uses, added, body, branch_id, position
+    ) VALUES (
+        thread.organisation_id, thread.owner_id, thread.id, is_head,
+        entry ->> 'namespace', entry ->> 'key', entry ->> 'parent', entry ->> 'run',
+        translate(entry ->> 'uses', '[]', '{}')::int[], numbers, (entry ->> 'body')::json,
+        CASE WHEN is_head THEN branch END, CASE WHEN is_head THEN place END
+    );
+    RETURN to_jsonb(numbers);
+END $$;
+
+CREATE FUNCTION extend_threads(organisation bigint, conversation uuid, entries jsonb)
+RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    is_warm boolean;
+BEGIN
+    PERFORM set_scope(organisation);
+    SELECT cold_file = '' INTO is_warm FROM conversations_conversation
+    WHERE id = conversation FOR NO KEY UPDATE;
+    RETURN coalesce(json_agg(
+        CASE WHEN is_warm IS NOT false THEN extend_thread(conversation, NULL, '', entry) END
+    ), '[]') FROM jsonb_array_elements(entries) entry;
 END $$;
 
 CREATE FUNCTION scope_branches() RETURNS bigint[] STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
@@ -104,6 +241,9 @@ class Migration(migrations.Migration):
                 ("agent", models.CharField(blank=True, max_length=64)),
                 ("title", models.CharField(blank=True, max_length=200)),
                 ("title_terms", models.TextField(blank=True)),
+                ("metadata", audit.exact.ExactField(null=True)),
+                ("private", models.BooleanField(default=False)),
+                ("shared", models.BooleanField(default=False)),
                 ("pinned", models.BooleanField(default=False)),
                 ("archived", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
@@ -492,6 +632,160 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Thread",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.TextField(blank=True)),
+                ("branch_id", models.BigIntegerField(null=True)),
+                ("position", models.PositiveIntegerField(default=0, null=True)),
+                (
+                    "conversation",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="thread",
+                        to="conversations.conversation",
+                    ),
+                ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ThreadEntry",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("branch_id", models.BigIntegerField(null=True)),
+                ("position", models.PositiveIntegerField(null=True)),
+                ("is_head", models.BooleanField()),
+                ("namespace", models.TextField(db_collation="C")),
+                ("key", models.TextField(db_collation="C")),
+                ("parent", models.TextField(blank=True)),
+                ("run", models.TextField(blank=True)),
+                (
+                    "uses",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.IntegerField(), size=None
+                    ),
+                ),
+                (
+                    "added",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.IntegerField(), size=None
+                    ),
+                ),
+                ("body", audit.exact.ExactField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="entries",
+                        to="conversations.thread",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ThreadPart",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "thread_id",
+                        "number",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("checkpoint_id", models.BigIntegerField(null=True)),
+                ("digest", models.UUIDField()),
+                ("cut_at", models.PositiveIntegerField(null=True)),
+                ("number", models.IntegerField()),
+                ("content", models.BinaryField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "thread",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="parts",
+                        to="conversations.thread",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Checkpoint",
             fields=[
                 (
@@ -784,6 +1078,52 @@ class Migration(migrations.Migration):
             model_name="prompt",
             constraint=models.UniqueConstraint(
                 fields=("conversation", "digest"), name="prompt_digest"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="thread",
+            index=models.Index(fields=["owner", "id"], name="thread_by_owner"),
+        ),
+        migrations.AddConstraint(
+            model_name="thread",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                command="ALL",
+                name="thread_scope",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="threadentry",
+            index=models.Index(fields=["thread", "namespace", "key"], name="entry_by_key"),
+        ),
+        migrations.AddIndex(
+            model_name="threadentry",
+            index=models.Index(
+                condition=models.Q(("run", ""), _negated=True),
+                fields=["owner", "run"],
+                name="entry_by_run",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="threadentry",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                command="ALL",
+                name="threadentry_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="threadpart",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                command="ALL",
+                name="threadpart_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="threadpart",
+            constraint=models.UniqueConstraint(
+                fields=("thread", "digest"), name="part_stored_once"
             ),
         ),
     ]

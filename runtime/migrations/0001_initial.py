@@ -1,3 +1,4 @@
+import datetime
 import uuid
 
 import django.db.models.deletion
@@ -26,6 +27,8 @@ class Migration(migrations.Migration):
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("agent", models.CharField(max_length=64)),
                 ("input", audit.exact.ExactField(null=True)),
+                ("asked_with", audit.exact.ExactField(null=True)),
+                ("declaration", audit.exact.ExactField(null=True)),
                 ("input_digest", models.CharField(blank=True, max_length=64)),
                 ("idempotency_key", models.CharField(blank=True, max_length=255)),
                 (
@@ -47,9 +50,15 @@ class Migration(migrations.Migration):
                 ("detail", models.TextField(blank=True)),
                 ("steps", models.PositiveIntegerField(default=0)),
                 ("failures", models.PositiveIntegerField(default=0)),
+                ("crashes", models.PositiveIntegerField(default=0)),
+                ("input_tokens", models.PositiveBigIntegerField(default=0)),
+                ("output_tokens", models.PositiveBigIntegerField(default=0)),
+                ("worked", models.DurationField(default=datetime.timedelta(0))),
                 ("stop_requested", models.BooleanField(default=False)),
+                ("paused", models.BooleanField(default=False)),
                 ("epoch", models.PositiveIntegerField(default=0)),
                 ("due_at", models.DateTimeField(null=True)),
+                ("claimed_at", models.DateTimeField(null=True)),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
@@ -129,6 +138,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("attempts", models.PositiveSmallIntegerField(default=0)),
+                ("progress", audit.exact.ExactField(null=True)),
                 ("cache_hit", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
                 ("started_at", models.DateTimeField(null=True)),
@@ -207,11 +217,99 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="OutsideEvent",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=200)),
+                ("data", audit.exact.ExactField(null=True)),
+                ("idempotency_key", models.CharField(blank=True, max_length=255)),
+                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("taken_at", models.DateTimeField(null=True)),
+                (
+                    "conversation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="outside_events",
+                        to="conversations.conversation",
+                    ),
+                ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "sender",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="outsideevent_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
+                        command="SELECT",
+                        name="outsideevent_shared",
+                    ),
+                ],
+            },
+        ),
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
-                condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="run_due"
+                condition=models.Q(("due_at", None), _negated=True),
+                fields=["organisation", "due_at"],
+                name="run_due",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("claimed_at", None), _negated=True),
+                fields=["organisation"],
+                name="run_claimed",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                fields=["organisation", "status", "created_at"], name="run_by_status"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(fields=["organisation", "created_at", "id"], name="run_by_time"),
         ),
         migrations.AddIndex(
             model_name="run",

@@ -1,38 +1,155 @@
-"""The hot path's one statement, and the views for SQL users."""
+"""The hot path's functions, and the views for SQL users."""
 
 from django.db import migrations
 
-APPEND_STEP = """
-CREATE FUNCTION append_step(
-    organisation bigint, run uuid, held_epoch int, at_position int, version text,
-    message json, change json, terms text
-) RETURNS bigint LANGUAGE plpgsql AS $$
+LEASES = """
+CREATE FUNCTION running_in(organisation bigint) RETURNS bigint STABLE LANGUAGE plpgsql AS $$ BEGIN
+    RETURN count(*) FILTER (WHERE due_at + interval '0s' > agentstate_now())  -- Not by run_due.
+    FROM runtime_run WHERE organisation_id = organisation AND claimed_at IS NOT NULL;
+END $$;
+
+CREATE FUNCTION claim(run uuid, lease interval, default_limit int)
+RETURNS TABLE (follows_crash boolean, is_crowded boolean) LANGUAGE plpgsql AS $$
 DECLARE
-    checkpoint bigint;
-    fence record;
+    due record;
+    room bigint;
 BEGIN
-    PERFORM set_config('agentstate.organisation', organisation::text, true),
-        set_config('agentstate.member', '', true);
-    UPDATE runtime_run SET steps = steps + 1, failures = 0 WHERE id = run AND epoch = held_epoch
-    RETURNING owner_id, branch_id, conversation_id INTO fence;
+    SELECT organisation_id, claimed_at IS NOT NULL AS crashed INTO due FROM runtime_run
+    WHERE id = run AND due_at <= agentstate_now() FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
-        RETURN NULL;  -- The lease is lost.
+        RETURN;
     END IF;
-    INSERT INTO conversations_checkpoint (
-        organisation_id, owner_id, branch_id, run_id, position, agent_version, payload, state_change
-    )
-    VALUES (organisation, fence.owner_id, fence.branch_id, run, at_position, version, message, change)
-    RETURNING id INTO checkpoint;
-    IF terms <> '' THEN
-        INSERT INTO conversations_passage (
-            checkpoint_id, organisation_id, owner_id, conversation_id, terms
-        )
-        VALUES (
-            checkpoint, organisation, fence.owner_id, fence.conversation_id,
-            array_to_tsvector(string_to_array(terms, ' '))
+    -- Frozen with a lock held, this worker would keep every other one waiting.
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    PERFORM pg_advisory_xact_lock(3, due.organisation_id::int);
+    SELECT coalesce(max_runs, default_limit) - running_in(id) INTO room
+    FROM accounts_organisation WHERE id = due.organisation_id;
+    IF room > 0 THEN
+        UPDATE runtime_run SET status = 'running', detail = '', epoch = epoch + 1,
+            crashes = crashes + due.crashed::int,
+            worked = worked + coalesce(greatest(due_at - lease - claimed_at, '0s'), '0s'),
+            claimed_at = agentstate_now(), due_at = agentstate_now() + lease
+        WHERE id = run;
+        RETURN QUERY SELECT due.crashed, room = 1;
+    END IF;
+END $$;
+
+-- Takes the locks in the order that everyone does. No row: the lease is lost.
+CREATE FUNCTION fence(conversation uuid, run uuid, held_epoch int)
+RETURNS TABLE (must_stop boolean, must_pause boolean) LANGUAGE plpgsql AS $$ BEGIN
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    PERFORM FROM conversations_conversation WHERE id = conversation FOR NO KEY UPDATE;
+    RETURN QUERY SELECT stop_requested, paused FROM runtime_run
+    WHERE id = run AND epoch = held_epoch FOR NO KEY UPDATE;
+END $$;
+"""
+
+# Each gives no row if the lease is lost.
+STEPS = """
+CREATE FUNCTION append_step(
+    organisation bigint, run uuid, held_epoch int,
+    at_position int, version text, schema_version int, message json, change json, terms text,
+    tokens_in bigint, tokens_out bigint
+) RETURNS SETOF bigint LANGUAGE plpgsql AS $$
+DECLARE
+    held record;
+BEGIN
+    PERFORM set_scope(organisation);
+    UPDATE runtime_run SET steps = steps + 1, failures = 0, crashes = 0,
+        input_tokens = input_tokens + tokens_in, output_tokens = output_tokens + tokens_out
+    WHERE id = run AND epoch = held_epoch RETURNING owner_id, branch_id, conversation_id INTO held;
+    IF FOUND THEN
+        RETURN NEXT add_checkpoint(
+            organisation, held.owner_id, held.conversation_id, held.branch_id, run,
+            at_position, version, schema_version, message, change, terms
         );
     END IF;
-    RETURN checkpoint;
+END $$;
+
+-- A reply with one call that its tool lets through. The intent commits with the reply, unless an
+-- admin's rule or a twin on another branch may stand in the way: then the gates look at it.
+CREATE FUNCTION enter_call(
+    organisation bigint, run uuid, held_epoch int,
+    at_position int, version text, schema_version int, message json, change json, terms text,
+    tokens_in bigint, tokens_out bigint,
+    conversation uuid, owner bigint, branch bigint,
+    call uuid, name text, its_effect text, its_arguments json, its_digest text
+) RETURNS TABLE (checkpoint bigint, started timestamptz) LANGUAGE plpgsql AS $$
+DECLARE
+    held record;
+BEGIN
+    PERFORM set_scope(organisation);
+    SELECT * INTO held FROM fence(conversation, run, held_epoch);
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    checkpoint := append_step(
+        organisation, run, held_epoch, at_position, version, schema_version, message, change, terms,
+        tokens_in, tokens_out
+    );
+    IF NOT held.must_pause AND NOT EXISTS (
+        SELECT FROM approvals_rule WHERE organisation_id = organisation AND tool = name
+    ) AND (its_effect = 'read' OR NOT EXISTS (
+        SELECT FROM runtime_toolcall WHERE conversation_id = conversation AND unreported
+        UNION ALL SELECT FROM conversations_branch
+        WHERE conversation_id = conversation AND number > 1
+    )) THEN
+        started := agentstate_now();
+    END IF;
+    INSERT INTO runtime_toolcall (
+        id, organisation_id, owner_id, conversation_id, branch_id, run_id, checkpoint_id, position,
+        agent_version, tool, effect, arguments, digest, status, attempts, started_at,
+        cache_hit, unreported
+    ) VALUES (
+        call, organisation, owner, conversation, branch, run, checkpoint, at_position + 1,
+        version, name, its_effect, its_arguments, its_digest,
+        CASE WHEN started IS NULL THEN 'pending' ELSE 'started' END, (started IS NOT NULL)::int,
+        started, false, false
+    );
+    RETURN NEXT;
+END $$;
+
+-- The result of a call that had no request and made no file. It does nothing if the run is to stop.
+CREATE FUNCTION close_call(
+    organisation bigint, run uuid, held_epoch int,
+    at_position int, version text, schema_version int, message json, change json, terms text,
+    conversation uuid, call uuid, outcome text, event jsonb
+) RETURNS SETOF boolean LANGUAGE plpgsql AS $$
+DECLARE
+    held record;
+    closed record;
+BEGIN
+    PERFORM set_scope(organisation);
+    SELECT * INTO held FROM fence(conversation, run, held_epoch);
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF NOT held.must_stop THEN
+        UPDATE runtime_toolcall SET status = outcome, finished_at = agentstate_now() WHERE id = call
+        RETURNING owner_id, branch_id, finished_at - started_at AS duration INTO closed;
+        PERFORM record_event(jsonb_set(
+            event, '{facts,duration_ms}', to_jsonb(round(extract(epoch FROM closed.duration) * 1000))
+        ) || jsonb_build_object('checkpoint_id', add_checkpoint(
+            organisation, closed.owner_id, conversation, closed.branch_id, run,
+            at_position, version, schema_version, message, change, terms
+        )));
+    END IF;
+    RETURN NEXT NOT held.must_stop;
+END $$;
+
+CREATE FUNCTION extend_hosted_thread(
+    organisation bigint, run uuid, held_epoch int,
+    conversation uuid, version text, steps_taken int, tokens_in bigint, tokens_out bigint, entries jsonb
+) RETURNS SETOF json LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM set_scope(organisation);
+    UPDATE runtime_run SET steps = steps + steps_taken,
+        crashes = CASE steps_taken WHEN 0 THEN crashes ELSE 0 END,
+        input_tokens = input_tokens + tokens_in, output_tokens = output_tokens + tokens_out
+    WHERE id = run AND epoch = held_epoch;
+    IF FOUND THEN
+        RETURN QUERY SELECT json_agg(extend_thread(conversation, run, version, entry))
+        FROM jsonb_array_elements(entries) entry;
+    END IF;
 END $$;
 """
 
@@ -63,6 +180,19 @@ JOIN conversations_branch b ON b.id = c.branch_id
 JOIN conversations_conversation v ON v.id = b.conversation_id
 JOIN accounts_member m ON m.id = c.owner_id;
 
+CREATE VIEW user_profiles AS
+SELECT m.id AS user_id, m.organisation_id, m.username AS user_name, m.role, m.memory_paused,
+    coalesce(known.preferences, '{}') AS preferences, known.memories, m.date_joined AS joined_at
+FROM accounts_member m
+CROSS JOIN LATERAL (
+    SELECT jsonb_object_agg(key, clean_json(value)) FILTER (WHERE kind = 'preference') AS preferences,
+        count(*) FILTER (WHERE kind IN ('fact', 'decision')) AS memories
+    FROM memory_memory
+    WHERE organisation_id = m.organisation_id AND owner_id = m.id AND superseded_at IS NULL
+        AND coalesce(expires_at > agentstate_now(), true)
+) known
+WHERE m.is_active AND coalesce(m.id = (SELECT scope_member()), true);
+
 CREATE VIEW execution_log AS
 SELECT t.id AS call_id, t.organisation_id, t.conversation_id, t.run_id, t.checkpoint_id,
     c.id AS result_checkpoint_id, r.sender_id AS user_id, m.username AS user_name, r.agent,
@@ -85,6 +215,7 @@ LEFT JOIN LATERAL (
 CREATE VIEW workflow_state AS
 SELECT r.id AS run_id, r.organisation_id, r.conversation_id, b.number AS branch,
     r.sender_id AS user_id, m.username AS user_name, r.agent, r.status, r.detail, r.steps,
+    r.input_tokens, r.output_tokens,
     latest.id AS checkpoint_id,
     (
         -- Each key's last write since the last snapshot, along the branch's path.
@@ -120,6 +251,6 @@ LEFT JOIN LATERAL (
 
 
 class Migration(migrations.Migration):
-    dependencies = [("runtime", "0001_initial")]
+    dependencies = [("memory", "0001_initial"), ("runtime", "0001_initial")]
 
-    operations = [migrations.RunSQL([APPEND_STEP, CLEAN_JSON, VIEWS])]
+    operations = [migrations.RunSQL([LEASES, STEPS, CLEAN_JSON, VIEWS])]

@@ -6,7 +6,19 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
-from agentstate import Agent, Approval, Call, DidNotHappen, File, Reply, ToolContext, tool
+from agentstate import (
+    Agent,
+    Approval,
+    Call,
+    DidNotHappen,
+    File,
+    Reply,
+    ToolContext,
+    record_tools,
+    sleep,
+    tool,
+    wait_for_event,
+)
 from agentstate.demo.models import Order
 from tests.support.bank import Bank
 
@@ -146,8 +158,13 @@ async def recite(turn):
     return f"{len(turn.messages)} messages, {len(turn.effects)} effects, from {turn.user}"
 
 
-scripted = Agent("scripted", step=follow_script, tools=TOOLS, version="7")
+scripted = Agent(
+    "scripted",
+    step=follow_script,
+    tools=[*TOOLS, *record_tools, sleep, wait_for_event],
+    version="7",
+)
 counter = Agent("counter", step=count_up, max_steps=20_000)
 reciter = Agent("reciter", step=recite)
 modelled = Agent("modelled", instructions="Be brief.", tools=TOOLS, max_steps=5)
-forgetful = Agent("forgetful", tools=[echo], context_tokens=1500)
+forgetful = Agent("forgetful", tools=[echo], context_tokens=1500, memory_tokens=0)

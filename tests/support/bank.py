@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 
@@ -37,3 +38,4 @@ class Bank:
             raise TimeoutError("The bank did not answer.")
         (self.folder / "victim").write_text(str(os.getpid()))
         os.kill(os.getpid(), {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}[fault])
+        time.sleep(0.5)  # Another thread may take the signal, and this one must not run ahead.

@@ -17,6 +17,7 @@ from agentstate.embedded.folder import DataFolder
 from agentstate.embedded.postgres import Postgres
 from agentstate.embedded.service import free_port
 from agentstate.embedded.valkey import Valkey
+from agentstate_client import Client
 
 ROOT = Path(__file__).parent.parent.parent
 AIRLINE = Path(
@@ -34,13 +35,19 @@ def eventually(check, seconds=30, pause=0.05):
     return found
 
 
+def example_in(page, number=0):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[number]
+
+
 def clean_environment():
-    ours = ("AGENTSTATE_", "DATABASE_URL", "REDIS_URL", "EMAIL_", "DJANGO_", "OPENAI_")
-    return {
+    ours = ("AGENTSTATE_", "DATABASE_URL", "REDIS_URL", "EMAIL_", "DJANGO_", "OPENAI_", "OTEL_")
+    kept = {
         name: value
         for name, value in os.environ.items()
         if name == "AGENTSTATE_CACHE" or not name.startswith(ours)
     }
+    # Left to itself, distillation would take replies that a test has scripted for a run.
+    return kept | {"AGENTSTATE_DISTIL_AFTER": "3600"}
 
 
 class Api:
@@ -160,10 +167,16 @@ class Cluster:
         self.run("user", "add", name, "--role", role)
         return self.api(name)
 
-    def api(self, name):
+    def key(self, name):
         if name not in self.keys:
             self.keys[name] = self.run("key", name).stdout.strip()
-        return Api(self.url, self.keys[name])
+        return self.keys[name]
+
+    def api(self, name):
+        return Api(self.url, self.key(name))
+
+    def client(self, name):
+        return Client(self.url, self.key(name))
 
     def password(self, name):
         return re.search(rf"{name} +(\S+)", self.output)[1]

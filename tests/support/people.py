@@ -4,6 +4,7 @@ import json
 import uuid
 from copy import copy
 from functools import cached_property
+from urllib.parse import urlencode
 
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
@@ -46,7 +47,7 @@ class Team:
             return list(due.values_list("pk", flat=True))
 
     def work(self):
-        """Do what the sweeper and the workers would, until no run is due."""
+        """Do what the scheduler and the workers would, until no run is due."""
         while due := self.due_runs():
             for run_id in due:
                 loop.advance(run_id)
@@ -72,7 +73,7 @@ class Person:
     def request(self, method, path, body=None, headers=None):
         return _api.generic(
             method,
-            path if "/api/v1/" in path else f"/api/v1/{path}",
+            path if "/v1/" in path else f"/api/v1/{path}",
             body if isinstance(body, bytes) else "" if body is None else json.dumps(body),
             content_type="application/json",
             headers=self._authorisation | (headers or {}),
@@ -86,6 +87,12 @@ class Person:
 
     def patch(self, path, **body):
         return _ok(self.request("PATCH", path, body))
+
+    def put(self, path, **body):
+        return _ok(self.request("PUT", path, body))
+
+    def recall(self, query, **more):
+        return self.get(f"memories/search/?{urlencode({'q': query, **more})}")
 
     def upload(self, path, name, content):
         form, headers = {"file": SimpleUploadedFile(name, content)}, self._authorisation
@@ -109,8 +116,8 @@ class Person:
         assert response.status_code == 200, response.content
         return response.text
 
-    def chat(self, agent="scripted"):
-        return Chat(self, self.post("conversations/", agent=agent)["id"])
+    def chat(self, agent="scripted", **more):
+        return Chat(self, self.post("conversations/", agent=agent, **more)["id"])
 
     def pending(self):
         return self.all("approvals/?status=pending")
@@ -143,6 +150,9 @@ class Chat:
 
     def upload(self, name, content):
         return self.person.upload(f"{self.path}artifacts/", name, content)
+
+    def download(self, path):
+        return self.person.download(f"{self.path}{path}")
 
     def seen_by(self, person):
         return Chat(person, self.id)

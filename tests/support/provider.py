@@ -2,9 +2,11 @@
 
 import json
 import threading
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from string import ascii_lowercase
 
 KEY = "test-key"
 
@@ -16,6 +18,7 @@ class Says:
     reasoning: str = ""
     cut: str = ""  # "abruptly" breaks the connection; "quietly" ends the body as if it were whole.
     hold: threading.Event | None = None  # Waits for this halfway through the text.
+    tokens: tuple = (0, 0)
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Provider(ThreadingHTTPServer):
     """Answers from `script` in order, or else with `answer(request)`."""
 
     request_queue_size = 512
+    embeddings_fail = False
 
     def __init__(self, answer=None):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -86,22 +90,64 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.headers["Authorization"] != f"Bearer {KEY}":
             return self._refuse(Fails(401), "Incorrect API key provided.")
+        if self.path.endswith("/embeddings"):
+            return self._embed(request["input"])
         if fault := fault_in(request["messages"]):
             return self._refuse(Fails(400), f"The history has {fault}.")
         answer = self.server.answer(request)
         if isinstance(answer, Fails):
             return self._refuse(answer, "Scripted failure.")
         with suppress(ConnectionError):
-            self._stream(answer)
+            self._stream(answer) if request.get("stream") else self._whole(answer)
         return None
 
+    def _embed(self, texts):
+        """A model that counts letters."""
+        if self.server.embeddings_fail:
+            return self._refuse(Fails(503), "Down.")
+        vectors = [[text.lower().count(letter) for letter in ascii_lowercase] for text in texts]
+        return self._json(
+            200, {"data": [{"index": n, "embedding": v} for n, v in enumerate(vectors)]}
+        )
+
+    def _whole(self, answer):
+        calls = [
+            {
+                "id": call_id,
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(given)},
+            }
+            for call_id, name, given in answer.calls
+        ]
+        message = {"role": "assistant", "content": answer.text, "tool_calls": calls or None}
+        choice = {
+            "index": 0,
+            "message": message,
+            "finish_reason": "tool_calls" if calls else "stop",
+        }
+        self._json(
+            200,
+            {
+                "id": "c",
+                "object": "chat.completion",
+                "created": 1,
+                "model": "recorded",
+                "choices": [choice],
+            },
+        )
+
     def _refuse(self, failure, message):
-        body = json.dumps({"error": {"message": message, "code": failure.code}}).encode()
-        self._begin(failure.status, "application/json", failure.headers)
-        self._chunk(body)
+        self._json(
+            failure.status, {"error": {"message": message, "code": failure.code}}, failure.headers
+        )
+
+    def _json(self, status, body, headers=None):
+        self._begin(status, "application/json", headers or {})
+        self._chunk(json.dumps(body).encode())
         self._chunk(b"")
 
     def _stream(self, answer):
+        self._id = uuid.uuid4().hex
         self._begin(200, "text/event-stream", {})
         self._event({"role": "assistant"})
         if answer.reasoning:
@@ -121,7 +167,9 @@ class Handler(BaseHTTPRequestHandler):
                 first = {"id": call_id, "type": "function", "function": {"name": name}}
                 self._event({"tool_calls": [{"index": index, **first}]})
                 self._event({"tool_calls": [{"index": index, "function": {"arguments": written}}]})
-            self._event({}, "tool_calls" if answer.calls else "stop")
+            usage = dict(zip(["prompt_tokens", "completion_tokens"], answer.tokens, strict=True))
+            usage["total_tokens"] = sum(answer.tokens)
+            self._event({}, "tool_calls" if answer.calls else "stop", usage=usage)
             self._chunk(b"data: [DONE]\n\n")
         self._chunk(b"")
 
@@ -135,9 +183,14 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
 
-    def _event(self, delta, finish_reason=None):
+    def _event(self, delta, finish_reason=None, **more):
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        about = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "recorded"}
+        about = {
+            "id": self._id,
+            "object": "chat.completion.chunk",
+            "created": 1,
+            "model": "recorded",
+        } | more
         self._chunk(f"data: {json.dumps(about | {'choices': [choice]})}\n\n".encode())
 
     def _chunk(self, data):

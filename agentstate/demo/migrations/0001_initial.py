@@ -48,6 +48,36 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Reading",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("number", models.PositiveIntegerField()),
+                ("kilojoules", models.FloatField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Refund",
             fields=[
                 (
@@ -66,6 +96,34 @@ class Migration(migrations.Migration):
                         to="demo.order",
                     ),
                 ),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Switch",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -125,6 +183,48 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="LegacyReading",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("number", models.PositiveIntegerField()),
+                ("watt_hours", models.PositiveIntegerField()),
+                (
+                    "organisation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="accounts.organisation",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="legacyreading_scope",
+                    ),
+                    models.UniqueConstraint(
+                        fields=("owner", "number"), name="legacyreading_number"
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Loan",
             fields=[
                 (
@@ -177,11 +277,31 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("owner", "number"), name="order_number"),
         ),
         migrations.AddConstraint(
+            model_name="reading",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                command="ALL",
+                name="reading_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="reading",
+            constraint=models.UniqueConstraint(fields=("owner", "number"), name="reading_number"),
+        ),
+        migrations.AddConstraint(
             model_name="refund",
             constraint=accounts.policies.Policy(
                 "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                 command="ALL",
                 name="refund_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="switch",
+            constraint=accounts.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                command="ALL",
+                name="switch_scope",
             ),
         ),
     ]

@@ -1,4 +1,4 @@
-"""What happens by the clock. Any number of sweepers may run; each duty has a thread of its own."""
+"""What happens by the clock. Any number of schedulers may run; each duty has its own thread."""
 
 import logging
 import threading
@@ -15,6 +15,7 @@ from approvals import lifecycle, outbox
 from audit import chain
 from conversations import storage
 from conversations.importing import jobs
+from memory import distillation, memories, vectors
 from runtime import retention, wakeups
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Couriers:
                 self._busy[where] = self._threads.submit(_attempt, outbox.deliver_to, where)
 
 
-def sweep_forever() -> None:
+def start_duties() -> None:
     duties: list[tuple[Callable[[], None], float]] = [
         (wakeups.wake_due, 0.5),
         (lifecycle.enforce_deadlines, 1),
@@ -42,12 +43,23 @@ def sweep_forever() -> None:
         (Couriers().dispatch, 1),
         (jobs.run_due, 1),
         (storage.remove_discarded, 2),
+        (vectors.fill, 1),
+        (_distil, 5),
+        (memories.remove_expired, 30),
         (retention.enforce_everywhere, 30),
         (_clear_sessions, 3600),
     ]
     for duty, interval in duties:
         threading.Thread(target=_repeat, args=[duty, interval], daemon=True).start()
-    threading.Event().wait()
+
+
+def _distil() -> None:
+    def ask(instructions: str, material: str) -> str:
+        from runtime import asking  # Slow to import, and large.
+
+        return asking.distil(instructions, material)
+
+    distillation.distil_due(ask)
 
 
 def _clear_sessions() -> None:

@@ -1,0 +1,26 @@
+"""Errors in one shape: `{detail, fields?}`."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError as BadValue
+from rest_framework import exceptions, views
+from rest_framework.response import Response
+
+from accounts.errors import Invalid, Refused
+from agentstate.refusals import headers_of, status_of
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
+    if isinstance(error, Refused):
+        body: dict[str, Any] = {"detail": str(error)}
+        if isinstance(error, Invalid) and error.field:
+            body["fields"] = {error.field: [str(error)]}
+        return Response(body, status=status_of(error), headers=headers_of(error))
+    if isinstance(error, BadValue):  # Django's, from a value that a query could not take.
+        error = exceptions.ParseError(" ".join(error.messages))
+    response = views.exception_handler(error, context)
+    if response and isinstance(error, exceptions.ValidationError):
+        fields = response.data if isinstance(response.data, dict) else {"body": response.data}
+        said = [f"{name}: {' '.join(map(str, problems))}" for name, problems in fields.items()]
+        response.data = {"detail": " ".join(said), "fields": fields}
+    return response

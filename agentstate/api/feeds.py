@@ -1,0 +1,72 @@
+"""A run as it goes on, for the API's streams. Between looks no connection is held."""
+
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+
+from asgiref.sync import sync_to_async
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, StreamingHttpResponse
+
+from accounts import keys, scope
+from accounts.errors import Refused
+from agentstate.api.authentication import USER_HEADER
+from conversations import history
+from conversations.models import Checkpoint
+from runtime import live
+from runtime.live import Draft
+from runtime.models import Run, RunStatus
+
+QUIET = 5  # Seconds without news before the database is asked anyway.
+
+
+@dataclass(frozen=True)
+class Look:
+    run: Run
+    checkpoints: list[Checkpoint]  # The run's, since the last look.
+    position: int  # The branch's end.
+    draft: str = ""
+
+
+class Feed:
+    def __init__(self, request: HttpRequest, run: Run, after: int = 0) -> None:
+        self._key = request.headers["Authorization"].split()[-1]
+        self._user, self._run, self._after = request.headers.get(USER_HEADER, ""), run, after
+
+    async def looks(self) -> AsyncIterator[Look]:
+        """It ends when the key or the run is gone, or the database is."""
+        look, looked_at = None, 0.0
+        async with live.Listener(self._run.conversation_id) as listener:
+            while True:
+                notices = await listener.wait(QUIET)
+                if not look or live.CHANGED in notices or time.monotonic() > looked_at + QUIET:
+                    looked_at = time.monotonic()
+                    if not (look := await sync_to_async(self.look, thread_sensitive=False)()):
+                        return
+                key = Draft.key_for(look.run.pk, look.run.epoch, look.position + 1)
+                draft = await listener.draft(key) if look.run.status == RunStatus.RUNNING else {}
+                yield replace(look, draft=draft.get("text", ""))
+                look = replace(look, checkpoints=[])
+
+    def look(self) -> Look | None:
+        try:
+            if not (access := keys.access_of(self._key, self._user)):
+                return None
+            with scope.of_member(access.member):
+                # The run first, so that one which has ended has all its checkpoints.
+                if not (
+                    run := Run.objects.select_related("branch").filter(pk=self._run.pk).first()
+                ):
+                    return None
+                position = history.length(run.branch)
+                since = run.branch.checkpoints.filter(position__range=(self._after + 1, position))
+                checkpoints = list(since.filter(run_id=run.pk).order_by("position"))
+        except (Refused, OperationalError, InterfaceError):
+            return None
+        self._after = max(self._after, position)
+        return Look(run, checkpoints, position)
+
+
+def event_stream(events: AsyncIterator[bytes]) -> StreamingHttpResponse:
+    headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
+    return StreamingHttpResponse(events, content_type="text/event-stream", headers=headers)

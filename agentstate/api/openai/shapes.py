@@ -1,0 +1,126 @@
+"""Runs and checkpoints as OpenAI's responses and items."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from conversations.models import Checkpoint, Conversation
+from runtime.agents import Agent
+from runtime.models import Run, RunStatus
+
+Json = dict[str, Any]
+
+_STATUSES = {
+    "queued": "queued",
+    "completed": "completed",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
+
+
+def model(agent: Agent) -> Json:
+    return {"id": agent.name, "object": "model", "created": 0, "owned_by": "agentstate"}
+
+
+def conversation(found: Conversation) -> Json:
+    return {
+        "id": f"conv_{found.pk.hex}",
+        "object": "conversation",
+        "created_at": int(found.created_at.timestamp()),
+        "metadata": found.metadata or {},
+    }
+
+
+def response(run: Run, output: list[Json], status: str | None = None) -> Json:
+    asked = run.asked_with or {}
+    status = status or _STATUSES.get(run.status, "in_progress")
+    usage = {
+        "input_tokens": run.input_tokens,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": run.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": run.tokens,
+    }
+    is_over = status not in {"queued", "in_progress"}
+    ended_at = run.finished_at if status == "completed" else None
+    return {
+        "id": f"resp_{run.pk.hex}",
+        "object": "response",
+        "created_at": int(run.created_at.timestamp()),
+        "completed_at": ended_at and int(ended_at.timestamp()),
+        "status": status,
+        "error": {"code": "server_error", "message": run.detail} if status == "failed" else None,
+        "incomplete_details": None,
+        "model": run.agent,
+        "output": output,
+        "usage": usage if is_over else None,
+        "conversation": {"id": f"conv_{run.conversation_id.hex}"},
+        "background": asked.get("background", False),
+        "metadata": asked.get("metadata", {}),
+        **{name: asked.get(name) for name in ("instructions", "previous_response_id")},
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "store": True,
+        "text": {"format": {"type": "text"}},
+        "truncation": "auto",
+    }
+
+
+def is_resting(run: Run) -> bool:
+    """Over, or waiting for something that no request should be held open for."""
+    waits_long = run.status == RunStatus.WAITING and not run.detail.endswith("Trying again.")
+    return bool(run.finished_at) or waits_long or run.status == RunStatus.NEEDS_ATTENTION
+
+
+def output(checkpoints: Iterable[Checkpoint]) -> list[Json]:
+    return [item for _, item in items(checkpoints) if item.get("role") != "user"]
+
+
+def items(checkpoints: Iterable[Checkpoint]) -> Iterator[tuple[Checkpoint, Json]]:
+    """Tools ran on the server, so they are `mcp_call`s. A client would run a function call."""
+    calls: Any = ()
+    for checkpoint in checkpoints:
+        said = checkpoint.message
+        calls, name = said.calls or calls, name_of(checkpoint)
+        if said.role == "tool" and said.index < len(calls):
+            has_failed = said.outcome not in {"succeeded", ""}
+            about = {
+                "id": name,
+                "type": "mcp_call",
+                "server_label": "agentstate",
+                "name": said.tool,
+            }
+            outcome = {"output": said.content, "status": "failed" if has_failed else "completed"}
+            yield checkpoint, about | outcome | {"arguments": calls[said.index].text}
+        elif said.content and said.role in {"user", "assistant", "system"}:
+            yield checkpoint, message(name, said.role, said.content)
+
+
+def name_of(checkpoint: Checkpoint) -> str:
+    kind = "mcp" if checkpoint.message.role == "tool" else "msg"
+    return checkpoint.message.id or name_at(checkpoint.branch_id, checkpoint.position, kind)
+
+
+def name_at(branch_id: int, position: int, kind: str = "msg") -> str:
+    """By its place, so that a reply has its id while it is still being written."""
+    return f"{kind}_{branch_id:012x}{position:08x}"
+
+
+def message(name: str, role: str, text: str) -> Json:
+    part = output_text(text) if role == "assistant" else {"type": "input_text", "text": text}
+    return {"id": name, "type": "message", "role": role, "status": "completed", "content": [part]}
+
+
+def output_text(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+
+
+def page(found: list[Json], has_more: bool = False) -> Json:
+    first, last = (found[0]["id"], found[-1]["id"]) if found else (None, None)
+    return {
+        "object": "list",
+        "data": found,
+        "first_id": first,
+        "last_id": last,
+        "has_more": has_more,
+    }

@@ -1,0 +1,235 @@
+from dataclasses import replace
+from typing import Any
+
+from django.db import transaction
+from django.http import Http404, HttpResponseBase, StreamingHttpResponse
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.errors import Conflict, Invalid
+from agentstate.api import errors
+from agentstate.api.base import Route
+from agentstate.api.feeds import Feed, Look, event_stream
+from agentstate.api.openai import parsing, shapes, streaming
+from conversations import access, history, library
+from conversations.messages import Message
+from conversations.models import Branch, Checkpoint, Conversation
+from runtime import editing, registry, retention, runs
+from runtime.models import Run
+
+Json = dict[str, Any]
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+
+
+class ItemQuery(serializers.Serializer):
+    after = serializers.CharField(required=False)
+    limit = serializers.IntegerField(min_value=1, max_value=100, default=20)
+    order = serializers.ChoiceField(["asc", "desc"], default="desc")
+
+
+class StreamQuery(serializers.Serializer):
+    stream = serializers.BooleanField(default=False)
+    starting_after = serializers.IntegerField(min_value=-1, default=-1)
+
+
+@extend_schema(exclude=True)
+class Protocol(Route):
+    def get_exception_handler(self) -> Any:
+        return _as_openai_error
+
+    def conversation(self, name: Any) -> Conversation:
+        found = Conversation.objects.filter(pk=parsing.id_in(name, "conv")).first()
+        access.open_for(self.member, conversation := self.found(found, name))
+        return conversation
+
+    def run(self, name: Any) -> Run:
+        run = self.found(Run.objects.filter(pk=parsing.id_in(name, "resp")).first(), name)
+        access.open_for(self.member, run.conversation)
+        return run
+
+    def item_page(self, items: list[Json]) -> Response:
+        wanted = self.query(ItemQuery)
+        items = items[::-1] if wanted["order"] == "desc" else items
+        if "after" in wanted:
+            after = next((item for item in items if item["id"] == wanted["after"]), None)
+            items = items[items.index(self.found(after, wanted["after"])) + 1 :]
+        return Response(shapes.page(items[: wanted["limit"]], len(items) > wanted["limit"]))
+
+
+class Models(Protocol):
+    def get(self, request: Request, name: str | None = None) -> Response:
+        if name:
+            return Response(shapes.model(self.found(registry.agents().get(name), name)))
+        return Response(
+            {"object": "list", "data": [*map(shapes.model, registry.agents().values())]}
+        )
+
+
+class Responses(Protocol):
+    def post(self, request: Request) -> HttpResponseBase:
+        asked = parsing.parameters(
+            request.data,
+            **dict.fromkeys(["model", "instructions", "previous_response_id"], (str,)),
+            **dict.fromkeys(["stream", "background"], (bool,)),
+            input=(str, list),
+            conversation=(str, dict),
+            metadata=(dict,),
+        )
+        with transaction.atomic():
+            run = self._start(asked)
+        if asked.get("stream"):
+            return event_stream(streaming.stream(Feed(request, run)))
+        if asked.get("background"):
+            return Response(shapes.response(run, []))
+        waiting = streaming.whole(Feed(request, run), Look(run, [], 0))
+        return StreamingHttpResponse(waiting, content_type="application/json")
+
+    def _start(self, asked: Json) -> Run:
+        if "model" not in asked:
+            raise Invalid("Missing required parameter: 'model'.", field="model")
+        agent = self.found(registry.agents().get(asked["model"]), asked["model"])
+        *earlier, last = parsing.messages(asked.pop("input", []), "input") or [Message("state")]
+        if last.role != "user":
+            raise Invalid("'input' must end with a user's message.", field="input")
+        told = [asked.get("instructions"), *(m.content for m in earlier if m.role == "system")]
+        if instructions := "\n\n".join(filter(None, told)):
+            if agent.step or agent.graph:
+                raise Invalid(f"{agent.name} takes no 'instructions'.", field="instructions")
+            asked["instructions"] = instructions
+        key = self.idempotency_key
+        conversation = self._conversation(asked, key)
+        if sent := runs.sent_with(conversation, key):
+            return sent
+        branch = conversation.branch
+        if "previous_response_id" in asked:
+            branch = editing.after_run(self.run(asked["previous_response_id"]), by=self.member)
+        editing.add(branch, [one for one in earlier if one.role != "system"], by=self.member)
+        terms: Json = {"agent": agent.name, "branch": branch, "key": key, "asked_with": asked}
+        return runs.send(conversation, last.content or "", by=self.member, **terms)
+
+    def _conversation(self, asked: Json, key: str) -> Conversation:
+        match asked:
+            case {"conversation": _, "previous_response_id": _}:
+                raise Invalid(
+                    "Give 'conversation' or 'previous_response_id'.", field="conversation"
+                )
+            case {"conversation": {"id": name}} | {"conversation": name}:
+                return self.conversation(name)
+            case {"previous_response_id": name}:
+                return self.run(name).conversation
+        return library.start(self.member, agent=asked["model"], key=key)
+
+
+class OneResponse(Protocol):
+    def get(self, request: Request, name: str) -> HttpResponseBase:
+        run, wanted = self.run(name), self.query(StreamQuery)
+        if wanted["stream"]:
+            return event_stream(streaming.stream(Feed(request, run), wanted["starting_after"]))
+        return Response(_shown(run))
+
+
+class Cancellation(Protocol):
+    def post(self, request: Request, name: str) -> Response:
+        runs.stop(run := self.run(name), by=self.member)
+        if run.status in {"completed", "failed"}:
+            raise Invalid(f"Cannot cancel a {run.status} response.")
+        return Response(_shown(run))
+
+
+class InputItems(Protocol):
+    def get(self, request: Request, name: str) -> Response:
+        run = self.run(name)
+        first = _checkpoints_of(run).first()
+        given = history.path(run.branch, 1, first.position) if first else []
+        return self.item_page([item for _, item in shapes.items(given)])
+
+
+class Conversations(Protocol):
+    def post(self, request: Request) -> Response:
+        asked = parsing.parameters(request.data or {}, items=(list,), metadata=(dict,))
+        messages = parsing.messages(asked.get("items", []), "items")
+        with transaction.atomic():
+            started = library.start(self.member, agent="", metadata=asked.get("metadata"))
+            editing.add(started.branch, messages, by=self.member)
+        return Response(shapes.conversation(started))
+
+
+class OneConversation(Protocol):
+    def get(self, request: Request, name: str) -> Response:
+        return Response(shapes.conversation(self.conversation(name)))
+
+    def post(self, request: Request, name: str) -> Response:
+        conversation = self.conversation(name)
+        metadata = parsing.parameters(request.data, metadata=(dict,)).get("metadata")
+        library.arrange(conversation, by=self.member, metadata=metadata)
+        return Response(shapes.conversation(conversation))
+
+    def delete(self, request: Request, name: str) -> Response:
+        retention.delete(self.conversation(name), by=self.member)
+        return Response({"id": name, "object": "conversation.deleted", "deleted": True})
+
+
+class Items(Protocol):
+    def get(self, request: Request, name: str) -> Response:
+        return self.item_page([item for _, item in _items(self.conversation(name).branch)])
+
+    def post(self, request: Request, name: str) -> Response:
+        branch = self.conversation(name).branch
+        given = parsing.parameters(request.data, items=(list,)).get("items", [])
+        added = editing.add(branch, parsing.messages(given, "items"), by=self.member)
+        return Response(shapes.page([item for _, item in shapes.items(added)]))
+
+
+class OneItem(Protocol):
+    def get(self, request: Request, name: str, item: str) -> Response:
+        return Response(self._find(self.conversation(name).branch, item)[1])
+
+    def delete(self, request: Request, name: str, item: str) -> Response:
+        conversation = self.conversation(name)
+        doomed, _ = self._find(conversation.branch, item)
+        if doomed.message.role == "tool":
+            raise Conflict("A call that ran stays in its conversation.")
+        editing.leave_out(
+            conversation.branch,
+            doomed.position,
+            by=self.member,
+            copy=lambda one: replace(one.message, id=shapes.name_of(one)),
+        )
+        return Response(shapes.conversation(conversation))
+
+    def _find(self, branch: Branch, name: str) -> tuple[Checkpoint, Json]:
+        return self.found(
+            next((pair for pair in _items(branch) if pair[1]["id"] == name), None), name
+        )
+
+
+def _items(branch: Branch) -> list[tuple[Checkpoint, Json]]:
+    return list(shapes.items(history.path(branch)))
+
+
+def _checkpoints_of(run: Run) -> Any:
+    return run.branch.checkpoints.filter(run_id=run.pk).order_by("position")
+
+
+def _shown(run: Run) -> Json:
+    return shapes.response(run, shapes.output(_checkpoints_of(run)))
+
+
+def _as_openai_error(error: Exception, context: Json) -> Response | None:
+    if response := errors.handle_exception(error, context):
+        status = response.status_code
+        response.data = {
+            "error": {
+                "message": str(error) if isinstance(error, Http404) else response.data["detail"],
+                "type": _TYPES.get(status, "invalid_request_error"),
+                "param": next(iter(response.data.get("fields", [])), None),
+                "code": _CODES.get(status),
+            }
+        }
+        if status == 409:
+            response["X-Should-Retry"] = "false"  # OpenAI's clients would send it again.
+    return response

@@ -1,0 +1,96 @@
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+import click
+from django.db import Error as DatabaseError
+
+from accounts import scope
+from agentstate import installation
+from agentstate.commands import options
+from agentstate.embedded.folder import StartupError
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Write the database and the stored files to FILE, while all goes on running."""
+    draft = file.with_name(f"{file.name}.partial")
+    with installation.opened():
+        from agentstate import backups
+
+        try:
+            draft.touch(0o600)
+            with draft.open("wb") as out:
+                missing = backups.back_up(out)
+            draft.replace(file)
+        except OSError as error:
+            raise StartupError(f"Cannot write {file}: {error.strerror}.") from error
+        finally:
+            draft.unlink(missing_ok=True)
+    for path in missing:
+        click.echo(f"Missing from storage, so not in the backup: {path}", err=True)
+    click.echo(f"Wrote {file} ({file.stat().st_size:,} bytes).")
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+def restore(file: IO[bytes]) -> None:
+    """Fill a new, empty installation from a backup."""
+    with installation.opened(migrated=False):
+        from agentstate import backups
+
+        held = backups.restore(file)
+    click.echo(f"Restored. Unfinished runs that wait for an admin, under Runs: {held}.")
+
+
+@click.command()
+def doctor() -> None:
+    """Check the installation, and say how to mend what is wrong. Exits with 1 if anything is."""
+    try:
+        with installation.opened(migrated=False, broker="unchecked"):
+            from agentstate import doctor
+
+            is_well = all([_examine(check) for check in doctor.CHECKS])  # noqa: C419  Each reports.
+    except StartupError as error:
+        is_well = _report("settings", str(error), "Correct it, then run this again.")
+    sys.exit(0 if is_well else 1)
+
+
+@click.command()
+@click.option("--runs", type=click.IntRange(0, 10**6), help="Runs at work at once.")
+@click.option("--requests", type=click.IntRange(0, 10**9), help="Requests a minute.")
+@click.option("--reset", is_flag=True, help="Go back to the installation's defaults.")
+@options.org
+def limit(runs: int | None, requests: int | None, reset: bool, org: str) -> None:
+    """Show or set an organisation's limits."""
+    with installation.opened():
+        from accounts import members
+
+        organisation = options.organisation_named(org)
+        given = {"max_runs": runs, "max_requests": requests}
+        with scope.everywhere():
+            members.set_limits(
+                organisation, **{k: v for k, v in given.items() if reset or v is not None}
+            )
+        runs, requests = members.limits_of(organisation)
+    click.echo(f"{org} may have {runs:,} runs at once, and make {requests:,} requests a minute.")
+
+
+def _examine(check: Callable[[], str]) -> bool:
+    from agentstate.doctor import Ill
+
+    try:
+        return _report(check.__name__, check())
+    except Ill as illness:
+        return _report(check.__name__, str(illness), illness.remedy)
+    except DatabaseError as error:
+        return _report(check.__name__, str(error).splitlines()[0], "Mend the database first.")
+
+
+def _report(name: str, finding: str, remedy: str = "") -> bool:
+    click.echo(f"{'FAIL' if remedy else 'ok':<6}{name:<12}{finding}")
+    if remedy:
+        click.echo(f"{'':<18}{remedy}")
+    return not remedy

@@ -1,0 +1,50 @@
+"""Reading settings from the environment. One that is wrong stops the start, and is named."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from django.core.exceptions import ImproperlyConfigured
+
+T = TypeVar("T")
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name) or default
+
+
+def parsed(name: str, default: str, parse: Callable[[str], T], shape: str) -> T:
+    """The value is not quoted in the error: it may hold a password."""
+    try:
+        return parse(text(name, default))
+    except (ValueError, LookupError) as error:
+        raise ImproperlyConfigured(f"{name} should be {shape}.") from error
+
+
+def number(name: str, default: int) -> int:
+    def parse(value: str) -> int:
+        if not 0 < int(value) < 2**31:
+            raise ValueError
+        return int(value)
+
+    return parsed(name, str(default), parse, "a positive whole number")
+
+
+def choice(name: str, *choices: str) -> str:
+    """The first is the default."""
+    return parsed(
+        name, choices[0], lambda value: choices[choices.index(value)], " or ".join(choices)
+    )
+
+
+def words(value: str) -> list[str]:
+    return value.replace(",", " ").split()
+
+
+def cache_folder() -> Path:
+    if chosen := text("AGENTSTATE_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    if os.geteuid() == 0:
+        return Path("/var/cache/agentstate")
+    return Path(text("XDG_CACHE_HOME", "~/.cache")).expanduser() / "agentstate"

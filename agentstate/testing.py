@@ -1,0 +1,199 @@
+"""Run your own agent under pytest, on a real database, with a scripted model and with crashes.
+
+Put `pytest_plugins = ["agentstate.testing"]` in conftest.py, and use the fixture `agentstate`.
+"""
+
+import copy
+import os
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pytest
+from django.apps import apps
+
+from accounts import scope
+from agentstate import Agent, Call, Message, Reply, installation
+from agentstate.embedded.folder import DataFolder
+
+__all__ = ["Chat", "Harness", "agentstate"]
+
+Script = Sequence[str | Call | Reply]
+
+
+class _Crash(BaseException):
+    """As with kill -9, nothing catches it and nothing more is committed."""
+
+
+class Chat:
+    """One conversation, in an organisation of its own. Sleeps and pauses are skipped."""
+
+    def __init__(self, agent: Agent, crash_at: int | None = None) -> None:
+        from accounts import members
+        from conversations import library
+
+        self.crashed, self._agent, self._crash_at, self._commits = False, agent, crash_at, count()
+        self._organisation = members.ensure_organisation(name := f"test-{uuid.uuid4().hex}")
+        self._user, self._admin = (
+            members.add_member(self._organisation, f"{role}-{name}", role=role, password=None)
+            for role in ("user", "admin")
+        )
+        with self._scope():
+            self._conversation = library.start(self._user, agent=agent.name)
+
+    @property
+    def status(self) -> str:
+        """Of the latest run."""
+        with self._scope():
+            return self._conversation.runs.latest("created_at").status
+
+    @property
+    def messages(self) -> list[Message]:
+        from conversations import history
+
+        with self._scope():
+            said = [one.message for one in history.path(self._conversation.branch)]
+        return [message for message in said if message.is_spoken]
+
+    def send(self, content: str) -> None:
+        """It returns when the run has ended, or needs someone."""
+        from runtime import runs
+
+        self._then_work(lambda: runs.send(self._conversation, content, by=self._user))
+
+    def deliver(self, name: str, data: Any = None) -> None:
+        from runtime import waiting
+
+        self._then_work(lambda: waiting.deliver(self._conversation, name, data, by=self._user))
+
+    def approve(self) -> None:
+        """Every pending request, as enough reviewers."""
+        self._then_work(lambda: self._decide("approved", ""))
+
+    def reject(self, comment: str = "") -> None:
+        self._then_work(lambda: self._decide("rejected", comment))
+
+    def settle(self, *, happened: bool, result: str | None = None) -> None:
+        """Say, as an admin, what became of the call whose outcome is unknown."""
+        from runtime import settlement
+
+        def settle() -> None:
+            call = self._conversation.calls.get(status="unknown")
+            settlement.settle(call, happened=happened, result=result, by=self._admin)
+
+        self._then_work(settle)
+
+    def _decide(self, status: Any, comment: str) -> None:
+        from approvals import lifecycle
+        from approvals.models import ApprovalRequest
+
+        for request in ApprovalRequest.objects.filter(requester=self._user, status="pending"):
+            with lifecycle.locked(request):
+                lifecycle.close(request, status, by=self._admin, comment=comment)
+
+    def _then_work(self, action: Callable[[], object]) -> None:
+        from runtime import loop
+
+        with self._loaded():
+            with self._scope():
+                action()
+            while run_id := self._next_due():
+                with suppress(_Crash):
+                    loop.advance(run_id)
+
+    def _next_due(self) -> uuid.UUID | None:
+        from datetime import timedelta
+
+        from accounts import clock
+
+        with self._scope():
+            timed = self._conversation.runs.filter(due_at__isnull=False)
+            if not (run := timed.first()):
+                return None
+            is_listening = run.calls.filter(status="pending", tool="wait_for_event").exists()
+            if is_listening and run.status == "waiting":
+                return None
+            sleeping = run.calls.filter(status="pending", tool="sleep", started_at__isnull=False)
+            sleeping.update(started_at=clock.after(timedelta(days=-400)))
+            timed.update(due_at=clock.Now())
+            return run.pk
+
+    @contextmanager
+    def _loaded(self) -> Iterator[None]:
+        from runtime import leases, registry
+
+        def crash_if_due(**kwargs: Any) -> None:
+            if next(self._commits) == self._crash_at:
+                self.crashed = True
+                raise _Crash
+
+        with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+            patch.setitem(registry.agents(), self._agent.name, self._agent)
+            leases.committing.connect(crash_if_due)
+            stack.callback(leases.committing.disconnect, crash_if_due)
+            yield
+
+    def _scope(self) -> Any:
+        return scope.of_organisation(self._organisation.pk)
+
+
+class Harness:
+    def chat(self, agent: Agent, script: Script | None = None) -> Chat:
+        """With a script, the model's first reply is its first item, and so on."""
+        return Chat(_scripted(agent, script))
+
+    def crashing(self, agent: Agent, script: Script | None = None) -> Iterator[Chat]:
+        """A new chat for each crash: just before, then just after, each of the worker's commits.
+        Do the same with each. The last one is the first that did not crash."""
+        for moment in count():
+            yield (chat := Chat(_scripted(agent, script), crash_at=moment))
+            if not chat.crashed:
+                return
+
+
+@pytest.fixture(scope="session")
+def agentstate() -> Iterator[Harness]:
+    with ExitStack() as stack:
+        if not apps.ready:
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            # Never the developer's own database, broker or files.
+            for name in [*os.environ]:
+                if name.startswith(("AGENTSTATE_", "DATABASE_URL", "REDIS_URL", "EMAIL_URL")):
+                    patch.delenv(name) if name != "AGENTSTATE_CACHE" else None
+            patch.setenv("AGENTSTATE_EMBEDDINGS", "none")
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            stack.enter_context(installation.opened(DataFolder(Path(folder)), broker="checked"))
+            from agentstate import celery  # noqa: F401
+        yield Harness()
+
+
+def _scripted(agent: Agent, script: Script | None) -> Agent:
+    if script is None:
+        return agent
+    from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+    async def answer(messages: list[Any], about: Any) -> AsyncIterator[Any]:
+        # By the history, not by a counter, so that a step that is taken again gets the same reply.
+        number = sum(message.kind == "response" for message in messages)
+        if number >= len(script):
+            pytest.fail(f"The model was asked for reply {number + 1}, and the script has {number}.")
+        item = script[number]
+        reply = (
+            item
+            if isinstance(item, Reply)
+            else Reply(item)
+            if isinstance(item, str)
+            else Reply(calls=[item])
+        )
+        if reply.text:
+            yield reply.text
+        for index, call in enumerate(reply.calls):
+            yield {index: DeltaToolCall(call.tool, call.text)}
+
+    scripted = copy.copy(agent)
+    scripted.step, scripted.model = None, FunctionModel(stream_function=answer)
+    return scripted

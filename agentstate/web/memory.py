@@ -1,0 +1,169 @@
+"""A member's memory page."""
+
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from accounts.errors import Invalid
+from accounts.models import Member, validate_name
+from accounts.paging import following
+from agentstate import downloads
+from agentstate.web.forms import Form, TypedText
+from agentstate.web.pages import Request, go_to, page, render
+from audit import exact
+from conversations.models import Checkpoint
+from memory import distillation, memories, preferences, recall, vectors
+from memory.memories import Subject
+from memory.models import CURRENT, UNEXPIRED, Kind, Memory
+from runtime import registry
+
+PAGE = 50
+TABS = {
+    "": "About you",
+    "preferences": "Preferences",
+    "session": "For now",
+    "common": "Organisation and agents",
+    "items": "Stored by programs",
+}
+KINDS = {
+    "": [Kind.FACT, Kind.DECISION],
+    "preferences": [Kind.PREFERENCE],
+    "session": [Kind.SESSION],
+}
+
+
+class Filters(forms.Form):
+    q = TypedText(required=False, max_length=recall.MAX_QUERY)
+    tab = forms.ChoiceField(choices=list(TABS.items()), required=False)
+    after = forms.UUIDField(required=False)
+
+
+class TextForm(Form):
+    text = TypedText(label="What to remember", max_length=memories.MAX_TEXT)
+
+
+class FactForm(TextForm):
+    text = TypedText(label="What to remember", max_length=memories.MAX_TEXT, widget=forms.TextInput)
+    key = forms.CharField(label="Topic (optional)", required=False, max_length=memories.MAX_KEY)
+
+
+class CommonForm(FactForm):
+    agent = forms.CharField(label="For", required=False, validators=[validate_name])
+
+
+class PreferenceForm(Form):
+    key = forms.CharField(label="Preference", max_length=memories.MAX_KEY)
+    value = TypedText(widget=forms.TextInput)
+
+
+@page("GET", "POST")
+def overview(request: Request) -> HttpResponse:
+    member, filters = request.user, Filters(request.GET)
+    filters.is_valid()
+    tab, query = filters.cleaned_data.get("tab", ""), filters.cleaned_data.get("q", "").strip()
+    form = _form_for(request, tab)
+    if form and form.submit(lambda **given: _add(member, tab, **given)):
+        return go_to(request, request.get_full_path(), "Remembered.")
+
+    known = Memory.objects.filter(CURRENT, organisation=member.organisation_id)
+    mine = known.filter(owner=member, kind__in=KINDS.get(tab, [Kind.ITEM]))
+    last = known.filter(pk__in=[filters.cleaned_data.get("after")]).first()
+    listed = following(known.filter(owner=None) if tab == "common" else mine, "-created_at", last)
+    rows = [] if query else list(listed[: PAGE + 1])
+    return render(
+        request,
+        "memory/overview.html",
+        form.status if form else 200,
+        form=form,
+        tabs=TABS,
+        tab=tab,
+        query=query,
+        hits=recall.search(member, query, limit=20)[0] if query else [],
+        rows=rows[:PAGE],
+        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+        embedding_problem=vectors.problem(),
+        distils=bool(distillation.quiet_period()),
+    )
+
+
+@page("GET", "POST")
+def detail(request: Request, pk: UUID) -> HttpResponse:
+    asked_for = get_object_or_404(Memory.objects.filter(UNEXPIRED), pk=pk)
+    versions = list(memories.history(asked_for).select_related("author")[:100])
+    memory = next((one for one in versions if not one.superseded_at), asked_for)
+    is_preference = memory.kind == Kind.PREFERENCE
+    typed = preferences.shown(memory.value) if is_preference else memory.text
+
+    def correct(text: str) -> None:
+        if is_preference:
+            preferences.prefer(memory.key, _value(text, memory), by=request.user)
+        else:
+            memories.correct(memory, text, by=request.user)
+
+    form = TextForm.of(request, initial={"text": typed})
+    form.fields["text"].label = "Value" if is_preference else "Text"
+    if form.submit(correct):
+        return go_to(request, _list_of(memory), "Saved.")
+    said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
+    context = {"memory": memory, "versions": versions, "said": said, "back": _list_of(memory)}
+    can_change = memory.owner_id == request.user.pk or request.user.is_admin
+    return render(
+        request, "memory/detail.html", form.status, form=form, can_change=can_change, **context
+    )
+
+
+@page("POST")
+def forget(request: Request, pk: UUID) -> HttpResponse:
+    memories.forget(memory := get_object_or_404(Memory, pk=pk), by=request.user)
+    return go_to(request, _list_of(memory), "Forgotten.")
+
+
+@page("POST")
+def pause(request: Request) -> HttpResponse:
+    memories.set_paused(request.user, request.POST.get("paused") == "1")
+    return go_to(request, reverse("memory"))
+
+
+@page()
+def export(request: Request) -> HttpResponseBase:
+    return downloads.own_memories(request.user)
+
+
+def _form_for(request: Request, tab: str) -> Any:
+    if tab in KINDS:
+        return (PreferenceForm if tab == "preferences" else FactForm).of(request)
+    if tab != "common" or not request.user.is_admin:
+        return None
+    form = CommonForm.of(request)
+    choices = [("", "Every agent"), *((name, name) for name in registry.agents())]
+    form.fields["agent"].widget = forms.Select(choices=choices)
+    return form
+
+
+def _add(
+    member: Member, tab: str, key: str, text: str = "", value: str = "", agent: str = ""
+) -> None:
+    if tab == "preferences":
+        preferences.prefer(key, _value(value, preferences.named(member, key)), by=member)
+    else:
+        about = "user" if tab != "common" else "agent" if agent else "organisation"
+        kind, subject = KINDS.get(tab, [Kind.FACT])[0], Subject.named(about, member, agent)
+        memories.remember(text, by=member, key=key, kind=kind, subject=subject)
+
+
+def _value(typed: str, old: Memory | None) -> Any:
+    """What was typed, in the type that the preference has, or else in the one it looks like."""
+    if old and isinstance(old.value, str):
+        return typed
+    if (value := exact.parsed(typed)) is None:
+        raise Invalid("A preference cannot be null.", field="value")
+    return value
+
+
+def _list_of(memory: Memory) -> str:
+    tab = next((tab for tab, kinds in KINDS.items() if memory.kind in kinds), "items")
+    return f"{reverse('memory')}?tab={tab if memory.owner_id else 'common'}".removesuffix("?tab=")

@@ -1,0 +1,203 @@
+"""An outside program's function, under the server's ledger and approvals."""
+
+import asyncio
+import dataclasses
+import hashlib
+import inspect
+import json
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+
+import httpx
+
+from agentstate_client.errors import ApiError, CallFailed, DidNotHappen, OutcomeUnknown, Pending
+
+if TYPE_CHECKING:
+    from agentstate_client.client import Client
+
+RENEW_EVERY = 3
+
+Effect = Literal["read", "idempotent", "once"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_current: ContextVar[str] = ContextVar("call")
+
+
+@dataclass(frozen=True)
+class Approval:
+    """As the server's class of this name."""
+
+    queue: str = "default"
+    level: int = 1
+    reviewers: int = 1
+    deadline: timedelta | None = None
+    escalate_to: str | None = None
+    confirm: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        terms = dataclasses.asdict(self)
+        deadline = terms.pop("deadline")
+        terms["deadline_seconds"] = deadline and max(1, int(deadline.total_seconds()))
+        return {name: value for name, value in terms.items() if value is not None}
+
+
+Policy = bool | Approval | Callable[..., Approval | bool | None] | None
+
+
+def idempotency_key() -> str:
+    """Inside a tool: the same on every attempt at this call, and on no other call."""
+    return _current.get()
+
+
+@dataclass(frozen=True)
+class Terms:
+    client: "Client"
+    name: str | None
+    effect: Effect
+    approval: Policy
+    key: Callable[..., str] | None
+    wait: timedelta
+    agent: str
+
+    def wrap(self, function: Function) -> Function:
+        signature, name = inspect.signature(function), self.name or function.__name__
+
+        def attempt(args: Any, kwargs: Any) -> "Attempt":
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return Attempt(self, name, bound.arguments)
+
+        @wraps(function)
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            if not (this := attempt(args, kwargs)).begin():
+                return this.earlier_result
+            try:
+                with this.holding():
+                    result = function(*args, **kwargs)
+            except Exception as error:
+                this.fail(error)
+                raise
+            return this.succeed(result)
+
+        @wraps(function)
+        async def waiting(*args: Any, **kwargs: Any) -> Any:
+            if not await asyncio.to_thread((this := attempt(args, kwargs)).begin):
+                return this.earlier_result
+            try:
+                with this.holding():
+                    result = await function(*args, **kwargs)
+            except Exception as error:
+                await asyncio.to_thread(this.fail, error)
+                raise
+            return await asyncio.to_thread(this.succeed, result)
+
+        return cast(Function, waiting if inspect.iscoroutinefunction(function) else blocking)
+
+
+class Attempt:
+    def __init__(self, terms: Terms, tool: str, values: dict[str, Any]) -> None:
+        self.terms, self.id = terms, uuid.uuid4().hex
+        self.call: dict[str, Any] = {}
+        arguments = _dumps(values)
+        asked = _asked(terms.approval, values) if callable(terms.approval) else terms.approval
+        approval = Approval() if asked is True else asked or None
+        by_default = self.id if terms.effect == "read" and not approval else arguments
+        key = _dumps(_asked(terms.key, values)) if terms.key else by_default
+        self.key = hashlib.sha256(key.encode()).hexdigest()
+        self.body = {
+            "tool": tool,
+            "arguments": json.loads(arguments),
+            "effect": terms.effect,
+            "approval": approval and approval.as_json(),
+            "agent": terms.agent,
+            "attempt": self.id,
+        }
+
+    @property
+    def earlier_result(self) -> Any:
+        try:
+            return json.loads(self.call["result"])
+        except ValueError:  # An admin settled it, in words.
+            return self.call["result"]
+
+    def begin(self) -> bool:
+        """True if the function is to run now, False if it has run."""
+        deadline, tool = time.monotonic() + self.terms.wait.total_seconds(), self.body["tool"]
+        while True:
+            call = self.call = self.terms.client.request("POST", "calls/", self.body, key=self.key)
+            if call["yours"] or call["status"] == "succeeded":
+                return bool(call["yours"])
+            if call["status"] == "unknown":
+                raise OutcomeUnknown(f"It is not known whether {tool} took effect.", call)
+            if call["status"] not in {"pending", "started"}:
+                raise CallFailed(call["result"], call)
+            if (left := deadline - time.monotonic()) <= 0:
+                doing = "waits for a decision" if call["status"] == "pending" else "is running"
+                raise Pending(f"{tool} {doing}. Call it again later.", call)
+            time.sleep(min(left, 1))
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        def renew() -> None:
+            while not is_over.wait(RENEW_EVERY):
+                with suppress(ApiError, httpx.HTTPError):
+                    self._post("heartbeat")
+
+        is_over, token = threading.Event(), _current.set(self.call["idempotency_key"])
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            _current.reset(token)
+
+    def succeed(self, result: Any) -> Any:
+        """If the server cannot be told, the outcome is unknown there, but still known here."""
+        with suppress(ApiError, httpx.HTTPError):
+            self._post("result", result=_dumps(result))
+        return result
+
+    def fail(self, error: Exception) -> None:
+        said = f"{type(error).__name__}: {error}"[:10_000]
+        with suppress(ApiError, httpx.HTTPError):
+            self._post("result", result=said, error_types=sorted({"Exception", *_types(error)}))
+
+    def _post(self, action: str, **body: Any) -> None:
+        path = f"calls/{self.call['id']}/{action}/"
+        self.terms.client.request("POST", path, {"attempt": self.id, **body})
+
+
+def _asked(function: Callable[..., Any], values: dict[str, Any]) -> Any:
+    """It gets those of the arguments that it names."""
+    named = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
+    return function(**{name: value for name, value in values.items() if takes_all or name in named})
+
+
+def _dumps(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        if dataclasses.is_dataclass(other) and not isinstance(other, type):
+            return dataclasses.asdict(other)
+        if isinstance(other, set | frozenset):
+            return sorted(other, key=str)
+        return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
+
+    return json.dumps(value, default=plain, sort_keys=True)
+
+
+def _types(error: BaseException | None, depth: int = 20) -> Iterator[str]:
+    """The server knows which of these leave the outcome in doubt."""
+    if error is not None and depth and not isinstance(error, DidNotHappen):
+        yield from (kind.__name__ for kind in type(error).__mro__)
+        grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        wrapped = [argument for argument in error.args if isinstance(argument, BaseException)]
+        for cause in [error.__cause__ or error.__context__, *grouped, *wrapped]:
+            yield from _types(cause, depth - 1)

@@ -1,0 +1,280 @@
+"""What an outside framework stores for a conversation: a journal that the server cannot read.
+
+An entry is a small JSON body that names parts by number. A part is bytes, stored once however many
+entries use it. A part may also be a message, which is then shown in the chat; its text is cut out
+of the bytes, since the checkpoint has it. Nothing here decodes a part.
+"""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from accounts import hot_path, scope
+from accounts.errors import Conflict, Invalid
+from accounts.models import Member
+from audit import exact
+from conversations import branches, cold, history, library, search
+from conversations.changes import changed, lock, record_change
+from conversations.history import Tip
+from conversations.messages import Call, Message
+from conversations.models import Branch, Checkpoint, Conversation, Thread, ThreadEntry, ThreadPart
+
+MAX_NAME = 500
+WORTH_CUTTING = 24  # Bytes.
+ROLES = {"user", "assistant", "tool", "system"}
+
+Json = dict[str, Any]
+
+
+class Stale(Conflict):
+    pass
+
+
+@dataclass(frozen=True)
+class Prepared:
+    entry: Json  # As the database's `extend_thread` takes it.
+    messages: list[Message]
+
+
+def conversation_id(owner: Member, name: str) -> UUID:
+    """Each member has names of their own."""
+    if not 0 < len(name) <= MAX_NAME or exact.clean(name) != name:
+        raise Invalid(f"A thread's id is 1 to {MAX_NAME} characters, with no NUL.", field="thread")
+    return library.id_for(owner, f"thread:{name}")
+
+
+def named(owner: Member, name: str) -> Thread | None:
+    found = Thread.objects.filter(conversation=conversation_id(owner, name))
+    return found.select_related("conversation").first()
+
+
+def place_of(owner: Member, name: str) -> Json:
+    """Where its chat has come to, for a request to point at."""
+    if not (thread := named(owner, name)):
+        return {}
+    last = history.path(thread.conversation.branch).values_list("pk", flat=True).last()
+    return {"conversation_id": thread.conversation_id, "checkpoint_id": last}
+
+
+def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
+    """Gives the numbers of each entry's new parts. Sending an entry again changes nothing."""
+    pk = conversation_id(owner, name)
+    prepared = [prepare(entry, pk, owner.pk).entry for entry in entries]
+    numbers = _extend(owner, pk, prepared)
+    if None in numbers:  # The thread is new or cold, or the chat has to branch.
+        with scope.of_organisation(owner.organisation_id):
+            thread = _opened(owner, name, agent)
+            numbers = [
+                _extend_with_care(thread, entry) if done is None else done
+                for entry, done in zip(prepared, numbers, strict=True)
+            ]
+    if any(entry["said"] for entry in prepared):
+        changed.send(Conversation, conversation_id=pk)
+    return numbers
+
+
+def prepare(entry: Json, conversation: UUID, owner_id: int) -> Prepared:
+    try:
+        return _prepare(entry, conversation, owner_id)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise Invalid(f"An entry is malformed ({type(error).__name__}: {error}).") from error
+
+
+def read(thread: Thread, heads: QuerySet[ThreadEntry]) -> Json:
+    """The heads, the other entries under their keys, and every part that any of them uses."""
+    if thread.conversation.cold_file:
+        with scope.of_organisation(thread.organisation_id):
+            cold.thaw(lock(thread.conversation_id))
+    found = list(heads)
+    places = {(head.namespace, head.key) for head in found}
+    under = thread.entries.filter(
+        is_head=False, key__in={key for _, key in places}, namespace__in={n for n, _ in places}
+    )
+    found += [one for one in under.order_by("pk") if (one.namespace, one.key) in places]
+    shown = ["id", "namespace", "key", "parent", "is_head", "body", "added"]
+    return {
+        "entries": [{name: getattr(one, name) for name in shown} for one in found],
+        "parts": {str(n): base64.b64encode(b).decode() for n, b in _contents(thread, found)},
+    }
+
+
+def heads(
+    thread: Thread,
+    *,
+    namespace: str | None = None,
+    key: str | None = None,
+    before: str | None = None,
+    before_id: int | None = None,
+    by_arrival: bool = False,
+    limit: int = 100,
+) -> QuerySet[ThreadEntry]:
+    """Latest first: by key, or in the order in which they came."""
+    wanted = {"namespace": namespace, "key": key, "key__lt": before, "pk__lt": before_id}
+    chosen = {name: value for name, value in wanted.items() if value is not None}
+    found = thread.entries.filter(is_head=True, **chosen)
+    return found.order_by("-pk" if by_arrival else "-key")[:limit]
+
+
+def remove(owner: Member, doomed: Q) -> int:
+    """The member's heads that meet the condition, and what only they need. The chat stays."""
+    count = 0
+    theirs = ThreadEntry.objects.filter(doomed, owner=owner, is_head=True).exclude(thread__name="")
+    with scope.of_member(owner):
+        for thread in Thread.objects.filter(pk__in=theirs.values("thread")).order_by("pk"):
+            conversation = lock(thread.conversation_id)
+            if conversation.legal_hold or owner.legal_hold:
+                raise Conflict("This conversation is on legal hold, so nothing of it can go.")
+            count += theirs.filter(thread=thread).count()
+            for namespace in set(theirs.filter(thread=thread).values_list("namespace", flat=True)):
+                keys = theirs.filter(thread=thread, namespace=namespace).values("key")
+                thread.entries.filter(namespace=namespace, key__in=keys).delete()
+            kept = _ranges(thread.entries.only("thread", "uses", "added"))
+            thread.parts.exclude(_among(kept)).delete()
+            record_change("conversation.thread_pruned", conversation, owner)
+    return count
+
+
+def copy(source: Thread, name: str, *, by: Member) -> None:
+    with scope.of_organisation(by.organisation_id):
+        cold.thaw(original := lock(source.conversation_id))
+        if named(by, name):
+            raise Conflict(f"There is a thread called {name} already.")
+        target = _opened(by, name, original.agent)
+        tip = Tip.of(target.conversation.branch)
+        for checkpoint in history.path(original.branch):
+            if not checkpoint.message.is_bookkeeping:
+                tip.append(checkpoint.message, imported=True)
+        library.touch(target.conversation, original.title, agent=original.agent)
+        entries = list(source.entries.order_by("pk"))
+        digests = dict(source.parts.values_list("number", "digest"))
+        ThreadPart.objects.bulk_create(
+            ThreadPart(thread=target, number=n, digest=digests[n], content=b, **original.ownership)
+            for n, b in _contents(source, entries)
+        )
+        for entry in entries:
+            entry.pk, entry.thread, entry.branch_id, entry.position = None, target, None, None
+        ThreadEntry.objects.bulk_create(entries, batch_size=1000)
+        Thread.objects.filter(pk=target.pk).update(position=tip.position)
+
+
+def clear(conversation: Conversation) -> None:
+    Thread.objects.filter(conversation=conversation).delete()
+
+
+def exported(owner: Member) -> Iterator[str]:
+    with scope.of_member(owner):
+        theirs = list(Thread.objects.filter(owner=owner).select_related("conversation"))
+    for thread in theirs:
+        with scope.of_member(owner):
+            about = {"thread": thread.name, "conversation": str(thread.conversation_id)}
+            line = exact.dumps(about | read(thread, thread.entries.filter(is_head=True)))
+        yield f"{line}\n"
+
+
+def _extend(owner: Member, conversation: UUID, entries: list[Json]) -> list[Any]:
+    row = hot_path.call("extend_threads", owner.organisation_id, conversation, json.dumps(entries))
+    assert row
+    if "stale" in row[0]:
+        raise Stale("An entry builds on one that has been removed. Send it whole.")
+    return list(row[0])
+
+
+def _opened(owner: Member, name: str, agent: str) -> Thread:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", agent):
+        raise Invalid("An agent's name is 1 to 64 letters, digits, ., - or _.", field="agent")
+    started = Conversation.objects.filter(pk=conversation_id(owner, name)).first()
+    started = started or library.start(owner, agent=agent, key=f"thread:{name}")
+    cold.thaw(conversation := lock(started.pk))
+    fields = {"name": name, "branch_id": conversation.current_branch_id, **conversation.ownership}
+    thread, _ = Thread.objects.get_or_create(conversation=conversation, defaults=fields)
+    thread.conversation = conversation
+    return thread
+
+
+def _extend_with_care(thread: Thread, entry: Json) -> list[int]:
+    conversation = thread.conversation
+    (numbers,) = _extend(conversation.owner, conversation.pk, [entry])
+    if numbers is None:
+        thread.refresh_from_db(fields=["branch_id", "position"])
+        parent = heads(thread, namespace=entry["namespace"], key=entry["parent"]).first()
+        place = parent if parent and parent.branch_id else thread
+        path = Branch.objects.get(pk=place.branch_id or 0)
+        branches.make_current(branch := branches.add(conversation, path, place.position or 0))
+        placed = entry | {"branch": branch.pk, "position": branch.fork_position}
+        (numbers,) = _extend(conversation.owner, conversation.pk, [placed])
+    return list(numbers)
+
+
+def _prepare(entry: Json, conversation: UUID, owner_id: int) -> Prepared:
+    names = {name: entry.get(name) or "" for name in ("namespace", "key", "parent", "run")}
+    if not names["key"] or any(len(n.encode()) > 1000 or "\0" in n for n in names.values()):
+        raise ValueError("namespace, key, parent and run are up to 1,000 bytes, with no NUL")
+    uses = [int(number) for number in entry.get("uses", [])]
+    if len(uses) % 2 or any(abs(number) >= 2**31 for number in uses):
+        raise ValueError("uses holds pairs of part numbers")
+    parts, said, messages = [], [], []
+    for index, part in enumerate(entry.get("parts", [])):
+        content = base64.b64decode(part["content"], validate=True)
+        digest = hashlib.sha256(content).hexdigest()[:32]
+        parts.append({"hex": content.hex(), "digest": digest, "listed": bool(part.get("listed"))})
+        for message in _messages(part["message"]) if part.get("message") else []:
+            terms = " ".join(search.terms_of(message, conversation, owner_id))
+            text = (message.content or "").encode("utf-8", "surrogatepass")
+            at = content.find(text) if len(text) >= WORTH_CUTTING else -1
+            cut = {"part": index, "at": at, "length": len(text)} if at >= 0 else {}
+            said.append({"payload": exact.dumps(message.stored()), "terms": terms} | cut)
+            messages.append(message)
+    first = next((one.content for one in messages if one.content and one.role != "system"), "")
+    about = {"is_head": bool(entry.get("is_head")), "body": exact.dumps(entry["body"])}
+    title = library.titled(library.title_from(first)) if first and "branch" not in entry else {}
+    return Prepared(names | about | title | {"uses": uses, "parts": parts, "said": said}, messages)
+
+
+def _messages(told: Json) -> list[Message]:
+    """A call is shown with its result, so that no order of results can break the transcript."""
+    role, content = told["role"], told["content"]
+    if role not in ROLES or not isinstance(content, str):
+        raise ValueError(f"a message has text, and one of the roles {', '.join(sorted(ROLES))}")
+    if role != "tool":
+        return [Message(role, content)] if content else []
+    call = Call(
+        str(told.get("tool") or "tool"), str(told.get("arguments") or "{}"), str(told["id"])
+    )
+    asking = Message("assistant", calls=(call,))
+    return [asking, asking.result(0, "failed" if told.get("failed") else "succeeded", content)]
+
+
+def _ranges(entries: Iterable[ThreadEntry]) -> list[tuple[int, int]]:
+    used = {pair for one in entries for pair in zip(one.uses[::2], one.uses[1::2], strict=True)}
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(used | {(n, n) for one in entries for n in one.added}):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return merged
+
+
+def _among(ranges: list[tuple[int, int]]) -> Q:
+    singles = Q(number__in=[low for low, high in ranges if low == high])
+    return Q(singles, *(Q(number__range=r) for r in ranges if r[0] != r[1]), _connector=Q.OR)
+
+
+def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
+    used = thread.parts.filter(_among(_ranges(entries)))
+    parts = list(used.values_list("number", "content", "checkpoint_id", "cut_at"))
+    shown = Checkpoint.objects.filter(pk__in=used.values("checkpoint_id"))
+    payloads = dict(shown.values_list("pk", "payload"))
+    for number, stored, checkpoint_id, at in parts:
+        content = bytes(stored)
+        if checkpoint_id:
+            text = payloads[checkpoint_id]["content"].encode("utf-8", "surrogatepass")
+            content = content[:at] + text + content[at:]
+        yield number, content

@@ -1,0 +1,48 @@
+from collections.abc import Iterator
+from typing import Any
+
+from accounts import scope
+from accounts.models import Member
+from accounts.paging import following
+from audit import exact
+from memory.memories import Subject
+from memory.models import UNEXPIRED, Memory, Recollection, Snippet
+
+BATCH = 500
+_FIELDS = [
+    *["id", "line", "kind", "namespace", "key", "text", "value", "origin"],
+    *["conversation_id", "checkpoint_id", "created_at", "superseded_at", "expires_at"],
+]
+
+
+def memories(member: Member) -> Iterator[str]:
+    """Every version of each, as JSON Lines."""
+    theirs = Subject.named("user", member).memories().filter(UNEXPIRED)
+    for batch in _batches(member, theirs):
+        yield _lines({name: getattr(memory, name) for name in _FIELDS} for memory in batch)
+
+
+def index(member: Member) -> Iterator[str]:
+    """What was derived from their memories and turns for recall, and what each step was given."""
+    named = ["id", "memory_id", "checkpoint_id", "start", "end", "terms", "model", "vector"]
+    snippets = Snippet.objects.filter(organisation=member.organisation_id, owner=member)
+    for batch in _batches(member, snippets):
+        yield _lines({name: getattr(one, name) for name in named} for one in batch)
+    named = ["conversation_id", "run_id", "position", "memory_ids", "snippet_ids"]
+    for batch in _batches(member, Recollection.objects.filter(owner=member)):
+        yield _lines({name: getattr(one, name) for name in named} for one in batch)
+
+
+def _batches(member: Member, rows: Any) -> Iterator[list[Memory | Snippet | Recollection]]:
+    last = None
+    while True:
+        with scope.of_member(member):
+            batch = list(following(rows, "id", last)[:BATCH])
+        if not batch:
+            return
+        last = batch[-1]
+        yield batch
+
+
+def _lines(documents: Iterator[dict[str, Any]]) -> str:
+    return "".join(f"{exact.dumps(document, default=str)}\n" for document in documents)

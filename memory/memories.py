@@ -1,0 +1,290 @@
+"""Remembering, correcting and forgetting. The audit record is told that, never what."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import F, QuerySet
+
+from accounts import clock, scope
+from accounts.errors import Conflict, Invalid, NotAllowed
+from accounts.models import Member
+from audit import exact
+from audit.events import record
+from memory import snippets
+from memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Recollection, Snippet
+
+MAX_TEXT = 10_000
+MAX_KEY = 200
+MAX_LIFETIME = timedelta(days=3650)
+SESSION_LIFETIME = timedelta(hours=24)
+_WRITING_LOCK = 2  # The first half of an advisory lock's key; the subject is the second.
+
+
+@dataclass(frozen=True)
+class Subject:
+    organisation_id: int
+    owner_id: int | None = None
+    agent: str = ""
+
+    @classmethod
+    def named(cls, name: str, member: Member, agent: str = "") -> "Subject":
+        if name not in {"user", "agent", "organisation"}:
+            raise Invalid("A subject is user, agent or organisation.", field="subject")
+        if name == "agent" and not agent:
+            raise Invalid("Say which agent this is about.", field="agent")
+        owner_id = member.pk if name == "user" else None
+        return cls(member.organisation_id, owner_id, agent if name == "agent" else "")
+
+    @classmethod
+    def of(cls, memory: Memory) -> "Subject":
+        return cls(memory.organisation_id, memory.owner_id, memory.agent)
+
+    def memories(self) -> QuerySet[Memory]:
+        return Memory.objects.filter(**vars(self))
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: Origin = Origin.PERSON
+    conversation_id: UUID | None = None
+    checkpoint_id: int | None = None
+    run_id: UUID | None = None
+    said_at: datetime | None = None  # If not just now.
+
+
+def own(member: Member) -> QuerySet[Memory]:
+    return Subject.named("user", member).memories().filter(CURRENT)
+
+
+def remember(
+    text: str,
+    *,
+    by: Member,
+    subject: Subject | None = None,
+    kind: str = Kind.FACT,
+    key: str = "",
+    value: Any = None,
+    namespace: Sequence[str] = (),
+    replaces: Memory | None = None,
+    lifetime: timedelta | None = None,
+    sliding: bool = False,
+    source: Source | None = None,
+) -> Memory:
+    """Supersedes the memory with the same key, and `replaces`. A repeat adds nothing."""
+    subject, source = subject or Subject.named("user", by), source or Source()
+    lifetime = lifetime or (SESSION_LIFETIME if kind == Kind.SESSION else None)
+    _check(text, kind, key, lifetime, sliding)
+    if source.origin == Origin.PERSON:
+        _require_right(subject, by)
+    with writing(subject):
+        now = clock.now()
+        new = Memory(
+            **vars(subject),
+            kind=kind,
+            namespace=list(namespace),
+            key=key,
+            text=text,
+            value=value,
+            digest=_digest(text, value),
+            origin=source.origin,
+            author=by,
+            conversation_id=source.conversation_id,
+            checkpoint_id=source.checkpoint_id,
+            run_ids=[source.run_id] if source.run_id else [],
+            said_at=source.said_at or now,
+            created_at=now,
+            expires_at=now + lifetime if lifetime else None,
+            slides_by=lifetime if sliding else None,
+        )
+        twin, contradicted = _rivals(new, replaces)
+        if later := next((old for old in contradicted if old.said_at > new.said_at), None):
+            Snippet.objects.filter(run_id__in=new.run_ids).update(outdated=True)
+            return later
+        if twin and not contradicted:
+            return _repeat(twin, new, is_correction=twin == replaces)
+        for old in [*contradicted, *filter(None, [twin])]:
+            _supersede(old, new)
+        new.save(force_insert=True)
+        snippets.index_memory(new)
+        _record("memory.changed" if contradicted else "memory.added", new, by)
+        return new
+
+
+def correct(memory: Memory, text: str, *, by: Member) -> Memory:
+    if memory.kind in {Kind.PREFERENCE, Kind.ITEM}:
+        raise Invalid("This one has a value: set that under its key.")
+    with writing(Subject.of(memory)):
+        if not Memory.objects.filter(CURRENT, pk=memory.pk).exists():
+            raise Conflict("This memory has changed, or is gone, since you saw it.")
+        left = memory.expires_at - clock.now() if memory.expires_at else None
+        return remember(
+            text,
+            by=by,
+            subject=Subject.of(memory),
+            replaces=memory,
+            lifetime=memory.slides_by or left,
+            sliding=bool(memory.slides_by),
+            **{name: getattr(memory, name) for name in ("kind", "key")},
+        )
+
+
+def forget(memory: Memory, *, by: Member) -> None:
+    """Every version goes, and recall and distillation lose the turns that said or repeated it."""
+    _require_right(Subject.of(memory), by)
+    with writing(Subject.of(memory)):
+        if not (versions := list(history(memory))):
+            return
+        said_in = [run_id for version in versions for run_id in version.run_ids]
+        Snippet.objects.filter(run_id__in=said_in).delete()
+        _echoes(versions).delete()
+        history(memory).delete()
+        _record("memory.forgotten", memory, by)
+
+
+def forget_all_from(conversation_id: UUID, *, by: Member) -> None:
+    for memory in own(by).filter(conversation_id=conversation_id):
+        forget(memory, by=by)
+
+
+def history(memory: Memory) -> QuerySet[Memory]:
+    """Newest first."""
+    return Memory.objects.filter(line=memory.line).order_by("-created_at")
+
+
+def use(memories: Sequence[Memory]) -> None:
+    """They have been read, so those with a sliding expiry live longer."""
+    if sliding := [memory for memory in memories if memory.slides_by]:
+        with scope.of_organisation(sliding[0].organisation_id):
+            alive = Memory.objects.filter(CURRENT, pk__in=[memory.pk for memory in sliding])
+            alive.update(expires_at=clock.Now() + F("slides_by"))
+            expiries = dict(alive.values_list("pk", "expires_at"))
+        for memory in sliding:
+            memory.expires_at = expiries.get(memory.pk, memory.expires_at)
+
+
+def set_paused(member: Member, paused: bool) -> None:
+    """While it is paused, agents neither read nor write the member's memory."""
+    with scope.of_member(member):
+        member.memory_paused = paused
+        member.save(update_fields=["memory_paused"])
+        action = "memory.paused" if paused else "memory.resumed"
+        record(action, member.organisation_id, actor=member, user_id=member.pk)
+
+
+def erase(member: Member) -> None:
+    with writing(subject := Subject.named("user", member)):
+        Snippet.objects.filter(organisation=member.organisation_id, owner=member).delete()
+        Recollection.objects.filter(owner=member).delete()
+        subject.memories().delete()
+
+
+def remove_expired(limit: int = 1000) -> None:
+    with scope.everywhere():
+        expired = Memory.objects.filter(expires_at__lte=clock.Now(), superseded_at=None)
+        lines = list(expired.select_for_update(skip_locked=True).values_list("line")[:limit])
+        Memory.objects.filter(line__in=[line for (line,) in lines]).delete()
+
+
+@contextmanager
+def writing(subject: Subject) -> Iterator[None]:
+    """One writer at a time for each subject: of two at once, the second supersedes the first."""
+    with scope.of_organisation(subject.organisation_id), connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_WRITING_LOCK, repr(subject)]
+        )
+        yield
+
+
+def _check(text: str, kind: str, key: str, lifetime: timedelta | None, sliding: bool) -> None:
+    if kind not in Kind.values:
+        raise Invalid(f"There is no kind of memory called {kind}.", field="kind")
+    if not (text.strip() or kind == Kind.ITEM) or len(text) > MAX_TEXT:
+        raise Invalid(f"A memory is 1 to {MAX_TEXT:,} characters of text.", field="text")
+    if len(key) > MAX_KEY or exact.clean(key) != key:
+        raise Invalid(f"A key is up to {MAX_KEY} characters, with no NUL.", field="key")
+    if lifetime and not timedelta(0) < lifetime <= MAX_LIFETIME:
+        raise Invalid(f"A lifetime is positive, and at most {MAX_LIFETIME.days:,} days.")
+    if sliding and not lifetime:
+        raise Invalid("Only a memory that expires can have a sliding expiry.", field="sliding")
+
+
+def _require_right(subject: Subject, member: Member) -> None:
+    if subject.owner_id is None:
+        member.require_admin()
+    elif subject.owner_id != member.pk:
+        raise NotAllowed("Only its owner can change a memory.")
+
+
+def _digest(text: str, value: Any) -> str:
+    """Case, spacing and a closing full stop do not make a fact new."""
+    words = re.sub(r"[.!。]+$", "", " ".join(text.casefold().split()))
+    return hashlib.sha256(exact.dumps([words, value]).encode()).hexdigest()[:32]
+
+
+def _rivals(new: Memory, replaces: Memory | None) -> tuple[Memory | None, list[Memory]]:
+    """The current memory that says the same, and those that the new one takes the place of."""
+    kinds = LONG_TERM if new.kind in LONG_TERM else [new.kind]
+    kin = Subject.of(new).memories().filter(kind__in=kinds, namespace=new.namespace)
+    unended = kin.filter(superseded_at=None)
+    same = unended.filter(CURRENT, digest=new.digest)
+    if new.kind in LONG_TERM and new.expires_at:
+        same = same.exclude(expires_at=None)  # Or a lasting fact would begin to expire.
+    twin = (same.filter(key__in=["", new.key]) if new.key else same).first()
+    rivals = [*unended.filter(line=replaces.line)] if replaces else []
+    rivals += unended.filter(key=new.key) if new.key else []
+    return twin, [old for old in dict.fromkeys(rivals) if old != twin]
+
+
+def _repeat(twin: Memory, new: Memory, *, is_correction: bool) -> Memory:
+    twin.key, twin.said_at = twin.key or new.key, max(twin.said_at, new.said_at)
+    twin.text = new.text if is_correction else twin.text
+    twin.run_ids = list(dict.fromkeys([*twin.run_ids, *new.run_ids]))
+    twin.expires_at, twin.slides_by = new.expires_at, new.slides_by
+    twin.save()
+    return twin
+
+
+def _supersede(old: Memory, new: Memory) -> None:
+    if old.expires_at and old.expires_at <= new.created_at:
+        history(old).delete()  # As the sweep would have.
+        return
+    new.key = new.key or old.key
+    history(old).update(line=new.line)
+    old.line, old.superseded_at = new.line, new.created_at
+    old.save(update_fields=["superseded_at"])
+    old.snippets.all().delete()
+    if old.digest == new.digest:
+        return
+    stale = Snippet.objects.filter(run_id__in=old.run_ids) | _echoes([old])
+    stale.exclude(run_id__in=new.run_ids).update(outdated=True)
+
+
+def _echoes(versions: Sequence[Memory]) -> QuerySet[Snippet]:
+    """Replies that were given the memory, and may have repeated it."""
+    given = Recollection.objects.filter(
+        organisation=versions[0].organisation_id, memory_ids__overlap=[v.pk for v in versions]
+    )
+    if owner_id := versions[0].owner_id:
+        given = given.filter(owner=owner_id)
+    words = snippets.stems(" ".join(version.text for version in versions))
+    replies = Snippet.objects.filter(run_id__in=given.values("run_id"), is_reply=True)
+    return Snippet.objects.filter(pk__in=snippets.holding_any(replies, words))
+
+
+def _record(action: str, memory: Memory, by: Member) -> None:
+    record(
+        action,
+        memory.organisation_id,
+        actor=by,
+        user_id=memory.owner_id,
+        agent=memory.agent,
+        conversation_id=memory.conversation_id,
+        facts={"memory": str(memory.pk), "kind": str(memory.kind), "origin": str(memory.origin)},
+    )

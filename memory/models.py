@@ -1,0 +1,180 @@
+import uuid
+
+from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.search import SearchVectorField
+from django.db import models
+from django.db.models import Q
+from pgvector.django import VectorField
+
+from accounts.clock import Now
+from accounts.models import Member, Organisation, unchecked_key
+from accounts.policies import OWNED, Policy, in_organisation
+from audit.exact import ExactField
+from conversations.models import Conversation, Owned
+
+UNEXPIRED = Q(expires_at=None) | Q(expires_at__gt=Now())
+CURRENT = Q(superseded_at=None) & UNEXPIRED
+
+
+def _personal_or_common(table: str) -> list[models.BaseConstraint]:
+    """Rows without an owner are an agent's or the organisation's. Members only read those."""
+    mine = "((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))"
+    return [
+        Policy(f"{in_organisation()} AND {mine}", name=f"{table}_scope"),
+        Policy(
+            f"{in_organisation()} AND owner_id IS NULL", name=f"{table}_common", command="SELECT"
+        ),
+    ]
+
+
+class Kind(models.TextChoices):
+    FACT = "fact"
+    DECISION = "decision"
+    PREFERENCE = "preference"
+    SESSION = "session"
+    ITEM = "item"  # A document in a program's store.
+
+
+LONG_TERM = [Kind.FACT, Kind.DECISION]
+
+
+class Origin(models.TextChoices):
+    PERSON = "person"
+    AGENT = "agent"
+    DISTILLATION = "distillation"
+
+
+class Memory(models.Model):
+    """One version of something known. The versions of one memory share a `line`."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    line = models.UUIDField(default=uuid.uuid4, db_index=True)
+
+    # Its subject: the owner; with no owner, the agent; with neither, the organisation.
+    organisation = unchecked_key(Organisation)
+    owner = unchecked_key(Member, null=True)
+    agent = models.CharField(max_length=64, blank=True)
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    namespace = ArrayField(models.TextField(), default=list)
+    key = models.TextField(blank=True)
+    text = ExactField()
+    value = ExactField(null=True)
+    digest = models.CharField(max_length=32)  # Recognises a repeat.
+
+    origin = models.CharField(max_length=12, choices=Origin)
+    author = models.ForeignKey(Member, models.PROTECT, related_name="+", db_index=False)
+    # Plain ids: a memory outlives the conversation that it came from.
+    conversation_id = models.UUIDField(null=True)
+    checkpoint_id = models.BigIntegerField(null=True)
+    run_ids = ArrayField(models.UUIDField(), default=list)  # Each turn that said it.
+
+    said_at = models.DateTimeField(db_default=Now())  # The last time.
+    created_at = models.DateTimeField(db_default=Now())
+    superseded_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField(null=True)
+    slides_by = models.DurationField(null=True)  # Each use moves the expiry this far ahead.
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["organisation", "owner", "kind", "created_at"], name="memory_by_kind"
+            ),
+            models.Index(fields=["digest"], name="memory_repeat"),
+            models.Index(
+                fields=["conversation_id"], condition=~Q(conversation_id=None), name="memory_source"
+            ),
+            models.Index(
+                fields=["expires_at"], condition=~Q(expires_at=None), name="memory_expiry"
+            ),
+        ]
+        constraints = [
+            *_personal_or_common("memory"),
+            models.UniqueConstraint(
+                fields=["organisation", "owner", "agent", "kind", "namespace", "key"],
+                condition=Q(superseded_at=None) & ~Q(key=""),
+                nulls_distinct=False,
+                name="one_value_per_key",
+            ),
+            models.UniqueConstraint(
+                fields=["line"], condition=Q(superseded_at=None), name="one_current_version"
+            ),
+        ]
+
+    @property
+    def subject(self) -> str:
+        return "user" if self.owner_id else "agent" if self.agent else "organisation"
+
+
+class Shelf(models.IntegerChoices):
+    """What a snippet is part of."""
+
+    TURN = 1
+    MEMORY = 2
+    ITEM = 3
+
+
+def _covering(name: str, *columns: str) -> models.Index:
+    """Keeps one member's snippets side by side, so that recall can read every one of them."""
+    return models.Index(
+        fields=["organisation", "owner", "shelf", "at"], include=["id", *columns], name=name
+    )
+
+
+class Snippet(models.Model):
+    """What recall looks through: a stretch of a current memory or of a past turn, less its text."""
+
+    organisation = unchecked_key(Organisation)
+    owner = unchecked_key(Member, null=True)
+    shelf = models.SmallIntegerField(choices=Shelf)
+    at = models.DateTimeField(db_default=Now())
+    memory = models.ForeignKey(Memory, models.CASCADE, null=True, related_name="snippets")
+
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, null=True, related_name="+", db_constraint=False
+    )
+    checkpoint_id = models.BigIntegerField(null=True)
+    branch_id = models.BigIntegerField(default=0)
+    position = models.PositiveIntegerField(default=0)
+    run_id = models.UUIDField(null=True)
+    is_reply = models.BooleanField(default=False)
+    speaker = models.TextField(blank=True)  # As a term.
+    outdated = models.BooleanField(default=False)  # Its turn said what has since been superseded.
+    distil_at = models.DateTimeField(null=True)  # None once distilled, or if it never will be.
+    distil_tries = models.PositiveSmallIntegerField(default=0)
+
+    start = models.PositiveIntegerField()
+    end = models.PositiveIntegerField()
+    terms = SearchVectorField()
+    model = models.TextField(blank=True)  # Which made the vector.
+    vector = VectorField(null=True)
+
+    class Meta:
+        indexes = [
+            _covering("snippet_terms", "branch_id", "position", "speaker", "outdated", "terms"),
+            _covering("snippet_vectors", "model", "vector"),
+            models.Index(fields=["model", "id"], name="snippet_by_model"),
+            models.Index(fields=["run_id"], condition=~Q(run_id=None), name="snippet_by_run"),
+            models.Index(fields=["distil_at"], condition=~Q(distil_at=None), name="snippet_due"),
+        ]
+        constraints = _personal_or_common("snippet")
+
+
+class Recollection(Owned):
+    """What the agent was given for one step. Unlike the step, it is never shared."""
+
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, related_name="+", db_constraint=False
+    )
+    branch_id = models.BigIntegerField()
+    position = models.PositiveIntegerField()
+    run_id = models.UUIDField(db_index=True)
+    memory_ids = ArrayField(models.UUIDField(), default=list)
+    snippet_ids = ArrayField(models.BigIntegerField(), default=list)  # Of turns.
+
+    class Meta:
+        indexes = [models.Index(fields=["owner"], name="recollection_by_owner")]
+        constraints = [
+            Policy(OWNED, name="recollection_scope"),
+            models.UniqueConstraint(fields=["branch_id", "position"], name="one_per_step"),
+        ]

@@ -1,0 +1,63 @@
+"""A user's typed settings, which an agent is always given."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from accounts.errors import Invalid
+from accounts.models import Member
+from audit import exact
+from memory import memories
+from memory.memories import Source, Subject
+from memory.models import Kind, Memory
+
+# Every step of every agent carries them all.
+MAX_COUNT = 100
+MAX_LENGTH = 1000
+TYPES = {bool: "boolean", int: "number", float: "number", str: "text", list: "list", dict: "object"}
+
+
+def of(member: Member) -> QuerySet[Memory]:
+    return memories.own(member).filter(kind=Kind.PREFERENCE).order_by("key")
+
+
+def named(member: Member, key: str) -> Memory | None:
+    return of(member).filter(key=exact.clean(_normal(key))).first()
+
+
+def type_of(value: Any) -> str:
+    if type(value) not in TYPES:
+        raise Invalid(
+            "A preference is text, a number, a boolean, a list or an object.", field="value"
+        )
+    return TYPES[type(value)]
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else exact.dumps(value, separators=(", ", ": "))
+
+
+def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) -> Memory:
+    """A key keeps its type until it is forgotten, so code that reads it can count on it."""
+    key, kind = _normal(key), type_of(value)
+    if not key:
+        raise Invalid("A preference needs a key.", field="key")
+    if len(shown(value)) > MAX_LENGTH:
+        raise Invalid(f"A preference has at most {MAX_LENGTH:,} characters.", field="value")
+    with memories.writing(Subject.named("user", by)):
+        if (old := named(by, key)) and type_of(old.value) != kind:
+            raise Invalid(f"{key} takes the type {type_of(old.value)}, not {kind}.", field="value")
+        if not old and of(by).count() >= MAX_COUNT:
+            raise Invalid(f"A user has at most {MAX_COUNT} preferences.", field="key")
+        return memories.remember(
+            f"{key}: {shown(value)}",
+            by=by,
+            kind=Kind.PREFERENCE,
+            key=key,
+            value=value,
+            source=source,
+        )
+
+
+def _normal(key: str) -> str:
+    return "_".join(key.casefold().split())

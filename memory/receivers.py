@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.dispatch import receiver
+
+from conversations import changes
+from conversations.models import Checkpoint, Conversation
+from memory import snippets
+
+
+@receiver(changes.imported)
+def index_imported_turns(
+    conversation: Conversation, checkpoints: list[Checkpoint], **kwargs: Any
+) -> None:
+    if not (conversation.private or conversation.owner.memory_paused):
+        snippets.index_turns(checkpoints, conversation.pk)

@@ -1,0 +1,66 @@
+"""An admin's view of the organisation's runs, and their hold on them."""
+
+from datetime import timedelta
+
+from django.db.models import Q, QuerySet
+
+from accounts import clock
+from accounts.errors import Conflict
+from accounts.models import Member
+from runtime import runs
+from runtime.models import CallStatus, Run, RunStatus
+
+PAUSED = "Paused by an admin."
+RESTORED = "Restored from a backup. It may have done more since; an admin must check and resume it."
+OVERDUE = timedelta(seconds=30)
+
+
+def groups() -> dict[str, Q]:
+    stuck = Q(status=RunStatus.NEEDS_ATTENTION) | Q(due_at__lt=clock.after(-OVERDUE))
+    unfinished = Q(finished_at=None)
+    return {
+        "running": unfinished & Q(status__in=[RunStatus.RUNNING, RunStatus.QUEUED]) & ~stuck,
+        "waiting": unfinished & Q(status=RunStatus.WAITING) & ~stuck,
+        "stuck": unfinished & stuck,
+        "failed": Q(status=RunStatus.FAILED),
+        "all": Q(),
+    }
+
+
+def of(admin: Member, group: str) -> QuerySet[Run]:
+    admin.require_admin()
+    return Run.objects.filter(groups()[group], organisation=admin.organisation_id)
+
+
+def pause(run: Run, *, by: Member) -> None:
+    """It stops at its next checkpoint."""
+    by.require_admin()
+    with runs.locked(run):
+        if run.finished_at:
+            raise Conflict("This run has ended.")
+        if not run.paused:
+            Run.objects.filter(pk=run.pk).update(paused=True)
+            if run.started_at and run.status in {RunStatus.QUEUED, RunStatus.WAITING}:
+                runs.wait(run, PAUSED)
+            runs.record_change(run, "run.paused", by)
+
+
+def resume(run: Run, *, by: Member) -> None:
+    by.require_admin()
+    with runs.locked(run):
+        if not run.paused:
+            raise Conflict("This run is not paused.")
+        Run.objects.filter(pk=run.pk).update(paused=False)
+        is_held = run.started_at and not run.finished_at and run.status != RunStatus.RUNNING
+        if is_held and not run.calls.filter(status=CallStatus.UNKNOWN).exists():
+            runs.resume(run)
+        runs.record_change(run, "run.resumed", by)
+
+
+def hold_restored() -> int:
+    """Needs the scope of every organisation."""
+    unfinished = Run.objects.filter(finished_at=None)
+    unfinished.filter(started_at__isnull=False).update(
+        status=RunStatus.NEEDS_ATTENTION, detail=RESTORED, due_at=None, claimed_at=None
+    )
+    return unfinished.update(paused=True)

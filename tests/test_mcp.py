@@ -1,0 +1,120 @@
+"""Tools from MCP servers, and memory as one."""
+
+import asyncio
+import sys
+from datetime import timedelta
+
+import httpx
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from agentstate import Agent, McpServer
+from runtime import event_loops
+from tests.support.agents import follow_script
+from tests.support.cluster import ROOT
+from tests.support.provider import Says
+
+WAREHOUSE = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
+
+
+@pytest.fixture
+def using(user, load):
+    servers = []
+
+    def chat_with(step=follow_script, **options):
+        servers.append(McpServer(**options))
+        return user.chat(load(Agent("mcp", step=step, tools=servers[-1:])))
+
+    async def close():
+        for server in servers:
+            server._disconnect()
+
+    yield chat_with
+    event_loops.wait_for(close(), "tools")
+
+
+def test_untrusted_tools_are_once_and_need_approval(team, using, reviewer, provider):
+    provider.script.append(
+        Says(calls=[("1", "wh_stock", {"item": "nails"}), ("2", "wh_stock", {"item": 5})])
+    )
+    (chat := using(None, command=WAREHOUSE, prefix="wh_")).say("Any nails?")
+    offered = {tool["function"]["name"]: tool["function"] for tool in provider.requests[0]["tools"]}
+    assert offered["wh_stock"]["description"] == "How many there are."
+    reviewer.decide(reviewer.pending()[0])
+    team.work()
+    assert chat.results() == [
+        ("succeeded", "7 of nails"),
+        ("failed", "Invalid arguments. item: 5 is not of type 'string'"),
+    ]
+    assert {call["effect"] for call in chat.calls()} == {"once"}
+
+
+def test_a_server_that_hangs_dies_or_changes_fails_one_call(team, using, reviewer):
+    chat = using(command=WAREHOUSE, trust_hints=True, timeout=timedelta(seconds=2))
+    chat.say([["hang"], ["die"], ["stock", {"item": "nails"}]])
+    assert [outcome for outcome, _ in chat.results()] == ["failed", "failed", "succeeded"]
+    assert chat.results()[0][1] == "TimeoutError: The MCP server took over 2 seconds."
+    assert "The MCP server broke off" in chat.results()[1][1]
+
+    chat.say([["ship", {"item": "nails"}]])
+    chat.person.chat("mcp").say([["change"]])
+    reviewer.decide(reviewer.pending()[0])
+    team.work()
+    assert chat.results()[-1] == (
+        "failed",
+        "It did not happen. The MCP server has changed or removed ship.",
+    )
+
+    run = chat.say([["die_shipping"]])
+    reviewer.decide(reviewer.pending()[0])
+    team.work()
+    assert chat.run(run)["status"] == "needs_attention"
+
+
+def test_a_server_that_does_not_start_costs_the_run_nothing_else(using):
+    run = (chat := using(command=[sys.executable, "-c", "pass"])).say([["stock", {"item": "x"}]])
+    assert (run["status"], chat.results()[0][0]) == ("completed", "failed")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_memory_is_served_to_the_holder_of_a_key(cluster, mode):
+    async def call(name, tool, **arguments):
+        async with httpx2.AsyncClient(
+            headers={"Authorization": f"Bearer {cluster.key(name)}"}
+        ) as http:
+            transport = streamable_http_client(f"{cluster.url}/mcp", http_client=http)
+            async with Client(transport, mode=mode) as client:
+                return await client.call_tool(tool, arguments)
+
+    async def use():
+        kept = (
+            (await call("demo-senior-1", "remember", text=f"I collect {mode} stamps"))
+            .content[0]
+            .text
+        )
+        assert f"{mode} stamps" in str(
+            (await call("demo-senior-1", "recall", query="stamp")).content
+        )
+        assert "stamps" not in str((await call("demo-senior-2", "recall", query="stamp")).content)
+        assert (await call("demo-senior-2", "forget", id=kept)).is_error
+        assert not (await call("demo-senior-1", "forget", id=kept)).is_error
+        assert "1 to 2,000" in (await call("demo-senior-1", "recall", query="")).content[0].text
+
+    asyncio.run(use())
+    refused = httpx.post(
+        f"{cluster.url}/mcp", json={}, headers={"Authorization": "Bearer wrong"}, trust_env=False
+    )
+    assert (refused.status_code, refused.headers["WWW-Authenticate"][:6]) == (401, "Bearer")
+
+
+def test_tools_come_over_streamable_http(cluster, using):
+    headers = {"Authorization": f"Bearer {cluster.key('demo-senior-2')}"}
+    chat = using(url=f"{cluster.url}/mcp", headers=headers, trust_hints=True)
+    chat.say([["set_preference", {"key": "units", "value": "metric"}], ["get_preferences"]])
+    assert '"units": "metric"' in chat.results()[1][1]
+    assert [call["effect"] for call in chat.calls()] in (
+        ["read", "idempotent"],
+        ["idempotent", "read"],
+    )

@@ -1,0 +1,127 @@
+"""Invitations, resets, a second factor, single sign-on, and removal."""
+
+import re
+import time
+
+import httpx
+import pytest
+from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
+from django.core import mail
+from django.test import Client
+from oidc_provider_mock import run_server_in_thread
+
+from tests.support.cluster import eventually
+
+PASSWORD = "correct horse battery"
+
+
+def sign_in(name, password=PASSWORD):
+    client = Client()
+    return client, client.post("/sign-in/", {"login": name, "password": password}, follow=True)
+
+
+def is_in(client):
+    return client.get("/").status_code == 200
+
+
+def link_in(text):
+    return re.search(r"/password/\d+-[\w-]+/", text)[0]
+
+
+def test_an_invitation_sets_a_password_once(admin, team):
+    name = f"new-{admin.name}"
+    link = link_in(
+        admin.browser.post("/settings/members/new/", {"name": name, "role": "user"}).text
+    )
+    assert "too short" in Client().post(link, {"password": "short"}).text
+    assert Client().post(link, {"password": PASSWORD}).status_code == 302
+    assert is_in(sign_in(name)[0])
+    assert Client().post(link, {"password": "another long password"}).status_code == 404
+
+
+def test_a_reset_goes_by_email_ends_old_sign_ins_and_tells_a_stranger_nothing(team, settings):
+    settings(EMAIL_HOST="mail.example")
+    person = team.add("user", PASSWORD)
+    address = f"{person.name}@example.com"
+    with team.scope():
+        type(person.member).objects.filter(pk=person.member.pk).update(email=address)
+    old, _ = sign_in(person.name)
+    for asked in (f"not-{address}", address.upper()):
+        assert "a link is on its way" in Client().post("/password/", {"email": asked}).text
+    (sent,) = eventually(lambda: [one for one in mail.outbox if address in one.to[0]])
+    Client().post(link_in(sent.body), {"password": "a brand new password"})
+    assert (is_in(old), is_in(sign_in(person.name, "a brand new password")[0])) == (False, True)
+
+
+def test_with_an_authenticator_app_a_password_is_not_enough(team, admin):
+    person = team.add("user", PASSWORD)
+    client, _ = sign_in(person.name)
+    secret = re.search(r'class="secret">(\w+)', client.get("/account/app/add/").text)[1]
+
+    def code(step=0):
+        return format_hotp_value(hotp_value(secret, int(time.time()) // 30 + step))
+
+    assert "Recovery codes" in client.post("/account/app/add/", {"code": code()}, follow=True).text
+    again, _ = sign_in(person.name)
+    again.post("/sign-in/code/", {"code": "000000"})
+    assert not is_in(again)
+    again.post("/sign-in/code/", {"code": code(1)})
+    assert is_in(again)
+    assert admin.all("audit/?action=member.second_factor_added")
+
+
+@pytest.fixture
+def single_sign_on(team, settings, monkeypatch):
+    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
+    with run_server_in_thread() as server, httpx.Client(trust_env=False) as http:
+        issuer = f"http://127.0.0.1:{server.server_port}"
+        app = {
+            "provider_id": "sso",
+            "client_id": "a",
+            "secret": "b",
+            "settings": {"server_url": issuer},
+        }
+        settings(
+            SOCIALACCOUNT_PROVIDERS={"openid_connect": {"APPS": [app]}},
+            AGENTSTATE_OIDC_ORGANISATION=team.organisation.name,
+            AGENTSTATE_OIDC_ROLES=[("admin", "ops"), ("reviewer", "risk"), ("user", "staff")],
+        )
+
+        def through_provider(name, *groups):
+            http.put(f"{issuer}/users/{name}", json={"preferred_username": name, "groups": groups})
+            client = Client()
+            assert "/sign-in/sso/start/" in client.get("/sign-in/").text
+            back = http.post(client.get("/sign-in/sso/start/").url, data={"sub": name})
+            client.get(back.headers["Location"])
+            page = client.get("/")
+            shown = re.search(r'<strong>(.*?)</strong> <span class="muted">(\w+)', page.text)
+            return shown and shown.groups()
+
+        yield through_provider
+
+
+def test_the_providers_groups_give_the_role_at_every_sign_in(team, single_sign_on):
+    name = f"sso-{team.organisation.name}"
+    assert single_sign_on(name, "visitors") is None
+    assert single_sign_on(name, "staff", "risk") == (name, "reviewer")
+    assert single_sign_on(name, "ops") == (name, "admin")
+    assert single_sign_on(name) is None
+    with team.scope():
+        assert team.organisation.members.get().role == "user"
+
+
+def test_single_sign_on_takes_over_no_account_and_readmits_nobody(team, admin, single_sign_on):
+    name, role = single_sign_on(admin.name, "staff")
+    assert (name != admin.name, role) == (True, "user")
+    admin.post(f"members/{name}/removal/")
+    assert single_sign_on(admin.name, "staff") is None
+
+
+def test_removing_a_member_ends_their_sign_ins_keys_and_runs(team, user, admin, reviewer):
+    run = user.chat().say([["refund", {"order": "1"}]])
+    assert is_in(user.browser)
+    admin.browser.post(f"/settings/members/{user.member.pk}/remove/")
+    assert (is_in(user.browser), user.request("GET", "agents/").status_code) == (False, 401)
+    assert (admin.get(f"runs/{run['id']}/")["status"], reviewer.pending()) == ("cancelled", [])
+    assert "Removed" in admin.page("/settings/members/")
+    admin.post(f"members/{user.name}/erasure/")
