@@ -2,6 +2,7 @@ from typing import Any
 
 from django.apps import AppConfig, apps
 
+from accounts import scope
 from accounts.signals import changed
 
 
@@ -30,4 +31,5 @@ def note_second_factor(signal: Any, user: Any, authenticator: Any, **kwargs: Any
 
     what = "added" if signal is signals.authenticator_added else "removed"
     action = f"member.second_factor_{what}"
-    announce(action, user.organisation_id, by=user, user=user, kind=authenticator.type)
+    with scope.of_member(user):
+        announce(action, user.organisation_id, by=user, user=user, kind=authenticator.type)

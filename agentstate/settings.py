@@ -284,6 +284,10 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,
     "COMPONENT_SPLIT_REQUEST": True,
+    "POSTPROCESSING_HOOKS": [
+        "drf_spectacular.hooks.postprocess_schema_enums",
+        "agentstate.api.errors.describe_errors",
+    ],
     "ENUM_NAME_OVERRIDES": {
         "RunStatus": "runtime.models.RunStatus",
         "CallStatus": "runtime.models.CallStatus",

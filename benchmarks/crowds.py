@@ -21,7 +21,8 @@ INSERT INTO conversations_branch SELECT (json_populate_record(b, json_build_obje
     'id', branch, 'conversation_id', chat
 ))).* FROM made, conversations_branch b WHERE b.conversation_id = '{conversation}';
 INSERT INTO runtime_run SELECT (json_populate_record(r, json_build_object(
-    'id', run, 'conversation_id', chat, 'branch_id', branch, 'due_at', due_at + random() * interval '9d'
+    'id', run, 'conversation_id', chat, 'branch_id', branch,
+    'due_at', due_at + random() * interval '9d'
 ))).* FROM made, runtime_run r WHERE r.id = '{id}';
 INSERT INTO runtime_toolcall SELECT (json_populate_record(t, json_build_object(
     'id', gen_random_uuid(), 'run_id', run, 'conversation_id', chat, 'branch_id', branch

@@ -24,7 +24,8 @@ from accounts import members, scope
 from conversations import library
 for number in range({USERS}):
     with scope.everywhere():
-        member = members.add_member(members.ensure_organisation(), f"u{{number}}", role="user", password=None)
+        organisation = members.ensure_organisation()
+        member = members.add_member(organisation, f"u{{number}}", role="user", password=None)
         (client := Client()).force_login(member)
         chats = [library.start(member, agent="modelled").pk for _ in range({STREAMS_EACH})]
     print("user", client.cookies[settings.SESSION_COOKIE_NAME].value, *chats)

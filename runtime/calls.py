@@ -119,6 +119,8 @@ def _admit(lease: Lease, agent: Agent, call: ToolCall, later: list[ToolCall]) ->
     tool = demand.tool if isinstance(demand, Demand) else None
     with lease.fenced():
         match gates.check(call, demand, lease.tip):
+            case Gate.OPEN if lease.run.paused:
+                pass
             case Gate.OPEN if isinstance(tool, builtin.Wait):
                 if outcome := waiting.check(call, tool):
                     _close(lease, call, outcome)

@@ -129,7 +129,8 @@ class Tool:
         given = [p for p in named.values() if p.name != self.context_name]
         self.parameters = Parameters(self.name, given, hints)
         # So that other frameworks take it for a function without `ctx`.
-        self.__name__, self.__doc__ = self.name, self.description or self.name
+        self.__name__ = self.__qualname__ = self.name
+        self.__doc__ = self.description or self.name
         self.__annotations__ = {p.name: hints.get(p.name, Any) for p in given}
         self.__signature__ = inspect.Signature(
             [p.replace(annotation=self.__annotations__[p.name]) for p in given]

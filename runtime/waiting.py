@@ -39,7 +39,7 @@ def deliver(
         )
         record_change("conversation.event_delivered", conversation, by, content={"name": name})
         listening = {"calls__tool": builtin.wait_for_event.name, "calls__status": "pending"}
-        for run in conversation.runs.filter(status=RunStatus.WAITING, **listening).distinct():
+        for run in set(conversation.runs.filter(status=RunStatus.WAITING, **listening)):
             runs.resume(run)
         return event
 

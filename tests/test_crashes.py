@@ -1,5 +1,6 @@
 """Promises 1 and 2 on a running product, with real signals."""
 
+import re
 import signal
 import threading
 
@@ -135,3 +136,18 @@ def test_the_web_server_and_the_scheduler_are_restarted(cluster, user):
     assert len(killed) == 2
     assert cluster.processes("processes", " scheduler")
     assert "intact" in cluster.run("audit", "verify").stdout
+
+
+def test_the_migration_goes_on_in_mid_copy_after_a_kill(cluster, user):
+    run = user.ask("ruled-migrator", "Migrate 15,000 rows")
+    path = f"runs/{run['id']}/"
+    eventually(lambda: (user.read(path)["progress"] or {}).get("done", 0) >= 1000)
+    for worker in cluster.workers():
+        worker.kill()
+    user.wait_for(run, "waiting", 60)
+    assert re.fullmatch(r"Copied 15,000 rows, going on from row [\d,]+\.", results(user, run)[1])
+    reviewer = cluster.api("demo-reviewer")
+    (request,) = reviewer.all("approvals/", status="pending", tool="cut_over")
+    reviewer.write(f"approvals/{request['id']}/decision/", decision="approve")
+    user.wait_for(run, "completed")
+    assert results(user, run)[-1] == "The new table is live, with 15,000 rows."

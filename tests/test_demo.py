@@ -1,7 +1,9 @@
+from datetime import timedelta
+
 import pytest
 
 from agentstate import Agent
-from agentstate.demo import analysis, loans, support
+from agentstate.demo import analysis, assistant, loans, support
 from agentstate.demo.models import Loan, Refund
 from runtime import registry
 
@@ -13,6 +15,7 @@ def on_rules(monkeypatch):
         (support, support.support),
         (loans, loans.loans),
         (analysis, analysis.analyst),
+        (assistant, assistant.assistant),
     ]:
         ruled = Agent(agent.name, tools=agent.tools.values(), step=module.follow_rules)
         monkeypatch.setitem(registry.agents(), agent.name, ruled)
@@ -88,3 +91,32 @@ def test_the_analyst_does_not_guess_at_an_ambiguous_number(user):
     assert "'1.234' in Amount can be read two ways" in chat.contents()[-1]
     chat.say("It is a comma")
     assert "| 1239 |" in chat.contents()[-1]
+
+
+def test_the_analyst_looks_at_its_record_before_an_export(user, team):
+    user.chat("analyst").say("I prefer JSON")
+    chat = user.chat("analyst")
+    chat.say("Total amount", artifacts=[chat.upload("a.csv", b"Item,Amount\nA,1\nB,5")["id"]])
+    chat.say("Export it")
+    user.decide(user.pending()[0])
+    team.work()
+    assert chat.messages()[-2]["artifacts"][0]["name"] == "summary.json"
+    chat.say("Export it again")
+    assert chat.contents()[-1] == (
+        "You prefer JSON. These figures are from the last hour. Your last export was executed. "
+        "1 have worked and 0 failed. Shall I export this table as JSON?"
+    )
+
+
+def test_a_week_later_the_assistant_answers_in_spanish_and_knows_zurich(user, travel):
+    first = user.chat("assistant")
+    for said in ("I live in Bern", "Please answer in Spanish", "I moved from Bern to Zurich"):
+        first.say(said)
+    travel(timedelta(days=7))
+    (later := user.chat("assistant")).say("Where do I live?")
+    assert later.contents()[-1] == "Vives en Zurich."
+    assert "The user lives in Zurich." in user.page(f"/chats/{later.id}/")
+    (home,) = [one for one in user.all("memories/") if one["key"] == "home_city"]
+    user.browser.post(f"/memory/{home['id']}/", {"text": "The user lives in Basel."})
+    later.say("Where do I live?")
+    assert later.contents()[-1] == "Vives en Basel."

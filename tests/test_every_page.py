@@ -54,8 +54,21 @@ def fill(cluster):
     )
     user.post("imports/", files={"file": ("chatgpt-export.zip", export)})
     (imported,) = eventually(lambda: user.all("conversations/", q="weather"))
+    for said in ("Please answer in Spanish", "I live in Bern", "I moved from Bern to Zurich"):
+        user.wait_for(user.ask("assistant", said), "completed")
+    recalling = user.wait_for(user.ask("assistant", "Where do I live?"), "completed")
+    (home,) = [one for one in user.all("memories/") if one["key"] == "home_city"]
+    copying = user.ask("migrator", "Migrate 100,000 rows")
+    eventually(lambda: user.read(f"runs/{copying['id']}/")["progress"])
+    admin.write(f"runs/{copying['id']}/pause/")
     return {
         "demo-user": {
+            "chat-progress": f"/chats/{copying['conversation']}/",
+            "chat-memories": f"/chats/{recalling['conversation']}/",
+            "memory": "/memory/",
+            "one-memory": f"/memory/{home['id']}/",
+            "account": "/account/",
+            "password": "/account/password/",
             "chat-files": f"/chats/{table}/",
             "chat-imported": f"/chats/{imported['id']}/?branch=1",
             "search": "/chats/?q=refund",
@@ -78,6 +91,8 @@ def fill(cluster):
             "approval-edit": f"/approvals/{large['id']}/edit/",
         },
         "demo-admin": {
+            "runs": "/runs/?tab=waiting",
+            "all-keys": "/settings/keys/",
             "audit": "/audit/",
             "audit-event": f"/audit/{event['id']}/",
             "charts": "/audit/charts/",
@@ -113,7 +128,8 @@ def inspect(page, name, path):
 
 def test_every_page_is_accessible_and_fits(browser, tmp_path):
     with Cluster(tmp_path, "--demo", "--agents", "tests.support.agents", BANK=tmp_path) as cluster:
-        faults = inspect(browser.open(cluster), "sign-in", "/sign-in/")
+        faults = inspect(page := browser.open(cluster), "sign-in", "/sign-in/")
+        faults += inspect(page, "forgotten-password", "/password/")
         for member, pages in fill(cluster).items():
             page = browser.sign_in(cluster, member)
             for name, path in pages.items():

@@ -113,7 +113,7 @@ def test_tools_come_over_streamable_http(cluster, using):
     headers = {"Authorization": f"Bearer {cluster.key('demo-senior-2')}"}
     chat = using(url=f"{cluster.url}/mcp", headers=headers, trust_hints=True)
     chat.say([["set_preference", {"key": "units", "value": "metric"}], ["get_preferences"]])
-    assert '"units": "metric"' in chat.results()[1][1]
+    assert '"units":"metric"' in chat.results()[1][1]
     assert [call["effect"] for call in chat.calls()] in (
         ["read", "idempotent"],
         ["idempotent", "read"],

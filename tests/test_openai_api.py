@@ -77,8 +77,9 @@ def test_a_stream_is_live_and_resumes_where_it_was_left(ai, provider):
 
 
 def test_the_stream_helper_puts_the_response_together(ai):
-    with ai.responses.stream(model="support", input="Where's my package?") as stream:
-        assert "1042" in stream.get_final_response().output_text
+    with ai.responses.stream(model="scripted", input="Hello") as stream:
+        final = stream.get_final_response()
+    assert final.output_text == ai.responses.retrieve(final.id).output_text != ""
 
 
 def test_a_response_that_waits_for_approval_is_in_progress_and_can_be_cancelled(ai):
@@ -145,7 +146,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(ai, given, param):
 
 def test_wrong_keys_models_and_others_ids_get_openais_errors(cluster, ai):
     mine = ai.responses.create(model="scripted", input="Hi")
-    with pytest.raises(openai.AuthenticationError, match="invalid_api_key"):
+    with pytest.raises(openai.AuthenticationError, match="API key is wrong"):
         ai.with_options(api_key="wrong").models.list()
     with pytest.raises(openai.NotFoundError, match="gpt-9"):
         ai.responses.create(model="gpt-9", input="Hi")

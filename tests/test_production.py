@@ -60,7 +60,7 @@ def moved(before, tmp_path_factory):
             AGENTSTATE_DATABASE_PASSWORD_FROM="tests.support.passwords:current",
             PASSWORD_FILE=folder / "password",
             REDIS_URL=valkey.url,
-            AGENTSTATE_SECRET_KEY="the same on every machine, and long enough for Django to like it",
+            AGENTSTATE_SECRET_KEY="the same on every machine, and long enough for Django too",
             AGENTSTATE_STORAGE=folder / "files",
             AGENTSTATE_AGENTS="tests.support.agents",
             AGENTSTATE_EMBEDDINGS="openai:letters",

@@ -21,7 +21,7 @@ CHECKS = [
 @pytest.fixture
 def real(team, admin, user, settings):
     """Ids that exist, so that requests get past a 404."""
-    settings(ALLOWED_HOSTS=["localhost"], AGENTSTATE_EMBEDDINGS="")
+    settings(ALLOWED_HOSTS=["localhost", "testserver"], AGENTSTATE_EMBEDDINGS="")
     chat = admin.chat()
     file = chat.upload("a.txt", b"text")
     run = chat.say([["echo", {"value": 1}], ["close_account"]])

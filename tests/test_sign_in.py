@@ -56,7 +56,9 @@ def test_a_reset_goes_by_email_ends_old_sign_ins_and_tells_a_stranger_nothing(te
 def test_with_an_authenticator_app_a_password_is_not_enough(team, admin):
     person = team.add("user", PASSWORD)
     client, _ = sign_in(person.name)
-    secret = re.search(r'class="secret">(\w+)', client.get("/account/app/add/").text)[1]
+    asked_again = client.get("/account/app/add/").url
+    page = client.post(asked_again, {"password": PASSWORD}, follow=True)
+    secret = re.search(r'class="secret">(\w+)', page.text)[1]
 
     def code(step=0):
         return format_hotp_value(hotp_value(secret, int(time.time()) // 30 + step))

@@ -65,4 +65,4 @@ def test_an_analyst_reads_one_organisations_views_and_nothing_else(chat, team, a
 
 def test_the_views_are_empty_with_no_scope(chat, superuser):
     chat.say([["echo", {"value": 1}]])
-    assert [superuser.execute(f"SELECT FROM {view}").rowcount for view in analysts.VIEWS] == [0] * 3
+    assert [superuser.execute(f"SELECT FROM {view}").rowcount for view in analysts.VIEWS] == [0] * 4

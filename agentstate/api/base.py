@@ -19,7 +19,7 @@ IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", location="header", description="Sending it twice makes one."
 )
 
-FILE = {(200, "application/octet-stream"): bytes}
+FILE = {(200, "*/*"): bytes}
 
 
 class Upload(serializers.Serializer):

@@ -24,3 +24,19 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         said = [f"{name}: {' '.join(map(str, problems))}" for name, problems in fields.items()]
         response.data = {"detail": " ".join(said), "fields": fields}
     return response
+
+
+def describe_errors(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+    """Adds them to every operation of the OpenAPI schema."""
+    result["components"]["schemas"]["Error"] = {
+        "type": "object",
+        "properties": {"detail": {"type": "string"}, "fields": {"type": "object"}},
+        "required": ["detail"],
+    }
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+    meanings = {"4XX": "Refused; `detail` says why.", "503": "The database is away. Try again."}
+    for operations in result["paths"].values():
+        for operation in operations.values():
+            for status, meaning in meanings.items():
+                operation["responses"][status] = {"description": meaning, "content": content}
+    return result

@@ -79,7 +79,7 @@ def overview(request: Request) -> HttpResponse:
         "memory/overview.html",
         form.status if form else 200,
         form=form,
-        tabs=TABS,
+        tabs=TABS.items(),
         tab=tab,
         query=query,
         hits=recall.search(member, query, limit=20)[0] if query else [],

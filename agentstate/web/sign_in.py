@@ -13,6 +13,7 @@ from allauth.mfa.totp import views as totp
 from allauth.socialaccount.providers.openid_connect import views as oidc
 from django import forms
 from django.contrib.auth import login
+from django.contrib.auth.decorators import login_required
 from django.contrib.auth.password_validation import validate_password
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -57,10 +58,17 @@ def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
     return scoped
 
 
+def _without_password(request: HttpRequest) -> HttpResponse:
+    """One set here would outlive their account at the identity provider."""
+    sentence = "You sign in another way. If you need a password, ask an admin for a link."
+    return render(request, "error.html", {"title": "You have no password", "sentence": sentence})
+
+
 def library_pages() -> list[URLPattern]:
     pages = {
         "account_reauthenticate": ("sign-in/again/", allauth.reauthenticate),
         "account_change_password": ("account/password/", allauth.password_change),
+        "account_set_password": ("account/password/none/", login_required(_without_password)),
         "mfa_authenticate": ("sign-in/code/", second_factor.authenticate),
         "mfa_reauthenticate": ("sign-in/code/again/", second_factor.reauthenticate),
         "mfa_index": ("account/", second_factor.index),

@@ -46,7 +46,7 @@ class _Routes(Generic[Answer]):
         )
 
     def request(
-        self, method: str, path: str, body: Any = None, *, key: str = "", **query: Any
+        self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Answer:
         """Any route. It is tried again, under one idempotency key, for as long as `patience`."""
         raise NotImplementedError
@@ -56,14 +56,14 @@ class _Routes(Generic[Answer]):
 
     def send(self, conversation: str, content: str, *, key: str = "") -> Answer:
         path = f"conversations/{quote(conversation)}/messages/"
-        return self.request("POST", path, {"content": content}, key=key)
+        return self.request("POST", path, {"content": content}, idempotency_key=key)
 
     def messages(self, conversation: str, **query: Any) -> Answer:
         return self.request("GET", f"conversations/{quote(conversation)}/messages/", **query)
 
     def deliver(self, conversation: str, name: str, data: Any = None, *, key: str = "") -> Answer:
         path = f"conversations/{quote(conversation)}/events/"
-        return self.request("POST", path, {"name": name, "data": data}, key=key)
+        return self.request("POST", path, {"name": name, "data": data}, idempotency_key=key)
 
     def remember(self, text: str, **fields: Any) -> Answer:
         return self.request("POST", "memories/", {"text": text, **fields})
@@ -105,9 +105,9 @@ class _Routes(Generic[Answer]):
 
 class Client(_Routes[Any]):
     def request(
-        self, method: str, path: str, body: Any = None, *, key: str = "", **query: Any
+        self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Any:
-        options, pauses = _options(body, key, query), self._pauses()
+        options, pauses = _options(body, idempotency_key, query), self._pauses()
         while True:
             try:
                 return _answer(self._http.request(method, path, **options))
@@ -156,9 +156,9 @@ class Client(_Routes[Any]):
 
 class AsyncClient(_Routes[Awaitable[Any]]):
     async def request(
-        self, method: str, path: str, body: Any = None, *, key: str = "", **query: Any
+        self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Any:
-        options, pauses = _options(body, key, query), self._pauses()
+        options, pauses = _options(body, idempotency_key, query), self._pauses()
         while True:
             try:
                 return _answer(await self._http.request(method, path, **options))

@@ -113,7 +113,7 @@ class Session(SessionABC):
                 "POST",
                 "approvals/",
                 about | {"tool": tool or "tool", "arguments": _arguments(written)},
-                key=hashlib.sha256(f"{key}:{number}".encode()).hexdigest(),
+                idempotency_key=hashlib.sha256(f"{key}:{number}".encode()).hexdigest(),
             )
             for number, (tool, written, _) in enumerate(paused["calls"])
         ]

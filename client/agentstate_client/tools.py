@@ -132,7 +132,9 @@ class Attempt:
         """True if the function is to run now, False if it has run."""
         deadline, tool = time.monotonic() + self.terms.wait.total_seconds(), self.body["tool"]
         while True:
-            call = self.call = self.terms.client.request("POST", "calls/", self.body, key=self.key)
+            call = self.call = self.terms.client.request(
+                "POST", "calls/", self.body, idempotency_key=self.key
+            )
             if call["yours"] or call["status"] == "succeeded":
                 return bool(call["yours"])
             if call["status"] == "unknown":

@@ -19,6 +19,7 @@ from agentstate import (
     tool,
     wait_for_event,
 )
+from agentstate.demo import migration
 from agentstate.demo.models import Order
 from tests.support.bank import Bank
 
@@ -168,3 +169,6 @@ counter = Agent("counter", step=count_up, max_steps=20_000)
 reciter = Agent("reciter", step=recite)
 modelled = Agent("modelled", instructions="Be brief.", tools=TOOLS, max_steps=5)
 forgetful = Agent("forgetful", tools=[echo], context_tokens=1500, memory_tokens=0)
+ruled_migrator = Agent(
+    "ruled-migrator", step=migration.follow_rules, tools=migration.migrator.tools.values()
+)

@@ -87,6 +87,8 @@ class Api:
 
 
 class Cluster:
+    python, cwd = sys.executable, ROOT
+
     def __init__(self, folder, *options, **environment):
         self.folder, self.options, self.port = Path(folder), options, free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -110,12 +112,12 @@ class Cluster:
         self.stop()
 
     def start(self):
-        command = [sys.executable, "-m", "agentstate", "up", "--port", str(self.port)]
+        command = [self.python, "-m", "agentstate", "up", "--port", str(self.port)]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, *map(str, self.options)],
                 env=self.environment,
-                cwd=ROOT,
+                cwd=self.cwd,
                 stdout=log,
                 stderr=log,
             )
@@ -153,9 +155,9 @@ class Cluster:
 
     def run(self, *arguments, check=True):
         done = subprocess.run(
-            [sys.executable, "-m", "agentstate", *map(str, arguments)],
+            [self.python, "-m", "agentstate", *map(str, arguments)],
             env=self.environment,
-            cwd=ROOT,
+            cwd=self.cwd,
             capture_output=True,
             text=True,
             timeout=300,

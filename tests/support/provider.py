@@ -33,8 +33,9 @@ def fault_in(messages):
     waiting, used = [], set()
     for message in messages:
         if message["role"] == "tool":
-            if not waiting or waiting.pop(0) != message["tool_call_id"]:
+            if message["tool_call_id"] not in waiting:
                 return "a result without a call"
+            waiting.remove(message["tool_call_id"])
         elif waiting:
             return "a call without a result"
         for call in message.get("tool_calls") or []:
