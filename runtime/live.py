@@ -72,7 +72,7 @@ class Listener:
         await self._client.aclose()
 
     async def wait(self, seconds: float) -> set[bytes]:
-        """The notices that came, which include CHANGED whenever one might have been missed."""
+        """The notices that came, which include CHANGED after any break in listening."""
         try:
             if self._subscription is None:
                 self._subscription = self._client.pubsub()
@@ -85,7 +85,7 @@ class Listener:
             await self._unsubscribe()
             await asyncio.sleep(1)
             return {CHANGED}
-        return notices or {CHANGED}
+        return notices
 
     async def draft(self, key: str) -> dict[str, str]:
         try:

@@ -140,8 +140,7 @@ def test_the_web_server_and_the_scheduler_are_restarted(cluster, user):
 
 def test_the_migration_goes_on_in_mid_copy_after_a_kill(cluster, user):
     run = user.ask("ruled-migrator", "Migrate 15,000 rows")
-    path = f"runs/{run['id']}/"
-    eventually(lambda: (user.read(path)["progress"] or {}).get("done", 0) >= 1000)
+    eventually(lambda: any(call["progress"] for call in user.all("calls/", run=run["id"])))
     for worker in cluster.workers():
         worker.kill()
     user.wait_for(run, "waiting", 60)

@@ -1,5 +1,3 @@
-from datetime import timedelta
-
 import pytest
 
 from agentstate import Agent
@@ -112,7 +110,7 @@ def test_a_week_later_the_assistant_answers_in_spanish_and_knows_zurich(user, tr
     first = user.chat("assistant")
     for said in ("I live in Bern", "Please answer in Spanish", "I moved from Bern to Zurich"):
         first.say(said)
-    travel(timedelta(days=7))
+    travel(days=7)
     (later := user.chat("assistant")).say("Where do I live?")
     assert later.contents()[-1] == "Vives en Zurich."
     assert "The user lives in Zurich." in user.page(f"/chats/{later.id}/")

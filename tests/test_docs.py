@@ -1,13 +1,16 @@
 """The manual's examples run, and the API's schema is whole."""
 
+import asyncio
 import re
 
 import pytest
 from django.core.management import call_command
 
-from agentstate import Agent
+import agentstate
+import agentstate_client
+from agentstate import Agent, cli
 from runtime import registry
-from tests.support.cluster import ROOT
+from tests.support.cluster import ROOT, example_in
 from tests.support.provider import Says
 
 
@@ -15,7 +18,7 @@ from tests.support.provider import Says
 def example(user, monkeypatch):
     def load(page):
         names = {}
-        exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[1], names)
+        exec(example_in(page), names)
         (agent,) = [value for value in names.values() if isinstance(value, Agent)]
         monkeypatch.setitem(registry.agents(), agent.name, agent)
         return user.chat(agent.name)
@@ -50,3 +53,95 @@ def test_the_openapi_schema_is_valid_and_has_the_core_routes(user, tmp_path):
     paths = user.browser.get("/api/v1/schema/").json()["paths"]
     assert set(paths["/api/v1/conversations/{id}/messages/"]) == {"get", "post"}
     assert "post" in paths["/api/v1/approvals/{id}/decision/"]
+
+
+def test_memory_carries_from_one_chat_to_the_next(example, user):
+    example("docs/memory.md").say("I moved to Zurich")
+    (later := user.chat("home")).say("Where do I live?")
+    assert later.contents()[-1] == "The user lives in Zurich."
+
+
+def test_the_copier_waits_for_its_event(example, user, team):
+    assert (chat := example("docs/long-runs.md")).say("Go")["status"] == "waiting"
+    user.post(f"{chat.path}events/", name="dump_ready", data={"pages": 3})
+    team.work()
+    assert chat.contents()[-1] == "Copied 3 pages."
+
+
+def test_the_hosted_graph_asks_before_it_refunds(user, reviewer, team, monkeypatch):
+    exec(example_in("docs/integrations.md", 2), names := {})
+    (agent,) = registry._bare_graphs(names, [])
+    monkeypatch.setitem(registry.agents(), "refunds", agent)
+    (chat := user.chat("refunds")).say("1042")
+    reviewer.decide(reviewer.pending()[0])
+    team.work()
+    assert chat.contents()[-1] == "Refunded 1042."
+
+
+def test_the_mcp_example_declares_two_servers():
+    exec(example_in("docs/integrations.md", 5), names := {})
+    assert len(names["helper"].servers) == 2
+
+
+@pytest.fixture
+def program(cluster, monkeypatch, capsys):
+    def run(number):
+        monkeypatch.setenv("AGENTSTATE_URL", cluster.url)
+        monkeypatch.setenv("AGENTSTATE_KEY", cluster.key("demo-user"))
+        source = example_in("docs/integrations.md", number)
+        exec(re.sub('(start\\(|model=)"assistant"', '\\1"scripted"', source), names := {})
+        return capsys.readouterr().out, names
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("number", "ending"),
+    [
+        (0, "status\nCall it again once a reviewer has decided.\n"),
+        (1, "That is message 1.\n"),
+        (4, "You said: Again\n"),
+    ],
+    ids=["client", "langgraph", "responses"],
+)
+def test_an_outside_program(program, cluster, number, ending):
+    assert program(number)[0].endswith(ending)
+    reviewer = cluster.api("demo-reviewer")
+    for request in reviewer.all("approvals/", status="pending", tool="refund"):
+        reviewer.write(f"approvals/{request['id']}/decision/", decision="reject", comment="No")
+
+
+def test_the_agents_sdk_example_pauses_and_resumes(program, cluster, provider):
+    import agents
+
+    agents.set_tracing_disabled(True)
+    agents.set_default_openai_api("chat_completions")
+    provider.script += [Says(calls=[("c", "cancel", {"order": "1042"})]), Says("It is cancelled.")]
+    _, names = program(3)
+    reviewer = cluster.api("demo-reviewer")
+    (request,) = reviewer.all("approvals/", status="pending", tool="cancel")
+    reviewer.write(f"approvals/{request['id']}/decision/", decision="approve")
+    assert asyncio.run(names["days_later"]()).final_output == "It is cancelled."
+
+
+def test_the_manual_names_the_whole_public_surface():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    listed = (ROOT / "docs/compatibility.md").read_text()
+    assert [
+        n for n in agentstate.__all__ + agentstate_client.__all__ if f"`{n}`" not in listed
+    ] == []
+    assert [name for name in cli.agentstate.commands if not re.search(f"`{name}[` ]", manual)] == []
+    read = re.findall(r'"(AGENTSTATE_\w+)"', (ROOT / "agentstate/settings.py").read_text())
+    assert [
+        name for name in read if name not in manual and "`_" + name.split("_", 2)[-1] not in manual
+    ] == []
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            assert (target := page.parent / path if path else page).exists(), (page, path)
+            if anchor:
+                titles = re.findall("^#+ (.*)", target.read_text().lower(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in slugs, (page, path, anchor)

@@ -59,7 +59,7 @@ def fill(cluster):
     recalling = user.wait_for(user.ask("assistant", "Where do I live?"), "completed")
     (home,) = [one for one in user.all("memories/") if one["key"] == "home_city"]
     copying = user.ask("migrator", "Migrate 100,000 rows")
-    eventually(lambda: user.read(f"runs/{copying['id']}/")["progress"])
+    eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])))
     admin.write(f"runs/{copying['id']}/pause/")
     return {
         "demo-user": {

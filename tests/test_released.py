@@ -31,7 +31,6 @@ def test_its_export_imports_and_goes_on(kept, user):
     assert counts(take_in(user, (kept / "export.json").read_bytes())) == [1, 0, 0, 0]
     chat = Chat(user, user.all("conversations/")[0]["id"])
     asked, calling = chat.messages()[:2]
-    assert (asked["content"], calling["calls"][0]["tool"]) == ("1042", "refund")
-    user.patch(chat.path, agent="scripted")
-    chat.say("And now?")
+    assert (asked["content"], calling["tool_calls"][0]["function"]["name"]) == ("1042", "refund")
+    chat.say("And now?", agent="scripted")
     assert (chat.contents()[-1], user.pending()) == ("You said: And now?", [])

@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from accounts import grants
 from accounts.models import KeyScope
 from agentstate import downloads
-from agentstate.api.base import FILE, IDEMPOTENCY_KEY, Resource, row_id
+from agentstate.api.base import IDEMPOTENCY_KEY, Resource, row_id
 from agentstate.api.pagination import Cursors
 from agentstate.api.shapes import ConversationSerializer
 from agentstate.api.wire import Text
@@ -162,7 +162,10 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
         access.share(conversation, grants.named(wanted["holder"]), wanted["right"], by=self.member)
         return self.shares(request, pk)
 
-    @extend_schema(parameters=[ExportQuery], responses=FILE)
+    @extend_schema(
+        parameters=[ExportQuery],
+        responses={(200, "application/json"): list[dict], (200, "text/markdown"): str},
+    )
     @action(detail=True)
     def export(self, request: Request, pk: str) -> HttpResponseBase:
         wanted = self.query(ExportQuery)

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from asgiref.sync import sync_to_async
 from django.contrib.sessions.models import Session
 from django.db import InterfaceError, OperationalError
+from django.db.models import Exists, QuerySet
 from django.http import StreamingHttpResponse
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -23,8 +24,8 @@ from agentstate.web.pages import Request, number, page, time_zone
 from agentstate.web.text import encodable
 from agentstate.web.transcript import Tail
 from conversations import access
-from conversations.models import Branch
-from runtime import live
+from conversations.models import Branch, Checkpoint
+from runtime import live, runs
 
 QUIET = 10  # Seconds without news of a change before the database is asked anyway.
 BATCH = 200
@@ -48,6 +49,7 @@ class Stream:
     position: int
     draft_key: str | None = None
     is_behind: bool = False
+    is_idle: bool = False
 
     async def events(self) -> AsyncIterator[bytes]:
         checked = time.monotonic()
@@ -56,7 +58,13 @@ class Stream:
                 notices = {live.CHANGED} if self.is_behind else await listener.wait(QUIET)
                 html: str | None = ""
                 try:
-                    if live.CHANGED in notices or time.monotonic() > checked + QUIET:
+                    if (
+                        not notices
+                        and await sync_to_async(self._is_still, thread_sensitive=False)()
+                    ):
+                        yield b":\n\n"
+                        continue
+                    if notices != {live.DRAFTED} or time.monotonic() > checked + QUIET:
                         checked = time.monotonic()
                         html = await sync_to_async(self._changes, thread_sensitive=False)()
                 except (OperationalError, InterfaceError):
@@ -72,12 +80,22 @@ class Stream:
     def _changes(self) -> str | None:
         """None if the member is signed out, or the chat is deleted or no longer theirs to see."""
         with scope.of_member(self.member), timezone.override(self.zone):
-            signed_in = Session.objects.filter(pk=self.session, expire_date__gt=timezone.now())
-            active = Member.objects.filter(pk=self.member.pk, is_active=True)
-            visible = Branch.objects.filter(pk=self.branch.pk)
-            if signed_in.exists() and active.exists() and visible.exists():
-                return self._render(Tail(self.branch))
-        return None
+            return self._render(Tail(self.branch)) if self._visible().exists() else None
+
+    def _is_still(self) -> bool:
+        """Most open chats are idle, and one query shows that far more cheaply than rendering."""
+        if not self.is_idle:
+            return False
+        added = Checkpoint.objects.filter(branch=self.branch, position__gt=self.position)
+        with scope.of_member(self.member):
+            return self._visible(~Exists(added), ~Exists(runs.unfinished(self.branch))).exists()
+
+    def _visible(self, *conditions: Exists) -> QuerySet[Branch]:
+        signed_in = Session.objects.filter(pk=self.session, expire_date__gt=timezone.now())
+        active = Member.objects.filter(pk=self.member.pk, is_active=True)
+        return Branch.objects.filter(
+            Exists(signed_in), Exists(active), *conditions, pk=self.branch.pk
+        )
 
     def _render(self, tail: Tail) -> str:
         last = min(tail.position, self.position + BATCH)
@@ -89,6 +107,7 @@ class Stream:
             "can_write": access.can_take_part(self.member, self.branch.conversation),
         }
         self.position, self.is_behind, self.draft_key = last, last < tail.position, tail.draft_key
+        self.is_idle = not (tail.run or tail.queued)
         return render_to_string("chat/changes.html", context)
 
 
