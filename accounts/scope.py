@@ -30,8 +30,9 @@ def everywhere() -> AbstractContextManager[None]:
 
 
 def release_connection() -> None:
-    if not connections["default"].in_atomic_block:
-        connections["default"].close()
+    database = connections["default"]
+    if database.connection and not database.in_atomic_block:
+        database.close()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ places that cannot take it.
 import json
 import math
 import re
+from functools import cache
 from typing import Any
 
 from django.db import models
@@ -21,11 +22,16 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 def dumps(value: Any, **options: Any) -> str:
     """JSON that can be encoded as UTF-8."""
-    options.setdefault("separators", (",", ": " if "indent" in options else ":"))
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
+    text = _encoder(**options).encode(value)
     if text.isascii():
         return text
     return _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+@cache
+def _encoder(**options: Any) -> json.JSONEncoder:
+    options.setdefault("separators", (",", ": " if "indent" in options else ":"))
+    return json.JSONEncoder(ensure_ascii=False, allow_nan=False, **options)
 
 
 def loads(text: str | bytes) -> Any:

@@ -120,4 +120,6 @@ class Message:
             fields = fields | {"calls": tuple(Call(**call) for call in fields["calls"])}
         if "attachments" in fields:
             fields = fields | {"attachments": tuple(Attachment(**a) for a in fields["attachments"])}
-        return cls(**fields)
+        # A frozen dataclass's __init__ would take a third of the time to load a history.
+        vars(message := object.__new__(cls)).update(fields)
+        return message

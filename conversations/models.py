@@ -171,9 +171,9 @@ class Checkpoint(Owned):
     branch = models.ForeignKey(Branch, models.CASCADE, related_name="checkpoints", db_index=False)
     created_at = models.DateTimeField(db_default=Now())
     run_id = models.UUIDField(null=True)
-    position = models.PositiveIntegerField()
-    covers = models.PositiveIntegerField(null=True)  # For a summary: up to which position.
-    state_version = models.PositiveSmallIntegerField(db_default=1)
+    position = models.IntegerField()
+    covers = models.IntegerField(null=True)  # For a summary: up to which position.
+    state_version = models.SmallIntegerField(db_default=1)
     imported = models.BooleanField(db_default=False)
     agent_version = models.CharField(max_length=64, blank=True)
     payload = ExactField()

@@ -39,17 +39,18 @@ class Run(models.Model):
 
     status = models.CharField(max_length=15, choices=RunStatus, default=RunStatus.QUEUED)
     detail = models.TextField(blank=True)  # Why it failed, waits or needs attention.
-    steps = models.PositiveIntegerField(default=0)
-    failures = models.PositiveIntegerField(default=0)  # Of the model, since the last step.
-    crashes = models.PositiveIntegerField(default=0)  # Of its workers, since the last step.
-    input_tokens = models.PositiveBigIntegerField(default=0)
-    output_tokens = models.PositiveBigIntegerField(default=0)
+    # Not `Positive…`: PostgreSQL would parse each of those checks again at every step.
+    steps = models.IntegerField(default=0)
+    failures = models.IntegerField(default=0)  # Of the model, since the last step.
+    crashes = models.IntegerField(default=0)  # Of its workers, since the last step.
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     stop_requested = models.BooleanField(default=False)
     paused = models.BooleanField(default=False)
 
     # Each claim and each release counts the epoch up, which voids the writes of the last holder.
-    epoch = models.PositiveIntegerField(default=0)
+    epoch = models.IntegerField(default=0)
     # When a worker may take it: the end of a lease or of a wait. None: only an event wakes it.
     due_at = models.DateTimeField(null=True)
     claimed_at = models.DateTimeField(null=True)  # None while no worker has it.
@@ -131,7 +132,7 @@ class ToolCall(models.Model):
     branch = unchecked_key(Branch, related_name="calls")
     run = models.ForeignKey(Run, models.CASCADE, related_name="calls")
     checkpoint_id = models.BigIntegerField()  # The message that asked for it.
-    position = models.PositiveIntegerField()
+    position = models.IntegerField()
     agent_version = models.CharField(max_length=64)
 
     tool = models.CharField(max_length=64)
@@ -142,7 +143,7 @@ class ToolCall(models.Model):
     approval = unchecked_key(ApprovalRequest, null=True)
 
     status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
-    attempts = models.PositiveSmallIntegerField(default=0)
+    attempts = models.SmallIntegerField(default=0)
     progress = ExactField(null=True)  # Its last report: see runtime.progress.
     cache_hit = models.BooleanField(default=False)
     created_at = models.DateTimeField(db_default=Now())

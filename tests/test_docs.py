@@ -62,7 +62,8 @@ def test_memory_carries_from_one_chat_to_the_next(example, user):
 
 
 def test_the_copier_waits_for_its_event(example, user, team):
-    assert (chat := example("docs/long-runs.md")).say("Go")["status"] == "waiting"
+    chat = example("docs/long-runs.md")
+    assert chat.say("Go")["status"] == "waiting"
     user.post(f"{chat.path}events/", name="dump_ready", data={"pages": 3})
     team.work()
     assert chat.contents()[-1] == "Copied 3 pages."
@@ -140,7 +141,8 @@ def test_the_manual_names_the_whole_public_surface():
 def test_the_manuals_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-            assert (target := page.parent / path if path else page).exists(), (page, path)
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
             if anchor:
                 titles = re.findall("^#+ (.*)", target.read_text().lower(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

@@ -208,6 +208,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
+                        command="ALL",
+                        name="member_scope",
+                    ),
+                    models.UniqueConstraint(
+                        django.db.models.functions.text.Lower("username"),
+                        name="member_name",
+                        violation_error_message="That name is taken.",
+                    ),
+                ],
+            },
             managers=[
                 ("objects", django.contrib.auth.models.UserManager()),
             ],
@@ -316,21 +330,5 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
-        ),
-        migrations.AddConstraint(
-            model_name="member",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
-                command="ALL",
-                name="member_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="member",
-            constraint=models.UniqueConstraint(
-                django.db.models.functions.text.Lower("username"),
-                name="member_name",
-                violation_error_message="That name is taken.",
-            ),
         ),
     ]

@@ -81,6 +81,12 @@ class Hold(serializers.Serializer):
     held = serializers.BooleanField()
 
 
+EXPORT = {
+    (200, "application/json"): {"type": "array", "items": {"type": "object"}},
+    (200, "text/markdown"): str,
+}
+
+
 class ExportQuery(serializers.Serializer):
     form = serializers.ChoiceField(["json", "md"], default="json")
     branch = row_id(required=False, help_text="For Markdown. By default, the current one.")
@@ -162,10 +168,7 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
         access.share(conversation, grants.named(wanted["holder"]), wanted["right"], by=self.member)
         return self.shares(request, pk)
 
-    @extend_schema(
-        parameters=[ExportQuery],
-        responses={(200, "application/json"): list[dict], (200, "text/markdown"): str},
-    )
+    @extend_schema(parameters=[ExportQuery], responses=EXPORT)
     @action(detail=True)
     def export(self, request: Request, pk: str) -> HttpResponseBase:
         wanted = self.query(ExportQuery)

@@ -23,9 +23,12 @@ class Negotiation(negotiation.DefaultContentNegotiation):
         return renderers[0], renderers[0].media_type
 
 
+_plain = JSONEncoder().default
+
+
 class Renderer(renderers.JSONRenderer):
     def render(self, data: Any, *args: Any, **kwargs: Any) -> bytes:
-        return b"" if data is None else exact.dumps(data, cls=JSONEncoder).encode()
+        return b"" if data is None else exact.dumps(data, default=_plain).encode()
 
 
 @extend_schema_field(str)

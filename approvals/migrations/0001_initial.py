@@ -75,6 +75,14 @@ class Migration(migrations.Migration):
                     ("review_at_level_4", "Can review at level 4"),
                     ("review_at_level_5", "Can review at level 5"),
                 ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
+                        command="ALL",
+                        name="queue_scope",
+                    ),
+                    models.UniqueConstraint(fields=("organisation", "name"), name="queue_name"),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -109,6 +117,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+                "constraints": [
+                    accounts.policies.Policy(
+                        "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
+                        command="ALL",
+                        name="membergrant_scope",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -141,6 +156,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+                "constraints": [
+                    accounts.policies.Policy(
+                        "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
+                        command="ALL",
+                        name="groupgrant_scope",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -234,6 +256,36 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(fields=["requester", "created_at"], name="request_by_requester"),
+                    models.Index(
+                        fields=["organisation", "created_at", "id"], name="request_by_time"
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "pending")),
+                        fields=["organisation", "due_at", "id"],
+                        name="request_inbox",
+                    ),
+                    models.Index(
+                        condition=models.Q(("status", "pending")),
+                        fields=["due_at"],
+                        name="request_due",
+                    ),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(requester_id = (SELECT scope_member()), true) OR queue_id = ANY ((SELECT scope_queues())::bigint[]))",
+                        command="ALL",
+                        name="request_scope",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("idempotency_key", ""), _negated=True),
+                        fields=("requester", "idempotency_key"),
+                        name="request_filed_once",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Rule",
@@ -299,6 +351,16 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["tool"],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
+                        command="ALL",
+                        name="rule_scope",
+                    ),
+                    models.UniqueConstraint(
+                        fields=("organisation", "tool"), name="one_rule_per_tool"
+                    ),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -324,6 +386,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["pk"],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="webhook_scope",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -371,6 +440,29 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("due_at__isnull", False)),
+                        fields=["due_at"],
+                        name="notification_due",
+                    ),
+                    models.Index(fields=["organisation", "created_at"], name="notification_log"),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="notification_scope",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("webhook__isnull", True), ("recipient__isnull", True), _connector="XOR"
+                        ),
+                        name="one_destination",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Activity",
@@ -469,79 +561,13 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        migrations.AddConstraint(
-            model_name="queue",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
-                command="ALL",
-                name="queue_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="queue",
-            constraint=models.UniqueConstraint(fields=("organisation", "name"), name="queue_name"),
-        ),
-        migrations.AddConstraint(
-            model_name="membergrant",
-            constraint=accounts.policies.Policy(
-                "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
-                command="ALL",
-                name="membergrant_scope",
-            ),
-        ),
         migrations.AlterUniqueTogether(
             name="membergrant",
             unique_together={("user", "permission", "content_object")},
         ),
-        migrations.AddConstraint(
-            model_name="groupgrant",
-            constraint=accounts.policies.Policy(
-                "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
-                command="ALL",
-                name="groupgrant_scope",
-            ),
-        ),
         migrations.AlterUniqueTogether(
             name="groupgrant",
             unique_together={("group", "permission", "content_object")},
-        ),
-        migrations.AddIndex(
-            model_name="approvalrequest",
-            index=models.Index(fields=["requester", "created_at"], name="request_by_requester"),
-        ),
-        migrations.AddIndex(
-            model_name="approvalrequest",
-            index=models.Index(fields=["organisation", "created_at", "id"], name="request_by_time"),
-        ),
-        migrations.AddIndex(
-            model_name="approvalrequest",
-            index=models.Index(
-                condition=models.Q(("status", "pending")),
-                fields=["organisation", "due_at", "id"],
-                name="request_inbox",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="approvalrequest",
-            index=models.Index(
-                condition=models.Q(("status", "pending")), fields=["due_at"], name="request_due"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="approvalrequest",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(requester_id = (SELECT scope_member()), true) OR queue_id = ANY ((SELECT scope_queues())::bigint[]))",
-                command="ALL",
-                name="request_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="approvalrequest",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("idempotency_key", ""), _negated=True),
-                fields=("requester", "idempotency_key"),
-                name="request_filed_once",
-            ),
         ),
         pgtrigger.migrations.AddTrigger(
             model_name="approvalrequest",
@@ -571,57 +597,6 @@ class Migration(migrations.Migration):
                     table="approvals_approvalrequest",
                     when="BEFORE",
                 ),
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="rule",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
-                command="ALL",
-                name="rule_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="rule",
-            constraint=models.UniqueConstraint(
-                fields=("organisation", "tool"), name="one_rule_per_tool"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="webhook",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="webhook_scope",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="notification",
-            index=models.Index(
-                condition=models.Q(("due_at__isnull", False)),
-                fields=["due_at"],
-                name="notification_due",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="notification",
-            index=models.Index(fields=["organisation", "created_at"], name="notification_log"),
-        ),
-        migrations.AddConstraint(
-            model_name="notification",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="notification_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="notification",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    ("webhook__isnull", True), ("recipient__isnull", True), _connector="XOR"
-                ),
-                name="one_destination",
             ),
         ),
     ]

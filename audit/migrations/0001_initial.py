@@ -91,6 +91,58 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(fields=["organisation", "at", "id"], name="event_by_time"),
+                    models.Index(
+                        fields=["organisation", "action", "at", "id"], name="event_by_action_time"
+                    ),
+                    models.Index(
+                        fields=["organisation", "user", "at", "id"], name="event_by_user_time"
+                    ),
+                    models.Index(
+                        condition=models.Q(("agent", ""), _negated=True),
+                        fields=["organisation", "agent", "at", "id"],
+                        name="event_by_agent_time",
+                    ),
+                    models.Index(
+                        condition=models.Q(("tool", ""), _negated=True),
+                        fields=["organisation", "tool", "at", "id"],
+                        name="event_by_tool_time",
+                    ),
+                    models.Index(
+                        condition=models.Q(("outcome", ""), _negated=True),
+                        fields=["organisation", "outcome", "at", "id"],
+                        name="event_by_outcome_time",
+                    ),
+                    models.Index(
+                        condition=models.Q(
+                            (
+                                "action__in",
+                                [
+                                    "conversation.deleted",
+                                    "conversation.frozen",
+                                    "conversation.thawed",
+                                ],
+                            )
+                        ),
+                        fields=["conversation_id"],
+                        name="event_removal",
+                    ),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
+                        command="INSERT",
+                        name="event_write",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="event_scope",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Content",
@@ -119,6 +171,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
+                        command="INSERT",
+                        name="content_write",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="content_scope",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Link",
@@ -148,6 +214,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="link_scope",
+                    ),
+                    models.UniqueConstraint(fields=("organisation", "number"), name="link_number"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="SearchEntry",
@@ -175,6 +251,25 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    django.contrib.postgres.indexes.GinIndex(
+                        fields=["terms"], gin_pending_list_limit=256, name="searchentry_terms"
+                    )
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="INSERT",
+                        name="searchentry_write",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
+                        command="ALL",
+                        name="searchentry_search",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Unsealed",
@@ -201,75 +296,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(fields=["organisation", "at", "id"], name="event_by_time"),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                fields=["organisation", "action", "at", "id"], name="event_by_action_time"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                fields=["organisation", "user", "at", "id"], name="event_by_user_time"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                condition=models.Q(("agent", ""), _negated=True),
-                fields=["organisation", "agent", "at", "id"],
-                name="event_by_agent_time",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                condition=models.Q(("tool", ""), _negated=True),
-                fields=["organisation", "tool", "at", "id"],
-                name="event_by_tool_time",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                condition=models.Q(("outcome", ""), _negated=True),
-                fields=["organisation", "outcome", "at", "id"],
-                name="event_by_outcome_time",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="event",
-            index=models.Index(
-                condition=models.Q(
-                    (
-                        "action__in",
-                        ["conversation.deleted", "conversation.frozen", "conversation.thawed"],
-                    )
-                ),
-                fields=["conversation_id"],
-                name="event_removal",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="event",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
-                command="INSERT",
-                name="event_write",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="event",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="event_scope",
-            ),
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true)",
+                        command="INSERT",
+                        name="unsealed_write",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="unsealed_scope",
+                    ),
+                ],
+            },
         ),
         pgtrigger.migrations.AddTrigger(
             model_name="event",
@@ -284,22 +324,6 @@ class Migration(migrations.Migration):
                     table="audit_event",
                     when="BEFORE",
                 ),
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="content",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
-                command="INSERT",
-                name="content_write",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="content",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="content_scope",
             ),
         ),
         pgtrigger.migrations.AddTrigger(
@@ -317,20 +341,6 @@ class Migration(migrations.Migration):
                 ),
             ),
         ),
-        migrations.AddConstraint(
-            model_name="link",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="link_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="link",
-            constraint=models.UniqueConstraint(
-                fields=("organisation", "number"), name="link_number"
-            ),
-        ),
         pgtrigger.migrations.AddTrigger(
             model_name="link",
             trigger=pgtrigger.compiler.Trigger(
@@ -344,44 +354,6 @@ class Migration(migrations.Migration):
                     table="audit_link",
                     when="BEFORE",
                 ),
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="searchentry",
-            index=django.contrib.postgres.indexes.GinIndex(
-                fields=["terms"], gin_pending_list_limit=256, name="searchentry_terms"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="searchentry",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="INSERT",
-                name="searchentry_write",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="searchentry",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
-                command="ALL",
-                name="searchentry_search",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="unsealed",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true)",
-                command="INSERT",
-                name="unsealed_write",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="unsealed",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="unsealed_scope",
             ),
         ),
     ]

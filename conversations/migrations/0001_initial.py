@@ -233,6 +233,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="branch_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
+                        command="SELECT",
+                        name="branch_shared",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Conversation",
@@ -283,6 +297,37 @@ class Migration(migrations.Migration):
             options={
                 "permissions": [("read", "Can read"), ("take_part", "Can take part")],
                 "default_permissions": (),
+                "indexes": [
+                    models.Index(fields=["owner", "updated_at", "id"], name="conversation_recent"),
+                    models.Index(
+                        condition=models.Q(("pinned", True)),
+                        fields=["owner"],
+                        name="conversation_pinned",
+                    ),
+                    models.Index(fields=["organisation", "used_at"], name="conversation_idle"),
+                    models.Index(
+                        condition=models.Q(("expires_at", None), _negated=True),
+                        fields=["expires_at"],
+                        name="conversation_expiry",
+                    ),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="conversation_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND id = ANY ((SELECT scope_conversations())::uuid[])",
+                        command="SELECT",
+                        name="conversation_shared",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("import_key", ""), _negated=True),
+                        fields=("owner", "import_key"),
+                        name="imported_once",
+                    ),
+                ],
             },
         ),
         migrations.AddField(
@@ -345,6 +390,21 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="artifact_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
+                        command="SELECT",
+                        name="artifact_shared",
+                    ),
+                    models.UniqueConstraint(fields=("conversation", "key"), name="artifact_key"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Discard",
@@ -367,6 +427,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
+                        command="ALL",
+                        name="discard_scope",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="GroupShare",
@@ -418,6 +487,18 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="groupshare_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND group_id = ANY ((SELECT scope_groups())::int[])",
+                        command="SELECT",
+                        name="groupshare_shared",
+                    ),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -469,6 +550,22 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("due_at", None), _negated=True),
+                        fields=["due_at"],
+                        name="import_due",
+                    )
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="import_scope",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="MemberShare",
@@ -522,6 +619,18 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="membershare_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND user_id = (SELECT scope_member())",
+                        command="SELECT",
+                        name="membershare_shared",
+                    ),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -561,6 +670,27 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    django.contrib.postgres.indexes.GinIndex(
+                        fields=["terms"], gin_pending_list_limit=512, name="passage_terms"
+                    ),
+                    models.Index(fields=["owner", "at", "checkpoint_id"], name="passage_recent"),
+                    models.Index(fields=["conversation"], name="passage_by_conversation"),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR conversation_id = ANY ((SELECT scope_conversations())::uuid[]))",
+                        command="INSERT",
+                        name="passage_write",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR conversation_id = ANY ((SELECT scope_conversations())::uuid[])) AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
+                        command="ALL",
+                        name="passage_search",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Prompt",
@@ -603,6 +733,23 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="prompt_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
+                        command="SELECT",
+                        name="prompt_shared",
+                    ),
+                    models.UniqueConstraint(
+                        fields=("conversation", "digest"), name="prompt_digest"
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Retention",
@@ -672,6 +819,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [models.Index(fields=["owner", "id"], name="thread_by_owner")],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="thread_scope",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="ThreadEntry",
@@ -733,6 +890,23 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(fields=["thread", "namespace", "key"], name="entry_by_key"),
+                    models.Index(
+                        condition=models.Q(("run", ""), _negated=True),
+                        fields=["owner", "run"],
+                        name="entry_by_run",
+                    ),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="threadentry_scope",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="ThreadPart",
@@ -784,6 +958,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="threadpart_scope",
+                    ),
+                    models.UniqueConstraint(fields=("thread", "digest"), name="part_stored_once"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Checkpoint",
@@ -796,9 +980,9 @@ class Migration(migrations.Migration):
                 ),
                 ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
                 ("run_id", models.UUIDField(null=True)),
-                ("position", models.PositiveIntegerField()),
-                ("covers", models.PositiveIntegerField(null=True)),
-                ("state_version", models.PositiveSmallIntegerField(db_default=1)),
+                ("position", models.IntegerField()),
+                ("covers", models.IntegerField(null=True)),
+                ("state_version", models.SmallIntegerField(db_default=1)),
                 ("imported", models.BooleanField(db_default=False)),
                 ("agent_version", models.CharField(blank=True, max_length=64)),
                 ("payload", audit.exact.ExactField()),
@@ -873,70 +1057,8 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(
-            model_name="conversation",
-            index=models.Index(fields=["owner", "updated_at", "id"], name="conversation_recent"),
-        ),
-        migrations.AddIndex(
-            model_name="conversation",
-            index=models.Index(
-                condition=models.Q(("pinned", True)), fields=["owner"], name="conversation_pinned"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="conversation",
-            index=models.Index(fields=["organisation", "used_at"], name="conversation_idle"),
-        ),
-        migrations.AddIndex(
-            model_name="conversation",
-            index=models.Index(
-                condition=models.Q(("expires_at", None), _negated=True),
-                fields=["expires_at"],
-                name="conversation_expiry",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="conversation",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="conversation_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="conversation",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND id = ANY ((SELECT scope_conversations())::uuid[])",
-                command="SELECT",
-                name="conversation_shared",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="conversation",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("import_key", ""), _negated=True),
-                fields=("owner", "import_key"),
-                name="imported_once",
-            ),
-        ),
-        migrations.AddIndex(
             model_name="branch",
             index=models.Index(fields=["conversation", "fork_position"], name="branch_forks"),
-        ),
-        migrations.AddConstraint(
-            model_name="branch",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="branch_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="branch",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
-                command="SELECT",
-                name="branch_shared",
-            ),
         ),
         migrations.AddConstraint(
             model_name="branch",
@@ -944,186 +1066,12 @@ class Migration(migrations.Migration):
                 fields=("conversation", "number"), name="branch_number"
             ),
         ),
-        migrations.AddConstraint(
-            model_name="artifact",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="artifact_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="artifact",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
-                command="SELECT",
-                name="artifact_shared",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="artifact",
-            constraint=models.UniqueConstraint(fields=("conversation", "key"), name="artifact_key"),
-        ),
-        migrations.AddConstraint(
-            model_name="discard",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
-                command="ALL",
-                name="discard_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="groupshare",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="groupshare_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="groupshare",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND group_id = ANY ((SELECT scope_groups())::int[])",
-                command="SELECT",
-                name="groupshare_shared",
-            ),
-        ),
         migrations.AlterUniqueTogether(
             name="groupshare",
             unique_together={("group", "permission", "content_object")},
         ),
-        migrations.AddIndex(
-            model_name="import",
-            index=models.Index(
-                condition=models.Q(("due_at", None), _negated=True),
-                fields=["due_at"],
-                name="import_due",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="import",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="import_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="membershare",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="membershare_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="membershare",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND user_id = (SELECT scope_member())",
-                command="SELECT",
-                name="membershare_shared",
-            ),
-        ),
         migrations.AlterUniqueTogether(
             name="membershare",
             unique_together={("user", "permission", "content_object")},
-        ),
-        migrations.AddIndex(
-            model_name="passage",
-            index=django.contrib.postgres.indexes.GinIndex(
-                fields=["terms"], gin_pending_list_limit=512, name="passage_terms"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="passage",
-            index=models.Index(fields=["owner", "at", "checkpoint_id"], name="passage_recent"),
-        ),
-        migrations.AddIndex(
-            model_name="passage",
-            index=models.Index(fields=["conversation"], name="passage_by_conversation"),
-        ),
-        migrations.AddConstraint(
-            model_name="passage",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR conversation_id = ANY ((SELECT scope_conversations())::uuid[]))",
-                command="INSERT",
-                name="passage_write",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="passage",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR conversation_id = ANY ((SELECT scope_conversations())::uuid[])) AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
-                command="ALL",
-                name="passage_search",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="prompt",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="prompt_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="prompt",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
-                command="SELECT",
-                name="prompt_shared",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="prompt",
-            constraint=models.UniqueConstraint(
-                fields=("conversation", "digest"), name="prompt_digest"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="thread",
-            index=models.Index(fields=["owner", "id"], name="thread_by_owner"),
-        ),
-        migrations.AddConstraint(
-            model_name="thread",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="thread_scope",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="threadentry",
-            index=models.Index(fields=["thread", "namespace", "key"], name="entry_by_key"),
-        ),
-        migrations.AddIndex(
-            model_name="threadentry",
-            index=models.Index(
-                condition=models.Q(("run", ""), _negated=True),
-                fields=["owner", "run"],
-                name="entry_by_run",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="threadentry",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="threadentry_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="threadpart",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="threadpart_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="threadpart",
-            constraint=models.UniqueConstraint(
-                fields=("thread", "digest"), name="part_stored_once"
-            ),
         ),
     ]

@@ -106,6 +106,50 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        fields=["organisation", "owner", "kind", "created_at"],
+                        name="memory_by_kind",
+                    ),
+                    models.Index(fields=["digest"], name="memory_repeat"),
+                    models.Index(
+                        condition=models.Q(("conversation_id", None), _negated=True),
+                        fields=["conversation_id"],
+                        name="memory_source",
+                    ),
+                    models.Index(
+                        condition=models.Q(("expires_at", None), _negated=True),
+                        fields=["expires_at"],
+                        name="memory_expiry",
+                    ),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND ((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))",
+                        command="ALL",
+                        name="memory_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND owner_id IS NULL",
+                        command="SELECT",
+                        name="memory_common",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(
+                            ("superseded_at", None), models.Q(("key", ""), _negated=True)
+                        ),
+                        fields=("organisation", "owner", "agent", "kind", "namespace", "key"),
+                        name="one_value_per_key",
+                        nulls_distinct=False,
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("superseded_at", None)),
+                        fields=("line",),
+                        name="one_current_version",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Recollection",
@@ -161,6 +205,17 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [models.Index(fields=["owner"], name="recollection_by_owner")],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="recollection_scope",
+                    ),
+                    models.UniqueConstraint(fields=("branch_id", "position"), name="one_per_step"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Snippet",
@@ -231,134 +286,42 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-        ),
-        migrations.AddIndex(
-            model_name="memory",
-            index=models.Index(
-                fields=["organisation", "owner", "kind", "created_at"], name="memory_by_kind"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="memory",
-            index=models.Index(fields=["digest"], name="memory_repeat"),
-        ),
-        migrations.AddIndex(
-            model_name="memory",
-            index=models.Index(
-                condition=models.Q(("conversation_id", None), _negated=True),
-                fields=["conversation_id"],
-                name="memory_source",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="memory",
-            index=models.Index(
-                condition=models.Q(("expires_at", None), _negated=True),
-                fields=["expires_at"],
-                name="memory_expiry",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="memory",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND ((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))",
-                command="ALL",
-                name="memory_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="memory",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND owner_id IS NULL",
-                command="SELECT",
-                name="memory_common",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="memory",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("superseded_at", None), models.Q(("key", ""), _negated=True)),
-                fields=("organisation", "owner", "agent", "kind", "namespace", "key"),
-                name="one_value_per_key",
-                nulls_distinct=False,
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="memory",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("superseded_at", None)),
-                fields=("line",),
-                name="one_current_version",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="recollection",
-            index=models.Index(fields=["owner"], name="recollection_by_owner"),
-        ),
-        migrations.AddConstraint(
-            model_name="recollection",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="recollection_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="recollection",
-            constraint=models.UniqueConstraint(
-                fields=("branch_id", "position"), name="one_per_step"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="snippet",
-            index=models.Index(
-                fields=["organisation", "owner", "shelf", "at"],
-                include=("id", "branch_id", "position", "speaker", "outdated", "terms"),
-                name="snippet_terms",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="snippet",
-            index=models.Index(
-                fields=["organisation", "owner", "shelf", "at"],
-                include=("id", "model", "vector"),
-                name="snippet_vectors",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="snippet",
-            index=models.Index(fields=["model", "id"], name="snippet_by_model"),
-        ),
-        migrations.AddIndex(
-            model_name="snippet",
-            index=models.Index(
-                condition=models.Q(("run_id", None), _negated=True),
-                fields=["run_id"],
-                name="snippet_by_run",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="snippet",
-            index=models.Index(
-                condition=models.Q(("distil_at", None), _negated=True),
-                fields=["distil_at"],
-                name="snippet_due",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="snippet",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND ((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))",
-                command="ALL",
-                name="snippet_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="snippet",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND owner_id IS NULL",
-                command="SELECT",
-                name="snippet_common",
-            ),
+            options={
+                "indexes": [
+                    models.Index(
+                        fields=["organisation", "owner", "shelf", "at"],
+                        include=("id", "branch_id", "position", "speaker", "outdated", "terms"),
+                        name="snippet_terms",
+                    ),
+                    models.Index(
+                        fields=["organisation", "owner", "shelf", "at"],
+                        include=("id", "model", "vector"),
+                        name="snippet_vectors",
+                    ),
+                    models.Index(fields=["model", "id"], name="snippet_by_model"),
+                    models.Index(
+                        condition=models.Q(("run_id", None), _negated=True),
+                        fields=["run_id"],
+                        name="snippet_by_run",
+                    ),
+                    models.Index(
+                        condition=models.Q(("distil_at", None), _negated=True),
+                        fields=["distil_at"],
+                        name="snippet_due",
+                    ),
+                ],
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND ((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))",
+                        command="ALL",
+                        name="snippet_scope",
+                    ),
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND owner_id IS NULL",
+                        command="SELECT",
+                        name="snippet_common",
+                    ),
+                ],
+            },
         ),
     ]

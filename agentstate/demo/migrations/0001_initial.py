@@ -46,6 +46,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="order_scope",
+                    ),
+                    models.UniqueConstraint(fields=("owner", "number"), name="order_number"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Reading",
@@ -76,6 +86,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="reading_scope",
+                    ),
+                    models.UniqueConstraint(fields=("owner", "number"), name="reading_number"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Refund",
@@ -113,6 +133,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="refund_scope",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Switch",
@@ -141,6 +170,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    accounts.policies.Policy(
+                        "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
+                        command="ALL",
+                        name="switch_scope",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Document",
@@ -263,45 +301,5 @@ class Migration(migrations.Migration):
                     )
                 ],
             },
-        ),
-        migrations.AddConstraint(
-            model_name="order",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="order_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="order",
-            constraint=models.UniqueConstraint(fields=("owner", "number"), name="order_number"),
-        ),
-        migrations.AddConstraint(
-            model_name="reading",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="reading_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="reading",
-            constraint=models.UniqueConstraint(fields=("owner", "number"), name="reading_number"),
-        ),
-        migrations.AddConstraint(
-            model_name="refund",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="refund_scope",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="switch",
-            constraint=accounts.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
-                command="ALL",
-                name="switch_scope",
-            ),
         ),
     ]
