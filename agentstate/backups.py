@@ -23,6 +23,7 @@ from accounts.models import Member, Organisation
 from audit import terms
 from audit.events import record
 from conversations import storage
+from conversations.importing.files import opened_zip
 from conversations.models import Artifact, Conversation, Import
 from runtime import oversight
 
@@ -62,25 +63,22 @@ def back_up(file: IO[bytes]) -> list[str]:
 
 def restore(file: IO[bytes]) -> int:
     """Into an empty database; all of it, or none. Gives how many runs now wait for an admin."""
-    try:
-        with zipfile.ZipFile(file) as archive:
-            manifest = _manifest(archive)
-            _migrate_to([tuple(name) for name in manifest["migrations"]])
-            for name in archive.namelist():
-                if name.startswith("files/"):
-                    default_storage.delete(path := name.removeprefix("files/"))
-                    with archive.open(name) as content:
-                        default_storage.save(path, File(content))
-            with scope.everywhere(), connection.cursor() as cursor:
-                _copy_in(cursor, manifest["tables"], archive)
-                for name, value in manifest["sequences"].items():
-                    cursor.execute("SELECT setval(to_regclass(%s), %s)", [name, value])
-                _migrate_to(None)
-                for organisation in Organisation.objects.all():
-                    record("backup.restored", organisation.pk, facts={"of": manifest["taken_at"]})
-                return oversight.hold_restored()
-    except (zipfile.BadZipFile, zipfile.zlib.error, KeyError, EOFError) as error:  # type: ignore[attr-defined]
-        raise Invalid(f"This is not a whole backup: {error}.") from error
+    with opened_zip(file, "This is not a whole backup") as archive:
+        manifest = _manifest(archive)
+        _migrate_to([tuple(name) for name in manifest["migrations"]])
+        for name in archive.namelist():
+            if name.startswith("files/"):
+                default_storage.delete(path := name.removeprefix("files/"))
+                with archive.open(name) as content:
+                    default_storage.save(path, File(content))
+        with scope.everywhere(), connection.cursor() as cursor:
+            _copy_in(cursor, manifest["tables"], archive)
+            for name, value in manifest["sequences"].items():
+                cursor.execute("SELECT setval(to_regclass(%s), %s)", [name, value])
+            _migrate_to(None)
+            for organisation in Organisation.objects.all():
+                record("backup.restored", organisation.pk, facts={"of": manifest["taken_at"]})
+            return oversight.hold_restored()
 
 
 def _tables() -> list[str]:

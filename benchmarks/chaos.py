@@ -148,12 +148,10 @@ class Chaos:
             )
         )
         runs = {str(pk): rest for pk, *rest in sql("SELECT id, status, detail FROM runtime_run")}
-        succeeded = {
-            str(pk) for (pk,) in sql("SELECT id FROM runtime_toolcall WHERE status = 'succeeded'")
-        }
-        unknown = {
-            str(pk) for (pk,) in sql("SELECT id FROM runtime_toolcall WHERE status = 'unknown'")
-        }
+        calls = {str(pk): status for pk, status in sql("SELECT id, status FROM runtime_toolcall")}
+        succeeded = {key for key, status in calls.items() if status == "succeeded"}
+        # Only a run that has been set aside, with its reason shown, can still have a started one.
+        unknown = {key for key, status in calls.items() if status in {"unknown", "started"}}
         ran = {key for _, _, key in entries}
         figures = {
             "acknowledged messages": len(self.acknowledged),
@@ -161,7 +159,7 @@ class Chaos:
             **{f"    {name}": count for name, count in sorted(self.faults.done.items())},
             "effects": len(entries),
             **{f"runs {status}": n for status, n in Counter(s for s, _ in runs.values()).items()},
-            "unknown outcomes shown to an admin": len(unknown),
+            **{f"calls {status}": count for status, count in Counter(calls.values()).items()},
         }
         problems = {
             "messages lost or doubled": sum(said[order] != 1 for order in self.acknowledged),

@@ -3,10 +3,12 @@
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 
 from django.db import InterfaceError, OperationalError, connection
 
 from accounts import scope
+from conversations.history import Tip
 from runtime import builtin, cache, gates, invocation, ledger, readiness, runs, telemetry, waiting
 from runtime.agents import Agent
 from runtime.gates import Demand, Gate
@@ -18,6 +20,7 @@ from runtime.tools import DidNotHappen, Retry, Tool
 
 # For calls that are safe to repeat. One that kills its worker must end somewhere.
 AFTER_A_FAULT = Retry(attempts=5)
+PATIENCE = 120  # Seconds for which a result waits for the database.
 
 # Each holds a connection. With the whole pool taken, other runs would lose their leases.
 _transactions = threading.BoundedSemaphore(5)
@@ -71,7 +74,7 @@ def execute(lease: Lease, tool: Tool, call: ToolCall) -> None:
                 with lease.fenced():
                     _retry_or_close(lease, tool, call, outcome)
         except (LeaseLost, OperationalError, InterfaceError):
-            _keep_as_evidence(call, outcome)
+            _save_late(call, outcome, lease)
             raise
     elif (
         tool.effect == "idempotent" and call.tries < (retry := tool.retry or AFTER_A_FAULT).attempts
@@ -153,7 +156,7 @@ def _attempt_in_time(lease: Lease, tool: Tool, call: ToolCall) -> Outcome:
         return attempt.result(tool.timeout.total_seconds())
     except TimeoutError:
         attempt.add_done_callback(
-            lambda late: None if late.exception() else _keep_as_evidence(call, late.result())
+            lambda late: None if late.exception() else _save_late(call, late.result())
         )
         return invocation.overdue(tool)
 
@@ -207,14 +210,32 @@ def _close(lease: Lease, call: ToolCall, outcome: Outcome, comment: str = "") ->
         runs.finish(lease.run, RunStatus.CANCELLED)
 
 
-def _keep_as_evidence(call: ToolCall, outcome: Outcome) -> None:
-    """This process alone knows what happened, so it waits out a database restart to say so."""
+def _save_late(call: ToolCall, outcome: Outcome, lease: Lease | None = None) -> None:
+    """This process alone knows what happened, so it waits out a database restart to say so. If
+    the run is no longer its own by then, what it knows is only evidence."""
     if call.effect == "read" or outcome.status == CallStatus.UNKNOWN:
-        return None
-    for pause in (1, 2, 4, 8, 16, 32):
+        return
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
         try:
-            with scope.of_organisation(call.organisation_id):
-                return ledger.keep_late_result(call, outcome)
+            if not (lease and _close_if_held(lease, call, outcome)):
+                with scope.of_organisation(call.organisation_id):
+                    ledger.keep_late_result(call, outcome)
         except (OperationalError, InterfaceError):
-            time.sleep(pause)
-    return None
+            time.sleep(0.2)
+        else:
+            return
+
+
+def _close_if_held(lease: Lease, call: ToolCall, outcome: Outcome) -> bool:
+    with suppress(LeaseLost), lease.fenced():
+        # The write that failed may have committed, and may have changed these in memory only.
+        lease.run.refresh_from_db()
+        call.refresh_from_db()
+        if call.status == CallStatus.STARTED:
+            lease.tip, call.run = Tip.of(lease.tip.branch), lease.run
+            _close(lease, call, outcome)
+        if not lease.is_released:
+            runs.resume(lease.run)
+        return True
+    return False

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from django.core.management import call_command
+from openai import AsyncOpenAI
 
 import agentstate
 import agentstate_client
@@ -119,6 +120,7 @@ def test_the_agents_sdk_example_pauses_and_resumes(program, cluster, provider):
     agents.set_default_openai_api("chat_completions")
     provider.script += [Says(calls=[("c", "cancel", {"order": "1042"})]), Says("It is cancelled.")]
     _, names = program(3)
+    agents.set_default_openai_client(AsyncOpenAI())  # As in a new process: the old loop is closed.
     reviewer = cluster.api("demo-reviewer")
     (request,) = reviewer.all("approvals/", status="pending", tool="cancel")
     reviewer.write(f"approvals/{request['id']}/decision/", decision="approve")
@@ -133,9 +135,9 @@ def test_the_manual_names_the_whole_public_surface():
     ] == []
     assert [name for name in cli.agentstate.commands if not re.search(f"`{name}[` ]", manual)] == []
     read = re.findall(r'"(AGENTSTATE_\w+)"', (ROOT / "agentstate/settings.py").read_text())
-    assert [
-        name for name in read if name not in manual and "`_" + name.split("_", 2)[-1] not in manual
-    ] == []
+    assert {name for name in read if name not in manual} == {
+        "AGENTSTATE_DATABASE_ROLE"
+    }  # Internal.
 
 
 def test_the_manuals_links_lead_somewhere():

@@ -58,7 +58,7 @@ def fill(cluster):
         user.wait_for(user.ask("assistant", said), "completed")
     recalling = user.wait_for(user.ask("assistant", "Where do I live?"), "completed")
     (home,) = [one for one in user.all("memories/") if one["key"] == "home_city"]
-    copying = user.ask("migrator", "Migrate 100,000 rows")
+    copying = user.ask("migrator", "Migrate 20,000 rows")
     eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])))
     admin.write(f"runs/{copying['id']}/pause/")
     return {

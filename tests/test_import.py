@@ -1,9 +1,11 @@
 import json
+import zipfile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accounts.errors import Invalid
 from benchmarks.replay import essence
 from conversations import storage
 from conversations.importing import files, jobs
@@ -243,3 +245,18 @@ def test_the_recorded_conversations_come_in_exactly_by_command(cluster, airline_
     ]
     cluster.run("export", tmp_path / "out.json", "--user", "importer")
     assert len(json.loads((tmp_path / "out.json").read_text())) == 100
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_damaged_at_any_byte_is_read_or_refused(method, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "é.zip", "w", method) as archive:
+        archive.writestr("é/conversations.json", json.dumps([TWO]))
+    whole, refused = path.read_bytes(), 0
+    for at in range(4, len(whole)):
+        path.write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
+        with path.open("rb") as file:
+            try:
+                assert [found.value for found in files.documents(file, len(whole))] in ([TWO], [])
+            except Invalid:
+                refused += 1
+    assert refused > len(whole) / 2

@@ -6,9 +6,11 @@ import urllib.error
 
 import httpx
 import pytest
+from django.db import OperationalError
 
 from agentstate import DidNotHappen
 from agentstate.demo.models import Order
+from runtime import leases
 
 
 def raising(error):
@@ -210,3 +212,21 @@ class TestBranching:
         team.work()
         assert bank.payments == [("1", "59")]
         assert [request["queue"] for request in chat.person.pending()] == [None]
+
+
+@pytest.mark.parametrize("has_committed", [False, True])
+def test_a_result_outlasts_a_connection_cut_as_it_is_saved(team, chat, bank, has_committed):
+    seen = []
+
+    def cut(**kwargs):
+        seen.extend(bank.payments)
+        if len(seen) == 1 + has_committed:
+            raise OperationalError("The connection was cut.")
+
+    leases.committing.connect(cut)
+    try:
+        run = chat.say([["pay", {"order": "1"}]])
+    finally:
+        leases.committing.disconnect(cut)
+    assert (run["status"], bank.payments) == ("completed", [("1", "59")])
+    assert chat.results() == [("succeeded", "Paid 59 for 1.")]

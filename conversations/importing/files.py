@@ -3,12 +3,15 @@
 The standard library does the parsing: ijson's fast backend turns lone surrogates into "?".
 """
 
+import errno
 import io
 import json
+import lzma
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -26,6 +29,10 @@ WRONG_KIND = (
 )
 _EXPORTED = re.compile(r"(^|/)conversations([-_]\d+)?\.jsonl?$", re.IGNORECASE)
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, KeyError, NotImplementedError, OverflowError, ValueError),
+)
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -46,16 +53,27 @@ def documents(file: IO[bytes], size: int) -> Iterator[Document]:
     if not is_zip:
         yield from _Reader(file, "", 0, size).documents()
         return
+    with opened_zip(file, "The ZIP file is damaged or incomplete") as archive:
+        members, done = _members(archive), 0
+        total = sum(member.file_size for member in members)
+        for member in members:
+            with archive.open(member) as unpacked:  # It stops at the size that it declared.
+                yield from _Reader(unpacked, f" of {member.filename}", done, total).documents()
+            done += member.file_size
+
+
+@contextmanager
+def opened_zip(file: IO[bytes], refusal: str) -> Iterator[zipfile.ZipFile]:
+    """zipfile lets through whatever a bad offset, name or stream makes its parts raise."""
     try:
         with zipfile.ZipFile(file) as archive:
-            members, done = _members(archive), 0
-            total = sum(member.file_size for member in members)
-            for member in members:
-                with archive.open(member) as unpacked:  # It stops at the size that it declared.
-                    yield from _Reader(unpacked, f" of {member.filename}", done, total).documents()
-                done += member.file_size
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-        raise Invalid(f"The ZIP file is damaged or incomplete: {error}.") from error
+            yield archive
+    except _DAMAGE as error:
+        raise Invalid(f"{refusal}: {error}.") from error
+    except OSError as error:
+        if type(error) is OSError and error.errno in {None, errno.EINVAL}:  # Not the storage's.
+            raise Invalid(f"{refusal}: {error}.") from error
+        raise
 
 
 def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
