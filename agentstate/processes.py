@@ -1,5 +1,6 @@
 """The three kinds of process: the web server, workers and the scheduler."""
 
+import gc
 import logging
 import os
 import resource
@@ -17,7 +18,9 @@ THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
 
 def web(listener: socket.socket) -> None:
     import uvicorn
+    from django.urls import get_resolver
 
+    get_resolver().check()  # Loads the views: not on the first user's time.
     _begin("web")
     config = uvicorn.Config(
         "agentstate.asgi:application",
@@ -83,6 +86,7 @@ def _begin(role: str, agents: dict[str, list[str]] | None = None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     monitoring.export_spans()
     presence.announce(role, agents)
+    gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
 
 
 def _exit_with_parent(pipe: int) -> None:

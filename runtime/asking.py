@@ -20,13 +20,14 @@ MAX_REFUSALS = 6
 
 def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
     with scope.of_organisation(lease.run.organisation_id):
-        has_files = lease.run.conversation.artifacts.exists()
+        has_files, effects = lease.run.conversation.artifacts.exists(), turn.effects
+        window = Window.at(lease.tip.branch, lease.tip.position)
     given = [builtin.read_artifact] if has_files else []
     given += builtin.memory_tools if turn.memory.is_on else []
     tools = {tool.name: tool for tool in given} | agent.offered_tools()
     extra = (lease.run.asked_with or {}).get("instructions")
     prompt = {
-        "instructions": context.instructions(agent, turn.state, turn.effects, extra),
+        "instructions": context.instructions(agent, turn.state, effects, extra),
         "tools": [
             {"name": name, "description": tool.description, "parameters": tool.parameters.schema}
             for name, tool in tools.items()
@@ -39,13 +40,11 @@ def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
     )
     refusals = 0
     while True:
-        with scope.of_organisation(lease.run.organisation_id):
-            window = Window.at(lease.tip.branch, lease.tip.position)
         try:
             fits = window.is_whole and window.tokens <= budget
             if fits or not (part := window.oldest_part(budget)):
                 return _reply(agent, lease, prompt, recalled, window, budget)
-            _summarise(agent, lease, window, part, budget)
+            window = _summarise(agent, lease, window, part, budget)
         except providers.TooLong as error:  # The model's real limit is lower than the budget.
             budget, refusals = min(budget, window.tokens) // 2, refusals + 1
             if refusals == MAX_REFUSALS:
@@ -69,15 +68,18 @@ def _reply(
     # With these two, the checkpoint's page can show again what the model was sent.
     digest = hashlib.sha256(exact.dumps(prompt).encode()).hexdigest()[:32]
     conversation = lease.run.conversation
-    with lease.fenced():
+    with scope.of_organisation(conversation.organisation_id):
         if not conversation.prompts.filter(digest=digest).exists():
-            conversation.prompts.create(digest=digest, body=prompt, **conversation.ownership)
+            with lease.fenced():
+                conversation.prompts.get_or_create(
+                    digest=digest, defaults={"body": prompt, **conversation.ownership}
+                )
     return replace(reply, provider=(reply.provider or {}) | {"prompt": digest, "budget": budget})
 
 
 def _summarise(
     agent: Agent, lease: Lease, window: Window, part: list[Checkpoint], budget: int
-) -> None:
+) -> Window:
     instructions, transcript = window.request_to_summarise(part, budget)
     reply = providers.request(agent, [transcript], instructions=instructions, unless=lease.lost)
     summary = Message("summary", compaction.clip(reply.content or "", budget // 4))
@@ -86,6 +88,7 @@ def _summarise(
             summary, run_id=lease.run.pk, agent_version=agent.version, covers=part[-1].position
         )
         runs.note_progress(lease.run, reply.tokens)
+        return Window.at(lease.tip.branch, lease.tip.position)
 
 
 def distil(instructions: str, material: str) -> str:

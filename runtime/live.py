@@ -42,8 +42,12 @@ class Draft:
             _publisher().add(self.topic, self, urgent=is_first)
 
 
+def topic_of(member_id: int) -> UUID:
+    return UUID(int=member_id)
+
+
 def notify(topic: UUID) -> None:
-    """Say that a conversation or an approval request has changed."""
+    """Say that a conversation, an approval request or a member has changed."""
     _publisher().add(topic)
 
 
@@ -57,10 +61,10 @@ def client() -> redis.Redis:
 
 
 class Listener:
-    """Waits for notices on one topic. With Valkey down, every wait is a short one."""
+    """Waits for notices on its topics. With Valkey down, every wait is a short one."""
 
-    def __init__(self, topic: UUID) -> None:
-        self._channel = _channel(topic)
+    def __init__(self, *topics: UUID) -> None:
+        self._channels = [*map(_channel, topics)]
         self._client = redis.asyncio.Redis.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
         self._subscription: redis.asyncio.client.PubSub | None = None
 
@@ -76,7 +80,7 @@ class Listener:
         try:
             if self._subscription is None:
                 self._subscription = self._client.pubsub()
-                await self._subscription.subscribe(self._channel)
+                await self._subscription.subscribe(*self._channels)
             notices = set()
             while message := await self._subscription.get_message(timeout=seconds):
                 notices.add(message["data"] if message["type"] == "message" else CHANGED)

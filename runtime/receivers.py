@@ -34,6 +34,7 @@ def stop_removed_members_runs(
     action: str, user: Member, actor: Member | None, **kwargs: Any
 ) -> None:
     if action == "member.removed":
+        live.notify_on_commit(live.topic_of(user.pk))
         # The queued ones first, or stopping the active one would start them.
         for run in Run.objects.filter(sender=user, finished_at=None).order_by("-created_at"):
             with runs.locked(run):

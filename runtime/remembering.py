@@ -76,12 +76,16 @@ class Memory:
         """The preferences, and what bears on the user's message. The reply shows it as used."""
         if not self.is_on:
             return []
-        found = recollections.so_far(self._member, self._run.pk)
-        if found is None:
-            with scope.of_member(self._member):
-                asked = history.last_from_user(self._run.branch, self._position)
-            found = self._gather(asked.message.content or "" if asked else "")
-        return self._give(found)
+        run = self._run
+        with scope.of_member(self._member):
+            if (found := recollections.so_far(self._member, run.pk)) is not None:
+                return self._give(found)
+            asked = history.last_from_user(run.branch, self._position)
+            here = list(run.conversation.branches.values_list("pk", flat=True))
+        query = asked.message.content or "" if asked else ""
+        return self._give(
+            recollections.gather(self._member, run.agent, query, tokens=budget(run), outside=here)
+        )
 
     @off_loop
     def recall(self, query: str, limit: int = 10) -> list[Recalled]:
@@ -148,14 +152,6 @@ class Memory:
             Snippet.objects.filter(run_id=source.run_id).exclude(
                 run_id=None
             ).delete()  # It names it.
-
-    def _gather(self, query: str) -> list[Recalled]:
-        run = self._run
-        with scope.of_member(self._member):
-            here = list(run.conversation.branches.values_list("pk", flat=True))
-        return recollections.gather(
-            self._member, run.agent, query, tokens=budget(run), outside=here
-        )
 
     def _give(self, found: list[Recalled]) -> list[Recalled]:
         return recollections.give(

@@ -1,5 +1,6 @@
 """Invitations, resets, a second factor, single sign-on, and removal."""
 
+import asyncio
 import re
 import time
 
@@ -127,3 +128,15 @@ def test_removing_a_member_ends_their_sign_ins_keys_and_runs(team, user, admin, 
     assert (admin.get(f"runs/{run['id']}/")["status"], reviewer.pending()) == ("cancelled", [])
     assert "Removed" in admin.page("/settings/members/")
     admin.post(f"members/{user.name}/erasure/")
+
+
+def test_removing_a_member_ends_their_idle_stream_at_once(user, admin, chat):
+    events = user.browser.get(f"/chats/{chat.id}/events/").streaming_content
+
+    async def listen():
+        assert (await anext(events)).startswith(b"id: 0")
+        await asyncio.to_thread(admin.post, f"members/{user.name}/removal/")
+        async with asyncio.timeout(5):
+            return [event async for event in events][-1]
+
+    assert asyncio.run(listen()) == b"event: gone\ndata:\n\n"

@@ -28,6 +28,7 @@ from conversations.models import Branch, Checkpoint
 from runtime import live, runs
 
 QUIET = 10  # Seconds without news of a change before the database is asked anyway.
+IDLE = 50  # The same with no run under way. Proxies tend to cut a stream after 60.
 BATCH = 200
 
 
@@ -53,9 +54,12 @@ class Stream:
 
     async def events(self) -> AsyncIterator[bytes]:
         checked = time.monotonic()
-        async with live.Listener(self.branch.conversation_id) as listener:
+        async with live.Listener(
+            self.branch.conversation_id, live.topic_of(self.member.pk)
+        ) as listener:
             while True:
-                notices = {live.CHANGED} if self.is_behind else await listener.wait(QUIET)
+                quiet = IDLE if self.is_idle else QUIET
+                notices = {live.CHANGED} if self.is_behind else await listener.wait(quiet)
                 html: str | None = ""
                 try:
                     if (
