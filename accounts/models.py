@@ -113,3 +113,7 @@ class ApiKey(models.Model):
 
     class Meta:
         constraints = [Policy(OWNED, name="apikey_scope")]
+
+    @property
+    def is_limited(self) -> bool:
+        return {*self.scopes} < {*KeyScope.values}

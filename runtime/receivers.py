@@ -30,11 +30,16 @@ def wake_waiting_run(request: ApprovalRequest, **kwargs: Any) -> None:
 
 
 @receiver(members_changed)
+def check_open_pages(user: Member | None, **kwargs: Any) -> None:
+    if user:  # They may have lost a group, or their place.
+        live.notify_on_commit(live.topic_of(user.pk))
+
+
+@receiver(members_changed)
 def stop_removed_members_runs(
     action: str, user: Member, actor: Member | None, **kwargs: Any
 ) -> None:
     if action == "member.removed":
-        live.notify_on_commit(live.topic_of(user.pk))
         # The queued ones first, or stopping the active one would start them.
         for run in Run.objects.filter(sender=user, finished_at=None).order_by("-created_at"):
             with runs.locked(run):

@@ -88,6 +88,7 @@ def test_a_failing_storage_does_not_turn_an_effect_into_a_failure(chat, monkeypa
     )
 
 
+@pytest.mark.slow
 def test_files_imports_and_removal_work_on_s3(tmp_path):
     with s3_server(tmp_path, "files") as (s3, environment):
 

@@ -44,7 +44,7 @@ def test_a_payment_is_made_once_when_the_worker_dies_after_paying(user, admin, b
     bank.arm("once", "kill")
     run = call(user, "pay", "once")
     user.wait_for(run, "needs_attention")
-    (unknown,) = admin.all("calls/", status="unknown")
+    (unknown,) = admin.all("calls/", status="unknown", run=run["id"])
     assert keys(bank, "once") == [unknown["idempotency_key"]]
 
     admin.write(f"calls/{unknown['id']}/settlement/", happened=True, result="Paid.")
@@ -77,7 +77,7 @@ def test_a_frozen_worker_is_fenced_out_and_its_late_result_is_kept(user, admin, 
         user.wait_for(run, "needs_attention")
     finally:
         psutil.Process(int((bank.folder / "victim").read_text())).send_signal(signal.SIGCONT)
-    (unknown,) = admin.all("calls/", status="unknown")
+    (unknown,) = admin.all("calls/", status="unknown", run=run["id"])
     late = eventually(lambda: admin.read(f"calls/{unknown['id']}/")["late_result"])
     assert late == {"status": "succeeded", "content": "Paid 59 for frozen."}
     assert (results(user, run), len(keys(bank, "frozen"))) == ([], 1)

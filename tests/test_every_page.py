@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import exports
@@ -126,6 +127,7 @@ def inspect(page, name, path):
     return faults
 
 
+@pytest.mark.slow
 def test_every_page_is_accessible_and_fits(browser, tmp_path):
     with Cluster(tmp_path, "--demo", "--agents", "tests.support.agents", BANK=tmp_path) as cluster:
         faults = inspect(page := browser.open(cluster), "sign-in", "/sign-in/")

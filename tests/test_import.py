@@ -232,6 +232,7 @@ def test_no_damage_to_an_export_does_more_than_break_that_conversation(user, dat
     assert 'id="transcript"' in chats(user)[0].page()
 
 
+@pytest.mark.slow
 def test_the_recorded_conversations_come_in_exactly_by_command(cluster, airline_file, tmp_path):
     user = cluster.member("importer")
     for expected in ["100 conversations added.\n", "0 conversations added, 100 already here.\n"]:

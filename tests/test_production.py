@@ -16,7 +16,7 @@ from tests.support.cluster import Cluster, eventually
 from tests.support.production import Collector, Machines, Postgres15, pgbouncer
 from tests.support.provider import Provider, Says
 
-pytestmark = pytest.mark.xdist_group("production")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("production")]
 
 
 @pytest.fixture(scope="module")

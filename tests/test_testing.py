@@ -64,6 +64,7 @@ def test_a_script_that_runs_out_fails_the_test():
         Harness().chat(SHOP, [Call("echo", {"value": 1})]).send("Hello")
 
 
+@pytest.mark.slow
 def test_the_manuals_example_passes_in_a_project_of_its_own(tmp_path):
     (tmp_path / "shop.py").write_text(example_in("README.md"))
     (tmp_path / "test_shop.py").write_text(example_in("docs/testing.md"))

@@ -8,6 +8,7 @@ from allauth.account import views as allauth
 from allauth.account.adapter import DefaultAccountAdapter
 from allauth.account.auth_backends import AuthenticationBackend
 from allauth.mfa.base import views as second_factor
+from allauth.mfa.models import Authenticator
 from allauth.mfa.recovery_codes import views as codes
 from allauth.mfa.totp import views as totp
 from allauth.socialaccount.providers.openid_connect import views as oidc
@@ -22,6 +23,7 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 
 from accounts import members, scope
 from accounts.models import Member
+from agentstate.web import pages
 from agentstate.web.forms import Form
 
 
@@ -64,14 +66,19 @@ def _without_password(request: HttpRequest) -> HttpResponse:
     return render(request, "error.html", {"title": "You have no password", "sentence": sentence})
 
 
+@pages.page()
+def account(request: pages.Request) -> HttpResponse:
+    has_app = Authenticator.objects.filter(user=request.user, type="totp").exists()
+    return pages.render(request, "account/overview.html", has_app=has_app)
+
+
 def library_pages() -> list[URLPattern]:
-    pages = {
+    routes = {
         "account_reauthenticate": ("sign-in/again/", allauth.reauthenticate),
         "account_change_password": ("account/password/", allauth.password_change),
         "account_set_password": ("account/password/none/", login_required(_without_password)),
         "mfa_authenticate": ("sign-in/code/", second_factor.authenticate),
         "mfa_reauthenticate": ("sign-in/code/again/", second_factor.reauthenticate),
-        "mfa_index": ("account/", second_factor.index),
         "mfa_activate_totp": ("account/app/add/", totp.activate_totp),
         "mfa_deactivate_totp": ("account/app/remove/", totp.deactivate_totp),
         "mfa_view_recovery_codes": ("account/codes/", codes.view_recovery_codes),
@@ -80,7 +87,7 @@ def library_pages() -> list[URLPattern]:
         "openid_connect_login": ("sign-in/<slug:provider_id>/start/", oidc.login),
         "openid_connect_callback": ("sign-in/<slug:provider_id>/callback/", oidc.callback),
     }
-    return [path(route, _everywhere(view), name=name) for name, (route, view) in pages.items()]
+    return [path(route, _everywhere(view), name=name) for name, (route, view) in routes.items()]
 
 
 sign_in = _everywhere(allauth.login)

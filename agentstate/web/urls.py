@@ -25,6 +25,7 @@ urlpatterns = [
     path("sign-in/", sign_in.sign_in, name="account_login"),
     path("sign-out/", sign_in.sign_out, name="account_logout"),
     path("setup/<str:token>/", sign_in.first_admin, name="first_admin"),
+    path("account/", sign_in.account, name="mfa_index"),
     path("password/", passwords.forgotten, name="forgotten_password"),
     path("password/<str:token>/", passwords.choose, name="choose_password"),
     *sign_in.library_pages(),

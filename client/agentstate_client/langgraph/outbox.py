@@ -9,7 +9,9 @@ from typing import Any
 Json = dict[str, Any]
 Send = Callable[[str, Sequence[Json]], list[list[int]]]
 
-LINGER = 0.005  # Seconds that writes wait for the checkpoint that usually follows at once.
+# Seconds that writes wait for the checkpoint that usually follows. In a long thread, LangGraph takes
+# several milliseconds to make it.
+LINGER = 0.03
 
 
 class Outbox:

@@ -1,4 +1,4 @@
-"""Each way to install, outside the checkout. CI runs this; it is too slow for every test run."""
+"""Each way to install, outside the checkout."""
 
 import re
 import subprocess
@@ -9,6 +9,8 @@ import httpx
 import pytest
 
 from tests.support.cluster import ROOT, Cluster
+
+pytestmark = pytest.mark.slow
 
 
 def installed(folder, source):
