@@ -7,6 +7,7 @@ or Japanese. Those scripts are indexed by each character and each pair of neighb
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice, pairwise
 from typing import Any
 
@@ -80,11 +81,16 @@ def search_for(tsquery: str) -> None:
 
 def planned(rows: QuerySet, *, without: str) -> list[Any]:
     """The rows, with one kind of scan ruled out: the planner cannot tell how many terms match."""
+    with ruling_out(without):
+        return list(rows)
+
+
+@contextmanager
+def ruling_out(*scans: str) -> Iterator[None]:
     with connection.cursor() as cursor:
-        cursor.execute(f"SET LOCAL enable_{without} = off")
-        found = list(rows)
-        cursor.execute(f"SET LOCAL enable_{without} TO DEFAULT")
-    return found
+        cursor.execute("".join(f"SET LOCAL enable_{scan} = off;" for scan in scans))
+        yield
+        cursor.execute("".join(f"SET LOCAL enable_{scan} TO DEFAULT;" for scan in scans))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -41,7 +41,7 @@ def rank(
     rows: NDArray, similarities: Sequence[NDArray], word_count: int, periods: Sequence[Period]
 ) -> tuple[NDArray, Scores, Scores]:
     """The rows, best first, with their scores and how relevant each is in itself, from 0 to 1."""
-    rows = rows[np.lexsort((rows["id"], rows["position"], rows["branch"]))]
+    rows = rows.take(np.lexsort((rows["id"], rows["position"], rows["branch"])))
     is_turn = rows["branch"] != 0
     meaning, closeness = _meaning(rows, similarities)
     words, timely = _words(rows, word_count), _timeliness(rows["at"], periods)
@@ -57,7 +57,7 @@ def rank(
     # An answer such as "Yes, twice" is only as relevant as what it answers.
     relevance = np.maximum(relevance, is_turn * _shifted(relevance, rows["branch"], 1))
     order = np.lexsort((-rows["at"], -scores))
-    return rows[order], scores[order], relevance[order]
+    return rows.take(order), scores[order], relevance[order]
 
 
 def _meaning(rows: NDArray, similarities: Sequence[NDArray]) -> tuple[Scores, Scores]:

@@ -1,6 +1,7 @@
 """Finding what bears on a query among a member's memories and past turns. No model writes here."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +10,7 @@ from uuid import UUID
 
 import numpy as np
 from django.conf import settings
+from django.db import connection
 from django.db.models import Q, QuerySet
 
 from accounts import clock, scope
@@ -20,7 +22,6 @@ from memory.scanning import MAX_WORDS, Scan
 
 MAX_QUERY = 2000
 PATIENCE = 3  # Seconds to wait for the query's vector before keywords alone must do.
-_BATCH = 50
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,16 @@ class Search:
             raise Invalid(f"A query is 1 to {MAX_QUERY:,} characters.", field="q")
         self.member, self.query, self.by_meaning = member, query, True
         scan, words = Scan(member, shelves), snippets.stems(query)[:MAX_WORDS]
-        with scope.of_member(member):
-            self._rows, now = scan.words(words), clock.now()
+        with ThreadPoolExecutor(1) as thread:
+            # The two scans run side by side, unless that would hold a second connection.
+            aside = None if connection.in_atomic_block else thread.submit(self._similarities, scan)
+            with scope.of_member(member):
+                self._rows, now = scan.words(words), clock.now()
+            similarities = aside.result() if aside else self._similarities(scan)
         self._scores = self._relevance = np.zeros(0)
         if len(self._rows):
             self._rows, self._scores, self._relevance = ranking.rank(
-                self._rows, self._similarities(scan), len(words), dates.periods(query, now)
+                self._rows, similarities, len(words), dates.periods(query, now)
             )
 
     def best(
@@ -77,9 +82,10 @@ class Search:
         branches = self._rows["branch"]
         wanted = np.where(branches == 0, among is not None, turns & ~np.isin(branches, [*outside]))
         chosen = wanted & (self._relevance >= relevance)
-        scored = zip(self._rows["id"][chosen].tolist(), self._scores[chosen].tolist(), strict=True)
+        ids, scores = self._rows["id"][chosen], self._scores[chosen]
+        scored = zip(map(int, ids), map(float, scores), strict=True)
         with scope.of_member(self.member):
-            return list(islice(_distinct(_read(scored, among, max(limit, _BATCH))), limit))
+            return list(islice(_distinct(_read(scored, among, 2 * limit)), limit))
 
     def _similarities(self, scan: Scan) -> list[np.ndarray]:
         model = settings.AGENTSTATE_EMBEDDINGS
@@ -93,7 +99,7 @@ class Search:
             return []
         with scope.of_member(self.member):
             found, others = scan.similarities(made)
-        for other in set(others) - {model}:  # The model has changed, and not all is embedded anew.
+        for other in others:  # The model has changed, and not all is embedded anew.
             with suppress(embedders.Unavailable):
                 vector = self._embed(other)
                 with scope.of_member(self.member):

@@ -45,20 +45,21 @@ class Scan:
         )
         return np.frombuffer(packed or b"", ROW)
 
-    def similarities(self, vectors: Mapping[str, list[float]]) -> tuple[list[NDArray], list[str]]:
+    def similarities(self, vectors: Mapping[str, list[float]]) -> tuple[list[NDArray], set[str]]:
         """For each model's vector, its snippets' similarity; and which other models are in use."""
         each = (
             "string_agg(int8send(id) || float8send(-(vector <#> %s::vector)), '')"
             " FILTER (WHERE model = %s AND vector_dims(vector) = %s)"
         )
-        others = "array_agg(DISTINCT model) FILTER (WHERE vector IS NOT NULL AND model <> ALL (%s))"
+        # Not DISTINCT, for which PostgreSQL would sort all the vectors on disk.
+        others = "array_agg(model) FILTER (WHERE model <> ALL (%s) AND vector IS NOT NULL)"
         values = [x for model, v in vectors.items() for x in (str(v), model, len(v))]
         *packed, models = self._one(
             ", ".join([*[each] * len(vectors), others]),
             "id, model, vector",
             [*values, list(vectors)],
         )
-        return [np.frombuffer(one or b"", SIMILARITY) for one in packed], models or []
+        return [np.frombuffer(one or b"", SIMILARITY) for one in packed], {*(models or [])}
 
     def _one(self, aggregates: str, columns: str, values: list[Any]) -> tuple[Any, ...]:
         owners = [(f"= {self.member.pk:d}", shelf) for shelf in self.shelves]
@@ -69,6 +70,7 @@ class Scan:
             f" AND shelf = {shelf:d} ORDER BY at DESC LIMIT {MAX_PER_SHELF})"
             for owner, shelf in owners
         )
-        with connection.cursor() as cursor:
+        # Where one member has most of the table, the planner would rather sort it all.
+        with terms.ruling_out("seqscan", "bitmapscan"), connection.cursor() as cursor:
             cursor.execute(f"SELECT {aggregates} FROM ({parts}) snippets", values)
             return tuple(cursor.fetchone())

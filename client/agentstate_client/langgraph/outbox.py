@@ -9,8 +9,8 @@ from typing import Any
 Json = dict[str, Any]
 Send = Callable[[str, Sequence[Json]], list[list[int]]]
 
-# Seconds that writes wait for the checkpoint that usually follows. In a long thread, LangGraph takes
-# several milliseconds to make it.
+# Seconds that writes wait for the checkpoint that usually follows. In a long thread, LangGraph
+# takes several milliseconds to make it.
 LINGER = 0.03
 
 
