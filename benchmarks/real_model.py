@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.support.cluster import Cluster, eventually, example_in
 
+COMMENTS = {"approve": "", "reject": "It has been refunded already. Tell the user."}
 SAID = ["Please refund order 1042. The amount is 250.", "Thanks. Which order was that?"]
 
 
@@ -18,11 +19,17 @@ def main():
         with Cluster(folder, "--agents", agents, "--workers", 1, **model) as cluster:
             user, reviewer = cluster.member("user"), cluster.member("reviewer", "reviewer")
             conversation = user.write("conversations/", agent="shop")["id"]
+            verdicts = iter(COMMENTS)
 
             def ended(run):
                 for request in reviewer.all("approvals/", status="pending"):
-                    print("Approving", request["tool"], request["arguments"])
-                    reviewer.write(f"approvals/{request['id']}/decision/", decision="approve")
+                    verdict = next(verdicts, "stop")
+                    print(verdict, request["tool"], request["arguments"], flush=True)
+                    if verdict == "stop":  # A small model may go on asking.
+                        user.write(f"runs/{run['id']}/stop/")
+                    else:
+                        path = f"approvals/{request['id']}/decision/"
+                        reviewer.write(path, decision=verdict, comment=COMMENTS[verdict])
                 run = user.read(f"runs/{run['id']}/")
                 return run if run["finished_at"] else None
 

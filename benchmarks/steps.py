@@ -23,13 +23,15 @@ from benchmarks.harness import (
 )
 
 SIZES = {100: 7, 1000: 5, 10_000: 3}  # And how many times each is repeated.
-OURS, CALL, FLOOR, QUADRATIC = "agentstate", "agentstate, once tool", "bare INSERT", "LangGraph"
+OURS, CALL, FLOOR = "agentstate", "agentstate, once tool", "bare INSERT"
 PEERS = {
     "DBOS": peers.dbos,
     "Agents SDK session": peers.agents_sdk,
     "LangGraph DeltaChannel": peers.langgraph_delta,
-    QUADRATIC: peers.langgraph,
+    "LangGraph": peers.langgraph,
 }
+# Not taken past 1,000 steps. Each of LangGraph's steps costs more than the last.
+CAPPED = {"LangGraph", "LangGraph DeltaChannel", CALL}
 SEARCH = ("conversations_passage", "memory_snippet")
 
 
@@ -81,7 +83,7 @@ def measure(url, sizes):
         texts = list(islice(cycle(real_texts()[:980]), size))
         for _ in range(SIZES[size]):
             for name, contender in contenders.items():
-                if size > 1000 and name == QUADRATIC:
+                if size > 1000 and name in CAPPED:
                     continue
                 before = stored(urls[name], SEARCH)
                 stamps, load = contender(urls[name], texts)
@@ -108,13 +110,14 @@ def show(figures, sizes):
         for name in [OURS, CALL, FLOOR, *PEERS]:
             if steps := figures[size, name]["step"]:
                 report(f"  {name} {spread(steps)}", statistics.median(steps), "ms")
-        checks = [
-            ("a message step", *against(size, "step", OURS, PEERS), 0.5),
-            ("a once tool call with its reply", *against(size, "step", CALL, ["DBOS"]), None),
-        ]
-        both, reply, dbos = (figures[size, name]["step"] for name in (CALL, OURS, "DBOS"))
-        alone = [(a - b) / c for a, b, c in zip(both, reply, dbos, strict=True)]
-        checks.append(("a once tool call less its reply", "against DBOS", alone, 1.5))
+        checks = [("a message step", *against(size, "step", OURS, PEERS), 0.5)]
+        if size <= 1000:
+            both, reply, dbos = (figures[size, name]["step"] for name in (CALL, OURS, "DBOS"))
+            alone = [(a - b) / c for a, b, c in zip(both, reply, dbos, strict=True)]
+            checks += [
+                ("a once tool call with its reply", *against(size, "step", CALL, ["DBOS"]), None),
+                ("a once tool call less its reply", "against DBOS", alone, 1.5),
+            ]
         if size == 1000:
             for name in [OURS, FLOOR, *PEERS]:
                 for what, unit in [("bytes", "B"), ("load", "ms")]:

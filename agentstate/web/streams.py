@@ -12,6 +12,7 @@ from asgiref.sync import sync_to_async
 from django.contrib.sessions.models import Session
 from django.db import InterfaceError, OperationalError
 from django.db.models import Exists, QuerySet
+from django.db.models.expressions import Combinable
 from django.http import StreamingHttpResponse
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -94,7 +95,7 @@ class Stream:
         with scope.of_member(self.member):
             return self._visible(~Exists(added), ~Exists(runs.unfinished(self.branch))).exists()
 
-    def _visible(self, *conditions: Exists) -> QuerySet[Branch]:
+    def _visible(self, *conditions: Combinable) -> QuerySet[Branch]:
         signed_in = Session.objects.filter(pk=self.session, expire_date__gt=timezone.now())
         active = Member.objects.filter(pk=self.member.pk, is_active=True)
         return Branch.objects.filter(
