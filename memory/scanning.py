@@ -1,7 +1,6 @@
 """Reads every snippet that a member may recall, from two covering indexes, as packed rows.
 
-An exact scan of one member's share is as quick as an approximate index over everyone's, and misses
-nothing for a member with few.
+An approximate index over everyone's vectors would miss most of those of a member with few.
 """
 
 from collections.abc import Mapping, Sequence

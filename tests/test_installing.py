@@ -22,7 +22,9 @@ def installed(folder, source):
         if which("uv")
         else [python, "-m", "pip", "install"]
     )
-    subprocess.run([*pip, "--quiet", source], check=True, cwd=folder)
+    subprocess.run(
+        [*pip, "--quiet", "--constraint", ROOT / "requirements.txt", source], check=True, cwd=folder
+    )
     return python
 
 
@@ -34,7 +36,7 @@ def wheel(folder, project):
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_server_installs_and_does_its_job(tmp_path, way):
-    if way == "git" and not (ROOT / ".git").exists():
+    if way == "git" and subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT).returncode:
         pytest.skip("This is not a git checkout.")
     source = wheel(tmp_path, ROOT) if way == "wheel" else f"git+{ROOT.as_uri()}"
     cluster = Cluster(tmp_path, "--demo")
