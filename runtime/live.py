@@ -5,6 +5,7 @@ Valkey nor fails with it, and a burst of changes becomes one notice.
 """
 
 import asyncio
+import atexit
 import json
 import threading
 from contextlib import suppress
@@ -57,7 +58,9 @@ def notify_on_commit(topic: UUID) -> None:
 
 @cache
 def client() -> redis.Redis:
-    return redis.Redis.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
+    # A client that owns its pool locks it at exit, and hangs if a daemon thread died with the lock.
+    pool = redis.ConnectionPool.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
+    return redis.Redis(connection_pool=pool)
 
 
 class Listener:
@@ -107,7 +110,9 @@ class _Publisher:
     def __init__(self) -> None:
         self._pending: dict[tuple[UUID, Draft | None], None] = {}
         self._ready, self._urgent = threading.Condition(), threading.Event()
+        self._sending = threading.Lock()
         threading.Thread(target=self._publish_forever, name="live", daemon=True).start()
+        atexit.register(self._publish)  # A command may end just after its change.
 
     def add(self, topic: UUID, draft: Draft | None = None, *, urgent: bool = False) -> None:
         with self._ready:
@@ -120,18 +125,24 @@ class _Publisher:
         while True:
             with self._ready:
                 self._ready.wait_for(lambda: self._pending)
-                pending, self._pending = self._pending, {}
-            if settings.REDIS_URL:
-                with suppress(redis.RedisError, OSError), client().pipeline(False) as pipeline:
-                    for topic, draft in pending:
-                        if draft:
-                            written = json.dumps({"text": draft.text, "reasoning": draft.reasoning})
-                            pipeline.set(draft.key, written, ex=DRAFT_SECONDS)
-                        pipeline.publish(_channel(topic), DRAFTED if draft else CHANGED)
-                    pipeline.execute()
+            self._publish()
             # A burst is gathered up, but a reply's first words go out at once.
             self._urgent.wait(INTERVAL)
             self._urgent.clear()
+
+    def _publish(self) -> None:
+        with self._sending:
+            with self._ready:
+                pending, self._pending = self._pending, {}
+            if not (pending and settings.REDIS_URL):
+                return
+            with suppress(redis.RedisError, OSError), client().pipeline(False) as pipeline:
+                for topic, draft in pending:
+                    if draft:
+                        written = json.dumps({"text": draft.text, "reasoning": draft.reasoning})
+                        pipeline.set(draft.key, written, ex=DRAFT_SECONDS)
+                    pipeline.publish(_channel(topic), DRAFTED if draft else CHANGED)
+                pipeline.execute()
 
 
 _publisher = cache(_Publisher)
