@@ -3,8 +3,9 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db import connection
 from django.db.models import DateTimeField, Func
+
+from accounts import hot_path
 
 
 class Now(Func):
@@ -17,7 +18,5 @@ def after(delay: timedelta) -> Any:
 
 
 def now() -> datetime:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT agentstate_now()")
-        moment: datetime = cursor.fetchone()[0]
+    moment: datetime = hot_path.rows("SELECT agentstate_now()")[0][0]
     return moment

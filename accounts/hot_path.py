@@ -1,30 +1,68 @@
-"""Calls a database function that sets its own scope, as one statement and one round trip."""
+"""Hand-written SQL, for what every step, message and page has to do.
 
-from typing import Any
+Building and planning an ORM query under row-level security costs several times what running it
+does. These statements are prepared once for each connection, unless a pooler stands in between.
+"""
 
-import psycopg
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
 from django.db import connections
+from django.db.models import Model
+
+M = TypeVar("M", bound=Model)
+Row = tuple[Any, ...]
 
 
-def call(function: str, *values: Any) -> tuple[Any, ...] | None:
-    """Its first row. Outside a transaction, it commits by itself."""
+def rows(query: str, *values: Any, binary: bool = False) -> list[Row]:
+    """Values stand in it as $1, $2 and so on. Outside a transaction, it commits by itself."""
     database: Any = connections["default"]
-    query = f"SELECT * FROM {function}({', '.join(['%s'] * len(values))})"
     with database.wrap_database_errors:
         if database.in_atomic_block:
-            return _first(database.connection, query, values)
-        # Straight from the pool: Django's own checkout costs as much as the write.
+            database.validate_no_broken_transaction()
+            return list(database.connection.rows(query, values, binary))
+        # Straight from the pool: Django's own checkout costs as much as a write.
         pool = database.pool
         if pool.closed:
             pool.open()
         pooled = pool.getconn()
         try:
-            return _first(pooled, query, values)
+            return list(pooled.rows(query, values, binary))
         finally:
             pool.putconn(pooled)
 
 
-def _first(
-    pooled: psycopg.Connection, query: str, values: tuple[Any, ...]
-) -> tuple[Any, ...] | None:
-    return psycopg.Cursor(pooled).execute(query, values).fetchone()
+def call(function: str, *values: Any) -> Row | None:
+    """The first row of a database function, which sets its own scope if it needs one."""
+    return next(iter(rows(_call(function, len(values)), *values)), None)
+
+
+def select(model: type[M], clauses: str, *values: Any) -> list[M]:
+    """The instances that `SELECT ... FROM table AS this <clauses>` finds."""
+    query, restore = _select(model, clauses)
+    return [model.from_db("default", (), restore(row)) for row in rows(query, *values)]
+
+
+def get(model: type[M], pk: Any, *, lock: bool = False) -> M:
+    for found in select(model, f"WHERE id = $1{' FOR NO KEY UPDATE' if lock else ''}", pk):
+        return found
+    raise model.DoesNotExist  # type: ignore[attr-defined]
+
+
+@cache
+def _call(function: str, count: int) -> str:
+    return f"SELECT * FROM {function}({', '.join(f'${n + 1}' for n in range(count))})"
+
+
+@cache
+def _select(model: type[Model], clauses: str) -> tuple[str, Callable[[Row], list[Any]]]:
+    fields: Any = model._meta.concrete_fields
+    converters = [getattr(field, "from_db_value", None) for field in fields]
+
+    def restore(row: Row) -> list[Any]:
+        pairs = zip(converters, row, strict=True)
+        return [convert(value, None, None) if convert else value for convert, value in pairs]
+
+    columns = ", ".join(f'this."{field.column}"' for field in fields)
+    return f"SELECT {columns} FROM {model._meta.db_table} AS this {clauses}", restore

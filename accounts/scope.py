@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from django.db import connections, transaction
 
+from accounts import hot_path
+
 if TYPE_CHECKING:
     from accounts.models import Member
 
@@ -57,9 +59,9 @@ def _entered(organisation: str, member: str) -> Iterator[None]:
 
 
 def _apply(organisation: str, member: str) -> None:
-    with connections["default"].cursor() as cursor:
-        cursor.execute(
-            "SELECT set_config('agentstate.organisation', %s, true),"
-            " set_config('agentstate.member', %s, true)",
-            [organisation, member],
-        )
+    hot_path.rows(
+        "SELECT set_config('agentstate.organisation', $1, true),"
+        " set_config('agentstate.member', $2, true)",
+        organisation,
+        member,
+    )

@@ -2,11 +2,11 @@ import json
 from typing import Any
 
 from django.conf import settings
-from django.core.asgi import get_asgi_application
 
 import agentstate.celery  # noqa: F401  Views send tasks through it.
+from agentstate.handler import Handler
 
-_django = get_asgi_application()
+_django = Handler()
 
 
 async def application(scope: Any, receive: Any, send: Any) -> Any:

@@ -1,9 +1,8 @@
-"""Responses that hand over files, for pages and the API alike."""
+"""Responses that hand over files and streams, for pages and the API alike."""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
@@ -11,6 +10,7 @@ from django.utils.text import slugify
 
 from accounts.errors import Conflict
 from accounts.models import Member
+from agentstate.handler import in_thread
 from conversations import artifacts, exporting
 from conversations.messages import Attachment
 from conversations.models import Branch, Conversation
@@ -20,6 +20,11 @@ from runtime import personal_data
 
 def streamed(chunks: Iterator[Any], name: str, content_type: str) -> StreamingHttpResponse:
     return StreamingHttpResponse(_in_threads(chunks), content_type, headers=_headers(name))
+
+
+def event_stream(events: AsyncIterator[bytes]) -> StreamingHttpResponse:
+    headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
+    return StreamingHttpResponse(events, content_type="text/event-stream", headers=headers)
 
 
 def artifact(conversation: Conversation, key: str) -> HttpResponse:
@@ -61,5 +66,5 @@ def _headers(name: str, *, inline: bool = False) -> dict[str, str]:
 
 async def _in_threads(chunks: Iterator[Any]) -> AsyncIterator[Any]:
     """Under ASGI, Django would read a plain iterator into memory before it sent any of it."""
-    while (chunk := await sync_to_async(lambda: next(chunks, None))()) is not None:
+    while (chunk := await in_thread(next, chunks, None)) is not None:
         yield chunk

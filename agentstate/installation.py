@@ -11,7 +11,7 @@ import psycopg
 import redis
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import connection
+from django.db import ProgrammingError, connection
 from django.db.migrations.executor import MigrationExecutor
 from psycopg import sql
 
@@ -96,14 +96,14 @@ def _check_database(url: str) -> None:
 
 
 def _require_pgvector(database: psycopg.Connection) -> None:
-    if not database.execute("SELECT to_regtype('vector')::text").fetchall()[0][0]:
+    if not database.execute("SELECT to_regtype('halfvec')::text").fetchall()[0][0]:
         try:
             database.execute("CREATE EXTENSION vector")
         except psycopg.errors.UniqueViolation:  # Another process has just done it.
             pass
         except psycopg.DatabaseError as error:
             raise StartupError(
-                "The database in DATABASE_URL needs pgvector: install it, and have a "
+                "The database in DATABASE_URL needs pgvector 0.7 or newer: install it, and have a "
                 "superuser run CREATE EXTENSION vector there."
             ) from error
 
@@ -135,7 +135,14 @@ def _check_broker(url: str) -> None:
 
 
 def _migrate() -> None:
-    executor = MigrationExecutor(connection)
+    try:
+        executor = MigrationExecutor(connection)
+    except ProgrammingError as error:
+        if not isinstance(error.__cause__, psycopg.errors.InsufficientPrivilege):
+            raise
+        raise StartupError(
+            "The database's tables belong to another role than the one in DATABASE_URL."
+        ) from error
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         with Connection.connect(
             os.environ["DATABASE_URL"]

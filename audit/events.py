@@ -6,16 +6,14 @@ import os
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
-
+from accounts import hot_path
 from accounts.models import Member
 from audit import exact
 
 
 def record(action: str, organisation_id: int, **about: Any) -> None:
     """Add an event, in the transaction of the change that it tells of."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT record_event(%s)", [prepared(action, organisation_id, **about)])
+    hot_path.call("record_event", prepared(action, organisation_id, **about))
 
 
 def prepared(

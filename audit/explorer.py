@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet, prefetch_related_objects
 
 from accounts.models import Member
 from accounts.paging import following
+from accounts.planner import planned
 from audit import chain, terms
 from audit.models import Event, SearchEntry
 
@@ -46,7 +47,7 @@ class Query:
         terms.search_for(terms.query(wanted))
         # A common term fills the page from the latest events. For a rare one, the index is quick.
         latest = SearchEntry.objects.filter(pk__in=events.values("pk")[: size * LOOK_BACK])
-        ids = terms.planned(latest.values_list("pk", flat=True), without="bitmapscan")
+        ids = planned(latest.values_list("pk", flat=True), without="bitmapscan")
         matching = Q(pk__in=ids) if len(ids) >= size else Q(search_entry__isnull=False)
         return list(events.filter(matching)[:size])
 

@@ -7,12 +7,11 @@ or Japanese. Those scripts are indexed by each character and each pair of neighb
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import islice, pairwise
 from typing import Any
 
 from django.db import connection
-from django.db.models import BaseConstraint, QuerySet
+from django.db.models import BaseConstraint
 
 from accounts.policies import Policy
 
@@ -77,20 +76,6 @@ def search_for(tsquery: str) -> None:
     """It holds until the transaction ends, or the next search."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT set_config(%s, %s, true)", [_SETTING, tsquery])
-
-
-def planned(rows: QuerySet, *, without: str) -> list[Any]:
-    """The rows, with one kind of scan ruled out: the planner cannot tell how many terms match."""
-    with ruling_out(without):
-        return list(rows)
-
-
-@contextmanager
-def ruling_out(*scans: str) -> Iterator[None]:
-    with connection.cursor() as cursor:
-        cursor.execute("".join(f"SET LOCAL enable_{scan} = off;" for scan in scans))
-        yield
-        cursor.execute("".join(f"SET LOCAL enable_{scan} TO DEFAULT;" for scan in scans))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -5,14 +5,18 @@ A file may be refused, and a conversation reported as broken. Any other exceptio
 
 import io
 import json
+import os
 import random
+import subprocess
 import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import atheris
+from django.conf import settings
 
+from agentstate import installation
 from benchmarks.harness import product
 from tests.support import exports
 
@@ -55,7 +59,17 @@ def _places(value):
 
 
 def main():
-    with product() as _, tempfile.TemporaryDirectory() as corpus:
+    """libFuzzer ends its process without unwinding, so the services belong to a parent."""
+    if corpus := os.environ.get("FUZZ_CORPUS"):
+        return fuzz(corpus)
+    with product(), tempfile.TemporaryDirectory() as corpus:
+        command = [sys.executable, "-m", __spec__.name, *sys.argv[1:]]
+        return subprocess.call(command, env=os.environ | {"FUZZ_CORPUS": corpus})
+
+
+def fuzz(corpus):
+    with installation.opened(broker="checked"):
+        settings.ALLOWED_HOSTS.append("testserver")
         with atheris.instrument_imports(include=["conversations"]):
             from conversations.importing import jobs
         from django.db import transaction
@@ -89,4 +103,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -21,7 +21,7 @@ FROM memory_snippet s JOIN conversations_checkpoint c ON c.id = checkpoint_id;
 CREATE INDEX ON sample (n);
 CREATE TEMP TABLE noise AS SELECT k, ARRAY(
     SELECT (random() - 0.5) * 0.04 + 0 * k FROM generate_series(1, 384)
-)::vector AS offset_by FROM generate_series(0, 996) k;
+)::halfvec AS offset_by FROM generate_series(0, 996) k;
 """
 COPY = """
 WITH made AS MATERIALIZED (
@@ -38,10 +38,10 @@ WITH made AS MATERIALIZED (
 )
 INSERT INTO memory_snippet (
     organisation_id, owner_id, shelf, at, conversation_id, checkpoint_id, branch_id, position,
-    is_reply, speaker, outdated, distil_tries, start, "end", terms, model, vector
+    is_reply, outdated, distil_tries, start, "end", terms, model, vector
 )
 SELECT organisation_id, who, shelf, at, conversation_id, new_id, 1 + number / 20, number %% 20,
-    is_reply, speaker, false, 0, start, "end", terms, model, moved FROM made
+    is_reply, false, 0, start, "end", terms, model, moved FROM made
 """
 
 
@@ -64,9 +64,9 @@ def agreement(database, user, questions):
     matrix = np.array(list(map(json.loads, texts)))
     for vector in embedders.embed(model, questions, patience=60):
         with scope.of_member(user.member):
-            ((found,), _) = Scan(user.member, [Shelf.TURN]).similarities({model: vector})
+            found, _ = Scan(user.member, [Shelf.TURN]).similarities(model, vector)
         exact = np.array(ids)[np.argsort(-(matrix @ vector))[:10]]
-        shares.append(len({*exact} & {*found["id"][np.argsort(-found["value"])[:10]]}) / 10)
+        shares.append(len({*exact} & {*found.id[np.argsort(-found.value)[:10]]}) / 10)
     return statistics.mean(shares)
 
 

@@ -3,9 +3,7 @@
 from datetime import timedelta
 from uuid import UUID
 
-from django.db import connection
-
-from accounts import clock, grants, scope
+from accounts import clock, grants, hot_path, scope
 from accounts.errors import Invalid, NotAllowed
 from accounts.models import Group, Member
 from conversations import cold
@@ -17,9 +15,7 @@ RIGHTS = {"read": "Can read", "take_part": "Can take part"}
 
 def shared_ids() -> list[UUID]:
     """The conversations that the scope's member has been granted."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT scope_conversations()")
-        return list(cursor.fetchone()[0])
+    return list(hot_path.rows("SELECT scope_conversations()")[0][0])
 
 
 def right_of(member: Member, conversation: Conversation) -> str | None:

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Q
 
-from accounts import scope
+from accounts import hot_path, scope
 from accounts.errors import Conflict, Invalid
 from accounts.models import Member
 from audit import exact
@@ -29,6 +30,21 @@ def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversa
         access.require_part(locked, member)
         cold.thaw(locked)
         yield locked
+
+
+def numbered(conversation: Conversation, number: int | None) -> Branch | None:
+    """With no number, the current one."""
+    which = ("id", conversation.current_branch_id) if number is None else ("number", number)
+    clauses = f"WHERE conversation_id = $1 AND {which[0]} = $2"
+    for branch in hot_path.select(Branch, clauses, conversation.pk, which[1]):
+        branch.conversation = conversation
+        return branch
+    return None
+
+
+def ids_in(conversation_id: UUID) -> list[int]:
+    query = "SELECT id FROM conversations_branch WHERE conversation_id = $1"
+    return [pk for (pk,) in hot_path.rows(query, conversation_id)]
 
 
 def checkpoint_in(conversation: Conversation, checkpoint_id: int) -> Checkpoint:

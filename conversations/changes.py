@@ -5,6 +5,7 @@ from uuid import UUID
 
 from django.dispatch import Signal
 
+from accounts import hot_path
 from accounts.errors import Conflict
 from accounts.models import Member
 from audit.events import record
@@ -26,7 +27,7 @@ def lock(conversation_id: UUID) -> Conversation:
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
     try:
-        return Conversation.objects.select_for_update(no_key=True).get(pk=conversation_id)
+        return hot_path.get(Conversation, conversation_id, lock=True)
     except Conversation.DoesNotExist:
         raise Gone("This conversation has been deleted.") from None
 

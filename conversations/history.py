@@ -6,9 +6,11 @@ from itertools import dropwhile
 from typing import Any, Self
 from uuid import UUID
 
-from django.db.models import Max, Q, QuerySet, TextField
+from django.db.models import BooleanField, Q, QuerySet, TextField
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast
 
+from accounts import hot_path
 from conversations import search
 from conversations import state as states
 from conversations.messages import Message
@@ -28,6 +30,18 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
     return Checkpoint.objects.filter(Q(*ranges, _connector=Q.OR)).order_by("position")
 
 
+def read(
+    branch: Branch, first: int = 1, last: int = LAST_POSITION, *, only: str = "true"
+) -> list[Checkpoint]:
+    """`path` on the hot path. `only` is a condition in SQL."""
+    if not (ranges := [*branch.ranges(first, last)]):
+        return []
+    if len(ranges) > 1:  # How many there are is part of the statement.
+        return list(path(branch, first, last).filter(RawSQL(only, [], BooleanField())))
+    clauses = f"WHERE branch_id = $1 AND position BETWEEN $2 AND $3 AND {only} ORDER BY position"
+    return hot_path.select(Checkpoint, clauses, *ranges[0])
+
+
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
     """As one JSON text, which parses several times faster than a row at a time."""
     payloads = path(branch, first, last).values_list(Cast("payload", TextField()), flat=True)
@@ -35,33 +49,39 @@ def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[
 
 
 def length(branch: Branch) -> int:
-    last: int | None = branch.checkpoints.aggregate(last=Max("position"))["last"]
-    return last or branch.fork_position
+    query = "SELECT max(position) FROM conversations_checkpoint WHERE branch_id = $1"
+    return int(hot_path.rows(query, branch.pk)[0][0] or branch.fork_position)
 
 
 def stretch(branch: Branch, first: int, last: int) -> list[Checkpoint]:
     """Like `path`, but starting early enough that no result comes without its call."""
-    checkpoints = list(path(branch, max(first, 1), last))
+    checkpoints = read(branch, max(first, 1), last)
     if checkpoints and (opening := checkpoints[0]).message.role == "tool":
         asked_at = opening.position - opening.message.index - 1
-        checkpoints[:0] = path(branch, asked_at, opening.position - 1)
+        checkpoints[:0] = read(branch, asked_at, opening.position - 1)
     return checkpoints
 
 
 def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
     size = 4
     while position > 0:
-        for checkpoint in path(branch, position - size + 1, position).reverse():
+        for checkpoint in reversed(read(branch, position - size + 1, position)):
             if checkpoint.message.role == "user":
                 return checkpoint
         position, size = position - size, min(4 * size, WINDOW)
     return None
 
 
+def last_summary(branch: Branch, position: int) -> Checkpoint | None:
+    if branch.ancestry:
+        return path(branch, 1, position).exclude(covers=None).last()
+    clauses = "WHERE branch_id = $1 AND position <= $2 AND covers NOTNULL ORDER BY position DESC"
+    return next(iter(hot_path.select(Checkpoint, f"{clauses} LIMIT 1", branch.pk, position)), None)
+
+
 def state_at(branch: Branch, position: int) -> State:
-    since_snapshot = path(branch, states.last_snapshot(position), position)
-    changes = since_snapshot.filter(state_change__isnull=False)
-    return states.replay(changes.values_list("state_change", flat=True))
+    changing = read(branch, states.last_snapshot(position), position, only="state_change NOTNULL")
+    return states.replay(checkpoint.state_change for checkpoint in changing)
 
 
 def latest_state(branch: Branch) -> State:

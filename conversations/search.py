@@ -8,11 +8,12 @@ from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import Q, QuerySet, prefetch_related_objects
 
+from accounts import hot_path
 from accounts.models import Member
 from accounts.paging import following
+from accounts.planner import planned
 from audit import terms
 from conversations.messages import Message
 from conversations.models import Checkpoint, Conversation, Passage
@@ -45,15 +46,15 @@ def index(checkpoints: Iterable[Checkpoint], conversation_id: UUID) -> None:
         if (found := terms_of(one.message, conversation_id, one.owner_id))
     ]
     if rows:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "INSERT INTO conversations_passage"
-                " (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)"
-                " SELECT id, organisation, owner, %s, at,"
-                " array_to_tsvector(string_to_array(terms, ' ')) FROM json_to_recordset(%s)"
-                " AS row(id bigint, organisation bigint, owner bigint, at timestamptz, terms text)",
-                [conversation_id, json.dumps(rows)],
-            )
+        hot_path.rows(
+            "INSERT INTO conversations_passage"
+            " (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)"
+            " SELECT id, organisation, owner, $1, at,"
+            " array_to_tsvector(string_to_array(terms, ' ')) FROM json_to_recordset($2)"
+            " AS row(id bigint, organisation bigint, owner bigint, at timestamptz, terms text)",
+            conversation_id,
+            json.dumps(rows),
+        )
 
 
 def forget(conversation_id: UUID, **only: Any) -> None:
@@ -78,9 +79,9 @@ def messages(
     # chats, where a common word fills the page; if it does not, few enough match for the index.
     lately = member.conversations.order_by("-updated_at").values_list("updated_at", flat=True)
     since = next(iter(lately[LATELY : LATELY + 1]), None)
-    found = terms.planned(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
+    found = planned(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
     if len(found) < size:
-        found = terms.planned(newest[:size], without="indexscan")
+        found = planned(newest[:size], without="indexscan")
     prefetch_related_objects(found, "conversation")
     wanted = {form for word in _words(text) for form in word}
     checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
@@ -97,9 +98,9 @@ def conversations(
     """The latest of those with all the words in their title or in one message."""
     passages = _matching(member, shared, text).values_list("conversation", flat=True).distinct()
     lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
-    ids = terms.planned(passages.filter(conversation__in=lately), without="bitmapscan")
+    ids = planned(passages.filter(conversation__in=lately), without="bitmapscan")
     if len(ids) < size and len(lately) == 2 * size:
-        ids = terms.planned(passages, without="indexscan")
+        ids = planned(passages, without="indexscan")
     return titled(among, text) | among.filter(pk__in=ids)
 
 

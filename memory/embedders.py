@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -18,7 +19,7 @@ from audit import exact
 logger = logging.getLogger(__name__)
 
 # A longer vector would not fit in an index row. Models that make them put what matters first.
-MAX_DIMENSIONS = 512
+MAX_DIMENSIONS = 1024
 REST = 30  # Seconds for which a model that failed is left alone.
 REMOTE = "openai:"
 _CUSTOM = {"Xenova/all-MiniLM-L6-v2": (384, "onnx/model_quantized.onnx")}
@@ -76,6 +77,7 @@ def _load(model: str) -> Future[Embed]:
 
 def _local(name: str) -> Embed:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    warnings.filterwarnings("ignore", "Cannot enable progress bars")
     from fastembed import TextEmbedding  # Large, and of no use until there is something to find.
     from fastembed.common.model_description import ModelSource, PoolingType
 

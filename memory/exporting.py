@@ -24,7 +24,7 @@ def memories(member: Member) -> Iterator[str]:
 
 def index(member: Member) -> Iterator[str]:
     """What was derived from their memories and turns for recall, and what each step was given."""
-    named = ["id", "memory_id", "checkpoint_id", "start", "end", "terms", "model", "vector"]
+    named = ["id", "memory_id", "checkpoint_id", "start", "end", "model", "vector"]
     snippets = Snippet.objects.filter(organisation=member.organisation_id, owner=member)
     for batch in _batches(member, snippets):
         yield _lines({name: getattr(one, name) for name in named} for one in batch)

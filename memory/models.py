@@ -1,10 +1,9 @@
 import uuid
 
 from django.contrib.postgres.fields import ArrayField
-from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models import Q
-from pgvector.django import VectorField
+from pgvector.django import HalfVectorField
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
@@ -138,20 +137,19 @@ class Snippet(models.Model):
     position = models.PositiveIntegerField(default=0)
     run_id = models.UUIDField(null=True)
     is_reply = models.BooleanField(default=False)
-    speaker = models.TextField(blank=True)  # As a term.
     outdated = models.BooleanField(default=False)  # Its turn said what has since been superseded.
     distil_at = models.DateTimeField(null=True)  # None once distilled, or if it never will be.
     distil_tries = models.PositiveSmallIntegerField(default=0)
 
     start = models.PositiveIntegerField()
     end = models.PositiveIntegerField()
-    terms = SearchVectorField()
+    terms = models.BinaryField()  # Its speaker's code, then its words': see snippets.code_of.
     model = models.TextField(blank=True)  # Which made the vector.
-    vector = VectorField(null=True)
+    vector = HalfVectorField(null=True)
 
     class Meta:
         indexes = [
-            _covering("snippet_terms", "branch_id", "position", "speaker", "outdated", "terms"),
+            _covering("snippet_terms", "branch_id", "position", "outdated", "terms"),
             _covering("snippet_vectors", "model", "vector"),
             models.Index(fields=["model", "id"], name="snippet_by_model"),
             models.Index(fields=["run_id"], condition=~Q(run_id=None), name="snippet_by_run"),

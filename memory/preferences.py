@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from django.db.models import QuerySet
-
+from accounts import hot_path
 from accounts.errors import Invalid
 from accounts.models import Member
 from audit import exact
@@ -16,13 +15,18 @@ MAX_COUNT = 100
 MAX_LENGTH = 1000
 TYPES = {bool: "boolean", int: "number", float: "number", str: "text", list: "list", dict: "object"}
 
+_CURRENT = """
+WHERE organisation_id = $1 AND owner_id = $2 AND kind = 'preference' AND superseded_at IS NULL
+    AND coalesce(expires_at > agentstate_now(), true) ORDER BY key
+"""
 
-def of(member: Member) -> QuerySet[Memory]:
-    return memories.own(member).filter(kind=Kind.PREFERENCE).order_by("key")
+
+def of(member: Member) -> list[Memory]:
+    return hot_path.select(Memory, _CURRENT, member.organisation_id, member.pk)
 
 
 def named(member: Member, key: str) -> Memory | None:
-    return of(member).filter(key=exact.clean(_normal(key))).first()
+    return next((one for one in of(member) if one.key == exact.clean(_normal(key))), None)
 
 
 def type_of(value: Any) -> str:
@@ -47,7 +51,7 @@ def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) ->
     with memories.writing(Subject.named("user", by)):
         if (old := named(by, key)) and type_of(old.value) != kind:
             raise Invalid(f"{key} takes the type {type_of(old.value)}, not {kind}.", field="value")
-        if not old and of(by).count() >= MAX_COUNT:
+        if not old and len(of(by)) >= MAX_COUNT:
             raise Invalid(f"A user has at most {MAX_COUNT} preferences.", field="key")
         return memories.remember(
             f"{key}: {shown(value)}",

@@ -4,6 +4,7 @@ The weights are in standard deviations of the similarity. benchmarks/recall.py m
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,68 +19,80 @@ CONVERSATION = 0.3  # Of the best score in the same conversation.
 # Of the best neighbour's score, by how far before it stands: an answer follows its question.
 NEIGHBOURS = {1: 0.6, 2: 0.4, -1: 0.4, -2: 0.3}
 LENGTH_PENALTY = 0.2
+RECENCY = 1e-6  # Only to break ties.
 RELATED = 0.2  # Below this similarity, only a shared word or date makes a snippet relevant.
 DAY = 86_400
-
-ROW = np.dtype(
-    [
-        ("id", ">i8"),
-        ("branch", ">i8"),  # 0 for a memory.
-        ("position", ">i4"),
-        ("at", ">f8"),
-        ("speaker", ">i4"),  # Which of the query's words names the speaker, from 1.
-        ("length", ">i4"),
-        ("words", ">i4"),  # One bit for each of the query's words that it holds.
-    ]
-)
-SIMILARITY = np.dtype([("id", ">i8"), ("value", ">f8")])
 
 Scores = NDArray[np.float64]
 
 
-def rank(
-    rows: NDArray, similarities: Sequence[NDArray], word_count: int, periods: Sequence[Period]
-) -> tuple[NDArray, Scores, Scores]:
-    """The rows, best first, with their scores and how relevant each is in itself, from 0 to 1."""
-    rows = rows.take(np.lexsort((rows["id"], rows["position"], rows["branch"])))
-    is_turn = rows["branch"] != 0
+class Rows(NamedTuple):
+    """The snippets, as columns."""
+
+    id: NDArray
+    branch: NDArray  # 0 for a memory.
+    position: NDArray
+    at: NDArray
+    length: NDArray  # In words.
+    holds: NDArray  # For each of the query's words, whether the snippet has it.
+    speaks: NDArray  # For each, whether it names the snippet's speaker.
+
+
+class Similarities(NamedTuple):
+    id: NDArray
+    value: Scores
+
+
+class Ranked(NamedTuple):
+    """The snippets, in no order."""
+
+    id: NDArray
+    branch: NDArray
+    score: Scores
+    relevance: Scores  # In itself, from 0 to 1.
+
+
+def rank(rows: Rows, similarities: Sequence[Similarities], periods: Sequence[Period]) -> Ranked:
+    if not len(rows.id):
+        return Ranked(rows.id, rows.branch, np.zeros(0), np.zeros(0))
+    in_sequence = np.lexsort((rows.id, rows.position, rows.branch))
+    rows = Rows(*(column.take(in_sequence, axis=0) for column in rows))
+    is_turn = rows.branch != 0
     meaning, closeness = _meaning(rows, similarities)
-    words, timely = _words(rows, word_count), _timeliness(rows["at"], periods)
+    words, timely = _words(rows), _timeliness(rows.at, periods)
     own = meaning + WORDS * _standard(words)
     scores = (
         own
-        + np.where(is_turn, _context(own, rows["branch"]), _context_of_memories(own))
-        + SPEAKER * (rows["speaker"] > 0)
+        + np.where(is_turn, _context(own, rows.branch), _context_of_memories(own))
+        + SPEAKER * rows.speaks.any(axis=1)
         + DATE * timely
-        + SUBSTANCE * _standard(np.log1p(rows["length"])) * is_turn
+        + SUBSTANCE * _standard(np.log1p(rows.length)) * is_turn
+        + RECENCY * _standard(rows.at)
     )
-    relevance = np.maximum(closeness, RELATED * ((rows["words"] > 0) | (timely > 0)))
+    relevance = np.maximum(closeness, RELATED * ((words > 0) | (timely > 0)))
     # An answer such as "Yes, twice" is only as relevant as what it answers.
-    relevance = np.maximum(relevance, is_turn * _shifted(relevance, rows["branch"], 1))
-    order = np.lexsort((-rows["at"], -scores))
-    return rows.take(order), scores[order], relevance[order]
+    relevance = np.maximum(relevance, is_turn * _shifted(relevance, rows.branch, 1))
+    return Ranked(rows.id, rows.branch, scores, relevance)
 
 
-def _meaning(rows: NDArray, similarities: Sequence[NDArray]) -> tuple[Scores, Scores]:
+def _meaning(rows: Rows, similarities: Sequence[Similarities]) -> tuple[Scores, Scores]:
     """Each model has a scale of its own. A snippet with no vector yet counts as average."""
-    standard, raw = np.zeros(len(rows)), np.zeros(len(rows))
+    standard, raw = np.zeros(len(rows.id)), np.zeros(len(rows.id))
     for found in similarities:
-        _, ours, theirs = np.intersect1d(rows["id"], found["id"], True, return_indices=True)
+        _, ours, theirs = np.intersect1d(rows.id, found.id, True, return_indices=True)
         if len(ours):
-            raw[ours] = found["value"][theirs]
+            raw[ours] = found.value[theirs]
             standard[ours] = _standard(raw[ours])
     return standard, raw
 
 
-def _words(rows: NDArray, count: int) -> Scores:
+def _words(rows: Rows) -> Scores:
     """BM25 without term counts, which say little in texts this short."""
-    holds = rows["words"][:, None] >> np.arange(count) & 1
-    frequency = holds.sum(axis=0)
-    weights = np.log1p((len(rows) - frequency + 0.5) / (frequency + 0.5))
-    named = np.unique(rows["speaker"])
-    weights[named[named > 0] - 1] *= 0.1  # A name mostly says who spoke, not what of.
-    lengths = rows["length"] / max(rows["length"].mean(), 1)
-    return np.asarray(holds @ weights / (1 + LENGTH_PENALTY * (lengths - 1)))
+    frequency = rows.holds.sum(axis=0)
+    weights = np.log1p((len(rows.id) - frequency + 0.5) / (frequency + 0.5))
+    weights[rows.speaks.any(axis=0)] *= 0.1  # A name mostly says who spoke, not what of.
+    lengths = rows.length / max(rows.length.mean(), 1)
+    return np.asarray((rows.holds * weights).sum(axis=1) / (1 + LENGTH_PENALTY * (lengths - 1)))
 
 
 def _timeliness(at: NDArray, periods: Sequence[Period]) -> Scores:
@@ -93,8 +106,8 @@ def _timeliness(at: NDArray, periods: Sequence[Period]) -> Scores:
 
 def _context(own: Scores, branches: NDArray) -> Scores:
     near = [weight * _shifted(own, branches, by) for by, weight in NEIGHBOURS.items()]
-    _, starts, sizes = np.unique(branches, return_index=True, return_counts=True)
-    best = np.repeat(np.maximum.reduceat(own, starts), sizes)
+    starts = np.flatnonzero(np.diff(branches, prepend=-1))
+    best = np.repeat(np.maximum.reduceat(own, starts), np.diff(starts, append=len(own)))
     return np.asarray(np.maximum.reduce(near) + CONVERSATION * best)
 
 
@@ -104,9 +117,10 @@ def _context_of_memories(own: Scores) -> Scores:
 
 
 def _shifted(values: Scores, branches: NDArray, by: int) -> Scores:
-    source = np.arange(len(values)) - by
-    inside = source.clip(0, len(values) - 1)
-    return np.where((source == inside) & (branches[inside] == branches), values[inside], 0)
+    shifted = np.zeros(len(values))
+    to, source = (slice(by, None), slice(-by)) if by > 0 else (slice(by), slice(-by, None))
+    shifted[to] = values[source] * (branches[to] == branches[source])
+    return shifted
 
 
 def _standard(values: NDArray) -> Scores:

@@ -3,25 +3,34 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
+from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
 from django.conf import settings
 from django.db import connection
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
-from accounts import clock, scope
+from accounts import clock, hot_path, scope
 from accounts.errors import Invalid
 from accounts.models import Member
 from memory import dates, embedders, memories, ranking, snippets, vectors
-from memory.models import CURRENT, Memory, Shelf, Snippet
+from memory.models import CURRENT, Memory, Shelf
+from memory.ranking import Similarities
 from memory.scanning import MAX_WORDS, Scan
 
 MAX_QUERY = 2000
 PATIENCE = 3  # Seconds to wait for the query's vector before keywords alone must do.
+
+_threads = ThreadPoolExecutor(64, thread_name_prefix="recall")
+_TURNS = """
+SELECT s.id, s.is_reply, s.at, s.conversation_id, s.checkpoint_id, s.start, s."end", c.payload
+FROM memory_snippet s JOIN conversations_checkpoint c ON c.id = s.checkpoint_id
+WHERE s.id = ANY ($1::bigint[]) AND ($2 OR NOT s.outdated) ORDER BY s.at
+"""
 
 
 @dataclass(frozen=True)
@@ -40,13 +49,19 @@ class Recalled:
     snippet_id: int | None = None
 
     @classmethod
-    def of(cls, memory: Memory, score: float = 0) -> "Recalled":
+    def of(cls, memory: Memory) -> "Recalled":
         where = (memory.subject, memory.conversation_id, memory.checkpoint_id)
-        return cls(memory.text, memory.kind, memory.said_at, memory.key, memory.pk, *where, score)
+        return cls(memory.text, memory.kind, memory.said_at, memory.key, memory.pk, *where)
 
     @property
     def tokens(self) -> int:
         return 20 + len(self.text.encode("utf-8", "replace")) // 3
+
+
+class _Candidate(NamedTuple):
+    snippet_id: int
+    score: float
+    is_turn: bool
 
 
 class Search:
@@ -55,19 +70,18 @@ class Search:
     def __init__(self, member: Member, query: str, shelves: Sequence[Shelf]) -> None:
         if not query.strip() or len(query) > MAX_QUERY:
             raise Invalid(f"A query is 1 to {MAX_QUERY:,} characters.", field="q")
-        self.member, self.query, self.by_meaning = member, query, True
-        scan, words = Scan(member, shelves), snippets.stems(query)[:MAX_WORDS]
-        with ThreadPoolExecutor(1) as thread:
-            # The two scans run side by side, unless that would hold a second connection.
-            aside = None if connection.in_atomic_block else thread.submit(self._similarities, scan)
-            with scope.of_member(member):
-                self._rows, now = scan.words(words), clock.now()
-            similarities = aside.result() if aside else self._similarities(scan)
-        self._scores = self._relevance = np.zeros(0)
-        if len(self._rows):
-            self._rows, self._scores, self._relevance = ranking.rank(
-                self._rows, similarities, len(words), dates.periods(query, now)
-            )
+        self.member, self.query, self.by_meaning = member, query, False
+        scan = Scan(member, shelves)
+        # The two scans run side by side, unless that would hold a second connection.
+        aside = None if connection.in_atomic_block else _threads.submit(self._similarities, scan)
+        with scope.of_member(member):
+            rows, now = scan.words(snippets.stems(query)[:MAX_WORDS]), clock.now()
+        similarities = aside.result() if aside else self._similarities(scan)
+        self._ranked = ranking.rank(rows, similarities, dates.periods(query, now))
+
+    @property
+    def has_memories(self) -> bool:
+        return bool((self._ranked.branch == 0).any())
 
     def best(
         self,
@@ -79,31 +93,34 @@ class Search:
         relevance: float = ranking.RELATED,
     ) -> list[Recalled]:
         """Of the memories `among`, and of the turns that are not on the branches `outside`."""
-        branches = self._rows["branch"]
+        ids, branches, scores, relevances = self._ranked
         wanted = np.where(branches == 0, among is not None, turns & ~np.isin(branches, [*outside]))
-        chosen = wanted & (self._relevance >= relevance)
-        ids, scores = self._rows["id"][chosen], self._scores[chosen]
-        scored = zip(map(int, ids), map(float, scores), strict=True)
+        chosen = np.flatnonzero(wanted & (relevances >= relevance))
+        if not len(chosen):
+            return []
+        ranked = (
+            _Candidate(int(ids[n]), float(scores[n]), bool(branches[n]))
+            for n in chosen[np.argsort(-scores[chosen])]
+        )
         with scope.of_member(self.member):
-            return list(islice(_distinct(_read(scored, among, 2 * limit)), limit))
+            return list(islice(_distinct(_read(ranked, among, 2 * limit)), limit))
 
-    def _similarities(self, scan: Scan) -> list[np.ndarray]:
-        model = settings.AGENTSTATE_EMBEDDINGS
+    def _similarities(self, scan: Scan) -> list[Similarities]:
+        if not (model := settings.AGENTSTATE_EMBEDDINGS):
+            return []
         try:
-            made = {model: self._embed(model)} if model else {}
+            vector, self.by_meaning = self._embed(model), True
         except embedders.Unavailable as error:
             vectors.report(str(error))
-            made = {}
-        self.by_meaning = bool(made)
-        if not model:
-            return []
+            vector = [0.0]  # It matches nothing, but the scan still names the other models.
         with scope.of_member(self.member):
-            found, others = scan.similarities(made)
+            first, others = scan.similarities(model, vector)
+        found = [first]
         for other in others:  # The model has changed, and not all is embedded anew.
             with suppress(embedders.Unavailable):
                 vector = self._embed(other)
                 with scope.of_member(self.member):
-                    found += scan.similarities({other: vector})[0]
+                    found.append(scan.similarities(other, vector)[0])
         return found
 
     def _embed(self, model: str) -> list[float]:
@@ -126,10 +143,9 @@ def search(
 ) -> tuple[list[Recalled], bool]:
     """The hits, and whether meaning had a part in finding them."""
     looked = Search(member, query, shelves)
-    found = looked.best(limit, among=visible_to(agent))
+    found = looked.best(limit, among=visible_to(agent) if looked.has_memories else None)
     found = within(tokens, found) if tokens else found
-    with scope.of_member(member):
-        mark_used(found)
+    mark_used(member, found)
     return found, looked.by_meaning
 
 
@@ -142,40 +158,37 @@ def within(tokens: int, ranked: Iterable[Recalled]) -> list[Recalled]:
     return kept
 
 
-def mark_used(found: Sequence[Recalled]) -> None:
-    ids = [one.id for one in found if one.id]
-    memories.use(list(Memory.objects.filter(pk__in=ids, slides_by__isnull=False)))
+def mark_used(member: Member, found: Sequence[Recalled]) -> None:
+    if ids := [one.id for one in found if one.id]:
+        with scope.of_member(member):
+            memories.use(list(Memory.objects.filter(pk__in=ids, slides_by__isnull=False)))
 
 
-def of_turns(found: Sequence[Snippet], scores: dict[int, float]) -> dict[int, Recalled]:
-    texts = snippets.texts(found)
+def of_turns(ids: Collection[int], *, even_outdated: bool = False) -> dict[int, Recalled]:
+    """By snippet, oldest first. One in cold storage is left out."""
+    found = hot_path.rows(_TURNS, [*ids], even_outdated) if ids else []
     return {
-        one.pk: Recalled(
-            texts[one.pk],
-            "answered" if one.is_reply else "said",
-            one.at,
-            conversation_id=one.conversation_id,
-            checkpoint_id=one.checkpoint_id,
-            score=scores.get(one.pk, 0),
-            snippet_id=one.pk,
+        pk: Recalled(
+            snippets.of_turn(payload, start, end),
+            "answered" if is_reply else "said",
+            at,
+            conversation_id=conversation_id,
+            checkpoint_id=checkpoint_id,
+            snippet_id=pk,
         )
-        for one in found
-        if one.pk in texts
+        for pk, is_reply, at, conversation_id, checkpoint_id, start, end, payload in found
     }
 
 
 def _read(
-    scored: Iterator[tuple[int, float]], among: QuerySet[Memory] | None, size: int
+    ranked: Iterator[_Candidate], among: QuerySet[Memory] | None, size: int
 ) -> Iterator[Recalled]:
-    while scores := dict(islice(scored, size)):
-        found = list(Snippet.objects.filter(pk__in=scores).defer("vector", "terms"))
-        hits = of_turns([one for one in found if not one.memory_id], scores)
-        if among is not None:
-            known = among.in_bulk([one.memory_id for one in found if one.memory_id])
-            for one in found:
-                if one.memory_id in known:
-                    hits[one.pk] = Recalled.of(known[one.memory_id], scores[one.pk])
-        yield from (hits[pk] for pk in scores if pk in hits)
+    while batch := list(islice(ranked, size)):
+        hits = of_turns([one.snippet_id for one in batch if one.is_turn])
+        if among is not None and (ids := [one.snippet_id for one in batch if not one.is_turn]):
+            known = among.annotate(snippet_id=F("snippets")).filter(snippet_id__in=ids)
+            hits |= {memory.snippet_id: Recalled.of(memory) for memory in known}
+        yield from (replace(hits[pk], score=score) for pk, score, _ in batch if pk in hits)
 
 
 def _distinct(ranked: Iterable[Recalled]) -> Iterator[Recalled]:

@@ -1,23 +1,39 @@
-"""Reads every snippet that a member may recall, from two covering indexes, as packed rows.
+"""Reads every snippet that a member may recall, from two covering indexes, a column at a time.
 
 An approximate index over everyone's vectors would miss most of those of a member with few.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from django.db import connection
 from numpy.typing import NDArray
 
+from accounts import hot_path, planner
 from accounts.models import Member
-from audit import terms
+from memory import snippets
 from memory.models import Shelf
-from memory.ranking import ROW, SIMILARITY
+from memory.ranking import Rows, Similarities
 
 MAX_PER_SHELF = 50_000  # The latest.
 MAX_WORDS = 24
+POSTGRESQL_EPOCH = 946_684_800
+
+_WORDS = r"""
+SELECT string_agg(int8send(id), ''), string_agg(int8send(branch_id), ''),
+    string_agg(int4send(position), ''), string_agg(timestamptz_send(at), ''),
+    string_agg(terms, '\x00000000')
+FROM ({}) snippets WHERE NOT outdated
+"""
+# A row's id and its distance, from 0 to 2, share one number: each aggregate costs a third of the
+# scan. No DISTINCT for the other models: PostgreSQL would sort all the vectors on disk for it.
+_SIMILARITIES = """
+SELECT string_agg(int8send(id << 16 | ((1.01 + (vector <#> $4::halfvec)) * 32000)::int), '')
+        FILTER (WHERE model = $3 AND vector_dims(vector) = $5),
+    array_agg(model) FILTER (WHERE model <> $3 AND vector NOTNULL)
+FROM ({}) snippets
+"""
 
 
 @dataclass(frozen=True)
@@ -27,49 +43,49 @@ class Scan:
     member: Member
     shelves: Sequence[Shelf]
 
-    def words(self, wanted: Sequence[str]) -> NDArray:
-        bits = " + ".join(f"(terms @@ %s::tsquery)::int * {1 << n}" for n in range(len(wanted)))
-        holds = f"CASE WHEN terms @@ %s::tsquery THEN {bits} ELSE 0 END" if wanted else "0"
-        queries = [terms.query(wanted, joined_by="|"), *(terms.query([word]) for word in wanted)]
-        row = (
-            "int8send(id) || int8send(branch_id) || int4send(position)"
-            " || float8send(date_part('epoch', at))"
-            " || int4send(coalesce(array_position(%s::text[], speaker), 0))"
-            f" || int4send(length(terms)) || int4send({holds})"
+    def words(self, wanted: Sequence[str]) -> Rows:
+        ids, branches, positions, times, terms = self._one(
+            _WORDS, "id, branch_id, position, at, outdated, terms"
         )
-        (packed,) = self._one(
-            f"string_agg({row}, '') FILTER (WHERE NOT outdated)",
-            "id, branch_id, position, at, speaker, outdated, terms",
-            [list(wanted), *(queries if wanted else [])],
+        # Each snippet's codes follow a zero: first its speaker's, then its words'.
+        codes = _column(terms and bytes(4) + terms, ">u4")
+        starts = np.flatnonzero(codes == 0)
+        speakers, codes[starts + 1] = codes[starts + 1], 0
+        holds, speaks = np.zeros((2, len(starts), len(wanted)), bool)
+        for index, code in enumerate(map(snippets.code_of, wanted)):
+            holds[np.searchsorted(starts, np.flatnonzero(codes == code)) - 1, index] = True
+            speaks[:, index] = speakers == code
+        return Rows(
+            id=_column(ids, ">i8"),
+            branch=_column(branches, ">i8"),
+            position=_column(positions, ">i4"),
+            at=_column(times, ">i8") / 1e6 + POSTGRESQL_EPOCH,
+            length=np.diff(starts, append=len(codes)) - 2,
+            holds=holds,
+            speaks=speaks,
         )
-        return np.frombuffer(packed or b"", ROW)
 
-    def similarities(self, vectors: Mapping[str, list[float]]) -> tuple[list[NDArray], set[str]]:
-        """For each model's vector, its snippets' similarity; and which other models are in use."""
-        each = (
-            "string_agg(int8send(id) || float8send(-(vector <#> %s::vector)), '')"
-            " FILTER (WHERE model = %s AND vector_dims(vector) = %s)"
+    def similarities(self, model: str, vector: list[float]) -> tuple[Similarities, set[str]]:
+        """Of the snippets that this model embedded; and which other models are in use."""
+        packed, others = self._one(
+            _SIMILARITIES, "id, model, vector", model, str(vector), len(vector)
         )
-        # Not DISTINCT, for which PostgreSQL would sort all the vectors on disk.
-        others = "array_agg(model) FILTER (WHERE model <> ALL (%s) AND vector IS NOT NULL)"
-        values = [x for model, v in vectors.items() for x in (str(v), model, len(v))]
-        *packed, models = self._one(
-            ", ".join([*[each] * len(vectors), others]),
-            "id, model, vector",
-            [*values, list(vectors)],
-        )
-        return [np.frombuffer(one or b"", SIMILARITY) for one in packed], {*(models or [])}
+        ids, distances = np.divmod(_column(packed, ">i8"), 2**16)
+        return Similarities(ids, 1.01 - distances / 32000), {*(others or [])}
 
-    def _one(self, aggregates: str, columns: str, values: list[Any]) -> tuple[Any, ...]:
-        owners = [(f"= {self.member.pk:d}", shelf) for shelf in self.shelves]
+    def _one(self, query: str, columns: str, *values: Any) -> tuple[Any, ...]:
+        owners = [("= $2", shelf) for shelf in self.shelves]
         owners += [("IS NULL", shelf) for shelf in self.shelves if shelf == Shelf.MEMORY]
         parts = " UNION ALL ".join(
-            f"(SELECT {columns} FROM memory_snippet"
-            f" WHERE organisation_id = {self.member.organisation_id:d} AND owner_id {owner}"
+            f"(SELECT {columns} FROM memory_snippet WHERE organisation_id = $1 AND owner_id {owner}"
             f" AND shelf = {shelf:d} ORDER BY at DESC LIMIT {MAX_PER_SHELF})"
             for owner, shelf in owners
         )
+        whose = self.member.organisation_id, self.member.pk
         # Where one member has most of the table, the planner would rather sort it all.
-        with terms.ruling_out("seqscan", "bitmapscan"), connection.cursor() as cursor:
-            cursor.execute(f"SELECT {aggregates} FROM ({parts}) snippets", values)
-            return tuple(cursor.fetchone())
+        with planner.ruling_out("seqscan", "bitmapscan"):
+            return hot_path.rows(query.format(parts), *whose, *values, binary=True)[0]
+
+
+def _column(packed: bytes | None, kind: str) -> NDArray:
+    return np.frombuffer(packed or b"", kind).astype(kind.lstrip(">"))

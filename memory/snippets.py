@@ -1,6 +1,8 @@
 """Cuts memories and turns into the pieces that recall looks through."""
 
 import re
+import struct
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import lru_cache
@@ -9,8 +11,7 @@ from typing import Any
 from uuid import UUID
 
 import snowballstemmer
-from django.db.models import BooleanField, QuerySet
-from django.db.models.expressions import RawSQL
+from django.db.models import QuerySet
 
 from audit import terms
 from conversations.messages import Message
@@ -19,7 +20,7 @@ from memory.models import Kind, Memory, Shelf, Snippet
 
 SIZE = 700  # Bytes: about what a small embedding model takes in.
 MAX_PER_TEXT = 20
-_MAX_TERM_BYTES = 2400  # An index row holds about 2,700.
+_MAX_TERMS = 600  # An index row holds about 2,700 bytes.
 _LABEL = re.compile(r"(\w{1,32}): ")  # As in a transcript: "Name: words".
 _ENDS = re.compile(r".*[.!?。\n]\s*|.*\s", re.DOTALL)
 _STOP_WORDS = frozenset(
@@ -37,9 +38,14 @@ def stems(text: str) -> list[str]:
     return list(dict.fromkeys(_stem(term) for term in terms.terms(text) if term not in _STOP_WORDS))
 
 
+def code_of(stem: str) -> int:
+    """What a snippet keeps of a word: numbers are compared far faster. It is never 0."""
+    return zlib.crc32(stem.encode("utf-8", "replace")) or 1
+
+
 def index_memory(memory: Memory) -> None:
     shelf = Shelf.ITEM if memory.kind == Kind.ITEM else Shelf.MEMORY
-    about = {"organisation_id": memory.organisation_id, "owner_id": memory.owner_id}
+    about: dict[str, Any] = {"organisation_id": memory.organisation_id, "owner_id": memory.owner_id}
     also = "" if memory.kind == Kind.ITEM else memory.key
     Snippet.objects.bulk_create(_cut(memory.text, also, shelf=shelf, memory=memory, **about))
 
@@ -76,28 +82,36 @@ def texts(found: Sequence[Snippet]) -> dict[int, str]:
     turns = Checkpoint.objects.filter(
         pk__in=[one.checkpoint_id for one in found if not one.memory_id]
     )
-    whole: dict[Any, tuple[str, str]] = {
-        pk: ("", t) for pk, t in memories.values_list("pk", "text")
-    }
-    for pk, said in turns.values_list("pk", "payload"):
-        whole[pk] = (f"{said['author']}: " if "author" in said else "", said["content"] or "")
+    known, said = dict(memories.values_list("pk", "text")), dict(turns.values_list("pk", "payload"))
     return {
-        one.pk: known[0] + known[1][one.start : one.end]
+        one.pk: known[one.memory_id][one.start : one.end]
+        if one.memory_id
+        else of_turn(said[one.checkpoint_id or 0], one.start, one.end)
         for one in found
-        if (known := whole.get(one.memory_id or one.checkpoint_id))
+        if one.memory_id in known or one.checkpoint_id in said
     }
+
+
+def of_turn(payload: dict[str, Any], start: int, end: int) -> str:
+    author = f"{payload['author']}: " if "author" in payload else ""
+    return f"{author}{(payload['content'] or '')[start:end]}"
 
 
 def holding_any(among: QuerySet[Snippet], words: Sequence[str]) -> list[int]:
-    holds = RawSQL("terms @@ %s::tsquery", [terms.query(words, joined_by="|")], BooleanField())
-    return list(among.filter(holds).values_list("pk", flat=True)) if words else []
+    wanted = {(code_of(word),) for word in words}
+    return [
+        pk
+        for pk, codes in among.values_list("pk", "terms").iterator()
+        if wanted.intersection(struct.iter_unpack(">I", codes[4:]))
+    ]
 
 
-def _cut(text: str, also: str = "", **fields: Any) -> Iterator[Snippet]:
+def _cut(text: str, also: str = "", speaker: str = "-", **fields: Any) -> Iterator[Snippet]:
     for start, end in islice(_stretches(text), MAX_PER_TEXT):
         if text[start:end].strip():
-            found = _fitting(stems(f"{text[start:end]} {also}"))
-            yield Snippet(start=start, end=end, terms=terms.query(found, joined_by=""), **fields)
+            found = [speaker, *stems(f"{text[start:end]} {also}")[:_MAX_TERMS]]
+            codes = struct.pack(f">{len(found)}I", *map(code_of, found))
+            yield Snippet(start=start, end=end, terms=codes, **fields)
 
 
 def _stretches(text: str) -> Iterator[tuple[int, int]]:
@@ -112,16 +126,9 @@ def _stretches(text: str) -> Iterator[tuple[int, int]]:
         start = end
 
 
-def _fitting(found: list[str]) -> Iterator[str]:
-    room = _MAX_TERM_BYTES
-    for term in sorted(found, key=len, reverse=True):
-        if (room := room - len(term.encode()) - 4) >= 0:
-            yield term
-
-
 def _speaker(message: Message) -> str:
     label = _LABEL.match(message.content or "")
-    return next(iter(stems(message.author or (label[1] if label else ""))), "")
+    return next(iter(stems(message.author or (label[1] if label else ""))), "-")
 
 
 @lru_cache(maxsize=50_000)

@@ -7,8 +7,8 @@ from typing import Any
 from accounts import scope
 from audit import exact
 from conversations.messages import Message
-from conversations.models import Checkpoint
-from runtime import builtin, compaction, context, providers, remembering, runs
+from conversations.models import Checkpoint, Prompt
+from runtime import builtin, compaction, context, outline, providers, remembering, runs
 from runtime.agents import Agent
 from runtime.compaction import Window
 from runtime.leases import Lease
@@ -20,9 +20,10 @@ MAX_REFUSALS = 6
 
 def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
     with scope.of_organisation(lease.run.organisation_id):
-        has_files, effects = lease.run.conversation.artifacts.exists(), turn.effects
+        held = outline.of(lease.tip.branch)
+        effects = turn.effects if held.may_hide_effects else []
         window = Window.at(lease.tip.branch, lease.tip.position)
-    given = [builtin.read_artifact] if has_files else []
+    given = [builtin.read_artifact] if held.has_files else []
     given += builtin.memory_tools if turn.memory.is_on else []
     tools = {tool.name: tool for tool in given} | agent.offered_tools()
     extra = (lease.run.asked_with or {}).get("instructions")
@@ -68,12 +69,13 @@ def _reply(
     # With these two, the checkpoint's page can show again what the model was sent.
     digest = hashlib.sha256(exact.dumps(prompt).encode()).hexdigest()[:32]
     conversation = lease.run.conversation
-    with scope.of_organisation(conversation.organisation_id):
-        if not conversation.prompts.filter(digest=digest).exists():
-            with lease.fenced():
-                conversation.prompts.get_or_create(
-                    digest=digest, defaults={"body": prompt, **conversation.ownership}
-                )
+    earlier = (one.message.provider or {} for one in window.checkpoints if not one.imported)
+    if all(asked.get("prompt") != digest for asked in earlier):
+        kept = Prompt(
+            conversation=conversation, digest=digest, body=prompt, **conversation.ownership
+        )
+        with lease.fenced():
+            Prompt.objects.bulk_create([kept], ignore_conflicts=True)
     return replace(reply, provider=(reply.provider or {}) | {"prompt": digest, "budget": budget})
 
 

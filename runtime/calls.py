@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from django.db import InterfaceError, OperationalError, connection
 
@@ -73,8 +75,11 @@ def execute(lease: Lease, tool: Tool, call: ToolCall) -> None:
             if outcome.error or not ledger.close_quickly(lease, call, outcome):
                 with lease.fenced():
                     _retry_or_close(lease, tool, call, outcome)
-        except (LeaseLost, OperationalError, InterfaceError):
-            _save_late(call, outcome, lease)
+        except LeaseLost:
+            _insist(_keep_as_evidence, call, outcome)
+            raise
+        except (OperationalError, InterfaceError):
+            _insist(partial(_close_if_held, lease, tool), call, outcome)
             raise
     elif (
         tool.effect == "idempotent" and call.tries < (retry := tool.retry or AFTER_A_FAULT).attempts
@@ -156,7 +161,9 @@ def _attempt_in_time(lease: Lease, tool: Tool, call: ToolCall) -> Outcome:
         return attempt.result(tool.timeout.total_seconds())
     except TimeoutError:
         attempt.add_done_callback(
-            lambda late: None if late.exception() else _save_late(call, late.result())
+            lambda late: (
+                None if late.exception() else _insist(_keep_as_evidence, call, late.result())
+            )
         )
         return invocation.overdue(tool)
 
@@ -210,32 +217,33 @@ def _close(lease: Lease, call: ToolCall, outcome: Outcome, comment: str = "") ->
         runs.finish(lease.run, RunStatus.CANCELLED)
 
 
-def _save_late(call: ToolCall, outcome: Outcome, lease: Lease | None = None) -> None:
-    """This process alone knows what happened, so it waits out a database restart to say so. If
-    the run is no longer its own by then, what it knows is only evidence."""
+def _insist(save: Callable[[ToolCall, Outcome], None], call: ToolCall, outcome: Outcome) -> None:
+    """This process alone knows what happened, so it waits out a database restart to say so."""
     if call.effect == "read" or outcome.status == CallStatus.UNKNOWN:
         return
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
-        try:
-            if not (lease and _close_if_held(lease, call, outcome)):
-                with scope.of_organisation(call.organisation_id):
-                    ledger.keep_late_result(call, outcome)
-        except (OperationalError, InterfaceError):
-            time.sleep(0.2)
-        else:
+        with suppress(OperationalError, InterfaceError):
+            save(call, outcome)
             return
+        time.sleep(0.2)
 
 
-def _close_if_held(lease: Lease, call: ToolCall, outcome: Outcome) -> bool:
-    with suppress(LeaseLost), lease.fenced():
-        # The write that failed may have committed, and may have changed these in memory only.
-        lease.run.refresh_from_db()
-        call.refresh_from_db()
-        if call.status == CallStatus.STARTED:
-            lease.tip, call.run = Tip.of(lease.tip.branch), lease.run
-            _close(lease, call, outcome)
-        if not lease.is_released:
-            runs.resume(lease.run)
-        return True
-    return False
+def _keep_as_evidence(call: ToolCall, outcome: Outcome) -> None:
+    with scope.of_organisation(call.organisation_id):
+        ledger.keep_late_result(call, outcome)
+
+
+def _close_if_held(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:
+    try:
+        with lease.fenced():
+            # The write that failed may have committed, and may have changed these in memory only.
+            lease.run.refresh_from_db()
+            call.refresh_from_db()
+            if call.status == CallStatus.STARTED:
+                lease.tip, call.run = Tip.of(lease.tip.branch), lease.run
+                _retry_or_close(lease, tool, call, outcome)
+            if not lease.is_released:
+                runs.resume(lease.run)
+    except LeaseLost:
+        _keep_as_evidence(call, outcome)

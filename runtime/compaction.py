@@ -27,10 +27,10 @@ class Window:
 
     @classmethod
     def at(cls, branch: Branch, position: int) -> "Window":
-        summary = history.path(branch, 1, position).exclude(covers=None).last()
+        summary = history.last_summary(branch, position)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
-        spoken = [one for one in history.path(branch, first, last) if one.message.is_spoken]
+        spoken = [one for one in history.read(branch, first, last) if one.message.is_spoken]
         return cls(summary, spoken, last == position)
 
     @property

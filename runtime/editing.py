@@ -66,5 +66,5 @@ def after_run(run: Run, *, by: Member) -> Branch:
 
 
 def _require_idle(branch: Branch) -> None:
-    if runs.unfinished(branch).exists():
+    if runs.unfinished(branch, 1):
         raise Conflict("The agent is at work in this conversation. Try again when it has ended.")

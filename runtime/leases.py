@@ -16,10 +16,12 @@ from django.db import connection
 from django.dispatch import Signal
 
 from accounts import hot_path, scope
+from accounts.models import Member
 from audit import exact
 from conversations import search
 from conversations.history import Tip
 from conversations.messages import Message
+from conversations.models import Branch, Conversation
 from conversations.state import State
 from runtime import live
 from runtime.models import Run
@@ -73,11 +75,8 @@ class Lease:
     def fenced(self) -> Iterator[None]:
         """A transaction that commits only while the lease is ours."""
         run = self.run
-        with scope.of_organisation(run.organisation_id), connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT * FROM fence(%s, %s, %s)", [run.conversation_id, run.pk, self.epoch]
-            )
-            if not (row := cursor.fetchone()):
+        with scope.of_organisation(run.organisation_id):
+            if not (row := hot_path.call("fence", run.conversation_id, run.pk, self.epoch)):
                 raise LeaseLost
             run.stop_requested, run.paused = row
             yield
@@ -114,7 +113,7 @@ class Lease:
     def append_step(self, message: Message, state: State, agent_version: str) -> int:
         """Save the agent's reply."""
         step = self.step(message, state, agent_version)
-        (checkpoint_id,) = self.write("append_step", *step, *message.tokens)
+        checkpoint_id, _ = self.write("append_step", *step, *message.tokens)
         self.count_step(message, state)
         return int(checkpoint_id)
 
@@ -133,15 +132,7 @@ class Lease:
 def claimed(run_id: UUID) -> Iterator[Lease | None]:
     """Gives None if the run is not due (it waits, has ended, or a live worker has it), or if its
     organisation has as many running as it may."""
-    lease = None
-    with scope.everywhere(), connection.cursor() as cursor:
-        if not draining.is_set():
-            terms: list[Any] = [run_id, DURATION, settings.AGENTSTATE_MAX_RUNS]
-            if row := cursor.execute("SELECT * FROM claim(%s, %s, %s)", terms).fetchone():
-                run = Run.objects.select_related("branch", "sender", "conversation").get(pk=run_id)
-                run.branch.conversation = run.conversation
-                lease = Lease(run, Tip.of(run.branch), follows_crash=row[0], is_crowded=row[1])
-                live.notify_on_commit(run.conversation_id)
+    lease = None if draining.is_set() else _claim(run_id)
     if lease is None:
         yield None
         return
@@ -150,6 +141,20 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
         yield lease
     finally:
         _held().discard(lease)
+
+
+def _claim(run_id: UUID) -> Lease | None:
+    with scope.everywhere():
+        if not (row := hot_path.call("claim", run_id, DURATION, settings.AGENTSTATE_MAX_RUNS)):
+            return None
+        follows_crash, is_crowded, was_queued = row
+        run = hot_path.get(Run, run_id)
+        run.sender = hot_path.get(Member, run.sender_id)
+        run.branch = hot_path.get(Branch, run.branch_id)
+        run.conversation = run.branch.conversation = hot_path.get(Conversation, run.conversation_id)
+        tip = Tip.of(run.branch)
+    live.notify(run.conversation_id, live.STARTED if was_queued else live.CHANGED)
+    return Lease(run, tip, follows_crash=follows_crash, is_crowded=is_crowded)
 
 
 @cache

@@ -21,6 +21,7 @@ from django.db import transaction
 INTERVAL = 0.03
 DRAFT_SECONDS = 300
 CHANGED, DRAFTED = b"changed", b"drafted"
+STARTED = b"started"  # A worker has taken a queued run, which looks no different in a chat.
 _TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
 
 
@@ -47,9 +48,9 @@ def topic_of(member_id: int) -> UUID:
     return UUID(int=member_id)
 
 
-def notify(topic: UUID) -> None:
+def notify(topic: UUID, notice: bytes = CHANGED) -> None:
     """Say that a conversation, an approval request or a member has changed."""
-    _publisher().add(topic)
+    _publisher().add(topic, notice)
 
 
 def notify_on_commit(topic: UUID) -> None:
@@ -108,15 +109,15 @@ class Listener:
 
 class _Publisher:
     def __init__(self) -> None:
-        self._pending: dict[tuple[UUID, Draft | None], None] = {}
+        self._pending: dict[tuple[UUID, Draft | bytes], None] = {}
         self._ready, self._urgent = threading.Condition(), threading.Event()
         self._sending = threading.Lock()
         threading.Thread(target=self._publish_forever, name="live", daemon=True).start()
         atexit.register(self._publish)  # A command may end just after its change.
 
-    def add(self, topic: UUID, draft: Draft | None = None, *, urgent: bool = False) -> None:
+    def add(self, topic: UUID, news: Draft | bytes, *, urgent: bool = False) -> None:
         with self._ready:
-            self._pending[topic, draft] = None
+            self._pending[topic, news] = None
             self._ready.notify()
         if urgent:
             self._urgent.set()
@@ -137,11 +138,11 @@ class _Publisher:
             if not (pending and settings.REDIS_URL):
                 return
             with suppress(redis.RedisError, OSError), client().pipeline(False) as pipeline:
-                for topic, draft in pending:
-                    if draft:
-                        written = json.dumps({"text": draft.text, "reasoning": draft.reasoning})
-                        pipeline.set(draft.key, written, ex=DRAFT_SECONDS)
-                    pipeline.publish(_channel(topic), DRAFTED if draft else CHANGED)
+                for topic, news in pending:
+                    if isinstance(news, Draft):
+                        written = json.dumps({"text": news.text, "reasoning": news.reasoning})
+                        pipeline.set(news.key, written, ex=DRAFT_SECONDS)
+                    pipeline.publish(_channel(topic), news if isinstance(news, bytes) else DRAFTED)
                 pipeline.execute()
 
 

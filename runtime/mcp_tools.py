@@ -90,16 +90,14 @@ class McpServer:
         now = self.tools.get(name)
         if now is None or (now.parameters.schema, now.effect) != known:
             raise DidNotHappen(f"The MCP server has changed or removed {remote_name}.")
-        try:
+        try:  # Other runs' calls share the connection, so only a failed listing ends it.
             async with asyncio.timeout(self._timeout):
                 result = await client.call_tool(remote_name, arguments)
         except TimeoutError:
-            self._disconnect()
             raise TimeoutError(f"The MCP server took over {self._timeout:g} seconds.") from None
         except Exception as error:
             if getattr(error, "code", None) in {-32601, -32602}:  # No such tool, or bad arguments.
                 raise DidNotHappen(f"The MCP server refused the call: {error}") from None
-            self._disconnect()
             raise ConnectionError(f"The MCP server broke off ({_cause(error)}).") from None
         return _returned(result)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -27,6 +28,8 @@ SILENCE = 300  # Seconds without a byte before a request counts as cut.
 LONGEST_REQUEST = 3600
 LONGEST_RETRY_AFTER = 3600
 MAX_REPLY_LENGTH = 2_000_000
+REFUSED = "The model's provider refused to answer this."
+OUT_OF_TOKENS = "The model ran out of output tokens. Raise max_tokens in its model_settings."
 
 
 class TooLong(Exception):
@@ -69,12 +72,21 @@ def request(
         logger.warning("The model of %s failed: %s", agent.name, type(error).__name__)
         raise _explain(error) from error
 
-    message = context.from_wire(response)
-    if response.finish_reason == "content_filter":
-        raise StepFailed("The model's provider refused to answer this.")
+    return _whole(response)
+
+
+def _whole(response: wire.ModelResponse) -> Message:
+    message, ending = context.from_wire(response), response.finish_reason
+    if ending == "content_filter":
+        raise StepFailed(REFUSED)
     # pydantic-ai makes up a finish reason for a stream that ends without one; the details do not.
-    if "finish_reason" not in (response.provider_details or {}) and response.provider_url:
+    is_unfinished = "finish_reason" not in (response.provider_details or {})
+    if ending == "error" or (is_unfinished and response.provider_url):
         raise TryLater("The model's answer was cut off.")
+    if ending == "length":
+        if message.calls or not message.content:  # A call may lack some of its arguments.
+            raise StepFailed(OUT_OF_TOKENS)
+        return replace(message, note="Cut off at the model's limit of output tokens.")
     if not (message.content or message.calls):
         raise TryLater("The model's answer was empty.")
     return message
@@ -134,6 +146,10 @@ def _explain(error: Exception) -> StepFailed | TryLater | TooLong:
         return StepFailed("The account at the model's provider has used up its quota.")
     if isinstance(error, errors.ModelContextWindowExceededError):
         return TooLong()
+    if isinstance(error, errors.ContentFilterError):
+        return StepFailed(REFUSED)
+    if isinstance(error, errors.OutputTokenLimitExceeded):
+        return StepFailed(OUT_OF_TOKENS)
     if status == 429:
         return TryLater("The model's provider is limiting requests.", after=after)
     if status and (status >= 500 or status in {408, 409}):

@@ -9,7 +9,7 @@ from uuid import UUID
 from accounts import scope
 from accounts.errors import Invalid, NotAllowed
 from audit import exact
-from conversations import history
+from conversations import branches, history
 from conversations.models import Checkpoint
 from memory import distillation, memories, preferences, recall, recollections, snippets
 from memory.memories import Source, Subject
@@ -78,10 +78,10 @@ class Memory:
             return []
         run = self._run
         with scope.of_member(self._member):
-            if (found := recollections.so_far(self._member, run.pk)) is not None:
+            if (found := recollections.so_far(run.pk)) is not None:
                 return self._give(found)
             asked = history.last_from_user(run.branch, self._position)
-            here = list(run.conversation.branches.values_list("pk", flat=True))
+            here = branches.ids_in(run.conversation_id)
         query = asked.message.content or "" if asked else ""
         return self._give(
             recollections.gather(self._member, run.agent, query, tokens=budget(run), outside=here)
@@ -92,8 +92,9 @@ class Memory:
         if not self.is_on:
             return []
         found, _ = recall.search(self._member, query, limit=limit, agent=self._run.agent)
-        earlier = recollections.so_far(self._member, self._run.pk) or []
-        self._give(recall.within(2 * budget(self._run), [*found, *earlier]))
+        with scope.of_member(self._member):
+            earlier = recollections.so_far(self._run.pk) or []
+            self._give(recall.within(2 * budget(self._run), [*found, *earlier]))
         return found
 
     @off_loop

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F
 from django.db.models.functions import Coalesce
 
-from accounts import clock, scope
+from accounts import clock, hot_path, scope
 from accounts.errors import Conflict, Invalid, NotAllowed
 from accounts.models import Member
 from approvals import lifecycle
@@ -120,13 +120,19 @@ def can_retry(run: Run) -> bool:
         return not run.calls.filter(status=CallStatus.UNKNOWN).exists()
     if run.status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
         return False
-    started = run.branch.runs.filter(started_at__isnull=False)
-    return started.order_by("-created_at").first() == run
+    return last_started(run.branch) == run
 
 
-def unfinished(branch: Branch) -> QuerySet[Run]:
+def last_started(branch: Branch) -> Run | None:
+    return branch.runs.filter(started_at__isnull=False).order_by("-created_at").first()
+
+
+def unfinished(branch: Branch, limit: int | None = None) -> list[Run]:
     """The active run, then the ones queued behind it."""
-    return branch.runs.filter(finished_at=None).order_by("created_at")
+    clauses = "WHERE branch_id = $1 AND finished_at IS NULL ORDER BY created_at LIMIT $2"
+    for run in (found := hot_path.select(Run, clauses, branch.pk, limit)):
+        run.branch = branch
+    return found
 
 
 def resume(run: Run) -> None:
@@ -167,8 +173,8 @@ def finish(run: Run, status: RunStatus, detail: str = "", *, by: Member | None =
     elif was_active:
         remembering.note_answer(run)
     record_change(run, f"run.{status}", by)
-    if was_active and (following := unfinished(run.branch).first()):
-        _begin(following)
+    if was_active and (queued := unfinished(run.branch, 1)):
+        _begin(queued[0])
 
 
 def record_change(run: Run, action: str, by: Member | None) -> None:
@@ -206,7 +212,8 @@ def _agent_for(conversation: Conversation, chosen: str) -> str:
 
 
 def queue(conversation: Conversation, branch: Branch, sender: Member, **fields: Any) -> Run:
-    ahead = unfinished(branch).count()
+    waiting = "SELECT count(*) FROM runtime_run WHERE branch_id = $1 AND finished_at IS NULL"
+    ((ahead,),) = hot_path.rows(waiting, branch.pk)
     if ahead > MAX_QUEUED:
         raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
     run = conversation.runs.create(

@@ -1,10 +1,10 @@
+from unittest import mock
+
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accounts import scope
+from accounts import hot_path, scope
 from conversations import branches, changes, history, library
 from conversations import state as states
 from conversations.history import Tip
@@ -81,17 +81,11 @@ def test_resuming_reads_the_same_few_rows_however_long_the_history(user, team):
         chat.say(str(length))
         with team.scope():
             branch = changes.lock(chat.id).branch
-            with CaptureQueriesContext(connection) as queries:
+            with mock.patch.object(hot_path, "rows", wraps=hot_path.rows) as asked:
                 Tip.of(branch)
-            plans = [explain(query["sql"]) for query in queries]
-        return sum(plan["Actual Rows"] for plan in plans)
+            return sum(len(hot_path.rows(*call.args)) for call in asked.call_args_list)
 
-    def explain(sql):
-        with connection.cursor() as cursor:
-            cursor.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")
-            return cursor.fetchone()[0][0]["Plan"]
-
-    assert rows_read(1250) == rows_read(150)
+    assert 0 < rows_read(1250) == rows_read(150)
 
 
 @given(st.lists(state_objects, max_size=12), st.integers(90, 100))
@@ -122,3 +116,11 @@ def test_any_tree_reads_back_as_the_paths_that_were_written(user, choices):
         for branch, written in paths.items():
             assert [checkpoint.pk for checkpoint in history.path(branch)] == written
             assert [checkpoint.pk for checkpoint in history.path(branch, 2, 4)] == written[1:4]
+
+
+def test_the_hot_path_is_prepared_on_a_direct_connection_and_the_orm_is_not(chat, team):
+    with team.scope():
+        Tip.of(changes.lock(chat.id).branch)
+        prepared = str(hot_path.rows("SELECT statement FROM pg_prepared_statements"))
+    assert "SELECT max(position)" in prepared
+    assert '"conversations_branch"' not in prepared

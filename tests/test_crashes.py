@@ -113,6 +113,17 @@ def test_a_message_is_accepted_and_run_though_valkey_is_killed_and_emptied(clust
     user.wait_for(run, "completed")
 
 
+def test_a_message_is_accepted_and_run_though_valkey_is_frozen(cluster, user):
+    user.wait_for(user.ask("scripted", "Before"), "completed")
+    (valkey,) = cluster.processes("valkey-server")
+    valkey.suspend()
+    try:
+        run = user.ask("scripted", "Hello")
+    finally:
+        valkey.resume()
+    user.wait_for(run, "completed")
+
+
 def test_a_run_goes_on_from_its_checkpoint_when_postgresql_crashes(cluster, user):
     run = user.ask("counter", "3000")
     eventually(lambda: user.read(f"runs/{run['id']}/")["steps"] > 50)

@@ -1,9 +1,12 @@
 """Every page passes axe-core and fits a phone. SCREENSHOTS=FOLDER saves them."""
 
 import os
+import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from playwright.sync_api import expect
 
 from tests.support import exports
@@ -70,6 +73,9 @@ def fill(cluster):
             "one-memory": f"/memory/{home['id']}/",
             "account": "/account/",
             "password": "/account/password/",
+            "add-app": "/account/app/add/",
+            "confirm-password": "/sign-in/again/",
+            "sign-out": "/sign-out/",
             "chat-files": f"/chats/{table}/",
             "chat-imported": f"/chats/{imported['id']}/?branch=1",
             "search": "/chats/?q=refund",
@@ -127,11 +133,33 @@ def inspect(page, name, path):
     return faults
 
 
+def inspect_second_factor(browser, cluster):
+    page = browser.sign_in(cluster, "demo-senior-2")
+    page.goto("/account/app/add/")
+    secret = page.locator(".secret").inner_text()
+    page.locator("[name=code]").fill(format_hotp_value(hotp_value(secret, int(time.time()) // 30)))
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/account/codes/")
+    faults = inspect(page, "recovery-codes", "/account/codes/")
+    faults += inspect(page, "new-codes", "/account/codes/new/")
+    faults += inspect(page, "remove-app", "/account/app/remove/")
+    page.context.clear_cookies()
+    page.goto("/sign-in/")
+    page.locator("[name=login]").fill("demo-senior-2")
+    page.locator("[name=password]").fill(cluster.password("demo-senior-2"))
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/sign-in/code/")
+    return faults + inspect(page, "sign-in-code", "/sign-in/code/")
+
+
 @pytest.mark.slow
 def test_every_page_is_accessible_and_fits(browser, tmp_path):
     with Cluster(tmp_path, "--demo", "--agents", "tests.support.agents", BANK=tmp_path) as cluster:
         faults = inspect(page := browser.open(cluster), "sign-in", "/sign-in/")
         faults += inspect(page, "forgotten-password", "/password/")
+        link = cluster.run("user", "link", "demo-senior-2").stdout.strip()
+        faults += inspect(page, "choose-password", urlsplit(link).path)
+        faults += inspect_second_factor(browser, cluster)
         for member, pages in fill(cluster).items():
             page = browser.sign_in(cluster, member)
             for name, path in pages.items():

@@ -2,6 +2,8 @@
 
 import asyncio
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import httpx
@@ -11,9 +13,9 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentstate import Agent, McpServer
-from runtime import event_loops
+from runtime import event_loops, loop
 from tests.support.agents import follow_script
-from tests.support.cluster import ROOT
+from tests.support.cluster import ROOT, eventually
 from tests.support.provider import Says
 
 WAREHOUSE = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
@@ -71,6 +73,19 @@ def test_a_server_that_hangs_dies_or_changes_fails_one_call(team, using, reviewe
     reviewer.decide(reviewer.pending()[0])
     team.work()
     assert chat.run(run)["status"] == "needs_attention"
+
+
+def test_one_calls_timeout_does_not_cut_another_runs_call(using, user):
+    stuck, other = (
+        using(command=WAREHOUSE, trust_hints=True, timeout=timedelta(seconds=5)),
+        user.chat("mcp"),
+    )
+    with ThreadPoolExecutor() as threads:
+        threads.submit(loop.advance, stuck.send([["hang"]])["id"])
+        eventually(stuck.calls)
+        time.sleep(3)
+        loop.advance(other.send([["nap"]])["id"])
+    assert (stuck.results()[0][0], other.results()) == ("failed", [("succeeded", "Rested.")])
 
 
 def test_a_server_that_does_not_start_costs_the_run_nothing_else(using):

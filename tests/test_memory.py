@@ -237,6 +237,15 @@ def test_a_new_model_embeds_everything_anew_while_the_old_vectors_serve(team, us
         assert found(user, "stunaep")[0] == "I am allergic to peanuts"  # It counts letters.
 
 
+def test_the_longest_vector_with_the_smallest_values_is_stored_and_found(user, monkeypatch):
+    vector = [1.0] + [1e-30] * (embedders.MAX_DIMENSIONS - 1)
+    monkeypatch.setattr(embedders, "embed", lambda model, texts, patience: [vector] * len(texts))
+    with override_settings(AGENTSTATE_EMBEDDINGS="openai:long"):
+        user.post("memories/", text="I keep bees")
+        vectors.fill()
+        assert found(user, "unrelated") == ["I keep bees"]
+
+
 def test_the_page_adds_edits_forgets_pauses_and_exports(user):
     def post(path, **form):
         return user.browser.post(path, form, follow=True).text

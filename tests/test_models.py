@@ -93,6 +93,18 @@ def test_a_bad_key_or_name_fails_the_run_with_a_sentence(chat, monkeypatch, mode
     assert (run["status"], sentence in run["detail"]) == ("failed", True)
 
 
+def test_a_reply_that_hits_the_token_limit_says_so_and_its_calls_do_not_run(chat, provider):
+    provider.script += [Says("Once upon", ending="length")]
+    assert (chat.say("Tell")["status"], "Cut off at the" in chat.page()) == ("completed", True)
+    provider.script += [Says(calls=[("a", "close_account", "")], ending="length")]
+    assert (chat.say("Close")["detail"], chat.calls()) == (providers.OUT_OF_TOKENS, [])
+
+
+def test_a_filtered_reply_is_not_retried(chat, provider):
+    provider.script += [Says(ending="content_filter")]
+    assert (chat.say("Hello")["detail"], len(provider.requests)) == (providers.REFUSED, 1)
+
+
 def test_a_spent_quota_is_not_retried(chat, provider):
     provider.script.append(Fails(429, code="insufficient_quota"))
     assert "used up its quota" in chat.say("Hello")["detail"]

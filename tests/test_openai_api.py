@@ -158,3 +158,18 @@ def test_wrong_keys_models_and_others_ids_get_openais_errors(cluster, ai):
     ):
         with pytest.raises(openai.NotFoundError):
             other.responses.create(model="scripted", input="Hi", **reach)
+
+
+def test_a_long_wait_is_never_silent_so_the_client_does_not_send_it_again(ai, provider):
+    provider.script.append(Says("At last", hold=(hold := threading.Event())))
+    with ai.responses.with_streaming_response.create(model="modelled", input="Hi") as response:
+        first = next(chunks := response.iter_bytes())
+        hold.set()
+        assert (first.strip(), json.loads(b"".join(chunks))["status"]) == (b"", "completed")
+
+
+def test_include_is_refused_in_a_query_too(ai):
+    with pytest.raises(openai.BadRequestError, match="'include'"):
+        ai.conversations.items.list(
+            ai.conversations.create().id, include=["message.output_text.logprobs"]
+        )

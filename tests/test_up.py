@@ -94,6 +94,11 @@ def test_outside_services_replace_the_embedded_ones_and_a_superuser_is_confined(
         assert len(outside.processes()) == 3
 
 
+def test_a_role_that_does_not_own_the_tables_gets_one_sentence(tmp_path, installed):
+    stranger = Cluster(tmp_path, DATABASE_URL=installed.privileged_url)
+    assert "belong to another role" in one_sentence(stranger, "key", "anyone")
+
+
 def test_a_body_that_is_too_large_is_refused_before_it_is_read(cluster):
     with socket.create_connection(("127.0.0.1", cluster.port), timeout=20) as connection:
         connection.sendall(

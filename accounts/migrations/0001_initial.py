@@ -17,10 +17,11 @@ RETURN statement_timestamp();
 
 -- NULL stands for every organisation. With no scope it gives 0, which no row has.
 CREATE FUNCTION scope_organisation() RETURNS bigint
-STABLE PARALLEL SAFE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$ BEGIN
-    -- An analyst's role carries its organisation in its name, and cannot choose another.
-    IF starts_with(current_user, 'agentstate_analyst_') THEN
-        RETURN split_part(current_user, '_', 3);
+STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
+    -- An analyst's role carries its organisation in its name, and cannot choose another. These
+    -- two functions are named in full, so that its search_path cannot put others in their place.
+    IF pg_catalog.starts_with(current_user, 'agentstate_analyst_') THEN
+        RETURN pg_catalog.split_part(current_user, '_', 3);
     END IF;
     RETURN nullif(coalesce(nullif(current_setting('agentstate.organisation', true), ''), '0'), '*');
 END $$;

@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.http import HttpResponseBase
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -19,7 +18,7 @@ from agentstate.api.pagination import Cursors
 from agentstate.api.shapes import ConversationSerializer
 from agentstate.api.wire import Text
 from agentstate.browsing import Shelf
-from conversations import access, library
+from conversations import access, branches, library
 from conversations.models import Branch, Conversation
 from runtime import inspection, registry, retention
 
@@ -104,9 +103,7 @@ class InConversation(Resource):
         return conversation
 
     def branch_numbered(self, number: int | None) -> Branch:
-        conversation = self.conversation()
-        wanted = {"pk": conversation.current_branch_id} if number is None else {"number": number}
-        return get_object_or_404(conversation.branches, **wanted)
+        return self.found(branches.numbered(self.conversation(), number), f"branch {number}")
 
 
 class Conversations(mixins.RetrieveModelMixin, InConversation):

@@ -4,13 +4,13 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
-from asgiref.sync import sync_to_async
 from django.db import InterfaceError, OperationalError
-from django.http import HttpRequest, StreamingHttpResponse
+from django.http import HttpRequest
 
 from accounts import keys, scope
 from accounts.errors import Refused
 from agentstate.api.authentication import USER_HEADER
+from agentstate.handler import in_thread
 from conversations import history
 from conversations.models import Checkpoint
 from runtime import live
@@ -39,9 +39,9 @@ class Feed:
         async with live.Listener(self._run.conversation_id) as listener:
             while True:
                 notices = await listener.wait(QUIET)
-                if not look or live.CHANGED in notices or time.monotonic() > looked_at + QUIET:
+                if not look or notices - {live.DRAFTED} or time.monotonic() > looked_at + QUIET:
                     looked_at = time.monotonic()
-                    if not (look := await sync_to_async(self.look, thread_sensitive=False)()):
+                    if not (look := await in_thread(self.look)):
                         return
                 key = Draft.key_for(look.run.pk, look.run.epoch, look.position + 1)
                 draft = await listener.draft(key) if look.run.status == RunStatus.RUNNING else {}
@@ -65,8 +65,3 @@ class Feed:
             return None
         self._after = max(self._after, position)
         return Look(run, checkpoints, position)
-
-
-def event_stream(events: AsyncIterator[bytes]) -> StreamingHttpResponse:
-    headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
-    return StreamingHttpResponse(events, content_type="text/event-stream", headers=headers)

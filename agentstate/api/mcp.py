@@ -6,7 +6,6 @@ from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
 from uuid import UUID
 
-from asgiref.sync import sync_to_async
 from django.db import InterfaceError, OperationalError
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -21,6 +20,7 @@ from accounts.errors import Invalid, NotAllowed, Refused
 from accounts.models import KeyScope, Member
 from agentstate import health, refusals, throttling
 from agentstate.api.authentication import USER_HEADER
+from agentstate.handler import in_thread
 from audit import exact
 from memory import memories, preferences
 from memory import recall as recalling
@@ -35,7 +35,7 @@ _BY_AN_AGENT = Source(Origin.AGENT)
 
 async def application(connection: Any, receive: Any, send: Any) -> None:
     headers = Headers(scope=connection)
-    member = await sync_to_async(_admitted, thread_sensitive=False)(headers)
+    member = await in_thread(_admitted, headers)
     if isinstance(member, JSONResponse):
         return await member(connection, receive, send)
     if connection["method"] != "POST":  # With no session there is nothing to stream or to end.
@@ -91,7 +91,7 @@ async def get_preferences() -> dict[str, Any]:
 
     def read(member: Member) -> Any:
         with scope.of_member(member):
-            return exact.clean(dict(preferences.of(member).values_list("key", "value")))
+            return exact.clean({one.key: one.value for one in preferences.of(member)})
 
     return dict(await _for_member(read))
 
@@ -117,7 +117,7 @@ async def _for_member(work: Callable[[Member], T]) -> T:
     try:
         if (member := _member.get()).memory_paused:
             raise NotAllowed("The user has paused their memory.")
-        return await sync_to_async(work, thread_sensitive=False)(member)
+        return await in_thread(work, member)
     except Refused as refusal:
         raise ToolError(exact.clean(str(refusal))) from refusal
 

@@ -10,9 +10,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from agentstate.api.base import Resource
-from agentstate.api.feeds import Feed, event_stream
+from agentstate.api.feeds import Feed
 from agentstate.api.shapes import MessageSerializer
 from agentstate.api.wire import Text
+from agentstate.downloads import event_stream
 from audit import exact
 from conversations import access
 from runtime import oversight, registry, runs

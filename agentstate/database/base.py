@@ -16,12 +16,16 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 connection_class=Connection,
                 kwargs=self.get_connection_params() | {"autocommit": True},
                 open=False,
-                configure=self._configure_connection,  # type: ignore[attr-defined]
+                configure=self._configure,
                 check=_check,
                 **self.settings_dict["OPTIONS"]["pool"],
             )
             pools.setdefault(self.alias, pool)
         return pools[self.alias]
+
+    def _configure(self, connection: Connection) -> None:
+        self._configure_connection(connection)  # type: ignore[attr-defined]
+        connection.prepare_if_direct()
 
 
 def _check(connection: Any) -> None:

@@ -1,13 +1,22 @@
 import os
 import select
 import time
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import psycopg
 from django.utils.module_loading import import_string
 
 PASSWORD_FROM = "AGENTSTATE_DATABASE_PASSWORD_FROM"
-TRUSTED_FOR = 1  # Seconds.
+TRUSTED_FOR = 10  # Seconds.
+# Left to the kernel, a server that vanishes without a word is waited for for hours.
+_PATIENCE: dict[str, Any] = {
+    "connect_timeout": 5,
+    "keepalives_idle": 20,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 40_000,
+}
 
 
 class Connection(psycopg.Connection):
@@ -21,8 +30,26 @@ class Connection(psycopg.Connection):
             except Exception as error:
                 cause = error if isinstance(error, ImportError) else type(error).__name__
                 raise psycopg.OperationalError(f"{PASSWORD_FROM} failed: {cause}") from error
-        options.setdefault("connect_timeout", 5)
-        return super().connect(conninfo, **options)
+        return super().connect(conninfo, **_PATIENCE | options)
+
+    def prepare_if_direct(self) -> None:
+        """A pooler makes up a process id, and would hand a prepared statement to other clients."""
+        if self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,):
+            self.prepare_threshold = 0  # The ORM binds its own values, so its queries never are.
+
+    def rows(self, query: str, values: Sequence[Any], binary: bool) -> list[tuple[Any, ...]]:
+        """For accounts.hot_path. A cursor keeps its adapters while it runs the same query."""
+        if (cursor := self._cursors.get(query)) is None:
+            cursor = self._cursors[query] = psycopg.RawCursor(self)
+        result = cursor.execute(query, values, binary=binary).pgresult
+        found = [] if cursor.rownumber is None else cursor.fetchall()
+        if result:
+            result.clear()  # Or each cursor would hold on to its last.
+        return found
+
+    @cached_property
+    def _cursors(self) -> dict[str, psycopg.RawCursor]:
+        return {}
 
     def check(self) -> None:
         """A server that hangs up says so, and an idle connection has nothing else to read. So a

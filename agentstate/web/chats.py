@@ -4,17 +4,18 @@ from uuid import UUID
 
 from django import forms
 from django.db import transaction
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from accounts import hot_path
 from accounts.errors import Invalid
 from agentstate.demo.rules import runs_on_rules
 from agentstate.web import transcript
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, number, page, render
 from agentstate.web.transcript import PAGE, Tail
-from conversations import access, artifacts, history, library
+from conversations import access, artifacts, branches, history, library
 from conversations.models import Branch, Conversation
 from memory import memories
 from runtime import registry, runs
@@ -63,13 +64,13 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
     tail = Tail(branch)
     at = number(request.GET.get("at"))
     last = min(tail.position, at + PAGE // 2) if at else tail.position
-    newest = branch.conversation.branches.defer("ancestry").order_by("-number")[:LISTED_BRANCHES]
+    is_forked = tail.outline.is_forked
     return render(
         request,
         "chat/chat.html",
-        **_shown(request, branch, last),
+        **_shown(request, branch, last, is_forked=is_forked),
         **_composer(registry.agents().get(branch.conversation.agent)),
-        branches=list(newest)[::-1],
+        branches=_newest_branches(branch.conversation) if is_forked else [],
         memories_from_here=memories.own(request.user).filter(conversation_id=pk).count(),
         tail=tail,
         at=at,
@@ -104,11 +105,14 @@ def retry(request: Request, pk: UUID) -> HttpResponse:
 
 
 def branch_of(request: Request, pk: UUID) -> Branch:
-    conversation = get_object_or_404(Conversation, pk=pk)
+    try:
+        conversation = hot_path.get(Conversation, pk)
+    except Conversation.DoesNotExist:
+        raise Http404 from None
     access.open_for(request.user, conversation)
-    wanted = number(request.GET.get("branch"))
-    which = {"number": wanted} if wanted else {"pk": conversation.current_branch_id}
-    return get_object_or_404(conversation.branches, **which)
+    if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
+        raise Http404
+    return branch
 
 
 def _send(request: Request, branch: Branch) -> None:
@@ -122,12 +126,18 @@ def _send(request: Request, branch: Branch) -> None:
     )
 
 
-def _shown(request: Request, branch: Branch, last: int) -> dict[str, Any]:
+def _newest_branches(conversation: Conversation) -> list[Branch]:
+    return list(conversation.branches.defer("ancestry").order_by("-number")[:LISTED_BRANCHES])[::-1]
+
+
+def _shown(
+    request: Request, branch: Branch, last: int, *, is_forked: bool = True
+) -> dict[str, Any]:
     before = max(0, last - PAGE)
     return {
         "conversation": branch.conversation,
         "branch": branch,
-        "entries": transcript.between(branch, before, last, request.user),
+        "entries": transcript.between(branch, before, last, request.user, is_forked=is_forked),
         "before": before,
         "right": (right := access.right_of(request.user, branch.conversation)),
         "can_write": right in {"own", "take_part"},

@@ -21,8 +21,8 @@ from django.shortcuts import redirect, render
 from django.urls import URLPattern, path, reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from accounts import members, scope
-from accounts.models import Member
+from accounts import hot_path, members, scope
+from accounts.models import Member, Organisation
 from agentstate.web import pages
 from agentstate.web.forms import Form
 
@@ -30,11 +30,10 @@ from agentstate.web.forms import Form
 class Backend(AuthenticationBackend):
     def get_user(self, user_id: int) -> Member | None:
         with scope.everywhere():  # The session says who it is, and only they say where.
-            return (
-                Member.objects.select_related("organisation")
-                .filter(pk=user_id, is_active=True)
-                .first()
-            )
+            for member in hot_path.select(Member, "WHERE id = $1 AND is_active", user_id):
+                member.organisation = hot_path.get(Organisation, member.organisation_id)
+                return member
+        return None
 
 
 class Adapter(DefaultAccountAdapter):

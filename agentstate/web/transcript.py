@@ -11,7 +11,7 @@ from conversations.messages import Call
 from conversations.models import Branch, Checkpoint
 from memory import recollections
 from memory.recall import Recalled
-from runtime import effects, ledger, runs
+from runtime import effects, ledger, outline, runs
 from runtime.live import Draft
 from runtime.models import Run, RunStatus, ToolCall
 
@@ -59,11 +59,13 @@ def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
     return found
 
 
-def between(branch: Branch, after: int, last: int, viewer: Member | None = None) -> list[Entry]:
+def between(
+    branch: Branch, after: int, last: int, viewer: Member | None = None, *, is_forked: bool = True
+) -> list[Entry]:
     if last <= after:
         return []
     found = entries(history.stretch(branch, after + 1, last), after)
-    divides = branches.siblings(branch, after + 1, last)
+    divides = branches.siblings(branch, after + 1, last) if is_forked else {}
     given = recollections.behind([entry.checkpoint for entry in found], viewer) if viewer else {}
     for entry in found:
         entry.recalled = given.get(entry.checkpoint.pk)
@@ -79,17 +81,18 @@ class Tail:
 
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
-        unfinished = list(runs.unfinished(branch))
+        unfinished = runs.unfinished(branch)
         self.run = next((run for run in unfinished if run.started_at), None)
         self.queued = [run for run in unfinished if not run.started_at]
-        self.position = history.length(branch)
+        self.outline = outline.of(branch)
+        self.position = self.outline.position
 
     @cached_property
     def calls(self) -> list[ToolCall]:
+        if not (self.run and self.outline.has_open_calls):
+            return []
         open_calls = ledger.open_calls(self.branch, self.position)
-        return (
-            list(open_calls.select_related("approval__queue", "confirmation")) if self.run else []
-        )
+        return list(open_calls.select_related("approval__queue", "confirmation"))
 
     @cached_property
     def requests(self) -> list[ApprovalRequest]:
@@ -103,9 +106,9 @@ class Tail:
 
     @cached_property
     def ended_early(self) -> Run | None:
-        started = self.branch.runs.filter(started_at__isnull=False)
-        last = None if self.run else started.order_by("-created_at").first()
-        return last if last and last.status != RunStatus.COMPLETED else None
+        if self.run or self.outline.last_run_status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
+            return None
+        return runs.last_started(self.branch)
 
     @property
     def can_retry(self) -> bool:
@@ -114,7 +117,7 @@ class Tail:
 
     @cached_property
     def effects(self) -> list[effects.Effect]:
-        return effects.unseen(self.branch)
+        return effects.unseen(self.branch) if self.outline.may_hide_effects else []
 
     @cached_property
     def plan(self) -> list[dict[str, Any]]:
@@ -129,6 +132,7 @@ class Tail:
 
     @property
     def draft_key(self) -> str | None:
-        if self.run and self.run.status == RunStatus.RUNNING:
-            return Draft.key_for(self.run.pk, self.run.epoch, self.position + 1)
-        return None
+        if not (self.run and self.run.status in {RunStatus.QUEUED, RunStatus.RUNNING}):
+            return None
+        claims_to_come = self.run.status == RunStatus.QUEUED
+        return Draft.key_for(self.run.pk, self.run.epoch + claims_to_come, self.position + 1)

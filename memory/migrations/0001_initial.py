@@ -1,9 +1,8 @@
 import uuid
 
 import django.contrib.postgres.fields
-import django.contrib.postgres.search
 import django.db.models.deletion
-import pgvector.django.vector
+import pgvector.django.halfvec
 from django.conf import settings
 from django.db import migrations, models
 
@@ -236,15 +235,14 @@ class Migration(migrations.Migration):
                 ("position", models.PositiveIntegerField(default=0)),
                 ("run_id", models.UUIDField(null=True)),
                 ("is_reply", models.BooleanField(default=False)),
-                ("speaker", models.TextField(blank=True)),
                 ("outdated", models.BooleanField(default=False)),
                 ("distil_at", models.DateTimeField(null=True)),
                 ("distil_tries", models.PositiveSmallIntegerField(default=0)),
                 ("start", models.PositiveIntegerField()),
                 ("end", models.PositiveIntegerField()),
-                ("terms", django.contrib.postgres.search.SearchVectorField()),
+                ("terms", models.BinaryField()),
                 ("model", models.TextField(blank=True)),
-                ("vector", pgvector.django.vector.VectorField(null=True)),
+                ("vector", pgvector.django.halfvec.HalfVectorField(null=True)),
                 (
                     "conversation",
                     models.ForeignKey(
@@ -290,7 +288,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(
                         fields=["organisation", "owner", "shelf", "at"],
-                        include=("id", "branch_id", "position", "speaker", "outdated", "terms"),
+                        include=("id", "branch_id", "position", "outdated", "terms"),
                         name="snippet_terms",
                     ),
                     models.Index(

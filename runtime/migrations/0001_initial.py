@@ -16,12 +16,12 @@ CREATE FUNCTION running_in(organisation bigint) RETURNS bigint STABLE LANGUAGE p
 END $$;
 
 CREATE FUNCTION claim(run uuid, lease interval, default_limit int)
-RETURNS TABLE (follows_crash boolean, is_crowded boolean) LANGUAGE plpgsql AS $$
+RETURNS TABLE (follows_crash boolean, is_crowded boolean, was_queued boolean) LANGUAGE plpgsql AS $$
 DECLARE
     due record;
     room bigint;
 BEGIN
-    SELECT organisation_id, claimed_at IS NOT NULL AS crashed INTO due FROM runtime_run
+    SELECT organisation_id, status, claimed_at IS NOT NULL AS crashed INTO due FROM runtime_run
     WHERE id = run AND due_at <= agentstate_now() FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN;
@@ -37,7 +37,7 @@ BEGIN
             worked = worked + coalesce(greatest(due_at - lease - claimed_at, '0s'), '0s'),
             claimed_at = agentstate_now(), due_at = agentstate_now() + lease
         WHERE id = run;
-        RETURN QUERY SELECT due.crashed, room = 1;
+        RETURN QUERY SELECT due.crashed, room = 1, due.status = 'queued';
     END IF;
 END $$;
 
@@ -57,19 +57,22 @@ CREATE FUNCTION append_step(
     organisation bigint, run uuid, held_epoch int,
     at_position int, version text, schema_version int, message json, change json, terms text,
     tokens_in bigint, tokens_out bigint
-) RETURNS SETOF bigint LANGUAGE plpgsql AS $$
+) RETURNS TABLE (checkpoint bigint, must_pause boolean) LANGUAGE plpgsql AS $$
 DECLARE
+    scope text := set_scope(organisation);
     held record;
 BEGIN
-    PERFORM set_scope(organisation);
     UPDATE runtime_run SET steps = steps + 1, failures = 0, crashes = 0,
         input_tokens = input_tokens + tokens_in, output_tokens = output_tokens + tokens_out
-    WHERE id = run AND epoch = held_epoch RETURNING owner_id, branch_id, conversation_id INTO held;
+    WHERE id = run AND epoch = held_epoch
+    RETURNING owner_id, branch_id, conversation_id, paused INTO held;
     IF FOUND THEN
-        RETURN NEXT add_checkpoint(
+        checkpoint := add_checkpoint(
             organisation, held.owner_id, held.conversation_id, held.branch_id, run,
             at_position, version, schema_version, message, change, terms
         );
+        must_pause := held.paused;
+        RETURN NEXT;
     END IF;
 END $$;
 
@@ -83,18 +86,18 @@ CREATE FUNCTION enter_call(
     call uuid, name text, its_effect text, its_arguments json, its_digest text
 ) RETURNS TABLE (checkpoint bigint, started timestamptz) LANGUAGE plpgsql AS $$
 DECLARE
-    held record;
+    scope text := set_scope(organisation);
+    must_pause boolean;
 BEGIN
-    PERFORM set_scope(organisation);
-    SELECT * INTO held FROM fence(conversation, run, held_epoch);
-    IF NOT FOUND THEN
-        RETURN;
-    END IF;
-    checkpoint := append_step(
+    PERFORM FROM conversations_conversation WHERE id = conversation FOR NO KEY UPDATE;
+    SELECT * INTO checkpoint, must_pause FROM append_step(
         organisation, run, held_epoch, at_position, version, schema_version, message, change, terms,
         tokens_in, tokens_out
     );
-    IF NOT held.must_pause AND NOT EXISTS (
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF NOT must_pause AND NOT EXISTS (
         SELECT FROM approvals_rule WHERE organisation_id = organisation AND tool = name
     ) AND (its_effect = 'read' OR NOT EXISTS (
         SELECT FROM runtime_toolcall WHERE conversation_id = conversation AND unreported
@@ -123,15 +126,17 @@ CREATE FUNCTION close_call(
     conversation uuid, call uuid, outcome text, event jsonb
 ) RETURNS SETOF boolean LANGUAGE plpgsql AS $$
 DECLARE
-    held record;
+    scope text := set_scope(organisation);
+    must_stop boolean;
     closed record;
 BEGIN
-    PERFORM set_scope(organisation);
-    SELECT * INTO held FROM fence(conversation, run, held_epoch);
+    PERFORM FROM conversations_conversation WHERE id = conversation FOR NO KEY UPDATE;
+    SELECT stop_requested INTO must_stop FROM runtime_run
+    WHERE id = run AND epoch = held_epoch FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    IF NOT held.must_stop THEN
+    IF NOT must_stop THEN
         UPDATE runtime_toolcall SET status = outcome, finished_at = agentstate_now() WHERE id = call
         RETURNING owner_id, branch_id, finished_at - started_at AS duration INTO closed;
         PERFORM record_event(jsonb_set(
@@ -141,7 +146,7 @@ BEGIN
             at_position, version, schema_version, message, change, terms
         )));
     END IF;
-    RETURN NEXT NOT held.must_stop;
+    RETURN NEXT NOT must_stop;
 END $$;
 
 CREATE FUNCTION extend_hosted_thread(

@@ -28,6 +28,12 @@ async def hang() -> None:
 
 
 @reads
+async def nap() -> str:
+    await anyio.sleep(3)
+    return "Rested."
+
+
+@reads
 def die() -> None:
     time.sleep(0.05)
     os._exit(1)

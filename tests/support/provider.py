@@ -19,6 +19,7 @@ class Says:
     cut: str = ""  # "abruptly" breaks the connection; "quietly" ends the body as if it were whole.
     hold: threading.Event | None = None  # Waits for this halfway through the text.
     tokens: tuple = (0, 0)
+    ending: str = ""  # The finish reason, if not the usual one.
 
 
 @dataclass
@@ -170,7 +171,9 @@ class Handler(BaseHTTPRequestHandler):
                 self._event({"tool_calls": [{"index": index, "function": {"arguments": written}}]})
             usage = dict(zip(["prompt_tokens", "completion_tokens"], answer.tokens, strict=True))
             usage["total_tokens"] = sum(answer.tokens)
-            self._event({}, "tool_calls" if answer.calls else "stop", usage=usage)
+            self._event(
+                {}, answer.ending or ("tool_calls" if answer.calls else "stop"), usage=usage
+            )
             self._chunk(b"data: [DONE]\n\n")
         self._chunk(b"")
 

@@ -89,6 +89,7 @@ async def whole(feed: Feed, look: Look) -> AsyncIterator[bytes]:
         checkpoints += look.checkpoints
         if shapes.is_resting(look.run):
             break
+        yield b" "  # After ten silent minutes, OpenAI's clients would send the request again.
     yield exact.dumps(shapes.response(look.run, shapes.output(checkpoints))).encode()
 
 

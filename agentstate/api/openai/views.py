@@ -11,8 +11,9 @@ from rest_framework.response import Response
 from accounts.errors import Conflict, Invalid
 from agentstate.api import errors
 from agentstate.api.base import Route
-from agentstate.api.feeds import Feed, Look, event_stream
+from agentstate.api.feeds import Feed, Look
 from agentstate.api.openai import parsing, shapes, streaming
+from agentstate.downloads import event_stream
 from conversations import access, history, library
 from conversations.messages import Message
 from conversations.models import Branch, Checkpoint, Conversation
@@ -40,6 +41,11 @@ class StreamQuery(serializers.Serializer):
 class Protocol(Route):
     def get_exception_handler(self) -> Any:
         return _as_openai_error
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        if {"include", "include[]"} & {*request.query_params}:
+            raise Invalid("Unsupported parameter: 'include'.", field="include")
 
     def conversation(self, name: Any) -> Conversation:
         found = Conversation.objects.filter(pk=parsing.id_in(name, "conv")).first()

@@ -1,11 +1,11 @@
+"""A conversation, its branches and checkpoints, and what hangs on them."""
+
 import uuid
 from collections.abc import Iterator
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 import pgtrigger
-from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.contrib.postgres.search import SearchVectorField
 from django.db import models
@@ -14,7 +14,7 @@ from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
-from accounts.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation, owned
+from accounts.policies import OWNED, Policy, in_organisation, owned
 from audit import terms
 from audit.exact import ExactField
 from conversations.messages import Message
@@ -245,135 +245,3 @@ class Artifact(Owned):
             *shareable("artifact"),
             models.UniqueConstraint(fields=["conversation", "key"], name="artifact_key"),
         ]
-
-
-class Thread(Owned):
-    """See conversations.threads."""
-
-    conversation = models.OneToOneField(Conversation, models.CASCADE, related_name="thread")
-    name = models.TextField(blank=True)  # Blank for a hosted graph's, which no route reaches.
-    # Where the chat last showed a message of it.
-    branch_id = models.BigIntegerField(null=True)
-    position = models.PositiveIntegerField(null=True, default=0)
-
-    class Meta:
-        indexes = [models.Index(fields=["owner", "id"], name="thread_by_owner")]
-        constraints = [Policy(OWNED, name="thread_scope")]
-
-
-def _of_thread(name: str) -> models.ForeignKey:
-    return models.ForeignKey(
-        Thread, models.CASCADE, related_name=name, db_index=False, db_constraint=False
-    )
-
-
-class ThreadEntry(Owned):
-    thread = _of_thread("entries")
-    # For a head: how far the chat had come with it.
-    branch_id = models.BigIntegerField(null=True)
-    position = models.PositiveIntegerField(null=True)
-    is_head = models.BooleanField()  # A key has one head, and any number of other entries.
-    namespace = models.TextField(db_collation="C")
-    key = models.TextField(db_collation="C")
-    parent = models.TextField(blank=True)
-    run = models.TextField(blank=True)
-    uses = ArrayField(models.IntegerField())  # Earlier parts: low, high, low, high...
-    added = ArrayField(models.IntegerField())  # The numbers of the parts that came with it.
-    body = ExactField()
-
-    class Meta:
-        indexes = [
-            models.Index(fields=["thread", "namespace", "key"], name="entry_by_key"),
-            models.Index(fields=["owner", "run"], condition=~Q(run=""), name="entry_by_run"),
-        ]
-        constraints = [Policy(OWNED, name="threadentry_scope")]
-
-
-class ThreadPart(Owned):
-    pk = models.CompositePrimaryKey("thread_id", "number")
-    thread = _of_thread("parts")
-    # The checkpoint whose text belongs in the content, and where.
-    checkpoint_id = models.BigIntegerField(null=True)
-    digest = models.UUIDField()
-    cut_at = models.PositiveIntegerField(null=True)
-    # Items of lists count up from 1 and all else down from -1, so that a list is one range.
-    number = models.IntegerField()
-    content = models.BinaryField()
-
-    class Meta:
-        constraints = [
-            Policy(OWNED, name="threadpart_scope"),
-            models.UniqueConstraint(fields=["thread", "digest"], name="part_stored_once"),
-        ]
-
-
-class Discard(models.Model):
-    """A file or folder to take out of storage, which cannot join the transaction that drops it."""
-
-    organisation = unchecked_key(Organisation)
-    path = models.TextField()
-
-    class Meta:
-        constraints = [Policy(NOT_FOR_MEMBERS, name="discard_scope")]
-
-
-class Import(Owned):
-    class Status(models.TextChoices):
-        QUEUED = "queued"
-        RUNNING = "running"
-        COMPLETED = "completed"
-        FAILED = "failed"
-
-    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    name = models.CharField(max_length=200)
-    status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
-    detail = models.TextField(blank=True)
-    progress = models.FloatField(default=0)
-    added = models.PositiveIntegerField(default=0)
-    updated = models.PositiveIntegerField(default=0)
-    unchanged = models.PositiveIntegerField(default=0)
-    broken = models.PositiveIntegerField(default=0)
-    problems = models.JSONField(default=list)  # The first hundred, as sentences.
-    created_at = models.DateTimeField(db_default=Now())
-    due_at = models.DateTimeField(null=True)  # The end of its lease; None once it has ended.
-    claims = models.PositiveIntegerField(default=0)
-
-    class Meta:
-        indexes = [models.Index(fields=["due_at"], condition=~Q(due_at=None), name="import_due")]
-        constraints = [Policy(OWNED, name="import_scope")]
-
-    @property
-    def handled(self) -> int:
-        return self.added + self.updated + self.unchanged + self.broken
-
-    @property
-    def summary(self) -> str:
-        counts = {
-            "updated": self.updated,
-            "already here": self.unchanged,
-            "could not be read": self.broken,
-        }
-        others = "".join(f", {count:,} {words}" for words, count in counts.items() if count)
-        return f"{self.added:,} conversation{'' if self.added == 1 else 's'} added{others}."
-
-    @property
-    def path(self) -> str:
-        return f"{self.organisation_id}/imports/{self.pk}"
-
-
-class Retention(models.Model):
-    """An organisation's periods, counted from a conversation's last use. None is never."""
-
-    organisation = models.OneToOneField(
-        Organisation, models.CASCADE, primary_key=True, related_name="+"
-    )
-    cold_after = models.DurationField(null=True)
-    delete_after = models.DurationField(null=True)
-    ephemeral_for = models.DurationField(default=timedelta(hours=24))
-
-    class Meta:
-        constraints = [Policy(in_organisation(), name="retention_scope")]
-
-    @classmethod
-    def of(cls, organisation_id: int) -> "Retention":
-        return cls.objects.filter(pk=organisation_id).first() or cls(pk=organisation_id)

@@ -1,0 +1,84 @@
+"""What the scheduler works through: files to discard, imports, and periods of retention."""
+
+import uuid
+from datetime import timedelta
+
+from django.db import models
+from django.db.models import Q
+
+from accounts.clock import Now
+from accounts.models import Organisation, unchecked_key
+from accounts.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation
+from conversations.models.tree import Owned
+
+
+class Discard(models.Model):
+    """A file or folder to take out of storage, which cannot join the transaction that drops it."""
+
+    organisation = unchecked_key(Organisation)
+    path = models.TextField()
+
+    class Meta:
+        constraints = [Policy(NOT_FOR_MEMBERS, name="discard_scope")]
+
+
+class Import(Owned):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        COMPLETED = "completed"
+        FAILED = "failed"
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    name = models.CharField(max_length=200)
+    status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
+    detail = models.TextField(blank=True)
+    progress = models.FloatField(default=0)
+    added = models.PositiveIntegerField(default=0)
+    updated = models.PositiveIntegerField(default=0)
+    unchanged = models.PositiveIntegerField(default=0)
+    broken = models.PositiveIntegerField(default=0)
+    problems = models.JSONField(default=list)  # The first hundred, as sentences.
+    created_at = models.DateTimeField(db_default=Now())
+    due_at = models.DateTimeField(null=True)  # The end of its lease; None once it has ended.
+    claims = models.PositiveIntegerField(default=0)
+
+    class Meta:
+        indexes = [models.Index(fields=["due_at"], condition=~Q(due_at=None), name="import_due")]
+        constraints = [Policy(OWNED, name="import_scope")]
+
+    @property
+    def handled(self) -> int:
+        return self.added + self.updated + self.unchanged + self.broken
+
+    @property
+    def summary(self) -> str:
+        counts = {
+            "updated": self.updated,
+            "already here": self.unchanged,
+            "could not be read": self.broken,
+        }
+        others = "".join(f", {count:,} {words}" for words, count in counts.items() if count)
+        return f"{self.added:,} conversation{'' if self.added == 1 else 's'} added{others}."
+
+    @property
+    def path(self) -> str:
+        return f"{self.organisation_id}/imports/{self.pk}"
+
+
+class Retention(models.Model):
+    """An organisation's periods, counted from a conversation's last use. None is never."""
+
+    organisation = models.OneToOneField(
+        Organisation, models.CASCADE, primary_key=True, related_name="+"
+    )
+    cold_after = models.DurationField(null=True)
+    delete_after = models.DurationField(null=True)
+    ephemeral_for = models.DurationField(default=timedelta(hours=24))
+
+    class Meta:
+        constraints = [Policy(in_organisation(), name="retention_scope")]
+
+    @classmethod
+    def of(cls, organisation_id: int) -> "Retention":
+        return cls.objects.filter(pk=organisation_id).first() or cls(pk=organisation_id)
