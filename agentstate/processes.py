@@ -87,6 +87,7 @@ def _begin(role: str, agents: dict[str, list[str]] | None = None) -> None:
     monitoring.export_spans()
     presence.announce(role, agents)
     gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
+    gc.set_threshold(20_000)  # Nor need it walk a thousand open streams every few seconds.
 
 
 def _exit_with_parent(pipe: int) -> None:

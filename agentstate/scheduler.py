@@ -1,6 +1,7 @@
 """What happens by the clock. Any number of schedulers may run; each duty has its own thread."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -43,7 +44,7 @@ def start_duties() -> None:
         (Couriers().dispatch, 1),
         (jobs.run_due, 1),
         (storage.remove_discarded, 2),
-        (vectors.fill, 1),
+        (_embed, 1),
         (_distil, 5),
         (memories.remove_expired, 30),
         (retention.enforce_everywhere, 30),
@@ -51,6 +52,12 @@ def start_duties() -> None:
     ]
     for duty, interval in duties:
         threading.Thread(target=_repeat, args=[duty, interval], daemon=True).start()
+
+
+def _embed() -> None:
+    # On Linux this is the one thread's priority. Nobody waits for it, and it can take a core.
+    os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+    vectors.fill()
 
 
 def _distil() -> None:

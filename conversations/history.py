@@ -6,6 +6,7 @@ from itertools import dropwhile
 from typing import Any, Self
 from uuid import UUID
 
+from django.contrib.postgres.aggregates import StringAgg
 from django.db.models import BooleanField, Q, QuerySet, TextField
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Cast
@@ -44,8 +45,9 @@ def read(
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
     """As one JSON text, which parses several times faster than a row at a time."""
-    payloads = path(branch, first, last).values_list(Cast("payload", TextField()), flat=True)
-    return [Message.restored(fields) for fields in json.loads(f"[{','.join(payloads)}]")]
+    joined = StringAgg(Cast("payload", TextField()), ",", order_by="position", default="")
+    text = path(branch, first, last).aggregate(text=joined)["text"]
+    return [Message.restored(fields) for fields in json.loads(f"[{text}]")]
 
 
 def length(branch: Branch) -> int:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
 
+from accounts import hot_path
 from audit import exact
 from conversations import history
 from conversations import state as states
@@ -30,6 +32,15 @@ def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
     """Adds `run_status`: that of its newest active run, if it has one."""
     newest = _active().order_by("-created_at").values("status")[:1]
     return conversations.annotate(run_status=Subquery(newest))
+
+
+def statuses(conversation_ids: list[UUID]) -> dict[UUID, str]:
+    """`with_state`, for the list that every page has."""
+    query = (
+        "SELECT conversation_id, status FROM runtime_run WHERE conversation_id = ANY ($1)"
+        " AND finished_at IS NULL AND started_at NOTNULL ORDER BY created_at"
+    )
+    return dict(hot_path.rows(query, conversation_ids)) if conversation_ids else {}
 
 
 def in_state(conversations: QuerySet[Conversation], state: str) -> QuerySet[Conversation]:

@@ -1,15 +1,24 @@
 from functools import cached_property
+from uuid import UUID
 
-from accounts import scope
+from accounts import hot_path, scope
 from accounts.models import Member
-from accounts.paging import following
-from agentstate.browsing import Shelf
 from approvals import inbox, queues
 from approvals.models import Queue
 from conversations.models import Conversation
 from runtime import inspection, settlement
 
 PAGE = 20
+
+_PINNED = "WHERE owner_id = $1 AND pinned AND NOT archived ORDER BY updated_at DESC LIMIT 100"
+_NEXT = (
+    f"NOT archived AND (updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {PAGE}"
+)
+_RECENT = f"""
+WHERE id = ANY (scope_conversations() || ARRAY(
+    SELECT id FROM conversations_conversation WHERE owner_id = $1 AND NOT pinned AND {_NEXT}
+)) AND {_NEXT}
+"""
 
 
 class Sidebar:
@@ -35,11 +44,16 @@ class Sidebar:
 
     @cached_property
     def pinned(self) -> list[Conversation]:
-        pinned = self.member.conversations.filter(pinned=True, archived=False)
-        return list(inspection.with_state(pinned).order_by("-updated_at")[:100])
+        return _with_status(hot_path.select(Conversation, _PINNED, self.member.pk))
 
     def recent(self, after: Conversation | None = None) -> list[Conversation]:
+        before = (after.updated_at, after.pk) if after else ("infinity", UUID(int=0))
         with scope.of_member(self.member):  # An admin's page may be in a wider one.
-            listed = Shelf(self.member, archived=False).conversations()
-            listed = inspection.with_state(listed.exclude(pinned=True, owner=self.member))
-            return list(following(listed, "-updated_at", after)[:PAGE])
+            return _with_status(hot_path.select(Conversation, _RECENT, self.member.pk, *before))
+
+
+def _with_status(conversations: list[Conversation]) -> list[Conversation]:
+    statuses = inspection.statuses([conversation.pk for conversation in conversations])
+    for conversation in conversations:
+        vars(conversation)["run_status"] = statuses.get(conversation.pk)
+    return conversations

@@ -1,6 +1,7 @@
 """An open chat's server-sent events. An event's id is the last position that it carries, so a
 browser that reconnects gets exactly what it lacks. Between events no connection is held."""
 
+import random
 import re
 import time
 from collections.abc import AsyncIterator
@@ -28,7 +29,8 @@ from runtime import live, outline
 from runtime.outline import Outline
 
 QUIET = 10  # Seconds without news of a change before the database is asked anyway.
-IDLE = 50  # The same with no run under way. Proxies tend to cut a stream after 60.
+# The same with no run under way, at most: streams that opened together must not ask together.
+IDLE = 55  # Proxies tend to cut one after 60.
 BATCH = 200
 
 _STILL_ALLOWED = """
@@ -61,7 +63,7 @@ class Stream:
         topics, checked = [self.branch.conversation_id, live.topic_of(self.member.pk)], 0.0
         async with live.Listener(*topics) as listener:
             while True:
-                quiet = IDLE if self.at_rest else QUIET
+                quiet = IDLE * random.uniform(0.6, 1) if self.at_rest else QUIET
                 notices = {live.CHANGED} if self.is_behind else await listener.wait(quiet)
                 html: str | None = ""
                 if not notices or live.CHANGED in notices or time.monotonic() > checked + QUIET:

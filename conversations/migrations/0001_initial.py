@@ -34,15 +34,16 @@ CREATE FUNCTION add_checkpoint(
     is_imported boolean DEFAULT false
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    checkpoint bigint;
+    -- RETURNING would have the row checked against the policies for reading as well.
+    checkpoint bigint := nextval('conversations_checkpoint_id_seq');
 BEGIN
     INSERT INTO conversations_checkpoint (
-        organisation_id, owner_id, branch_id, run_id, position, agent_version, state_version,
+        id, organisation_id, owner_id, branch_id, run_id, position, agent_version, state_version,
         payload, state_change, imported
     ) VALUES (
-        organisation, owner, branch, run, at_position, version, schema_version,
+        checkpoint, organisation, owner, branch, run, at_position, version, schema_version,
         message, change, is_imported
-    ) RETURNING id INTO checkpoint;
+    );
     IF terms <> '' THEN
         INSERT INTO conversations_passage (
             checkpoint_id, organisation_id, owner_id, conversation_id, terms

@@ -22,6 +22,7 @@ Reference = list[Any]
 CHAT = "messages"  # The channel that the chat shows.
 _NESTED = {"delta", "map"}
 _POINTER = "parts:"
+_EMPTY: dict[type, Any] = {dict: {}, list: []}  # Shared, so that comparing touches less memory.
 
 
 @dataclass
@@ -188,8 +189,8 @@ def _copy(item: Any) -> Any:
     if not isinstance(item, BaseMessage):
         return deepcopy(item)
     return {
-        name: (deepcopy(value) if value else type(value)())
-        if type(value) in {dict, list}
+        name: (deepcopy(value) if value else _EMPTY[type(value)])
+        if type(value) in _EMPTY
         else value
         for name, value in vars(item).items()
     }
