@@ -1,15 +1,11 @@
 """Reading a branch's path, and adding to its end."""
 
-import json
 from dataclasses import dataclass, field
 from itertools import dropwhile
 from typing import Any, Self
 from uuid import UUID
 
-from django.contrib.postgres.aggregates import StringAgg
-from django.db.models import BooleanField, Q, QuerySet, TextField
-from django.db.models.expressions import RawSQL
-from django.db.models.functions import Cast
+from django.db.models import Q, QuerySet
 
 from accounts import hot_path
 from conversations import search
@@ -19,6 +15,7 @@ from conversations.models import LAST_POSITION, Branch, Checkpoint
 from conversations.state import State
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
+_RANGE = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3"
 
 
 def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[Checkpoint]:
@@ -35,19 +32,16 @@ def read(
     branch: Branch, first: int = 1, last: int = LAST_POSITION, *, only: str = "true"
 ) -> list[Checkpoint]:
     """`path` on the hot path. `only` is a condition in SQL."""
-    if not (ranges := [*branch.ranges(first, last)]):
-        return []
-    if len(ranges) > 1:  # How many there are is part of the statement.
-        return list(path(branch, first, last).filter(RawSQL(only, [], BooleanField())))
-    clauses = f"WHERE branch_id = $1 AND position BETWEEN $2 AND $3 AND {only} ORDER BY position"
-    return hot_path.select(Checkpoint, clauses, *ranges[0])
+    clauses = f"{_RANGE} AND {only} ORDER BY position"
+    ranges = branch.ranges(first, last)
+    return [one for held in ranges for one in hot_path.select(Checkpoint, clauses, *held)]
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
-    """As one JSON text, which parses several times faster than a row at a time."""
-    joined = StringAgg(Cast("payload", TextField()), ",", order_by="position", default="")
-    text = path(branch, first, last).aggregate(text=joined)["text"]
-    return [Message.restored(fields) for fields in json.loads(f"[{text}]")]
+    """As one JSON text for each range, which parses several times faster than a row at a time."""
+    query = f"SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint {_RANGE}"
+    found = (hot_path.rows(query, *held)[0][0] or [] for held in branch.ranges(first, last))
+    return [Message.restored(fields) for payloads in found for fields in payloads]
 
 
 def length(branch: Branch) -> int:
@@ -75,10 +69,11 @@ def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
 
 
 def last_summary(branch: Branch, position: int) -> Checkpoint | None:
-    if branch.ancestry:
-        return path(branch, 1, position).exclude(covers=None).last()
-    clauses = "WHERE branch_id = $1 AND position <= $2 AND covers NOTNULL ORDER BY position DESC"
-    return next(iter(hot_path.select(Checkpoint, f"{clauses} LIMIT 1", branch.pk, position)), None)
+    clauses = f"{_RANGE} AND covers NOTNULL ORDER BY position DESC LIMIT 1"
+    ranges = reversed([*branch.ranges(1, position)])
+    return next(
+        (one for held in ranges for one in hot_path.select(Checkpoint, clauses, *held)), None
+    )
 
 
 def state_at(branch: Branch, position: int) -> State:
