@@ -96,14 +96,14 @@ def _check_database(url: str) -> None:
 
 
 def _require_pgvector(database: psycopg.Connection) -> None:
-    if not database.execute("SELECT to_regtype('halfvec')::text").fetchall()[0][0]:
+    if not database.execute("SELECT to_regtype('vector')::text").fetchall()[0][0]:
         try:
             database.execute("CREATE EXTENSION vector")
         except psycopg.errors.UniqueViolation:  # Another process has just done it.
             pass
         except psycopg.DatabaseError as error:
             raise StartupError(
-                "The database in DATABASE_URL needs pgvector 0.7 or newer: install it, and have a "
+                "The database in DATABASE_URL needs pgvector: install it, and have a "
                 "superuser run CREATE EXTENSION vector there."
             ) from error
 

@@ -19,7 +19,7 @@ from audit import exact
 logger = logging.getLogger(__name__)
 
 # A longer vector would not fit in an index row. Models that make them put what matters first.
-MAX_DIMENSIONS = 1024
+MAX_DIMENSIONS = 512
 REST = 30  # Seconds for which a model that failed is left alone.
 REMOTE = "openai:"
 _CUSTOM = {"Xenova/all-MiniLM-L6-v2": (384, "onnx/model_quantized.onnx")}

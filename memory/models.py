@@ -3,7 +3,7 @@ import uuid
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
-from pgvector.django import HalfVectorField
+from pgvector.django import VectorField
 
 from accounts.clock import Now
 from accounts.models import Member, Organisation, unchecked_key
@@ -145,7 +145,7 @@ class Snippet(models.Model):
     end = models.PositiveIntegerField()
     terms = models.BinaryField()  # Its speaker's code, then its words': see snippets.code_of.
     model = models.TextField(blank=True)  # Which made the vector.
-    vector = HalfVectorField(null=True)
+    vector = VectorField(null=True)  # Its migration makes it a halfvec where pgvector has those.
 
     class Meta:
         indexes = [

@@ -29,7 +29,7 @@ FROM ({}) snippets WHERE NOT outdated
 # A row's id and its distance, from 0 to 2, share one number: each aggregate costs a third of the
 # scan. No DISTINCT for the other models: PostgreSQL would sort all the vectors on disk for it.
 _SIMILARITIES = """
-SELECT string_agg(int8send(id << 16 | ((1.01 + (vector <#> $4::halfvec)) * 32000)::int), '')
+SELECT string_agg(int8send(id << 16 | ((1.01 + (vector <#> $4)) * 32000)::int), '')
         FILTER (WHERE model = $3 AND vector_dims(vector) = $5),
     array_agg(model) FILTER (WHERE model <> $3 AND vector NOTNULL)
 FROM ({}) snippets

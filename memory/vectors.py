@@ -23,8 +23,8 @@ WITH RECURSIVE found(model) AS (
 ) SELECT model FROM found WHERE model IS NOT NULL
 """
 _STORE = """
-UPDATE memory_snippet SET model = %s, vector = made.vector::halfvec
-FROM json_to_recordset(%s) AS made(id bigint, vector text) WHERE memory_snippet.id IN (
+UPDATE memory_snippet SET model = %s, vector = made.vector
+FROM json_populate_recordset(NULL::memory_snippet, %s) made WHERE memory_snippet.id IN (
     SELECT id FROM memory_snippet WHERE id = made.id FOR NO KEY UPDATE SKIP LOCKED
 )
 """

@@ -73,8 +73,6 @@ def fill(cluster):
             "one-memory": f"/memory/{home['id']}/",
             "account": "/account/",
             "password": "/account/password/",
-            "add-app": "/account/app/add/",
-            "confirm-password": "/sign-in/again/",
             "sign-out": "/sign-out/",
             "chat-files": f"/chats/{table}/",
             "chat-imported": f"/chats/{imported['id']}/?branch=1",
@@ -135,12 +133,16 @@ def inspect(page, name, path):
 
 def inspect_second_factor(browser, cluster):
     page = browser.sign_in(cluster, "demo-senior-2")
-    page.goto("/account/app/add/")
+    faults = inspect(page, "confirm-password", "/account/app/add/")
+    page.locator("[name=password]").fill(cluster.password("demo-senior-2"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".secret")).to_be_visible()
+    faults += inspect(page, "add-app", "/account/app/add/")
     secret = page.locator(".secret").inner_text()
     page.locator("[name=code]").fill(format_hotp_value(hotp_value(secret, int(time.time()) // 30)))
     page.keyboard.press("Enter")
     page.wait_for_url("**/account/codes/")
-    faults = inspect(page, "recovery-codes", "/account/codes/")
+    faults += inspect(page, "recovery-codes", "/account/codes/")
     faults += inspect(page, "new-codes", "/account/codes/new/")
     faults += inspect(page, "remove-app", "/account/app/remove/")
     page.context.clear_cookies()

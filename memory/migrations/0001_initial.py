@@ -2,13 +2,22 @@ import uuid
 
 import django.contrib.postgres.fields
 import django.db.models.deletion
-import pgvector.django.halfvec
+import pgvector.django.vector
 from django.conf import settings
 from django.db import migrations, models
 
 import accounts.clock
 import accounts.policies
 import audit.exact
+
+HALVE_VECTORS = """
+DO $$ BEGIN
+    -- Half as much for recall to read, from pgvector 0.7 on.
+    IF to_regtype('halfvec') IS NOT NULL THEN
+        ALTER TABLE memory_snippet ALTER vector TYPE halfvec;
+    END IF;
+END $$;
+"""
 
 
 class Migration(migrations.Migration):
@@ -242,7 +251,7 @@ class Migration(migrations.Migration):
                 ("end", models.PositiveIntegerField()),
                 ("terms", models.BinaryField()),
                 ("model", models.TextField(blank=True)),
-                ("vector", pgvector.django.halfvec.HalfVectorField(null=True)),
+                ("vector", pgvector.django.vector.VectorField(null=True)),
                 (
                     "conversation",
                     models.ForeignKey(
@@ -322,4 +331,5 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.RunSQL(HALVE_VECTORS),
     ]
