@@ -22,6 +22,11 @@ from tests.support.cluster import Cluster, eventually
 PATIENT = timedelta(minutes=10)
 OPEN = "SELECT count(*) FROM runtime_run WHERE finished_at IS NULL AND status <> 'needs_attention'"
 
+IN_DOUBT = """
+SELECT c.id FROM runtime_toolcall c JOIN runtime_run r ON r.id = c.run_id
+WHERE c.status = 'unknown' OR c.status = 'started' AND starts_with(r.detail, 'Set aside')
+"""
+
 
 class Faults:
     """Each gives a true value if it found something to hit. They touch only this cluster."""
@@ -150,8 +155,7 @@ class Chaos:
         runs = {str(pk): rest for pk, *rest in sql("SELECT id, status, detail FROM runtime_run")}
         calls = {str(pk): status for pk, status in sql("SELECT id, status FROM runtime_toolcall")}
         succeeded = {key for key, status in calls.items() if status == "succeeded"}
-        # Only a run that has been set aside, with its reason shown, can still have a started one.
-        unknown = {key for key, status in calls.items() if status in {"unknown", "started"}}
+        unknown = {str(pk) for (pk,) in sql(IN_DOUBT)}
         ran = {key for _, _, key in entries}
         figures = {
             "acknowledged messages": len(self.acknowledged),

@@ -149,6 +149,7 @@ def test_the_web_server_and_the_scheduler_are_restarted(cluster, user):
     assert "intact" in cluster.run("audit", "verify").stdout
 
 
+@pytest.mark.slow
 def test_the_migration_goes_on_in_mid_copy_after_a_kill(cluster, user):
     run = user.ask("ruled-migrator", "Migrate 15,000 rows")
     eventually(lambda: any(call["progress"] for call in user.all("calls/", run=run["id"])))

@@ -210,6 +210,7 @@ def test_a_crash_in_mid_import_loses_nothing_and_doubles_nothing(
     assert list(installed.folder.path.rglob(job["id"])) == []
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.data())
 def test_no_damage_to_an_export_does_more_than_break_that_conversation(user, data):

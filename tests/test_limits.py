@@ -9,7 +9,8 @@ from conversations import artifacts, branches, threads
 from conversations import state as states
 from conversations.models import Branch
 from memory import memories, preferences, recall, store
-from runtime import runs, turns, waiting
+from runtime import providers, runs, turns, waiting
+from tests.support.provider import Says
 
 
 def nested(depth):
@@ -148,3 +149,18 @@ def test_the_events_that_wait_to_be_taken(team, user, chat):
     assert [
         user.request("POST", f"{chat.path}events/", {"name": "e"}).status_code for _ in "12"
     ] == [202, 409]
+
+
+def test_the_length_of_a_models_reply(user, provider):
+    provider.script += [Says("x" * (providers.MAX_REPLY_LENGTH + more)) for more in (0, 1)]
+    whole, over = (user.chat("forgetful").say("Go") for _ in range(2))
+    assert (whole["status"], over["detail"]) == (
+        "completed",
+        "The model's answer ran past 2,000,000 characters.",
+    )
+
+
+def test_the_size_of_a_body(user):
+    bodies = (b'{"agent": "scripted"}'.ljust(16 * 2**20 + more) for more in (0, 1))
+    statuses = [user.request("POST", "conversations/", body).status_code for body in bodies]
+    assert statuses == [201, 413]

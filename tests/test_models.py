@@ -174,6 +174,7 @@ def test_a_stop_frees_the_worker_from_a_stalled_model(chat, user, team, provider
     assert chat.contents() == ["Hello"]
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.lists(st.tuples(st.sampled_from("sssarxfw"), st.integers(0, 99)), min_size=4, max_size=10)

@@ -92,7 +92,9 @@ def test_the_backup_is_whole_and_its_unfinished_run_waits_for_an_admin(before, m
     path = f"conversations/{before.file['conversation']}/artifacts/{file['id']}/"
     assert user.get(path).text == "x,y\n1,2"
     assert user.messages(before.cold)[0]["content"] == "Soon frozen"
-    assert user.read("memories/search/", q="survive")["results"][0]["text"] == "Odd\0 text survives"
+    # By its letters, so its vector has been stored and read by a pgvector that has no halfvec.
+    (found, *_) = eventually(lambda: user.all("memories/search/", q="sevivrus", only="memories"))
+    assert found["text"] == "Odd\0 text survives"
     assert len(user.all("conversations/", q="frozen")) == 1
     assert "under Runs: 1." in moved.restored
 

@@ -10,6 +10,7 @@ each_release = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @each_release
 def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
     options = ["--agents", "tests.released.agents", "--workers", 1]

@@ -42,6 +42,7 @@ def real(team, admin, user, settings):
     }
 
 
+@pytest.mark.slow
 def test_no_request_gets_a_500_or_an_answer_outside_the_schema(admin, real):
     schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", WSGIHandler())
     operations = [result.ok() for result in schema.get_all_operations()]

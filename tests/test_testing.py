@@ -14,6 +14,7 @@ from tests.support.cluster import ROOT, clean_environment, example_in
 SHOP = Agent("shop", tools=[*agents.TOOLS, sleep, wait_for_event])
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_commit_loses_nothing_and_doubles_nothing(bank):
     script = [
         Reply("Looking.", [Call("look", {"order": "1"}), Call("pay_by_key", {"order": "2"})]),

@@ -37,6 +37,7 @@ def stopped(tmp_path_factory):
     return Cluster(tmp_path_factory.mktemp("stopped"))
 
 
+@pytest.mark.slow
 def test_first_admin_own_agents_a_killed_supervisor_and_ctrl_c(tmp_path):
     (tmp_path / "agents.py").write_text(AGENTS)
     (tmp_path / "beside.py").write_text("GREETING = 'Hi there'")
@@ -148,6 +149,7 @@ def test_a_bad_database_gets_one_sentence_without_its_password(tmp_path, url, ca
     assert (cause in said, "hunter2" in said) == (True, False)
 
 
+@pytest.mark.slow
 def test_member_and_audit_commands(cluster):
     assert (
         "Password: " in cluster.run("user", "add", "ops", "--role", "admin", "--org", "acme").stdout

@@ -44,7 +44,7 @@ class RuleForm(Form):
         validators=[validate_name], widget=forms.TextInput({"list": "tools", "autocomplete": "off"})
     )
     queue = forms.ModelChoiceField(
-        Queue.objects.all(), required=False, empty_label="The tool's own, or else the default"
+        Queue.objects.all(), required=False, empty_label="As the tool chooses"
     )
     level = forms.IntegerField(label="Lowest level", min_value=1, max_value=MAX_LEVEL, initial=1)
     reviewers = forms.IntegerField(
