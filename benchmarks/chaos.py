@@ -156,6 +156,8 @@ class Chaos:
         calls = {str(pk): status for pk, status in sql("SELECT id, status FROM runtime_toolcall")}
         succeeded = {key for key, status in calls.items() if status == "succeeded"}
         unknown = {str(pk) for (pk,) in sql(IN_DOUBT)}
+        for why in {detail for status, detail in runs.values() if status == "failed"}:
+            print(f"A run failed: {why}\n{self.cluster.output.partition('failed.')[2][:5000]}")
         ran = {key for _, _, key in entries}
         figures = {
             "acknowledged messages": len(self.acknowledged),

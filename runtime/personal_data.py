@@ -1,6 +1,7 @@
 """Everything that is kept about a person, as a ZIP that is streamed while it is made."""
 
 import io
+import time
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -52,9 +53,11 @@ def download(member: Member) -> Iterator[bytes]:
 
 def _zipped(files: dict[str, Iterator[str]]) -> Iterator[bytes]:
     outlet = _Outlet()
-    with zipfile.ZipFile(outlet, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(outlet, "w") as archive:
         for name, pieces in files.items():
-            with archive.open(name, "w", force_zip64=True) as file:
+            entry = zipfile.ZipInfo(name, time.gmtime()[:6])
+            entry.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(entry, "w", force_zip64=True) as file:
                 for piece in pieces:
                     file.write(piece.encode())
                     yield outlet.drain()

@@ -1,10 +1,13 @@
 import asyncio
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from django.db import connection
 
+from accounts import hot_path
 from agentstate import Reply
 from runtime import live, loop, runs
 
@@ -184,3 +187,17 @@ def test_a_listener_sleeps_through_a_quiet_spell_and_wakes_at_a_notice():
             return await listener.wait(30), await listener.draft("key")
 
     assert asyncio.run(listen()) == ({live.DRAFTED}, {"text": "Hi", "reasoning": ""})
+
+
+def test_a_worker_that_stalls_in_a_transaction_does_not_fail_its_run(chat, team, reviewer, travel):
+    def stall(*args):
+        hot_path.rows("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
+        time.sleep(0.3)
+        hot_path.rows("SELECT 1")
+
+    with mock.patch("runtime.gates.check", stall):
+        run = chat.say([["refund", {"order": "1"}]])
+    assert run["status"] == "running"
+    travel(seconds=7)
+    team.work()
+    assert (chat.run(run)["status"], len(reviewer.pending())) == ("waiting", 1)

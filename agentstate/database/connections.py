@@ -32,6 +32,15 @@ class Connection(psycopg.Connection):
                 raise psycopg.OperationalError(f"{PASSWORD_FROM} failed: {cause}") from error
         return super().connect(conninfo, **_PATIENCE | options)
 
+    def wait(self, *args: Any, **kwargs: Any) -> Any:
+        """Whatever ends the session is an outage, such as a stall that outlasts a fence."""
+        try:
+            return super().wait(*args, **kwargs)
+        except psycopg.InternalError as error:
+            if error.diag.severity_nonlocalized in {"FATAL", "PANIC"}:
+                raise psycopg.OperationalError(str(error)) from error
+            raise
+
     def prepare_if_direct(self) -> None:
         """A pooler makes up a process id, and would hand a prepared statement to other clients."""
         if self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,):

@@ -15,7 +15,7 @@ _NEXT = (
     f"NOT archived AND (updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {PAGE}"
 )
 _RECENT = f"""
-WHERE id = ANY (scope_conversations() || ARRAY(
+WHERE id = ANY ((SELECT scope_conversations()) || ARRAY(
     SELECT id FROM conversations_conversation WHERE owner_id = $1 AND NOT pinned AND {_NEXT}
 )) AND {_NEXT}
 """
