@@ -144,9 +144,8 @@ def _migrate() -> None:
             "The database's tables belong to another role than the one in DATABASE_URL."
         ) from error
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        with Connection.connect(
-            os.environ["DATABASE_URL"]
-        ) as guard:  # Commands may start together.
+        # Commands may start together.
+        with Connection.connect(os.environ["DATABASE_URL"]) as guard:
             guard.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
             call_command("migrate", verbosity=0, skip_checks=True)
     connection.close()

@@ -27,9 +27,8 @@ def remove_discarded() -> None:
     with scope.everywhere(), connection.cursor() as cursor:
         discarded = list(Discard.objects.order_by("pk"))
         # A backup that begins after this look does not name them; one that began before may.
-        if not cursor.execute("SELECT pg_try_advisory_xact_lock(%s, 0)", [_BACKUP_LOCK]).fetchone()[
-            0
-        ]:
+        cursor.execute("SELECT pg_try_advisory_xact_lock(%s, 0)", [_BACKUP_LOCK])
+        if not cursor.fetchone()[0]:
             return
     for one in discarded:
         with suppress(FileNotFoundError):

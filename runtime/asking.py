@@ -4,10 +4,10 @@ import hashlib
 from dataclasses import replace
 from typing import Any
 
-from accounts import scope
+from accounts import hot_path, scope
 from audit import exact
 from conversations.messages import Message
-from conversations.models import Checkpoint, Prompt
+from conversations.models import Checkpoint
 from runtime import builtin, compaction, context, outline, providers, remembering, runs
 from runtime.agents import Agent
 from runtime.compaction import Window
@@ -16,6 +16,7 @@ from runtime.turns import LeasedTurn, StepFailed
 
 MIN_BUDGET = 500
 MAX_REFUSALS = 6
+_IS_KEPT = "SELECT FROM conversations_prompt WHERE conversation_id = $1 AND digest = $2"
 
 
 def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
@@ -68,15 +69,18 @@ def _reply(
     )
     # With these two, the checkpoint's page can show again what the model was sent.
     digest = hashlib.sha256(exact.dumps(prompt).encode()).hexdigest()[:32]
-    conversation = lease.run.conversation
-    earlier = (one.message.provider or {} for one in window.checkpoints if not one.imported)
-    if all(asked.get("prompt") != digest for asked in earlier):
-        kept = Prompt(
-            conversation=conversation, digest=digest, body=prompt, **conversation.ownership
-        )
-        with lease.fenced():
-            Prompt.objects.bulk_create([kept], ignore_conflicts=True)
+    _keep(prompt, digest, lease)
     return replace(reply, provider=(reply.provider or {}) | {"prompt": digest, "budget": budget})
+
+
+def _keep(prompt: dict[str, Any], digest: str, lease: Lease) -> None:
+    conversation = lease.run.conversation
+    with scope.of_organisation(conversation.organisation_id):
+        if not hot_path.rows(_IS_KEPT, conversation.pk, digest):
+            with lease.fenced():
+                conversation.prompts.get_or_create(
+                    digest=digest, defaults={"body": prompt, **conversation.ownership}
+                )
 
 
 def _summarise(

@@ -150,9 +150,8 @@ class Memory:
         source = self._source()
         with scope.of_member(self._member):
             memories.forget(self._find(id_or_key), by=self._member)
-            Snippet.objects.filter(run_id=source.run_id).exclude(
-                run_id=None
-            ).delete()  # It names it.
+            if source.run_id:  # The message that asks for this names what is to be forgotten.
+                Snippet.objects.filter(run_id=source.run_id).delete()
 
     def _give(self, found: list[Recalled]) -> list[Recalled]:
         return recollections.give(

@@ -69,9 +69,7 @@ def enforce(organisation_id: int) -> None:
         for conversation_id in conversation_ids:
             with suppress(Gone), scope.of_organisation(organisation_id):
                 conversation = lock(conversation_id)
-                if due.filter(
-                    pk=conversation_id
-                ).exists():  # Still, now that nothing can change it.
+                if due.filter(pk=conversation_id).exists():  # Still, now that it is locked.
                     act(conversation)
 
 

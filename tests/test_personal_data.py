@@ -112,3 +112,16 @@ def test_a_hold_a_last_admin_or_a_lack_of_rights_stops_an_erasure(chat, user, re
     assert "needs an admin" in erase(admin, admin)
     assert "Only an admin" in erase(user, reviewer)
     assert len(user.all("conversations/")) == 1
+
+
+def test_steps_after_a_guests_erasure_still_show_what_the_model_was_sent(
+    team, user, admin, provider
+):
+    (chat := user.chat("modelled")).share(guest := team.add("user"), "take_part")
+    chat.say("Hello")
+    chat.seen_by(guest).say("Hello too")
+    admin.post(f"members/{guest.name}/erasure/")
+    chat.say("Still there?")
+    assert "Be brief." in user.page(
+        f"/chats/{chat.id}/checkpoints/{chat.messages()[-1]['checkpoint']}/"
+    )
