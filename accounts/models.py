@@ -48,6 +48,7 @@ class Member(auth.AbstractUser):
     legal_hold = models.BooleanField(default=False)
     memory_paused = models.BooleanField(default=False)
     erased = models.BooleanField(default=False)
+    password_links = models.IntegerField(db_default=0, default=0)  # How many have been made.
     first_name = last_name = None  # type: ignore[assignment]
 
     class Meta:

@@ -1,8 +1,11 @@
-"""Links that set a password: invitations and resets. Each works once, for three days."""
+"""Links that set a password, to invite or reset. A member's latest works once, for three days."""
+
+from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.tokens import default_token_generator as tokens
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.core.mail import EmailMessage
+from django.db.models import F
 
 from accounts import scope
 from accounts.errors import Conflict
@@ -10,10 +13,22 @@ from accounts.members import announce
 from accounts.models import Member
 
 
+class _Tokens(PasswordResetTokenGenerator):
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
+        """With no count, it is Django's: a link from before the count existed still works."""
+        return f"{super()._make_hash_value(user, timestamp)}{user.password_links or ''}"
+
+
+tokens = _Tokens()
+
+
 def link_for(member: Member, *, by: Member | None) -> str:
     if by:
         by.require_admin()
-    announce("member.password_link_made", member.organisation_id, by=by, user=member)
+    with scope.of_organisation(member.organisation_id):
+        Member.objects.filter(pk=member.pk).update(password_links=F("password_links") + 1)
+        member.refresh_from_db(fields=["password_links"])
+        announce("member.password_link_made", member.organisation_id, by=by, user=member)
     return f"{settings.AGENTSTATE_URL}/password/{member.pk}-{tokens.make_token(member)}/"
 
 
@@ -47,7 +62,7 @@ def set_password(token: str, password: str) -> None:
     """It ends the member's sign-ins."""
     with scope.everywhere():
         if not (member := member_with(token)):
-            raise Conflict("This link has been used, or is too old.")
+            raise Conflict("This link has been used or replaced, or is too old.")
         member.set_password(password)
         member.save(update_fields=["password"])
         announce("member.password_set", member.organisation_id, by=member, user=member)

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import dj_database_url
-import redis
 from django.core.exceptions import ImproperlyConfigured
 
+from agentstate import broker
 from agentstate import environment as env
 
 # A wheel carries templates/ and static/ inside the package; a checkout has them beside it.
@@ -33,8 +33,6 @@ AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
     "networks such as 10.2.0.0/16",
 )
 REDIS_URL = env.text("REDIS_URL")
-if REDIS_URL:
-    env.parsed("REDIS_URL", "", redis.connection.parse_url, "like redis://:PASSWORD@HOST:PORT/0")
 
 _embeddings = env.text("AGENTSTATE_EMBEDDINGS", "Xenova/all-MiniLM-L6-v2")
 AGENTSTATE_EMBEDDINGS = "" if _embeddings == "none" else _embeddings
@@ -300,7 +298,9 @@ SPECTACULAR_SETTINGS = {
 
 # Celery only carries hints (docs/architecture.md), so a send fails at once rather than waits.
 
-CELERY_BROKER_URL = REDIS_URL or "memory://"
+CELERY_BROKER_URL, CELERY_BROKER_USE_SSL = env.parsed(
+    "REDIS_URL", "", broker.for_celery, "like redis://:PASSWORD@HOST:PORT/0"
+)
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "max_retries": 0,
     "socket_connect_timeout": 1,

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
 from uuid import UUID
 
+from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -35,6 +37,10 @@ _BY_AN_AGENT = Source(Origin.AGENT)
 
 async def application(connection: Any, receive: Any, send: Any) -> None:
     headers = Headers(scope=connection)
+    if (origin := headers.get("Origin")) is not None and origin.lower() not in _own_origins():
+        # The specification demands it, against DNS rebinding. Only browsers send the header.
+        refusal = JSONResponse({"detail": "Pages of another origin cannot use /mcp."}, 403)
+        return await refusal(connection, receive, send)
     member = await in_thread(_admitted, headers)
     if isinstance(member, JSONResponse):
         return await member(connection, receive, send)
@@ -120,6 +126,13 @@ async def _for_member(work: Callable[[Member], T]) -> T:
         return await in_thread(work, member)
     except Refused as refusal:
         raise ToolError(exact.clean(str(refusal))) from refusal
+
+
+def _own_origins() -> set[str]:
+    site = urlsplit(settings.AGENTSTATE_URL.lower())
+    address = site.netloc.removesuffix(":443" if site.scheme == "https" else ":80")
+    aliases = [address.replace("127.0.0.1", "localhost", 1)] if site.hostname == "127.0.0.1" else []
+    return {f"{site.scheme}://{one}" for one in [address, *aliases]}
 
 
 def _admitted(headers: Headers) -> Member | JSONResponse:

@@ -42,7 +42,10 @@ def forgotten(request: HttpRequest) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def choose(request: HttpRequest, token: str) -> HttpResponse:
     if not (member := passwords.member_with(token)):
-        sentence = "It has been used, or is more than three days old. Ask for another."
+        sentence = (
+            "It has been used, a newer one has been made, or it is more than three days old. "
+            "Use the newest, or ask for another."
+        )
         context = {"title": "This link no longer works", "sentence": sentence}
         return render(request, "error.html", context, status=404)
     form = PasswordForm.of(request)

@@ -1,0 +1,24 @@
+"""`REDIS_URL` as Celery needs it, so that Celery and redis-py make the same connection."""
+
+import ssl
+from typing import Any
+from urllib.parse import quote
+
+import redis
+
+
+def for_celery(url: str) -> tuple[str, dict[str, Any] | None]:
+    """The broker's URL and its TLS options. Given none of those, Celery checks no certificate."""
+    if not url:
+        return "memory://", None
+    given = redis.connection.parse_url(url)
+    user, password = (quote(given.get(name, ""), safe="") for name in ("username", "password"))
+    sign_in, number = f"{user}:{password}@" if user or password else "", given.get("db", 0)
+    if "path" in given:
+        return f"redis+socket://{sign_in}{quote(given['path'])}?virtual_host={number}", None
+    host = given.get("host", "localhost")
+    address = f"{f'[{host}]' if ':' in host else host}:{given.get('port', 6379)}"
+    if given.get("connection_class") is not redis.SSLConnection:
+        return f"redis://{sign_in}{address}/{number}", None
+    options = {name: value for name, value in given.items() if name.startswith("ssl_")}
+    return f"rediss://{sign_in}{address}/{number}", {"ssl_cert_reqs": ssl.CERT_REQUIRED} | options
