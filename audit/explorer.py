@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import connection
-from django.db.models import Q, QuerySet, prefetch_related_objects
+from django.db.models import Exists, OuterRef, Q, QuerySet, prefetch_related_objects
 
 from accounts.models import Member
 from accounts.paging import following
@@ -14,6 +14,8 @@ from audit.models import Event, SearchEntry
 
 MAX_SEARCH_TERMS = 32
 LOOK_BACK = 40  # Pages.
+# What can follow a call that ended with its outcome unknown.
+SEQUELS = ["tool.settled", "tool.resumed"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Query:
         is_search = self.text.strip() or self.reviewer
         found = self._search(events, size) if is_search else list(events[:size])
         prefetch_related_objects(found, "content", "actor", "user")
+        add_sequels(found)
         return found
 
     def _search(self, events: QuerySet[Event], size: int) -> list[Event]:
@@ -57,12 +60,40 @@ class Query:
             "user": self.user,
             "agent": self.agent,
             "tool": self.tool,
-            "outcome": self.outcome,
             "at__gte": self.since,
             "at__lt": self.until,
         }
         chosen = {name: value for name, value in conditions.items() if value}
-        return Event.objects.filter(organisation=self.organisation_id, **chosen)
+        return Event.objects.filter(self._outcome(), organisation=self.organisation_id, **chosen)
+
+    def _outcome(self) -> Q:
+        """A call is listed under the outcome that it came to."""
+        if not self.outcome:
+            return Q()
+        if self.action != "tool.called":
+            return Q(outcome=self.outcome)
+        later = Event.objects.filter(organisation=self.organisation_id, action__in=SEQUELS)
+        if self.outcome == "unknown":
+            ended = later.filter(call_id=OuterRef("call_id"), pk__gt=OuterRef("pk"))
+            return Q(~Exists(ended), outcome="unknown")
+        settled = list(later.filter(outcome=self.outcome).values_list("call_id", flat=True))
+        return Q(outcome=self.outcome) | Q(outcome="unknown", call_id__in=settled)
+
+
+def add_sequels(events: list[Event]) -> None:
+    """An event never changes, so what was learnt of its call later is in another."""
+    open_ended = [one for one in events if (one.action, one.outcome) == ("tool.called", "unknown")]
+    if not open_ended:
+        return
+    later = Event.objects.filter(
+        organisation=open_ended[0].organisation_id,
+        action__in=SEQUELS,
+        call_id__in=[event.call_id for event in open_ended],
+    )
+    sequels = list(later.select_related("actor", "content").order_by("pk"))
+    for event in open_ended:
+        ours = (one for one in sequels if one.call_id == event.call_id and one.pk > event.pk)
+        event.sequel = next(ours, None)
 
 
 def distinct(organisation_id: int, column: str) -> list[str]:

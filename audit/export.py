@@ -49,7 +49,13 @@ def described(event: Event) -> dict[str, Any]:
         **{name: getattr(event, name) for name in _IDS},
         "facts": event.facts,
         "content": event.body,
+        **({"sequel": _sequel(event.sequel)} if event.sequel else {}),
     }
+
+
+def _sequel(event: Event) -> dict[str, Any]:
+    whole = described(event)
+    return {name: whole[name] for name in ("id", "at", "action", "actor", "outcome")}
 
 
 def _batches(query: Query) -> Iterator[list[dict[str, Any]]]:
@@ -75,6 +81,7 @@ def _as_csv(query: Query) -> Iterator[str]:
 
 def _row(event: dict[str, Any]) -> list[str]:
     rest = event["facts"] | event["content"]
+    rest |= {"sequel": event["sequel"]} if "sequel" in event else {}
     values = event | {name: rest.pop(name, None) for name in [*_FACTS, *_CONTENT]}
     return [cell((values | {"other": rest or None})[name]) for name in _COLUMNS]
 

@@ -62,6 +62,8 @@ class Event(models.Model):
     facts = models.JSONField(default=dict)  # Counts, ids and versions: nothing personal.
     content_digest = models.BinaryField()
 
+    sequel: "Event | None" = None  # What ended an unknown outcome: see `explorer.add_sequels`.
+
     class Meta:
         indexes = [
             _by(),

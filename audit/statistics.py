@@ -7,6 +7,7 @@ from django.db.models import Aggregate, Count, FloatField, Q
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
+from audit.explorer import SEQUELS
 from audit.models import Event
 
 
@@ -18,9 +19,12 @@ class Percentile(Aggregate):
 def by_tool(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
     calls = Event.objects.filter(organisation=organisation_id, action="tool.called", at__gte=since)
     duration = Cast(KT("facts__duration_ms"), FloatField())
+    settled = Event.objects.filter(organisation=organisation_id, action__in=SEQUELS, at__gte=since)
+    no_failure = settled.exclude(outcome="failed").values("call_id")
+    is_failure = Q(outcome="failed") | (Q(outcome="unknown") & ~Q(call_id__in=no_failure))
     figures = calls.values("tool").annotate(
         calls=Count("*"),
-        failures=Count("pk", filter=Q(outcome__in=["failed", "unknown"])),
+        failures=Count("pk", filter=is_failure),
         median=Percentile(duration, fraction=0.5),
         p95=Percentile(duration, fraction=0.95),
     )

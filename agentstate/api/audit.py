@@ -18,6 +18,7 @@ class EventSerializer(serializers.ModelSerializer):
     actor = serializers.CharField(allow_null=True)
     user = serializers.CharField(allow_null=True)
     content = Document()
+    sequel = Document(required=False, help_text="The event that ended an unknown outcome.")
 
     class Meta:
         model = Event

@@ -20,6 +20,7 @@ from runtime import evidence
 
 PAGE = 25
 PERIODS = [1, 7, 30]
+IN_SENTENCES = {"decisions", "edits"}
 
 
 @page(admins_only=True)
@@ -47,7 +48,8 @@ def events(request: Request) -> HttpResponse:
 @page(admins_only=True)
 def event(request: Request, pk: int) -> HttpResponse:
     found = get_object_or_404(Event, pk=pk)
-    shown = {name: value for name, value in found.body.items() if name != "decisions"}
+    explorer.add_sequels([found])
+    shown = {name: value for name, value in found.body.items() if name not in IN_SENTENCES}
     facts = {name: value for name, value in found.facts.items() if name != "reviewers"}
     raw = export.described(found)
     return render(request, "audit/event.html", event=found, content=shown, facts=facts, raw=raw)
