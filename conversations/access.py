@@ -7,7 +7,7 @@ from accounts import clock, grants, hot_path, scope
 from accounts.errors import Invalid, NotAllowed
 from accounts.models import Group, Member
 from conversations import cold
-from conversations.changes import lock, record_change
+from conversations.changes import lock, record_change, rights_changed
 from conversations.models import Conversation
 
 RIGHTS = {"read": "Can read", "take_part": "Can take part"}
@@ -29,6 +29,11 @@ def can_take_part(member: Member, conversation: Conversation) -> bool:
     return right_of(member, conversation) in {"own", "take_part"}
 
 
+def signature(member: Member, conversation: Conversation) -> str:
+    """The `author` of what the member adds to it."""
+    return "" if member.pk == conversation.owner_id else member.username
+
+
 def require_part(conversation: Conversation, member: Member) -> None:
     if not can_take_part(member, conversation):
         raise NotAllowed("You can read this conversation, but not take part in it.")
@@ -39,15 +44,21 @@ def require_owner(conversation: Conversation, member: Member) -> None:
         raise NotAllowed("Only the conversation's owner can do that.")
 
 
-def open_for(member: Member, conversation: Conversation) -> None:
-    """Make it ready to read. An admin may open anyone's, and that goes on the record."""
+def open_for(member: Member, conversation: Conversation, *, is_use: bool = True) -> None:
+    """Make it ready to read. An admin may open anyone's, and that goes on the record.
+
+    Retention counts from its last use, which neither an admin's look nor a copy of it is.
+    """
     if right_of(member, conversation) is None:
         member.require_admin()
         record_change("conversation.read", conversation, member)
-    if conversation.cold_file or conversation.used_at < clock.now() - timedelta(hours=1):
+        is_use = False
+    is_use = is_use and conversation.used_at < clock.now() - timedelta(hours=1)
+    if conversation.cold_file or is_use:
         with scope.of_organisation(conversation.organisation_id):
             cold.thaw(lock(conversation.pk))
-            Conversation.objects.filter(pk=conversation.pk).update(used_at=clock.Now())
+            if is_use:
+                Conversation.objects.filter(pk=conversation.pk).update(used_at=clock.Now())
         conversation.cold_file = ""
 
 
@@ -65,6 +76,7 @@ def share(
         conversation.save(update_fields=["shared"])
         action = "conversation.shared" if right else "conversation.unshared"
         record_change(action, conversation, by, facts=grants.facts(holder) | {"right": right})
+        rights_changed.send(Conversation, conversation=conversation, by=by)
 
 
 def shares_of(conversation: Conversation) -> list[tuple[Member | Group, str]]:

@@ -16,7 +16,7 @@ from django.core.files.storage import default_storage
 from accounts.errors import Invalid
 from accounts.models import Member
 from audit import exact
-from conversations import access, branches, tables
+from conversations import access, branches, storage, tables
 from conversations.messages import Attachment
 from conversations.models import Artifact, Conversation
 
@@ -31,6 +31,12 @@ def upload(conversation: Conversation, name: str, file: IO[bytes], *, by: Member
     access.require_part(conversation, by)
     attachment = write(conversation, name, file.read(MAX_SIZE + 1))
     with branches.taking_part(conversation, by):
+        # A message that is sent again brings its files again.
+        theirs = conversation.artifacts.filter(added_by=by).order_by("-pk")[:MAX_PER_MESSAGE]
+        for earlier in (Attachment(**one.reference) for one in theirs):
+            if (earlier.name, earlier.sha256) == (attachment.name, attachment.sha256):
+                storage.discard(conversation.organisation_id, path_of(conversation, attachment.id))
+                return earlier
         register(conversation, [attachment], by.pk)
     return attachment
 

@@ -66,10 +66,11 @@ def fork(
     """Start a branch after the checkpoint, or in its place; with another state, if one is given."""
     with taking_part(conversation, by) as conversation:
         checkpoint = checkpoint_in(conversation, checkpoint_id)
-        branch = add(conversation, checkpoint.branch, checkpoint.position - before, name=name)
+        naming = {"name": name, "named_by": by} if name else {}
+        branch = add(conversation, checkpoint.branch, checkpoint.position - before, **naming)
         make_current(branch)
         if state is not None:
-            _replace_state(branch, state)
+            _replace_state(branch, state, author=access.signature(by, conversation))
         record_change("conversation.branched", conversation, by, checkpoint_id=checkpoint.pk)
         return branch
 
@@ -81,8 +82,8 @@ def switch(branch: Branch, *, by: Member) -> None:
 
 def rename(branch: Branch, name: str, *, by: Member) -> None:
     with taking_part(branch.conversation, by):
-        branch.name = _fitting(name)
-        branch.save(update_fields=["name"])
+        branch.name, branch.named_by = _fitting(name), by
+        branch.save(update_fields=["name", "named_by"])
 
 
 def add(
@@ -133,14 +134,14 @@ def shared_length(one: Branch, other: Branch) -> int:
     )
 
 
-def _replace_state(branch: Branch, state: states.State) -> None:
+def _replace_state(branch: Branch, state: states.State, *, author: str) -> None:
     try:
         state = states.settled(state)
     except states.UnstorableState as error:
         raise Invalid(str(error), field="state") from error
     tip = Tip.of(branch)
     tip.close_inherited_calls()
-    tip.append(Message("state"), state)
+    tip.append(Message("state", author=author), state)
 
 
 def _fitting(name: str) -> str:

@@ -15,6 +15,8 @@ from conversations.models import Conversation
 changed = Signal()
 # Sent with `conversation` and `checkpoints`, inside the transaction that stores them.
 imported = Signal()
+# Sent with `conversation` and `by`, under its lock, when a share is given or taken away.
+rights_changed = Signal()
 
 
 class Gone(Conflict):
@@ -33,11 +35,11 @@ def lock(conversation_id: UUID) -> Conversation:
 
 
 def record_change(action: str, conversation: Conversation, by: Member | None, **more: Any) -> None:
+    more.setdefault("user_id", conversation.owner_id)  # With whom its content is erased.
     record(
         action,
         conversation.organisation_id,
         actor=by,
-        user_id=conversation.owner_id,
         agent=conversation.agent,
         conversation_id=conversation.pk,
         **more,

@@ -22,7 +22,7 @@ def as_json(conversations: Iterable[Conversation], *, by: Member) -> Iterator[st
     for listed in conversations:
         with scope.of_organisation(listed.organisation_id):
             if conversation := Conversation.objects.filter(pk=listed.pk).first():
-                access.open_for(by, conversation)
+                access.open_for(by, conversation, is_use=False)
                 document = _document(conversation)
         if conversation:
             for file in document["artifacts"]:

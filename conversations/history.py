@@ -77,7 +77,11 @@ def last_summary(branch: Branch, position: int) -> Checkpoint | None:
 
 
 def state_at(branch: Branch, position: int) -> State:
-    changing = read(branch, states.last_snapshot(position), position, only="state_change NOTNULL")
+    first = states.last_snapshot(position)
+    changing = read(branch, first, position, only="state_change NOTNULL")
+    if first and not (changing and changing[0].position == first):
+        # Release 0.1 stored a hosted graph's messages without their snapshots.
+        changing = read(branch, 1, position, only="state_change NOTNULL")
     return states.replay(checkpoint.state_change for checkpoint in changing)
 
 

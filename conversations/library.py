@@ -34,6 +34,7 @@ def start(
     """The same `key` from the same member gives the same conversation."""
     if ephemeral and not lifetime:
         lifetime = Retention.of(owner.organisation_id).ephemeral_for
+    is_private = private or bool(lifetime)
     conversation, created = Conversation.objects.get_or_create(
         id=id_for(owner, key) if key else uuid.uuid4(),
         defaults={
@@ -41,7 +42,7 @@ def start(
             "owner": owner,
             "agent": agent,
             "expires_at": clock.now() + lifetime if lifetime else None,
-            "private": private or bool(lifetime),
+            "private": is_private,
             **titled(title),
             **fields,
         },
@@ -51,6 +52,8 @@ def start(
         record_change("conversation.started", conversation, owner)
     elif conversation.agent != agent:
         raise Conflict("This idempotency key was used for a conversation with another agent.")
+    elif (conversation.private, bool(conversation.expires_at)) != (is_private, bool(lifetime)):
+        raise Conflict("This idempotency key was used for another kind of conversation.")
     return conversation
 
 

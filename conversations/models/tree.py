@@ -136,6 +136,7 @@ class Branch(Owned):
     )
     number = models.PositiveIntegerField()
     name = models.CharField(max_length=100, blank=True)
+    named_by = unchecked_key(Member, null=True)
     parent = unchecked_key("self", null=True)  # Holds the checkpoint at the fork.
     fork_position = models.PositiveIntegerField(default=0)
     # [[branch id, last position taken from it], ...], from the root down to the parent.
