@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from accounts import clock
+from django.db.models import QuerySet
+
+from accounts import clock, scope
 from accounts.errors import Conflict, Invalid, NotAllowed
 from accounts.models import Member
 from approvals import rules, schemas
 from approvals.lifecycle import Kind, apply_terms, close, locked, log, require_pending
 from approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
 from approvals.policy import Approval
-from approvals.queues import levels_of
+from approvals.queues import able_to_review, levels_of
 from audit import exact
+from conversations import access
 
 Arguments = dict[str, Any]
 # Validates edited arguments, and gives them back complete, with the review that they need.
@@ -23,6 +26,8 @@ def approve(
 ) -> None:
     with locked(request):
         _require_decidable(request, by, revision)
+        rules.require_unblocked(request.organisation_id, request.tool)
+        _drop_votes_without_a_right(request)
         if by.pk in request.voters:
             raise Conflict("You have approved this already. It needs another reviewer.")
         request.voters.append(by.pk)
@@ -41,6 +46,24 @@ def reject(
 
 
 DECISIONS = {"approve": approve, "reject": reject}
+
+
+def retract(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
+    """Take one's vote back."""
+    with locked(request):
+        require_pending(request)
+        if by.pk not in request.voters:
+            raise Conflict("You have no vote on this to take back.")
+        _drop_vote(request, by.pk, by=by, comment=comment)
+
+
+def recount(among: QuerySet[ApprovalRequest]) -> None:
+    """After a change of rights."""
+    voted_on = among.filter(status=Status.PENDING).exclude(voters=[])
+    for request in voted_on.order_by("conversation", "pk"):
+        with locked(request):
+            if request.is_pending:
+                _drop_votes_without_a_right(request)
 
 
 def edit(
@@ -97,8 +120,12 @@ def is_reviewing(request: ApprovalRequest, member: Member) -> bool:
 def obstacle(request: ApprovalRequest, member: Member) -> str | None:
     """Why the member has no right to decide, if they have none."""
     if request.queue is None:
-        mine = request.requester_id == member.pk
-        return None if mine else f"Only {request.requester} can confirm this."
+        if request.requester_id != member.pk:
+            return f"Only {request.requester} can confirm this."
+        with scope.of_organisation(request.organisation_id):
+            chat = request.conversation
+            is_shut_out = chat and not access.can_take_part(member, chat)
+        return "You can no longer take part in its conversation." if is_shut_out else None
     if request.requester_id == member.pk:
         return "You cannot decide your own request."
     if levels_of(member).get(request.queue, 0) < request.level:
@@ -121,6 +148,23 @@ def _require_decidable(request: ApprovalRequest, member: Member, revision: int |
             f"This request has changed since you saw it. Look at revision {request.revision}, "
             "then decide."
         )
+
+
+def _drop_votes_without_a_right(request: ApprovalRequest) -> None:
+    if request.voters:
+        lapsed = Member.objects.filter(pk__in=request.voters).exclude(
+            pk__in=able_to_review(request)
+        )
+        for voter in lapsed:
+            why = f"{voter} no longer has level {request.level} in {request.queue}."
+            _drop_vote(request, voter.pk, by=None, comment=why)
+
+
+def _drop_vote(request: ApprovalRequest, voter_id: int, *, by: Member | None, comment: str) -> None:
+    request.votes().filter(actor=voter_id).update(retracted=True)
+    request.voters.remove(voter_id)
+    request.save(update_fields=["voters"])
+    log(request, Kind.RETRACTED, by=by, comment=comment)
 
 
 def _change_terms(request: ApprovalRequest, terms: Approval) -> None:

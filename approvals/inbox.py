@@ -10,7 +10,7 @@ from accounts.models import Member
 from approvals.decisions import is_reviewing
 from approvals.models import Activity, ApprovalRequest, Queue, Status
 from audit.models import Event
-from conversations import history
+from conversations import access, history
 from conversations.changes import record_change
 from conversations.models import Checkpoint
 
@@ -58,9 +58,13 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
             at__lt=request.created_at,
         )
         related_calls = list(calls.select_related("content").order_by("-at")[:5])
-        transcript = _transcript(request, before)
-        if transcript and request.conversation and viewer.pk != request.requester_id:
-            record_change("conversation.read", request.conversation, viewer, approval_id=request.pk)
+        chat, transcript = request.conversation, []
+        # Having asked gives no right to read: the requester may have been a guest.
+        has_right = chat and viewer.pk == request.requester_id and access.right_of(viewer, chat)
+        if chat and (has_right or is_reviewing(request, viewer)):
+            transcript = _transcript(request, before)
+            if transcript and not has_right:
+                record_change("conversation.read", chat, viewer, approval_id=request.pk)
         return Background(transcript, earlier_requests, related_calls)
 
 

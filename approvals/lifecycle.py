@@ -145,6 +145,16 @@ def close_for_run(
         filed.update(idempotency_key="")  # If the run is retried, it asks again.
 
 
+def close_blocked(tool: str, *, by: Member) -> None:
+    pending = ApprovalRequest.objects.filter(
+        organisation=by.organisation_id, status=Status.PENDING, tool=tool
+    )
+    for request in pending.order_by("conversation", "pk"):
+        with locked(request):
+            if request.is_pending:
+                close(request, Status.CANCELLED, by=by, comment=rules.block_notice(tool))
+
+
 def erase_requests(requester: Member, *, by: Member | None) -> None:
     """Who decided what and when stays. What was asked, and what was said of it, goes."""
     theirs = ApprovalRequest.objects.filter(requester=requester)

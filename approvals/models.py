@@ -186,7 +186,9 @@ class ApprovalRequest(models.Model):
         self.voters = []
 
     def votes(self) -> "models.QuerySet[Activity]":
-        return self.activity.filter(kind=Activity.Kind.VOTED, revision=self.revision)
+        """Those that count."""
+        cast = self.activity.filter(kind=Activity.Kind.VOTED, revision=self.revision)
+        return cast.filter(retracted=False)
 
 
 class Activity(models.Model):
@@ -195,6 +197,7 @@ class Activity(models.Model):
     class Kind(models.TextChoices):
         REQUESTED = "requested"
         VOTED = "voted"
+        RETRACTED = "retracted"
         COMMENTED = "commented"
         EDITED = "edited"
         ESCALATED = "escalated"
@@ -212,6 +215,8 @@ class Activity(models.Model):
     revision = models.PositiveIntegerField()
     comment = ExactField()
     details = ExactField(null=True)
+    # For a vote: it was taken back, or its reviewer lost the right to it.
+    retracted = models.BooleanField(db_default=False, default=False)
 
     class Meta:
         ordering = ["pk"]
@@ -219,7 +224,7 @@ class Activity(models.Model):
             Policy(follows("approvals_approvalrequest", "request_id"), name="activity_scope"),
             models.UniqueConstraint(
                 fields=["request", "revision", "actor"],
-                condition=Q(kind="voted"),
+                condition=Q(kind="voted", retracted=False),
                 name="one_vote_per_reviewer",
             ),
         ]

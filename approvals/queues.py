@@ -11,6 +11,7 @@ from accounts.errors import Invalid
 from accounts.models import Group, Member
 from approvals.models import LEVELS, ApprovalRequest, Queue
 from approvals.policy import DEFAULT_QUEUE
+from approvals.signals import granted
 from audit.events import record
 
 _PERMISSIONS = {level: name for name, level in LEVELS.items()}
@@ -29,7 +30,16 @@ def ensure_queue(organisation_id: int, name: str = DEFAULT_QUEUE) -> Queue:
 
 
 @transaction.atomic
-def save_queue(name: str, *, deadline: timedelta, escalate_to: Queue | None, by: Member) -> Queue:
+def add_queue(name: str, *, deadline: timedelta, escalate_to: Queue | None, by: Member) -> Queue:
+    by.require_admin()
+    ensure_queue(by.organisation_id)
+    if taken := Queue.objects.filter(organisation=by.organisation_id, name__iexact=name).first():
+        raise Invalid(f"There is a queue called {taken} already.", field="name")
+    return change_queue(name, deadline=deadline, escalate_to=escalate_to, by=by)
+
+
+@transaction.atomic
+def change_queue(name: str, *, deadline: timedelta, escalate_to: Queue | None, by: Member) -> Queue:
     by.require_admin()
     queue = ensure_queue(by.organisation_id, name)
     if escalate_to == queue:
@@ -54,6 +64,7 @@ def grant(queue: Queue, holder: Member | Group, *, level: int, by: Member | None
         user_id=holder.pk if isinstance(holder, Member) else None,
         content={"queue": queue.name, "holder": str(holder), "level": level},
     )
+    granted.send(Queue, queue=queue)
 
 
 def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:

@@ -2,14 +2,18 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from django.db import transaction
 
 from accounts.errors import NotAllowed
 from accounts.models import Member
-from approvals.models import Queue, Rule
+from approvals import signals
+from approvals.models import DEFAULT_DEADLINE, Queue, Rule
 from approvals.policy import Approval
 from audit.events import record
+
+TERMS = ["queue", "level", "reviewers", "deadline"]
 
 
 def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approval | None:
@@ -19,16 +23,33 @@ def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approv
     if rule is None:
         return asked
     if rule.blocked:
-        raise NotAllowed(f"An admin has blocked the tool {tool}.")
-    asked = asked or Approval()
+        raise NotAllowed(block_notice(tool))
+    terms = asked or Approval()
+    queue = rule.queue.name if rule.queue else terms.queue
+    # With no deadline in the code, the queues' apply: the one it named, and the one it goes to.
+    reviewed_in = {queue, terms.queue} if asked and not asked.confirm else {queue}
+    untightened = terms.deadline or min(_deadline_of(organisation_id, name) for name in reviewed_in)
     return replace(
-        asked,
+        terms,
         confirm=False,
-        queue=rule.queue.name if rule.queue else asked.queue,
-        level=max(asked.level, rule.level),
-        reviewers=max(asked.reviewers, rule.reviewers),
-        deadline=min(filter(None, [asked.deadline, rule.deadline]), default=None),
+        queue=queue,
+        level=max(terms.level, rule.level),
+        reviewers=max(terms.reviewers, rule.reviewers),
+        deadline=min(untightened, rule.deadline or untightened),
     )
+
+
+def is_blocked(organisation_id: int, tool: str) -> bool:
+    return Rule.objects.filter(organisation=organisation_id, tool=tool, blocked=True).exists()
+
+
+def require_unblocked(organisation_id: int, tool: str) -> None:
+    if is_blocked(organisation_id, tool):
+        raise NotAllowed(block_notice(tool))
+
+
+def block_notice(tool: str) -> str:
+    return f"An admin has blocked the tool {tool}."
 
 
 @transaction.atomic
@@ -41,18 +62,29 @@ def set_rule(
     level: int = 1,
     reviewers: int = 1,
     deadline: timedelta | None = None,
-) -> None:
+) -> Rule:
+    """It adds to the rule that the tool has, and takes nothing away from it."""
     by.require_admin()
-    terms = {
-        "blocked": blocked,
-        "queue": queue,
-        "level": level,
-        "reviewers": reviewers,
-        "deadline": deadline,
-    }
-    Rule.objects.update_or_create(organisation_id=by.organisation_id, tool=tool, defaults=terms)
-    content = {name: str(value) for name, value in terms.items() if value}
-    record("rule.set", by.organisation_id, actor=by, tool=tool, content=content)
+    rule, _ = Rule.objects.select_for_update().get_or_create(
+        organisation_id=by.organisation_id, tool=tool
+    )
+    return _save(
+        rule,
+        by,
+        blocked=blocked or rule.blocked,
+        queue=queue or rule.queue,
+        level=max(level, rule.level),
+        reviewers=max(reviewers, rule.reviewers),
+        deadline=min(filter(None, [deadline, rule.deadline]), default=None),
+    )
+
+
+@transaction.atomic
+def change_rule(rule: Rule, *, by: Member, **changes: Any) -> None:
+    """Its `TERMS`, or whether it is `blocked`. What is not given stays as it now is."""
+    by.require_admin()
+    rule.refresh_from_db(from_queryset=Rule.objects.select_for_update())
+    _save(rule, by, **changes)
 
 
 @transaction.atomic
@@ -60,3 +92,19 @@ def remove_rule(rule: Rule, *, by: Member) -> None:
     by.require_admin()
     rule.delete()
     record("rule.removed", by.organisation_id, actor=by, tool=rule.tool)
+
+
+def _save(rule: Rule, by: Member, **changes: Any) -> Rule:
+    for name, value in changes.items():
+        setattr(rule, name, value)
+    rule.save()
+    content = {name: str(value) for name in ["blocked", *TERMS] if (value := getattr(rule, name))}
+    record("rule.set", by.organisation_id, actor=by, tool=rule.tool, content=content)
+    if rule.blocked:
+        signals.blocked.send(Rule, tool=rule.tool, by=by)
+    return rule
+
+
+def _deadline_of(organisation_id: int, name: str) -> timedelta:
+    queue = Queue.objects.filter(organisation=organisation_id, name=name).first()
+    return queue.deadline if queue else DEFAULT_DEADLINE

@@ -3,3 +3,7 @@ from django.dispatch import Signal
 # Sent with `request`, inside the transaction and the organisation's scope, for each line of its
 # history. The runtime above this app wakes the run that waits for it.
 changed = Signal()
+# Sent with `queue`, inside the transaction, when someone's level in it is set or taken away.
+granted = Signal()
+# Sent with `tool` and `by`, inside the transaction.
+blocked = Signal()

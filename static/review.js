@@ -1,6 +1,14 @@
-// Keyboard shortcuts for reviewers. No single key decides: `a` and `r` only focus their button.
+// Keyboard shortcuts for reviewers. Typing never acts: `a` and `r` only arm their button, and put
+// the cursor in the comment, where whatever comes next is text.
 
-const selected = () => document.querySelectorAll("[data-row] :checked");
+import { ticked, tickOnly } from "./selection.js";
+
+const PROSE = 1000; // Milliseconds after a letter that is no shortcut, in which none is one.
+
+const comment = document.querySelector("textarea[name=comment]");
+const hint = document.getElementById("armed");
+let armed = null;
+let proseUntil = 0;
 
 function move(step) {
   const rows = [...document.querySelectorAll("[data-row]")];
@@ -9,31 +17,89 @@ function move(step) {
   rows[next]?.querySelector("a").focus();
 }
 
-document.addEventListener("keydown", (event) => {
-  const typing = event.target.matches("textarea, select, input:not([type=checkbox])");
-  if (typing && event.key === "Escape") event.target.blur();
-  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+// On the row in focus, or on the selection that the row is part of.
+function arm(button, row) {
+  const box = row?.querySelector("[type=checkbox]:enabled");
+  const isOwnTick = Boolean(row) && !box?.checked;
+  if (isOwnTick && button.value === "approve" && ticked().length) {
+    hint.textContent = "The row in focus is not selected. Press x to add it, or Esc to clear the rest.";
+    return;
+  }
+  if (isOwnTick) tickOnly([box]);
+  if (!button.checkVisibility()) return;
+  armed = { button, isOwnTick, cameFrom: document.activeElement, before: comment.value };
+  button.dataset.armed = "";
+  comment.focus();
+  explain();
+}
 
-  const box = event.target.closest("[data-row]")?.querySelector("[type=checkbox]");
+function disarm() {
+  delete armed?.button.dataset.armed;
+  armed = null;
+  if (hint) hint.textContent = "";
+}
+
+// Someone who types a sentence that begins with "a" has approved nothing.
+const needsControl = () => armed.button.value === "approve" && comment.value !== armed.before;
+
+function explain() {
+  if (!armed) return;
+  const [only, ...more] = ticked().map((box) => box.closest("[data-row]").querySelector("a"));
+  const what = more.length ? ` ${more.length + 1} requests` : only ? ` “${only.textContent}”` : "";
+  const keys = needsControl() ? "Ctrl+Enter" : "Enter";
+  hint.textContent = `${keys} to ${armed.button.textContent.toLowerCase()}${what}, Esc to go back.`;
+}
+
+function whileTyping(event) {
+  const withControl = event.ctrlKey || event.metaKey;
+  if (event.key === "Escape") {
+    const { isOwnTick, cameFrom } = armed ?? {};
+    event.target.blur();
+    cameFrom?.focus();
+    if (isOwnTick) tickOnly([]);
+  } else if (event.key === "Enter" && armed && !event.shiftKey && !event.repeat) {
+    if (needsControl() && !withControl) return;
+    event.preventDefault();
+    armed.button.click();
+  }
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.isComposing) return;
+  if (event.target.matches("textarea, select, input:not([type=checkbox])")) return whileTyping(event);
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+
+  const row = event.target.closest("[data-row]");
   const control = document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
+  const isLetter = event.key.length === 1;
+  const isShortcut = control || ["j", "k", "x"].includes(event.key);
+  if (isLetter && (!isShortcut || event.timeStamp < proseUntil)) {
+    // A space in a sentence would tick or press whatever is in focus.
+    if (event.timeStamp < proseUntil) event.preventDefault();
+    if (event.key !== " " || event.defaultPrevented) proseUntil = event.timeStamp + PROSE;
+    return;
+  }
+  if (event.key === "Enter" && event.timeStamp < proseUntil) return event.preventDefault();
+
+  disarm();
   if (event.key === "j") move(1);
   else if (event.key === "k") move(-1);
-  else if (event.key === "x") box?.click();
+  else if (event.key === "x") row?.querySelector("[type=checkbox]")?.click();
+  else if (event.key === "Escape") tickOnly([]);
   else if (control?.matches("a")) control.click();
-  else if (control) {
-    if (!selected().length) box?.click();
-    control.focus();
-  } else return;
+  else if (control?.matches("button")) arm(control, row);
+  else if (control) control.focus();
+  else return;
   event.preventDefault();
 });
 
-document.addEventListener("change", () => {
-  const label = document.getElementById("selected");
-  if (label) label.textContent = `${selected().length} selected`;
-});
-
-// The counts stay live, but the list does not move under a selection.
-document.addEventListener("htmx:before:swap", ({ detail: { tasks } }) => {
-  const list = tasks.findIndex((task) => task.type === "main");
-  if (list >= 0 && selected().length) tasks.splice(list, 1);
+comment?.addEventListener("input", explain);
+comment?.addEventListener("blur", () => {
+  // A row that a key had ticked is not left ticked when the reviewer goes to another.
+  const wasOwnTick = armed?.isOwnTick ? ticked() : [];
+  disarm();
+  setTimeout(() => {
+    const row = document.activeElement.closest("[data-row]");
+    if (row && !row.contains(wasOwnTick[0])) tickOnly(ticked().filter((b) => !wasOwnTick.includes(b)));
+  });
 });

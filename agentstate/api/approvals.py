@@ -199,6 +199,13 @@ class Approvals(mixins.ListModelMixin, Resource):
         decisions.DECISIONS[wanted.pop("decision")](found, by=self.member, **wanted)
         return self._show(found)
 
+    @extend_schema(request=Comment)
+    @action(detail=True, methods=["post"])
+    def retraction(self, request: Request, pk: str) -> Response:
+        """Take one's vote back, while the request is pending."""
+        decisions.retract(found := self.get_object(), by=self.member, **self.body(Comment))
+        return self._show(found)
+
     @extend_schema(request=Edit)
     @action(detail=True, methods=["post"])
     def edit(self, request: Request, pk: str) -> Response:

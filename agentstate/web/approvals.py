@@ -80,6 +80,13 @@ def withdraw(request: Request, pk: UUID) -> HttpResponse:
     return go_to(request, reverse("approval", args=[pk]), "Withdrawn.")
 
 
+@page("POST", admins_see_all=True)
+def retract(request: Request, pk: UUID) -> HttpResponse:
+    comment = request.POST.get("comment", "")[:MAX_COMMENT_LENGTH]
+    decisions.retract(get_object_or_404(ApprovalRequest, pk=pk), by=request.user, comment=comment)
+    return go_to(request, reverse("approval", args=[pk]), "You took your vote back.")
+
+
 def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpResponse:
     background = inbox.background(found, request.user, before=number(request.GET.get("before")))
     lines = [(line, _difference(line)) for line in inbox.history_of(found, request.user)]
@@ -91,6 +98,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         background=background,
         entries=transcript.entries(background.transcript),
         history=lines,
+        has_voted=has_voted,
         last_edit=next(((line, changes) for line, changes in reversed(lines) if changes), None),
         obstacle="You have approved this."
         if has_voted

@@ -1,7 +1,4 @@
-from collections import Counter
-from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
 from django import forms
 from django.contrib import messages
@@ -9,11 +6,10 @@ from django.db.models import Count, QuerySet
 from django.http import HttpResponse
 from django.urls import reverse
 
-from accounts.errors import Invalid, Refused
 from accounts.paging import following
-from agentstate.web import text
+from agentstate.web import selections, text
 from agentstate.web.approvals import PAST, DecisionForm
-from agentstate.web.pages import Request, go_to, page, render
+from agentstate.web.pages import Request, go_to, number, page, render
 from agentstate.web.sidebar import Sidebar
 from approvals import decisions, inbox
 from approvals.models import ApprovalRequest, Status
@@ -78,28 +74,17 @@ def requests(request: Request) -> HttpResponse:
 
 @page("POST", admins_see_all=True)
 def decide_several(request: Request) -> HttpResponse:
-    """Each is decided by itself, so one that has moved on does not hold back the rest."""
     verdict, comment, _ = DecisionForm.of(request).values()
-    seen: dict[UUID, int] = {}
-    for choice in request.POST.getlist("request"):
-        with suppress(ValueError):
-            pk, _, revision = choice.partition(":")
-            seen[UUID(pk)] = int(revision)
-    if not 0 < len(seen) <= PAGE:
-        raise Invalid(f"Select between 1 and {PAGE} requests.")
-    # In one order, so that two reviewers' locks cannot cross.
+    seen = selections.ticked(request, "request", PAGE)
     found = ApprovalRequest.objects.filter(pk__in=seen).order_by("conversation", "pk")
-    refusals = Counter(["It is no longer in your queues."] * (len(seen) - len(found)))
-    for one in found:
-        try:
-            decisions.DECISIONS[verdict](
-                one, by=request.user, revision=seen[one.pk], comment=comment
-            )
-        except Refused as refusal:
-            refusals[str(refusal)] += 1
-    for sentence, count in refusals.most_common(5):
-        messages.error(request, f"{count} not decided. {sentence}")
-    done = len(seen) - refusals.total()
+    if gone := len(seen) - len(found):
+        messages.error(request, f"{gone} not decided. It is no longer in your queues.")
+
+    def decide(one: ApprovalRequest) -> None:
+        revision = number(seen[one.pk]) or 0
+        decisions.DECISIONS[verdict](one, by=request.user, revision=revision, comment=comment)
+
+    done = selections.act_on_each(request, found, decide, "not decided")
     news = f"You {PAST[verdict]} {done}." if done else ""
     return go_to(request, f"{reverse('inbox')}?{request.GET.urlencode()}".rstrip("?"), news)
 

@@ -16,7 +16,7 @@ from agentstate.web.pages import Request, go_to, page, render
 from approvals import queues, rules
 from approvals.models import DEFAULT_DEADLINE, LEVELS, ApprovalRequest, Queue, Rule, Status
 from approvals.policy import MAX_LEVEL, MAX_REVIEWERS
-from runtime import registry
+from runtime import tool_names
 
 
 class QueueForm(Form):
@@ -39,10 +39,7 @@ class GrantForm(Form):
     level = forms.IntegerField(min_value=0, max_value=MAX_LEVEL, initial=1)
 
 
-class RuleForm(Form):
-    tool = forms.CharField(
-        validators=[validate_name], widget=forms.TextInput({"list": "tools", "autocomplete": "off"})
-    )
+class TermsForm(Form):
     queue = forms.ModelChoiceField(
         Queue.objects.all(), required=False, empty_label="As the tool chooses"
     )
@@ -51,7 +48,18 @@ class RuleForm(Form):
         label="Fewest reviewers", min_value=1, max_value=MAX_REVIEWERS, initial=1
     )
     deadline = Hours(label="Longest deadline, in hours", required=False)
+
+
+class RuleForm(TermsForm):
+    field_order = ["tool"]
+
+    tool = forms.CharField(
+        validators=[validate_name], widget=forms.TextInput({"list": "tools", "autocomplete": "off"})
+    )
     blocked = forms.BooleanField(label="Block the tool altogether", required=False)
+    is_new = forms.BooleanField(
+        label="It is an outside program\u2019s tool, not used yet", required=False
+    )
 
 
 @page(admins_only=True)
@@ -72,7 +80,7 @@ def queue_settings(request: Request, pk: int | None = None) -> HttpResponse:
     form = QueueForm.of(request, initial=forms.model_to_dict(queue) if queue else None)
     if queue:
         form.fields["name"].disabled, form.fields["name"].validators = True, []  # Code names it.
-    if form.submit(partial(queues.save_queue, by=request.user)):
+    if form.submit(partial(queues.change_queue if queue else queues.add_queue, by=request.user)):
         return go_to(request, reverse("queues"), "Saved.")
     title = f"Settings of {queue}" if queue else "Add a queue"
     return render(request, "admin/form.html", form.status, form=form, title=title, back="queues")
@@ -96,12 +104,40 @@ def reviewers(request: Request, pk: int) -> HttpResponse:
 
 @page("GET", "POST", admins_only=True)
 def all_rules(request: Request) -> HttpResponse:
-    form = RuleForm.of(request)
-    if form.submit(partial(rules.set_rule, by=request.user)):
-        return go_to(request, request.path, "Saved.")
-    tools = sorted({name for agent in registry.agents().values() for name in agent.tools})
-    listed = request.user.organisation.rules.select_related("queue")
-    return render(request, "admin/rules.html", form.status, form=form, rules=listed, tools=tools)
+    organisation, form = request.user.organisation, RuleForm.of(request)
+    listed = {rule.tool: rule for rule in organisation.rules.select_related("queue")}
+
+    def set_rule(tool: str, is_new: bool, **terms: Any) -> None:
+        if not (is_new or tool in listed):
+            tool_names.require_known(organisation.pk, tool)
+        rules.set_rule(tool, by=request.user, **terms)
+
+    if form.submit(set_rule):
+        tool = form.cleaned_data["tool"]
+        kept = (
+            f" {tool} had a rule, and keeps whatever was stricter in it." if tool in listed else ""
+        )
+        return go_to(request, request.path, f"Saved.{kept}")
+    rows = [(rule, tool_names.is_known(organisation.pk, tool)) for tool, rule in listed.items()]
+    context: dict[str, Any] = {"form": form, "rows": rows, "tools": tool_names.declared()}
+    return render(request, "admin/rules.html", form.status, **context)
+
+
+@page("GET", "POST", admins_only=True)
+def change_rule(request: Request, pk: int) -> HttpResponse:
+    rule = get_object_or_404(Rule, pk=pk)
+    form = TermsForm.of(request, initial=forms.model_to_dict(rule))
+    if form.submit(partial(rules.change_rule, rule, by=request.user)):
+        return go_to(request, reverse("rules"), "Saved.")
+    title = f"The rule for {rule.tool}"
+    return render(request, "admin/form.html", form.status, form=form, title=title, back="rules")
+
+
+@page("POST", admins_only=True)
+def unblock(request: Request, pk: int) -> HttpResponse:
+    rules.change_rule(rule := get_object_or_404(Rule, pk=pk), by=request.user, blocked=False)
+    news = f"{rule.tool} is no longer blocked. Its calls wait for review until you remove the rule."
+    return go_to(request, reverse("rules"), news)
 
 
 @page("POST", admins_only=True)

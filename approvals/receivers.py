@@ -1,0 +1,27 @@
+from typing import Any
+
+from django.dispatch import receiver
+
+from accounts.models import Member
+from accounts.signals import changed as members_changed
+from approvals import decisions, lifecycle, signals
+from approvals.models import ApprovalRequest, Queue
+
+
+@receiver(signals.granted)
+def recount_queue(queue: Queue, **kwargs: Any) -> None:
+    decisions.recount(
+        ApprovalRequest.objects.filter(organisation=queue.organisation_id, queue=queue)
+    )
+
+
+@receiver(members_changed)
+def recount_members_votes(action: str, user: Member, **kwargs: Any) -> None:
+    if action in {"member.changed", "member.removed", "member.erased"}:
+        ours = ApprovalRequest.objects.filter(organisation=user.organisation_id)
+        decisions.recount(ours.filter(voters__contains=[user.pk]))
+
+
+@receiver(signals.blocked)
+def close_blocked_requests(tool: str, by: Member, **kwargs: Any) -> None:
+    lifecycle.close_blocked(tool, by=by)
