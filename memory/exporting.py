@@ -6,7 +6,7 @@ from accounts.models import Member
 from accounts.paging import following
 from audit import exact
 from memory.memories import Subject
-from memory.models import UNEXPIRED, Memory, Recollection, Snippet
+from memory.models import UNEXPIRED, Recollection, Snippet, Withdrawal
 
 BATCH = 500
 _FIELDS = [
@@ -32,12 +32,16 @@ def index(member: Member) -> Iterator[str]:
     for batch in _batches(member, Recollection.objects.filter(owner=member)):
         yield _lines({name: getattr(one, name) for name in named} for one in batch)
 
+    named = ["conversation_id", "checkpoint_id", "at"]
+    for batch in _batches(member, Withdrawal.objects.filter(owner=member), "checkpoint_id"):
+        yield _lines({"withdrawn": {name: getattr(one, name) for name in named}} for one in batch)
 
-def _batches(member: Member, rows: Any) -> Iterator[list[Memory | Snippet | Recollection]]:
+
+def _batches(member: Member, rows: Any, order: str = "id") -> Iterator[list[Any]]:
     last = None
     while True:
         with scope.of_member(member):
-            batch = list(following(rows, "id", last)[:BATCH])
+            batch = list(following(rows, order, last)[:BATCH])
         if not batch:
             return
         last = batch[-1]

@@ -10,15 +10,17 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from accounts import clock, scope
 from accounts.errors import Conflict, Invalid, NotAllowed
 from accounts.models import Member
 from audit import exact
 from audit.events import record
-from memory import snippets
-from memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Recollection, Snippet
+from conversations import changes, cold
+from memory import mentions, snippets, withdrawals
+from memory.mentions import Fact
+from memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Recollection, Shelf, Snippet
 
 MAX_TEXT = 10_000
 MAX_KEY = 200
@@ -105,13 +107,17 @@ def remember(
         )
         twin, contradicted = _rivals(new, replaces)
         if later := next((old for old in contradicted if old.said_at > new.said_at), None):
-            Snippet.objects.filter(run_id__in=new.run_ids).update(outdated=True)
+            withdrawals.outdate(Q(run_id__in=new.run_ids))
             return later
         if twin and not contradicted:
             return _repeat(twin, new, is_correction=twin == replaces)
         for old in [*contradicted, *filter(None, [twin])]:
             _supersede(old, new)
         new.save(force_insert=True)
+        for old in contradicted:
+            for restated in _restatements(old).exclude(line=new.line):
+                history(restated).delete()
+                _record("memory.forgotten", restated, by)
         snippets.index_memory(new)
         _record("memory.changed" if contradicted else "memory.added", new, by)
         return new
@@ -136,16 +142,54 @@ def correct(memory: Memory, text: str, *, by: Member) -> Memory:
 
 
 def forget(memory: Memory, *, by: Member) -> None:
-    """Every version goes, and recall and distillation lose the turns that said or repeated it."""
+    """Every version goes, and so does any other memory that says the same. Recall and
+    distillation lose the turns that said, repeated or mention it."""
     _require_right(Subject.of(memory), by)
     with writing(Subject.of(memory)):
         if not (versions := list(history(memory))):
             return
-        said_in = [run_id for version in versions for run_id in version.run_ids]
-        Snippet.objects.filter(run_id__in=said_in).delete()
-        _echoes(versions).delete()
+        withdrawals.forget(_turns_about(versions))
         history(memory).delete()
         _record("memory.forgotten", memory, by)
+        for restated in _restatements(versions[0]):
+            forget(restated, by=by)
+
+
+def forget_turn(checkpoint_id: int, *, by: Member) -> Fact:
+    """Take a past turn out of recall, with the memories made of it and the turns that repeat it."""
+    with writing(Subject.named("user", by)):
+        turns = Snippet.objects.filter(organisation=by.organisation_id, owner=by, shelf=Shelf.TURN)
+        if not (pieces := list(turns.filter(checkpoint_id=checkpoint_id).order_by("start"))):
+            raise Conflict("That is not in recall, or no longer.")
+        first = pieces[0]
+        cold.thaw(changes.lock(first.conversation_id or UUID(int=0)))
+        text = "".join(snippets.texts(pieces).values())
+        given = Recollection.objects.filter(owner=by, snippet_ids__overlap=[p.pk for p in pieces])
+        about = Q(pk__in=[piece.pk for piece in pieces]) | withdrawals.echoing(given, text)
+        fact = Fact.of(text)
+        about |= withdrawals.mentioning(by.organisation_id, by.pk, [fact], Shelf.TURN)
+        if first.run_id and not first.is_reply:
+            about |= Q(run_id=first.run_id)
+        withdrawals.forget(about)
+        for memory in own(by).exclude(kind=Kind.ITEM):
+            is_made_of_it = memory.checkpoint_id == checkpoint_id or first.run_id in memory.run_ids
+            if (is_made_of_it and not first.is_reply) or mentions.says_the_same(memory.text, text):
+                forget(memory, by=by)
+        record(
+            "memory.turn_forgotten",
+            by.organisation_id,
+            actor=by,
+            user_id=by.pk,
+            conversation_id=first.conversation_id,
+            checkpoint_id=checkpoint_id,
+        )
+        return fact
+
+
+def mentioning(member: Member, fact: Fact) -> QuerySet[Memory]:
+    """They may be about something else, so only the member can say whether they should go too."""
+    found = withdrawals.mentioning(member.organisation_id, member.pk, [fact], Shelf.MEMORY)
+    return own(member).filter(pk__in=Snippet.objects.filter(found).values("memory"))
 
 
 def forget_all_from(conversation_id: UUID, *, by: Member) -> None:
@@ -182,6 +226,7 @@ def erase(member: Member) -> None:
     with writing(subject := Subject.named("user", member)):
         Snippet.objects.filter(organisation=member.organisation_id, owner=member).delete()
         Recollection.objects.filter(owner=member).delete()
+        withdrawals.of(member).delete()
         subject.memories().delete()
 
 
@@ -262,20 +307,36 @@ def _supersede(old: Memory, new: Memory) -> None:
     old.snippets.all().delete()
     if old.digest == new.digest:
         return
-    stale = Snippet.objects.filter(run_id__in=old.run_ids) | _echoes([old])
-    stale.exclude(run_id__in=new.run_ids).update(outdated=True)
+    withdrawals.outdate(_turns_about([old], corrected_to=new.text), but_runs=new.run_ids)
 
 
-def _echoes(versions: Sequence[Memory]) -> QuerySet[Snippet]:
-    """Replies that were given the memory, and may have repeated it."""
+def _turns_about(versions: Sequence[Memory], corrected_to: str | None = None) -> Q:
+    """Those that said the memory, were given it and may have repeated it, or mention it."""
+    latest = versions[0]
     given = Recollection.objects.filter(
-        organisation=versions[0].organisation_id, memory_ids__overlap=[v.pk for v in versions]
+        organisation=latest.organisation_id, memory_ids__overlap=[v.pk for v in versions]
     )
-    if owner_id := versions[0].owner_id:
-        given = given.filter(owner=owner_id)
-    words = snippets.stems(" ".join(version.text for version in versions))
-    replies = Snippet.objects.filter(run_id__in=given.values("run_id"), is_reply=True)
-    return Snippet.objects.filter(pk__in=snippets.holding_any(replies, words))
+    about = Q(run_id__in=[run_id for version in versions for run_id in version.run_ids])
+    if latest.owner_id:
+        given = given.filter(owner=latest.owner_id)
+    if latest.owner_id and latest.kind != Kind.ITEM:
+        facts = [Fact.of(version.text, corrected_to) for version in versions]
+        about |= withdrawals.mentioning(latest.organisation_id, latest.owner_id, facts, Shelf.TURN)
+    return about | withdrawals.echoing(given, " ".join(version.text for version in versions))
+
+
+def _restatements(memory: Memory) -> QuerySet[Memory]:
+    """An agent and distillation may each have kept one fact, in words of their own."""
+    if not (memory.owner_id and memory.kind in [*LONG_TERM, Kind.SESSION]):
+        return Memory.objects.none()
+    near = withdrawals.mentioning(
+        memory.organisation_id, memory.owner_id, [Fact.of(memory.text)], Shelf.MEMORY
+    )
+    others = Memory.objects.filter(pk__in=Snippet.objects.filter(near).values("memory"))
+    if memory.key:  # Under another key, the same words are another fact.
+        others = others.filter(key="")
+    same = [one.pk for one in others if mentions.says_the_same(one.text, memory.text)]
+    return Memory.objects.filter(pk__in=same).exclude(kind=Kind.PREFERENCE)
 
 
 def _record(action: str, memory: Memory, by: Member) -> None:

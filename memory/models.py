@@ -176,3 +176,17 @@ class Recollection(Owned):
             Policy(OWNED, name="recollection_scope"),
             models.UniqueConstraint(fields=["branch_id", "position"], name="one_per_step"),
         ]
+
+
+class Withdrawal(Owned):
+    """A turn that was taken out of recall, since it mentions what was forgotten or corrected."""
+
+    checkpoint_id = models.BigIntegerField(primary_key=True)
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, related_name="+", db_constraint=False
+    )
+    at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        indexes = [models.Index(fields=["owner", "at"], name="withdrawal_by_owner")]
+        constraints = [Policy(OWNED, name="withdrawal_scope")]

@@ -97,13 +97,10 @@ def of_turn(payload: dict[str, Any], start: int, end: int) -> str:
     return f"{author}{(payload['content'] or '')[start:end]}"
 
 
-def holding_any(among: QuerySet[Snippet], words: Sequence[str]) -> list[int]:
-    wanted = {(code_of(word),) for word in words}
-    return [
-        pk
-        for pk, codes in among.values_list("pk", "terms").iterator()
-        if wanted.intersection(struct.iter_unpack(">I", codes[4:]))
-    ]
+def with_codes(among: QuerySet[Snippet]) -> Iterator[tuple[int, set[int]]]:
+    """Each one's id, and the codes of its words."""
+    for pk, packed in among.values_list("pk", "terms").iterator():
+        yield pk, {*struct.unpack(f">{len(packed) // 4}I", packed)[1:]}
 
 
 def _cut(text: str, also: str = "", speaker: str = "-", **fields: Any) -> Iterator[Snippet]:

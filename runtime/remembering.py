@@ -6,12 +6,14 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
+
 from accounts import scope
 from accounts.errors import Invalid, NotAllowed
 from audit import exact
 from conversations import branches, history
 from conversations.models import Checkpoint
-from memory import distillation, memories, preferences, recall, recollections, snippets
+from memory import distillation, memories, preferences, recall, recollections, snippets, withdrawals
 from memory.memories import Source, Subject
 from memory.models import Kind, Origin, Snippet
 from memory.recall import Recalled
@@ -33,13 +35,14 @@ def note_message(run: Run, checkpoint: Checkpoint) -> None:
 
 
 def note_answer(run: Run) -> None:
-    """Unless the message that it answers was left out, or has been forgotten."""
+    """Unless the message that it answers was left out, or it may bring back what was forgotten."""
     asked = Snippet.objects.filter(run_id=run.pk, outdated=False)
     if budget(run) and asked.exists():
-        last = Checkpoint.objects.filter(branch=run.branch_id).order_by("-position")[:1]
-        snippets.index_turns(
-            [one for one in last if one.message.role != "user"], run.conversation_id
-        )
+        last = Checkpoint.objects.filter(branch=run.branch_id).latest("position")
+        if last.message.role != "user" and not withdrawals.may_repeat_one(
+            last, run.conversation_id
+        ):
+            snippets.index_turns([last], run.conversation_id)
 
 
 def as_data(given: Sequence[Recalled]) -> str:
@@ -151,7 +154,7 @@ class Memory:
         with scope.of_member(self._member):
             memories.forget(self._find(id_or_key), by=self._member)
             if source.run_id:  # The message that asks for this names what is to be forgotten.
-                Snippet.objects.filter(run_id=source.run_id).delete()
+                withdrawals.forget(Q(run_id=source.run_id))
 
     def _give(self, found: list[Recalled]) -> list[Recalled]:
         return recollections.give(

@@ -12,9 +12,9 @@ from rest_framework.response import Response
 
 from accounts.models import KeyScope, validate_name
 from agentstate import downloads
-from agentstate.api.base import FILE, Resource
+from agentstate.api.base import FILE, Resource, row_id
 from agentstate.api.wire import Text
-from memory import memories, preferences, recall
+from memory import memories, preferences, recall, withdrawals
 from memory.memories import Subject
 from memory.models import CURRENT, UNEXPIRED, Kind, Memory, Shelf
 
@@ -26,6 +26,14 @@ SHELVES = {"memories": [Shelf.MEMORY], "conversations": [Shelf.TURN]}
 class SourceSerializer(serializers.Serializer):
     conversation = serializers.UUIDField(source="conversation_id", allow_null=True)
     checkpoint = serializers.IntegerField(source="checkpoint_id", allow_null=True)
+
+
+class WithdrawalSerializer(SourceSerializer):
+    at = serializers.DateTimeField()
+
+
+class Turn(serializers.Serializer):
+    checkpoint = row_id()
 
 
 class MemorySerializer(serializers.ModelSerializer):
@@ -150,6 +158,19 @@ class Memories(mixins.ListModelMixin, Resource):
         return Response(
             RecallSerializer({"results": found, "next": None, "semantic": semantic}).data
         )
+
+    @extend_schema(responses=WithdrawalSerializer(many=True), filters=False)
+    @action(detail=False, ordering=("-checkpoint_id",))
+    def withdrawn(self, request: Request) -> Response:
+        """The turns that are out of recall, since they mention what was forgotten or corrected."""
+        page = self.paginate_queryset(withdrawals.of(self.member))
+        return self.get_paginated_response(WithdrawalSerializer(page, many=True).data)
+
+    @extend_schema(request=Turn, responses={204: None})
+    @withdrawn.mapping.post
+    def forget_turn(self, request: Request) -> Response:
+        memories.forget_turn(self.body(Turn)["checkpoint"], by=self.member)
+        return Response(status=204)
 
     @extend_schema(responses=FILE)
     @action(detail=False)

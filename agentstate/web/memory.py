@@ -1,33 +1,43 @@
 """A member's memory page."""
 
+import re
+from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 from uuid import UUID
 
 from django import forms
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
+from django.urls.converters import UUIDConverter
 
+from accounts import clock
 from accounts.errors import Invalid
 from accounts.models import Member, validate_name
 from accounts.paging import following
 from agentstate import downloads
 from agentstate.web.forms import Form, TypedText
-from agentstate.web.pages import Request, go_to, page, render
+from agentstate.web.pages import Request, go_to, number, page, render
 from audit import exact
 from conversations.models import Checkpoint
-from memory import distillation, memories, preferences, recall, vectors
+from memory import distillation, memories, preferences, recall, vectors, withdrawals
 from memory.memories import Subject
+from memory.mentions import Fact
 from memory.models import CURRENT, UNEXPIRED, Kind, Memory
+from memory.recall import Recalled
 from runtime import registry
 
 PAGE = 50
+MAX_ALSO = 20
 TABS = {
     "": "About you",
     "preferences": "Preferences",
     "session": "For now",
     "common": "Organisation and agents",
     "items": "Stored by programs",
+    "withdrawn": "Taken out of recall",
 }
 KINDS = {
     "": [Kind.FACT, Kind.DECISION],
@@ -65,9 +75,9 @@ def overview(request: Request) -> HttpResponse:
     member, filters = request.user, Filters(request.GET)
     filters.is_valid()
     tab, query = filters.cleaned_data.get("tab", ""), filters.cleaned_data.get("q", "").strip()
-    form = _form_for(request, tab)
+    form, began = _form_for(request, tab), clock.now()
     if form and form.submit(lambda **given: _add(member, tab, **given)):
-        return go_to(request, request.get_full_path(), "Remembered.")
+        return _after_change(request, began, request.get_full_path(), "Remembered.")
 
     known = Memory.objects.filter(CURRENT, organisation=member.organisation_id)
     mine = known.filter(owner=member, kind__in=KINDS.get(tab, [Kind.ITEM]))
@@ -87,6 +97,7 @@ def overview(request: Request) -> HttpResponse:
         following=rows[PAGE - 1].pk if rows[PAGE:] else None,
         embedding_problem=vectors.problem(),
         distils=bool(distillation.quiet_period()),
+        **(_withdrawn(request) if tab == "withdrawn" else {}),
     )
 
 
@@ -106,8 +117,10 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
 
     form = TextForm.of(request, initial={"text": typed})
     form.fields["text"].label = "Value" if is_preference else "Text"
+    began = clock.now()
     if form.submit(correct):
-        return go_to(request, _list_of(memory), "Saved.")
+        untrue = Fact.of(memory.text, corrected_to=form.cleaned_data["text"])
+        return _after_change(request, began, _list_of(memory), "Saved.", untrue)
     said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
     context = {"memory": memory, "versions": versions, "said": said, "back": _list_of(memory)}
     can_change = memory.owner_id == request.user.pk or request.user.is_admin
@@ -118,8 +131,22 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
 
 @page("POST")
 def forget(request: Request, pk: UUID) -> HttpResponse:
+    began = clock.now()
     memories.forget(memory := get_object_or_404(Memory, pk=pk), by=request.user)
-    return go_to(request, _list_of(memory), "Forgotten.")
+    return _after_change(request, began, _list_of(memory), "Forgotten.", Fact.of(memory.text))
+
+
+@page("POST")
+def forget_turn(request: Request, pk: int) -> HttpResponse:
+    began = clock.now()
+    fact = memories.forget_turn(pk, by=request.user)
+    return _after_change(request, began, reverse("memory"), "Forgotten.", fact)
+
+
+@page("POST")
+def put_back(request: Request, pk: int) -> HttpResponse:
+    withdrawals.put_back(get_object_or_404(withdrawals.of(request.user), pk=pk), by=request.user)
+    return go_to(request, f"{reverse('memory')}?tab=withdrawn", "It can be recalled again.")
 
 
 @page("POST")
@@ -131,6 +158,35 @@ def pause(request: Request) -> HttpResponse:
 @page()
 def export(request: Request) -> HttpResponseBase:
     return downloads.own_memories(request.user)
+
+
+def _after_change(
+    request: Request, began: datetime, back: str, news: str, untrue: Fact | None = None
+) -> HttpResponse:
+    """Shows what else went out of recall with it, and the other memories that may need to."""
+    count = withdrawals.of(request.user).filter(at__gte=began).count()
+    others = memories.mentioning(request.user, untrue) if untrue else Memory.objects.none()
+    also = list(others.filter(created_at__lt=began).values_list("pk", flat=True)[:MAX_ALSO])
+    if count:
+        news += f" {count:,} message{pluralize(count, ' was,s were')} taken out of recall."
+    query = urlencode({"tab": "withdrawn", "also": also}, doseq=True)
+    return go_to(request, f"{reverse('memory')}?{query}" if count or also else back, news)
+
+
+def _withdrawn(request: Request) -> dict[str, Any]:
+    theirs = withdrawals.of(request.user).select_related("conversation")
+    last = theirs.filter(pk=number(request.GET.get("older")) or 0).first()
+    listed = list(following(theirs, "-at", last)[: PAGE + 1])
+    named = [pk for pk in request.GET.getlist("also")[:MAX_ALSO] if _is_id(pk)]
+    return {
+        "withdrawn": withdrawals.with_turns(listed[:PAGE]),
+        "older": listed[PAGE - 1].pk if listed[PAGE:] else None,
+        "also": [*map(Recalled.of, memories.own(request.user).filter(pk__in=named))],
+    }
+
+
+def _is_id(text: str) -> bool:
+    return bool(re.fullmatch(UUIDConverter.regex, text))
 
 
 def _form_for(request: Request, tab: str) -> Any:
