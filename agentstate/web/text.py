@@ -2,31 +2,19 @@
 
 import re
 import unicodedata
+from itertools import count
 from typing import Any
 
-import nh3
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
-from markdown_it import MarkdownIt
 
+from agentstate.web import markup
 from audit import exact
 
-MAX_MARKDOWN = 200_000  # Longer text is shown plain, which takes no parsing.
+# Past these, the same is shown in a plainer form that takes less HTML.
+MAX_FIELDS = 3000
+MAX_MARKERS = 200
 
-# With images off, `![a](url)` is a link that someone has to choose to follow.
-_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")
-_SANITISER = nh3.Cleaner(
-    tags=nh3.ALLOWED_TAGS - {"img", "area", "map"},
-    attributes={"a": {"href", "title"}, "ol": {"start"}},
-    set_tag_attribute_values={
-        "a": {"target": "_blank"},
-        "pre": {"tabindex": "0"},
-        "table": {"tabindex": "0"},
-    }
-    | {block: {"dir": "auto"} for block in ["p", "ul", "ol", "blockquote", "h1", "h2", "h3"]},
-    url_schemes={"http", "https", "mailto"},
-    link_rel="noopener noreferrer nofollow",
-)
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 # Letters, marks and symbols by category, but blank on the screen.
@@ -43,18 +31,22 @@ def encodable(text: str) -> str:
 
 def markdown(text: str | None) -> SafeString:
     text = encodable(text or "")
-    if len(text) > MAX_MARKDOWN:
+    if (html := markup.as_html(text)) is None:
         return format_html('<p class="plain" dir="auto">{}</p>', text)
-    return mark_safe(_SANITISER.clean(_MARKDOWN.render(text)))
+    return mark_safe(html)
 
 
 def revealed(text: object) -> SafeString:
     """Escaped, with a marker for each character that is invisible or turns the text around."""
 
+    markers = count(1)
+
     def reveal(found: re.Match[str]) -> str:
         character = found[0]
         if unicodedata.category(character)[0] not in "CZ" and not _BLANK.match(character):
             return character
+        if next(markers) > MAX_MARKERS:
+            return f"[U+{ord(character):04X}]"
         name = unicodedata.name(character, "control character").lower()
         return f'<mark class="hidden-character" title="{name}">U+{ord(character):04X}</mark>'
 
@@ -68,10 +60,25 @@ def label(name: object) -> str:
 
 def fields(value: Any) -> SafeString:
     """A JSON value as labelled fields, whole."""
+    return _fields(_inline(value) if is_crowded(value) else value)
+
+
+def is_crowded(value: Any) -> bool:
+    """Whether it has too many parts to lay out."""
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict | list):
+            parts += part.values() if isinstance(part, dict) else part
+        if len(parts) > MAX_FIELDS:
+            return True
+    return False
+
+
+def _fields(value: Any) -> SafeString:
     if value is None or (isinstance(value, str | list | dict) and not value):
         return format_html('<span class="muted">{}</span>', "none" if value is None else "empty")
     if isinstance(value, dict):
-        rows = ((revealed(label(key)), fields(item)) for key, item in value.items())
+        rows = ((revealed(label(key)), _fields(item)) for key, item in value.items())
         pairs = format_html_join("", "<dt>{}</dt><dd>{}</dd>", rows)
         return format_html('<dl class="fields">{}</dl>', pairs)
     if isinstance(value, list):
@@ -105,7 +112,9 @@ def _is_table(rows: list[Any]) -> bool:
 
 def _table(rows: list[dict[str, Any]]) -> SafeString:
     head = format_html_join("", "<th>{}</th>", ([revealed(label(key))] for key in rows[0]))
-    lines = ([format_html_join("", "<td>{}</td>", ([fields(r[k])] for k in rows[0]))] for r in rows)
+    lines = (
+        [format_html_join("", "<td>{}</td>", ([_fields(r[k])] for k in rows[0]))] for r in rows
+    )
     return format_html(
         '<div class="scroll" tabindex="0"><table><thead><tr>{}</tr></thead>'
         "<tbody>{}</tbody></table></div>",
@@ -115,5 +124,5 @@ def _table(rows: list[dict[str, Any]]) -> SafeString:
 
 
 def _items(items: list[Any]) -> SafeString:
-    lines = format_html_join("", "<li>{}</li>", ([fields(item)] for item in items))
+    lines = format_html_join("", "<li>{}</li>", ([_fields(item)] for item in items))
     return format_html('<ol class="items">{}</ol>', lines)

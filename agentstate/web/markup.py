@@ -1,0 +1,110 @@
+"""Markdown to HTML at a bounded cost. Text that would cost more is shown plain."""
+
+import hashlib
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import nh3
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+MAX_LENGTH = 200_000
+MAX_DEPTH = 90  # At 100, markdown-it drops the rest without a word.
+# Seconds of processor time. Ordinary text takes well under half of what it is allowed.
+FOR_A_TEXT, FOR_A_CHARACTER, FOR_A_PAGE = 0.1, 3e-6, 2.0
+GROWTH = 20  # How many times as large as the text its HTML may be.
+REMEMBERED = 1000
+
+_TABLE_RULE = re.compile(r"^[ \t>|:-]+$", re.MULTILINE)
+_BLANK_LINE = re.compile(r"\n[ \t]*\n")
+_SANITISER = nh3.Cleaner(
+    tags=nh3.ALLOWED_TAGS - {"img", "area", "map"},
+    attributes={"a": {"href", "title"}, "ol": {"start"}},
+    set_tag_attribute_values={
+        "a": {"target": "_blank"},
+        "pre": {"tabindex": "0"},
+        "table": {"tabindex": "0"},
+    }
+    | {block: {"dir": "auto"} for block in ["p", "ul", "ol", "blockquote", "h1", "h2", "h3"]},
+    url_schemes={"http", "https", "mailto"},
+    link_rel="noopener noreferrer nofollow",
+)
+
+_page_ends: ContextVar[float] = ContextVar("page_ends", default=float("inf"))
+_too_costly: dict[bytes, None] = {}  # Digests, so that each view does not find it out again.
+_remembering = threading.Lock()
+
+
+class _TooCostly(Exception):
+    pass
+
+
+@contextmanager
+def budget(seconds: float = FOR_A_PAGE) -> Iterator[None]:
+    """For all the texts of one page together."""
+    token = _page_ends.set(time.thread_time() + seconds)
+    try:
+        yield
+    finally:
+        _page_ends.reset(token)
+
+
+def as_html(text: str) -> str | None:
+    digest = hashlib.sha256(text.encode()).digest()
+    if len(text) > MAX_LENGTH or digest in _too_costly:
+        return None
+    own_end = time.thread_time() + FOR_A_TEXT + FOR_A_CHARACTER * len(text)
+    try:
+        return _render(text, ends=min(own_end, _page_ends.get()))
+    except _TooCostly:
+        if own_end < _page_ends.get():
+            with _remembering:
+                _too_costly[digest] = None
+                if len(_too_costly) > REMEMBERED:
+                    del _too_costly[next(iter(_too_costly))]
+        return None
+
+
+def _render(text: str, ends: float) -> str:
+    largest = 5000 + GROWTH * len(text)
+    if _cells(text) > 1000 + len(text):
+        raise _TooCostly
+    tokens = _MARKDOWN.parse(text, {"ends": ends})
+    if _addresses(tokens) > largest:
+        raise _TooCostly
+    html = _SANITISER.clean(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
+    if len(html) > largest:
+        raise _TooCostly
+    return html
+
+
+def _cells(text: str) -> int:
+    """At most how many the tables have. The parser fills short rows up, and cannot be stopped."""
+    return sum(
+        max((rule.count("|") for rule in _TABLE_RULE.findall(block)), default=0) * block.count("\n")
+        for block in _BLANK_LINE.split(text.replace("\r\n", "\n").replace("\r", "\n"))
+    )
+
+
+def _addresses(tokens: list[Token]) -> int:
+    """Their length. One that is defined once can be used any number of times."""
+    inline = (child for token in tokens for child in token.children or [])
+    return sum(len(str(value)) for token in inline for value in token.attrs.values())
+
+
+def _meter(state: Any, *place: Any) -> bool:
+    """A rule that matches nothing. The parser tries it before all others, wherever it looks."""
+    if time.thread_time() > state.env["ends"] or state.level > MAX_DEPTH:
+        raise _TooCostly
+    return False
+
+
+# With images off, `![a](url)` is a link that someone has to choose to follow.
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")
+_MARKDOWN.block.ruler.before("table", "meter", _meter, {"alt": ["paragraph", "reference"]})
+_MARKDOWN.inline.ruler.before("text", "meter", _meter)
