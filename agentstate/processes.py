@@ -13,6 +13,8 @@ from typing import Any
 
 import django
 
+from agentstate import Agent
+
 THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
 
 
@@ -43,12 +45,14 @@ def worker(threads: int = THREADS) -> None:
     from celery.signals import worker_shutting_down
 
     from agentstate.celery import app
-    from runtime import leases, registry
+    from agentstate.database.connections import PASSWORD_FROM
+    from runtime import isolation, leases
 
-    agents = registry.agents()
-    if any(agent.chosen_model for agent in agents.values()):
-        import runtime.asking  # noqa: F401  Slow to import: not on the first user's time.
-    _begin("worker", {name: [*agent.tools] for name, agent in agents.items()})
+    leases.start_keeper(os.environ.get(PASSWORD_FROM, ""))
+    agents = load_agents()
+    tools = [tool for agent in agents.values() for tool in agent.tools.values()]
+    isolation.enable("agentstate.fork_server", is_needed=any(tool.isolated for tool in tools))
+    _begin("worker", {name: [*agent.tools] for name, agent in agents.items()}, threads)
 
     def drain(**kwargs: Any) -> None:
         leases.draining.set()
@@ -77,7 +81,16 @@ def scheduler() -> None:
     stopping.wait()
 
 
-def _begin(role: str, agents: dict[str, list[str]] | None = None) -> None:
+def load_agents() -> dict[str, Agent]:
+    from runtime import registry
+
+    agents = registry.agents()
+    if any(agent.chosen_model for agent in agents.values()):
+        import runtime.asking  # noqa: F401  Slow to import: not on the first user's time.
+    return agents
+
+
+def _begin(role: str, agents: dict[str, list[str]] | None = None, runs: int = 0) -> None:
     from agentstate import monitoring
     from runtime import presence
 
@@ -85,7 +98,7 @@ def _begin(role: str, agents: dict[str, list[str]] | None = None) -> None:
     if most != resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     monitoring.export_spans()
-    presence.announce(role, agents)
+    presence.announce(role, agents, runs)
     gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
     gc.set_threshold(20_000)  # Nor need it walk a thousand open streams every few seconds.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from accounts.errors import Conflict, Invalid
 from accounts.models import Member
-from conversations import branches, history, library
+from conversations import access, branches, history, library
 from conversations.changes import record_change
 from conversations.history import Tip
 from conversations.messages import Message
@@ -24,9 +24,8 @@ def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Chec
         _require_idle(branch)
         tip = Tip.of(branch)
         tip.close_inherited_calls()
-        author = "" if by.pk == conversation.owner_id else by.username
-        signed = [replace(one, author=author) if one.role == "user" else one for one in messages]
-        added = [tip.append(message, imported=True) for message in signed]
+        author = access.signature(by, conversation)
+        added = [tip.append(replace(one, author=author), imported=True) for one in messages]
         library.touch(conversation, messages[0].content or "", agent=conversation.agent)
         record_change("conversation.extended", conversation, by, checkpoint_id=added[-1].pk)
         return added

@@ -17,6 +17,8 @@ from django.db.models import (
 )
 from django.db.models.functions import Cast, Coalesce
 
+from conversations import history
+from conversations.history import Tip
 from conversations.models import Branch, Checkpoint, Conversation
 from runtime.models import MAY_HAVE_TAKEN_EFFECT, CallStatus, ToolCall
 
@@ -46,6 +48,22 @@ def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
     )
     beyond = Q(position__gt=Coalesce(Cast(inherited_up_to, IntegerField()), 0))
     return calls.filter(MAY_HAVE_TAKEN_EFFECT, beyond | Q(unreported=True))
+
+
+def unsure_failures(tip: Tip, tool: str, digest: str) -> list[ToolCall]:
+    """The same call's failures that may have happened all the same, oldest first. Not those that
+    the user had before them when they last wrote."""
+    branch = tip.branch
+    failed = ToolCall.objects.filter(
+        conversation=branch.conversation_id, may_have_happened=True, tool=tool, digest=digest
+    ).order_by("started_at")
+    asked = history.last_from_user(branch, tip.position) if failed else None
+    seen_up_to = asked.position if asked else 0
+    return [
+        call
+        for call in failed
+        if call.position > seen_up_to or branch.holder_of(call.position) != call.branch_id
+    ]
 
 
 def all_calls(conversation: Conversation) -> QuerySet[ToolCall]:

@@ -1,20 +1,20 @@
 """Erasing a person: their content goes everywhere, and the audit chain still holds."""
 
 import pgtrigger
-from django.db.models import Q
 
 from accounts import members, scope
 from accounts.errors import Conflict
 from accounts.models import Member
 from approvals import lifecycle
 from audit import chain
-from conversations import artifacts, cold, search, storage, threads
+from conversations import artifacts, cold, history, library, search, storage, threads
+from conversations import state as states
 from conversations.changes import lock, record_change
 from conversations.messages import Call, Message
-from conversations.models import Artifact, Checkpoint, Conversation, Import
+from conversations.models import Checkpoint, Conversation, Import
 from memory import memories
-from runtime import retention
-from runtime.models import OutsideEvent, Run, ToolCall
+from runtime import retention, visits
+from runtime.models import OutsideEvent, ToolCall
 
 ERASED = "[erased]"
 
@@ -25,11 +25,7 @@ def erase(member: Member, *, by: Member | None) -> None:
         by.require_admin()
     with scope.of_organisation(member.organisation_id):
         member.refresh_from_db(from_queryset=Member.objects.select_for_update(no_key=True))
-        ids = {
-            *member.conversations.values_list("pk", flat=True),
-            *Run.objects.filter(sender=member).values_list("conversation", flat=True),
-            *Artifact.objects.filter(added_by=member).values_list("conversation", flat=True),
-        }
+        ids = {*member.conversations.values_list("pk", flat=True), *visits.conversation_ids(member)}
         involved = [lock(conversation_id) for conversation_id in sorted(ids)]
         if member.legal_hold or Conversation.objects.filter(retention.HELD, pk__in=ids).exists():
             raise Conflict(f"{member} has data on legal hold, so they cannot be erased.")
@@ -55,16 +51,21 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
     cold.thaw(conversation)
     their_runs = conversation.runs.filter(sender=member)
     # A summary may retell them. Without its `covers`, another is made when one is needed.
-    retold = Q(run_id__in=their_runs.values("pk")) | Q(covers__isnull=False)
-    checkpoints = list(Checkpoint.objects.filter(retold, branch__conversation=conversation))
+    summaries = Checkpoint.objects.filter(branch__conversation=conversation, covers__isnull=False)
+    checkpoints = [*visits.checkpoints(member, conversation), *summaries]
+    sent = [Message.restored(run.input) for run in their_runs if run.input]
+    _drop_title(conversation, [*sent, *(checkpoint.message for checkpoint in checkpoints)])
     for checkpoint in checkpoints:
         checkpoint.payload, checkpoint.covers = _emptied(checkpoint.message).stored(), None
-        if "snapshot" not in (checkpoint.state_change or {}):
-            checkpoint.state_change = None
+        before = {}
+        if checkpoint.position == states.last_snapshot(checkpoint.position):
+            before = history.state_at(checkpoint.branch, checkpoint.position - 1)
+        checkpoint.state_change = states.change(checkpoint.position, before, before)
         with pgtrigger.ignore("conversations.Checkpoint:immutable"):
             checkpoint.save(update_fields=["payload", "covers", "state_change"])
     search.forget(conversation.pk, pk__in=[checkpoint.pk for checkpoint in checkpoints])
-    their_runs.update(input=None, asked_with=None, input_digest="", detail="")
+    their_runs.update(input=None, asked_with=None, input_digest="", idempotency_key="", detail="")
+    conversation.branches.filter(named_by=member).update(name="", named_by=None)
     ToolCall.objects.filter(run__in=their_runs).update(
         arguments={}, digest="", late_result=None, progress=None
     )
@@ -74,6 +75,15 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
         storage.discard(conversation.organisation_id, artifacts.path_of(conversation, artifact.key))
         artifact.delete()
     record_change("conversation.turns_erased", conversation, by)
+
+
+def _drop_title(conversation: Conversation, messages: list[Message]) -> None:
+    """If it was made of their first words. The next message gives it another."""
+    beginnings = [message.content or "" for message in messages]
+    beginnings += [file.name for message in messages for file in message.attachments]
+    titles = {library.titled(library.title_from(text))["title"] for text in beginnings}
+    if conversation.title in titles:
+        Conversation.objects.filter(pk=conversation.pk).update(**library.titled(""))
 
 
 def _emptied(message: Message) -> Message:

@@ -23,6 +23,7 @@ from runtime.tools import Tool
 logger = logging.getLogger(__name__)
 
 REPEAT = "This conversation has already done this, and going back did not undo it. Do it again?"
+REPEAT_OF_FAILURE = "This was tried and failed, but may have taken effect anyway. Do it again?"
 
 
 class Gate(Enum):
@@ -94,11 +95,11 @@ def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
         return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
 
     said = (tip.asking.content or tip.asking.reasoning) if tip.asking else ""
-    if not demand.tool.is_repeatable and _is_unconfirmed_repeat(call, tip, digest):
+    if repeat := _unconfirmed_repeat(call, demand.tool, tip, digest):
         if call.confirmation:
             why = "Replaced by a new confirmation."
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
-        call.confirmation = _file(call, demand.tool, arguments, Approval(confirm=True), REPEAT)
+        call.confirmation = _file(call, demand.tool, arguments, Approval(confirm=True), repeat)
     elif demand.approval and confirming and not call.confirmation:
         call.confirmation = _file(call, demand.tool, arguments, demand.approval, said)
     elif review and not call.approval:
@@ -174,13 +175,18 @@ def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
         call.save(update_fields=["confirmation", "approval"])
 
 
-def _is_unconfirmed_repeat(call: ToolCall, tip: Tip, digest: str) -> bool:
-    twins = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest=digest)
+def _unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str | None:
+    """What to ask the user, if the call may repeat an effect that they have not been told of."""
+    if tool.is_repeatable:
+        return None
+    done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest=digest)
+    failed = effects.unsure_failures(tip, call.tool, digest) if tool.effect == "once" else []
     confirmed = call.confirmation
-    if confirmed and confirmed.reason == REPEAT:
-        edited = call.approval and call.approval.arguments != confirmed.arguments
-        twins = twins if edited else twins.filter(started_at__gt=confirmed.created_at)
-    return twins.exists()
+    is_told = confirmed and confirmed.reason in {REPEAT, REPEAT_OF_FAILURE}
+    if confirmed and is_told and (call.approval or confirmed).arguments == confirmed.arguments:
+        done = done.filter(started_at__gt=confirmed.created_at)
+        failed = [one for one in failed if one.started_at and one.started_at > confirmed.created_at]
+    return REPEAT if done.exists() else REPEAT_OF_FAILURE if failed else None
 
 
 def _file(
@@ -203,6 +209,8 @@ def _file(
 
 def refusal(request: ApprovalRequest) -> Outcome:
     comment = lifecycle.decision_of(request).comment
+    if (request.status, comment) == (Status.CANCELLED, rules.block_notice(request.tool)):
+        return Outcome(CallStatus.FAILED, f"Not run. {comment}")
     if request.status == Status.EXPIRED:
         return Outcome(CallStatus.EXPIRED, "Not run. Nobody decided before the deadline.")
     because = f" Reason: {comment}" if comment else ""

@@ -1,46 +1,36 @@
 """Calling the engineer's code, and reading what came of it."""
 
 import asyncio
-import concurrent.futures
-import contextvars
 import inspect
 import logging
-import re
-import threading
-from collections.abc import Callable, Iterable
-from datetime import timedelta
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncContextDecorator, ContextDecorator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import connection
 
 from accounts import scope
+from agentstate_client import doubt
 from conversations import artifacts
 from conversations import state as states
 from conversations.models import Conversation
 from conversations.state import State
-from runtime import event_loops, progress, results
+from runtime import event_loops, progress, results, suspects
 from runtime.leases import Lease
 from runtime.ledger import Outcome
 from runtime.models import CallStatus, ToolCall
 from runtime.offloop import off_loop
 from runtime.remembering import Memory
+from runtime.timeouts import Countdown
 from runtime.tools import DidNotHappen, Tool, ToolContext
 from runtime.track_record import Record
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
-# By name, because requests, httpx, urllib3, aiohttp and the SDKs on top each have their own family.
-_IN_DOUBT = re.compile(
-    "Timeout|TimedOut|DeadlineExceeded|Connection|Disconnect|TransportError|ProtocolError"
-    "|IncompleteRead|ChunkedEncoding|PayloadError|SSLEOFError|OperationalError"
-)
-
-
-class Overdue(TimeoutError):
-    pass
+MAX_YIELDS = 1_000_000
 
 
 def context(call: ToolCall, state: State, lease: Lease | None = None) -> ToolContext:
@@ -49,7 +39,7 @@ def context(call: ToolCall, state: State, lease: Lease | None = None) -> ToolCon
         user=run.sender.username,
         conversation_id=str(call.conversation_id),
         run_id=str(call.run_id),
-        idempotency_key=str(call.pk),
+        idempotency_key=str(call.idempotency_key),
         attempt=call.attempts,
         state=states.settled(state),
         partial=states.settled(call.progress or {}).get("partial"),
@@ -68,39 +58,21 @@ def read_artifact(conversation: Conversation, artifact_id: str) -> bytes:
     return artifacts.read(conversation, attachment)
 
 
-def run_tool(tool: Tool, started: ToolCall, lease: Lease) -> Outcome:
+def run_tool(tool: Tool, started: ToolCall, lease: Lease, countdown: Countdown | None) -> Outcome:
     ctx = context(started, lease.tip.state, lease)
+    wait = partial(_awaited, countdown=countdown, if_blocking=partial(_blocks_its_loop, started))
     try:
         arguments = tool.bind(tool.function, tool.parameters.values(started.arguments), ctx)
         if tool.effect == "transactional":
             with ctx.database():
-                result = call(tool.function, arguments, tool.timeout)
+                result = _call_to_the_end(tool.function, arguments, wait)
                 connection.check_constraints()  # A deferred one must fail the tool, not the run.
         else:
-            result = call(tool.function, arguments, tool.timeout)
+            result = _call_to_the_end(tool.function, arguments, wait)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         logger.info("The tool %s raised.", tool.name, exc_info=True)
-        return _failure(tool, error)
+        return failure(tool, error)
     return results.success(result, ctx.state, started.run.conversation)
-
-
-def overdue(tool: Tool) -> Outcome:
-    assert tool.timeout
-    return _failure(tool, Overdue(f"It took over {tool.timeout.total_seconds():g} seconds."))
-
-
-def in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """Unlike an executor's, this thread does not keep the process from ending."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
-    return future
 
 
 def reconcile(tool: Tool | None, doubtful: ToolCall, state: State) -> Outcome | None:
@@ -110,40 +82,94 @@ def reconcile(tool: Tool | None, doubtful: ToolCall, state: State) -> Outcome | 
     ctx = context(doubtful, state)
     try:
         values = tool.parameters.values(doubtful.arguments)
-        result = call(tool.reconcile, tool.bind(tool.reconcile, values, ctx))
+        result = _call_to_the_end(tool.reconcile, tool.bind(tool.reconcile, values, ctx), _awaited)
     except DidNotHappen as error:
         return Outcome(CallStatus.FAILED, _describe(error))
     except Exception:
         logger.exception("The reconcile function of %s failed.", tool.name)
         return None
-    return None if result is None else results.success(result, ctx.state, doubtful.run.conversation)
+    if result is None or (result == [] and inspect.isgeneratorfunction(tool.reconcile)):
+        return None
+    return results.success(result, ctx.state, doubtful.run.conversation)
 
 
-def call(
-    function: Callable[..., Any], arguments: dict[str, Any], timeout: timedelta | None = None
-) -> Any:
-    """Call a sync or an async function to its end."""
+def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call a sync or an async function."""
     try:
         result = function(**arguments)
-        if not inspect.isawaitable(result):
-            return result
-        if timeout:
-            result = asyncio.wait_for(result, timeout.total_seconds())
-        if connection.in_atomic_block:  # Its ORM calls must come back to this thread.
-            return async_to_sync(event_loops.awaited)(result)
-        return event_loops.wait_for(result, "tools")
+        return _awaited(result) if inspect.isawaitable(result) else result
     finally:
         scope.release_connection()
 
 
-def names_doubt(exception_names: Iterable[str]) -> bool:
-    return any(map(_IN_DOUBT.search, exception_names))
-
-
-def _failure(tool: Tool, error: BaseException) -> Outcome:
-    unknown = tool.effect in {"once", "idempotent"} and _leaves_doubt(error)
+def failure(tool: Tool, error: BaseException) -> Outcome:
+    unknown = tool.effect in {"once", "idempotent"} and doubt.is_in_doubt(doubt.signs(error))
     status = CallStatus.UNKNOWN if unknown else CallStatus.FAILED
     return Outcome(status, _describe(error), error=error)
+
+
+def _call_to_the_end(
+    function: Callable[..., Any], arguments: dict[str, Any], wait: Callable[[Any], Any]
+) -> Any:
+    """A function may return its work undone, as a generator does. That is no result yet."""
+    try:
+        result = function(**arguments)
+        while True:
+            match result:
+                case _ if inspect.isawaitable(result):
+                    result = wait(result)
+                case Future():
+                    result = result.result()
+                case AsyncIterator():
+                    result = wait(_exhaust_async(result))
+                case Iterator():
+                    result = _exhaust(result)
+                case ContextDecorator() | AsyncContextDecorator():
+                    raise TypeError("It returned a context manager, which nothing enters.")
+                case _:
+                    return result
+    finally:
+        scope.release_connection()
+
+
+def _exhaust(iterator: Iterator[Any]) -> Any:
+    """What it returns, or else all that it yields."""
+    yielded: list[Any] = []
+    try:
+        while True:
+            _collect(yielded, next(iterator))
+    except StopIteration as end:
+        return yielded if end.value is None else end.value
+
+
+async def _exhaust_async(iterator: AsyncIterator[Any]) -> list[Any]:
+    yielded: list[Any] = []
+    async for item in iterator:
+        _collect(yielded, item)
+    return yielded
+
+
+def _collect(yielded: list[Any], item: Any) -> None:
+    if len(yielded) == MAX_YIELDS:
+        raise ValueError(f"It yielded more than {MAX_YIELDS:,} values.")
+    yielded.append(item)
+
+
+def _awaited(
+    work: Awaitable[Any],
+    countdown: Countdown | None = None,
+    if_blocking: Callable[[], None] | None = None,
+) -> Any:
+    if not connection.in_atomic_block:
+        return event_loops.watch(work, countdown, if_blocking)
+    # On a loop of its own, since its ORM calls must come back to this thread.
+    seconds = countdown.timeout.total_seconds() if countdown else None
+    return async_to_sync(event_loops.awaited)(asyncio.wait_for(work, seconds))
+
+
+def _blocks_its_loop(call: ToolCall) -> None:
+    logger.warning("The async tool %s blocks its event loop, so it will be kept apart.", call.tool)
+    suspects.add(call.run.agent, call.tool, suspects.GUILTY_FOR)
 
 
 def _not_now(*report: Any) -> None:
@@ -154,15 +180,3 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, DidNotHappen):
         return f"It did not happen. {error}".strip()
     return f"{type(error).__name__}: {error}"[:10_000]
-
-
-def _leaves_doubt(error: BaseException | None, depth: int = 20) -> bool:
-    """Whether a timeout or a broken connection lies anywhere behind the error."""
-    if error is None or not depth or isinstance(error, DidNotHappen):
-        return False
-    if names_doubt(kind.__name__ for kind in type(error).__mro__):
-        return True
-    grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    wrapped = [argument for argument in error.args if isinstance(argument, BaseException)]
-    behind = [error.__cause__ or error.__context__, *grouped, *wrapped]
-    return any(_leaves_doubt(cause, depth - 1) for cause in behind)

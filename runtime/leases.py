@@ -18,12 +18,13 @@ from django.dispatch import Signal
 from accounts import hot_path, scope
 from accounts.models import Member
 from audit import exact
-from conversations import search
+from conversations import history, search
 from conversations.history import Tip
 from conversations.messages import Message
 from conversations.models import Branch, Conversation
 from conversations.state import State
-from runtime import live
+from runtime import live, presence
+from runtime.keeper import Keeper, is_frozen
 from runtime.models import Run
 
 logger = logging.getLogger(__name__)
@@ -34,18 +35,11 @@ RENEW_EVERY = 1.0
 draining = threading.Event()  # This process is to stop, so its runs go to others.
 committing = Signal()  # Sent before and after each commit of a run: where tests crash it.
 
-_RENEW = """
-WITH ours AS (
-    SELECT id, epoch, paused FROM runtime_run
-    WHERE (id, epoch) IN (SELECT * FROM unnest(%s::uuid[], %s::int[]))
-), renewed AS (
-    UPDATE runtime_run SET due_at = agentstate_now() + %s * interval '1s' WHERE id IN (
-        SELECT id FROM runtime_run WHERE (id, epoch) IN (SELECT id, epoch FROM ours)
-        FOR NO KEY UPDATE SKIP LOCKED  -- One stuck run must not cost the others their leases.
-    )
-)
-SELECT * FROM ours
-"""
+# One statement: a transaction that a busy worker left open would hold every one of its runs.
+_RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
+_TURNED_AWAY = "SELECT conversation_id FROM runtime_run WHERE id = $1 AND status = 'queued'"
+
+_keeper: Keeper | None = None
 
 
 class LeaseLost(Exception):
@@ -53,10 +47,13 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    def __init__(self, run: Run, tip: Tip, *, follows_crash: bool, is_crowded: bool) -> None:
+    def __init__(
+        self, run: Run, tip: Tip, *, follows_crash: bool = False, is_crowded: bool = False
+    ) -> None:
         self.run, self.tip, self.epoch = run, tip, run.epoch
         self.follows_crash, self.is_crowded = follows_crash, is_crowded
         self.lost = threading.Event()
+        self.process_id: int | None = None  # Of a child that works under it: see runtime.isolation.
         self._began = time.monotonic()
 
     @property
@@ -70,6 +67,18 @@ class Lease:
     @property
     def worked(self) -> timedelta:
         return self.run.worked + timedelta(seconds=time.monotonic() - self._began)
+
+    def reload(self) -> None:
+        """After writes that this object has not followed."""
+        run = self.run
+        columns = [field.name for field in Run._meta.concrete_fields if not field.is_relation]
+        with scope.of_organisation(run.organisation_id):
+            try:
+                run.refresh_from_db(fields=columns)
+            except Run.DoesNotExist:
+                raise LeaseLost from None
+            if history.length(run.branch) != self.tip.position:
+                self.tip = Tip.of(run.branch)
 
     @contextmanager
     def fenced(self) -> Iterator[None]:
@@ -128,15 +137,24 @@ class Lease:
         return live.Draft(self.run.conversation_id, key)
 
 
+def start_keeper(password_from: str) -> None:
+    """For a worker: see runtime.keeper."""
+    global _keeper
+    given = connection.get_connection_params().items()
+    database = {name: value for name, value in given if isinstance(value, str | int)}
+    _keeper = Keeper({"connect_timeout": 3} | database, password_from, DURATION)
+
+
 @contextmanager
 def claimed(run_id: UUID) -> Iterator[Lease | None]:
     """Gives None if the run is not due (it waits, has ended, or a live worker has it), or if its
-    organisation has as many running as it may."""
+    organisation or its sender has as many running as it may."""
     lease = None if draining.is_set() else _claim(run_id)
     if lease is None:
         yield None
         return
     _held().add(lease)
+    _tell_keeper(list(_held()))
     try:
         yield lease
     finally:
@@ -145,7 +163,10 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
 
 def _claim(run_id: UUID) -> Lease | None:
     with scope.everywhere():
-        if not (row := hot_path.call("claim", run_id, DURATION, settings.AGENTSTATE_MAX_RUNS)):
+        limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
+        if not (row := hot_path.call("claim", run_id, DURATION, *limits)):
+            for (conversation_id,) in hot_path.rows(_TURNED_AWAY, run_id):
+                live.notify_on_commit(conversation_id)  # Its `detail` now says why it waits.
             return None
         follows_crash, is_crowded, was_queued = row
         run = hot_path.get(Run, run_id)
@@ -168,18 +189,24 @@ def _held() -> set[Lease]:
 def _renew_forever(held: set[Lease]) -> None:
     while True:
         time.sleep(RENEW_EVERY)
-        if leases := list(held):
+        leases = [one for one in list(held) if not (one.process_id and is_frozen(one.process_id))]
+        _tell_keeper(leases)
+        if leases:
             try:
                 _renew(leases)
             except DatabaseError as error:
                 logger.warning("Could not renew leases: %s", error)
 
 
+def _tell_keeper(leases: list[Lease]) -> None:
+    if _keeper:
+        _keeper.tell([(lease.run.pk, lease.epoch) for lease in leases])
+
+
 def _renew(leases: list[Lease]) -> None:
-    with scope.everywhere(), connection.cursor() as cursor:
-        run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
-        cursor.execute(_RENEW, [run_ids, epochs, DURATION.total_seconds()])
-        ours = {(run_id, epoch): paused for run_id, epoch, paused in cursor.fetchall()}
+    run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
+    renewed = hot_path.rows(_RENEW, run_ids, epochs, DURATION)
+    ours = {(run_id, epoch): paused for run_id, epoch, paused in renewed}
     for lease in leases:
         if (paused := ours.get((lease.run.pk, lease.epoch))) is None:
             lease.lost.set()

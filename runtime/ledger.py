@@ -11,15 +11,17 @@ from accounts.models import Member
 from approvals import lifecycle
 from approvals.models import Activity, ApprovalRequest, Status
 from audit import events, exact
+from audit.models import Event
 from conversations import artifacts
 from conversations.history import Tip
 from conversations.messages import Attachment, Call, Message
 from conversations.models import Branch, Checkpoint
 from conversations.state import State
+from runtime import effects
 from runtime.agents import Agent
 from runtime.leases import Lease
 from runtime.models import CallStatus, Run, ToolCall
-from runtime.tools import Tool
+from runtime.tools import DidNotHappen, Tool
 
 _ADMITTED = ["arguments", "digest", "effect"]  # Settled at the gate.
 
@@ -88,15 +90,38 @@ def open_calls(branch: Branch, position: int) -> QuerySet[ToolCall]:
 
 
 def result_of(call: ToolCall) -> str | None:
+    if call.unreported and call.status != CallStatus.UNKNOWN:  # The transcript has only the stop.
+        settled = Event.objects.filter(
+            organisation=call.organisation_id, action="tool.settled", call_id=call.pk
+        ).last()
+        return settled.body.get("result") if settled else None
     result = Checkpoint.objects.filter(branch=call.branch_id, position=call.position).first()
     return result.message.content if result else None
+
+
+def settled_as(result: Checkpoint) -> str | None:
+    """What was learnt later of a call that the transcript leaves as unknown. `resumed` if a retry
+    has taken it up."""
+    call = ToolCall.objects.filter(branch=result.branch_id, position=result.position).first()
+    if call is None:
+        return None if result.imported else "resumed"
+    return None if call.status == CallStatus.UNKNOWN else call.status
 
 
 def start(call: ToolCall) -> None:
     """The intent. Once it is committed, no crash can make the call look as if it never ran."""
     call.status, call.attempts = CallStatus.STARTED, call.attempts + 1
-    call.started_at = call.started_at or clock.now()
-    call.save(update_fields=["status", "attempts", "started_at", *_ADMITTED])
+    call.started_at, call.finished_at = clock.now(), None
+    call.save(update_fields=["status", "attempts", "started_at", "finished_at", *_ADMITTED])
+
+
+def inherit_key(call: ToolCall, tip: Tip) -> None:
+    """An idempotent call that repeats a failed one takes over its key, and with it the doubt."""
+    if call.effect == "idempotent" and not call.attempts:
+        for failed in effects.unsure_failures(tip, call.tool, call.digest)[-1:]:
+            call.inherited_key, failed.may_have_happened = failed.idempotency_key, False
+            call.save(update_fields=["inherited_key"])
+            failed.save(update_fields=["may_have_happened"])
 
 
 def start_waiting(call: ToolCall) -> None:
@@ -111,9 +136,9 @@ def answer_from_cache(call: ToolCall) -> None:
 
 
 def put_back(call: ToolCall, failure: Outcome) -> None:
-    """An attempt failed and changed nothing. The next one passes the gates again."""
-    call.status = CallStatus.PENDING
-    call.save(update_fields=["status"])
+    """An attempt failed, and another is safe. It passes the gates again."""
+    call.status, call.finished_at = CallStatus.PENDING, clock.now()
+    call.save(update_fields=["status", "finished_at"])
     record_call(call, "tool.retried", None, cause=failure.content)
 
 
@@ -155,7 +180,7 @@ def close(
     checkpoint = tip.append(
         message, outcome.state, run_id=call.run_id, agent_version=call.agent_version
     )
-    call.finished_at = checkpoint.created_at
+    call.finished_at = call.finished_at or checkpoint.created_at
     call.unreported = outcome.status == CallStatus.UNKNOWN
     conclude(call, outcome, by=by)
     record_call(
@@ -169,42 +194,36 @@ def close(
     )
 
 
-def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None) -> None:
-    call.status = outcome.status
-    call.save(update_fields=["status", "finished_at", "unreported"])
+def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None = None) -> None:
+    is_unsure = outcome.error is not None and not isinstance(outcome.error, DidNotHappen)
+    call.status, call.may_have_happened = outcome.status, call.can_take_effect and is_unsure
+    call.save(update_fields=["status", "finished_at", "unreported", "may_have_happened"])
     if outcome.status == CallStatus.UNKNOWN:
         return
     for request in call.requests():
         with lifecycle.locked(request):
             if request.is_open:
                 why = "" if outcome.status == CallStatus.SUCCEEDED else outcome.content[:1000]
-                lifecycle.close(request, _ending(call), by=by, comment=why)
-
-
-def abandon_open_calls(run: Run, *, by: Member | None) -> None:
-    """The run ends early, but every call still gets its result."""
-    tip = Tip.of(run.branch)
-    for call in open_calls(run.branch, tip.position):
-        if call.status == CallStatus.PENDING:
-            outcome = Outcome(CallStatus.CANCELLED, "Not run: the run was stopped first.")
-        elif call.effect in {"read", "transactional"}:
-            outcome = Outcome(CallStatus.CANCELLED, "Stopped. It changed nothing.")
-        else:
-            outcome = Outcome(CallStatus.UNKNOWN, "Stopped. It may or may not have taken effect.")
-        close(call, tip, outcome, by=by)
+                ending = _ending(call)
+                # Whoever stops a call cancels its request. Whoever settles one did not run it.
+                lifecycle.close(
+                    request, ending, by=by if ending == Status.CANCELLED else None, comment=why
+                )
 
 
 def mark_unknown(call: ToolCall, cause: str) -> None:
-    call.status = CallStatus.UNKNOWN
-    call.save(update_fields=["status"])
+    call.status, call.finished_at = CallStatus.UNKNOWN, call.finished_at or clock.now()
+    call.save(update_fields=["status", "finished_at"])
     record_call(call, "tool.outcome_unknown", None, cause=cause)
 
 
 def keep_late_result(call: ToolCall, outcome: Outcome) -> None:
-    late = {"status": outcome.status, "content": outcome.content}
-    if ToolCall.objects.filter(pk=call.pk).update(late_result=late):
-        about = _about(call, None, result=outcome.content) | {"outcome": outcome.status}
-        events.record("tool.late_result", call.organisation_id, **about)
+    call.late_result = {"status": outcome.status, "content": outcome.content}
+    if (call.status, outcome.status) == (CallStatus.FAILED, CallStatus.SUCCEEDED):
+        call.may_have_happened = call.can_take_effect  # It was settled too soon.
+    call.save(update_fields=["late_result", "may_have_happened"])
+    about = _about(call, None, result=outcome.content) | {"outcome": outcome.status}
+    events.record("tool.late_result", call.organisation_id, **about)
 
 
 def record_call(call: ToolCall, action: str, by: Member | None, **content: Any) -> None:
@@ -215,6 +234,8 @@ def _about(
     call: ToolCall, by: Member | None, checkpoint_id: int | None = None, **content: Any
 ) -> dict[str, Any]:
     votes = [v for request in call.requests() for v in _verdicts(request).select_related("actor")]
+    edits = list(_edits(call.approval).select_related("actor")) if call.approval else []
+    content["edits"] = [_edit(line) for line in edits]
     duration = call.finished_at - call.started_at if call.started_at and call.finished_at else None
     return {
         "actor": by,
@@ -233,7 +254,7 @@ def _about(
             "cache_hit": call.cache_hit,
             "agent_version": call.agent_version,
             "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
-            "reviewers": [vote.actor_id for vote in votes],
+            "reviewers": list(dict.fromkeys(line.actor_id for line in [*votes, *edits])),
         },
         "content": {"arguments": call.arguments, "decisions": [_decision(vote) for vote in votes]}
         | {name: value for name, value in content.items() if value or name == "result"},
@@ -242,7 +263,15 @@ def _about(
 
 def _verdicts(request: ApprovalRequest) -> QuerySet[Activity]:
     kinds = [Activity.Kind.VOTED, Activity.Kind.REJECTED]
-    return request.activity.filter(kind__in=kinds, revision=request.revision)
+    return request.activity.filter(kind__in=kinds, revision=request.revision, retracted=False)
+
+
+def _edits(request: ApprovalRequest) -> QuerySet[Activity]:
+    return request.activity.filter(kind=Activity.Kind.EDITED)
+
+
+def _edit(line: Activity) -> dict[str, Any]:
+    return {"by": str(line.actor), "comment": line.comment} | (line.details or {})
 
 
 def _decision(vote: Activity) -> dict[str, str]:
@@ -262,6 +291,6 @@ def _note(call: ToolCall) -> str:
     if request is None or request.revision == 1:
         return ""
     notes = [f"The request was escalated to {request.queue}."] if request.escalated else []
-    if request.activity.filter(kind=Activity.Kind.EDITED).exists():
+    if _edits(request).exists():
         notes.append(f"A reviewer changed the arguments to {exact.dumps(request.arguments)}.")
     return " ".join(notes)

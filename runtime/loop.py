@@ -2,7 +2,8 @@
 
 import logging
 import random
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from django.db import InterfaceError, OperationalError
 from runtime import (
     calls,
     gates,
+    isolation,
     leases,
     ledger,
     oversight,
@@ -30,6 +32,7 @@ from runtime.turns import Answered, StepFailed, TryLater
 logger = logging.getLogger(__name__)
 
 MAX_MODEL_TRIES = 8
+MAX_DEATHS_ALONE = 3  # Of a run's own processes, in a row.
 
 
 def advance(run_id: UUID) -> None:
@@ -49,7 +52,7 @@ def advance(run_id: UUID) -> None:
 
 def _work(lease: Lease) -> None:
     agent = None if lease.run.declaration else registry.agents().get(lease.run.agent)
-    try:
+    with _failing_with_a_reason(lease):
         readiness.prepare(lease, agent)
         if agent and not lease.is_released:
             agent.list_outside_tools()
@@ -58,11 +61,52 @@ def _work(lease: Lease) -> None:
                 _give_way(lease)
             elif agent is None:
                 remote.tend(lease)
-            elif lease.tip.asking:
-                calls.work_through(lease, agent)
-            else:
-                turns.check_budgets(lease, agent)
-                _step(lease, agent)
+            elif not (_is_suspect(lease, agent) and _go_on_apart(lease)):
+                _go_on(lease, agent)
+
+
+def _go_on(lease: Lease, agent: Agent) -> None:
+    if lease.tip.asking:
+        calls.work_through(lease, agent)
+    else:
+        turns.check_budgets(lease, agent)
+        _step(lease, agent)
+
+
+def _is_suspect(lease: Lease, agent: Agent) -> bool:
+    """Whether its next step may be what killed its worker. `calls` keeps a tool apart by itself,
+    and asking a model runs none of the engineer's code, so those take a second death."""
+    runs_own_code = bool(agent.step or agent.graph) and not lease.tip.asking
+    return lease.run.crashes >= (1 if runs_own_code else 2)
+
+
+def _go_on_apart(lease: Lease) -> bool:
+    """False if it has to be done in this process."""
+    position, last = lease.tip.position, ""
+    for _ in range(MAX_DEATHS_ALONE):
+        try:
+            return isolation.run(lease, _go_on_in_child)
+        except isolation.Died as death:
+            if lease.is_released or lease.tip.position > position:
+                return True
+            last = str(death)
+    with lease.fenced():
+        why = f"Set aside: it failed {MAX_DEATHS_ALONE} times in a process of its own. {last}"
+        runs.ask_for_attention(lease.run, why)
+    return True
+
+
+def _go_on_in_child(lease: Lease) -> None:
+    agent = registry.require(lease.run.agent)
+    with _failing_with_a_reason(lease):
+        agent.list_outside_tools()
+        _go_on(lease, agent)
+
+
+@contextmanager
+def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
+    try:
+        yield
     except TryLater as problem:
         _back_off(lease, problem)
     except StepFailed as problem:

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 FRESH = 30  # Seconds for which a list of tools is believed.
 MAX_PAGES = 50
 TO_CONNECT = 30
+LOOP = "mcp"  # Not the tools' loop, which one of them may block.
 
 
 class McpError(Exception):
@@ -62,7 +63,7 @@ class McpServer:
         with self._listing:
             if time.monotonic() > self._listed_at + FRESH:
                 try:
-                    event_loops.wait_for(self._list(), "tools")
+                    event_loops.wait_for(self._list(), LOOP)
                 except Exception as error:
                     logger.warning("An MCP server did not list its tools: %s", error)
                 self._listed_at = time.monotonic()
@@ -82,7 +83,10 @@ class McpServer:
                     raise
         return None
 
-    async def _call(self, name: str, remote_name: str, known: Any, /, **arguments: Any) -> Any:
+    def _wait_for_call(self, name: str, remote_name: str, known: Any, /, **arguments: Any) -> Any:
+        return event_loops.wait_for(self._call(name, remote_name, known, arguments), LOOP)
+
+    async def _call(self, name: str, remote_name: str, known: Any, arguments: Any) -> Any:
         try:
             client = await self._list()
         except Exception as error:
@@ -109,7 +113,7 @@ class McpServer:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self._prefix}{listed.name}")[:64] or "_"
         return SchemaTool(
             name,
-            partial(self._call, name, listed.name, (listed.input_schema, effect)),
+            partial(self._wait_for_call, name, listed.name, (listed.input_schema, effect)),
             schema=listed.input_schema,
             description=listed.description or "",
             effect=effect,

@@ -147,11 +147,15 @@ class ToolCall(models.Model):
     progress = ExactField(null=True)  # Its last report: see runtime.progress.
     cache_hit = models.BooleanField(default=False)
     created_at = models.DateTimeField(db_default=Now())
+    # Of its latest attempt, so that no wait for a person or a retry lies between them.
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     # Its run ended while the outcome was unknown, so no branch's messages tell what happened.
     unreported = models.BooleanField(default=False)
-    late_result = ExactField(null=True)  # From a worker that had lost its lease.
+    late_result = ExactField(null=True)  # From an attempt that was given up on.
+    # It failed, but not with `DidNotHappen`: a tool can act, and then trip on the answer.
+    may_have_happened = models.BooleanField(db_default=False, default=False)
+    inherited_key = models.UUIDField(null=True)  # From such a failure, if it is idempotent.
 
     class Meta:
         indexes = [
@@ -163,6 +167,9 @@ class ToolCall(models.Model):
             models.Index(fields=["digest", "started_at"], condition=CACHEABLE, name="call_cache"),
             models.Index(fields=["conversation"], condition=Q(unreported=True), name="call_untold"),
             models.Index(
+                fields=["conversation"], condition=Q(may_have_happened=True), name="call_unsure"
+            ),
+            models.Index(
                 fields=["organisation"], condition=Q(status="unknown"), name="call_unknown"
             ),
         ]
@@ -170,6 +177,15 @@ class ToolCall(models.Model):
             *shareable("toolcall"),
             models.UniqueConstraint(fields=["branch", "position"], name="one_call_per_result"),
         ]
+
+    @property
+    def idempotency_key(self) -> uuid.UUID:
+        return self.inherited_key or self.pk
+
+    @property
+    def can_take_effect(self) -> bool:
+        """Whether it may have changed something that no rollback undoes."""
+        return self.effect in {"once", "idempotent"}
 
     @property
     def tries(self) -> int:

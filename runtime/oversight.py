@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from accounts import clock
 from accounts.errors import Conflict
 from accounts.models import Member
 from runtime import runs
-from runtime.models import CallStatus, Run, RunStatus
+from runtime.models import CallStatus, Run, RunStatus, ToolCall
 
 PAUSED = "Paused by an admin."
 RESTORED = "Restored from a backup. It may have done more since; an admin must check and resume it."
@@ -55,6 +55,34 @@ def resume(run: Run, *, by: Member) -> None:
         if is_held and not run.calls.filter(status=CallStatus.UNKNOWN).exists():
             runs.resume(run)
         runs.record_change(run, "run.resumed", by)
+
+
+def cancel(run: Run, *, by: Member) -> None:
+    by.require_admin()
+    with runs.locked(run):
+        if run.finished_at:
+            raise Conflict(f"Too late: this run has ended already, as {run.status}.")
+        runs.halt(run, by=by)
+
+
+def revivable(admin: Member) -> QuerySet[Run]:
+    """Those that need attention, and only a word from an admin to go on."""
+    in_doubt = ToolCall.objects.filter(run=OuterRef("pk"), status=CallStatus.UNKNOWN)
+    return of(admin, "stuck").filter(~Exists(in_doubt), status=RunStatus.NEEDS_ATTENTION)
+
+
+def revive(run: Run, *, by: Member) -> None:
+    """Resume it or retry it, whichever it needs."""
+    by.require_admin()
+    with runs.locked(run):
+        if run.paused and not run.finished_at:
+            resume(run, by=by)
+        elif runs.can_retry(run):
+            runs.retry(run, by=by)
+        elif run.status == RunStatus.NEEDS_ATTENTION:
+            raise Conflict("An unknown outcome has to be settled first.")
+        else:
+            raise Conflict("Only a run that is paused, stuck or the last to fail can go on.")
 
 
 def hold_restored() -> int:

@@ -1,9 +1,11 @@
 """Everything that is kept about a person, as a ZIP that is streamed while it is made."""
 
+import base64
 import io
 import time
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from accounts import scope
@@ -12,11 +14,12 @@ from approvals import inbox
 from approvals.models import ApprovalRequest
 from audit import exact, export
 from audit.events import record
-from conversations import cold, exporting, threads
-from conversations.changes import lock
-from conversations.models import Checkpoint, Conversation
+from conversations import artifacts, cold, exporting, threads
+from conversations.changes import Gone, lock
+from conversations.messages import Attachment
+from conversations.models import Conversation
 from memory import exporting as memory_export
-from runtime.models import Run
+from runtime import visits
 
 
 class _Outlet(io.RawIOBase):
@@ -78,20 +81,38 @@ def _account(member: Member) -> Iterator[str]:
 
 
 def _messages_to_others(member: Member) -> Iterator[str]:
+    """Not the replies to them: they may no longer have the right to read those."""
     with scope.of_organisation(member.organisation_id):
-        runs = Run.objects.filter(sender=member).exclude(owner=member)
-        for conversation in Conversation.objects.filter(pk__in=runs.values("conversation")):
-            if conversation.cold_file:
-                cold.thaw(lock(conversation.pk))
-        theirs = Checkpoint.objects.filter(
-            branch__in=runs.values("branch"), run_id__in=runs.values("pk")
-        )
-        lines = [
-            _line({"conversation": one.branch.conversation_id, "at": one.created_at} | one.payload)
-            for one in theirs.select_related("branch").order_by("pk")
-            if one.message.role == "user"
-        ]
-    yield from lines
+        visited = sorted(visits.conversation_ids(member))
+    for conversation_id in visited:
+        with suppress(Gone):
+            with scope.of_organisation(member.organisation_id):
+                cold.thaw(conversation := lock(conversation_id))
+                sent = list(_sent_to(conversation, member))
+                uploads = conversation.artifacts.filter(added_by=member)
+                files = [Attachment(**one.reference) for one in uploads]
+            yield from (_line({"conversation": conversation_id} | one) for one in sent)
+            for file in files:
+                content = base64.b64encode(artifacts.read(conversation, file)).decode()
+                yield _line(
+                    {"conversation": conversation_id, "file": vars(file), "base64": content}
+                )
+
+
+def _sent_to(conversation: Conversation, member: Member) -> Iterator[dict[str, Any]]:
+    for one in visits.checkpoints(member, conversation):
+        if one.message.role == "user" or not one.run_id:
+            edit = {"state_change": one.state_change} if one.message.role == "state" else {}
+            yield {"at": one.created_at} | one.payload | edit
+    for run in conversation.runs.filter(sender=member).order_by("created_at"):
+        if run.input:  # It never joined the transcript, or has not yet.
+            yield {"at": run.created_at} | run.input
+        if run.asked_with:
+            yield {"at": run.created_at, "parameters": run.asked_with}
+    for event in conversation.outside_events.filter(sender=member).order_by("pk"):
+        yield {"at": event.created_at, "event": event.name, "data": event.data}
+    for branch in conversation.branches.filter(named_by=member).order_by("number"):
+        yield {"at": branch.created_at, "branch": branch.number, "name": branch.name}
 
 
 def _requests(member: Member) -> Iterator[str]:

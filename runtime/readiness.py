@@ -4,16 +4,25 @@ import logging
 import random
 from datetime import timedelta
 
+from accounts import scope
 from conversations import state as states
 from conversations.messages import Message
-from runtime import presence, runs
+from runtime import isolation, presence, runs
 from runtime.agents import Agent
 from runtime.leases import Lease
+from runtime.models import RunStatus
 
 logger = logging.getLogger(__name__)
 
-MAX_CRASHES = 6  # In a row, with no checkpoint or progress between them.
+# Of a run's workers, in a row, with no checkpoint or progress between them.
+MAX_CRASHES = 6
+# From the first on, a worker keeps the run apart, so the later ones are hardly the run's doing.
+MAX_CRASHES_APART = 30
 ELSEWHERE = timedelta(seconds=2)
+
+
+def most_crashes() -> int:
+    return MAX_CRASHES_APART if isolation.is_enabled() or isolation.is_child() else MAX_CRASHES
 
 
 def prepare(lease: Lease, agent: Agent | None) -> None:
@@ -21,13 +30,16 @@ def prepare(lease: Lease, agent: Agent | None) -> None:
     run = lease.run
     if run.paused:
         return
-    if run.crashes >= MAX_CRASHES:
-        why = f"Set aside: its worker died {MAX_CRASHES} times in a row while on it."
+    if run.sender_id != run.owner_id and not _is_still_welcome(lease):
+        with lease.fenced():
+            runs.finish(run, RunStatus.CANCELLED, runs.SHUT_OUT)
+    elif run.crashes >= most_crashes():
+        why = f"Set aside: its worker died {run.crashes} times in a row while on it."
         with lease.fenced():
             runs.ask_for_attention(run, why)
     elif lease.follows_crash and run.crashes > 2:
-        # Each crash counts against every run on that worker. Spread out, only the culprit goes on.
-        delay = timedelta(seconds=random.uniform(0, 2**run.crashes))
+        # Spread out, in case it is the load that kills them.
+        delay = timedelta(seconds=random.uniform(0, min(2**run.crashes, 30)))
         with lease.fenced():
             runs.wait(run, "Its worker died again. Trying again.", delay=delay)
     elif agent:
@@ -44,6 +56,12 @@ def lacks(lease: Lease, sentence: str, tool: str | None = None) -> None:
             runs.wait(lease.run, "Waiting for a worker with the right code.", delay=ELSEWHERE)
         else:
             runs.ask_for_attention(lease.run, sentence)
+
+
+def _is_still_welcome(lease: Lease) -> bool:
+    """Losing the right stops a guest's runs, but one may have been sent at that very moment."""
+    with scope.of_organisation(lease.run.organisation_id):
+        return runs.may_act(lease.run)
 
 
 def _migrate(lease: Lease, agent: Agent) -> None:

@@ -8,6 +8,7 @@ from accounts.signals import changed as members_changed
 from approvals import signals
 from approvals.models import ApprovalRequest
 from conversations import changes
+from conversations.models import Conversation
 from runtime import live, runs
 from runtime.models import Run, RunStatus
 
@@ -36,11 +37,13 @@ def check_open_pages(user: Member | None, **kwargs: Any) -> None:
 
 
 @receiver(members_changed)
-def stop_removed_members_runs(
+def stop_runs_without_a_right(
     action: str, user: Member, actor: Member | None, **kwargs: Any
 ) -> None:
-    if action == "member.removed":
-        # The queued ones first, or stopping the active one would start them.
-        for run in Run.objects.filter(sender=user, finished_at=None).order_by("-created_at"):
-            with runs.locked(run):
-                runs.halt(run, by=actor)
+    if action in {"member.changed", "member.removed"}:  # A share may be their group's.
+        runs.halt_unwelcome(Run.objects.filter(sender=user), by=actor)
+
+
+@receiver(changes.rights_changed)
+def stop_former_guests_runs(conversation: Conversation, by: Member, **kwargs: Any) -> None:
+    runs.halt_unwelcome(conversation.runs.exclude(sender=conversation.owner_id), by=by)

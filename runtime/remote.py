@@ -6,19 +6,24 @@ takes the run and finds a call that was started and has no result, as after any 
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import transaction
 
 from accounts import clock, scope
 from accounts.errors import Conflict, NotAllowed
 from accounts.models import Member
+from agentstate_client import doubt
 from approvals import lifecycle
 from approvals.policy import Approval
+from audit.models import Event
 from conversations import cold, library
 from conversations.changes import lock
 from conversations.history import Tip
 from conversations.messages import Call, Message
 from conversations.models import Conversation
-from runtime import calls, gates, invocation, ledger, runs
+from runtime import attempts, gates, ledger, runs, settlement
 from runtime.gates import Demand, Gate
 from runtime.leases import Lease
 from runtime.ledger import Outcome
@@ -27,6 +32,12 @@ from runtime.tools import Effect, SchemaTool
 
 HOLD = timedelta(seconds=15)
 IDLE = "Waiting for its program to call again."
+
+
+class Answer(NamedTuple):
+    call: ToolCall
+    yours: bool  # Whether this attempt may run it now.
+    result: str | None
 
 
 def start(
@@ -40,8 +51,8 @@ def start(
     approval: Approval | None = None,
     reason: str = "",
     agent: str = "program",
-) -> tuple[ToolCall, bool]:
-    """The call under this key, and whether this attempt may run it now. Asking again is safe."""
+) -> Answer:
+    """The call under this key. Asking again is safe."""
     with scope.of_organisation(member.organisation_id):
         lifecycle.require_queues(member.organisation_id, approval)
         name = f"call:{tool}:{key}"
@@ -50,20 +61,22 @@ def start(
         )
         cold.thaw(conversation := lock(started.pk))
         call = conversation.calls.order_by("-created_at").first()
-        # A failure changed nothing, so a new attempt is a new call, which is reviewed anew.
+        if not call and (done := _deleted(member, conversation.pk, tool)):
+            _require_same(_canonical(done.call.arguments, done.call.effect), arguments, effect)
+            transaction.set_rollback(True)  # Its conversation stays deleted.
+            return done
+        # The program has seen the failure, so a new attempt is a new call, which is reviewed anew.
         if not call or (call.status == CallStatus.FAILED and _holder(call.run) != attempt):
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
         with runs.locked(run := call.run):
-            if run.declaration["asked"] != _canonical(arguments, effect):
-                raise Conflict("This idempotency key was used for another call.")
+            _require_same(run.declaration["asked"], arguments, effect)
             is_held = run.status == RunStatus.RUNNING
-            if call.status == CallStatus.STARTED and is_held and _holder(run) == attempt:
-                return call, True
+            yours = call.status == CallStatus.STARTED and is_held and _holder(run) == attempt
             is_free = not (is_held or run.paused or run.finished_at)
             may_repeat = call.status == CallStatus.STARTED and effect != "once"
             if is_free and (call.status == CallStatus.PENDING or may_repeat):
-                return call, _admit(call, approval, attempt)
-            return call, False
+                yours = _admit(call, approval, attempt)
+            return Answer(call, yours, ledger.result_of(call))
 
 
 def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
@@ -77,20 +90,23 @@ def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
 def finish(
     call: ToolCall, attempt: str, *, by: Member, result: str, error_types: Sequence[str] = ()
 ) -> None:
-    """`error_types` names the classes of the exception and of its causes, if there was one."""
+    """`error_types` has the `doubt.signs` of the exception, if there was one."""
     _require_own(call, by)
     status = CallStatus.FAILED if error_types else CallStatus.SUCCEEDED
-    in_doubt = call.effect != "read" and invocation.names_doubt(error_types)
+    in_doubt = call.effect != "read" and doubt.is_in_doubt(error_types)
     with runs.locked(run := call.run):
-        call.refresh_from_db(fields=["status", "unreported"])
+        call.refresh_from_db(fields=["status", "unreported", "attempts"])
         is_open = call.status in {CallStatus.STARTED, CallStatus.UNKNOWN} and not call.unreported
         if not (is_open and _holder(run) == attempt):
             if call.attempts and call.status != status and not in_doubt:
-                ledger.keep_late_result(call, Outcome(status, result))
+                number = call.attempts if _holder(run) == attempt else 0
+                settlement.take_late_result(call, number, Outcome(status, result))
+                call.refresh_from_db()
         elif not in_doubt:  # Even if it is late, the program knows best.
+            call.finished_at = None
             _close(call, Outcome(status, result))
         elif call.effect == "once":
-            calls.give_up_on(run, call, result)
+            attempts.give_up_on(run, call, result)
         else:
             runs.wait(run, IDLE)
 
@@ -107,9 +123,40 @@ def tend(lease: Lease) -> None:
         if refused := next((one for one in call.requests() if not one.is_open), None):
             _close(call, gates.refusal(refused))
         elif call.status != CallStatus.PENDING and call.effect == "once":
-            calls.give_up_on(run, call, "Its program went silent during the call.")
+            attempts.give_up_on(run, call, "Its program went silent during the call.")
         else:
             runs.wait(run, "" if call.pending_request() else IDLE)
+
+
+def _deleted(member: Member, conversation_id: UUID, tool: str) -> Answer | None:
+    """A call that took effect, and went with its conversation. The audit record outlives that, so
+    its key stays spent."""
+    events = Event.objects.filter(
+        organisation=member.organisation_id, conversation_id=conversation_id
+    )
+    if not (deletion := events.filter(action="conversation.deleted").order_by("at").last()):
+        return None
+    ends = events.filter(action__in=["tool.called", "tool.settled"], tool=tool, at__lte=deletion.at)
+    done = ends.filter(outcome=CallStatus.SUCCEEDED).exclude(facts__effect="read").last()
+    if not done:
+        return None
+    call = ToolCall(
+        pk=done.call_id,
+        run=Run(pk=done.run_id, sender=member),
+        conversation_id=conversation_id,
+        approval_id=done.approval_id,
+        tool=tool,
+        arguments=done.body.get("arguments"),
+        status=CallStatus.SUCCEEDED,
+        **{name: done.facts[name] for name in ("effect", "attempts")},
+        **dict.fromkeys(["created_at", "started_at", "finished_at"], done.at),
+    )
+    return Answer(call, False, done.body.get("result"))
+
+
+def _require_same(asked: str, arguments: dict[str, Any], effect: str) -> None:
+    if asked != _canonical(arguments, effect):
+        raise Conflict("This idempotency key was used for another call.")
 
 
 def _declare(

@@ -1,12 +1,11 @@
 """A run's changes of state. The caller of an unchecked one holds the conversation's lock."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.db.models.functions import Coalesce
 
 from accounts import clock, hot_path, scope
@@ -21,12 +20,14 @@ from conversations import artifacts as files
 from conversations.history import Tip
 from conversations.messages import Message
 from conversations.models import Branch, Conversation
-from runtime import ledger, live, registry, remembering
+from runtime import live, registry, remembering, stopped_calls
+from runtime.idempotency import Submission
 from runtime.models import CallStatus, Run, RunStatus
 from runtime.wakeups import wake_on_commit
 
 MAX_MESSAGE_LENGTH = 1_000_000
 MAX_QUEUED = 100
+SHUT_OUT = "Stopped: its sender can no longer take part in this conversation."
 
 
 def send(
@@ -39,45 +40,36 @@ def send(
     artifacts: Sequence[str] = (),
     agent: str = "",
     asked_with: dict[str, Any] | None = None,
+    submission: Submission | None = None,
 ) -> Run:
-    """Accept a message. It joins the transcript when the runs ahead of it have ended."""
+    """Accept a message. It joins the transcript when the runs ahead of it have ended.
+
+    A caller whose request says more than the message gives its `submission` in place of a `key`.
+    """
     if len(content) > MAX_MESSAGE_LENGTH:
         raise Invalid(f"A message has at most {MAX_MESSAGE_LENGTH:,} characters.", field="content")
-    digest = hashlib.sha256(exact.dumps(content).encode()).hexdigest()
     with branches.taking_part(conversation, by) as conversation:
-        if sent := sent_with(conversation, key):
-            if sent.input_digest != digest:
-                raise Conflict("This idempotency key was used for another message.")
-            return sent
+        attachments = files.find(conversation, list(artifacts))
+        if submission is None:
+            sent_files = [[file.name, file.sha256] for file in attachments]
+            submission = Submission(by, key, content, {"files": sent_files})
+            if sent := submission.earlier_run(conversation, branch=branch, agent=agent):
+                return sent
         if not (content.strip() or artifacts):
             raise Invalid("Write a message first.", field="content")
-        message = Message(
-            "user",
-            content,
-            attachments=files.find(conversation, list(artifacts)),
-            author="" if by.pk == conversation.owner_id else by.username,
-        )
+        author = access.signature(by, conversation)
+        message = Message("user", content, attachments=attachments, author=author)
         first_words = content.strip() or message.attachments[0].name
         library.touch(conversation, first_words, agent=_agent_for(conversation, agent))
-        fields: dict[str, Any] = {
-            "input": message.stored(),
-            "input_digest": digest,
-            "idempotency_key": key,
-        }
-        return queue(
-            conversation, branch or conversation.branch, by, asked_with=asked_with, **fields
-        )
+        fields = {"input": message.stored(), "asked_with": asked_with, **submission.columns}
+        return queue(conversation, branch or conversation.branch, by, **fields)
 
 
-def go_on(branch: Branch, *, by: Member, key: str = "") -> Run:
+def go_on(branch: Branch, submission: Submission) -> Run:
     """A run with no message: the agent takes its next step from the branch's end."""
-    with branches.taking_part(branch.conversation, by) as conversation:
+    with branches.taking_part(branch.conversation, submission.sender) as conversation:
         library.touch(conversation, "", agent=_agent_for(conversation, ""))
-        return queue(conversation, branch, by, idempotency_key=key)
-
-
-def sent_with(conversation: Conversation, key: str) -> Run | None:
-    return conversation.runs.filter(idempotency_key=key).first() if key else None
+        return queue(conversation, branch, submission.sender, **submission.columns)
 
 
 def stop(run: Run, *, by: Member) -> None:
@@ -85,7 +77,21 @@ def stop(run: Run, *, by: Member) -> None:
         halt(run, by=by)
 
 
-def halt(run: Run, *, by: Member | None) -> None:
+def may_act(run: Run) -> bool:
+    """Whether its sender, for whom it acts, still takes part in the conversation."""
+    return run.sender.is_active and access.can_take_part(run.sender, run.conversation)
+
+
+def halt_unwelcome(among: QuerySet[Run], *, by: Member | None) -> None:
+    """Stop those whose sender has lost the right to take part."""
+    # The queued ones first, or stopping the active one would start them.
+    for run in among.filter(finished_at=None).order_by("conversation", "-created_at"):
+        if not may_act(run):
+            with locked(run):
+                halt(run, by=by, detail=SHUT_OUT)
+
+
+def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
     if run.finished_at:
         return
     in_mid_effect = run.calls.filter(status=CallStatus.STARTED).exclude(effect="read").exists()
@@ -94,7 +100,7 @@ def halt(run: Run, *, by: Member | None) -> None:
         _update(run, stop_requested=True)
         record_change(run, "run.stop_requested", by)
     else:
-        finish(run, RunStatus.CANCELLED, by=by)
+        finish(run, RunStatus.CANCELLED, detail, by=by)
 
 
 def retry(run: Run, *, by: Member) -> None:
@@ -104,6 +110,10 @@ def retry(run: Run, *, by: Member) -> None:
             raise Conflict("Only the last run of a branch can be retried, after it failed.")
         if run.paused and not by.is_admin:
             raise NotAllowed("An admin has to resume this run.")
+        if not may_act(run):
+            raise Conflict(f"{run.sender} sent this, and can no longer take part here.")
+        if run.finished_at:
+            stopped_calls.reopen(run, by=by)
         spent = dict.fromkeys(["steps", "failures", "crashes", "input_tokens", "output_tokens"], 0)
         budgets = (
             spent | {"worked": timedelta()} if run.status == RunStatus.FAILED else {"crashes": 0}
@@ -168,7 +178,7 @@ def finish(run: Run, status: RunStatus, detail: str = "", *, by: Member | None =
     was_active = run.started_at is not None
     _release(run, status, detail, finished_at=clock.Now())
     if was_active and status != RunStatus.COMPLETED:
-        ledger.abandon_open_calls(run, by=by)
+        stopped_calls.close(run, by=by)
         lifecycle.close_for_run(run.conversation_id, run.pk, Status.CANCELLED, by=by)
     elif was_active:
         remembering.note_answer(run)

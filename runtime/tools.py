@@ -55,7 +55,7 @@ class ToolContext:
     user: str
     conversation_id: str
     run_id: str
-    idempotency_key: str  # The same on every attempt at this call, and on no other call.
+    idempotency_key: str  # The same on every attempt at this action, and on no other.
     attempt: int
     state: dict[str, Any]  # Changes are saved with the result, if the tool succeeds.
     partial: Any  # What an earlier attempt saved with `progress`, or None.
@@ -99,8 +99,10 @@ class Tool:
         cache: timedelta | None = None,
         timeout: timedelta | None = None,
         retry: Retry | None = None,
+        isolated: bool = False,
     ) -> None:
         self.function, self.effect, self.timeout, self.retry = function, effect, timeout, retry
+        self.isolated = isolated
         self.approval, self.reconcile, self.cache = approval, reconcile, cache
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
@@ -200,13 +202,14 @@ def tool(
     cache: timedelta | None = None,
     timeout: timedelta | None = None,
     retry: Retry | None = None,
+    isolated: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a typed function, sync or async, into a tool. Its docstring describes it to the model.
 
     `effect` says what a crash in mid-call leads to; `approval` says who must agree first;
     `reconcile` finds out what became of a call whose outcome is unknown; `cache` says for how long
-    a read tool's result may be used again; `timeout` and `retry` bound and repeat an attempt.
-    See docs/agents.md.
+    a read tool's result may be used again; `timeout` and `retry` bound and repeat an attempt;
+    `isolated` gives each attempt a process of its own. See docs/agents.md.
     """
     return Tool(function, **options) if function else lambda function: Tool(function, **options)

@@ -37,7 +37,9 @@ def deliver(
         event = events.create(
             name=name, data=data, sender=by, idempotency_key=key, **conversation.ownership
         )
-        record_change("conversation.event_delivered", conversation, by, content={"name": name})
+        record_change(
+            "conversation.event_delivered", conversation, by, user_id=by.pk, content={"name": name}
+        )
         listening = {"calls__tool": builtin.wait_for_event.name, "calls__status": "pending"}
         for run in set(conversation.runs.filter(status=RunStatus.WAITING, **listening)):
             runs.resume(run)

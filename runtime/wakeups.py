@@ -10,19 +10,27 @@ from django.db import connection, transaction
 from kombu.exceptions import KombuError
 
 from accounts import scope
-from runtime import live
+from runtime import live, presence
 
 logger = logging.getLogger(__name__)
 
 TASK = "agentstate.advance"
 BACKLOG = 200  # The scheduler adds no message to a longer queue, so an outage cannot fill Valkey.
 
-# Organisations take turns, each with as many runs as it has room for.
+# Organisations take turns, each with as many runs as it has room for. Within one, the member with
+# the fewest at work goes first.
 _DUE = """
 SELECT due.id FROM accounts_organisation o CROSS JOIN LATERAL (
-    SELECT id, row_number() OVER (ORDER BY due_at) AS turn FROM runtime_run
-    WHERE organisation_id = o.id AND due_at <= agentstate_now() ORDER BY due_at
-    LIMIT least(%(room)s, greatest(0, coalesce(o.max_runs, %(default)s) - running_in(o.id)))
+    SELECT least(coalesce(o.max_runs, %(default)s), %(capacity)s::int) AS places,
+        running_in(o.id) AS taken OFFSET 0
+) here CROSS JOIN LATERAL (
+    SELECT id, row_number() OVER (ORDER BY coalesce(held, 0) + place, due_at) AS turn FROM (
+        SELECT id, due_at, sender_id, row_number() OVER (PARTITION BY sender_id ORDER BY due_at)
+        FROM runtime_run WHERE organisation_id = o.id AND due_at <= agentstate_now()
+    ) waiting (id, due_at, sender_id, place)
+    LEFT JOIN running_by_member(o.id) USING (sender_id)
+    WHERE place <= room_for_member(places, taken, coalesce(held, 0))
+    ORDER BY turn LIMIT least(%(room)s, greatest(0, places - taken))
 ) due
 WHERE %(only)s::bigint IS NULL OR o.id = %(only)s ORDER BY turn LIMIT %(room)s
 """
@@ -48,6 +56,7 @@ def due(room: int, organisation_id: int | None = None) -> list[UUID]:
     values = {
         "room": max(room, 0),
         "default": settings.AGENTSTATE_MAX_RUNS,
+        "capacity": presence.capacity(),
         "only": organisation_id,
     }
     with scope.everywhere(), connection.cursor() as cursor:

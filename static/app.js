@@ -37,6 +37,27 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+// Unsent drafts are their writer's alone. They go at sign-out, in every tab; and if a sign-in has
+// only run out, when the next is someone else's.
+const { member } = document.body.dataset;
+for (const place of member ? Object.keys(sessionStorage) : []) {
+  if (!place.startsWith(`unsent:${member}:`)) sessionStorage.removeItem(place);
+}
+const signOuts = new BroadcastChannel("sign-outs");
+function dropDrafts() {
+  sessionStorage.clear();
+  document.getElementById("composer")?.reset();
+}
+signOuts.addEventListener("message", dropDrafts);
+document.addEventListener("submit", ({ target }) => {
+  if (!("signsOut" in target.dataset)) return;
+  dropDrafts();
+  signOuts.postMessage(null);
+});
+
+// Back may bring a page out of the browser's memory, with its ticks and for whoever sits there now.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
 function closeMenus(except) {
   for (const menu of document.querySelectorAll("details.menu[open]")) {
     if (!menu.contains(except)) menu.open = false;

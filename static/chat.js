@@ -5,7 +5,7 @@ const scroller = document.getElementById("scroller");
 
 if (composer) {
   const { content, key, files } = composer.elements;
-  const place = `unsent:${composer.getAttribute("action")}`;
+  const place = `unsent:${document.body.dataset.member}:${composer.getAttribute("action")}`;
   let sent = "";
 
   // One key for one text: a double click or a retry sends it once, a changed text is new.

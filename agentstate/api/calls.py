@@ -14,7 +14,7 @@ from accounts.models import KeyScope, validate_name
 from agentstate.api.approvals import Terms, approval_from
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.wire import Document, Text
-from runtime import ledger, remote, settlement
+from runtime import remote, settlement
 from runtime.models import ToolCall
 
 MAX_RESULT = 1_000_000
@@ -25,7 +25,7 @@ class CallSerializer(serializers.ModelSerializer):
     arguments = serializers.JSONField(allow_null=True)
     progress = serializers.JSONField(allow_null=True)
     late_result = serializers.JSONField(allow_null=True)
-    idempotency_key = serializers.UUIDField(source="pk")
+    idempotency_key = serializers.UUIDField()
 
     class Meta:
         model = ToolCall
@@ -93,8 +93,8 @@ class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
         if not self.idempotency_key:
             raise Invalid("A call needs an Idempotency-Key: it is what makes two calls one.")
         wanted["approval"] = wanted["approval"] and approval_from(wanted["approval"])
-        call, yours = remote.start(self.member, key=self.idempotency_key, **wanted)
-        vars(call).update(yours=yours, result=ledger.result_of(call))
+        call, yours, result = remote.start(self.member, key=self.idempotency_key, **wanted)
+        vars(call).update(yours=yours, result=result)
         return Response(StartedCall(call).data)
 
     @extend_schema(request=Attempt, responses={204: None})

@@ -54,5 +54,5 @@ def export(file: IO[bytes], name: str, form: str, org: str | None) -> None:
             return
         for conversation in conversations:
             with scope.of_member(member):
-                access.open_for(member, conversation)
+                access.open_for(member, conversation, is_use=False)
                 file.write(f"{exporting.as_markdown(conversation.branch)}\n".encode())

@@ -118,7 +118,7 @@ def branch_of(request: Request, pk: UUID) -> Branch:
 def _send(request: Request, branch: Branch) -> None:
     content, key = MessageForm.of(request).values()
     conversation, member = branch.conversation, request.user
-    chosen = [] if runs.sent_with(conversation, key) else request.FILES.getlist("files")
+    chosen = request.FILES.getlist("files")
     files = [artifacts.upload(conversation, f.name or "", f, by=member).id for f in chosen]
     agent = request.POST.get("agent", "")
     runs.send(

@@ -10,6 +10,7 @@ from django.utils.safestring import SafeString
 
 from agentstate.web import text
 from audit import exact
+from conversations.state import difference
 
 register = template.Library()
 for function in (
@@ -58,12 +59,19 @@ def icon(name: str) -> SafeString:
 
 @register.filter
 def raw_json(value: Any) -> SafeString:
-    return text.revealed(exact.dumps(value, indent=2, default=str))
+    return text.revealed(
+        exact.dumps(value, indent=None if text.is_crowded(value) else 2, default=str)
+    )
 
 
 @register.filter
 def action_name(action: str) -> str:
     return text.label(action.replace(".", " "))
+
+
+@register.filter
+def changes_in(edit: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    return difference(edit.get("before", {}), edit.get("after", {}))
 
 
 @register.filter

@@ -1,17 +1,23 @@
 """Where an admin settles calls whose outcome is unknown."""
 
+from functools import partial
 from uuid import UUID
 
 from django import forms
+from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from accounts.errors import Invalid
+from agentstate.web import selections
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, page, render
 from approvals.models import MAX_COMMENT_LENGTH
 from runtime import settlement
 from runtime.models import ToolCall
+
+PAGE = 500
 
 
 class SettleForm(Form):
@@ -31,8 +37,30 @@ class SettleForm(Form):
 
 @page(admins_only=True)
 def unknown(request: Request) -> HttpResponse:
-    calls = settlement.unknown_calls(request.user.organisation_id).select_related("run__sender")
-    return render(request, "admin/outcomes.html", calls=calls.order_by("started_at")[:200])
+    calls = settlement.unknown_calls(request.user.organisation_id)
+    counts = dict(calls.values_list("tool").annotate(count=Count("*")).order_by("tool"))
+    tool = chosen if (chosen := request.GET.get("tool")) in counts else None
+    listed = (calls.filter(tool=tool) if tool else calls).select_related("run__sender")
+    return render(
+        request,
+        "admin/outcomes.html",
+        calls=listed.order_by("started_at")[:PAGE],
+        counts=counts.items(),
+        tool=tool,
+        unlisted=max(0, (counts[tool] if tool else sum(counts.values())) - PAGE),
+    )
+
+
+@page("POST", admins_only=True)
+def settle_several(request: Request) -> HttpResponse:
+    chosen = ToolCall.objects.filter(pk__in=selections.ticked(request, "call", PAGE))
+    if not (form := SettleForm.of(request)).is_valid():
+        raise Invalid(f"Say whether they took effect, in up to {MAX_COMMENT_LENGTH:,} characters.")
+    verdict = {name: form.cleaned_data[name] for name in ("happened", "comment")}
+    act = partial(settlement.settle, by=request.user, **verdict)
+    done = selections.act_on_each(request, chosen.order_by("conversation"), act, "not settled")
+    back = f"{reverse('outcomes')}?{request.GET.urlencode()}".rstrip("?")
+    return go_to(request, back, f"You settled {done:,}." if done else "")
 
 
 @page("GET", "POST", admins_only=True)

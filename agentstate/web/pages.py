@@ -25,7 +25,7 @@ from accounts.errors import Refused
 from accounts.models import Member
 from agentstate import throttling
 from agentstate.refusals import status_of
-from agentstate.web import sidebar
+from agentstate.web import markup, sidebar
 from agentstate.web.text import encodable
 
 
@@ -71,7 +71,8 @@ def page(
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HttpResponse:
     context.setdefault("sidebar", sidebar.Sidebar(request.user))
-    return HttpResponse(encodable(render_to_string(template, context, request)), status=status)
+    with markup.budget():
+        return HttpResponse(encodable(render_to_string(template, context, request)), status=status)
 
 
 def go_to(request: Request, url: str, news: str = "") -> HttpResponse:

@@ -1,13 +1,18 @@
 """An admin's page of the organisation's runs."""
 
+from functools import partial
 from uuid import UUID
 
 from django import forms
+from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from accounts import clock
+from accounts.errors import Conflict
 from accounts.paging import following
+from agentstate.web import selections
 from agentstate.web.pages import Request, go_to, page, render
 from runtime import oversight, runs
 from runtime.models import Run
@@ -19,13 +24,18 @@ ACTIONS = {
     "pause": (oversight.pause, "Paused. It stops at its next checkpoint."),
     "resume": (oversight.resume, "Resumed."),
     "retry": (runs.retry, "It is going on from its last checkpoint."),
-    "cancel": (runs.stop, "Cancelled."),
+    "cancel": (oversight.cancel, "Cancelled."),
 }
+IN_BULK = {"resume": (oversight.revive, "resumed"), "cancel": (oversight.cancel, "cancelled")}
 
 
 class Filters(forms.Form):
     tab = forms.ChoiceField(choices=[(name, name) for name in TABS], required=False)
     after = forms.UUIDField(required=False)
+
+
+class AllStuck(forms.Form):
+    before = forms.DateTimeField()
 
 
 @page(admins_only=True)
@@ -43,6 +53,8 @@ def overview(request: Request) -> HttpResponse:
         tab=tab,
         tabs={name: counts.get(name) for name in TABS},
         counted=COUNTED,
+        revivable=oversight.revivable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
+        now=clock.now().isoformat(),
         rows=[(run, runs.can_retry(run)) for run in rows[:PAGE]],
         following=rows[PAGE - 1].pk if rows[PAGE:] else None,
     )
@@ -54,5 +66,33 @@ def control(request: Request, pk: UUID) -> HttpResponse:
     if request.POST.get("do") not in ACTIONS:
         raise Http404
     act, news = ACTIONS[request.POST["do"]]
-    act(run, by=request.user)
+    try:
+        act(run, by=request.user)
+    except Conflict as refusal:  # The list was out of date.
+        messages.error(request, str(refusal))
+        return _back_to_list(request, "")
+    if run.stop_requested and not run.finished_at:
+        news = "It stops once its current action has a result."
+    return _back_to_list(request, news)
+
+
+@page("POST", admins_only=True)
+def control_several(request: Request) -> HttpResponse:
+    """The ticked ones, or with `before`, all that were stuck when the page was made."""
+    if request.POST.get("do") not in IN_BULK:
+        raise Http404
+    act, done_to = IN_BULK[request.POST["do"]]
+    if (form := AllStuck(request.POST)).is_valid():
+        chosen = oversight.revivable(request.user).filter(
+            created_at__lte=form.cleaned_data["before"]
+        )
+    else:
+        chosen = Run.objects.filter(pk__in=selections.ticked(request, "run", PAGE))
+    # The queued ones first, or stopping the active one would start them.
+    ordered = chosen.order_by("conversation", "-created_at")[:COUNTED]
+    done = selections.act_on_each(request, ordered, partial(act, by=request.user), f"not {done_to}")
+    return _back_to_list(request, f"You {done_to} {done:,}." if done else "")
+
+
+def _back_to_list(request: Request, news: str) -> HttpResponse:
     return go_to(request, f"{reverse('runs')}?{request.GET.urlencode()}".rstrip("?"), news)

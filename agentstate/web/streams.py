@@ -18,7 +18,7 @@ from accounts import hot_path, scope
 from accounts.models import Member
 from agentstate.downloads import event_stream
 from agentstate.handler import in_thread
-from agentstate.web import transcript
+from agentstate.web import markup, transcript
 from agentstate.web.chats import branch_of
 from agentstate.web.pages import Request, number, page, time_zone
 from agentstate.web.text import encodable
@@ -32,6 +32,7 @@ QUIET = 10  # Seconds without news of a change before the database is asked anyw
 # The same with no run under way, at most: streams that opened together must not ask together.
 IDLE = 55  # Proxies tend to cut one after 60.
 BATCH = 200
+FOR_A_DRAFT = 0.1  # Seconds of rendering: it is done again for every few words.
 
 _STILL_ALLOWED = """
 SELECT FROM conversations_branch WHERE id = $1
@@ -106,8 +107,10 @@ class Stream:
         }
         self.position, self.is_behind, self.draft_key = last, last < tail.position, tail.draft_key
         self.at_rest = None if tail.run or tail.queued else tail.outline
-        return render_to_string("chat/changes.html", context)
+        with markup.budget():
+            return render_to_string("chat/changes.html", context)
 
 
 def _draft(draft: dict[str, str]) -> str:
-    return render_to_string("chat/draft.html", draft)
+    with markup.budget(FOR_A_DRAFT):
+        return render_to_string("chat/draft.html", draft)

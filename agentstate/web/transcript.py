@@ -1,8 +1,11 @@
 """A branch as the chat shows it: finished entries, then a tail of what is going on now."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
+
+from django.utils import timezone
 
 from accounts.models import Member
 from approvals.models import ApprovalRequest, Status
@@ -13,9 +16,10 @@ from memory import recollections
 from memory.recall import Recalled
 from runtime import effects, ledger, outline, runs
 from runtime.live import Draft
-from runtime.models import Run, RunStatus, ToolCall
+from runtime.models import CallStatus, Run, RunStatus, ToolCall
 
 PAGE = 60
+PROMPT = timedelta(seconds=5)  # A worker that is free takes a run well within this.
 MAX_RESULT = 20_000  # Characters of a tool's result in the chat. Its checkpoint's page has it all.
 
 
@@ -35,6 +39,7 @@ class Entry:
     call: Call | None  # For a result, the call that it answers: the two fold to one line.
     siblings: Siblings | None = None
     recalled: list[Recalled] | None = None
+    settled_as: str | None = None  # For a result that says its outcome is unknown.
 
     @property
     def is_cut(self) -> bool:
@@ -69,6 +74,8 @@ def between(
     given = recollections.behind([entry.checkpoint for entry in found], viewer) if viewer else {}
     for entry in found:
         entry.recalled = given.get(entry.checkpoint.pk)
+        if entry.checkpoint.message.outcome == CallStatus.UNKNOWN:
+            entry.settled_as = ledger.settled_as(entry.checkpoint)
         if options := divides.get(entry.checkpoint.position):
             index = [pk for pk, _ in options].index(entry.checkpoint.branch_id)
             around = [None, *(number for _, number in options), None]
@@ -109,6 +116,12 @@ class Tail:
         if self.run or self.outline.last_run_status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
             return None
         return runs.last_started(self.branch)
+
+    @property
+    def lacks_a_worker(self) -> bool:
+        run = self.run
+        due_at = run.due_at if run and run.status == RunStatus.QUEUED else None
+        return bool(due_at and due_at < timezone.now() - PROMPT)
 
     @property
     def can_retry(self) -> bool:

@@ -14,11 +14,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import wraps
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import httpx
 
-from agentstate_client.errors import ApiError, CallFailed, DidNotHappen, OutcomeUnknown, Pending
+from agentstate_client import doubt
+from agentstate_client.errors import ApiError, CallFailed, OutcomeUnknown, Pending
 
 if TYPE_CHECKING:
     from agentstate_client.client import Client
@@ -70,6 +72,9 @@ class Terms:
     def wrap(self, function: Function) -> Function:
         signature, name = inspect.signature(function), self.name or function.__name__
 
+        if inspect.isasyncgenfunction(function):
+            raise TypeError(f"{name} is an async generator. A tool has to return its result.")
+
         def attempt(args: Any, kwargs: Any) -> "Attempt":
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
@@ -81,7 +86,7 @@ class Terms:
                 return this.earlier_result
             try:
                 with this.holding():
-                    result = function(*args, **kwargs)
+                    result = _finished(name, function(*args, **kwargs))
             except Exception as error:
                 this.fail(error)
                 raise
@@ -93,13 +98,17 @@ class Terms:
                 return this.earlier_result
             try:
                 with this.holding():
-                    result = await function(*args, **kwargs)
+                    result = function(*args, **kwargs)
+                    while inspect.isawaitable(result):
+                        result = await result
+                    result = _finished(name, result)
             except Exception as error:
                 await asyncio.to_thread(this.fail, error)
                 raise
             return await asyncio.to_thread(this.succeed, result)
 
-        return cast(Function, waiting if inspect.iscoroutinefunction(function) else blocking)
+        is_async = any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
+        return cast(Function, waiting if is_async else blocking)
 
 
 class Attempt:
@@ -170,11 +179,22 @@ class Attempt:
     def fail(self, error: Exception) -> None:
         said = f"{type(error).__name__}: {error}"[:10_000]
         with suppress(ApiError, httpx.HTTPError):
-            self._post("result", result=said, error_types=sorted({"Exception", *_types(error)}))
+            self._post(
+                "result", result=said, error_types=sorted({"Exception", *doubt.signs(error)})
+            )
 
     def _post(self, action: str, **body: Any) -> None:
         path = f"calls/{self.call['id']}/{action}/"
         self.terms.client.request("POST", path, {"attempt": self.id, **body})
+
+
+def _finished(name: str, result: Any) -> Any:
+    """Work that the function has only promised must not be recorded as done."""
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise TypeError(f"{name} returned async work that it had not done. It has to await that.")
+    return list(result) if isinstance(result, GeneratorType | map) else result
 
 
 def _asked(function: Callable[..., Any], values: dict[str, Any]) -> Any:
@@ -193,13 +213,3 @@ def _dumps(value: Any) -> str:
         return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
 
     return json.dumps(value, default=plain, sort_keys=True)
-
-
-def _types(error: BaseException | None, depth: int = 20) -> Iterator[str]:
-    """The server knows which of these leave the outcome in doubt."""
-    if error is not None and depth and not isinstance(error, DidNotHappen):
-        yield from (kind.__name__ for kind in type(error).__mro__)
-        grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        wrapped = [argument for argument in error.args if isinstance(argument, BaseException)]
-        for cause in [error.__cause__ or error.__context__, *grouped, *wrapped]:
-            yield from _types(cause, depth - 1)

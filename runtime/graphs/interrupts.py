@@ -38,6 +38,8 @@ def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[Approval
     for number, question in enumerate(questions):
         key = f"{run.pk}:{name}:{number}"
         request = ApprovalRequest.objects.filter(requester=run.sender, idempotency_key=key).first()
+        if request and request.status == Status.APPROVED:
+            rules.require_unblocked(run.organisation_id, request.tool)
         requests.append(
             request
             or lifecycle.file(

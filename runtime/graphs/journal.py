@@ -9,6 +9,8 @@ from django.db.models import Q
 from langgraph.checkpoint.base.id import uuid6
 
 from accounts import scope
+from audit import exact
+from conversations import state as states
 from conversations import threads
 from conversations.models import Thread, ThreadEntry
 from memory import store
@@ -51,10 +53,15 @@ class Journal:
             ]
             steps = [one for one in entries if one.get("is_head") and not one["namespace"]]
             read, written = (sum(one["tokens"][n] for one in steps) for n in (0, 1))
+            # Its messages leave the state as it is, but every hundredth has to hold all of it.
+            end = tip.position + sum(len(one.messages) for one in ready)
+            state: Json = {"state_version": tip.state_version}
+            if states.last_snapshot(end) > tip.position:
+                state["snapshot"] = exact.dumps({"snapshot": tip.state})
             (numbers,) = self.lease.write(
                 "extend_hosted_thread",
                 *[run.conversation_id, self.agent.version, len(steps), read, written],
-                json.dumps([one.entry | place for one in ready]),
+                json.dumps([one.entry | place | state for one in ready]),
             )
             for message in (message for one in ready for message in one.messages):
                 tip.advance(message)

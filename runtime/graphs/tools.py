@@ -23,7 +23,9 @@ class Ledger:
     def __init__(self, journal: Journal) -> None:
         self.journal, self.lease, self.agent = journal, journal.lease, journal.agent
         self._asked: Counter[str] = Counter()
-        self._earlier = list(self._results_since(journal.position))
+        # A call that a stop cut off is asked for again on a retry, and its last result counts.
+        latest = {found[0].id: found for found in self._results_since(journal.position)}
+        self._earlier = list(latest.values())
 
     @off_loop
     def __call__(self, tool: Tool, arguments: dict[str, Any]) -> Any:

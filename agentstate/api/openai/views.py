@@ -18,10 +18,12 @@ from conversations import access, history, library
 from conversations.messages import Message
 from conversations.models import Branch, Checkpoint, Conversation
 from runtime import editing, registry, retention, runs
+from runtime.idempotency import Submission
 from runtime.models import Run
 
 Json = dict[str, Any]
 
+_DELIVERY = {"stream", "background"}  # A retry may ask for its answer in another way.
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
@@ -108,14 +110,19 @@ class Responses(Protocol):
             asked["instructions"] = instructions
         key = self.idempotency_key
         conversation = self._conversation(asked, key)
-        if sent := runs.sent_with(conversation, key):
+        said = {name: value for name, value in asked.items() if name not in _DELIVERY}
+        said["earlier"] = [message.stored() for message in earlier]
+        submission = Submission(self.member, key, last.content or "", said)
+        if sent := submission.earlier_run(conversation):
             return sent
         branch = conversation.branch
         if "previous_response_id" in asked:
             branch = editing.after_run(self.run(asked["previous_response_id"]), by=self.member)
         editing.add(branch, [one for one in earlier if one.role != "system"], by=self.member)
-        terms: Json = {"agent": agent.name, "branch": branch, "key": key, "asked_with": asked}
-        return runs.send(conversation, last.content or "", by=self.member, **terms)
+        terms: Json = {"agent": agent.name, "branch": branch, "asked_with": asked}
+        return runs.send(
+            conversation, last.content or "", by=self.member, submission=submission, **terms
+        )
 
     def _conversation(self, asked: Json, key: str) -> Conversation:
         match asked:

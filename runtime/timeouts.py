@@ -1,0 +1,52 @@
+"""A tool's timeout, which counts only the time in which the tool could have run."""
+
+import concurrent.futures
+import contextvars
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+T = TypeVar("T")
+
+TICK = 0.1
+LONGEST_HOLD_UP = 600  # Seconds. After that the clock runs again, whatever is in the way.
+
+
+class Overdue(TimeoutError):
+    def __init__(self, timeout: timedelta) -> None:
+        super().__init__(f"It took over {timeout.total_seconds():g} seconds.")
+
+
+class Countdown:
+    def __init__(self, timeout: timedelta) -> None:
+        self.timeout = timeout
+        self.is_held_up = False  # Something else blocks the event loop that the tool needs.
+        self.has_run_out = False
+
+    def wait_for(self, future: concurrent.futures.Future) -> bool:
+        """In ticks, so that a neighbour that holds Python's global lock costs only one of them."""
+        left, held_up = self.timeout.total_seconds(), 0.0
+        while left > 0:
+            if concurrent.futures.wait([future], min(left, TICK)).done:
+                return True
+            if self.is_held_up and held_up < LONGEST_HOLD_UP:
+                held_up += TICK
+            else:
+                left -= TICK
+        self.has_run_out = True
+        return False
+
+
+def in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:
+    """Unlike an executor's, this thread does not keep the process from ending."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return future
