@@ -229,33 +229,56 @@ class TestDeadlines:
         assert told == "[The request was escalated to managers.]\nPaid 1 for urgent."
 
 
-class TestRules:
-    def set(self, admin, tool, **terms):
-        form = {"tool": tool, "level": 1, "reviewers": 1} | terms
-        assert admin.browser.post("/settings/rules/", form).status_code == 302
+class TestVotes:
+    @pytest.fixture
+    def seniors(self, team):
+        return [team.reviewer_of("wires", 3) for _ in range(3)]
 
-    def test_a_rule_gates_a_tool_that_asks_for_nothing(self, chat, admin):
-        self.set(admin, "pay", reviewers=2)
-        chat.say([["pay", {"order": "1"}]])
-        assert [(r["queue"], r["reviewers"]) for r in admin.pending()] == [("default", 2)]
+    @pytest.fixture
+    def voted(self, chat, seniors):
+        """It has one of the two votes that it needs."""
+        seniors[0].decide(request := wire(chat, amount=5000))
+        return request
 
-    def test_a_rule_never_loosens(self, chat, admin):
-        self.set(admin, "wire", level=2)
-        request = wire(chat, amount=5000)
-        assert (request["queue"], request["level"], request["reviewers"]) == ("wires", 3, 2)
-
-    def test_a_rule_adds_a_reviewer_to_the_users_confirmation(self, chat, user, admin, team, bank):
-        self.set(admin, "close_account")
-        chat.say([["close_account", {}]])
-        for decider in (user, admin):
-            assert bank.payments == []
-            decider.decide(user.pending()[0])
-            team.work()
-        assert len(bank.payments) == 1
-
-    def test_a_block_stops_even_an_approved_call(self, chat, admin, team, bank, asked):
-        admin.decide(asked)
-        self.set(admin, "refund", blocked="on")
+    @pytest.mark.parametrize("loss", ["lower level", "revoked", "removed", "erased"])
+    def test_a_vote_goes_with_its_reviewers_level(self, team, admin, bank, seniors, voted, loss):
+        first, second, third = seniors
+        if loss in {"lower level", "revoked"}:
+            team.grant(first.member, "wires", 2 if loss == "lower level" else 0)
+        else:
+            admin.post(f"members/{first.name}/{'removal' if loss == 'removed' else 'erasure'}/")
+        assert admin.get(f"approvals/{voted['id']}/")["votes"] == 0
+        assert second.decide(voted).json()["status"] == "pending"
+        assert "Vote dropped" in second.page(f"/approvals/{voted['id']}/")
+        third.decide(voted)
         team.work()
-        assert chat.results() == [("failed", "Not run. An admin has blocked the tool refund.")]
-        assert bank.payments == []
+        (event,) = admin.all("audit/?action=tool.called")
+        assert [vote["by"] for vote in event["content"]["decisions"]] == [second.name, third.name]
+
+    def test_a_vote_goes_with_the_role_or_the_group_that_gave_the_level(self, team, user, admin):
+        with team.scope():
+            group = members.add_group("Treasury", by=admin.member)
+        team.grant(group, "default", 1)
+        by_role, by_group = team.add("reviewer"), team.add("user")
+        admin.browser.post(
+            f"/settings/members/{by_group.member.pk}/", {"role": "user", "groups": group.pk}
+        )
+        request = user.file(reviewers=3)
+        for votes, voter in enumerate([by_role, by_group], start=1):
+            assert voter.decide(request).json()["votes"] == votes
+        for votes, voter in [(1, by_role), (0, by_group)]:
+            admin.browser.post(f"/settings/members/{voter.member.pk}/", {"role": "user"})
+            assert user.get(f"approvals/{request['id']}/")["votes"] == votes
+
+    def test_a_vote_can_be_taken_back_and_given_again_while_it_is_pending(self, seniors, voted):
+        first, second, _ = seniors
+        path = f"approvals/{voted['id']}/"
+        assert second.request("POST", f"{path}retraction/", {}).status_code == 409
+        assert "Take my vote back" in first.page(f"/{path}")
+        first.browser.post(f"/{path}retract/", {"comment": "Wrong account"})
+        assert history(first, voted)[-1] == ("retracted", first.name, "Wrong account")
+        assert voted["id"] in first.page("/approvals/")
+
+        assert second.decide(voted).json()["status"] == "pending"
+        assert first.decide(voted).json()["status"] == "approved"
+        assert first.request("POST", f"{path}retraction/", {}).status_code == 409

@@ -1,10 +1,11 @@
 import json
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import exports
-from tests.support.browser import send
+from tests.support.browser import send, sign_in
 from tests.support.cluster import eventually
 from tests.support.provider import Says
 
@@ -175,3 +176,24 @@ def test_revoking_a_share_ends_an_open_stream(browser, cluster):
     expect(page.locator(".prose").last).to_have_text("You said: Two")
     user.write(shares, holder="demo-reviewer", right=None)
     expect(page.get_by_role("heading", name="Not found")).to_be_visible(timeout=8000)
+
+
+@pytest.mark.parametrize("how", ["signs out", "runs out"])
+def test_an_unsent_draft_is_not_shown_to_the_next_person(browser, cluster, how):
+    page = browser.sign_in(cluster, "demo-user")
+    box = page.get_by_role("textbox", name="Message")
+    box.fill("My secret plan")
+    page.reload()
+    expect(box).to_have_value("My secret plan")
+
+    if how == "signs out":
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Password")).to_be_visible()
+        assert "secret" not in page.evaluate("JSON.stringify(sessionStorage)")
+        page.go_back()
+        expect(page.get_by_label("Password")).to_be_visible()
+    else:
+        page.context.clear_cookies()
+    sign_in(page, cluster, "demo-reviewer")
+    expect(box).to_have_value("")
+    assert "secret" not in page.evaluate("JSON.stringify(sessionStorage)")

@@ -22,6 +22,7 @@ from agentstate_client import (
     Pending,
     idempotency_key,
 )
+from tests.support import gateways
 from tests.support.cluster import eventually
 
 
@@ -139,6 +140,47 @@ def test_a_failure_may_be_tried_again_and_a_timeout_may_not(client, order):
     for expected in (ValueError, TimeoutError, OutcomeUnknown):
         with pytest.raises(expected):
             pay(order)
+
+
+@pytest.mark.parametrize("library", [gateways.with_requests, gateways.with_grpc])
+def test_a_gateways_error_is_not_tried_again(client, order, library):
+    paid = []
+
+    @client.tool()
+    def pay(order: str) -> None:
+        paid.append(order)
+        library("UNAVAILABLE" if library is gateways.with_grpc else f"{url}/504")
+
+    with gateways.gateway() as url:
+        with pytest.raises(Exception, match=r"504|UNAVAILABLE"):
+            pay(order)
+        with pytest.raises(OutcomeUnknown):
+            pay(order)
+    assert paid == [order]
+
+
+def test_a_generator_is_recorded_only_once_it_has_run(client, order):
+    shipped = []
+
+    @client.tool()
+    def ship(order: str):
+        yield "packing"
+        shipped.append(order)
+
+    assert ([ship(order), ship(order)], shipped) == ([["packing"]] * 2, [order])
+
+    @client.tool()
+    def forgetful(order: str):
+        return asyncio.sleep(0)
+
+    with pytest.raises(TypeError, match="has to await"):
+        forgetful(order)
+
+    async def stream():
+        yield 1
+
+    with pytest.raises(TypeError, match="async generator"):
+        client.tool()(stream)
 
 
 PROGRAM = """

@@ -70,18 +70,15 @@ def test_other_calls_go_on_by_themselves_after_a_kill(cluster, user, bank, tool,
     assert len(rows) == (tool == "add_order")
 
 
-def test_a_frozen_worker_is_fenced_out_and_its_late_result_is_kept(user, admin, bank):
+def test_a_frozen_worker_loses_its_run_and_its_late_result_settles_the_call(user, bank):
     bank.arm("frozen", "freeze")
     run = call(user, "pay", "frozen")
     try:
         user.wait_for(run, "needs_attention")
     finally:
         psutil.Process(int((bank.folder / "victim").read_text())).send_signal(signal.SIGCONT)
-    (unknown,) = admin.all("calls/", status="unknown", run=run["id"])
-    late = eventually(lambda: admin.read(f"calls/{unknown['id']}/")["late_result"])
-    assert late == {"status": "succeeded", "content": "Paid 59 for frozen."}
-    assert (results(user, run), len(keys(bank, "frozen"))) == ([], 1)
-    admin.write(f"calls/{unknown['id']}/settlement/", happened=True)
+    user.wait_for(run, "completed")
+    assert (results(user, run), len(keys(bank, "frozen"))) == (["Paid 59 for frozen."], 1)
 
 
 def test_a_run_outlasts_its_lease_and_holds_no_connection_while_the_model_thinks(

@@ -106,18 +106,46 @@ def test_a_stopping_worker_hands_a_run_over_at_a_checkpoint_or_a_report(team, us
     assert chat.results() == [("succeeded", "half")]
 
 
-def test_a_once_tool_that_times_out_is_unknown_and_its_late_result_is_kept(using, admin):
-    release, asked = threading.Event(), []
+class TestALateResult:
+    @pytest.fixture
+    def overdue(self, using):
+        """A `once` call that has timed out, and a function that lets it end."""
+        release, asked = threading.Event(), []
 
-    @tool(timeout=timedelta(seconds=0.05), reconcile=lambda: asked.append(1))
-    def slow() -> str:
-        release.wait(20)
-        return "Paid."
+        @tool(timeout=timedelta(seconds=0.05), reconcile=lambda: asked.append(1))
+        def slow(ctx: ToolContext) -> str:
+            release.wait(20)
+            ctx.state["paid"] = True
+            return "Paid."
 
-    run = (chat := using(slow)).say([["slow"]])
-    assert (run["status"], chat.calls()[0]["status"], asked) == ("needs_attention", "unknown", [])
-    release.set()
-    assert eventually(lambda: chat.calls()[0]["late_result"])["content"] == "Paid."
+        def end():
+            release.set()
+            assert eventually(lambda: chat.calls()[0]["late_result"])["content"] == "Paid."
+            chat.person.team.work()
+
+        run = (chat := using(slow)).say([["slow"]])
+        assert (run["status"], chat.calls()[0]["status"]) == ("needs_attention", "unknown")
+        assert asked == []
+        return chat, run, end
+
+    def test_it_settles_the_call_and_the_run_goes_on(self, user, overdue):
+        chat, run, end = overdue
+        end()
+        assert (chat.run(run)["status"], chat.results()) == ("completed", [("succeeded", "Paid.")])
+        assert user.get(f"{chat.path}branches/1/")["state"] == {"paid": True}
+
+    def test_it_settles_the_call_of_a_run_that_was_stopped(self, user, overdue):
+        chat, run, end = overdue
+        user.post(f"runs/{run['id']}/stop/")
+        end()
+        assert (chat.run(run)["status"], chat.calls()[0]["status"]) == ("cancelled", "succeeded")
+        assert "Later succeeded" in chat.page()
+
+    def test_it_does_not_overrule_an_admin(self, admin, overdue):
+        chat, _, end = overdue
+        admin.post(f"calls/{chat.calls()[0]['id']}/settlement/", happened=False, result="No.")
+        end()
+        assert (chat.calls()[0]["status"], chat.results()) == ("failed", [("failed", "No.")])
 
 
 def test_a_read_or_transactional_tool_that_times_out_fails_and_changes_nothing(team, using):

@@ -13,7 +13,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentstate import Agent, McpServer
-from runtime import event_loops, loop
+from runtime import event_loops, loop, mcp_tools
 from tests.support.agents import follow_script
 from tests.support.cluster import ROOT, eventually
 from tests.support.provider import Says
@@ -34,7 +34,7 @@ def using(user, load):
             server._disconnect()
 
     yield chat_with
-    event_loops.wait_for(close(), "tools")
+    event_loops.wait_for(close(), mcp_tools.LOOP)
 
 
 def test_untrusted_tools_are_once_and_need_approval(team, using, reviewer, provider):
@@ -122,6 +122,16 @@ def test_memory_is_served_to_the_holder_of_a_key(cluster, mode):
         f"{cluster.url}/mcp", json={}, headers={"Authorization": "Bearer wrong"}, trust_env=False
     )
     assert (refused.status_code, refused.headers["WWW-Authenticate"][:6]) == (401, "Bearer")
+
+
+def test_a_page_of_another_origin_cannot_use_it(cluster):
+    def status(origin):
+        headers = {"Authorization": f"Bearer {cluster.key('demo-user')}", "Origin": origin}
+        ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+        return httpx.post(f"{cluster.url}/mcp", json=ping, headers=headers).status_code
+
+    origins = [cluster.url, "https://other.example", "null", f"{cluster.url}0"]
+    assert list(map(status, origins)) == [200, 403, 403, 403]
 
 
 def test_tools_come_over_streamable_http(cluster, using):

@@ -85,3 +85,59 @@ def test_nobody_of_another_organisation_can_be_named(chat, user):
     assert (
         "no member or group" in user.request("POST", f"{chat.path}shares/", body).json()["detail"]
     )
+
+
+class TestLosingTheRight:
+    @pytest.fixture(params=["revoked", "read only", "out of the group"])
+    def shut_out(self, request, chat, user, guest, admin, team):
+        """The guest takes part until this is called."""
+        member_page = f"/settings/members/{guest.member.pk}/"
+        if request.param != "out of the group":
+            chat.share(guest, "take_part")
+            return lambda: chat.share(guest, None if request.param == "revoked" else "read")
+        with team.scope():
+            group = members.add_group("Support", by=admin.member)
+        admin.browser.post(member_page, {"role": "user", "groups": group.pk})
+        user.post(f"{chat.path}shares/", holder="Support (group)", right="take_part")
+        return lambda: admin.browser.post(member_page, {"role": "user"})
+
+    def test_a_guests_action_cannot_be_confirmed_and_their_queued_message_does_not_run(
+        self, chat, guest, team, bank, shut_out
+    ):
+        theirs = chat.seen_by(guest)
+        runs = [theirs.say([["close_account", {}]]), theirs.send([["pay", {"order": "1"}]])]
+        (request,) = guest.pending()
+        shut_out()
+        assert guest.decide(request).status_code in {403, 409}
+        team.work()
+        assert ([chat.run(run)["status"] for run in runs], bank.payments) == (["cancelled"] * 2, [])
+        assert "can no longer take part" in chat.page()
+        assert chat.person.request("POST", f"runs/{runs[0]['id']}/retry/").status_code == 409
+        assert chat.say("Mine again")["status"] == "completed"
+
+    def test_what_was_approved_for_them_does_not_run_afterwards(
+        self, chat, guest, reviewer, team, bank, shut_out
+    ):
+        chat.seen_by(guest).say([["refund", {"order": "1"}]])
+        reviewer.decide(reviewer.pending()[0])
+        shut_out()
+        team.work()
+        assert bank.payments == []
+
+
+def test_a_former_guest_cannot_read_the_chat_through_their_request(chat, guest):
+    chat.share(guest, "take_part")
+    chat.seen_by(guest).say([["close_account", {}]])
+    path = f"/approvals/{guest.pending()[0]['id']}/"
+    assert "Hello there" in guest.page(path)
+    chat.share(guest, None)
+    assert "Hello there" not in guest.page(path)
+
+
+def test_a_run_that_slips_past_the_revocation_is_stopped_by_its_worker(chat, guest, team, bank):
+    chat.share(guest, "take_part")
+    run = chat.seen_by(guest).send([["pay", {"order": "1"}]])
+    with team.scope():
+        MemberShare.objects.all().delete()
+    team.work()
+    assert (chat.run(run)["status"], bank.payments) == ("cancelled", [])

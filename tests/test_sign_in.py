@@ -40,6 +40,13 @@ def test_an_invitation_sets_a_password_once(admin, team):
     assert Client().post(link, {"password": "another long password"}).status_code == 404
 
 
+def test_a_newer_link_ends_the_older_one(admin, user):
+    path = f"/settings/members/{user.member.pk}/link/"
+    older, newer = (link_in(admin.browser.post(path).text) for _ in range(2))
+    assert Client().post(older, {"password": PASSWORD}).status_code == 404
+    assert Client().post(newer, {"password": PASSWORD}).status_code == 302
+
+
 def test_a_reset_goes_by_email_ends_old_sign_ins_and_tells_a_stranger_nothing(team, settings):
     settings(EMAIL_HOST="mail.example")
     person = team.add("user", PASSWORD)

@@ -30,17 +30,20 @@ class Browser:
         return page
 
     def sign_in(self, cluster, name, **options):
-        page = self.open(cluster, **options)
-        page.goto("/")
-        page.get_by_label("Name").fill(name)
-        page.get_by_label("Password").fill(cluster.password(name))
-        page.get_by_role("button", name="Sign in").click()
-        expect(page.get_by_role("heading", name="New chat")).to_be_visible()
+        sign_in(page := self.open(cluster, **options), cluster, name)
         return page
 
     def _note_violation(self, message):
         if "Content Security Policy" in message.text:
             self.problems.append(message.text)
+
+
+def sign_in(page, cluster, name):
+    page.goto("/")
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(cluster.password(name))
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("heading", name="New chat")).to_be_visible()
 
 
 def send(page, text):

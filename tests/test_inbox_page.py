@@ -1,0 +1,96 @@
+"""In a browser: a key or a click acts only on what the reviewer is looking at."""
+
+import uuid
+
+import pytest
+from playwright.sync_api import expect
+
+REASONS = ["already paid, as agreed", "a duplicate", "xa", "r a "]
+
+
+class Inbox:
+    """Four requests, and a reviewer's page that lists only them."""
+
+    def __init__(self, browser, cluster):
+        self.user, tool = cluster.api("demo-user"), f"t{uuid.uuid4().hex[:8]}"
+        self.filed = [self.user.write("approvals/", tool=tool, arguments={"n": n}) for n in range(4)]
+        self.page, self.url = browser.sign_in(cluster, "demo-reviewer"), f"/approvals/?tool={tool}"
+        self.page.goto(self.url)
+        self.boxes = self.page.locator("[data-row] [type=checkbox]")
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def has_said(self, news):
+        expect(self.page.locator("#notices")).to_contain_text(news)
+        self.page.wait_for_load_state()
+
+    def read(self):
+        return [self.user.read(f"approvals/{request['id']}/") for request in self.filed]
+
+    def statuses(self):
+        return " ".join(request["status"] for request in self.read())
+
+
+@pytest.fixture
+def inbox(browser, cluster):
+    return Inbox(browser, cluster)
+
+
+def test_r_and_a_reason_rejects_with_that_reason(inbox):
+    for left, reason in enumerate(REASONS[:3]):
+        inbox.page.goto(inbox.url)
+        inbox.press("j", "r")
+        inbox.page.keyboard.type(reason)
+        assert inbox.statuses().count("pending") == 4 - left
+        inbox.press("Enter")
+        inbox.has_said("You rejected 1.")
+
+    inbox.page.goto(f"/approvals/{inbox.filed[3]['id']}/")
+    inbox.press("r")
+    inbox.page.keyboard.type(REASONS[3])
+    inbox.press("Enter")
+    inbox.has_said("You rejected")
+    assert [(one["status"], one["history"][-1]["comment"].strip()) for one in inbox.read()] == [
+        ("rejected", reason.strip()) for reason in REASONS
+    ]
+
+
+def test_a_sentence_typed_with_no_field_in_focus_decides_nothing(inbox):
+    for path in (inbox.url, f"/approvals/{inbox.filed[0]['id']}/"):
+        for sentence in ("a duplicate", "not a real order", "is it a duplicate"):
+            inbox.page.goto(path)
+            inbox.press("j")
+            inbox.page.keyboard.type(sentence)
+            inbox.press("Enter")
+            inbox.page.wait_for_timeout(200)
+    assert inbox.statuses() == "pending pending pending pending"
+
+
+def test_back_brings_no_tick_back(inbox):
+    for box in inbox.boxes.all()[:2]:
+        box.check()
+    inbox.page.get_by_role("button", name="Approve").click()
+    inbox.has_said("You approved 2.")
+    inbox.page.goto("/keys/")
+    for _ in range(2):
+        inbox.page.go_back()
+        if "/approvals/" in inbox.page.url:
+            expect(inbox.boxes).to_have_count(2)
+            expect(inbox.page.locator("[data-row] :checked")).to_have_count(0)
+            expect(inbox.page.get_by_role("button", name="Approve")).to_be_hidden()
+    assert inbox.statuses() == "approved approved pending pending"
+
+
+def test_a_key_acts_on_the_row_in_focus_and_not_on_a_leftover_tick(inbox):
+    inbox.press("j", "x", "j", "j", "a", "Escape", "Escape")
+    inbox.press("k", "k", "x", "j", "j", "r", "Enter")
+    inbox.has_said("You rejected 1.")
+    assert inbox.statuses() == "pending pending rejected pending"
+
+
+def test_a_key_that_was_thought_better_of_leaves_no_tick(inbox):
+    inbox.press("j", "r", "Escape", "j", "r", "Enter")
+    inbox.has_said("You rejected 1.")
+    assert inbox.statuses() == "pending rejected pending pending"
