@@ -20,6 +20,7 @@ from conversations.messages import Attachment
 from conversations.models import Conversation
 from memory import exporting as memory_export
 from runtime import visits
+from runtime.models import OutsideEvent, Run
 
 
 class _Outlet(io.RawIOBase):
@@ -45,6 +46,7 @@ def download(member: Member) -> Iterator[bytes]:
         "account.json": _account(member),
         "conversations.json": exporting.as_json(conversations, by=member),
         "messages-to-others.jsonl": _messages_to_others(member),
+        "other-input.jsonl": _other_input(member),
         "threads.jsonl": threads.exported(member),
         "memories.jsonl": memory_export.memories(member),
         "recall-index.jsonl": memory_export.index(member),
@@ -104,15 +106,24 @@ def _sent_to(conversation: Conversation, member: Member) -> Iterator[dict[str, A
         if one.message.role == "user" or not one.run_id:
             edit = {"state_change": one.state_change} if one.message.role == "state" else {}
             yield {"at": one.created_at} | one.payload | edit
-    for run in conversation.runs.filter(sender=member).order_by("created_at"):
-        if run.input:  # It never joined the transcript, or has not yet.
-            yield {"at": run.created_at} | run.input
-        if run.asked_with:
-            yield {"at": run.created_at, "parameters": run.asked_with}
-    for event in conversation.outside_events.filter(sender=member).order_by("pk"):
-        yield {"at": event.created_at, "event": event.name, "data": event.data}
     for branch in conversation.branches.filter(named_by=member).order_by("number"):
         yield {"at": branch.created_at, "branch": branch.number, "name": branch.name}
+
+
+def _other_input(member: Member) -> Iterator[str]:
+    """What they sent that no transcript holds: queued or withdrawn messages, parameters, events."""
+    with scope.of_organisation(member.organisation_id):
+        runs = Run.objects.filter(sender=member).exclude(
+            input__isnull=True, asked_with__isnull=True
+        )
+        events = OutsideEvent.objects.filter(sender=member)
+        sent = [
+            *runs.order_by("created_at").values(
+                "conversation", "created_at", "input", "asked_with"
+            ),
+            *events.order_by("pk").values("conversation", "created_at", "name", "data"),
+        ]
+    yield from map(_line, sent)
 
 
 def _requests(member: Member) -> Iterator[str]:

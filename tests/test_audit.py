@@ -7,10 +7,13 @@ import json
 import psycopg
 import pytest
 from django.db import DatabaseError, connection
+from django.utils.html import strip_tags
 
+from agentstate import Agent, DidNotHappen, Retry, ToolContext, tool
 from audit import chain, export
 from audit.models import Event
 from runtime import evidence
+from tests.support.agents import follow_script
 
 TABLES = ["audit_event", "audit_content", "audit_link"]
 
@@ -57,6 +60,90 @@ def test_a_call_is_recorded_with_who_approved_it_and_why(chat, user, reviewer, c
     assert (called["user"], called["outcome"]) == (user.name, "succeeded")
     assert (called["run_id"], called["approval_id"]) == (call["run"], call["approval"])
     assert called["checkpoint_id"] == chat.messages()[-2]["checkpoint"]
+
+
+def test_an_edited_calls_row_shows_the_edit_and_the_editor(team, chat, reviewer, admin):
+    chat.say([["refund", {"order": "1", "amount": 500}]])
+    (request,), editor = reviewer.pending(), team.add("reviewer")
+    changed = {"order": "1", "amount": "40"}
+    editor.post(f"approvals/{request['id']}/edit/", arguments=changed, comment="Only the fee")
+    reviewer.decide(request, revision=2)
+    team.work()
+    (event,) = admin.all(f"audit/?action=tool.called&reviewer={editor.name}")
+    assert event["content"]["edits"] == [
+        {
+            "by": editor.name,
+            "comment": "Only the fee",
+            "before": request["arguments"],
+            "after": changed,
+        }
+    ]
+    for path in ("/audit/", f"/audit/{event['id']}/"):
+        words = " ".join(strip_tags(admin.page(path)).split())
+        assert f"Edited by {editor.name}: Amount from 500 to 40. “Only the fee”" in words
+
+
+class TestASettledCall:
+    @pytest.fixture
+    def doubtful(self, team, chat, reviewer, bank, travel):
+        """It waited an hour for approval, and its outcome has been unknown for a day."""
+        bank.arm("1", "timeout")
+        run = chat.say([["refund", {"order": "1"}]])
+        travel(hours=1)
+        reviewer.decide(reviewer.pending()[0])
+        team.work()
+        travel(days=1)
+        return run, chat.calls()[0]
+
+    def row(self, admin):
+        page = admin.page("/audit/").partition('<ul class="rows">')[2]
+        return " ".join(strip_tags(page).split())
+
+    def test_it_is_the_agents_call_and_the_admins_word(self, user, admin, doubtful):
+        _, call = doubtful
+        admin.post(f"calls/{call['id']}/settlement/", happened=True)
+        assert f"Succeeded by scripted for {user.name}" in self.row(admin)
+        assert f"Settled by {admin.name}" in self.row(admin)
+        last = admin.get(f"approvals/{call['approval']}/")["history"][-1]
+        assert (last["kind"], last["actor"]) == ("executed", None)
+
+    def test_it_does_not_stay_unknown_after_a_stop(self, user, admin, doubtful):
+        run, call = doubtful
+        user.post(f"runs/{run['id']}/stop/")
+        assert tools(admin, "outcome=unknown") == ["refund"]
+        admin.post(f"calls/{call['id']}/settlement/", happened=True, result="Receipt 7")
+        assert (tools(admin, "outcome=unknown"), tools(admin, "outcome=succeeded")) == (
+            [],
+            ["refund"],
+        )
+        assert "Unknown" not in self.row(admin)
+        assert f"Settled by {admin.name} → Receipt 7" in self.row(admin)
+        sequel = admin.all("audit/?action=tool.called")[0]["sequel"]
+        assert (sequel["actor"], sequel["outcome"]) == (admin.name, "succeeded")
+        assert admin.browser.get("/audit/charts/").context["tools"][0]["failures"] == 0
+
+    def test_its_duration_has_none_of_the_waits(self, admin, doubtful):
+        admin.post(f"calls/{doubtful[1]['id']}/settlement/", happened=True)
+        assert admin.all("audit/?action=tool.called")[0]["facts"]["duration_ms"] < 60_000
+
+
+def test_a_duration_leaves_out_a_wait_for_approval_between_attempts(
+    team, user, admin, load, travel
+):
+    @tool(retry=Retry(2))
+    def flaky(ctx: ToolContext) -> None:
+        if ctx.attempt == 1:
+            raise DidNotHappen
+
+    user.chat(load(Agent("mine", step=follow_script, tools=[flaky]))).say([["flaky"]])
+    admin.browser.post("/settings/rules/", {"tool": "flaky", "level": 1, "reviewers": 1})
+    for _ in range(2):
+        travel(hours=1)
+        team.work()
+    admin.decide(admin.pending()[0])
+    team.work()
+    facts = admin.all("audit/?action=tool.called")[0]["facts"]
+    assert (facts["attempts"], facts["duration_ms"] < 60_000) == (2, True)
 
 
 def test_only_admins_read_the_record(user, reviewer, called):

@@ -191,3 +191,24 @@ def test_nothing_that_stored_data_names_is_imported_or_unpickled(tmp_path):
     assert (serializer.loads_typed(("msgpack", naming)), made.exists()) == (str(made), False)
     with pytest.raises(NotImplementedError):
         serializer.loads_typed(("pickle", b"."))
+
+
+def test_a_graph_keeps_its_tools_state_and_its_version_past_the_hundredth_checkpoint(user, load):
+    from tests.support import graphs
+    from tests.support.agents import note
+
+    def chatter(state):
+        if len(state["messages"]) == 1:
+            note(key="kept", value=7)
+        return {"messages": [("assistant", str(number)) for number in range(60)]}
+
+    migrated = []
+    migrations = {n: lambda state: migrated.append(state) or state for n in (1, 2)}
+    graph = graphs.chain(chatter)
+    agent = Agent("long", graph=graph, tools=[note], state_version=3, migrations=migrations)
+    chat = user.chat(load(agent))
+    chat.say("One")
+    migrated.clear()
+    for words in ("Two", "Three"):
+        assert chat.say(words)["status"] == "completed"
+    assert (user.get(f"{chat.path}branches/1/")["state"], migrated) == ({"kept": 7}, [])

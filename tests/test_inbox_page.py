@@ -13,7 +13,9 @@ class Inbox:
 
     def __init__(self, browser, cluster):
         self.user, tool = cluster.api("demo-user"), f"t{uuid.uuid4().hex[:8]}"
-        self.filed = [self.user.write("approvals/", tool=tool, arguments={"n": n}) for n in range(4)]
+        self.filed = [
+            self.user.write("approvals/", tool=tool, arguments={"n": n}) for n in range(4)
+        ]
         self.page, self.url = browser.sign_in(cluster, "demo-reviewer"), f"/approvals/?tool={tool}"
         self.page.goto(self.url)
         self.boxes = self.page.locator("[data-row] [type=checkbox]")

@@ -51,6 +51,8 @@ def ids(team, user, admin):
     user.put("preferences/colour/", value=SECRET)
     user.post(f"{chat.path}events/", name=SECRET)
     user.chat("modelled").say(SECRET)
+    (forgotten := user.chat()).say("A walrus")
+    user.post("memories/withdrawn/", checkpoint=(turn := forgotten.messages()[0]["checkpoint"]))
     entry = {"is_head": True, "key": SECRET, "body": 0, "parts": [{"content": ""}]}
     user.post("threads/entries/", thread=SECRET, agent="outside", entries=[entry])
     run = chat.say([["refund", {"order": SECRET}]])
@@ -71,6 +73,7 @@ def ids(team, user, admin):
     yield found | {
         **dict.fromkeys(["chats", "conversations"], chat.id),
         "checkpoints": checkpoint,
+        "turns": turn,
         **dict.fromkeys(["calls", "outcomes"], call),
         **dict.fromkeys(["branches", "against", "earlier"], 1),
         "runs": run["id"],

@@ -1,9 +1,13 @@
 """The admin's hold on runs, and the limits that keep one tenant from starving another."""
 
-from contextlib import suppress
+import re
+from collections import Counter
+from contextlib import ExitStack, suppress
+
+import pytest
 
 from accounts import members
-from runtime import leases, loop, readiness, wakeups
+from runtime import leases, loop, oversight, readiness, wakeups
 from tests.support.people import Team
 
 
@@ -107,3 +111,79 @@ def test_requests_past_the_rate_are_refused_for_that_organisation_only(team, use
     assert 0 < int(responses[-1]["Retry-After"]) <= 60
     assert 429 in {user.browser.get("/").status_code for _ in range(4)}
     assert Team().add("user").request("GET", "agents/").status_code == 200
+
+
+class TestAFairShare:
+    @pytest.fixture
+    def flooded(self, team, user):
+        """The user has sent more than there are places, and workers have taken all they may."""
+        with team.scope():
+            members.set_limits(team.organisation, max_runs=10)
+        flood = [user.chat().send("Hello") for _ in range(12)]
+        with ExitStack() as stack:
+            taken = [stack.enter_context(leases.claimed(run["id"])) for run in flood]
+            yield [run for run, lease in zip(flood, taken, strict=True) if not lease]
+
+    def test_another_members_message_runs_at_once(self, team, flooded):
+        run = (chat := team.add("user").chat()).send("Hi")
+        assert [str(run_id) for run_id in wakeups.due(10, team.organisation.pk)] == [run["id"]]
+        loop.advance(run["id"])
+        assert chat.run(run)["status"] == "completed"
+
+    def test_a_run_that_waits_its_turn_says_why(self, user, flooded):
+        assert "many other runs at work" in user.page(f"/chats/{flooded[0]['conversation']}/")
+
+
+def test_members_take_turns_to_be_woken(team, user):
+    flood = [user.chat().send("Hello")["id"] for _ in range(3)]
+    late = team.add("user").chat().send("Hello")["id"]
+    assert set(map(str, wakeups.due(2, team.organisation.pk))) == {flood[0], late}
+
+
+def test_cancelling_a_finished_run_says_that_it_is_too_late(chat, admin):
+    run = chat.say("Hello")
+    page = admin.browser.post(f"/runs/{run['id']}/control/", {"do": "cancel"}, follow=True).text
+    assert ("has ended already, as completed" in page, "Cancelled." in page) == (True, False)
+
+
+class TestManyAtOnce:
+    def test_outcomes_are_settled_and_one_that_has_moved_on_is_named(self, team, user, admin, bank):
+        for order in "123":
+            bank.arm(order, "timeout")
+            user.chat().say([["pay", {"order": order}]])
+        calls = re.findall(r'name="call" value="([\w-]+)"', admin.page("/outcomes/"))
+        admin.post(f"calls/{calls[0]}/settlement/", happened=False)
+        form = {"call": calls, "happened": "yes", "comment": "All on the statement."}
+        assert user.browser.post("/outcomes/settle/", form).status_code == 403
+        page = admin.browser.post("/outcomes/settle/", form, follow=True).text
+        assert ("You settled 2." in page, "1 not settled." in page) == (True, True)
+        team.work()
+        statuses = [user.get(f"calls/{call}/")["status"] for call in calls]
+        assert statuses == ["failed", "succeeded", "succeeded"]
+        assert ({run["status"] for run in user.all("runs/")}, len(bank.payments)) == (
+            {"completed"},
+            3,
+        )
+
+    def test_all_stuck_runs_are_resumed_but_none_past_an_unknown_outcome(
+        self, team, user, admin, bank
+    ):
+        bank.arm("1", "timeout")
+        user.chat().say([["pay", {"order": "1"}]])
+        for _ in range(3):
+            user.chat().send("Hello")
+        with team.scope():
+            oversight.hold_restored()
+        page = admin.browser.get("/runs/?tab=stuck")
+        assert "Resume all 3" in page.text
+        admin.browser.post("/runs/control/", {"do": "resume", "before": page.context["now"]})
+        team.work()
+        assert Counter(run["status"] for run in user.all("runs/")) == {
+            "completed": 3,
+            "needs_attention": 1,
+        }
+
+    def test_the_ticked_runs_are_cancelled(self, user, admin):
+        runs = [user.chat().say([["refund", {"order": "1"}]]) for _ in range(3)]
+        admin.browser.post("/runs/control/", {"do": "cancel", "run": [r["id"] for r in runs[:2]]})
+        assert [request["run"] for request in user.pending()] == [runs[2]["id"]]

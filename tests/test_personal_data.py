@@ -1,6 +1,5 @@
 """Promise 5's other half: a person's data can be erased, and the record still verifies."""
 
-import gzip
 import io
 import json
 import zipfile
@@ -12,7 +11,7 @@ from conversations import changes, cold, storage
 from memory import vectors
 from runtime import evidence
 from tests.support.people import counts, take_in
-from tests.support.schema import tables
+from tests.support.traces import traces
 
 
 @pytest.fixture
@@ -48,18 +47,6 @@ def host(team, user, reviewer, secret):
     return host
 
 
-def traces(superuser, installed, text):
-    query = "SELECT FROM {} t WHERE t::text ILIKE %s"
-    found = [
-        t for t in tables(superuser) if superuser.execute(query.format(t), [f"%{text}%"]).rowcount
-    ]
-    for path in (installed.folder.path / "files").rglob("*"):
-        content = path.read_bytes() if path.is_file() else b""
-        if text.encode() in (gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content):
-            found.append(path)
-    return found
-
-
 def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, host, secret):
     content = user.download("members/me/data/")
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -68,7 +55,7 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
     index = map(json.loads, files.pop("recall-index.jsonl").splitlines())
     assert 384 in {len(snippet.get("vector") or []) for snippet in index}
     assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
-    assert (len(files), "The host's words" in str(files)) == (6, False)
+    assert (len(files), "The host's words" in str(files)) == (7, False)
     assert counts(take_in(team.add("user"), content)) == [4, 0, 0, 0]
 
 

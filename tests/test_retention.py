@@ -70,6 +70,19 @@ def test_an_idle_chat_goes_cold_stays_findable_and_comes_back_whole(
     assert problem(team) == ""
 
 
+@pytest.mark.parametrize("look", ["page", "tree", "owner's download"])
+def test_an_admins_look_or_a_copy_does_not_put_deletion_off(chat, user, admin, policy, sweep, look):
+    chat.say("Old")
+    policy(cold_after=10, delete_after=30)
+    sweep(days=29)
+    if look == "owner's download":
+        user.download("members/me/data/")
+    else:
+        assert "Old" in admin.page(f"/chats/{chat.id}/{'tree/' if look == 'tree' else ''}")
+    sweep(days=2)
+    assert state(user) == {}
+
+
 def test_a_message_to_a_cold_chat_follows_its_history(chat, policy, sweep):
     chat.say("One")
     policy(cold_after=1)

@@ -8,7 +8,9 @@ REFUND = [["refund", {"order": "1"}]]
 
 
 def submit(admin, tool, **terms):
-    return admin.browser.post("/settings/rules/", {"tool": tool, "level": 1, "reviewers": 1} | terms)
+    return admin.browser.post(
+        "/settings/rules/", {"tool": tool, "level": 1, "reviewers": 1} | terms
+    )
 
 
 def set_rule(admin, tool, **terms):
@@ -77,7 +79,10 @@ def test_saving_a_rule_again_keeps_its_block_and_its_terms(team, user, admin, ba
 
     admin.browser.post(f"{path}unblock/")
     chat.say([["pay", {"order": "1"}]])
-    assert ([(r["level"], r["reviewers"]) for r in admin.pending()], bank.payments) == ([(4, 2)], [])
+    assert ([(r["level"], r["reviewers"]) for r in admin.pending()], bank.payments) == (
+        [(4, 2)],
+        [],
+    )
 
 
 def test_a_rule_for_a_misspelt_tool_is_refused_with_a_guess(user, admin):

@@ -3,10 +3,11 @@
 import json
 
 import pytest
+from django.utils.html import escape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentstate.web import text
+from agentstate.web import markup, text
 from audit import exact
 from tests.support.provider import Says
 
@@ -81,6 +82,45 @@ def test_markdown_has_tables_and_code():
     html = text.markdown("| a |\n| - |\n| **b** |\n\n```\n<i>\n```")
     assert "<td><strong>b</strong></td>" in html
     assert "<code>&lt;i&gt;" in html
+
+
+COSTLY = {
+    "brackets": "[" * 190_000,
+    "sparse table": "|a" * 1000 + "|\n" + "|-" * 1000 + "|\n" + "x\n" * 2500,
+    "one long link, often": f"[1]: https://example.com/{'a' * 20_000}\n\n" + "[1] " * 2000,
+    "deep quotes": ">" * 200 + " the end",
+}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_markdown_that_would_cost_too_much_is_shown_whole_as_plain_text(name):
+    assert text.markdown(COSTLY[name]) == f'<p class="plain" dir="auto">{escape(COSTLY[name])}</p>'
+
+
+def test_what_was_too_costly_is_not_parsed_at_the_next_view(monkeypatch):
+    source = "![" * 90_000
+    first = text.markdown(source)
+    monkeypatch.setattr(markup, "_render", lambda *args, **kwargs: pytest.fail("Parsed again."))
+    assert text.markdown(source) == first
+
+
+def test_a_page_past_its_budget_shows_the_rest_plain_and_only_that_once():
+    with markup.budget(0):
+        assert text.markdown("**b**") == '<p class="plain" dir="auto">**b**</p>'
+    assert "<strong>" in text.markdown("**b**")
+
+
+def test_a_long_ordinary_reply_keeps_its_markup():
+    part = "## Plan\n\nSome **bold** text and [a link](https://example.com).\n\n- One\n- Two\n\n"
+    table = "| Item | Price |\n| - | - |\n" + "| Lamp | $5 |\n" * 20
+    assert text.markdown(f"{part}{table}\n" * 40).count("<table") == 40
+
+
+@pytest.mark.parametrize(
+    "value", [[[]] * 10_000, "\u200b" * 10_000], ids=["many fields", "many hidden characters"]
+)
+def test_a_value_is_never_laid_out_to_many_times_its_size(value):
+    assert len(text.fields(value)) < 12 * len(json.dumps(value, ensure_ascii=False))
 
 
 @pytest.mark.parametrize("code", [0x202E, 0x200B, 0x2066, 0xA0, 0x3164, 0xE0041, 0xFE0F, 0x0D, 0])

@@ -92,7 +92,7 @@ def test_outside_services_replace_the_embedded_ones_and_a_superuser_is_confined(
         user, other = outside.api("demo-user"), outside.api("demo-reviewer")
         user.wait_for(run := user.ask("support", "Where's my package?"), "completed")
         assert other.get(f"runs/{run['id']}/").status_code == 404  # Only the policy stands between.
-        assert len(outside.processes()) == 3
+        assert outside.processes("postgres") == outside.processes("valkey-server") == []
 
 
 def test_a_role_that_does_not_own_the_tables_gets_one_sentence(tmp_path, installed):

@@ -138,6 +138,7 @@ def forget(request: Request, pk: UUID) -> HttpResponse:
 
 @page("POST")
 def forget_turn(request: Request, pk: int) -> HttpResponse:
+    get_object_or_404(Checkpoint, pk=pk, owner=request.user)
     began = clock.now()
     fact = memories.forget_turn(pk, by=request.user)
     return _after_change(request, began, reverse("memory"), "Forgotten.", fact)

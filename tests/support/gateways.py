@@ -93,7 +93,9 @@ def with_grpc(status):
         context.abort(grpc.StatusCode[status], "No.")
 
     methods = {"Pay": grpc.unary_unary_rpc_method_handler(abort)}
-    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("B", methods)])
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("B", methods)]
+    )
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:

@@ -1,0 +1,19 @@
+"""Looking for a text in every table and every stored file."""
+
+import gzip
+
+from tests.support.schema import tables
+
+
+def traces(superuser, installed, text):
+    """Each table or file that has it, as text or as bytes."""
+    query = "SELECT FROM {} t WHERE t::text ILIKE ANY (%s) LIMIT 1"
+    spellings = [f"%{text}%", f"%{text.encode().hex()}%"]
+    found = [
+        t for t in tables(superuser) if superuser.execute(query.format(t), [spellings]).rowcount
+    ]
+    for path in (installed.folder.path / "files").rglob("*"):
+        content = path.read_bytes() if path.is_file() else b""
+        if text.encode() in (gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content):
+            found.append(path)
+    return found
