@@ -123,7 +123,7 @@ def _other_input(member: Member) -> Iterator[str]:
             ),
             *events.order_by("pk").values("conversation", "created_at", "name", "data"),
         ]
-    yield from map(_line, sent)
+    yield from (_line(dict(one)) for one in sent)
 
 
 def _requests(member: Member) -> Iterator[str]:

@@ -1,0 +1,399 @@
+"""Random lives of a small team, with promises 1 to 5 checked after every step.
+
+The machine keeps its own account of who has which right, who has voted for what and what is
+blocked. What the bank saw is held against that account, and not against the product's.
+"""
+
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import timedelta
+from itertools import count
+
+import httpx
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from accounts import clock, scope
+from agentstate import Agent, Approval, Call, ToolContext, tool
+from conversations import storage
+from conversations.models import Checkpoint, Conversation
+from runtime import evidence, leases, retention
+from runtime.models import Run
+from tests.support.bank import Bank
+from tests.support.people import Team
+
+DAY = 86_400
+INDEX = st.integers(0, 11)
+CRASH = st.none() | st.integers(0, 8)
+RULE_CHANGES = ["remove", "set", "block", "remove"]
+
+
+def _pay(ctx, name, order, amount=1):
+    Bank().pay([name, order, ctx.user], amount, ctx.idempotency_key)
+    return "Paid."
+
+
+@tool
+def pay(ctx: ToolContext, order: int) -> str:
+    return _pay(ctx, "pay", order)
+
+
+@tool
+def trip(ctx: ToolContext, order: int) -> str:
+    _pay(ctx, "trip", order)
+    raise KeyError("receipt")
+
+
+@tool
+def gateway(ctx: ToolContext, order: int) -> None:
+    _pay(ctx, "gateway", order)
+    httpx.Response(504, request=httpx.Request("POST", "https://bank.example")).raise_for_status()
+
+
+@tool(approval=Approval(confirm=True))
+def close(ctx: ToolContext, order: int) -> str:
+    return _pay(ctx, "close", order)
+
+
+def terms_of_wire(amount):
+    return Approval(queue="wires", level=2 if amount > 100 else 1, reviewers=1 + (amount > 50))
+
+
+@tool(approval=terms_of_wire)
+def wire(ctx: ToolContext, order: int, amount: int = 70) -> str:
+    return _pay(ctx, "wire", order, amount)
+
+
+def insist(turn):
+    """Makes the call that the user names and, as a model would, once more if it fails."""
+    users = [n for n, message in enumerate(turn.messages) if message.role == "user"]
+    asked, *since = turn.messages[users[-1] :]
+    results = [message.outcome for message in since if message.role == "tool"]
+    if isinstance(asked.data, dict) and results in ([], ["failed"]):
+        return Call(asked.data["tool"], {"order": asked.data["order"]})
+    return "Done."
+
+
+clerk = Agent("clerk", step=insist, tools=[pay, trip, gateway, close, wire])
+
+
+TOOL, ORDER = st.sampled_from(list(clerk.tools)), st.integers(0, 1)
+
+
+class Crash(BaseException):
+    pass
+
+
+def pick(items, index):
+    return items[index % len(items)] if items else None
+
+
+class Life(RuleBasedStateMachine):
+    """Set `traces` to a function that finds a text in storage. `clerk` has to be loaded."""
+
+    traces = None
+    tally = Counter()  # Of what came to pass, over all lives.
+
+    def __init__(self):
+        super().__init__()
+        self.team, self.bank = Team(), Bank()
+        self.admin, self.stranger = self.team.add("admin"), self.team.add("user")
+        self.outsider = Team().add("admin")
+        self.levels = {self.team.reviewer_of("wires", 2): 2 for _ in range(3)}
+        self.blocked, self.ruled, self.head = set(), set(), None
+        self.votes, self.allowed, self.confirmed = defaultdict(set), {}, set()
+        self.checked = len(self.bank.entries)
+        self.keys, self.owner, self.guest = set(), self.team.add("user"), self.team.add("user")
+        self.start_chat()
+
+    def start_chat(self):
+        self.chat, self.right = self.owner.chat("clerk"), "take_part"
+        self.sent, self.seen, self.asked, self.paid = {}, {}, Counter(), Counter()
+        self.chat.say(self.mark(self.owner))
+        self.chat.share(self.guest, self.right)
+
+    def mark(self, person):
+        return f"words{person.member.pk}z"
+
+    def act(self, by_guest, path, **body):
+        """A guest's act is refused unless they take part. Gives the answer to one that is not."""
+        response = (self.guest if by_guest else self.owner).request("POST", path, body)
+        if by_guest and self.right != "take_part":
+            assert response.status_code in {403, 404}, response.content
+        assert response.status_code < 500
+        return response.json() if response.status_code < 300 and response.content else None
+
+    def note_run(self, answer, by_guest):
+        if answer:
+            self.sent[answer["run"]["id"]] = self.guest if by_guest else self.owner
+        return answer
+
+    # What users do
+
+    @initialize(first=st.lists(st.tuples(TOOL, ORDER, st.booleans()), min_size=2, max_size=4))
+    def begin(self, first):
+        for name, order, by_guest in first:
+            self.send(name, order, by_guest, crash_at=None)
+
+    @rule(name=TOOL, order=ORDER, by_guest=st.booleans(), crash_at=CRASH)
+    def send(self, name, order, by_guest, crash_at):
+        words = self.mark(self.guest if by_guest else self.owner)
+        content = json.dumps({"words": words, "tool": name, "order": order})
+        if self.note_run(
+            self.act(by_guest, f"{self.chat.path}messages/", content=content), by_guest
+        ):
+            self.asked[name, order] += 1
+        self.work(crash_at)
+
+    @rule(
+        index=INDEX, how=st.sampled_from(["fork", "resume", "regenerate"]), by_guest=st.booleans()
+    )
+    def branch(self, index, how, by_guest):
+        checkpoint = pick(self.chat.messages()[::-1], index)["checkpoint"]
+        if how == "fork":
+            self.act(by_guest, f"{self.chat.path}branches/", checkpoint=checkpoint)
+        else:
+            path = f"{self.chat.path}checkpoints/{checkpoint}/{how}/"
+            self.note_run(self.act(by_guest, path), by_guest)
+            self.work(None)
+
+    @precondition(lambda self: self.sent)
+    @rule(index=INDEX, how=st.sampled_from(["stop", "retry", "stop retry"]), by_guest=st.booleans())
+    def stop_or_retry(self, index, how, by_guest):
+        for action in how.split():
+            done = self.act(by_guest, f"runs/{pick(list(self.sent)[:-4:-1], index)}/{action}/")
+            self.tally[action] += bool(done)
+        self.work(None)
+
+    @rule(right=st.sampled_from(["take_part", "take_part", "read", None]))
+    def share_or_revoke(self, right):
+        self.chat.share(self.guest, right)
+        self.right = right
+
+    @rule(index=INDEX, verdict=st.sampled_from(["approve", "approve", "reject"]))
+    def confirm(self, index, verdict):
+        if request := pick([one for one in self.admin.pending() if not one["queue"]], index):
+            by_guest = request["requester"] == self.guest.name
+            if self.act(by_guest, f"approvals/{request['id']}/decision/", decision=verdict):
+                self.confirmed |= {(request["call"], verdict, "again?" in request["reason"])}
+            self.work(None)
+
+    # What reviewers do
+
+    def under_review(self, index):
+        """If there is none, someone asks for one, so that few steps are idle."""
+        if not self.admin.pending():
+            self.send("wire", index % 2, by_guest=index % 3 == 1, crash_at=None)
+        return pick([one for one in self.admin.pending() if one["queue"]], index)
+
+    @rule(index=INDEX, who=st.lists(st.integers(0, 2), min_size=1, unique=True), crash_at=CRASH)
+    def vote(self, index, who, crash_at):
+        request = self.under_review(index)
+        for reviewer in [pick(list(self.levels), number) for number in who] if request else []:
+            votes = self.votes[request["id"]]
+            is_open = len(votes) < request["reviewers"]
+            may = is_open and self.may_review(reviewer, request) and reviewer not in votes
+            answer = reviewer.decide(request, revision=request["revision"])
+            assert (answer.status_code == 200) == may, answer.content
+            if may:
+                votes.add(reviewer)
+                is_enough = len(votes) == request["reviewers"]
+                assert (answer.json()["status"] == "approved") == is_enough
+                if is_enough:
+                    self.allowed[request["call"]] = request
+        self.work(crash_at)
+
+    def half_approved(self, index, who):
+        """What happens to a request is most telling once it has a vote."""
+        self.vote(index, [who], crash_at=None)
+        return self.under_review(index)
+
+    def may_review(self, reviewer, request):
+        level = self.levels[reviewer] if request["queue"] == "wires" else 1
+        return level >= request["level"] and request["tool"] not in self.blocked
+
+    @rule(index=INDEX, who=INDEX, how=st.sampled_from(["retraction", "retraction", "decision"]))
+    def take_back_or_reject(self, index, who, how):
+        if request := self.half_approved(index, who):
+            reviewer, body = pick(list(self.levels), who), {"revision": request["revision"]}
+            path = f"approvals/{request['id']}/{how}/"
+            if reviewer.request("POST", path, body | {"decision": "reject"}).status_code == 200:
+                self.votes[request["id"]].discard(reviewer)
+                self.tally[how] += 1
+
+    @rule(index=INDEX, who=INDEX, amount=st.sampled_from([10, 70, 500]))
+    def edit(self, index, who, amount):
+        if (request := self.half_approved(index, who)) and request["tool"] == "wire":
+            body = {"arguments": request["arguments"] | {"amount": amount}}
+            path, reviewer = f"approvals/{request['id']}/edit/", pick(list(self.levels), who)
+            body["revision"] = request["revision"]
+            if reviewer.request("POST", path, body).status_code == 200:
+                self.votes[request["id"]].clear()
+                self.tally["edit"] += 1
+
+    # What admins do
+
+    @rule(index=INDEX, who=INDEX, level=st.sampled_from([0, 2, 1, 2]))
+    def grant_or_demote(self, index, who, level):
+        self.half_approved(index, who)
+        reviewer = pick(list(self.levels), who)
+        self.team.grant(reviewer.member, "wires", level)
+        self.levels[reviewer] = level
+        self.tally["grant"] += 1
+        for request in self.admin.pending():
+            if request["queue"] and reviewer in (votes := self.votes[request["id"]]):
+                if not self.may_review(reviewer, request):
+                    votes.remove(reviewer)
+                    self.tally["lapsed vote"] += 1
+                assert request["votes"] == len(votes)
+
+    @rule(name=st.sampled_from(["pay", "wire"]), how=st.sampled_from(RULE_CHANGES))
+    def change_a_rule(self, name, how):
+        if how != "remove":
+            form = {"tool": name, "level": 1, "reviewers": 1, "blocked": how == "block"}
+            assert self.admin.browser.post("/settings/rules/", form).status_code == 302
+            self.ruled.add(name)
+            self.blocked |= {name} if how == "block" else set()
+        elif name in self.ruled:
+            with self.team.scope():
+                found = self.team.organisation.rules.get(tool=name)
+            self.admin.browser.post(f"/settings/rules/{found.pk}/remove/")
+            self.ruled.remove(name)
+            self.blocked.discard(name)
+
+    @rule()
+    def settle(self):
+        ran = {key for _, _, key in self.bank.entries}
+        for call in self.admin.all("calls/?status=unknown"):
+            self.admin.post(f"calls/{call['id']}/settlement/", happened=call["id"] in ran)
+            self.tally["settled"] += 1
+
+    @precondition(lambda self: len(self.sent) > 1)
+    @rule(period=st.sampled_from(["cold_after", "cold_after", "delete_after"]))
+    def retain(self, period):
+        is_in_use = self.unfinished() or self.admin.all("calls/?status=unknown")
+        self.admin.put("organisation/retention/", **{f"{period}_seconds": DAY})
+        with self.team.scope():
+            Conversation.objects.update(used_at=clock.after(-timedelta(days=2)))
+        retention.enforce(self.team.organisation.pk)
+        self.the_record_verifies()  # Before a look brings it back from cold storage.
+        if not is_in_use:
+            self.tally[period] += 1
+            if period == "delete_after":
+                assert self.owner.all("conversations/") == []
+                self.start_chat()
+
+    @precondition(lambda self: len(self.sent) > 3)
+    @rule(whom=st.sampled_from(["guest", "guest", "owner"]))
+    def erase(self, whom):
+        person = getattr(self, whom)
+        if self.admin.request("POST", f"members/{person.name}/erasure/").status_code != 204:
+            assert {"started", "unknown"} & {call["status"] for call in self.chat.calls()}
+            return
+        storage.remove_discarded()
+        assert type(self).traces(self.mark(person)) == []
+        self.tally["erasure"] += 1
+        setattr(self, whom, self.team.add("user"))
+        if whom == "owner":
+            self.start_chat()
+        else:
+            self.right, self.sent, now = None, dict([self.sent.popitem()]), self.transcript()
+            # Only their turns are emptied.
+            assert all(now[pk] == one for pk, one in self.seen.items() if self.is_the_owners(one))
+            self.seen = now
+
+    def is_the_owners(self, message):
+        return self.mark(self.owner) in (message["content"] or "")
+
+    # What workers do
+
+    @rule(crash_at=CRASH)
+    def work(self, crash_at):
+        moments = count()
+
+        def crash(**kwargs):
+            if next(moments) == crash_at:
+                self.tally["crash"] += 1
+                raise Crash
+
+        leases.committing.connect(crash)
+        with suppress(Crash):
+            self.team.work()
+        leases.committing.disconnect(crash)
+        with self.team.scope():
+            Run.objects.filter(status="running").update(due_at=clock.Now(), crashes=0)
+
+    # The promises
+
+    def unfinished(self):
+        return [run for run in self.owner.all("runs/") if not run["finished_at"]]
+
+    def transcript(self):
+        numbers = [one["number"] for one in self.owner.all(f"{self.chat.path}branches/")]
+        return {one["checkpoint"]: one for number in numbers for one in self.chat.messages(number)}
+
+    @invariant()
+    def nothing_acknowledged_is_lost(self):
+        self.tally["step"] += 1
+        assert self.sent.keys() <= {run["id"] for run in self.owner.all("runs/")}
+        earlier, self.seen = self.seen, self.transcript()
+        assert earlier.items() <= self.seen.items()
+
+    @invariant()
+    def each_new_effect_is_no_silent_repeat_and_was_allowed(self):
+        entries = self.bank.entries
+        calls = {call["id"]: call for call in self.chat.calls()} if entries[self.checked :] else {}
+        for (name, order, sender), amount, key in entries[self.checked :]:
+            self.tally["effect"] += 1
+            assert key not in self.keys
+            self.keys.add(key)
+            assert calls[key]["status"] in {"succeeded", "failed", "started", "unknown"}
+            if (key, "approve", True) in self.confirmed:
+                self.tally["confirmed repeat"] += 1
+            else:  # Then a message of its own has asked for it.
+                self.paid[name, order, amount] += 1
+                assert self.paid[name, order, amount] <= self.asked[name, order]
+
+            assert name not in self.blocked
+            assert sender == self.owner.name or self.right == "take_part"
+            if name == "close":
+                assert {(key, "approve", True), (key, "approve", False)} & self.confirmed
+            if name == "wire" or name in self.ruled:
+                self.was_approved(self.allowed[key], order, int(amount))
+        self.checked = len(entries)
+
+    def was_approved(self, request, order, amount):
+        self.tally["approved effect"] += 1
+        assert {"amount": 1} | request["arguments"] == {"order": order, "amount": amount}
+        if request["tool"] == "wire":
+            needed = terms_of_wire(amount)
+            assert (request["level"], request["reviewers"]) >= (needed.level, needed.reviewers)
+
+    @invariant()
+    def people_are_kept_apart(self):
+        shut_out = [self.stranger, self.outsider, *([] if self.right else [self.guest])]
+        for person in shut_out:
+            assert person.request("GET", f"{self.chat.path}messages/").status_code == 404
+            with scope.of_member(person.member):
+                assert not Checkpoint.objects.exists()
+        for request in [] if self.right else self.guest.all("approvals/")[-1:]:
+            assert self.mark(self.owner) not in self.guest.page(f"/approvals/{request['id']}/")
+
+    @invariant()
+    def the_record_verifies(self):
+        verdict = evidence.verify(self.team.organisation.pk, by=None, known=self.head)
+        assert verdict.problem == ""
+        self.head = verdict.head
+
+    def teardown(self):
+        """Every run can come to its end."""
+        for _ in range(200):
+            self.work(None)
+            if not self.unfinished():
+                return
+            self.settle()
+            for request in self.admin.pending():
+                sender = self.guest if request["requester"] == self.guest.name else self.owner
+                sender.post(f"approvals/{request['id']}/withdrawal/")
+        raise AssertionError(f"These runs never end: {self.unfinished()}")
