@@ -9,7 +9,7 @@ import pytest
 from tests.support.bank import Bank
 from tests.support.cluster import Cluster, eventually
 
-pytestmark = pytest.mark.xdist_group("neighbours")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("neighbours")]
 
 
 class Street:
@@ -107,7 +107,6 @@ def test_a_tool_that_exits_kills_one_worker_and_then_only_itself(street):
     assert street.processes_of("exit_reading").count(first) == 1
 
 
-@pytest.mark.slow
 def test_a_step_that_exits_kills_one_worker_and_its_run_alone_is_set_aside(street):
     first, run = street.worker(), street.user.ask("exiting", "Hello")
     eventually(lambda: street.worker() != first)

@@ -116,11 +116,9 @@ def test_a_long_ordinary_reply_keeps_its_markup():
     assert text.markdown(f"{part}{table}\n" * 40).count("<table") == 40
 
 
-@pytest.mark.parametrize(
-    "value", [[[]] * 10_000, "\u200b" * 10_000], ids=["many fields", "many hidden characters"]
-)
-def test_a_value_is_never_laid_out_to_many_times_its_size(value):
-    assert len(text.fields(value)) < 12 * len(json.dumps(value, ensure_ascii=False))
+def test_a_value_with_very_many_parts_is_shown_whole_with_few_elements():
+    html = text.fields({f"key{n}": [n, "\u200b"] for n in range(5000)})
+    assert ("4999" in html, html.count("U+200B"), html.count("<") < 1000) == (True, 5000, True)
 
 
 @pytest.mark.parametrize("code", [0x202E, 0x200B, 0x2066, 0xA0, 0x3164, 0xE0041, 0xFE0F, 0x0D, 0])
