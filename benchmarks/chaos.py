@@ -22,11 +22,6 @@ from tests.support.cluster import Cluster, eventually
 PATIENT = timedelta(minutes=10)
 OPEN = "SELECT count(*) FROM runtime_run WHERE finished_at IS NULL AND status <> 'needs_attention'"
 
-IN_DOUBT = """
-SELECT c.id FROM runtime_toolcall c JOIN runtime_run r ON r.id = c.run_id
-WHERE c.status = 'unknown' OR c.status = 'started' AND starts_with(r.detail, 'Set aside')
-"""
-
 
 class Faults:
     """Each gives a true value if it found something to hit. They touch only this cluster."""
@@ -155,7 +150,7 @@ class Chaos:
         runs = {str(pk): rest for pk, *rest in sql("SELECT id, status, detail FROM runtime_run")}
         calls = {str(pk): status for pk, status in sql("SELECT id, status FROM runtime_toolcall")}
         succeeded = {key for key, status in calls.items() if status == "succeeded"}
-        unknown = {str(pk) for (pk,) in sql(IN_DOUBT)}
+        unknown = {key for key, status in calls.items() if status == "unknown"}
         for why in {detail for status, detail in runs.values() if status == "failed"}:
             print(f"A run failed: {why}\n{self.cluster.output.partition('failed.')[2][:5000]}")
         ran = {key for _, _, key in entries}
@@ -176,8 +171,8 @@ class Chaos:
                 not self.approved.get(what.split()[1]) for what in once if what.startswith("refund")
             ),
             "effects that the ledger denies or invents": len((ran - unknown) ^ succeeded),
-            "runs failed, or stuck with no reason": sum(
-                status != "completed" and not (status == "needs_attention" and detail)
+            "runs failed, set aside or stuck with no unknown outcome": sum(
+                status != "completed" and not detail.startswith("It is not known")
                 for status, detail in runs.values()
             ),
             "breaks in the audit chain": self.cluster.run(
@@ -198,7 +193,7 @@ def main():
         with Cluster(folder, *starting, BANK=folder, AGENTSTATE_EMBEDDINGS="none") as cluster:
             figures, problems = Chaos(cluster, options.runs, options.faults, options.seed).run()
     for name, count in (figures | problems).items():
-        print(f"{name:<48}{count:>6}")
+        print(f"{name:<60}{count:>6}")
     raise SystemExit(any(problems.values()))
 
 

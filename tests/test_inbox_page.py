@@ -86,8 +86,9 @@ def test_back_brings_no_tick_back(inbox):
 
 
 def test_a_key_acts_on_the_row_in_focus_and_not_on_a_leftover_tick(inbox):
-    inbox.press("j", "x", "j", "j", "a", "Escape", "Escape")
-    inbox.press("k", "k", "x", "j", "j", "r", "Enter")
+    inbox.press("j", "x", "j", "j", "a")
+    expect(inbox.page.locator("#armed")).to_contain_text("is not selected")
+    inbox.press("r", "Enter")
     inbox.has_said("You rejected 1.")
     assert inbox.statuses() == "pending pending rejected pending"
 

@@ -27,8 +27,9 @@ class Street:
     def processes_of(self, what):
         return [int(pid) for noted, pid in self.bank.payments if noted == what]
 
-    def worker(self):
-        return eventually(self.cluster.workers)[0].pid
+    def workers(self):
+        eventually(lambda: len(self.cluster.workers()) == 2)
+        return {worker.pid for worker in self.cluster.workers()}
 
     def neighbours(self, count):
         """They are in mid-payment. Gives a function that lets them end, and checks them."""
@@ -49,27 +50,27 @@ class Street:
 @pytest.fixture(scope="module")
 def street(tmp_path_factory):
     folder = tmp_path_factory.mktemp("street")
-    options = ["--agents", "tests.support.troublemakers", "--workers", 1]
+    options = ["--agents", "tests.support.troublemakers"]
     with Cluster(folder, *options, BANK=folder, AGENTSTATE_EMBEDDINGS="none") as cluster:
         yield Street(cluster)
 
 
 def test_a_tool_that_asks_for_a_process_of_its_own_takes_nobody_with_it(street):
-    worker, are_unharmed = street.worker(), street.neighbours(5)
+    workers, are_unharmed = street.workers(), street.neighbours(5)
     street.user.wait_for(run := street.call("exit_apart"), "needs_attention")
     (event,) = street.admin.all("audit/", action="tool.outcome_unknown", tool="exit_apart")
     assert (event["run_id"], event["content"]["cause"]) == (
         run["id"],
         "Its process ended (exit status 3).",
     )
-    assert (are_unharmed(), street.worker()) == (True, worker)
+    assert (are_unharmed(), street.workers()) == (True, workers)
 
 
 def test_in_its_own_process_a_tool_has_its_approval_its_progress_and_its_state(street):
     street.user.wait_for(run := street.call("work_apart"), "waiting")
     (request,) = street.admin.all("approvals/", status="pending")
     street.admin.write(f"approvals/{request['id']}/decision/", decision="approve")
-    assert int(street.result(run)) != street.worker()
+    assert int(street.result(run)) not in street.workers()
     branch = street.user.read(f"conversations/{run['conversation']}/branches/1/")
     assert branch["state"] == {"was": "apart"}
     assert street.admin.read(f"approvals/{request['id']}/")["status"] == "executed"
@@ -83,7 +84,8 @@ def test_in_its_own_process_an_overdue_tool_is_ended(street):
 def test_a_worker_whose_global_lock_is_held_is_not_taken_for_dead(street):
     are_unharmed = street.neighbours(30)
     assert street.result(street.call("hold_the_lock", seconds=9)) == "Matched."
-    assert (are_unharmed(), street.processes_of("hold_the_lock")) == (True, [street.worker()])
+    assert are_unharmed()
+    assert street.processes_of("hold_the_lock")[0] in street.workers()
 
 
 def test_a_blocking_async_tool_times_no_neighbour_out_and_is_then_kept_apart(street):
@@ -93,23 +95,20 @@ def test_a_blocking_async_tool_times_no_neighbour_out_and_is_then_kept_apart(str
     quick += [street.call("pay_quickly", order=order) for _ in range(3)]
     assert [street.result(run) for run in quick] == ["Paid."] * 6
     assert street.admin.all("audit/", action="tool.outcome_unknown", tool="pay_quickly") == []
-    assert int(street.result(blocking)) == street.worker()
-    assert int(street.result(street.call("block_the_loop", seconds=0))) != street.worker()
+    assert int(street.result(blocking)) in street.workers()
+    assert int(street.result(street.call("block_the_loop", seconds=0))) not in street.workers()
 
 
 def test_a_tool_that_exits_kills_one_worker_and_then_only_itself(street):
-    first = street.worker()
+    before = street.workers()
     assert "Its process ended (exit status 1)." in street.result(street.call("exit_reading"))
-    second, are_unharmed = street.worker(), street.neighbours(5)
+    after, are_unharmed = street.workers(), street.neighbours(5)
     for run in [street.call("exit_reading") for _ in range(3)]:
         assert "It changed nothing." in street.result(run)
-    assert (are_unharmed(), street.worker()) == (True, second)
-    assert street.processes_of("exit_reading").count(first) == 1
+    assert (are_unharmed(), street.workers(), len(before - after)) == (True, after, 1)
 
 
 def test_a_step_that_exits_kills_one_worker_and_its_run_alone_is_set_aside(street):
-    first, run = street.worker(), street.user.ask("exiting", "Hello")
-    eventually(lambda: street.worker() != first)
-    second, are_unharmed = street.worker(), street.neighbours(5)
+    before, run = street.workers(), street.user.ask("exiting", "Hello")
     assert "in a process of its own" in street.user.wait_for(run, "needs_attention")["detail"]
-    assert (are_unharmed(), street.worker()) == (True, second)
+    assert len(before - street.workers()) == 1

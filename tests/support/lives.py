@@ -129,6 +129,14 @@ class Life(RuleBasedStateMachine):
             self.sent[answer["run"]["id"]] = self.guest if by_guest else self.owner
         return answer
 
+    def clear_the_way(self):
+        """Hypothesis leaves some rules out of each life, and one waiting run holds up the rest."""
+        self.settle()
+        self.confirm(0, "approve")
+        if any(one["queue"] for one in self.admin.pending()):
+            self.vote(0, [0, 1, 2], crash_at=None)
+        self.work(None)
+
     # What users do
 
     @initialize(first=st.lists(st.tuples(TOOL, ORDER, st.booleans()), min_size=2, max_size=4))
@@ -138,6 +146,8 @@ class Life(RuleBasedStateMachine):
 
     @rule(name=TOOL, order=ORDER, by_guest=st.booleans(), crash_at=CRASH)
     def send(self, name, order, by_guest, crash_at):
+        if len(self.unfinished()) > 1:
+            self.clear_the_way()
         words = self.mark(self.guest if by_guest else self.owner)
         content = json.dumps({"words": words, "tool": name, "order": order})
         if self.note_run(
@@ -183,7 +193,8 @@ class Life(RuleBasedStateMachine):
 
     def under_review(self, index):
         """If there is none, someone asks for one, so that few steps are idle."""
-        if not self.admin.pending():
+        if not any(one["queue"] for one in self.admin.pending()):
+            self.clear_the_way()
             self.send("wire", index % 2, by_guest=index % 3 == 1, crash_at=None)
         return pick([one for one in self.admin.pending() if one["queue"]], index)
 
@@ -323,6 +334,7 @@ class Life(RuleBasedStateMachine):
         leases.committing.disconnect(crash)
         with self.team.scope():
             Run.objects.filter(status="running").update(due_at=clock.Now(), crashes=0)
+        self.each_new_effect_is_no_silent_repeat_and_was_allowed()
 
     # The promises
 
