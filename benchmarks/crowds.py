@@ -1,4 +1,5 @@
-"""200 runs that wait on a slow model at once, and a live run among 100,000 that sleep."""
+"""200 runs that wait on a slow model at once; and a live run beside another member's flood, and
+among 100,000 that sleep."""
 
 import statistics
 import tempfile
@@ -36,6 +37,12 @@ def started(folder, provider):
     return Cluster(folder, "--agents", "tests.support.agents", **settings)
 
 
+def live_run(cluster, user):
+    user.wait_for(run := user.ask("scripted", '[["look", {"order": "1"}]]'), "completed")
+    query = "SELECT extract(epoch FROM finished_at - created_at) FROM runtime_run WHERE id = %s"
+    return 1000 * float(cluster.sql(query, [run["id"]])[0][0])
+
+
 def waiting_on_a_model():
     hold, asked = threading.Event(), []
 
@@ -66,14 +73,34 @@ def waiting_on_a_model():
     report("    most connections, of all processes", max(connections), at_most=30)
 
 
+def beside_a_flood():
+    """One member has sent to more chats than there are places, and the model does not answer."""
+    hold = threading.Event()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Provider(lambda request: Says("At last.", hold=hold)) as provider,
+        started(folder, provider) as cluster,
+    ):
+        flooder, other = cluster.member("flooder"), cluster.member("other")
+
+        def median_run():
+            return statistics.median([live_run(cluster, other) for _ in range(40)][10:])
+
+        alone = median_run()
+        flood = [flooder.ask("modelled", f"Question {number}") for number in range(450)]
+        beside = median_run()
+        hold.set()
+        for run in flood:
+            flooder.wait_for(run, "completed", 240)
+    report(
+        f"a run beside another member's 450 ({beside:.1f} ms against {alone:.1f})",
+        beside / alone,
+        "x",
+    )
+
+
 def among_sleepers():
     """Two whole installations, asked in turns."""
-
-    def live_run(cluster, user):
-        user.wait_for(run := user.ask("scripted", '[["look", {"order": "1"}]]'), "completed")
-        query = "SELECT extract(epoch FROM finished_at - created_at) FROM runtime_run WHERE id = %s"
-        return 1000 * float(cluster.sql(query, [run["id"]])[0][0])
-
     with tempfile.TemporaryDirectory() as folder, Provider() as provider:
         quiet = {"AGENTSTATE_EMBEDDINGS": "none", "BANK": folder, **provider.environment}
         options = ["--agents", "tests.support.agents"]
@@ -104,4 +131,5 @@ def among_sleepers():
 
 if __name__ == "__main__":
     waiting_on_a_model()
+    beside_a_flood()
     among_sleepers()

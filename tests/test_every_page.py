@@ -44,6 +44,9 @@ def fill(cluster):
     Bank(cluster.folder).arm("7", "timeout")
     user.wait_for(user.send(rich["conversation"], '[["pay", {"order": "7"}]]'), "needs_attention")
     (unknown,) = admin.all("calls/", status="unknown")
+    for order in "89":
+        Bank(cluster.folder).arm(order, "timeout")
+        user.wait_for(user.ask("scripted", f'[["pay", {{"order": "{order}"}}]]'), "needs_attention")
     event = admin.all("audit/", action="tool.called", tool="refund")[0]
     shop = f"chats/{asked['conversation']}"
     user.write(f"conversations/{asked['conversation']}/checkpoints/{answer}/regenerate/")
