@@ -68,11 +68,14 @@ def fill(cluster):
     copying = user.ask("migrator", "Migrate 20,000 rows")
     eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])))
     admin.write(f"runs/{copying['id']}/pause/")
+    edited = admin.all("audit/", action="approval.edited")[0]
     return {
         "demo-user": {
             "chat-progress": f"/chats/{copying['conversation']}/",
             "chat-memories": f"/chats/{recalling['conversation']}/",
             "memory": "/memory/",
+            "memory-search": "/memory/?q=Zurich",
+            "out-of-recall": "/memory/?tab=withdrawn",
             "one-memory": f"/memory/{home['id']}/",
             "account": "/account/",
             "password": "/account/password/",
@@ -100,9 +103,11 @@ def fill(cluster):
         },
         "demo-admin": {
             "runs": "/runs/?tab=waiting",
+            "stuck-runs": "/runs/?tab=stuck",
             "all-keys": "/settings/keys/",
             "audit": "/audit/",
             "audit-event": f"/audit/{event['id']}/",
+            "audit-edit": f"/audit/{edited['id']}/",
             "charts": "/audit/charts/",
             "verify": "/audit/verify/",
             "outcomes": "/outcomes/",
@@ -157,6 +162,15 @@ def inspect_second_factor(browser, cluster):
     return faults + inspect(page, "sign-in-code", "/sign-in/code/")
 
 
+def inspect_a_rule(browser, cluster):
+    page = browser.sign_in(cluster, "demo-admin")
+    page.goto("/settings/rules/")
+    page.locator("[name=tool]").fill("close_account")
+    page.locator("[name=blocked]").check()
+    page.get_by_role("button", name="Save").click()
+    return inspect(page, "rule", page.get_by_role("link", name="Change").get_attribute("href"))
+
+
 @pytest.mark.slow
 def test_every_page_is_accessible_and_fits(browser, tmp_path):
     with Cluster(tmp_path, "--demo", "--agents", "tests.support.agents", BANK=tmp_path) as cluster:
@@ -164,7 +178,7 @@ def test_every_page_is_accessible_and_fits(browser, tmp_path):
         faults += inspect(page, "forgotten-password", "/password/")
         link = cluster.run("user", "link", "demo-senior-2").stdout.strip()
         faults += inspect(page, "choose-password", urlsplit(link).path)
-        faults += inspect_second_factor(browser, cluster)
+        faults += inspect_second_factor(browser, cluster) + inspect_a_rule(browser, cluster)
         for member, pages in fill(cluster).items():
             page = browser.sign_in(cluster, member)
             for name, path in pages.items():
