@@ -70,7 +70,7 @@ def start(
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
         with runs.locked(run := call.run):
             _require_same(run.declaration["asked"], arguments, effect)
-            is_held = run.status == RunStatus.RUNNING
+            is_held = _is_lent(run)
             yours = call.status == CallStatus.STARTED and is_held and _holder(run) == attempt
             is_free = not (is_held or run.paused or run.finished_at)
             may_repeat = call.status == CallStatus.STARTED and effect != "once"
@@ -82,7 +82,7 @@ def start(
 def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
     _require_own(call, by)
     with runs.locked(run := call.run):
-        if _holder(run) != attempt or run.status != RunStatus.RUNNING or run.claimed_at:
+        if not (_is_lent(run) and _holder(run) == attempt):
             raise Conflict("This attempt no longer holds the call.")
         Run.objects.filter(pk=run.pk).update(due_at=clock.after(HOLD))
 
@@ -193,6 +193,11 @@ def _admit(call: ToolCall, approval: Approval | None, attempt: str) -> bool:
 def _close(call: ToolCall, outcome: Outcome) -> None:
     ledger.close(call, Tip.of(call.run.branch), outcome)
     runs.finish(call.run, RunStatus.COMPLETED)
+
+
+def _is_lent(run: Run) -> bool:
+    """To a program. A worker only tends the run, so a program need not wait for one to let go."""
+    return run.status == RunStatus.RUNNING and not run.claimed_at
 
 
 def _holder(run: Run) -> str:

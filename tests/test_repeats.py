@@ -9,7 +9,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agentstate import Agent, Call, CallFailed, DidNotHappen, ToolContext, tool
-from runtime import retention
+from runtime import leases, remote, retention
 from tests.support import gateways
 from tests.support.provider import Says
 
@@ -190,9 +190,23 @@ class TestWorkThatIsReturnedUndone:
 
 
 class TestAProgramsCalls:
-    def start(self, person, attempt, **arguments):
-        body = {"tool": "pay", "arguments": arguments, "effect": "once", "attempt": attempt}
+    def start(self, person, attempt, approval=None, **arguments):
+        body = {"tool": "pay", "arguments": arguments, "attempt": attempt, "approval": approval}
         return person.request("POST", "calls/", body, {"Idempotency-Key": "order-1"})
+
+    @pytest.mark.parametrize(
+        ("decision", "answer"), [("approve", (True, "started")), ("reject", (False, "rejected"))]
+    )
+    def test_a_decision_is_heard_even_while_a_worker_looks_at_it(
+        self, user, admin, decision, answer
+    ):
+        call = self.start(user, "first", approval={}).json()
+        admin.decide(admin.pending()[0], decision)
+        with leases.claimed(call["run"]) as lease:
+            again = self.start(user, "second", approval={}).json()
+            assert (again["yours"], again["status"]) == answer
+            with pytest.raises(leases.LeaseLost):
+                remote.tend(lease)
 
     @pytest.mark.parametrize("by", ["retention", "its owner"])
     def test_a_key_stays_spent_when_its_conversation_is_deleted(
