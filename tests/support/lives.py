@@ -8,7 +8,7 @@ import json
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import timedelta
-from itertools import count
+from itertools import count, dropwhile, takewhile
 
 import httpx
 from hypothesis import strategies as st
@@ -19,7 +19,7 @@ from agentstate import Agent, Approval, Call, ToolContext, tool
 from conversations import storage
 from conversations.models import Checkpoint, Conversation
 from runtime import evidence, leases, retention
-from runtime.models import Run
+from runtime.models import Run, ToolCall
 from tests.support.bank import Bank
 from tests.support.people import Team
 
@@ -109,7 +109,7 @@ class Life(RuleBasedStateMachine):
 
     def start_chat(self):
         self.chat, self.right = self.owner.chat("clerk"), "take_part"
-        self.sent, self.seen, self.asked, self.paid = {}, {}, Counter(), Counter()
+        self.sent, self.seen, self.paid = {}, {}, defaultdict(set)
         self.chat.say(self.mark(self.owner))
         self.chat.share(self.guest, self.right)
 
@@ -150,10 +150,7 @@ class Life(RuleBasedStateMachine):
             self.clear_the_way()
         words = self.mark(self.guest if by_guest else self.owner)
         content = json.dumps({"words": words, "tool": name, "order": order})
-        if self.note_run(
-            self.act(by_guest, f"{self.chat.path}messages/", content=content), by_guest
-        ):
-            self.asked[name, order] += 1
+        self.note_run(self.act(by_guest, f"{self.chat.path}messages/", content=content), by_guest)
         self.work(crash_at)
 
     @rule(
@@ -361,11 +358,12 @@ class Life(RuleBasedStateMachine):
             assert key not in self.keys
             self.keys.add(key)
             assert calls[key]["status"] in {"succeeded", "failed", "started", "unknown"}
+            checkpoint, seen_by_the_user = self.origin_of(key)
             if (key, "approve", True) in self.confirmed:
                 self.tally["confirmed repeat"] += 1
-            else:  # Then a message of its own has asked for it.
-                self.paid[name, order, amount] += 1
-                assert self.paid[name, order, amount] <= self.asked[name, order]
+            else:
+                assert self.paid[name, order, amount] <= seen_by_the_user
+            self.paid[name, order, amount].add(checkpoint)
 
             assert name not in self.blocked
             assert sender == self.owner.name or self.right == "take_part"
@@ -374,6 +372,15 @@ class Life(RuleBasedStateMachine):
             if name == "wire" or name in self.ruled:
                 self.was_approved(self.allowed[key], order, int(amount))
         self.checked = len(entries)
+
+    def origin_of(self, key):
+        """The checkpoint that made a call, and those that the user had when they asked for it."""
+        with self.team.scope():
+            call = ToolCall.objects.select_related("branch").get(pk=key)
+        messages = self.chat.messages(call.branch.number)
+        before = list(takewhile(lambda one: one["checkpoint"] != call.checkpoint_id, messages))
+        seen = dropwhile(lambda one: one["role"] != "user", reversed(before))
+        return call.checkpoint_id, {one["checkpoint"] for one in seen}
 
     def was_approved(self, request, order, amount):
         self.tally["approved effect"] += 1
