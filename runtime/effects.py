@@ -50,12 +50,12 @@ def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
     return calls.filter(MAY_HAVE_TAKEN_EFFECT, beyond | Q(unreported=True))
 
 
-def unsure_failures(tip: Tip, tool: str, digest: str) -> list[ToolCall]:
+def unsure_failures(tip: Tip, tool: str, *digests: str) -> list[ToolCall]:
     """The same call's failures that may have happened all the same, oldest first. Not those that
     the user had before them when they last wrote."""
     branch = tip.branch
     failed = ToolCall.objects.filter(
-        conversation=branch.conversation_id, may_have_happened=True, tool=tool, digest=digest
+        conversation=branch.conversation_id, may_have_happened=True, tool=tool, digest__in=digests
     ).order_by("started_at")
     asked = history.last_from_user(branch, tip.position) if failed else None
     seen_up_to = asked.position if asked else 0

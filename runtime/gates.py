@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 REPEAT = "This conversation has already done this, and going back did not undo it. Do it again?"
 REPEAT_OF_FAILURE = "This was tried and failed, but may have taken effect anyway. Do it again?"
+REPEAT_OF_ERASED = "This may have been done here already, but the details were erased. Do it again?"
 
 
 class Gate(Enum):
@@ -179,14 +180,20 @@ def _unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> st
     """What to ask the user, if the call may repeat an effect that they have not been told of."""
     if tool.is_repeatable:
         return None
-    done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest=digest)
-    failed = effects.unsure_failures(tip, call.tool, digest) if tool.effect == "once" else []
+    same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
+    done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest__in=same)
+    failed = effects.unsure_failures(tip, call.tool, *same) if tool.effect == "once" else []
     confirmed = call.confirmation
-    is_told = confirmed and confirmed.reason in {REPEAT, REPEAT_OF_FAILURE}
+    is_told = confirmed and confirmed.reason in {REPEAT, REPEAT_OF_FAILURE, REPEAT_OF_ERASED}
     if confirmed and is_told and (call.approval or confirmed).arguments == confirmed.arguments:
         done = done.filter(started_at__gt=confirmed.created_at)
         failed = [one for one in failed if one.started_at and one.started_at > confirmed.created_at]
-    return REPEAT if done.exists() else REPEAT_OF_FAILURE if failed else None
+    digests = set(done.values_list("digest", flat=True))
+    if digest in digests:
+        return REPEAT
+    if any(one.digest for one in failed):
+        return REPEAT_OF_FAILURE
+    return REPEAT_OF_ERASED if digests or failed else None
 
 
 def _file(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -94,6 +95,22 @@ class TestAfterAFailure:
         chat.say([PAY])
         chat.at(chat.messages()[action == "regenerate"], action)
         assert (len(bank.payments), len(chat.person.pending())) == (1, 1)
+
+    @pytest.mark.parametrize("then", [lambda: None, lambda: {}["receipt"]])
+    def test_nor_does_the_erasure_of_the_guest_who_paid(self, team, admin, chat, hooks, bank, then):
+        hooks["pay"] = then
+        chat.say("Hello")
+        chat.share(guest := team.add("user"), "take_part")
+        guest.post(f"{chat.path}messages/", content=json.dumps([PAY]))
+        team.work()
+        assert admin.request("POST", f"members/{guest.name}/erasure/").status_code == 204
+
+        chat.person.post(f"{chat.path}branches/", checkpoint=chat.messages()[1]["checkpoint"])
+        assert (chat.say([PAY])["status"], len(bank.payments)) == ("waiting", 1)
+        assert "details were erased" in chat.page()
+        chat.person.decide(chat.person.pending()[0])
+        team.work()
+        assert len(bank.payments) == 2
 
     def test_a_hosted_graph_is_asked_too(self, user, load, bank, tripped):
         from tests.support import graphs

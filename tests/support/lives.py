@@ -351,9 +351,10 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def each_new_effect_is_no_silent_repeat_and_was_allowed(self):
-        entries = self.bank.entries
-        calls = {call["id"]: call for call in self.chat.calls()} if entries[self.checked :] else {}
-        for (name, order, sender), amount, key in entries[self.checked :]:
+        new = self.bank.entries[self.checked :]
+        self.checked += len(new)
+        calls = {call["id"]: call for call in self.chat.calls()} if new else {}
+        for (name, order, sender), amount, key in new:
             self.tally["effect"] += 1
             assert key not in self.keys
             self.keys.add(key)
@@ -371,7 +372,6 @@ class Life(RuleBasedStateMachine):
                 assert {(key, "approve", True), (key, "approve", False)} & self.confirmed
             if name == "wire" or name in self.ruled:
                 self.was_approved(self.allowed[key], order, int(amount))
-        self.checked = len(entries)
 
     def origin_of(self, key):
         """The checkpoint that made a call, and those that the user had when they asked for it."""
