@@ -12,7 +12,21 @@ function showCount() {
   const [label, all] = ["selected", "select-all"].map((id) => document.getElementById(id));
   if (label) label.textContent = `${ticked().length} selected`;
   if (all) all.checked = ticked().length > 0 && ticked().length === boxes().length;
+  showBusy(false);
 }
+
+// Hundreds of rows take some seconds, in which a second click could only be refused.
+function showBusy(isBusy) {
+  const label = document.getElementById("selected");
+  if (!label) return;
+  label.classList.toggle("working", isBusy);
+  label.closest(".selection").inert = isBusy;
+  if (isBusy) label.textContent = `Working on ${ticked().length}`;
+}
+
+document.addEventListener("submit", ({ submitter }) => {
+  if (submitter?.closest(".selection")) showBusy(true);
+});
 
 document.addEventListener("change", ({ target }) => {
   if (target.id === "select-all") tickOnly(target.checked ? boxes() : []);

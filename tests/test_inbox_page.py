@@ -97,3 +97,12 @@ def test_a_key_that_was_thought_better_of_leaves_no_tick(inbox):
     inbox.press("j", "r", "Escape", "j", "r", "Enter")
     inbox.has_said("You rejected 1.")
     assert inbox.statuses() == "pending rejected pending pending"
+
+
+def test_a_slow_answer_shows_as_work_and_takes_no_second_click(inbox):
+    inbox.page.route("**/approvals/decide/*", lambda route: route.fulfill(status=204))
+    inbox.press("j", "x", "j", "x")
+    inbox.page.get_by_role("button", name="Approve").click()
+    expect(inbox.page.locator(".selection[inert]")).to_contain_text("Working on 2")
+    inbox.boxes.nth(2).check()
+    expect(inbox.page.locator(".selection:not([inert])")).to_contain_text("3 selected")
