@@ -70,9 +70,9 @@ def start(
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
         with runs.locked(run := call.run):
             _require_same(run.declaration["asked"], arguments, effect)
-            is_held = _is_lent(run)
-            yours = call.status == CallStatus.STARTED and is_held and _holder(run) == attempt
-            is_free = not (is_held or run.paused or run.finished_at)
+            is_lent = _is_lent(run)
+            yours = call.status == CallStatus.STARTED and is_lent and _holder(run) == attempt
+            is_free = not (is_lent or run.paused or run.finished_at)
             may_repeat = call.status == CallStatus.STARTED and effect != "once"
             if is_free and (call.status == CallStatus.PENDING or may_repeat):
                 yours = _admit(call, approval, attempt)
