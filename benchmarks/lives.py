@@ -27,7 +27,7 @@ def main():
         suppress_health_check=list(HealthCheck),
     )
     with (
-        product("tests.support.lives") as installed,
+        product("tests.support.clerk") as installed,
         psycopg.connect(installed.privileged_url, autocommit=True) as superuser,
     ):
         from tests.support.lives import Life

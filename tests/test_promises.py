@@ -5,7 +5,8 @@ from functools import partial
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.support.lives import Life, clerk
+from tests.support.clerk import clerk
+from tests.support.lives import Life
 from tests.support.traces import traces
 
 

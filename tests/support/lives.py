@@ -10,74 +10,22 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import count, dropwhile, takewhile
 
-import httpx
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from accounts import clock, scope
-from agentstate import Agent, Approval, Call, ToolContext, tool
 from conversations import storage
 from conversations.models import Checkpoint, Conversation
 from runtime import evidence, leases, retention
 from runtime.models import Run, ToolCall
 from tests.support.bank import Bank
+from tests.support.clerk import clerk, terms_of_wire
 from tests.support.people import Team
 
 DAY = 86_400
 INDEX = st.integers(0, 11)
 CRASH = st.none() | st.integers(0, 8)
 RULE_CHANGES = ["remove", "set", "block", "remove"]
-
-
-def _pay(ctx, name, order, amount=1):
-    Bank().pay([name, order, ctx.user], amount, ctx.idempotency_key)
-    return "Paid."
-
-
-@tool
-def pay(ctx: ToolContext, order: int) -> str:
-    return _pay(ctx, "pay", order)
-
-
-@tool
-def trip(ctx: ToolContext, order: int) -> str:
-    _pay(ctx, "trip", order)
-    raise KeyError("receipt")
-
-
-@tool
-def gateway(ctx: ToolContext, order: int) -> None:
-    _pay(ctx, "gateway", order)
-    httpx.Response(504, request=httpx.Request("POST", "https://bank.example")).raise_for_status()
-
-
-@tool(approval=Approval(confirm=True))
-def close(ctx: ToolContext, order: int) -> str:
-    return _pay(ctx, "close", order)
-
-
-def terms_of_wire(amount):
-    return Approval(queue="wires", level=2 if amount > 100 else 1, reviewers=1 + (amount > 50))
-
-
-@tool(approval=terms_of_wire)
-def wire(ctx: ToolContext, order: int, amount: int = 70) -> str:
-    return _pay(ctx, "wire", order, amount)
-
-
-def insist(turn):
-    """Makes the call that the user names and, as a model would, once more if it fails."""
-    users = [n for n, message in enumerate(turn.messages) if message.role == "user"]
-    asked, *since = turn.messages[users[-1] :]
-    results = [message.outcome for message in since if message.role == "tool"]
-    if isinstance(asked.data, dict) and results in ([], ["failed"]):
-        return Call(asked.data["tool"], {"order": asked.data["order"]})
-    return "Done."
-
-
-clerk = Agent("clerk", step=insist, tools=[pay, trip, gateway, close, wire])
-
-
 TOOL, ORDER = st.sampled_from(list(clerk.tools)), st.integers(0, 1)
 
 
@@ -127,7 +75,6 @@ class Life(RuleBasedStateMachine):
     def note_run(self, answer, by_guest):
         if answer:
             self.sent[answer["run"]["id"]] = self.guest if by_guest else self.owner
-        return answer
 
     def clear_the_way(self):
         """Hypothesis leaves some rules out of each life, and one waiting run holds up the rest."""
