@@ -1,11 +1,11 @@
 """The names for writing agents. With `agentstate.testing`, they are the whole Python API."""
 
-from approvals.policy import Approval
-from conversations.messages import Call, File, Message
-from runtime.agents import Agent, Reply, Turn
-from runtime.builtin import record_tools, sleep, wait_for_event
-from runtime.mcp_tools import McpServer
-from runtime.tools import CallFailed, DidNotHappen, Retry, ToolContext, tool
+from agentstate.approvals.policy import Approval
+from agentstate.conversations.messages import Call, File, Message
+from agentstate.runtime.agents import Agent, Reply, Turn
+from agentstate.runtime.builtin import record_tools, sleep, wait_for_event
+from agentstate.runtime.mcp_tools import McpServer
+from agentstate.runtime.tools import CallFailed, DidNotHappen, Retry, ToolContext, tool
 
 __all__ = [
     "Agent",

@@ -11,11 +11,11 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from accounts import scope
-from accounts.errors import Conflict, Invalid, NotAllowed
-from accounts.models import Organisation
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Conflict, Invalid, NotAllowed
+from agentstate.accounts.models import Organisation
+from agentstate.audit.events import record
 from agentstate.database.connections import Connection
-from audit.events import record
 
 VIEWS = ["agent_checkpoints", "user_profiles", "execution_log", "workflow_state"]
 

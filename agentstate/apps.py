@@ -2,8 +2,8 @@ from typing import Any
 
 from django.apps import AppConfig, apps
 
-from accounts import scope
-from accounts.signals import changed
+from agentstate.accounts import scope
+from agentstate.accounts.signals import changed
 
 
 class AgentstateConfig(AppConfig):
@@ -27,7 +27,7 @@ def forget_sign_ins(action: str, user: Any, **kwargs: Any) -> None:
 def note_second_factor(signal: Any, user: Any, authenticator: Any, **kwargs: Any) -> None:
     from allauth.mfa import signals
 
-    from accounts.members import announce
+    from agentstate.accounts.members import announce
 
     what = "added" if signal is signals.authenticator_added else "removed"
     action = f"member.second_factor_{what}"

@@ -44,8 +44,8 @@ def _at_most(limit: int, receive: Any) -> Any:
 
 
 def _limit(path: str) -> int:
-    from conversations import artifacts
-    from conversations.importing import files
+    from agentstate.conversations import artifacts
+    from agentstate.conversations.importing import files
 
     if path.endswith("/imports/"):
         return files.MAX_FILE

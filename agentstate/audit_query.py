@@ -4,8 +4,8 @@ from typing import Any
 
 from django import forms
 
-from accounts.models import Member
-from audit.explorer import Query
+from agentstate.accounts.models import Member
+from agentstate.audit.explorer import Query
 
 
 class MemberField(forms.CharField):

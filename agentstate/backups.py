@@ -17,15 +17,15 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 
-from accounts import clock, scope
-from accounts.errors import Conflict, Invalid
-from accounts.models import Member, Organisation
-from audit import terms
-from audit.events import record
-from conversations import storage
-from conversations.importing.files import opened_zip
-from conversations.models import Artifact, Conversation, Import
-from runtime import oversight
+from agentstate.accounts import clock, scope
+from agentstate.accounts.errors import Conflict, Invalid
+from agentstate.accounts.models import Member, Organisation
+from agentstate.audit import terms
+from agentstate.audit.events import record
+from agentstate.conversations import storage
+from agentstate.conversations.importing.files import opened_zip
+from agentstate.conversations.models import Artifact, Conversation, Import
+from agentstate.runtime import oversight
 
 FORMAT, VERSION = "agentstate-backup", 1
 MANIFEST = "manifest.json"

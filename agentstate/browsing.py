@@ -5,10 +5,10 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from accounts.models import Member
-from conversations import access, search
-from conversations.models import Conversation
-from runtime import inspection
+from agentstate.accounts.models import Member
+from agentstate.conversations import access, search
+from agentstate.conversations.models import Conversation
+from agentstate.runtime import inspection
 
 
 @dataclass

@@ -1,5 +1,5 @@
 from celery import Celery
 
-app = Celery("agentstate", include=["runtime.tasks"], fixups=[])
+app = Celery("agentstate", include=["agentstate.runtime.tasks"], fixups=[])
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()

@@ -5,8 +5,8 @@ import sys
 import click
 from django.core.management import execute_from_command_line
 
-from accounts.errors import Refused
 from agentstate import installation
+from agentstate.accounts.errors import Refused
 from agentstate.commands import audit, data, members, operations, serving, up
 from agentstate.embedded.folder import StartupError
 

@@ -11,10 +11,10 @@ from django.core.files.storage import default_storage
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from accounts.policies import Policy
-from conversations.messages import Message
-from memory import embedders
-from runtime import live, presence, registry
+from agentstate.accounts.policies import Policy
+from agentstate.conversations.messages import Message
+from agentstate.memory import embedders
+from agentstate.runtime import live, presence, registry
 
 _POLICIES = """
 SELECT polname FROM pg_policy JOIN pg_class ON pg_class.oid = polrelid
@@ -96,9 +96,9 @@ def storage() -> str:
 
 
 def model() -> str:
-    from runtime import providers
-    from runtime.agents import Agent
-    from runtime.turns import StepFailed, TryLater
+    from agentstate.runtime import providers
+    from agentstate.runtime.agents import Agent
+    from agentstate.runtime.turns import StepFailed, TryLater
 
     try:
         chosen = [agent.chosen_model for agent in registry.agents().values()]

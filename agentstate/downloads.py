@@ -8,14 +8,14 @@ from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
-from accounts.errors import Conflict
-from accounts.models import Member
+from agentstate.accounts.errors import Conflict
+from agentstate.accounts.models import Member
+from agentstate.conversations import artifacts, exporting
+from agentstate.conversations.messages import Attachment
+from agentstate.conversations.models import Branch, Conversation
 from agentstate.handler import in_thread
-from conversations import artifacts, exporting
-from conversations.messages import Attachment
-from conversations.models import Branch, Conversation
-from memory import exporting as memory_export
-from runtime import personal_data
+from agentstate.memory import exporting as memory_export
+from agentstate.runtime import personal_data
 
 
 def streamed(chunks: Iterator[Any], name: str, content_type: str) -> StreamingHttpResponse:

@@ -16,7 +16,7 @@ settings.DATABASES["default"]["OPTIONS"]["pool"] |= {"min_size": 0, "max_size": 
 django.setup()
 
 from agentstate import celery, processes  # noqa: E402, F401
-from runtime import loop  # noqa: E402, F401
+from agentstate.runtime import loop  # noqa: E402, F401
 
 processes.load_agents()
 gc.freeze()  # Or a collection in a child would copy every page.

@@ -12,7 +12,7 @@ from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest, HttpResponseBase
 
-from accounts import scope
+from agentstate.accounts import scope
 
 T = TypeVar("T")
 

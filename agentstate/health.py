@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
-from accounts import scope
+from agentstate.accounts import scope
 
 OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
 

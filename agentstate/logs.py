@@ -8,8 +8,6 @@ from typing import Any
 
 from opentelemetry import trace
 
-_OURS = {"accounts", "agentstate", "approvals", "audit", "conversations", "memory", "runtime"}
-
 
 class JsonFormatter(logging.Formatter):
     """An exception's text may quote anything, and so may a library's arguments. Both stay out."""
@@ -33,7 +31,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def _message(record: logging.LogRecord) -> str:
-    if record.name.partition(".")[0] not in _OURS:
+    if record.name.partition(".")[0] != "agentstate":
         is_template = isinstance(record.msg, str) and record.args
         return str(record.msg) if is_template else f"See {record.module}.py, line {record.lineno}."
     given = record.args if isinstance(record.args, tuple) else ()

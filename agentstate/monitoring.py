@@ -17,12 +17,12 @@ from prometheus_client import REGISTRY, CollectorRegistry, Histogram, exposition
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from accounts import clock, scope
-from approvals.models import ApprovalRequest, Notification, Status
-from audit.models import Unsealed
-from memory.models import Snippet
-from runtime import presence
-from runtime.models import CallStatus, Run, ToolCall
+from agentstate.accounts import clock, scope
+from agentstate.approvals.models import ApprovalRequest, Notification, Status
+from agentstate.audit.models import Unsealed
+from agentstate.memory.models import Snippet
+from agentstate.runtime import presence
+from agentstate.runtime.models import CallStatus, Run, ToolCall
 
 _REQUESTS = Histogram(
     "agentstate_request_seconds",

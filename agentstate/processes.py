@@ -46,7 +46,7 @@ def worker(threads: int = THREADS) -> None:
 
     from agentstate.celery import app
     from agentstate.database.connections import PASSWORD_FROM
-    from runtime import isolation, leases
+    from agentstate.runtime import isolation, leases
 
     leases.start_keeper(os.environ.get(PASSWORD_FROM, ""))
     agents = load_agents()
@@ -82,17 +82,17 @@ def scheduler() -> None:
 
 
 def load_agents() -> dict[str, Agent]:
-    from runtime import registry
+    from agentstate.runtime import registry
 
     agents = registry.agents()
     if any(agent.chosen_model for agent in agents.values()):
-        import runtime.asking  # noqa: F401  Slow to import: not on the first user's time.
+        import agentstate.runtime.asking  # noqa: F401  Slow to import: not on the first user's time.
     return agents
 
 
 def _begin(role: str, agents: dict[str, list[str]] | None = None, runs: int = 0) -> None:
     from agentstate import monitoring
-    from runtime import presence
+    from agentstate.runtime import presence
 
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # An open stream takes two.
     if most != resource.RLIM_INFINITY:

@@ -1,4 +1,4 @@
-from accounts.errors import Conflict, NotAllowed, Refused
+from agentstate.accounts.errors import Conflict, NotAllowed, Refused
 from agentstate.throttling import TooMany
 
 _STATUSES = {NotAllowed: 403, Conflict: 409, TooMany: 429}

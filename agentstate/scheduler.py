@@ -11,13 +11,13 @@ import redis
 from django.core.management import call_command
 from django.db import InterfaceError, OperationalError
 
-from accounts import scope
-from approvals import lifecycle, outbox
-from audit import chain
-from conversations import storage
-from conversations.importing import jobs
-from memory import distillation, memories, vectors
-from runtime import retention, wakeups
+from agentstate.accounts import scope
+from agentstate.approvals import lifecycle, outbox
+from agentstate.audit import chain
+from agentstate.conversations import storage
+from agentstate.conversations.importing import jobs
+from agentstate.memory import distillation, memories, vectors
+from agentstate.runtime import retention, wakeups
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def _embed() -> None:
 
 def _distil() -> None:
     def ask(instructions: str, material: str) -> str:
-        from runtime import asking  # Slow to import, and large.
+        from agentstate.runtime import asking  # Slow to import, and large.
 
         return asking.distil(instructions, material)
 

@@ -15,9 +15,7 @@ from django.core.exceptions import ImproperlyConfigured
 from agentstate import broker
 from agentstate import environment as env
 
-# A wheel carries templates/ and static/ inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parent
-_ASSETS = _PACKAGE if (_PACKAGE / "templates").exists() else _PACKAGE.parent
 
 AGENTSTATE_AGENTS = [source for source in env.text("AGENTSTATE_AGENTS").split(os.pathsep) if source]
 AGENTSTATE_MODEL = env.text("AGENTSTATE_MODEL")
@@ -72,12 +70,12 @@ INSTALLED_APPS = [
     "guardian",
     "pgtrigger",
     "rest_framework",
-    "accounts",
-    "audit",
-    "conversations",
-    "approvals",
-    "memory",
-    "runtime",
+    "agentstate.accounts",
+    "agentstate.audit",
+    "agentstate.conversations",
+    "agentstate.approvals",
+    "agentstate.memory",
+    "agentstate.runtime",
     "agentstate",
     "agentstate.demo",
 ]
@@ -102,7 +100,7 @@ MIDDLEWARE = [
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_ASSETS / "templates"],
+        "DIRS": [_PACKAGE / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": ["agentstate.web.filters"],
@@ -116,7 +114,7 @@ TEMPLATES = [
 FORM_RENDERER = "agentstate.web.forms.Renderer"
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_ASSETS / "static"]
+STATICFILES_DIRS = [_PACKAGE / "static"]
 WHITENOISE_USE_FINDERS = True  # A handful of files: no collectstatic step.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
@@ -146,7 +144,7 @@ CACHES = {
 
 _storage = env.text("AGENTSTATE_STORAGE") or str(Path(env.text("AGENTSTATE_DATA"), "files"))
 _files: dict[str, Any] = {
-    "BACKEND": "conversations.filesystem.DurableStorage",
+    "BACKEND": "agentstate.conversations.filesystem.DurableStorage",
     "OPTIONS": {"location": _storage, "file_permissions_mode": 0o600},
 }
 if _storage.startswith("s3://"):
@@ -287,12 +285,12 @@ SPECTACULAR_SETTINGS = {
         "agentstate.api.errors.describe_errors",
     ],
     "ENUM_NAME_OVERRIDES": {
-        "RunStatus": "runtime.models.RunStatus",
-        "CallStatus": "runtime.models.CallStatus",
-        "ImportStatus": "conversations.models.Import.Status",
-        "ApprovalStatus": "approvals.models.Status",
-        "ActivityKind": "approvals.models.Activity.Kind",
-        "MemoryKind": "memory.models.Kind",
+        "RunStatus": "agentstate.runtime.models.RunStatus",
+        "CallStatus": "agentstate.runtime.models.CallStatus",
+        "ImportStatus": "agentstate.conversations.models.Import.Status",
+        "ApprovalStatus": "agentstate.approvals.models.Status",
+        "ActivityKind": "agentstate.approvals.models.Activity.Kind",
+        "MemoryKind": "agentstate.memory.models.Kind",
     },
 }
 
@@ -330,7 +328,7 @@ LOGGING = {
     },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
-        "runtime": {"level": env.choice("AGENTSTATE_LOG_LEVEL", "warning", "info").upper()},
+        "agentstate": {"level": env.choice("AGENTSTATE_LOG_LEVEL", "warning", "info").upper()},
         "django": {"handlers": [], "level": "ERROR"},
         "django.security.RequestDataTooBig": {"level": "CRITICAL"},  # The sender is told.
     },

@@ -16,8 +16,8 @@ from typing import Any
 import pytest
 from django.apps import apps
 
-from accounts import scope
 from agentstate import Agent, Call, Message, Reply, installation
+from agentstate.accounts import scope
 from agentstate.embedded.folder import DataFolder
 
 __all__ = ["Chat", "Harness", "agentstate"]
@@ -33,8 +33,8 @@ class Chat:
     """One conversation, in an organisation of its own. Sleeps and pauses are skipped."""
 
     def __init__(self, agent: Agent, crash_at: int | None = None) -> None:
-        from accounts import members
-        from conversations import library
+        from agentstate.accounts import members
+        from agentstate.conversations import library
 
         self.crashed, self._agent, self._crash_at, self._commits = False, agent, crash_at, count()
         self._organisation = members.ensure_organisation(name := f"test-{uuid.uuid4().hex}")
@@ -53,7 +53,7 @@ class Chat:
 
     @property
     def messages(self) -> list[Message]:
-        from conversations import history
+        from agentstate.conversations import history
 
         with self._scope():
             said = [one.message for one in history.path(self._conversation.branch)]
@@ -61,12 +61,12 @@ class Chat:
 
     def send(self, content: str) -> None:
         """It returns when the run has ended, or needs someone."""
-        from runtime import runs
+        from agentstate.runtime import runs
 
         self._then_work(lambda: runs.send(self._conversation, content, by=self._user))
 
     def deliver(self, name: str, data: Any = None) -> None:
-        from runtime import waiting
+        from agentstate.runtime import waiting
 
         self._then_work(lambda: waiting.deliver(self._conversation, name, data, by=self._user))
 
@@ -79,7 +79,7 @@ class Chat:
 
     def settle(self, *, happened: bool, result: str | None = None) -> None:
         """Say, as an admin, what became of the call whose outcome is unknown."""
-        from runtime import settlement
+        from agentstate.runtime import settlement
 
         def settle() -> None:
             call = self._conversation.calls.get(status="unknown")
@@ -88,15 +88,15 @@ class Chat:
         self._then_work(settle)
 
     def _decide(self, status: Any, comment: str) -> None:
-        from approvals import lifecycle
-        from approvals.models import ApprovalRequest
+        from agentstate.approvals import lifecycle
+        from agentstate.approvals.models import ApprovalRequest
 
         for request in ApprovalRequest.objects.filter(requester=self._user, status="pending"):
             with lifecycle.locked(request):
                 lifecycle.close(request, status, by=self._admin, comment=comment)
 
     def _then_work(self, action: Callable[[], object]) -> None:
-        from runtime import loop
+        from agentstate.runtime import loop
 
         with self._loaded():
             with self._scope():
@@ -108,7 +108,7 @@ class Chat:
     def _next_due(self) -> uuid.UUID | None:
         from datetime import timedelta
 
-        from accounts import clock
+        from agentstate.accounts import clock
 
         with self._scope():
             timed = self._conversation.runs.filter(due_at__isnull=False)
@@ -124,7 +124,7 @@ class Chat:
 
     @contextmanager
     def _loaded(self) -> Iterator[None]:
-        from runtime import leases, registry
+        from agentstate.runtime import leases, registry
 
         def crash_if_due(**kwargs: Any) -> None:
             if next(self._commits) == self._crash_at:

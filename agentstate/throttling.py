@@ -7,8 +7,8 @@ from typing import Any
 import redis
 from django.conf import settings
 
-from accounts.errors import Refused
-from runtime import live
+from agentstate.accounts.errors import Refused
+from agentstate.runtime import live
 
 
 class TooMany(Refused):

@@ -2,7 +2,7 @@ from django.apps import AppConfig
 
 
 class ApprovalsConfig(AppConfig):
-    name = "approvals"
+    name = "agentstate.approvals"
 
     def ready(self) -> None:
-        import approvals.receivers  # noqa: F401
+        import agentstate.approvals.receivers  # noqa: F401

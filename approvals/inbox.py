@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 
-from accounts import scope
-from accounts.errors import NotAllowed
-from accounts.models import Member
-from approvals.decisions import is_reviewing
-from approvals.models import Activity, ApprovalRequest, Queue, Status
-from audit.models import Event
-from conversations import access, history
-from conversations.changes import record_change
-from conversations.models import Checkpoint
+from agentstate.accounts import scope
+from agentstate.accounts.errors import NotAllowed
+from agentstate.accounts.models import Member
+from agentstate.approvals.decisions import is_reviewing
+from agentstate.approvals.models import Activity, ApprovalRequest, Queue, Status
+from agentstate.audit.models import Event
+from agentstate.conversations import access, history
+from agentstate.conversations.changes import record_change
+from agentstate.conversations.models import Checkpoint
 
 PAGE = 40
 

@@ -8,11 +8,11 @@ from uuid import UUID
 import pgtrigger
 from django.db.models import Q
 
-from accounts import clock, scope
-from accounts.errors import Conflict, Invalid, NotAllowed
-from accounts.models import Member
-from approvals import outbox, rules, schemas
-from approvals.models import (
+from agentstate.accounts import clock, scope
+from agentstate.accounts.errors import Conflict, Invalid, NotAllowed
+from agentstate.accounts.models import Member
+from agentstate.approvals import outbox, rules, schemas
+from agentstate.approvals.models import (
     DEFAULT_DEADLINE,
     OPEN,
     Activity,
@@ -21,12 +21,12 @@ from approvals.models import (
     Queue,
     Status,
 )
-from approvals.policy import DEFAULT_QUEUE, Approval
-from approvals.queues import ensure_queue
-from approvals.signals import changed
-from audit import exact
-from audit.events import record
-from conversations import changes
+from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
+from agentstate.approvals.queues import ensure_queue
+from agentstate.approvals.signals import changed
+from agentstate.audit import exact
+from agentstate.audit.events import record
+from agentstate.conversations import changes
 
 Kind = Activity.Kind
 

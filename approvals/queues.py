@@ -6,13 +6,13 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from guardian.core import ObjectPermissionChecker
 
-from accounts import grants
-from accounts.errors import Invalid
-from accounts.models import Group, Member
-from approvals.models import LEVELS, ApprovalRequest, Queue
-from approvals.policy import DEFAULT_QUEUE
-from approvals.signals import granted
-from audit.events import record
+from agentstate.accounts import grants
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Group, Member
+from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue
+from agentstate.approvals.policy import DEFAULT_QUEUE
+from agentstate.approvals.signals import granted
+from agentstate.audit.events import record
 
 _PERMISSIONS = {level: name for name, level in LEVELS.items()}
 

@@ -2,10 +2,10 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from accounts.models import Member
-from accounts.signals import changed as members_changed
-from approvals import decisions, lifecycle, signals
-from approvals.models import ApprovalRequest, Queue
+from agentstate.accounts.models import Member
+from agentstate.accounts.signals import changed as members_changed
+from agentstate.approvals import decisions, lifecycle, signals
+from agentstate.approvals.models import ApprovalRequest, Queue
 
 
 @receiver(signals.granted)

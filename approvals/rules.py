@@ -6,12 +6,12 @@ from typing import Any
 
 from django.db import transaction
 
-from accounts.errors import NotAllowed
-from accounts.models import Member
-from approvals import signals
-from approvals.models import DEFAULT_DEADLINE, Queue, Rule
-from approvals.policy import Approval
-from audit.events import record
+from agentstate.accounts.errors import NotAllowed
+from agentstate.accounts.models import Member
+from agentstate.approvals import signals
+from agentstate.approvals.models import DEFAULT_DEADLINE, Queue, Rule
+from agentstate.approvals.policy import Approval
+from agentstate.audit.events import record
 
 TERMS = ["queue", "level", "reviewers", "deadline"]
 

@@ -9,8 +9,8 @@ from pydantic_core import SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from accounts.errors import Invalid
-from audit import exact
+from agentstate.accounts.errors import Invalid
+from agentstate.audit import exact
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:

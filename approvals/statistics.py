@@ -5,8 +5,8 @@ from typing import Any
 
 from django.db.models import Count, F, Q
 
-from approvals.models import ApprovalRequest, Status
-from audit.statistics import Percentile
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.audit.statistics import Percentile
 
 
 def time_to_decision(organisation_id: int, since: datetime) -> list[dict[str, Any]]:

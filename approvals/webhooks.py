@@ -13,11 +13,11 @@ import urllib3
 from django.conf import settings
 from urllib3.util import Url, parse_url
 
-from accounts import scope
-from accounts.errors import Invalid
-from accounts.models import Member
-from approvals.models import Webhook
-from audit.events import record
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member
+from agentstate.approvals.models import Webhook
+from agentstate.audit.events import record
 
 TIMEOUT = 10
 _NAT64 = ip_network("64:ff9b::/96")

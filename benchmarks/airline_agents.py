@@ -22,7 +22,7 @@ def recorded_tool(recording, name, parameters):
     changes = name.startswith(CHANGING)
 
     def function(ctx, **arguments):
-        from runtime.models import ToolCall
+        from agentstate.runtime.models import ToolCall
 
         with ctx.database():
             position = ToolCall.objects.get(pk=ctx.idempotency_key).position

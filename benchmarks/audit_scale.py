@@ -44,7 +44,7 @@ SELECT (json_populate_record(model, json_build_object(
 # These events have no transcript behind them, so the chain is verified without a witness.
 WHOLE_RECORD = """
 import django, sys; django.setup()
-from audit import export, explorer, verification
+from agentstate.audit import export, explorer, verification
 organisation = int(sys.argv[1])
 if sys.argv[2] == "verify":
     assert not verification.verify(organisation, witness=lambda events: {}).problem
@@ -76,7 +76,7 @@ def peak_memory(organisation, job):
 
 def main():
     with product() as opened, psycopg.connect(opened.privileged_url, autocommit=True) as database:
-        from audit import chain
+        from agentstate.audit import chain
         from tests.support.people import Team
 
         team = Team()

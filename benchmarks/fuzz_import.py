@@ -71,7 +71,7 @@ def fuzz(corpus):
     with installation.opened(broker="checked"):
         settings.ALLOWED_HOSTS.append("testserver")
         with atheris.instrument_imports(include=["conversations"]):
-            from conversations.importing import jobs
+            from agentstate.conversations.importing import jobs
         from django.db import transaction
 
         from tests.support.people import Team

@@ -50,7 +50,7 @@ def main():
     parser.add_argument("file", type=Path, nargs="?", default=LONG_CONVERSATIONS)
     conversations = json.loads(parser.parse_args().file.read_text())
     with product():
-        from memory import vectors
+        from agentstate.memory import vectors
         from tests.support.people import Team
 
         everything = []

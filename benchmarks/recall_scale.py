@@ -49,10 +49,10 @@ def agreement(database, user, questions):
     """How many of an exact search's ten nearest are among the product's ten nearest."""
     from django.conf import settings
 
-    from accounts import scope
-    from memory import embedders
-    from memory.models import Shelf
-    from memory.scanning import Scan
+    from agentstate.accounts import scope
+    from agentstate.memory import embedders
+    from agentstate.memory.models import Shelf
+    from agentstate.memory.scanning import Scan
 
     model, shares = settings.AGENTSTATE_EMBEDDINGS, []
     theirs = (
@@ -74,7 +74,7 @@ def main():
     conversations = json.loads(LONG_CONVERSATIONS.read_text())
     questions = [asked["question"] for one in conversations for asked in one["questions"][:20]]
     with product() as opened, psycopg.connect(opened.privileged_url, autocommit=True) as database:
-        from memory import vectors
+        from agentstate.memory import vectors
         from tests.support.people import Team, take_in
 
         team = Team()

@@ -53,7 +53,7 @@ SEARCHES = [
 
 def main():
     with product() as opened, psycopg.connect(opened.privileged_url, autocommit=True) as database:
-        from conversations.importing import jobs
+        from agentstate.conversations.importing import jobs
         from tests.support.people import Team
 
         team = Team()

@@ -37,10 +37,10 @@ SEARCH = ("conversations_passage", "memory_snippet")
 
 def through_the_loop(texts, *, with_tool=False):
     """With the tool, a step is the reply that asks for it, the intent, the result and the event."""
-    from accounts import scope
-    from conversations import history
-    from conversations.models import Conversation
-    from runtime import registry
+    from agentstate.accounts import scope
+    from agentstate.conversations import history
+    from agentstate.conversations.models import Conversation
+    from agentstate.runtime import registry
     from tests.support.people import Team
 
     stamps = []

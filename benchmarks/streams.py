@@ -20,8 +20,8 @@ USERS, STREAMS_EACH, SECONDS, EVERY = 100, 10, 60, 20
 SIGN_IN = f"""
 from django.conf import settings
 from django.test import Client
-from accounts import members, scope
-from conversations import library
+from agentstate.accounts import members, scope
+from agentstate.conversations import library
 for number in range({USERS}):
     with scope.everywhere():
         organisation = members.ensure_organisation()

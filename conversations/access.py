@@ -3,12 +3,12 @@
 from datetime import timedelta
 from uuid import UUID
 
-from accounts import clock, grants, hot_path, scope
-from accounts.errors import Invalid, NotAllowed
-from accounts.models import Group, Member
-from conversations import cold
-from conversations.changes import lock, record_change, rights_changed
-from conversations.models import Conversation
+from agentstate.accounts import clock, grants, hot_path, scope
+from agentstate.accounts.errors import Invalid, NotAllowed
+from agentstate.accounts.models import Group, Member
+from agentstate.conversations import cold
+from agentstate.conversations.changes import lock, record_change, rights_changed
+from agentstate.conversations.models import Conversation
 
 RIGHTS = {"read": "Can read", "take_part": "Can take part"}
 

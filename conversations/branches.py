@@ -8,16 +8,16 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from accounts import hot_path, scope
-from accounts.errors import Conflict, Invalid
-from accounts.models import Member
-from audit import exact
-from conversations import access, cold
-from conversations import state as states
-from conversations.changes import lock, record_change
-from conversations.history import Tip
-from conversations.messages import Message
-from conversations.models import Branch, Checkpoint, Conversation
+from agentstate.accounts import hot_path, scope
+from agentstate.accounts.errors import Conflict, Invalid
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.conversations import access, cold
+from agentstate.conversations import state as states
+from agentstate.conversations.changes import lock, record_change
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
 
 MAX_BRANCHES = 2000
 

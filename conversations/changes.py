@@ -5,11 +5,11 @@ from uuid import UUID
 
 from django.dispatch import Signal
 
-from accounts import hot_path
-from accounts.errors import Conflict
-from accounts.models import Member
-from audit.events import record
-from conversations.models import Conversation
+from agentstate.accounts import hot_path
+from agentstate.accounts.errors import Conflict
+from agentstate.accounts.models import Member
+from agentstate.audit.events import record
+from agentstate.conversations.models import Conversation
 
 # Sent with `conversation_id`, inside the transaction, so that open pages are told.
 changed = Signal()

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from accounts import scope
-from accounts.models import Member
-from audit import exact
-from conversations import access, artifacts, history
-from conversations.messages import Attachment, Message
-from conversations.models import Branch, Checkpoint, Conversation
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.conversations import access, artifacts, history
+from agentstate.conversations.messages import Attachment, Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
 
 FORMAT, VERSION = "agentstate", 1
 

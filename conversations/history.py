@@ -7,12 +7,12 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from accounts import hot_path
-from conversations import search
-from conversations import state as states
-from conversations.messages import Message
-from conversations.models import LAST_POSITION, Branch, Checkpoint
-from conversations.state import State
+from agentstate.accounts import hot_path
+from agentstate.conversations import search
+from agentstate.conversations import state as states
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
+from agentstate.conversations.state import State
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
 _RANGE = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3"

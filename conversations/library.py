@@ -7,14 +7,14 @@ from typing import Any
 
 from django.db import transaction
 
-from accounts import clock
-from accounts.errors import Conflict
-from accounts.models import Member
-from audit import exact
-from audit.terms import terms
-from conversations import access, branches
-from conversations.changes import record_change
-from conversations.models import Conversation, Retention
+from agentstate.accounts import clock
+from agentstate.accounts.errors import Conflict
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.audit.terms import terms
+from agentstate.conversations import access, branches
+from agentstate.conversations.changes import record_change
+from agentstate.conversations.models import Conversation, Retention
 
 _KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from audit import exact
+from agentstate.audit import exact
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet, prefetch_related_objects
 
-from accounts import hot_path
-from accounts.models import Member
-from accounts.paging import following
-from accounts.planner import planned
-from audit import terms
-from conversations.messages import Message
-from conversations.models import Checkpoint, Conversation, Passage
+from agentstate.accounts import hot_path
+from agentstate.accounts.models import Member
+from agentstate.accounts.paging import following
+from agentstate.accounts.planner import planned
+from agentstate.audit import terms
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Checkpoint, Conversation, Passage
 
 MAX_TERMS = 16
 LATELY = 50  # Conversations.

@@ -5,8 +5,8 @@ from contextlib import suppress
 from django.core.files.storage import default_storage
 from django.db import connection
 
-from accounts import scope
-from conversations.models import Discard
+from agentstate.accounts import scope
+from agentstate.conversations.models import Discard
 
 _BACKUP_LOCK = 4
 

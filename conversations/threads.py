@@ -16,15 +16,22 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from accounts import hot_path, scope
-from accounts.errors import Conflict, Invalid
-from accounts.models import Member
-from audit import exact
-from conversations import branches, cold, history, library, search
-from conversations.changes import changed, lock, record_change
-from conversations.history import Tip
-from conversations.messages import Call, Message
-from conversations.models import Branch, Checkpoint, Conversation, Thread, ThreadEntry, ThreadPart
+from agentstate.accounts import hot_path, scope
+from agentstate.accounts.errors import Conflict, Invalid
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.conversations import branches, cold, history, library, search
+from agentstate.conversations.changes import changed, lock, record_change
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.models import (
+    Branch,
+    Checkpoint,
+    Conversation,
+    Thread,
+    ThreadEntry,
+    ThreadPart,
+)
 
 MAX_NAME = 500
 WORTH_CUTTING = 24  # Bytes.

@@ -2,7 +2,7 @@ from django.apps import AppConfig
 
 
 class MemoryConfig(AppConfig):
-    name = "memory"
+    name = "agentstate.memory"
 
     def ready(self) -> None:
-        import memory.receivers  # noqa: F401
+        import agentstate.memory.receivers  # noqa: F401

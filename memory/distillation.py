@@ -15,15 +15,15 @@ import pydantic
 from django.conf import settings
 from django.db.models import F
 
-from accounts import clock, scope
-from accounts.errors import Refused
-from accounts.models import Member
-from audit import exact
-from audit.events import record
-from conversations.models import Conversation
-from memory import memories, preferences, recall, snippets
-from memory.memories import Source, Subject
-from memory.models import LONG_TERM, Memory, Origin, Shelf, Snippet
+from agentstate.accounts import clock, scope
+from agentstate.accounts.errors import Refused
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.audit.events import record
+from agentstate.conversations.models import Conversation
+from agentstate.memory import memories, preferences, recall, snippets
+from agentstate.memory.memories import Source, Subject
+from agentstate.memory.models import LONG_TERM, Memory, Origin, Shelf, Snippet
 
 logger = logging.getLogger(__name__)
 

@@ -1,12 +1,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from accounts import scope
-from accounts.models import Member
-from accounts.paging import following
-from audit import exact
-from memory.memories import Subject
-from memory.models import UNEXPIRED, Recollection, Snippet, Withdrawal
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.accounts.paging import following
+from agentstate.audit import exact
+from agentstate.memory.memories import Subject
+from agentstate.memory.models import UNEXPIRED, Recollection, Snippet, Withdrawal
 
 BATCH = 500
 _FIELDS = [

@@ -12,15 +12,24 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import F, Q, QuerySet
 
-from accounts import clock, scope
-from accounts.errors import Conflict, Invalid, NotAllowed
-from accounts.models import Member
-from audit import exact
-from audit.events import record
-from conversations import changes, cold
-from memory import mentions, snippets, withdrawals
-from memory.mentions import Fact
-from memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Recollection, Shelf, Snippet
+from agentstate.accounts import clock, scope
+from agentstate.accounts.errors import Conflict, Invalid, NotAllowed
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.audit.events import record
+from agentstate.conversations import changes, cold
+from agentstate.memory import mentions, snippets, withdrawals
+from agentstate.memory.mentions import Fact
+from agentstate.memory.models import (
+    CURRENT,
+    LONG_TERM,
+    Kind,
+    Memory,
+    Origin,
+    Recollection,
+    Shelf,
+    Snippet,
+)
 
 MAX_TEXT = 10_000
 MAX_KEY = 200

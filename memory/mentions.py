@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from audit import terms
-from memory import snippets
+from agentstate.audit import terms
+from agentstate.memory import snippets
 
 # How facts are put, rather than what they are about.
 _FRAMING = frozenset(

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from accounts import hot_path
-from accounts.errors import Invalid
-from accounts.models import Member
-from audit import exact
-from memory import memories
-from memory.memories import Source, Subject
-from memory.models import Kind, Memory
+from agentstate.accounts import hot_path
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.memory import memories
+from agentstate.memory.memories import Source, Subject
+from agentstate.memory.models import Kind, Memory
 
 # Every step of every agent carries them all.
 MAX_COUNT = 100

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memory.dates import Period
+from agentstate.memory.dates import Period
 
 WORDS = 0.6
 SPEAKER = 2.5

@@ -14,13 +14,13 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import F, Q, QuerySet
 
-from accounts import clock, hot_path, scope
-from accounts.errors import Invalid
-from accounts.models import Member
-from memory import dates, embedders, memories, ranking, snippets, vectors
-from memory.models import CURRENT, Memory, Shelf
-from memory.ranking import Similarities
-from memory.scanning import MAX_WORDS, Scan
+from agentstate.accounts import clock, hot_path, scope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member
+from agentstate.memory import dates, embedders, memories, ranking, snippets, vectors
+from agentstate.memory.models import CURRENT, Memory, Shelf
+from agentstate.memory.ranking import Similarities
+from agentstate.memory.scanning import MAX_WORDS, Scan
 
 MAX_QUERY = 2000
 PATIENCE = 3  # Seconds to wait for the query's vector before keywords alone must do.

@@ -2,9 +2,9 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from conversations import changes
-from conversations.models import Checkpoint, Conversation
-from memory import snippets
+from agentstate.conversations import changes
+from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.memory import snippets
 
 
 @receiver(changes.imported)

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from uuid import UUID
 
-from accounts import hot_path, scope
-from accounts.models import Member
-from conversations.models import Branch, Checkpoint
-from memory import preferences, recall
-from memory.models import Kind, Memory, Recollection, Shelf
-from memory.recall import Recalled
+from agentstate.accounts import hot_path, scope
+from agentstate.accounts.models import Member
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.memory import preferences, recall
+from agentstate.memory.models import Kind, Memory, Recollection, Shelf
+from agentstate.memory.recall import Recalled
 
 MAX_MEMORIES = 20
 MAX_TURNS = 8

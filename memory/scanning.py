@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from accounts import hot_path, planner
-from accounts.models import Member
-from memory import snippets
-from memory.models import Shelf
-from memory.ranking import Rows, Similarities
+from agentstate.accounts import hot_path, planner
+from agentstate.accounts.models import Member
+from agentstate.memory import snippets
+from agentstate.memory.models import Shelf
+from agentstate.memory.ranking import Rows, Similarities
 
 MAX_PER_SHELF = 50_000  # The latest.
 MAX_WORDS = 24

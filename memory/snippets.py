@@ -13,10 +13,10 @@ from uuid import UUID
 import snowballstemmer
 from django.db.models import QuerySet
 
-from audit import terms
-from conversations.messages import Message
-from conversations.models import Checkpoint
-from memory.models import Kind, Memory, Shelf, Snippet
+from agentstate.audit import terms
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Checkpoint
+from agentstate.memory.models import Kind, Memory, Shelf, Snippet
 
 SIZE = 700  # Bytes: about what a small embedding model takes in.
 MAX_PER_TEXT = 20

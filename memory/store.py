@@ -8,13 +8,13 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from accounts import scope
-from accounts.errors import Invalid
-from accounts.models import Member
-from audit import exact
-from memory import memories, recall
-from memory.memories import Source, Subject
-from memory.models import Kind, Memory, Origin, Shelf
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.memory import memories, recall
+from agentstate.memory.memories import Source, Subject
+from agentstate.memory.models import Kind, Memory, Origin, Shelf
 
 MAX_SIZE = 1_000_000
 MAX_NAMESPACE = 400  # Characters in all.

@@ -6,9 +6,9 @@ from django.conf import settings
 from django.core.cache import cache
 from django.db import connection
 
-from accounts import scope
-from memory import embedders, snippets
-from memory.models import Snippet
+from agentstate.accounts import scope
+from agentstate.memory import embedders, snippets
+from agentstate.memory.models import Snippet
 
 BATCH = 32
 PATIENCE = 120

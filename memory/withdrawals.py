@@ -5,13 +5,13 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from accounts import hot_path, scope
-from accounts.models import Member
-from conversations import access
-from conversations.models import Checkpoint
-from memory import snippets
-from memory.mentions import Fact
-from memory.models import Recollection, Shelf, Snippet, Withdrawal
+from agentstate.accounts import hot_path, scope
+from agentstate.accounts.models import Member
+from agentstate.conversations import access
+from agentstate.conversations.models import Checkpoint
+from agentstate.memory import snippets
+from agentstate.memory.mentions import Fact
+from agentstate.memory.models import Recollection, Shelf, Snippet, Withdrawal
 
 CHECKED = 200  # Of a conversation's latest withdrawals, for each new reply.
 

@@ -113,7 +113,7 @@ def hooks():
 @pytest.fixture
 def load(monkeypatch):
     """Deploys an agent, and gives its name."""
-    from runtime import registry
+    from agentstate.runtime import registry
 
     return lambda agent: monkeypatch.setitem(registry.agents(), agent.name, agent) or agent.name
 

@@ -1,8 +1,8 @@
 import pytest
 from django.test import Client
 
-from accounts import members, scope
-from accounts.errors import Invalid
+from agentstate.accounts import members, scope
+from agentstate.accounts.errors import Invalid
 
 PASSWORD = "correct horse battery"
 

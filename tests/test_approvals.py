@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import DatabaseError
 
-from accounts import members
-from approvals import lifecycle
-from approvals.models import ApprovalRequest, Status
+from agentstate.accounts import members
+from agentstate.approvals import lifecycle
+from agentstate.approvals.models import ApprovalRequest, Status
 from tests.support.races import race
 
 REFUND = [["refund", {"order": "1"}]]

@@ -1,7 +1,7 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from conversations import artifacts
+from agentstate.conversations import artifacts
 from tests.support.cluster import Cluster, eventually
 from tests.support.provider import Says
 from tests.support.seaweed import s3_server

@@ -10,9 +10,9 @@ from django.db import DatabaseError, connection
 from django.utils.html import strip_tags
 
 from agentstate import Agent, DidNotHappen, Retry, ToolContext, tool
-from audit import chain, export
-from audit.models import Event
-from runtime import evidence
+from agentstate.audit import chain, export
+from agentstate.audit.models import Event
+from agentstate.runtime import evidence
 from tests.support.agents import follow_script
 
 TABLES = ["audit_event", "audit_content", "audit_link"]
@@ -169,7 +169,7 @@ def test_the_database_refuses_changes_even_from_a_superuser(team, superuser, tab
 
 def test_an_untouched_record_verifies_over_several_batches(team, called, monkeypatch):
     monkeypatch.setattr(chain, "BATCH", 3)
-    monkeypatch.setattr("audit.verification.BATCH", 4)
+    monkeypatch.setattr("agentstate.audit.verification.BATCH", 4)
     verdict = verify(team)
     with team.scope():
         assert (verdict.problem, verdict.head.number) == ("", Event.objects.count())

@@ -4,9 +4,9 @@ from urllib.parse import quote
 import pytest
 from django.db import connection
 
-from accounts import scope
-from audit import terms
-from conversations.models import Passage
+from agentstate.accounts import scope
+from agentstate.audit import terms
+from agentstate.conversations.models import Passage
 
 
 def titles(person, query=""):
@@ -104,7 +104,7 @@ def test_a_hit_on_an_abandoned_branch_opens_at_the_message(user, team):
 
 @pytest.mark.parametrize("lately", [1, 3, 100])
 def test_hits_come_newest_first_over_all_pages(user, monkeypatch, lately):
-    monkeypatch.setattr("conversations.search.LATELY", lately)
+    monkeypatch.setattr("agentstate.conversations.search.LATELY", lately)
     for chat in said(user, "same one", *["other"] * 4, "same two", "same three"):
         user.patch(chat.path, title=chat.contents()[0].removeprefix("same "))
     assert titles(user, "q=same&limit=1") == ["three", "two", "one"]

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accounts import hot_path, scope
-from conversations import branches, changes, history, library
-from conversations import state as states
-from conversations.history import Tip
-from conversations.messages import Message
-from conversations.models import Checkpoint
+from agentstate.accounts import hot_path, scope
+from agentstate.conversations import branches, changes, history, library
+from agentstate.conversations import state as states
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Checkpoint
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(0, 1) | st.just(1.0) | st.text(max_size=2),

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from agentstate import Agent, Call, ToolContext, tool
-from runtime import presence, registry
+from agentstate.runtime import presence, registry
 
 
 @tool(approval=True)

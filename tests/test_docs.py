@@ -10,7 +10,7 @@ from openai import AsyncOpenAI
 import agentstate
 import agentstate_client
 from agentstate import Agent, cli
-from runtime import registry
+from agentstate.runtime import registry
 from tests.support.cluster import ROOT, example_in
 from tests.support.provider import Says
 

@@ -6,7 +6,7 @@ import pytest
 
 from agentstate import Agent
 from agentstate.demo import assistant
-from memory import vectors
+from agentstate.memory import vectors
 from tests.support.provider import Says
 
 TALK = ["Bern has lovely bridges, I walk them daily", "Is it raining in Bern?", "I play the oboe"]

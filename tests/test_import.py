@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accounts.errors import Invalid
+from agentstate.accounts.errors import Invalid
+from agentstate.conversations import storage
+from agentstate.conversations.importing import files, jobs
 from benchmarks.replay import essence
-from conversations import storage
-from conversations.importing import files, jobs
 from tests.support import exports
 from tests.support.people import Chat, counts, take_in
 from tests.support.provider import Says

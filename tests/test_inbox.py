@@ -1,6 +1,6 @@
 import re
 
-from approvals import inbox
+from agentstate.approvals import inbox
 
 
 def listed(person, query=""):

@@ -8,14 +8,14 @@ import pytest
 from django.db import ProgrammingError, connection
 from django.urls import URLResolver, get_resolver
 
-from accounts import members, scope
-from accounts.apps import refuse_unconfined_role
-from accounts.models import Member
-from approvals import rules
-from approvals.models import Webhook
-from audit import chain
-from audit.models import Event
-from conversations.models import Conversation
+from agentstate.accounts import members, scope
+from agentstate.accounts.apps import refuse_unconfined_role
+from agentstate.accounts.models import Member
+from agentstate.approvals import rules
+from agentstate.approvals.models import Webhook
+from agentstate.audit import chain
+from agentstate.audit.models import Event
+from agentstate.conversations.models import Conversation
 from tests.support.people import Team
 from tests.support.schema import tables
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from accounts import keys
-from accounts.errors import NotAllowed
+from agentstate.accounts import keys
+from agentstate.accounts.errors import NotAllowed
 from tests.support.people import Team
 
 

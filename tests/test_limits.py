@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from approvals.models import MAX_COMMENT_LENGTH
-from conversations import artifacts, branches, threads
-from conversations import state as states
-from conversations.models import Branch
-from memory import memories, preferences, recall, store
-from runtime import providers, runs, turns, waiting
+from agentstate.approvals.models import MAX_COMMENT_LENGTH
+from agentstate.conversations import artifacts, branches, threads
+from agentstate.conversations import state as states
+from agentstate.conversations.models import Branch
+from agentstate.memory import memories, preferences, recall, store
+from agentstate.runtime import providers, runs, turns, waiting
 from tests.support.provider import Says
 
 
@@ -139,7 +139,7 @@ def test_the_calls_in_one_reply(user):
 
 
 def test_the_events_that_wait_to_be_taken(team, user, chat):
-    from runtime.models import OutsideEvent
+    from agentstate.runtime.models import OutsideEvent
 
     with team.scope():
         about = {"organisation": team.organisation, "owner": user.member, "sender": user.member}

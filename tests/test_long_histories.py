@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from agentstate import Agent
-from runtime import compaction, registry
+from agentstate.runtime import compaction, registry
 from tests.support.agents import echo
 from tests.support.provider import Fails, Provider, Says
 

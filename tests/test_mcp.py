@@ -13,7 +13,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentstate import Agent, McpServer
-from runtime import event_loops, loop, mcp_tools
+from agentstate.runtime import event_loops, loop, mcp_tools
 from tests.support.agents import follow_script
 from tests.support.cluster import ROOT, eventually
 from tests.support.provider import Says

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.test import override_settings
 
-from memory import embedders, memories, snippets, vectors
-from memory.models import Memory, Snippet
+from agentstate.memory import embedders, memories, snippets, vectors
+from agentstate.memory.models import Memory, Snippet
 from tests.support.people import Team, take_in
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from memory import distillation, vectors
-from runtime import asking
+from agentstate.memory import distillation, vectors
+from agentstate.runtime import asking
 from tests.support.provider import Fails, Says
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime import loop, providers
+from agentstate.runtime import loop, providers
 from tests.support.cluster import eventually
 from tests.support.provider import Fails, Says, fault_in
 

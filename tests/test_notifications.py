@@ -8,11 +8,11 @@ import standardwebhooks
 from aiosmtpd.controller import Controller
 from django.test import override_settings
 
-from accounts import members
+from agentstate.accounts import members
+from agentstate.approvals import outbox, webhooks
+from agentstate.approvals.models import Notification
 from agentstate.embedded.service import free_port
 from agentstate.scheduler import Couriers
-from approvals import outbox, webhooks
-from approvals.models import Notification
 from tests.support.cluster import eventually
 
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from accounts import members
-from runtime import leases, loop, oversight, readiness, wakeups
+from agentstate.accounts import members
+from agentstate.runtime import leases, loop, oversight, readiness, wakeups
 from tests.support.people import Team
 
 

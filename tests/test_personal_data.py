@@ -6,10 +6,10 @@ import zipfile
 
 import pytest
 
-from audit import chain
-from conversations import changes, cold, storage
-from memory import vectors
-from runtime import evidence
+from agentstate.audit import chain
+from agentstate.conversations import changes, cold, storage
+from agentstate.memory import vectors
+from agentstate.runtime import evidence
 from tests.support.people import counts, take_in
 from tests.support.traces import traces
 

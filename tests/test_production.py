@@ -34,7 +34,8 @@ def before(tmp_path_factory):
         old.cold = user.wait_for(user.ask("scripted", "Soon frozen"), "completed")
         old.waiting = user.wait_for(user.ask("scripted", '[["refund", {"order": "1"}]]'), "waiting")
         freeze = (
-            "from accounts import scope\nfrom conversations import changes, cold\n"
+            "from agentstate.accounts import scope\n"
+            "from agentstate.conversations import changes, cold\n"
             f"with scope.everywhere(): cold.freeze(changes.lock('{old.cold['conversation']}'))"
         )
         old.run("shell", "-c", freeze)

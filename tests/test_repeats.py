@@ -10,7 +10,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agentstate import Agent, Call, CallFailed, DidNotHappen, ToolContext, tool
-from runtime import leases, remote, retention
+from agentstate.runtime import leases, remote, retention
 from tests.support import gateways
 from tests.support.provider import Says
 

@@ -1,7 +1,7 @@
 import pytest
 
-from conversations import cold, storage
-from runtime import evidence, retention
+from agentstate.conversations import cold, storage
+from agentstate.runtime import evidence, retention
 
 DAY = 86400
 

@@ -7,9 +7,9 @@ from unittest import mock
 import pytest
 from django.db import connection
 
-from accounts import hot_path
 from agentstate import Reply
-from runtime import live, loop, runs
+from agentstate.accounts import hot_path
+from agentstate.runtime import live, loop, runs
 
 
 def keyed(chat, content, key="k"):
@@ -131,7 +131,7 @@ def test_an_async_step_function_sees_the_same_turn(user):
 def test_a_run_whose_agent_is_missing_waits_for_it(chat, user, team, monkeypatch):
     run = chat.send("One")
     with monkeypatch.context() as patch:
-        patch.setattr("runtime.registry._load_all", dict)
+        patch.setattr("agentstate.runtime.registry._load_all", dict)
         team.work()
     assert chat.run(run)["detail"] == "No agent called scripted is loaded."
     user.post(f"runs/{run['id']}/retry/")
@@ -195,7 +195,7 @@ def test_a_worker_that_stalls_in_a_transaction_does_not_fail_its_run(chat, team,
         time.sleep(0.3)
         hot_path.rows("SELECT 1")
 
-    with mock.patch("runtime.gates.check", stall):
+    with mock.patch("agentstate.runtime.gates.check", stall):
         run = chat.say([["refund", {"order": "1"}]])
     assert run["status"] == "running"
     travel(seconds=7)

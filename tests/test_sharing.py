@@ -1,8 +1,8 @@
 import pytest
 from django.db import DatabaseError
 
-from accounts import members, scope
-from conversations.models import Checkpoint, Conversation, MemberShare
+from agentstate.accounts import members, scope
+from agentstate.conversations.models import Checkpoint, Conversation, MemberShare
 from tests.support.people import Team
 
 

@@ -10,10 +10,10 @@ import zipfile
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from audit import chain
-from conversations import changes, cold, storage
-from memory import vectors
-from runtime import evidence
+from agentstate.audit import chain
+from agentstate.conversations import changes, cold, storage
+from agentstate.memory import vectors
+from agentstate.runtime import evidence
 from tests.support.people import take_in
 from tests.support.traces import traces
 

@@ -9,14 +9,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.errors import Invalid
-from accounts.models import KeyScope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import KeyScope
 from agentstate.api.base import Resource, row_id
 from agentstate.api.wire import Document, Text
-from conversations import threads
-from conversations.models import Thread
-from memory import memories, store
-from runtime import retention
+from agentstate.conversations import threads
+from agentstate.conversations.models import Thread
+from agentstate.memory import memories, store
+from agentstate.runtime import retention
 
 MAX_ENTRIES = 10_000
 

@@ -9,16 +9,22 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts import scope
-from accounts.errors import Invalid
-from accounts.models import KeyScope, validate_name
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.wire import Document, Text
-from approvals import decisions, inbox, lifecycle
-from approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest, Status
-from approvals.policy import DEFAULT_QUEUE, MAX_DEADLINE, MAX_LEVEL, MAX_REVIEWERS, Approval
-from conversations import threads
-from runtime import gates
+from agentstate.approvals import decisions, inbox, lifecycle
+from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest, Status
+from agentstate.approvals.policy import (
+    DEFAULT_QUEUE,
+    MAX_DEADLINE,
+    MAX_LEVEL,
+    MAX_REVIEWERS,
+    Approval,
+)
+from agentstate.conversations import threads
+from agentstate.runtime import gates
 
 
 def _comment(**options: Any) -> Text:

@@ -4,12 +4,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.models import KeyScope
+from agentstate.accounts.models import KeyScope
 from agentstate.api.base import Resource, row_id
 from agentstate.api.wire import Document
+from agentstate.audit.export import described
+from agentstate.audit.models import Event
 from agentstate.audit_query import QueryForm
-from audit.export import described
-from audit.models import Event
 
 
 class EventSerializer(serializers.ModelSerializer):

@@ -5,10 +5,10 @@ from rest_framework.authentication import TokenAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from accounts import keys
-from accounts.keys import Access
-from accounts.models import Member
 from agentstate import throttling
+from agentstate.accounts import keys
+from agentstate.accounts.keys import Access
+from agentstate.accounts.models import Member
 
 USER_HEADER = "Agentstate-User"
 

@@ -8,10 +8,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from accounts import scope
-from accounts.errors import Invalid
-from accounts.keys import Access
-from accounts.models import KeyScope, Member
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.keys import Access
+from agentstate.accounts.models import KeyScope, Member
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.errors import Invalid
-from accounts.models import KeyScope, validate_name
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.approvals import Terms, approval_from
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.wire import Document, Text
-from runtime import remote, settlement
-from runtime.models import ToolCall
+from agentstate.runtime import remote, settlement
+from agentstate.runtime.models import ToolCall
 
 MAX_RESULT = 1_000_000
 

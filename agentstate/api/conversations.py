@@ -10,17 +10,17 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts import grants
-from accounts.models import KeyScope
 from agentstate import downloads
+from agentstate.accounts import grants
+from agentstate.accounts.models import KeyScope
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource, row_id
 from agentstate.api.pagination import Cursors
 from agentstate.api.shapes import ConversationSerializer
 from agentstate.api.wire import Text
 from agentstate.browsing import Shelf
-from conversations import access, branches, library
-from conversations.models import Branch, Conversation
-from runtime import inspection, registry, retention
+from agentstate.conversations import access, branches, library
+from agentstate.conversations.models import Branch, Conversation
+from agentstate.runtime import inspection, registry, retention
 
 
 def _flag() -> serializers.BooleanField:

@@ -11,14 +11,14 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts import members, scope
-from accounts.models import KeyScope, Member, Role
 from agentstate import downloads
+from agentstate.accounts import members, scope
+from agentstate.accounts.models import KeyScope, Member, Role
 from agentstate.api.base import FILE, Resource, Upload
 from agentstate.api.conversations import Hold
-from conversations.importing import jobs
-from conversations.models import Import, Retention
-from runtime import erasure, retention
+from agentstate.conversations.importing import jobs
+from agentstate.conversations.models import Import, Retention
+from agentstate.runtime import erasure, retention
 
 
 class ImportSerializer(serializers.ModelSerializer):

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError as BadValue
 from rest_framework import exceptions, views
 from rest_framework.response import Response
 
-from accounts.errors import Invalid, Refused
+from agentstate.accounts.errors import Invalid, Refused
 from agentstate.refusals import headers_of, status_of
 
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 
-from accounts import keys, scope
-from accounts.errors import Refused
+from agentstate.accounts import keys, scope
+from agentstate.accounts.errors import Refused
 from agentstate.api.authentication import USER_HEADER
+from agentstate.conversations import history
+from agentstate.conversations.models import Checkpoint
 from agentstate.handler import in_thread
-from conversations import history
-from conversations.models import Checkpoint
-from runtime import live
-from runtime.live import Draft
-from runtime.models import Run, RunStatus
+from agentstate.runtime import live
+from agentstate.runtime.live import Draft
+from agentstate.runtime.models import Run, RunStatus
 
 QUIET = 5  # Seconds without news before the database is asked anyway.
 

@@ -17,17 +17,17 @@ from pydantic import Field
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 
-from accounts import keys, scope
-from accounts.errors import Invalid, NotAllowed, Refused
-from accounts.models import KeyScope, Member
 from agentstate import health, refusals, throttling
+from agentstate.accounts import keys, scope
+from agentstate.accounts.errors import Invalid, NotAllowed, Refused
+from agentstate.accounts.models import KeyScope, Member
 from agentstate.api.authentication import USER_HEADER
+from agentstate.audit import exact
 from agentstate.handler import in_thread
-from audit import exact
-from memory import memories, preferences
-from memory import recall as recalling
-from memory.memories import Source
-from memory.models import Origin
+from agentstate.memory import memories, preferences
+from agentstate.memory import recall as recalling
+from agentstate.memory.memories import Source
+from agentstate.memory.models import Origin
 
 T = TypeVar("T")
 

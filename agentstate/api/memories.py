@@ -10,13 +10,13 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.models import KeyScope, validate_name
 from agentstate import downloads
+from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import FILE, Resource, row_id
 from agentstate.api.wire import Text
-from memory import memories, preferences, recall, withdrawals
-from memory.memories import Subject
-from memory.models import CURRENT, UNEXPIRED, Kind, Memory, Shelf
+from agentstate.memory import memories, preferences, recall, withdrawals
+from agentstate.memory.memories import Subject
+from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory, Shelf
 
 WRITTEN = [Kind.FACT.value, Kind.DECISION.value, Kind.SESSION.value]
 SUBJECTS = ["user", "agent", "organisation"]

@@ -14,10 +14,10 @@ from agentstate.api.conversations import InConversation
 from agentstate.api.runs import RunSerializer
 from agentstate.api.shapes import AttachmentSerializer, MessageSerializer
 from agentstate.api.wire import Text
-from conversations import artifacts, history
-from conversations.models import LAST_POSITION
-from runtime import runs, waiting
-from runtime.models import Run
+from agentstate.conversations import artifacts, history
+from agentstate.conversations.models import LAST_POSITION
+from agentstate.runtime import runs, waiting
+from agentstate.runtime.models import Run
 
 ACCEPTED = {202: inline_serializer("Accepted", {"run": RunSerializer()})}
 

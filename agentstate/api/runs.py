@@ -13,11 +13,11 @@ from agentstate.api.base import Resource
 from agentstate.api.feeds import Feed
 from agentstate.api.shapes import MessageSerializer
 from agentstate.api.wire import Text
+from agentstate.audit import exact
+from agentstate.conversations import access
 from agentstate.downloads import event_stream
-from audit import exact
-from conversations import access
-from runtime import oversight, registry, runs
-from runtime.models import Run
+from agentstate.runtime import oversight, registry, runs
+from agentstate.runtime.models import Run
 
 
 class AgentSerializer(serializers.Serializer):

@@ -6,11 +6,11 @@ from rest_framework import serializers
 
 from agentstate.api.memories import RecalledSerializer
 from agentstate.api.wire import Document, Text
-from conversations import history
-from conversations.messages import Message
-from conversations.models import Branch, Checkpoint, Conversation
-from runtime import effects, inspection
-from runtime.compaction import shown_text
+from agentstate.conversations import history
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.runtime import effects, inspection
+from agentstate.runtime.compaction import shown_text
 
 
 class ConversationSerializer(serializers.ModelSerializer):

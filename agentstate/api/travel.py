@@ -7,18 +7,18 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.models import KeyScope
+from agentstate.accounts.models import KeyScope
 from agentstate.api import shapes
 from agentstate.api.base import IDEMPOTENCY_KEY, row_id
 from agentstate.api.conversations import InConversation
 from agentstate.api.messages import ACCEPTED, accepted
 from agentstate.api.shapes import BranchDetailSerializer, BranchSerializer, CheckpointSerializer
 from agentstate.api.wire import Document, Text
-from conversations import branches, history
-from conversations import state as states
-from conversations.models import Checkpoint
-from memory import recollections
-from runtime import travel
+from agentstate.conversations import branches, history
+from agentstate.conversations import state as states
+from agentstate.conversations.models import Checkpoint
+from agentstate.memory import recollections
+from agentstate.runtime import travel
 
 BRANCH, CHECKPOINT = "branches/<int:number>", "checkpoints/<int:checkpoint>"
 

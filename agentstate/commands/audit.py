@@ -2,8 +2,8 @@ import sys
 
 import click
 
-from accounts import scope
 from agentstate import installation
+from agentstate.accounts import scope
 from agentstate.commands import options
 
 
@@ -18,8 +18,8 @@ def audit() -> None:
 def verify(known: str | None, org: str) -> None:
     """Name the first altered, removed or reordered event. Exits with 1 if there is one."""
     with installation.opened():
-        from audit.chain import Head
-        from runtime import evidence
+        from agentstate.audit.chain import Head
+        from agentstate.runtime import evidence
 
         organisation = options.organisation_named(org)
         head = None if known is None else Head.parse(known)
@@ -33,7 +33,7 @@ def verify(known: str | None, org: str) -> None:
 def head(org: str) -> None:
     """Print the chain's head. Keep it where the database's admins cannot reach."""
     with installation.opened():
-        from audit import chain
+        from agentstate.audit import chain
 
         organisation = options.organisation_named(org)
         chain.seal(organisation.pk)
@@ -47,8 +47,8 @@ def head(org: str) -> None:
 def export(form: str, org: str) -> None:
     """Write every event to standard output, newest first."""
     with installation.opened():
-        from audit import export as exporting
-        from audit.explorer import Query
+        from agentstate.audit import export as exporting
+        from agentstate.audit.explorer import Query
 
         for chunk in exporting.export(Query(options.organisation_named(org).pk), form, by=None):
             sys.stdout.buffer.write(chunk.encode())

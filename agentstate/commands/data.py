@@ -4,9 +4,9 @@ from typing import IO
 
 import click
 
-from accounts import scope
-from accounts.errors import Invalid
 from agentstate import installation
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
 from agentstate.commands import options
 
 user = click.option("--user", "name", required=True, help="Whose conversations they are.")
@@ -22,7 +22,7 @@ def import_(file: Path, name: str, org: str | None) -> None:
     Exits with 1 if anything in it could not be imported.
     """
     with installation.opened(), file.open("rb") as opened:
-        from conversations.importing import jobs
+        from agentstate.conversations.importing import jobs
 
         job = jobs.run_now(
             opened, file.name, file.stat().st_size, by=options.member_named(name, org)
@@ -44,7 +44,7 @@ def import_(file: Path, name: str, org: str | None) -> None:
 def export(file: IO[bytes], name: str, form: str, org: str | None) -> None:
     """Write a member's conversations to FILE, or to standard output."""
     with installation.opened():
-        from conversations import access, exporting
+        from agentstate.conversations import access, exporting
 
         member = options.member_named(name, org)
         with scope.of_member(member):

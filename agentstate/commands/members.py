@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import click
 
-from accounts import scope
 from agentstate import installation
+from agentstate.accounts import scope
 from agentstate.commands import options
 
 
@@ -21,7 +21,7 @@ def user() -> None:
 def add(name: str, role: str, email: str, org: str) -> None:
     """Add a member, and the organisation if it is new. Prints a generated password."""
     with installation.opened():
-        from accounts import members
+        from agentstate.accounts import members
 
         password = secrets.token_hex(10)
         with scope.everywhere():  # A refused member leaves no empty organisation behind.
@@ -36,7 +36,7 @@ def add(name: str, role: str, email: str, org: str) -> None:
 def remove(name: str, org: str | None) -> None:
     """End a member's sign-ins, keys and runs. What they wrote stays."""
     with installation.opened(), scope.everywhere():
-        from accounts import members
+        from agentstate.accounts import members
 
         members.remove(options.member_named(name, org), by=None)
         click.echo(f"Removed {name}.")
@@ -48,7 +48,7 @@ def remove(name: str, org: str | None) -> None:
 def link(name: str, org: str | None) -> None:
     """Print a link with which a member chooses a new password."""
     with installation.opened(), scope.everywhere():
-        from accounts import passwords
+        from agentstate.accounts import passwords
 
         click.echo(passwords.link_for(options.member_named(name, org), by=None))
 
@@ -60,8 +60,8 @@ def link(name: str, org: str | None) -> None:
 def erase(name: str, org: str | None) -> None:
     """Remove a member's content everywhere, and their name."""
     with installation.opened():
-        from conversations import storage
-        from runtime import erasure
+        from agentstate.conversations import storage
+        from agentstate.runtime import erasure
 
         erasure.erase(options.member_named(name, org), by=None)
         storage.remove_discarded()  # No scheduler may be running.
@@ -79,8 +79,8 @@ def key(
 ) -> None:
     """Print a new API key for a member."""
     with installation.opened():
-        from accounts import keys
-        from accounts.models import KeyScope
+        from agentstate.accounts import keys
+        from agentstate.accounts.models import KeyScope
 
         member = options.member_named(name, org)
         with scope.of_member(member):

@@ -6,8 +6,8 @@ from typing import IO
 import click
 from django.db import Error as DatabaseError
 
-from accounts import scope
 from agentstate import installation
+from agentstate.accounts import scope
 from agentstate.commands import options
 from agentstate.embedded.folder import StartupError
 
@@ -66,7 +66,7 @@ def doctor() -> None:
 def limit(runs: int | None, requests: int | None, reset: bool, org: str) -> None:
     """Show or set an organisation's limits."""
     with installation.opened():
-        from accounts import members
+        from agentstate.accounts import members
 
         organisation = options.organisation_named(org)
         given = {"max_runs": runs, "max_requests": requests}

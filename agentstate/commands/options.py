@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import click
 from django.core.exceptions import ImproperlyConfigured
 
-from accounts import scope
-from accounts.errors import Invalid
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
 from agentstate.embedded.folder import StartupError
 
 if TYPE_CHECKING:
-    from accounts.models import Member, Organisation
+    from agentstate.accounts.models import Member, Organisation
 
 org = click.option("--org", default="default", show_default=True, help="The organisation.")
 agents = click.option(
@@ -27,7 +27,7 @@ def use_agents(sources: Sequence[str]) -> None:
 def check_agents() -> None:
     """And whatever else a process would only stumble on once it was running."""
     from agentstate import monitoring
-    from runtime import registry
+    from agentstate.runtime import registry
 
     try:
         registry.agents()
@@ -37,8 +37,8 @@ def check_agents() -> None:
 
 
 def organisation_named(name: str) -> "Organisation":
-    from accounts import members
-    from accounts.models import Organisation
+    from agentstate.accounts import members
+    from agentstate.accounts.models import Organisation
 
     if name == members.DEFAULT_ORGANISATION:
         return members.ensure_organisation()
@@ -49,7 +49,7 @@ def organisation_named(name: str) -> "Organisation":
 
 
 def member_named(name: str, organisation: str | None = None) -> "Member":
-    from accounts.models import Member
+    from agentstate.accounts.models import Member
 
     with scope.everywhere():
         found = Member.objects.filter(username__iexact=name).select_related("organisation").first()

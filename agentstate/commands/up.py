@@ -41,7 +41,7 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
 
 
 def _way_in(folder: DataFolder, url: str, demo: bool) -> str:
-    from accounts import members
+    from agentstate.accounts import members
     from agentstate.demo.setup import prepare
     from agentstate.web.sign_in import first_admin_path
 

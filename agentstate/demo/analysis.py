@@ -9,10 +9,10 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from agentstate import Agent, Approval, Call, File, Reply, ToolContext, Turn, record_tools, tool
+from agentstate.audit.export import cell
+from agentstate.conversations import tables
 from agentstate.demo.figures import NotNumbers, numbers
 from agentstate.demo.rules import say, unless_a_model_is_set
-from audit.export import cell
-from conversations import tables
 
 Measure = Literal["total", "average", "maximum", "minimum", "count"]
 Format = Literal["csv", "json"]

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.apps import AppConfig
 
-from accounts.signals import changed
+from agentstate.accounts.signals import changed
 
 
 class DemoConfig(AppConfig):

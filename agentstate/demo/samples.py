@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from accounts.models import Member
 from agentstate import ToolContext
+from agentstate.accounts.models import Member
 from agentstate.demo.models import Document, Order
 
 ORDERS = [

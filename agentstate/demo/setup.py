@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from accounts import members, scope
-from accounts.models import Member, Role
+from agentstate.accounts import members, scope
+from agentstate.accounts.models import Member, Role
+from agentstate.approvals import queues
 from agentstate.demo import loans
-from approvals import queues
 
 # Name, role, and level in the loans queue.
 MEMBERS = [

@@ -9,16 +9,16 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts.errors import Invalid, Refused
+from agentstate.accounts.errors import Invalid, Refused
+from agentstate.approvals import decisions, inbox, lifecycle, queues
+from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest
+from agentstate.conversations.state import difference
 from agentstate.refusals import status_of
+from agentstate.runtime import gates
 from agentstate.web import transcript
 from agentstate.web.edit_form import EditForm
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, number, page, render
-from approvals import decisions, inbox, lifecycle, queues
-from approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest
-from conversations.state import difference
-from runtime import gates
 
 PAST = {"approve": "approved", "reject": "rejected"}
 

@@ -6,17 +6,17 @@ from django.http import Http404, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
-from accounts import clock
-from accounts.errors import Invalid
 from agentstate import downloads
+from agentstate.accounts import clock
+from agentstate.accounts.errors import Invalid
+from agentstate.approvals import statistics as approval_statistics
+from agentstate.audit import chain, explorer, export, statistics
+from agentstate.audit.chain import Head
+from agentstate.audit.models import Event
 from agentstate.audit_query import QueryForm
+from agentstate.runtime import evidence
 from agentstate.web.forms import Form
 from agentstate.web.pages import Request, number, page, render
-from approvals import statistics as approval_statistics
-from audit import chain, explorer, export, statistics
-from audit.chain import Head
-from audit.models import Event
-from runtime import evidence
 
 PAGE = 25
 PERIODS = [1, 7, 30]

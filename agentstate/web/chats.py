@@ -8,19 +8,19 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts import hot_path
-from accounts.errors import Invalid
+from agentstate.accounts import hot_path
+from agentstate.accounts.errors import Invalid
+from agentstate.conversations import access, artifacts, branches, history, library
+from agentstate.conversations.models import Branch, Conversation
 from agentstate.demo.rules import runs_on_rules
+from agentstate.memory import memories
+from agentstate.runtime import registry, runs
+from agentstate.runtime.agents import Agent
+from agentstate.runtime.models import Run
 from agentstate.web import transcript
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, number, page, render
 from agentstate.web.transcript import PAGE, Tail
-from conversations import access, artifacts, branches, history, library
-from conversations.models import Branch, Conversation
-from memory import memories
-from runtime import registry, runs
-from runtime.agents import Agent
-from runtime.models import Run
 
 LISTED_BRANCHES = 8
 

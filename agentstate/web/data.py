@@ -7,14 +7,14 @@ from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts.errors import Invalid
-from accounts.models import Member
 from agentstate import downloads
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member
+from agentstate.conversations.importing import jobs
+from agentstate.conversations.models import Conversation, Import, Retention
+from agentstate.runtime import erasure, retention
 from agentstate.web.forms import Days, Form, Hours
 from agentstate.web.pages import Request, go_to, page, render
-from conversations.importing import jobs
-from conversations.models import Conversation, Import, Retention
-from runtime import erasure, retention
 
 
 class ImportForm(Form):

@@ -5,11 +5,11 @@ from typing import Any
 
 from django import forms
 
-from accounts.errors import Invalid
+from agentstate.accounts.errors import Invalid
+from agentstate.approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest
+from agentstate.audit import exact
 from agentstate.web import text
 from agentstate.web.forms import Form, JsonField, TypedText
-from approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest
-from audit import exact
 
 MAX_FIELDS = 200
 _MISSING = object()

@@ -8,9 +8,9 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentstate.audit import exact
+from agentstate.conversations.state import difference
 from agentstate.web import text
-from audit import exact
-from conversations.state import difference
 
 register = template.Library()
 for function in (

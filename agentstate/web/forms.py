@@ -8,10 +8,10 @@ from django import forms
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 
-from accounts import grants
-from accounts.errors import Refused
-from approvals.policy import MAX_DEADLINE
-from audit import exact
+from agentstate.accounts import grants
+from agentstate.accounts.errors import Refused
+from agentstate.approvals.policy import MAX_DEADLINE
+from agentstate.audit import exact
 
 
 class Renderer(TemplatesSetting):

@@ -6,13 +6,13 @@ from django.db.models import Count, QuerySet
 from django.http import HttpResponse
 from django.urls import reverse
 
-from accounts.paging import following
+from agentstate.accounts.paging import following
+from agentstate.approvals import decisions, inbox
+from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.web import selections, text
 from agentstate.web.approvals import PAST, DecisionForm
 from agentstate.web.pages import Request, go_to, number, page, render
 from agentstate.web.sidebar import Sidebar
-from approvals import decisions, inbox
-from approvals.models import ApprovalRequest, Status
 
 PAGE = 30
 # A row shows arguments up to this long whole. Longer ones must be opened to be decided.

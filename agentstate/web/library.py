@@ -9,17 +9,17 @@ from django.http import Http404, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts import grants
-from accounts.paging import following
 from agentstate import downloads
+from agentstate.accounts import grants
+from agentstate.accounts.paging import following
 from agentstate.browsing import Shelf
+from agentstate.conversations import access, library, search
+from agentstate.conversations.models import Conversation
+from agentstate.runtime import inspection, registry, retention
 from agentstate.web.chats import branch_of
 from agentstate.web.forms import Form, HolderField
 from agentstate.web.pages import Request, go_to, page, render
 from agentstate.web.sidebar import PAGE, Sidebar
-from conversations import access, library, search
-from conversations.models import Conversation
-from runtime import inspection, registry, retention
 
 STATES = {
     "running": "Running",

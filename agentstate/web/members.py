@@ -9,8 +9,8 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts import keys, members, passwords
-from accounts.models import ApiKey, Group, KeyScope, Member, Role
+from agentstate.accounts import keys, members, passwords
+from agentstate.accounts.models import ApiKey, Group, KeyScope, Member, Role
 from agentstate.web.forms import Days, Form
 from agentstate.web.pages import Request, go_to, page, render
 from agentstate.web.sign_in import NewPassword

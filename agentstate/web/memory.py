@@ -13,21 +13,21 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.urls.converters import UUIDConverter
 
-from accounts import clock
-from accounts.errors import Invalid
-from accounts.models import Member, validate_name
-from accounts.paging import following
 from agentstate import downloads
+from agentstate.accounts import clock
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member, validate_name
+from agentstate.accounts.paging import following
+from agentstate.audit import exact
+from agentstate.conversations.models import Checkpoint
+from agentstate.memory import distillation, memories, preferences, recall, vectors, withdrawals
+from agentstate.memory.memories import Subject
+from agentstate.memory.mentions import Fact
+from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory
+from agentstate.memory.recall import Recalled
+from agentstate.runtime import registry
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, number, page, render
-from audit import exact
-from conversations.models import Checkpoint
-from memory import distillation, memories, preferences, recall, vectors, withdrawals
-from memory.memories import Subject
-from memory.mentions import Fact
-from memory.models import CURRENT, UNEXPIRED, Kind, Memory
-from memory.recall import Recalled
-from runtime import registry
 
 PAGE = 50
 MAX_ALSO = 20

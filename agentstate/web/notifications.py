@@ -7,10 +7,10 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from agentstate.approvals import outbox, webhooks
+from agentstate.approvals.models import Attempt, Notification, Webhook
 from agentstate.web.forms import Form
 from agentstate.web.pages import Request, go_to, page, render
-from approvals import outbox, webhooks
-from approvals.models import Attempt, Notification, Webhook
 
 
 class WebhookForm(Form):

@@ -9,13 +9,13 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts.errors import Invalid
+from agentstate.accounts.errors import Invalid
+from agentstate.approvals.models import MAX_COMMENT_LENGTH
+from agentstate.runtime import settlement
+from agentstate.runtime.models import ToolCall
 from agentstate.web import selections
 from agentstate.web.forms import Form, TypedText
 from agentstate.web.pages import Request, go_to, page, render
-from approvals.models import MAX_COMMENT_LENGTH
-from runtime import settlement
-from runtime.models import ToolCall
 
 PAGE = 500
 

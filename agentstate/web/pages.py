@@ -20,10 +20,10 @@ from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
-from accounts import scope
-from accounts.errors import Refused
-from accounts.models import Member
 from agentstate import throttling
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Refused
+from agentstate.accounts.models import Member
 from agentstate.refusals import status_of
 from agentstate.web import markup, sidebar
 from agentstate.web.text import encodable

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from accounts import passwords, scope
+from agentstate.accounts import passwords, scope
 from agentstate.web.forms import Form
 from agentstate.web.sign_in import NewPassword
 

@@ -9,14 +9,21 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts import grants
-from accounts.models import validate_name
+from agentstate.accounts import grants
+from agentstate.accounts.models import validate_name
+from agentstate.approvals import queues, rules
+from agentstate.approvals.models import (
+    DEFAULT_DEADLINE,
+    LEVELS,
+    ApprovalRequest,
+    Queue,
+    Rule,
+    Status,
+)
+from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
+from agentstate.runtime import tool_names
 from agentstate.web.forms import Form, HolderField, Hours
 from agentstate.web.pages import Request, go_to, page, render
-from approvals import queues, rules
-from approvals.models import DEFAULT_DEADLINE, LEVELS, ApprovalRequest, Queue, Rule, Status
-from approvals.policy import MAX_LEVEL, MAX_REVIEWERS
-from runtime import tool_names
 
 
 class QueueForm(Form):

@@ -9,13 +9,13 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from accounts import clock
-from accounts.errors import Conflict
-from accounts.paging import following
+from agentstate.accounts import clock
+from agentstate.accounts.errors import Conflict
+from agentstate.accounts.paging import following
+from agentstate.runtime import oversight, runs
+from agentstate.runtime.models import Run
 from agentstate.web import selections
 from agentstate.web.pages import Request, go_to, page, render
-from runtime import oversight, runs
-from runtime.models import Run
 
 PAGE = 30
 COUNTED = 1000

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.contrib import messages
 
-from accounts.errors import Invalid, Refused
+from agentstate.accounts.errors import Invalid, Refused
 from agentstate.web.pages import Request
 
 T = TypeVar("T")

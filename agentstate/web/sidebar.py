@@ -1,12 +1,12 @@
 from functools import cached_property
 from uuid import UUID
 
-from accounts import hot_path, scope
-from accounts.models import Member
-from approvals import inbox, queues
-from approvals.models import Queue
-from conversations.models import Conversation
-from runtime import inspection, settlement
+from agentstate.accounts import hot_path, scope
+from agentstate.accounts.models import Member
+from agentstate.approvals import inbox, queues
+from agentstate.approvals.models import Queue
+from agentstate.conversations.models import Conversation
+from agentstate.runtime import inspection, settlement
 
 PAGE = 20
 

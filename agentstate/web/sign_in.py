@@ -21,8 +21,8 @@ from django.shortcuts import redirect, render
 from django.urls import URLPattern, path, reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from accounts import hot_path, members, scope
-from accounts.models import Member, Organisation
+from agentstate.accounts import hot_path, members, scope
+from agentstate.accounts.models import Member, Organisation
 from agentstate.web import pages
 from agentstate.web.forms import Form
 

@@ -10,9 +10,9 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.shortcuts import render
 
-from accounts import members
-from accounts.errors import NotAllowed, Refused
-from accounts.models import Member, Role
+from agentstate.accounts import members
+from agentstate.accounts.errors import NotAllowed, Refused
+from agentstate.accounts.models import Member, Role
 
 
 class Adapter(DefaultSocialAccountAdapter):

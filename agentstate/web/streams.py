@@ -14,19 +14,19 @@ from django.http import StreamingHttpResponse
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from accounts import hot_path, scope
-from accounts.models import Member
+from agentstate.accounts import hot_path, scope
+from agentstate.accounts.models import Member
+from agentstate.conversations import access
+from agentstate.conversations.models import Branch
 from agentstate.downloads import event_stream
 from agentstate.handler import in_thread
+from agentstate.runtime import live, outline
+from agentstate.runtime.outline import Outline
 from agentstate.web import markup, transcript
 from agentstate.web.chats import branch_of
 from agentstate.web.pages import Request, number, page, time_zone
 from agentstate.web.text import encodable
 from agentstate.web.transcript import Tail
-from conversations import access
-from conversations.models import Branch
-from runtime import live, outline
-from runtime.outline import Outline
 
 QUIET = 10  # Seconds without news of a change before the database is asked anyway.
 # The same with no run under way, at most: streams that opened together must not ask together.

@@ -8,8 +8,8 @@ from typing import Any
 from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 
+from agentstate.audit import exact
 from agentstate.web import markup
-from audit import exact
 
 # Past these, the same is shown in a plainer form that takes less HTML.
 MAX_FIELDS = 3000

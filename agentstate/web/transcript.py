@@ -7,16 +7,16 @@ from typing import Any
 
 from django.utils import timezone
 
-from accounts.models import Member
-from approvals.models import ApprovalRequest, Status
-from conversations import branches, history
-from conversations.messages import Call
-from conversations.models import Branch, Checkpoint
-from memory import recollections
-from memory.recall import Recalled
-from runtime import effects, ledger, outline, runs
-from runtime.live import Draft
-from runtime.models import CallStatus, Run, RunStatus, ToolCall
+from agentstate.accounts.models import Member
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.conversations import branches, history
+from agentstate.conversations.messages import Call
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.memory import recollections
+from agentstate.memory.recall import Recalled
+from agentstate.runtime import effects, ledger, outline, runs
+from agentstate.runtime.live import Draft
+from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
 
 PAGE = 60
 PROMPT = timedelta(seconds=5)  # A worker that is free takes a run well within this.

@@ -9,16 +9,16 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from agentstate.audit import exact
+from agentstate.conversations import access, branches, history
+from agentstate.conversations import state as states
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.memory import recollections
+from agentstate.runtime import compaction, inspection, travel
 from agentstate.web import transcript, tree
 from agentstate.web.chats import MessageForm, branch_of, chat_url
 from agentstate.web.forms import Form, JsonField
 from agentstate.web.pages import Request, go_to, number, page, render
-from audit import exact
-from conversations import access, branches, history
-from conversations import state as states
-from conversations.models import Branch, Checkpoint
-from memory import recollections
-from runtime import compaction, inspection, travel
 
 
 class ResumeForm(Form):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from django.db.models import OuterRef, Subquery
 
-from conversations.messages import Message
-from conversations.models import Branch, Checkpoint, Conversation
-from runtime import effects
-from runtime.models import ToolCall
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.runtime import effects
+from agentstate.runtime.models import ToolCall
 
 LANE, MARGIN, WIDTH, LABEL = 52, 20, 820, 170
 MAX_DOTS = 1500  # A larger tree is drawn as lines, with its forks and effects.

@@ -9,9 +9,9 @@ import pgtrigger.migrations
 from django.conf import settings
 from django.db import migrations, models
 
-import accounts.clock
-import accounts.policies
-import audit.exact
+import agentstate.accounts.clock
+import agentstate.accounts.policies
+import agentstate.audit.exact
 
 FUNCTIONS = """
 CREATE FUNCTION scope_queues() RETURNS bigint[] STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
@@ -76,7 +76,7 @@ class Migration(migrations.Migration):
                     ("review_at_level_5", "Can review at level 5"),
                 ],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="queue_scope",
@@ -118,7 +118,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
                         command="ALL",
                         name="membergrant_scope",
@@ -157,7 +157,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
                         command="ALL",
                         name="groupgrant_scope",
@@ -185,13 +185,13 @@ class Migration(migrations.Migration):
                         max_length=9,
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("idempotency_key", models.CharField(blank=True, max_length=255)),
                 ("tool", models.CharField(max_length=64)),
-                ("arguments", audit.exact.ExactField()),
-                ("schema", audit.exact.ExactField(null=True)),
-                ("reason", audit.exact.ExactField()),
+                ("arguments", agentstate.audit.exact.ExactField()),
+                ("schema", agentstate.audit.exact.ExactField(null=True)),
+                ("reason", agentstate.audit.exact.ExactField()),
                 ("revision", models.PositiveIntegerField(default=1)),
                 ("level", models.PositiveSmallIntegerField(default=1)),
                 ("reviewers", models.PositiveSmallIntegerField(default=1)),
@@ -274,7 +274,7 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(requester_id = (SELECT scope_member()), true) OR queue_id = ANY ((SELECT scope_queues())::bigint[]))",
                         command="ALL",
                         name="request_scope",
@@ -352,7 +352,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["tool"],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="rule_scope",
@@ -374,7 +374,7 @@ class Migration(migrations.Migration):
                 ),
                 ("url", models.CharField(max_length=2000)),
                 ("secret", models.CharField(max_length=100)),
-                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -387,7 +387,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="webhook_scope",
@@ -400,8 +400,11 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("payload", models.JSONField()),
-                ("created_at", models.DateTimeField(db_default=accounts.clock.Now())),
-                ("due_at", models.DateTimeField(db_default=accounts.clock.Now(), null=True)),
+                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                (
+                    "due_at",
+                    models.DateTimeField(db_default=agentstate.accounts.clock.Now(), null=True),
+                ),
                 ("tries", models.PositiveIntegerField(default=0)),
                 (
                     "organisation",
@@ -450,7 +453,7 @@ class Migration(migrations.Migration):
                     models.Index(fields=["organisation", "created_at"], name="notification_log"),
                 ],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="notification_scope",
@@ -492,10 +495,10 @@ class Migration(migrations.Migration):
                         max_length=9,
                     ),
                 ),
-                ("at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
                 ("revision", models.PositiveIntegerField()),
-                ("comment", audit.exact.ExactField()),
-                ("details", audit.exact.ExactField(null=True)),
+                ("comment", agentstate.audit.exact.ExactField()),
+                ("details", agentstate.audit.exact.ExactField(null=True)),
                 (
                     "actor",
                     models.ForeignKey(
@@ -517,7 +520,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "(SELECT true FROM approvals_approvalrequest parent WHERE parent.id = request_id)",
                         command="ALL",
                         name="activity_scope",
@@ -539,7 +542,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("at", models.DateTimeField(db_default=accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
                 ("error", models.TextField(blank=True)),
                 (
                     "notification",
@@ -553,7 +556,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "constraints": [
-                    accounts.policies.Policy(
+                    agentstate.accounts.policies.Policy(
                         "(SELECT true FROM approvals_notification parent WHERE parent.id = notification_id)",
                         command="ALL",
                         name="attempt_scope",

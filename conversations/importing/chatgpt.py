@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from conversations.importing.openai import text_of
-from conversations.importing.trees import Broken, Node, Step, Tree, grow, moment
-from conversations.messages import Call, Message
+from agentstate.conversations.importing.openai import text_of
+from agentstate.conversations.importing.trees import Broken, Node, Step, Tree, grow, moment
+from agentstate.conversations.messages import Call, Message
 
 _NOT_SAID = {"user_editable_context", "model_editable_context", "reasoning_recap"}
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from audit import exact
-from conversations.importing.openai import text_of
-from conversations.importing.trees import Node, Step, Tree, grow, moment
-from conversations.messages import Call, Message
+from agentstate.audit import exact
+from agentstate.conversations.importing.openai import text_of
+from agentstate.conversations.importing.trees import Node, Step, Tree, grow, moment
+from agentstate.conversations.messages import Call, Message
 
 
 def read(document: dict[str, Any]) -> Tree:

@@ -12,16 +12,16 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import DataError, transaction
 
-from accounts import clock, scope
-from accounts.errors import Invalid, Refused
-from accounts.models import Member
-from audit import exact
-from conversations import exporting, storage
-from conversations.importing import chatgpt, claude, files, openai, own
-from conversations.importing.files import Document
-from conversations.importing.planting import plant
-from conversations.importing.trees import Broken, Tree
-from conversations.models import Import
+from agentstate.accounts import clock, scope
+from agentstate.accounts.errors import Invalid, Refused
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.conversations import exporting, storage
+from agentstate.conversations.importing import chatgpt, claude, files, openai, own
+from agentstate.conversations.importing.files import Document
+from agentstate.conversations.importing.planting import plant
+from agentstate.conversations.importing.trees import Broken, Tree
+from agentstate.conversations.models import Import
 
 logger = logging.getLogger(__name__)
 

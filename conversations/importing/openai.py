@@ -3,9 +3,17 @@
 import hashlib
 from typing import Any
 
-from audit import exact
-from conversations.importing.trees import NO_RESULT, Broken, Node, Step, Tree, grow, moment
-from conversations.messages import Call, Message
+from agentstate.audit import exact
+from agentstate.conversations.importing.trees import (
+    NO_RESULT,
+    Broken,
+    Node,
+    Step,
+    Tree,
+    grow,
+    moment,
+)
+from agentstate.conversations.messages import Call, Message
 
 _ROLES: dict[str, Any] = {"developer": "system", "function": "tool"}
 

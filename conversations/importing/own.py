@@ -7,9 +7,9 @@ from uuid import UUID
 import pydantic
 from pydantic import AwareDatetime, BaseModel, Field
 
-from conversations.exporting import VERSION
-from conversations.importing.trees import Broken, Limb, Step, Tree
-from conversations.messages import Attachment, Message
+from agentstate.conversations.exporting import VERSION
+from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
+from agentstate.conversations.messages import Attachment, Message
 
 Name = Annotated[str, Field(pattern=r"^[^\x00]{0,64}$")]
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}$")]

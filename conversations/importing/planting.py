@@ -10,14 +10,14 @@ from typing import Literal
 from django.core.files.storage import default_storage
 from django.db.models import Q
 
-from accounts import clock
-from accounts.models import Member
-from audit import exact
-from conversations import artifacts, branches, changes, cold, library, search
-from conversations.changes import lock, record_change
-from conversations.history import Tip
-from conversations.importing.trees import Broken, Limb, Step, Tree
-from conversations.models import Branch, Checkpoint, Conversation, Prompt
+from agentstate.accounts import clock
+from agentstate.accounts.models import Member
+from agentstate.audit import exact
+from agentstate.conversations import artifacts, branches, changes, cold, library, search
+from agentstate.conversations.changes import lock, record_change
+from agentstate.conversations.history import Tip
+from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
+from agentstate.conversations.models import Branch, Checkpoint, Conversation, Prompt
 
 BATCH = 1000
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from conversations.messages import Call, Message
+from agentstate.conversations.messages import Call, Message
 
 NO_RESULT = "The export has no result for this call."
 

@@ -1,5 +1,5 @@
-from conversations.models.threads import Thread, ThreadEntry, ThreadPart
-from conversations.models.tree import (
+from agentstate.conversations.models.threads import Thread, ThreadEntry, ThreadPart
+from agentstate.conversations.models.tree import (
     LAST_POSITION,
     Artifact,
     Branch,
@@ -12,7 +12,7 @@ from conversations.models.tree import (
     Prompt,
     shareable,
 )
-from conversations.models.upkeep import Discard, Import, Retention
+from agentstate.conversations.models.upkeep import Discard, Import, Retention
 
 __all__ = [
     "LAST_POSITION",

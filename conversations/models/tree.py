@@ -12,12 +12,12 @@ from django.db import models
 from django.db.models import Q
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
-from accounts.clock import Now
-from accounts.models import Member, Organisation, unchecked_key
-from accounts.policies import OWNED, Policy, in_organisation, owned
-from audit import terms
-from audit.exact import ExactField
-from conversations.messages import Message
+from agentstate.accounts.clock import Now
+from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.policies import OWNED, Policy, in_organisation, owned
+from agentstate.audit import terms
+from agentstate.audit.exact import ExactField
+from agentstate.conversations.messages import Message
 
 LAST_POSITION = 2**31 - 1
 

@@ -6,10 +6,10 @@ from datetime import timedelta
 from django.db import models
 from django.db.models import Q
 
-from accounts.clock import Now
-from accounts.models import Organisation, unchecked_key
-from accounts.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation
-from conversations.models.tree import Owned
+from agentstate.accounts.clock import Now
+from agentstate.accounts.models import Organisation, unchecked_key
+from agentstate.accounts.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation
+from agentstate.conversations.models.tree import Owned
 
 
 class Discard(models.Model):

@@ -13,11 +13,11 @@ from itertools import count, dropwhile, takewhile
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from accounts import clock, scope
-from conversations import storage
-from conversations.models import Checkpoint, Conversation
-from runtime import evidence, leases, retention
-from runtime.models import Run, ToolCall
+from agentstate.accounts import clock, scope
+from agentstate.conversations import storage
+from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.runtime import evidence, leases, retention
+from agentstate.runtime.models import Run, ToolCall
 from tests.support.bank import Bank
 from tests.support.clerk import clerk, terms_of_wire
 from tests.support.people import Team

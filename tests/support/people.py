@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
-from accounts import clock, keys, members, scope
-from approvals import queues
-from conversations.importing import jobs
-from runtime import loop
-from runtime.models import Run
+from agentstate.accounts import clock, keys, members, scope
+from agentstate.approvals import queues
+from agentstate.conversations.importing import jobs
+from agentstate.runtime import loop
+from agentstate.runtime.models import Run
 
 _api = Client()
 _api.handler.load_middleware()  # Slow, so the browsers share it.

@@ -7,11 +7,11 @@ from contextlib import suppress
 from copy import copy
 from datetime import timedelta
 
-from accounts import clock, scope
-from accounts.errors import Conflict
-from approvals import decisions, lifecycle
-from approvals.models import ApprovalRequest
-from runtime import loop
+from agentstate.accounts import clock, scope
+from agentstate.accounts.errors import Conflict
+from agentstate.approvals import decisions, lifecycle
+from agentstate.approvals.models import ApprovalRequest
+from agentstate.runtime import loop
 
 ENDINGS = ["approved", "rejected", "expired", "cancelled"]
 

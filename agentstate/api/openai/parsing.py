@@ -7,8 +7,8 @@ from uuid import UUID
 
 from django.http import Http404
 
-from accounts.errors import Invalid
-from conversations.messages import Call, Message
+from agentstate.accounts.errors import Invalid
+from agentstate.conversations.messages import Call, Message
 
 Json = dict[str, Any]
 

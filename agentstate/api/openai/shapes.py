@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from conversations.models import Checkpoint, Conversation
-from runtime.agents import Agent
-from runtime.models import Run, RunStatus
+from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.runtime.agents import Agent
+from agentstate.runtime.models import Run, RunStatus
 
 Json = dict[str, Any]
 

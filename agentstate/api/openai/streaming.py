@@ -7,8 +7,8 @@ from typing import Any
 
 from agentstate.api.feeds import Feed, Look
 from agentstate.api.openai import shapes
-from audit import exact
-from conversations.models import Checkpoint
+from agentstate.audit import exact
+from agentstate.conversations.models import Checkpoint
 
 Json = dict[str, Any]
 

@@ -8,18 +8,18 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.errors import Conflict, Invalid
+from agentstate.accounts.errors import Conflict, Invalid
 from agentstate.api import errors
 from agentstate.api.base import Route
 from agentstate.api.feeds import Feed, Look
 from agentstate.api.openai import parsing, shapes, streaming
+from agentstate.conversations import access, history, library
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.downloads import event_stream
-from conversations import access, history, library
-from conversations.messages import Message
-from conversations.models import Branch, Checkpoint, Conversation
-from runtime import editing, registry, retention, runs
-from runtime.idempotency import Submission
-from runtime.models import Run
+from agentstate.runtime import editing, registry, retention, runs
+from agentstate.runtime.idempotency import Submission
+from agentstate.runtime.models import Run
 
 Json = dict[str, Any]
 

@@ -1,0 +1,188 @@
+"""Adding members and changing their rights. `by=None` is the operator at the command line."""
+
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Model
+
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Conflict, Invalid
+from agentstate.accounts.models import Group, Member, Organisation, Role
+from agentstate.accounts.signals import changed
+
+DEFAULT_ORGANISATION = "default"
+
+
+def ensure_organisation(name: str = DEFAULT_ORGANISATION) -> Organisation:
+    _validate(Organisation(name=name), unique=False)
+    with scope.everywhere():
+        organisation, created = Organisation.objects.get_or_create(name=name)
+        if created:
+            organisation.groups.create(name=uuid.uuid4().hex, title="Reviewers", follows_role=True)
+            announce("organisation.created", organisation.pk, by=None, name=name)
+    return organisation
+
+
+def add_member(
+    organisation: Organisation,
+    name: str,
+    *,
+    role: str,
+    password: str | None,
+    email: str = "",
+    by: Member | None = None,
+) -> Member:
+    if by:
+        by.require_admin()
+    member = Member(organisation=organisation, username=name, role=role, email=email)
+    member.set_password(password)
+    with scope.everywhere():  # Sign-in names are unique across organisations.
+        _validate(member, unique=True)
+        member.save()
+        _follow_role(member)
+        announce("member.added", organisation.pk, by=by, user=member, role=role)
+    return member
+
+
+def add_first_admin(name: str, *, password: str) -> Member:
+    organisation = ensure_organisation()
+    with scope.everywhere():
+        _lock(organisation.pk)
+        if has_admin():
+            raise Conflict("This link has been used: there is an admin already.")
+        return add_member(organisation, name, role=Role.ADMIN, password=password)
+
+
+def has_admin() -> bool:
+    with scope.everywhere():
+        return Member.objects.filter(role=Role.ADMIN).exists()
+
+
+@transaction.atomic
+def change_member(
+    member: Member, *, by: Member, role: str, email: str, groups: Iterable[Group]
+) -> None:
+    by.require_admin()
+    organisation = _lock(member.organisation_id)  # Two admins cannot demote each other at once.
+    member.role, member.email = role, email
+    _validate(member, unique=False)
+    member.save(update_fields=["role", "email"])
+    _require_an_admin(organisation)
+    groups = list(groups)
+    member.groups.set([group.pk for group in groups])
+    _follow_role(member)
+    titles = [group.title for group in groups]
+    announce("member.changed", organisation.pk, by=by, user=member, role=role, groups=titles)
+
+
+@transaction.atomic
+def add_group(title: str, *, by: Member) -> Group:
+    by.require_admin()
+    group, created = by.organisation.groups.get_or_create(
+        title=title, defaults={"name": uuid.uuid4().hex}
+    )
+    if not created:
+        raise Invalid(f"There is a group called {title} already.", field="title")
+    announce("group.added", by.organisation_id, by=by, title=title)
+    return group
+
+
+@transaction.atomic
+def anonymise(member: Member, *, by: Member | None) -> None:
+    """The row stays, nameless, because the audit record and others' requests point to it."""
+    if member.erased:
+        raise Conflict("This member has been erased already.")
+    member.username, member.email = f"erased-{member.pk}-{uuid.uuid4().hex[:6]}", ""
+    member.erased, member.last_login = True, None
+    _shut_out(member)
+    announce("member.erased", member.organisation_id, by=by, user=member)
+
+
+@transaction.atomic
+def remove(member: Member, *, by: Member | None) -> None:
+    """Their sign-ins, keys, streams and runs end. What they wrote stays until they are erased."""
+    if by:
+        by.require_admin()
+    if not member.is_active:
+        raise Conflict("This member has been removed already.")
+    _shut_out(member)
+    announce("member.removed", member.organisation_id, by=by, user=member)
+
+
+@transaction.atomic
+def set_role(member: Member, role: str) -> None:
+    """As an identity provider says, which may leave the organisation without an admin."""
+    if member.role != role:
+        member.role = role
+        member.save(update_fields=["role"])
+        _follow_role(member)
+        announce("member.changed", member.organisation_id, by=None, user=member, role=role)
+
+
+def set_limits(organisation: Organisation, **limits: int | None) -> None:
+    if limits:
+        vars(organisation).update(limits)
+        organisation.save(update_fields=limits)
+        announce("organisation.limited", organisation.pk, by=None, user=None, **limits)
+
+
+def limits_of(organisation: Organisation) -> tuple[int, int]:
+    """Runs at once, and requests a minute."""
+    runs, requests = organisation.max_runs, organisation.max_requests
+    return (
+        settings.AGENTSTATE_MAX_RUNS if runs is None else runs,
+        settings.AGENTSTATE_MAX_REQUESTS if requests is None else requests,
+    )
+
+
+def announce(
+    action: str,
+    organisation_id: int,
+    *,
+    by: Member | None,
+    user: Member | None = None,
+    **details: Any,
+) -> None:
+    changed.send(
+        Member, action=action, organisation_id=organisation_id, actor=by, user=user, details=details
+    )
+
+
+def _shut_out(member: Member) -> None:
+    organisation = _lock(member.organisation_id)
+    had_admin = organisation.members.filter(role=Role.ADMIN).exists()
+    member.role, member.is_active = Role.USER, False
+    member.set_unusable_password()  # Sessions are signed with it.
+    member.save()
+    if had_admin:
+        _require_an_admin(organisation)
+    member.keys.all().delete()
+    member.groups.clear()
+
+
+def _follow_role(member: Member) -> None:
+    reviewers = Group.objects.get(organisation=member.organisation_id, follows_role=True)
+    if member.role == Role.USER:
+        member.groups.remove(reviewers.pk)
+    else:
+        member.groups.add(reviewers.pk)
+
+
+def _require_an_admin(organisation: Organisation) -> None:
+    if not organisation.members.filter(role=Role.ADMIN).exists():
+        raise Conflict("An organisation needs an admin. Make someone else one first.")
+
+
+def _lock(organisation_id: int) -> Organisation:
+    return Organisation.objects.select_for_update(no_key=True).get(pk=organisation_id)
+
+
+def _validate(instance: Model, *, unique: bool) -> None:
+    try:
+        instance.full_clean(validate_unique=False, validate_constraints=unique)
+    except ValidationError as error:
+        raise Invalid(" ".join(error.messages)) from error

@@ -1,0 +1,120 @@
+from typing import Any
+
+from django.contrib.auth import models as auth
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import RegexValidator
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Lower
+
+from agentstate.accounts.clock import Now
+from agentstate.accounts.errors import NotAllowed
+from agentstate.accounts.policies import OWNED, Policy, in_organisation
+
+validate_name = RegexValidator(
+    r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}\Z", "Use up to 64 letters, digits, dots, - and _."
+)
+
+
+def unchecked_key(to: Any, **options: Any) -> models.ForeignKey:
+    """A foreign key with no constraint or index, for tables that are written on every step."""
+    options.setdefault("related_name", "+")
+    return models.ForeignKey(to, models.DO_NOTHING, db_constraint=False, db_index=False, **options)
+
+
+class Organisation(models.Model):
+    name = models.CharField(max_length=64, unique=True, validators=[validate_name])
+    created_at = models.DateTimeField(db_default=Now())
+    # The operator's limits. None: the installation's default.
+    max_runs = models.PositiveIntegerField(null=True, blank=True)
+    max_requests = models.PositiveIntegerField(null=True, blank=True)  # A minute.
+
+    class Meta:
+        constraints = [Policy(in_organisation("id"), name="organisation_scope")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Role(models.TextChoices):
+    USER = "user"
+    REVIEWER = "reviewer"
+    ADMIN = "admin"
+
+
+class Member(auth.AbstractUser):
+    organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="members")
+    role = models.CharField(max_length=8, choices=Role, default=Role.USER)
+    legal_hold = models.BooleanField(default=False)
+    memory_paused = models.BooleanField(default=False)
+    erased = models.BooleanField(default=False)
+    password_links = models.IntegerField(db_default=0, default=0)  # How many have been made.
+    first_name = last_name = None  # type: ignore[assignment]
+
+    class Meta:
+        constraints = [
+            Policy(in_organisation(), name="member_scope"),
+            models.UniqueConstraint(
+                Lower("username"), name="member_name", violation_error_message="That name is taken."
+            ),
+        ]
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == Role.ADMIN
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise NotAllowed("Only an admin can do that.")
+
+
+class Group(auth.Group):
+    """Django's group, which django-guardian grants to, inside one organisation.
+
+    The inherited `name` is unique across organisations, so it holds a random value.
+    """
+
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="groups")
+    title = models.CharField(max_length=64)
+    follows_role = models.BooleanField(default=False)  # Holds all reviewers and admins.
+
+    class Meta:
+        ordering = ["-follows_role", "title"]
+        constraints = [
+            Policy(in_organisation(), name="group_scope"),
+            models.UniqueConstraint(fields=["organisation", "title"], name="group_title"),
+            models.UniqueConstraint(
+                fields=["organisation"], condition=Q(follows_role=True), name="one_role_group"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+class KeyScope(models.TextChoices):
+    CONVERSATIONS = "conversations", "Conversations and runs"
+    MEMORY = "memory", "Memory"
+    APPROVALS = "approvals", "Your own requests and calls"
+    REVIEW = "review", "Reviewing in your queues"
+    ADMIN = "admin", "What an admin may do"
+
+
+class ApiKey(models.Model):
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+")
+    owner = models.ForeignKey(Member, models.CASCADE, related_name="keys")
+    label = models.CharField(max_length=64)
+    prefix = models.CharField(max_length=12)  # Enough to recognise the key, not to use it.
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(db_default=Now())
+    scopes = ArrayField(models.CharField(max_length=13, choices=KeyScope))
+    is_service = models.BooleanField(default=False)  # It may act for its organisation's end users.
+    expires_at = models.DateTimeField(null=True)
+    revoked_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [Policy(OWNED, name="apikey_scope")]
+
+    @property
+    def is_limited(self) -> bool:
+        return {*self.scopes} < {*KeyScope.values}

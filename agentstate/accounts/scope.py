@@ -1,0 +1,67 @@
+"""Who a transaction works for. Row-level security shows it that party's rows, and no others.
+
+Every query runs inside one of the context managers here. They nest: an inner scope lasts for its
+block. Leaving the outermost one commits and gives the connection back to the pool.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+from django.db import connections, transaction
+
+from agentstate.accounts import hot_path
+
+if TYPE_CHECKING:
+    from agentstate.accounts.models import Member
+
+
+def of_member(member: "Member") -> AbstractContextManager[None]:
+    """What the member owns, has been granted, or shares with their whole organisation."""
+    return _entered(str(member.organisation_id), str(member.pk))
+
+
+def of_organisation(organisation_id: int) -> AbstractContextManager[None]:
+    """All of one organisation. For workers, and for code that has checked the right to look."""
+    return _entered(str(organisation_id), "")
+
+
+def everywhere() -> AbstractContextManager[None]:
+    """Every organisation. Only for finding out which one: signing in, and sweeping."""
+    return _entered("*", "")
+
+
+def release_connection() -> None:
+    database = connections["default"]
+    if database.connection and not database.in_atomic_block:
+        database.close()
+
+
+@contextmanager
+def _entered(organisation: str, member: str) -> Iterator[None]:
+    connection = connections["default"]
+    outer = getattr(connection, "agentstate_scope", None)
+    is_change = outer != (organisation, member)
+    try:
+        with transaction.atomic():
+            if is_change:
+                _apply(organisation, member)
+            connection.agentstate_scope = (organisation, member)  # type: ignore[attr-defined]
+            try:
+                yield
+            finally:
+                connection.agentstate_scope = outer  # type: ignore[attr-defined]
+            # After an error, rolling back to the savepoint restores the outer scope instead.
+            if is_change and connection.savepoint_ids and not connection.needs_rollback:
+                _apply(*(outer or ("", "")))
+    finally:
+        release_connection()
+
+
+def _apply(organisation: str, member: str) -> None:
+    hot_path.rows(
+        "SELECT set_config('agentstate.organisation', $1, true),"
+        " set_config('agentstate.member', $2, true)",
+        organisation,
+        member,
+    )

@@ -1,0 +1,140 @@
+"""Seals events into one hash chain for each organisation, off the hot path."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Self
+
+import pgtrigger
+from django.db import connection
+
+from agentstate.accounts import scope
+from agentstate.accounts.errors import Invalid
+from agentstate.accounts.models import Member
+from agentstate.audit.events import record
+from agentstate.audit.models import Content, Event, Link, SearchEntry, Unsealed
+from agentstate.audit.terms import query, search_for, terms
+
+BATCH = 500
+ERASURE = "audit.content_erased"
+_SEALING_LOCK = 1  # The first half of an advisory lock's key; the organisation is the second.
+
+
+@dataclass(frozen=True)
+class Head:
+    """The chain's last link. Kept elsewhere, it vouches for everything up to it."""
+
+    number: int = 0
+    hash: bytes = bytes(32)
+
+    def __str__(self) -> str:
+        return f"{self.number}:{self.hash.hex()}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        found = re.fullmatch(r"([0-9]{1,18}):([0-9a-f]{64})", text.strip("\ufeff \t\r\n").lower())
+        if not found:
+            raise Invalid("A head is a number, a colon and 64 hexadecimal digits.", field="head")
+        return cls(int(found[1]), bytes.fromhex(found[2]))
+
+    def extended(self, digest: bytes) -> "Head":
+        return Head(self.number + 1, hashlib.sha256(self.hash + digest).digest())
+
+
+def digest_of(event: Event) -> bytes:
+    """This list is a stored format: docs/audit.md describes it, and it must not change."""
+    covered = [
+        event.pk,
+        event.organisation_id,
+        event.at.astimezone(UTC).isoformat(timespec="microseconds"),
+        event.action,
+        event.actor_id,
+        event.user_id,
+        event.agent,
+        event.tool,
+        event.outcome,
+        event.conversation_id,
+        event.checkpoint_id,
+        event.run_id,
+        event.call_id,
+        event.approval_id,
+        event.facts,
+        bytes(event.content_digest).hex(),
+    ]
+    text = json.dumps(covered, default=str, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).digest()
+
+
+def head(organisation_id: int) -> Head:
+    last = Link.objects.filter(organisation=organisation_id).order_by("-number").first()
+    return Head(last.number, bytes(last.hash)) if last else Head()
+
+
+def seal_everywhere() -> None:
+    with scope.everywhere():
+        waiting = list(Unsealed.objects.values_list("organisation", flat=True).distinct())
+    for organisation_id in waiting:
+        seal(organisation_id)
+
+
+def seal(organisation_id: int) -> None:
+    while _seal_batch(organisation_id) == BATCH:
+        pass
+
+
+def erase_content(member: Member, *, by: Member | None) -> None:
+    """Drop what the events about a member say. The chain covers only its salted digests."""
+    seal(member.organisation_id)  # It also keeps the sealer from indexing what is being erased.
+    search_for(query([_user_term(member.pk)]))
+    SearchEntry.objects.all().delete()
+    with pgtrigger.ignore("audit.Content:append_only"):
+        Content.objects.filter(
+            event__organisation=member.organisation_id, event__user=member
+        ).delete()
+    record(ERASURE, member.organisation_id, actor=by, user_id=member.pk)
+
+
+def reviewer_term(member_id: int) -> str:
+    return f"reviewer:{member_id}"  # No text splits into a term with a colon.
+
+
+def _user_term(member_id: int | None) -> str:
+    return f"user:{member_id}"
+
+
+def _seal_batch(organisation_id: int) -> int:
+    with scope.of_organisation(organisation_id), connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_SEALING_LOCK, organisation_id])
+        waiting = Unsealed.objects.filter(organisation=organisation_id).order_by("pk")
+        ids = list(waiting.values_list("pk", flat=True)[:BATCH])
+        if not ids:
+            return 0
+        events = Event.objects.filter(pk__in=ids, link=None).select_related("content")
+        last, links, entries = head(organisation_id), [], []
+        for event in events.order_by("pk").iterator(chunk_size=50):
+            digest = digest_of(event)
+            last = last.extended(digest)
+            links.append(
+                Link(event=event, organisation_id=organisation_id, digest=digest, **vars(last))
+            )
+            entries.append({"id": event.pk, "terms": _search_terms(event)})
+        Link.objects.bulk_create(links)
+        cursor.execute(
+            "INSERT INTO audit_searchentry (event_id, organisation_id, terms)"
+            " SELECT id, %s, array_to_tsvector(terms)"
+            " FROM json_to_recordset(%s) AS entry(id bigint, terms text[])",
+            [organisation_id, json.dumps(entries)],
+        )
+        Unsealed.objects.filter(pk__in=ids).delete()
+    return len(ids)
+
+
+def _search_terms(event: Event) -> list[str]:
+    reviewers = [reviewer_term(member_id) for member_id in event.facts.get("reviewers", [])]
+    return [
+        _user_term(event.user_id),
+        *reviewers,
+        *terms([event.action, event.agent, event.tool, event.body]),
+    ]

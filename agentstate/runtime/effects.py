@@ -1,0 +1,86 @@
+"""Branching undoes nothing: what a conversation did in the world that a branch does not show."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import (
+    Func,
+    IntegerField,
+    JSONField,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    TextField,
+    Value,
+)
+from django.db.models.functions import Cast, Coalesce
+
+from agentstate.conversations import history
+from agentstate.conversations.history import Tip
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, CallStatus, ToolCall
+
+MAX_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Effect:
+    tool: str
+    arguments: dict[str, Any]
+    result: str | None
+    certain: bool  # False while it is running, or if its outcome is unknown.
+    at: datetime
+
+
+def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
+    """Spelt as ranges, so that the effects on the branch's own path are never visited."""
+    here = Q(conversation=branch.conversation_id)
+    elsewhere = [Q(branch__lt=branch.pk), Q(branch__gt=branch.pk), Q(unreported=True)]
+    calls = ToolCall.objects.filter(Q(*(here & part for part in elsewhere), _connector=Q.OR))
+    # One lookup, not one condition for each ancestor: a branch may be hundreds of forks deep.
+    inherited_up_to = Func(
+        Value(dict(branch.ancestry), JSONField()),
+        Cast("branch", TextField()),
+        function="jsonb_extract_path_text",
+        output_field=TextField(),
+    )
+    beyond = Q(position__gt=Coalesce(Cast(inherited_up_to, IntegerField()), 0))
+    return calls.filter(MAY_HAVE_TAKEN_EFFECT, beyond | Q(unreported=True))
+
+
+def unsure_failures(tip: Tip, tool: str, *digests: str) -> list[ToolCall]:
+    """The same call's failures that may have happened all the same, oldest first. Not those that
+    the user had before them when they last wrote."""
+    branch = tip.branch
+    failed = ToolCall.objects.filter(
+        conversation=branch.conversation_id, may_have_happened=True, tool=tool, digest__in=digests
+    ).order_by("started_at")
+    asked = history.last_from_user(branch, tip.position) if failed else None
+    seen_up_to = asked.position if asked else 0
+    return [
+        call
+        for call in failed
+        if call.position > seen_up_to or branch.holder_of(call.position) != call.branch_id
+    ]
+
+
+def all_calls(conversation: Conversation) -> QuerySet[ToolCall]:
+    return conversation.calls.filter(MAY_HAVE_TAKEN_EFFECT).order_by("branch", "position")
+
+
+def unseen(branch: Branch) -> list[Effect]:
+    """The most recent ones, oldest first."""
+    results = Checkpoint.objects.filter(branch=OuterRef("branch"), position=OuterRef("position"))
+    calls = unseen_calls(branch).annotate(payload=Subquery(results.values("payload")))
+    return [
+        Effect(
+            tool=call.tool,
+            arguments=call.arguments,
+            result=call.payload["content"] if call.payload and not call.unreported else None,
+            certain=call.status == CallStatus.SUCCEEDED,
+            at=call.started_at or call.created_at,
+        )
+        for call in reversed(calls.order_by("-started_at")[:MAX_SHOWN])
+    ]

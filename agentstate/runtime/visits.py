@@ -1,0 +1,65 @@
+"""What a member has added to other people's conversations, by any way in."""
+
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from agentstate.accounts.models import Member
+from agentstate.audit.models import Event
+from agentstate.conversations.models import Artifact, Branch, Checkpoint, Conversation
+from agentstate.runtime.models import OutsideEvent, Run
+
+_EXTENDED = "conversation.extended"
+
+
+def conversation_ids(member: Member) -> set[UUID]:
+    changes = Event.objects.filter(
+        organisation=member.organisation_id,
+        action__in=[_EXTENDED, "conversation.branched"],
+        actor=member,
+    )
+    ids: set[Any] = {
+        *changes.values_list("conversation_id", flat=True),
+        *Run.objects.filter(sender=member).values_list("conversation", flat=True),
+        *OutsideEvent.objects.filter(sender=member).values_list("conversation", flat=True),
+        *Artifact.objects.filter(added_by=member).values_list("conversation", flat=True),
+        *Branch.objects.filter(named_by=member).values_list("conversation", flat=True),
+    }
+    others = Conversation.objects.filter(pk__in=ids).exclude(owner=member)
+    return {*others.values_list("pk", flat=True)}
+
+
+def checkpoints(member: Member, conversation: Conversation) -> list[Checkpoint]:
+    """Those of their runs, those that they added without a run, and copies of either."""
+    run_ids = {*conversation.runs.filter(sender=member).values_list("pk", flat=True)}
+    added = _added_without_a_run(member, conversation)
+    found: list[Checkpoint] = []
+    in_their_turn: dict[int | None, set[int]] = defaultdict(set)  # Positions, by branch.
+    for branch in conversation.branches.order_by("number"):
+        is_their_turn = branch.fork_position in in_their_turn[branch.parent_id]
+        for one in branch.checkpoints.order_by("position").iterator():
+            is_signed = one.message.author == member.username
+            is_their_turn = is_signed if one.message.role == "user" else is_their_turn
+            if is_their_turn:
+                in_their_turn[branch.pk].add(one.position)
+            is_copied_reply = is_their_turn and one.imported and bool(one.message.id)
+            if is_signed or is_copied_reply or one.run_id in run_ids or one.pk in added:
+                found.append(one)
+    return found
+
+
+def _added_without_a_run(member: Member, conversation: Conversation) -> set[int]:
+    """Release 0.1 signed only users' messages, so the audit record has to tell of the others."""
+    extensions = Event.objects.filter(
+        organisation=member.organisation_id, action=_EXTENDED, conversation_id=conversation.pk
+    )
+    here = Checkpoint.objects.filter(branch__conversation=conversation, imported=True)
+    added, before = set(), 0
+    for event in extensions.order_by("checkpoint_id"):
+        if event.actor_id == member.pk:
+            since = event.at - timedelta(minutes=1)
+            theirs = here.filter(pk__gt=before, pk__lte=event.checkpoint_id, created_at__gt=since)
+            added |= {*theirs.values_list("pk", flat=True)}
+        before = event.checkpoint_id or before
+    return added
