@@ -2,10 +2,10 @@
 
 from agentstate.approvals.policy import Approval
 from agentstate.conversations.messages import Call, File, Message
-from agentstate.runtime.agents import Agent, Reply, Turn
-from agentstate.runtime.builtin import record_tools, sleep, wait_for_event
-from agentstate.runtime.mcp_tools import McpServer
-from agentstate.runtime.tools import CallFailed, DidNotHappen, Retry, ToolContext, tool
+from agentstate.runtime.definitions.agents import Agent, Reply, Turn
+from agentstate.runtime.definitions.builtin import record_tools, sleep, wait_for_event
+from agentstate.runtime.definitions.mcp_tools import McpServer
+from agentstate.runtime.definitions.tools import CallFailed, DidNotHappen, Retry, ToolContext, tool
 
 __all__ = [
     "Agent",

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
-from agentstate import broker
-from agentstate import environment as env
+from agentstate.core import environment as env
+from agentstate.core import valkey
 
 _PACKAGE = Path(__file__).parent
 
@@ -45,7 +45,7 @@ AGENTSTATE_EMBEDDINGS_KEY = env.text(
 AGENTSTATE_DISTIL_AFTER = timedelta(seconds=env.number("AGENTSTATE_DISTIL_AFTER", 600))
 
 SECRET_KEY = env.text("AGENTSTATE_SECRET_KEY")
-ROOT_URLCONF = "agentstate.urls"
+ROOT_URLCONF = "agentstate.server.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -76,13 +76,13 @@ INSTALLED_APPS = [
     "agentstate.approvals",
     "agentstate.memory",
     "agentstate.runtime",
-    "agentstate",
+    "agentstate.web",
     "agentstate.demo",
 ]
 
 MIDDLEWARE = [
-    "agentstate.health.probes",
-    "agentstate.monitoring.timing",
+    "agentstate.server.health.probes",
+    "agentstate.server.monitoring.timing",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -94,7 +94,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "agentstate.health.OutageMiddleware",
+    "agentstate.server.health.OutageMiddleware",
 ]
 
 TEMPLATES = [
@@ -103,7 +103,7 @@ TEMPLATES = [
         "DIRS": [_PACKAGE / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["agentstate.web.filters"],
+            "builtins": ["agentstate.web.common.filters"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.messages.context_processors.messages",
@@ -111,7 +111,7 @@ TEMPLATES = [
         },
     }
 ]
-FORM_RENDERER = "agentstate.web.forms.Renderer"
+FORM_RENDERER = "agentstate.web.common.forms.Renderer"
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_PACKAGE / "static"]
@@ -123,7 +123,7 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 _database: dict[str, Any] = {}
 if env.text("DATABASE_URL"):
     _database |= dj_database_url.parse(env.text("DATABASE_URL"))
-_database["ENGINE"] = "agentstate.database"
+_database["ENGINE"] = "agentstate.core.database"
 _database["DISABLE_SERVER_SIDE_CURSORS"] = True
 _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
     "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "max_idle": 60, "reconnect_timeout": 3},
@@ -177,7 +177,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
 LOGIN_REDIRECT_URL = "home"
-ACCOUNT_ADAPTER = "agentstate.web.sign_in.Adapter"
+ACCOUNT_ADAPTER = "agentstate.web.account.sign_in.Adapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "30/m/ip,5/5m/key"}
@@ -196,7 +196,7 @@ AGENTSTATE_OIDC_ROLES = [
         pair.partition("=") for pair in env.text("AGENTSTATE_OIDC_ROLES").split(",")
     )
 ]
-SOCIALACCOUNT_ADAPTER = "agentstate.web.single_sign_on.Adapter"
+SOCIALACCOUNT_ADAPTER = "agentstate.web.account.single_sign_on.Adapter"
 SOCIALACCOUNT_PROVIDERS = {}
 if _issuer := env.text("AGENTSTATE_OIDC_ISSUER"):
     if not all(
@@ -230,7 +230,7 @@ if _site.scheme == "https":  # A proxy in front ends TLS, and says so.
 SESSION_COOKIE_NAME = "agentstate_session"
 CSRF_COOKIE_NAME = "agentstate_csrf"
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "agentstate.web.pages.stale_form"
+CSRF_FAILURE_VIEW = "agentstate.web.common.pages.stale_form"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * 2**20
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -297,7 +297,7 @@ SPECTACULAR_SETTINGS = {
 # Celery only carries hints (docs/architecture.md), so a send fails at once rather than waits.
 
 CELERY_BROKER_URL, CELERY_BROKER_USE_SSL = env.parsed(
-    "REDIS_URL", "", broker.for_celery, "like redis://:PASSWORD@HOST:PORT/0"
+    "REDIS_URL", "", valkey.for_celery, "like redis://:PASSWORD@HOST:PORT/0"
 )
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "max_retries": 0,
@@ -318,7 +318,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "text": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"()": "agentstate.logs.JsonFormatter"},
+        "json": {"()": "agentstate.server.logs.JsonFormatter"},
     },
     "handlers": {
         "stderr": {

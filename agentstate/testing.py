@@ -16,9 +16,10 @@ from typing import Any
 import pytest
 from django.apps import apps
 
-from agentstate import Agent, Call, Message, Reply, installation
+from agentstate import Agent, Call, Message, Reply
 from agentstate.accounts import scope
-from agentstate.embedded.folder import DataFolder
+from agentstate.server import installation
+from agentstate.server.embedded.folder import DataFolder
 
 __all__ = ["Chat", "Harness", "agentstate"]
 
@@ -61,12 +62,12 @@ class Chat:
 
     def send(self, content: str) -> None:
         """It returns when the run has ended, or needs someone."""
-        from agentstate.runtime import runs
+        from agentstate.runtime.engine import runs
 
         self._then_work(lambda: runs.send(self._conversation, content, by=self._user))
 
     def deliver(self, name: str, data: Any = None) -> None:
-        from agentstate.runtime import waiting
+        from agentstate.runtime.engine import waiting
 
         self._then_work(lambda: waiting.deliver(self._conversation, name, data, by=self._user))
 
@@ -79,7 +80,7 @@ class Chat:
 
     def settle(self, *, happened: bool, result: str | None = None) -> None:
         """Say, as an admin, what became of the call whose outcome is unknown."""
-        from agentstate.runtime import settlement
+        from agentstate.runtime.engine import settlement
 
         def settle() -> None:
             call = self._conversation.calls.get(status="unknown")
@@ -96,7 +97,7 @@ class Chat:
                 lifecycle.close(request, status, by=self._admin, comment=comment)
 
     def _then_work(self, action: Callable[[], object]) -> None:
-        from agentstate.runtime import loop
+        from agentstate.runtime.engine import loop
 
         with self._loaded():
             with self._scope():
@@ -108,7 +109,7 @@ class Chat:
     def _next_due(self) -> uuid.UUID | None:
         from datetime import timedelta
 
-        from agentstate.accounts import clock
+        from agentstate.core import clock
 
         with self._scope():
             timed = self._conversation.runs.filter(due_at__isnull=False)
@@ -124,7 +125,8 @@ class Chat:
 
     @contextmanager
     def _loaded(self) -> Iterator[None]:
-        from agentstate.runtime import leases, registry
+        from agentstate.runtime.definitions import registry
+        from agentstate.runtime.engine import leases
 
         def crash_if_due(**kwargs: Any) -> None:
             if next(self._commits) == self._crash_at:
@@ -167,7 +169,7 @@ def agentstate() -> Iterator[Harness]:
             patch.setenv("AGENTSTATE_EMBEDDINGS", "none")
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             stack.enter_context(installation.opened(DataFolder(Path(folder)), broker="checked"))
-            from agentstate import celery  # noqa: F401
+            from agentstate.server import celery  # noqa: F401
         yield Harness()
 
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from agentstate.accounts import clock, scope
-from agentstate.accounts.errors import Conflict, Invalid, NotAllowed
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import rules, schemas
 from agentstate.approvals.lifecycle import Kind, apply_terms, close, locked, log, require_pending
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
 from agentstate.approvals.queues import able_to_review, levels_of
-from agentstate.audit import exact
 from agentstate.conversations import access
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 Arguments = dict[str, Any]
 # Validates edited arguments, and gives them back complete, with the review that they need.

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import NotAllowed
 from agentstate.accounts.models import Member
 from agentstate.approvals.decisions import is_reviewing
 from agentstate.approvals.models import Activity, ApprovalRequest, Queue, Status
@@ -13,6 +12,7 @@ from agentstate.audit.models import Event
 from agentstate.conversations import access, history
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.models import Checkpoint
+from agentstate.core.refusals import NotAllowed
 
 PAGE = 40
 

@@ -8,8 +8,7 @@ from uuid import UUID
 import pgtrigger
 from django.db.models import Q
 
-from agentstate.accounts import clock, scope
-from agentstate.accounts.errors import Conflict, Invalid, NotAllowed
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import outbox, rules, schemas
 from agentstate.approvals.models import (
@@ -24,9 +23,10 @@ from agentstate.approvals.models import (
 from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
 from agentstate.approvals.queues import ensure_queue
 from agentstate.approvals.signals import changed
-from agentstate.audit import exact
 from agentstate.audit.events import record
 from agentstate.conversations import changes
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 Kind = Activity.Kind
 

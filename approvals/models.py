@@ -8,12 +8,12 @@ from django.db import models
 from django.db.models import Q
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Member, Organisation, unchecked_key, validate_name
-from agentstate.accounts.policies import NOT_FOR_MEMBERS, Policy, follows, in_organisation, owned
 from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
-from agentstate.audit.exact import ExactField
 from agentstate.conversations.models import Conversation
+from agentstate.core.clock import Now
+from agentstate.core.exact import ExactField
+from agentstate.core.policies import NOT_FOR_MEMBERS, Policy, follows, in_organisation, owned
 
 DEFAULT_DEADLINE = timedelta(days=7)
 MAX_COMMENT_LENGTH = 10_000

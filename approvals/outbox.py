@@ -6,11 +6,12 @@ from django.conf import settings
 from django.core.mail import EmailMessage
 from django.db.models import F, Q, QuerySet
 
-from agentstate.accounts import clock, scope
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import webhooks
 from agentstate.approvals.models import Activity, ApprovalRequest, Notification, Webhook
 from agentstate.approvals.queues import able_to_review
+from agentstate.core import clock
 
 Kind = Activity.Kind
 

@@ -7,12 +7,12 @@ from django.db.models import Q, QuerySet
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts import grants
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Group, Member
 from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue
 from agentstate.approvals.policy import DEFAULT_QUEUE
 from agentstate.approvals.signals import granted
 from agentstate.audit.events import record
+from agentstate.core.refusals import Invalid
 
 _PERMISSIONS = {level: name for name, level in LEVELS.items()}
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from django.db import transaction
 
-from agentstate.accounts.errors import NotAllowed
 from agentstate.accounts.models import Member
 from agentstate.approvals import signals
 from agentstate.approvals.models import DEFAULT_DEADLINE, Queue, Rule
 from agentstate.approvals.policy import Approval
 from agentstate.audit.events import record
+from agentstate.core.refusals import NotAllowed
 
 TERMS = ["queue", "level", "reviewers", "deadline"]
 

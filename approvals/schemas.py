@@ -9,8 +9,8 @@ from pydantic_core import SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from agentstate.accounts.errors import Invalid
-from agentstate.audit import exact
+from agentstate.core import exact
+from agentstate.core.refusals import Invalid
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:

@@ -14,10 +14,10 @@ from django.conf import settings
 from urllib3.util import Url, parse_url
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Member
 from agentstate.approvals.models import Webhook
 from agentstate.audit.events import record
+from agentstate.core.refusals import Invalid
 
 TIMEOUT = 10
 _NAT64 = ip_network("64:ff9b::/96")

@@ -55,7 +55,9 @@ class Faults:
         return worker
 
     def kill_web(self):
-        return self._signal(self.cluster.processes("agentstate.processes", " web"), signal.SIGKILL)
+        return self._signal(
+            self.cluster.processes("agentstate.server.processes", " web"), signal.SIGKILL
+        )
 
     def kill_scheduler(self):
         return self._signal(self.cluster.processes("processes", " scheduler"), signal.SIGKILL)

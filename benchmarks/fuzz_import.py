@@ -16,7 +16,7 @@ from pathlib import Path
 import atheris
 from django.conf import settings
 
-from agentstate import installation
+from agentstate.server import installation
 from benchmarks.harness import product
 from tests.support import exports
 

@@ -14,7 +14,7 @@ STEPS, REPEATS = 1000, 5
 
 
 def hosted(texts):
-    from agentstate.runtime import registry
+    from agentstate.runtime.definitions import registry
     from tests.support.people import Team
 
     graph = peers.reciting(texts, stamps := []).compile()

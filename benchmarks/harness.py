@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psycopg
 
-from agentstate import installation
-from agentstate.embedded.folder import DataFolder
+from agentstate.server import installation
+from agentstate.server.embedded.folder import DataFolder
 from tests.support.cluster import AIRLINE, clean_environment
 
 LONG_CONVERSATIONS = AIRLINE.with_name("long-conversations.json")
@@ -38,7 +38,7 @@ def product(agents="tests.support.agents"):
         with installation.opened(DataFolder(Path(folder)), broker="checked") as opened:
             from django.conf import settings
 
-            import agentstate.celery  # noqa: F401
+            import agentstate.server.celery  # noqa: F401
 
             settings.ALLOWED_HOSTS.append("testserver")
             yield opened

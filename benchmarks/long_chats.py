@@ -23,7 +23,7 @@ def main():
         )
 
     with product():
-        from agentstate.runtime import registry
+        from agentstate.runtime.definitions import registry
         from tests.support.people import Team
 
         registry.agents()["recite"] = Agent("recite", step=recite, max_steps=10_000)

@@ -40,7 +40,7 @@ def through_the_loop(texts, *, with_tool=False):
     from agentstate.accounts import scope
     from agentstate.conversations import history
     from agentstate.conversations.models import Conversation
-    from agentstate.runtime import registry
+    from agentstate.runtime.definitions import registry
     from tests.support.people import Team
 
     stamps = []

@@ -103,7 +103,7 @@ async def crowd(cluster, users, stack):
     readers = [await user.listen(chat, stack) for user in users for chat in user.chats]
     listening = [asyncio.create_task(hear(reader)) for reader in readers]
     outcomes = await asyncio.gather(*map(use, users), return_exceptions=True)
-    (web,) = cluster.processes("agentstate.processes", " web")
+    (web,) = cluster.processes("agentstate.server.processes", " web")
     unfinished = cluster.sql("SELECT FROM runtime_run WHERE status <> 'completed'")
     errors = [*filter(None, outcomes), *heard, *unfinished]
     report(f"{len(readers):,} streams, {len(pages)} messages: errors", len(errors), at_most=0)

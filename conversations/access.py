@@ -3,19 +3,20 @@
 from datetime import timedelta
 from uuid import UUID
 
-from agentstate.accounts import clock, grants, hot_path, scope
-from agentstate.accounts.errors import Invalid, NotAllowed
+from agentstate.accounts import grants, scope
 from agentstate.accounts.models import Group, Member
 from agentstate.conversations import cold
 from agentstate.conversations.changes import lock, record_change, rights_changed
 from agentstate.conversations.models import Conversation
+from agentstate.core import clock, prepared
+from agentstate.core.refusals import Invalid, NotAllowed
 
 RIGHTS = {"read": "Can read", "take_part": "Can take part"}
 
 
 def shared_ids() -> list[UUID]:
     """The conversations that the scope's member has been granted."""
-    return list(hot_path.rows("SELECT scope_conversations()")[0][0])
+    return list(prepared.rows("SELECT scope_conversations()")[0][0])
 
 
 def right_of(member: Member, conversation: Conversation) -> str | None:

@@ -13,12 +13,12 @@ from typing import IO
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.conversations import access, branches, storage, tables
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Artifact, Conversation
+from agentstate.core import exact
+from agentstate.core.refusals import Invalid
 
 MAX_SIZE = 50 * 2**20
 MAX_PER_MESSAGE = 20

@@ -8,16 +8,16 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from agentstate.accounts import hot_path, scope
-from agentstate.accounts.errors import Conflict, Invalid
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.conversations import access, cold
 from agentstate.conversations import state as states
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.core import exact, prepared
+from agentstate.core.refusals import Conflict, Invalid
 
 MAX_BRANCHES = 2000
 
@@ -36,7 +36,7 @@ def numbered(conversation: Conversation, number: int | None) -> Branch | None:
     """With no number, the current one."""
     which = ("id", conversation.current_branch_id) if number is None else ("number", number)
     clauses = f"WHERE conversation_id = $1 AND {which[0]} = $2"
-    for branch in hot_path.select(Branch, clauses, conversation.pk, which[1]):
+    for branch in prepared.select(Branch, clauses, conversation.pk, which[1]):
         branch.conversation = conversation
         return branch
     return None
@@ -44,7 +44,7 @@ def numbered(conversation: Conversation, number: int | None) -> Branch | None:
 
 def ids_in(conversation_id: UUID) -> list[int]:
     query = "SELECT id FROM conversations_branch WHERE conversation_id = $1"
-    return [pk for (pk,) in hot_path.rows(query, conversation_id)]
+    return [pk for (pk,) in prepared.rows(query, conversation_id)]
 
 
 def checkpoint_in(conversation: Conversation, checkpoint_id: int) -> Checkpoint:

@@ -5,11 +5,11 @@ from uuid import UUID
 
 from django.dispatch import Signal
 
-from agentstate.accounts import hot_path
-from agentstate.accounts.errors import Conflict
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.conversations.models import Conversation
+from agentstate.core import prepared
+from agentstate.core.refusals import Conflict
 
 # Sent with `conversation_id`, inside the transaction, so that open pages are told.
 changed = Signal()
@@ -29,7 +29,7 @@ def lock(conversation_id: UUID) -> Conversation:
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
     try:
-        return hot_path.get(Conversation, conversation_id, lock=True)
+        return prepared.get(Conversation, conversation_id, lock=True)
     except Conversation.DoesNotExist:
         raise Gone("This conversation has been deleted.") from None
 

@@ -14,10 +14,10 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import connection
 
-from agentstate.accounts.errors import Conflict
 from agentstate.conversations import storage
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.core.refusals import Conflict
 
 BATCH = 500
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.conversations import access, artifacts, history
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.core import exact
 
 FORMAT, VERSION = "agentstate", 1
 

@@ -7,12 +7,12 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from agentstate.accounts import hot_path
 from agentstate.conversations import search
 from agentstate.conversations import state as states
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
 from agentstate.conversations.state import State
+from agentstate.core import prepared
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
 _RANGE = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3"
@@ -34,19 +34,19 @@ def read(
     """`path` on the hot path. `only` is a condition in SQL."""
     clauses = f"{_RANGE} AND {only} ORDER BY position"
     ranges = branch.ranges(first, last)
-    return [one for held in ranges for one in hot_path.select(Checkpoint, clauses, *held)]
+    return [one for held in ranges for one in prepared.select(Checkpoint, clauses, *held)]
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
     """As one JSON text for each range, which parses several times faster than a row at a time."""
     query = f"SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint {_RANGE}"
-    found = (hot_path.rows(query, *held)[0][0] or [] for held in branch.ranges(first, last))
+    found = (prepared.rows(query, *held)[0][0] or [] for held in branch.ranges(first, last))
     return [Message.restored(fields) for payloads in found for fields in payloads]
 
 
 def length(branch: Branch) -> int:
     query = "SELECT max(position) FROM conversations_checkpoint WHERE branch_id = $1"
-    return int(hot_path.rows(query, branch.pk)[0][0] or branch.fork_position)
+    return int(prepared.rows(query, branch.pk)[0][0] or branch.fork_position)
 
 
 def stretch(branch: Branch, first: int, last: int) -> list[Checkpoint]:
@@ -72,7 +72,7 @@ def last_summary(branch: Branch, position: int) -> Checkpoint | None:
     clauses = f"{_RANGE} AND covers NOTNULL ORDER BY position DESC LIMIT 1"
     ranges = reversed([*branch.ranges(1, position)])
     return next(
-        (one for held in ranges for one in hot_path.select(Checkpoint, clauses, *held)), None
+        (one for held in ranges for one in prepared.select(Checkpoint, clauses, *held)), None
     )
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from django.db import transaction
 
-from agentstate.accounts import clock
-from agentstate.accounts.errors import Conflict
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
-from agentstate.audit.terms import terms
 from agentstate.conversations import access, branches
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.models import Conversation, Retention
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Conflict
+from agentstate.core.terms import terms
 
 _KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from agentstate.audit import exact
+from agentstate.core import exact
 
 
 @dataclass(frozen=True)

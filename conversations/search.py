@@ -10,13 +10,12 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet, prefetch_related_objects
 
-from agentstate.accounts import hot_path
 from agentstate.accounts.models import Member
-from agentstate.accounts.paging import following
-from agentstate.accounts.planner import planned
-from agentstate.audit import terms
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation, Passage
+from agentstate.core import prepared, terms
+from agentstate.core.paging import following
+from agentstate.core.planner import planned
 
 MAX_TERMS = 16
 LATELY = 50  # Conversations.
@@ -46,7 +45,7 @@ def index(checkpoints: Iterable[Checkpoint], conversation_id: UUID) -> None:
         if (found := terms_of(one.message, conversation_id, one.owner_id))
     ]
     if rows:
-        hot_path.rows(
+        prepared.rows(
             "INSERT INTO conversations_passage"
             " (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)"
             " SELECT id, organisation, owner, $1, at,"

@@ -7,7 +7,7 @@ A change is `{"set": {...}, "unset": [...]}`. Every hundredth checkpoint holds t
 from collections.abc import Iterable
 from typing import Any
 
-from agentstate.audit import exact
+from agentstate.core import exact
 
 SNAPSHOT_EVERY = 100
 MAX_SIZE = 4 * 2**20

@@ -16,10 +16,8 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from agentstate.accounts import hot_path, scope
-from agentstate.accounts.errors import Conflict, Invalid
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.conversations import branches, cold, history, library, search
 from agentstate.conversations.changes import changed, lock, record_change
 from agentstate.conversations.history import Tip
@@ -32,6 +30,8 @@ from agentstate.conversations.models import (
     ThreadEntry,
     ThreadPart,
 )
+from agentstate.core import exact, prepared
+from agentstate.core.refusals import Conflict, Invalid
 
 MAX_NAME = 500
 WORTH_CUTTING = 24  # Bytes.
@@ -73,16 +73,16 @@ def place_of(owner: Member, name: str) -> Json:
 def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
     """Gives the numbers of each entry's new parts. Sending an entry again changes nothing."""
     pk = conversation_id(owner, name)
-    prepared = [prepare(entry, pk, owner.pk).entry for entry in entries]
-    numbers = _extend(owner, pk, prepared)
+    ready = [prepare(entry, pk, owner.pk).entry for entry in entries]
+    numbers = _extend(owner, pk, ready)
     if None in numbers:  # The thread is new or cold, or the chat has to branch.
         with scope.of_organisation(owner.organisation_id):
             thread = _opened(owner, name, agent)
             numbers = [
                 _extend_with_care(thread, entry) if done is None else done
-                for entry, done in zip(prepared, numbers, strict=True)
+                for entry, done in zip(ready, numbers, strict=True)
             ]
-    if any(entry["said"] for entry in prepared):
+    if any(entry["said"] for entry in ready):
         changed.send(Conversation, conversation_id=pk)
     return numbers
 
@@ -186,7 +186,7 @@ def exported(owner: Member) -> Iterator[str]:
 
 
 def _extend(owner: Member, conversation: UUID, entries: list[Json]) -> list[Any]:
-    row = hot_path.call("extend_threads", owner.organisation_id, conversation, json.dumps(entries))
+    row = prepared.call("extend_threads", owner.organisation_id, conversation, json.dumps(entries))
     assert row
     if "stale" in row[0]:
         raise Stale("An entry builds on one that has been removed. Send it whole.")

@@ -15,12 +15,12 @@ import pydantic
 from django.conf import settings
 from django.db.models import F
 
-from agentstate.accounts import clock, scope
-from agentstate.accounts.errors import Refused
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.audit.events import record
 from agentstate.conversations.models import Conversation
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Refused
 from agentstate.memory import memories, preferences, recall, snippets
 from agentstate.memory.memories import Source, Subject
 from agentstate.memory.models import LONG_TERM, Memory, Origin, Shelf, Snippet

@@ -14,7 +14,7 @@ import numpy as np
 import urllib3
 from django.conf import settings
 
-from agentstate.audit import exact
+from agentstate.core import exact
 
 logger = logging.getLogger(__name__)
 

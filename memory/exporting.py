@@ -3,8 +3,8 @@ from typing import Any
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.accounts.paging import following
-from agentstate.audit import exact
+from agentstate.core import exact
+from agentstate.core.paging import following
 from agentstate.memory.memories import Subject
 from agentstate.memory.models import UNEXPIRED, Recollection, Snippet, Withdrawal
 

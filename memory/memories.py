@@ -12,12 +12,12 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import F, Q, QuerySet
 
-from agentstate.accounts import clock, scope
-from agentstate.accounts.errors import Conflict, Invalid, NotAllowed
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.audit.events import record
 from agentstate.conversations import changes, cold
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 from agentstate.memory import mentions, snippets, withdrawals
 from agentstate.memory.mentions import Fact
 from agentstate.memory.models import (

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from agentstate.audit import terms
+from agentstate.core import terms
 from agentstate.memory import snippets
 
 # How facts are put, rather than what they are about.

@@ -5,11 +5,11 @@ from django.db import models
 from django.db.models import Q
 from pgvector.django import VectorField
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Member, Organisation, unchecked_key
-from agentstate.accounts.policies import OWNED, Policy, in_organisation
-from agentstate.audit.exact import ExactField
 from agentstate.conversations.models import Conversation, Owned
+from agentstate.core.clock import Now
+from agentstate.core.exact import ExactField
+from agentstate.core.policies import OWNED, Policy, in_organisation
 
 UNEXPIRED = Q(expires_at=None) | Q(expires_at__gt=Now())
 CURRENT = Q(superseded_at=None) & UNEXPIRED

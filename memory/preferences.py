@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from agentstate.accounts import hot_path
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
+from agentstate.core import exact, prepared
+from agentstate.core.refusals import Invalid
 from agentstate.memory import memories
 from agentstate.memory.memories import Source, Subject
 from agentstate.memory.models import Kind, Memory
@@ -22,7 +21,7 @@ WHERE organisation_id = $1 AND owner_id = $2 AND kind = 'preference' AND superse
 
 
 def of(member: Member) -> list[Memory]:
-    return hot_path.select(Memory, _CURRENT, member.organisation_id, member.pk)
+    return prepared.select(Memory, _CURRENT, member.organisation_id, member.pk)
 
 
 def named(member: Member, key: str) -> Memory | None:

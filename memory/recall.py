@@ -14,9 +14,10 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import F, Q, QuerySet
 
-from agentstate.accounts import clock, hot_path, scope
-from agentstate.accounts.errors import Invalid
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
+from agentstate.core import clock, prepared
+from agentstate.core.refusals import Invalid
 from agentstate.memory import dates, embedders, memories, ranking, snippets, vectors
 from agentstate.memory.models import CURRENT, Memory, Shelf
 from agentstate.memory.ranking import Similarities
@@ -166,7 +167,7 @@ def mark_used(member: Member, found: Sequence[Recalled]) -> None:
 
 def of_turns(ids: Collection[int], *, even_outdated: bool = False) -> dict[int, Recalled]:
     """By snippet, oldest first. One in cold storage is left out."""
-    found = hot_path.rows(_TURNS, [*ids], even_outdated) if ids else []
+    found = prepared.rows(_TURNS, [*ids], even_outdated) if ids else []
     return {
         pk: Recalled(
             snippets.of_turn(payload, start, end),

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from uuid import UUID
 
-from agentstate.accounts import hot_path, scope
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.core import prepared
 from agentstate.memory import preferences, recall
 from agentstate.memory.models import Kind, Memory, Recollection, Shelf
 from agentstate.memory.recall import Recalled
@@ -41,7 +42,7 @@ def gather(
 def so_far(run_id: UUID) -> list[Recalled] | None:
     """What the run was last given and is still true. None if it has been given nothing yet."""
     latest = "WHERE run_id = $1 ORDER BY position DESC LIMIT 1"
-    for last in hot_path.select(Recollection, latest, run_id):
+    for last in prepared.select(Recollection, latest, run_id):
         known = recall.visible_to().filter(pk__in=last.memory_ids).exclude(kind=Kind.PREFERENCE)
         return [
             *map(Recalled.of, known.order_by("said_at")),
@@ -59,7 +60,7 @@ def give(
         given = [*map(Recalled.of, preferences.of(member)), *recalled]
         given = list({one.id or one.snippet_id: one for one in given}.values())
         recall.mark_used(member, [one for one in given if one.kind != Kind.PREFERENCE])
-        hot_path.rows(
+        prepared.rows(
             _NOTE,
             *[member.organisation_id, member.pk, branch.conversation_id, branch.pk, position],
             run_id,
@@ -79,7 +80,7 @@ def behind(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, list[
     if not replies:
         return {}
     runs = [*{one.run_id for one in replies.values()}]
-    notes = hot_path.select(Recollection, "WHERE run_id = ANY ($1)", runs)
+    notes = prepared.select(Recollection, "WHERE run_id = ANY ($1)", runs)
     known = Memory.objects.in_bulk({pk for note in notes for pk in note.memory_ids})
     said = recall.of_turns({pk for note in notes for pk in note.snippet_ids}, even_outdated=True)
     return {

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agentstate.accounts import hot_path, planner
 from agentstate.accounts.models import Member
+from agentstate.core import planner, prepared
 from agentstate.memory import snippets
 from agentstate.memory.models import Shelf
 from agentstate.memory.ranking import Rows, Similarities
@@ -84,7 +84,7 @@ class Scan:
         whose = self.member.organisation_id, self.member.pk
         # Where one member has most of the table, the planner would rather sort it all.
         with planner.ruling_out("seqscan", "bitmapscan"):
-            return hot_path.rows(query.format(parts), *whose, *values, binary=True)[0]
+            return prepared.rows(query.format(parts), *whose, *values, binary=True)[0]
 
 
 def _column(packed: bytes | None, kind: str) -> NDArray:

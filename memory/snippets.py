@@ -13,9 +13,9 @@ from uuid import UUID
 import snowballstemmer
 from django.db.models import QuerySet
 
-from agentstate.audit import terms
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
+from agentstate.core import terms
 from agentstate.memory.models import Kind, Memory, Shelf, Snippet
 
 SIZE = 700  # Bytes: about what a small embedding model takes in.

@@ -9,9 +9,9 @@ from typing import Any
 from django.db.models import QuerySet
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
+from agentstate.core import exact
+from agentstate.core.refusals import Invalid
 from agentstate.memory import memories, recall
 from agentstate.memory.memories import Source, Subject
 from agentstate.memory.models import Kind, Memory, Origin, Shelf

@@ -5,10 +5,11 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from agentstate.accounts import hot_path, scope
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access
 from agentstate.conversations.models import Checkpoint
+from agentstate.core import prepared
 from agentstate.memory import snippets
 from agentstate.memory.mentions import Fact
 from agentstate.memory.models import Recollection, Shelf, Snippet, Withdrawal
@@ -55,11 +56,11 @@ def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
 
 def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:
     """Its agent still saw it: in the chat itself, or recalled before it was taken out."""
-    if hot_path.rows(_GIVEN_AND_GONE, reply.run_id):
+    if prepared.rows(_GIVEN_AND_GONE, reply.run_id):
         return True
     latest = "WHERE conversation_id = $1 ORDER BY at DESC LIMIT $2"
     ids = [
-        one.checkpoint_id for one in hot_path.select(Withdrawal, latest, conversation_id, CHECKED)
+        one.checkpoint_id for one in prepared.select(Withdrawal, latest, conversation_id, CHECKED)
     ]
     codes = {*map(snippets.code_of, snippets.stems(reply.message.content or ""))} if ids else set()
     withdrawn = Checkpoint.objects.filter(pk__in=ids)

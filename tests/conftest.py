@@ -13,8 +13,8 @@ import pytest
 from django.test.utils import override_settings, setup_test_environment
 from hypothesis import HealthCheck, settings
 
-from agentstate import installation
-from agentstate.embedded.folder import DataFolder
+from agentstate.server import installation
+from agentstate.server.embedded.folder import DataFolder
 from tests.support.bank import Bank
 from tests.support.cluster import AIRLINE, Cluster, clean_environment
 from tests.support.provider import Provider
@@ -46,7 +46,7 @@ def pytest_configure(config):
     opened = installation.opened(DataFolder(Path(folder)), broker="checked")
     config.stash[INSTALLATION] = stack.enter_context(opened)
     setup_test_environment()
-    import agentstate.celery  # noqa: F401
+    import agentstate.server.celery  # noqa: F401
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -113,7 +113,7 @@ def hooks():
 @pytest.fixture
 def load(monkeypatch):
     """Deploys an agent, and gives its name."""
-    from agentstate.runtime import registry
+    from agentstate.runtime.definitions import registry
 
     return lambda agent: monkeypatch.setitem(registry.agents(), agent.name, agent) or agent.name
 

@@ -2,7 +2,7 @@ import pytest
 from django.test import Client
 
 from agentstate.accounts import members, scope
-from agentstate.accounts.errors import Invalid
+from agentstate.core.refusals import Invalid
 
 PASSWORD = "correct horse battery"
 

@@ -12,7 +12,7 @@ from django.utils.html import strip_tags
 from agentstate import Agent, DidNotHappen, Retry, ToolContext, tool
 from agentstate.audit import chain, export
 from agentstate.audit.models import Event
-from agentstate.runtime import evidence
+from agentstate.runtime.control import verification
 from tests.support.agents import follow_script
 
 TABLES = ["audit_event", "audit_content", "audit_link"]
@@ -40,7 +40,7 @@ def tamper(superuser, team, called):
 
 
 def verify(team, known=None):
-    return evidence.verify(team.organisation.pk, by=None, known=known)
+    return verification.verify(team.organisation.pk, by=None, known=known)
 
 
 def tools(admin, query):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from agentstate.embedded.programs import program
-from agentstate.embedded.service import free_port
+from agentstate.server.embedded.programs import program
+from agentstate.server.embedded.service import free_port
 from tests.support.cluster import ROOT, Cluster, clean_environment, eventually
 
 CONNECT = """

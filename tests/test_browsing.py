@@ -5,8 +5,8 @@ import pytest
 from django.db import connection
 
 from agentstate.accounts import scope
-from agentstate.audit import terms
 from agentstate.conversations.models import Passage
+from agentstate.core import terms
 
 
 def titles(person, query=""):
@@ -53,7 +53,7 @@ def test_filters(user):
 
 
 def test_the_list_goes_on_page_after_page(user, monkeypatch):
-    monkeypatch.setattr("agentstate.web.library.PAGE", 2)
+    monkeypatch.setattr("agentstate.web.chat.library.PAGE", 2)
     chats, path, seen = [user.chat() for _ in range(5)], "/chats/", []
     while path:
         page = user.browser.get(path, headers={"HX-Request": "true"}).text.split("<main")[-1]

@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentstate.accounts import hot_path, scope
+from agentstate.accounts import scope
 from agentstate.conversations import branches, changes, history, library
 from agentstate.conversations import state as states
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
+from agentstate.core import prepared
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(0, 1) | st.just(1.0) | st.text(max_size=2),
@@ -81,9 +82,9 @@ def test_resuming_reads_the_same_few_rows_however_long_the_history(user, team):
         chat.say(str(length))
         with team.scope():
             branch = changes.lock(chat.id).branch
-            with mock.patch.object(hot_path, "rows", wraps=hot_path.rows) as asked:
+            with mock.patch.object(prepared, "rows", wraps=prepared.rows) as asked:
                 Tip.of(branch)
-            return sum(len(hot_path.rows(*call.args)) for call in asked.call_args_list)
+            return sum(len(prepared.rows(*call.args)) for call in asked.call_args_list)
 
     assert 0 < rows_read(1250) == rows_read(150)
 
@@ -121,6 +122,6 @@ def test_any_tree_reads_back_as_the_paths_that_were_written(user, choices):
 def test_the_hot_path_is_prepared_on_a_direct_connection_and_the_orm_is_not(chat, team):
     with team.scope():
         Tip.of(changes.lock(chat.id).branch)
-        prepared = str(hot_path.rows("SELECT statement FROM pg_prepared_statements"))
-    assert "SELECT max(position)" in prepared
-    assert '"conversations_branch"' not in prepared
+        statements = str(prepared.rows("SELECT statement FROM pg_prepared_statements"))
+    assert "SELECT max(position)" in statements
+    assert '"conversations_branch"' not in statements

@@ -3,7 +3,7 @@ import pytest
 from agentstate import Agent
 from agentstate.demo import analysis, assistant, loans, support
 from agentstate.demo.models import Loan, Refund
-from agentstate.runtime import registry
+from agentstate.runtime.definitions import registry
 
 
 @pytest.fixture(autouse=True)

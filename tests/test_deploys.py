@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 from agentstate import Agent, Call, ToolContext, tool
-from agentstate.runtime import presence, registry
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.reporting import presence
 
 
 @tool(approval=True)

@@ -9,8 +9,9 @@ from openai import AsyncOpenAI
 
 import agentstate
 import agentstate_client
-from agentstate import Agent, cli
-from agentstate.runtime import registry
+from agentstate import Agent
+from agentstate.commands import main
+from agentstate.runtime.definitions import registry
 from tests.support.cluster import ROOT, example_in
 from tests.support.provider import Says
 
@@ -133,7 +134,9 @@ def test_the_manual_names_the_whole_public_surface():
     assert [
         n for n in agentstate.__all__ + agentstate_client.__all__ if f"`{n}`" not in listed
     ] == []
-    assert [name for name in cli.agentstate.commands if not re.search(f"`{name}[` ]", manual)] == []
+    assert [
+        name for name in main.agentstate.commands if not re.search(f"`{name}[` ]", manual)
+    ] == []
     read = re.findall(r'"(AGENTSTATE_\w+)"', (ROOT / "agentstate/settings.py").read_text())
     assert {name for name in read if name not in manual} == {
         "AGENTSTATE_DATABASE_ROLE"

@@ -4,12 +4,12 @@ import subprocess
 import sys
 import uuid
 
-from agentstate.runtime import live
+from agentstate.runtime.reporting import live
 from tests.support.cluster import eventually
 
 
 def run(script):
-    setup = "import django; django.setup(); from agentstate.runtime import live\n"
+    setup = "import django; django.setup(); from agentstate.runtime.reporting import live\n"
     subprocess.run([sys.executable, "-c", setup + script], check=True, timeout=60)
 
 

@@ -6,7 +6,8 @@ import ormsgpack
 import pytest
 
 from agentstate import Agent
-from agentstate.runtime import loop, registry
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.engine import loop
 from agentstate.testing import Harness
 from tests.support.people import take_in
 from tests.support.provider import Says
@@ -183,7 +184,7 @@ def test_a_graph_that_goes_round_too_long_fails_with_a_sentence(user, load):
 
 
 def test_nothing_that_stored_data_names_is_imported_or_unpickled(tmp_path):
-    from agentstate.runtime.graphs.hosting import _strict_serializer
+    from agentstate.runtime.drivers.graph.hosting import _strict_serializer
     from tests.support import graphs
 
     serializer, made = _strict_serializer(graphs.counting), tmp_path / "made"

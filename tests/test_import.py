@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentstate.accounts.errors import Invalid
 from agentstate.conversations import storage
 from agentstate.conversations.importing import files, jobs
+from agentstate.core.refusals import Invalid
 from benchmarks.replay import essence
 from tests.support import exports
 from tests.support.people import Chat, counts, take_in

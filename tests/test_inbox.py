@@ -8,7 +8,7 @@ def listed(person, query=""):
 
 
 def test_the_soonest_deadline_comes_first_over_all_pages(user, reviewer, monkeypatch):
-    monkeypatch.setattr("agentstate.web.inbox.PAGE", 2)
+    monkeypatch.setattr("agentstate.web.review.inbox.PAGE", 2)
     later, soonest, soon = (user.file(deadline_seconds=s)["id"] for s in (900, 100, 500))
     assert listed(reviewer) == [soonest, soon]
     assert listed(reviewer, f"?after={soon}") == [later]

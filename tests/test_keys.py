@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from agentstate.accounts import keys
-from agentstate.accounts.errors import NotAllowed
+from agentstate.core.refusals import NotAllowed
 from tests.support.people import Team
 
 

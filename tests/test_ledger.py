@@ -10,7 +10,7 @@ from django.db import OperationalError
 
 from agentstate import DidNotHappen
 from agentstate.demo.models import Order
-from agentstate.runtime import leases
+from agentstate.runtime.engine import leases
 
 
 def raising(error):

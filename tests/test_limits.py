@@ -9,7 +9,9 @@ from agentstate.conversations import artifacts, branches, threads
 from agentstate.conversations import state as states
 from agentstate.conversations.models import Branch
 from agentstate.memory import memories, preferences, recall, store
-from agentstate.runtime import providers, runs, turns, waiting
+from agentstate.runtime.drivers import turns
+from agentstate.runtime.engine import runs, waiting
+from agentstate.runtime.llm import providers
 from tests.support.provider import Says
 
 

@@ -4,7 +4,8 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from agentstate import Agent
-from agentstate.runtime import compaction, registry
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.llm import compaction
 from tests.support.agents import echo
 from tests.support.provider import Fails, Provider, Says
 

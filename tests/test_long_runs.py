@@ -9,7 +9,7 @@ import pytest
 
 from agentstate import Agent, DidNotHappen, Reply, Retry, ToolContext, sleep, tool
 from agentstate.demo.models import Order
-from agentstate.runtime import leases, loop
+from agentstate.runtime.engine import leases, loop
 from tests.support.agents import follow_script
 from tests.support.cluster import eventually
 from tests.support.provider import Says

@@ -13,7 +13,9 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentstate import Agent, McpServer
-from agentstate.runtime import event_loops, loop, mcp_tools
+from agentstate.runtime.concurrency import event_loops
+from agentstate.runtime.definitions import mcp_tools
+from agentstate.runtime.engine import loop
 from tests.support.agents import follow_script
 from tests.support.cluster import ROOT, eventually
 from tests.support.provider import Says

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentstate.runtime import loop, providers
+from agentstate.runtime.engine import loop
+from agentstate.runtime.llm import providers
 from tests.support.cluster import eventually
 from tests.support.provider import Fails, Says, fault_in
 

@@ -11,8 +11,8 @@ from django.test import override_settings
 from agentstate.accounts import members
 from agentstate.approvals import outbox, webhooks
 from agentstate.approvals.models import Notification
-from agentstate.embedded.service import free_port
-from agentstate.scheduler import Couriers
+from agentstate.server.embedded.service import free_port
+from agentstate.server.scheduler import Couriers
 from tests.support.cluster import eventually
 
 

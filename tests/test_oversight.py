@@ -7,7 +7,8 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from agentstate.accounts import members
-from agentstate.runtime import leases, loop, oversight, readiness, wakeups
+from agentstate.runtime.control import oversight
+from agentstate.runtime.engine import leases, loop, readiness, wakeups
 from tests.support.people import Team
 
 

@@ -9,7 +9,7 @@ import pytest
 from agentstate.audit import chain
 from agentstate.conversations import changes, cold, storage
 from agentstate.memory import vectors
-from agentstate.runtime import evidence
+from agentstate.runtime.control import verification
 from tests.support.people import counts, take_in
 from tests.support.traces import traces
 
@@ -63,13 +63,13 @@ def test_erasure_leaves_no_trace_and_the_record_verifies(
     team, user, admin, host, secret, superuser, installed
 ):
     assert len(traces(superuser, installed, secret)) > 12
-    head = evidence.verify(team.organisation.pk, by=None).head
+    head = verification.verify(team.organisation.pk, by=None).head
     user.page("/")
     admin.post(f"members/{user.name}/erasure/")
     storage.remove_discarded()
 
     assert traces(superuser, installed, secret) == traces(superuser, installed, user.name) == []
-    assert evidence.verify(team.organisation.pk, by=None, known=head).problem == ""
+    assert verification.verify(team.organisation.pk, by=None, known=head).problem == ""
     assert (user.request("GET", "runs/").status_code, user.browser.get("/").status_code) == (
         401,
         302,
@@ -87,7 +87,7 @@ def test_an_erasure_excuses_no_one_elses_missing_content(team, user, admin, supe
     superuser.execute("SET session_replication_role = replica")
     theirs = "SELECT min(id) FROM audit_event WHERE user_id = %s"
     superuser.execute(f"DELETE FROM audit_content WHERE event_id = ({theirs})", [admin.member.pk])
-    assert "content removed" in evidence.verify(team.organisation.pk, by=None).problem
+    assert "content removed" in verification.verify(team.organisation.pk, by=None).problem
 
 
 def test_a_hold_a_last_admin_or_a_lack_of_rights_stops_an_erasure(chat, user, reviewer, admin):

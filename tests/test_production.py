@@ -9,8 +9,8 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from agentstate.embedded.folder import DataFolder
-from agentstate.embedded.valkey import Valkey
+from agentstate.server.embedded.folder import DataFolder
+from agentstate.server.embedded.valkey import Valkey
 from tests.support.bank import Bank
 from tests.support.cluster import Cluster, eventually
 from tests.support.production import Collector, Machines, Postgres15, pgbouncer

@@ -1,7 +1,8 @@
 import pytest
 
 from agentstate.conversations import cold, storage
-from agentstate.runtime import evidence, retention
+from agentstate.runtime.control import verification
+from agentstate.runtime.privacy import retention
 
 DAY = 86400
 
@@ -36,7 +37,7 @@ def state(person):
 
 
 def problem(team):
-    return evidence.verify(team.organisation.pk, by=None).problem
+    return verification.verify(team.organisation.pk, by=None).problem
 
 
 def test_nothing_goes_by_default(chat, user, sweep):

@@ -8,8 +8,9 @@ import pytest
 from django.db import connection
 
 from agentstate import Reply
-from agentstate.accounts import hot_path
-from agentstate.runtime import live, loop, runs
+from agentstate.core import prepared
+from agentstate.runtime.engine import loop, runs
+from agentstate.runtime.reporting import live
 
 
 def keyed(chat, content, key="k"):
@@ -131,7 +132,7 @@ def test_an_async_step_function_sees_the_same_turn(user):
 def test_a_run_whose_agent_is_missing_waits_for_it(chat, user, team, monkeypatch):
     run = chat.send("One")
     with monkeypatch.context() as patch:
-        patch.setattr("agentstate.runtime.registry._load_all", dict)
+        patch.setattr("agentstate.runtime.definitions.registry._load_all", dict)
         team.work()
     assert chat.run(run)["detail"] == "No agent called scripted is loaded."
     user.post(f"runs/{run['id']}/retry/")
@@ -191,11 +192,11 @@ def test_a_listener_sleeps_through_a_quiet_spell_and_wakes_at_a_notice():
 
 def test_a_worker_that_stalls_in_a_transaction_does_not_fail_its_run(chat, team, reviewer, travel):
     def stall(*args):
-        hot_path.rows("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
+        prepared.rows("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
         time.sleep(0.3)
-        hot_path.rows("SELECT 1")
+        prepared.rows("SELECT 1")
 
-    with mock.patch("agentstate.runtime.gates.check", stall):
+    with mock.patch("agentstate.runtime.calls.gates.check", stall):
         run = chat.say([["refund", {"order": "1"}]])
     assert run["status"] == "running"
     travel(seconds=7)

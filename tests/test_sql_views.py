@@ -3,7 +3,7 @@ import re
 import psycopg
 import pytest
 
-from agentstate import analysts
+from agentstate.operations import analysts
 from tests.support.cluster import ROOT
 from tests.support.people import Team
 

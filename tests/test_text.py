@@ -7,8 +7,8 @@ from django.utils.html import escape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentstate.audit import exact
-from agentstate.web import markup, text
+from agentstate.core import exact
+from agentstate.web.common import markup, text
 from tests.support.provider import Says
 
 AWKWARD = [

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 import redis
 
-from agentstate.embedded.service import free_port
+from agentstate.server.embedded.service import free_port
 from tests.support.cluster import Cluster, eventually
 
 AGENTS = """
@@ -51,7 +51,7 @@ def test_first_admin_own_agents_a_killed_supervisor_and_ctrl_c(tmp_path):
         assert "Add a member" in browser.post(link, data=form, follow_redirects=True).text
         assert browser.get(link).status_code == 404
 
-        first, children = cluster.processes(), cluster.processes("agentstate.processes")
+        first, children = cluster.processes(), cluster.processes("agentstate.server.processes")
         cluster.process.kill()
         cluster.start()
         assert (len(children), all(map(is_gone, children))) == (3, True)

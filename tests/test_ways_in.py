@@ -13,7 +13,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from agentstate.audit import chain
 from agentstate.conversations import changes, cold, storage
 from agentstate.memory import vectors
-from agentstate.runtime import evidence
+from agentstate.runtime.control import verification
 from tests.support.people import take_in
 from tests.support.traces import traces
 
@@ -167,4 +167,4 @@ def test_each_mark_is_in_the_download_and_none_is_left_after_erasure(
         found = {way: traces(superuser, installed, mark) for way, mark in marks.items()}
         left = {way: places for way, places in found.items() if places}
     assert (missing, left) == ([], {})
-    assert evidence.verify(team.organisation.pk, by=None).problem == ""
+    assert verification.verify(team.organisation.pk, by=None).problem == ""

@@ -7,8 +7,8 @@ from django.contrib.auth.models import Group as DjangoGroup
 from django.db.models import Model
 from guardian.shortcuts import assign_perm, get_perms, remove_perm
 
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Group, Member
+from agentstate.core.refusals import Invalid
 
 Holder = Member | Group
 _GROUP = " (group)"  # No member's name has a space in it.

@@ -8,10 +8,10 @@ from datetime import timedelta
 
 from django.db import transaction
 
-from agentstate.accounts import clock, hot_path
-from agentstate.accounts.errors import Invalid, NotAllowed
 from agentstate.accounts.members import announce
 from agentstate.accounts.models import ApiKey, KeyScope, Member, Role
+from agentstate.core import clock, prepared
+from agentstate.core.refusals import Invalid, NotAllowed
 
 _MEMBER = ["id", "username", "is_active", "organisation_id", "role", "legal_hold", "memory_paused"]
 _PERSONAL = {KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS}
@@ -69,7 +69,7 @@ def revoke_key(key: ApiKey, *, by: Member) -> None:
 
 def access_of(secret: str, user: str = "") -> Access | None:
     """A service key acts for the `user` that it names, as an end user and no more."""
-    row = hot_path.call("key_holder", _hash(secret), user.replace("\0", " "))
+    row = prepared.call("key_holder", _hash(secret), user.replace("\0", " "))
     if row is None:
         return None
     *columns, scopes, is_service, max_requests = row

@@ -10,9 +10,10 @@ from django.db import transaction
 from django.db.models import Model
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Conflict, Invalid
 from agentstate.accounts.models import Group, Member, Organisation, Role
 from agentstate.accounts.signals import changed
+from agentstate.core import prepared
+from agentstate.core.refusals import Conflict, Invalid
 
 DEFAULT_ORGANISATION = "default"
 
@@ -55,6 +56,15 @@ def add_first_admin(name: str, *, password: str) -> Member:
         if has_admin():
             raise Conflict("This link has been used: there is an admin already.")
         return add_member(organisation, name, role=Role.ADMIN, password=password)
+
+
+def active(member_id: int) -> Member | None:
+    """With their organisation. It looks in all of them, since a session names only the member."""
+    with scope.everywhere():
+        for member in prepared.select(Member, "WHERE id = $1 AND is_active", member_id):
+            member.organisation = prepared.get(Organisation, member.organisation_id)
+            return member
+    return None
 
 
 def has_admin() -> bool:

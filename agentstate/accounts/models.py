@@ -7,9 +7,9 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Lower
 
-from agentstate.accounts.clock import Now
-from agentstate.accounts.errors import NotAllowed
-from agentstate.accounts.policies import OWNED, Policy, in_organisation
+from agentstate.core.clock import Now
+from agentstate.core.policies import OWNED, Policy, in_organisation
+from agentstate.core.refusals import NotAllowed
 
 validate_name = RegexValidator(
     r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}\Z", "Use up to 64 letters, digits, dots, - and _."

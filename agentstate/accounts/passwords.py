@@ -8,9 +8,9 @@ from django.core.mail import EmailMessage
 from django.db.models import F
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Conflict
 from agentstate.accounts.members import announce
 from agentstate.accounts.models import Member
+from agentstate.core.refusals import Conflict
 
 
 class _Tokens(PasswordResetTokenGenerator):

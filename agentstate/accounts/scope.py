@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from django.db import connections, transaction
 
-from agentstate.accounts import hot_path
+from agentstate.core import prepared
 
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member
@@ -59,7 +59,7 @@ def _entered(organisation: str, member: str) -> Iterator[None]:
 
 
 def _apply(organisation: str, member: str) -> None:
-    hot_path.rows(
+    prepared.rows(
         "SELECT set_config('agentstate.organisation', $1, true),"
         " set_config('agentstate.member', $2, true)",
         organisation,

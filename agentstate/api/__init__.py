@@ -1,1 +1,1 @@
-"""The REST API. A view parses, calls one function of an app, and renders."""
+"""The APIs, with a folder for each protocol. A view parses, calls one function, and renders."""

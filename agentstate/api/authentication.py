@@ -5,10 +5,10 @@ from rest_framework.authentication import TokenAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from agentstate import throttling
 from agentstate.accounts import keys
 from agentstate.accounts.keys import Access
 from agentstate.accounts.models import Member
+from agentstate.http import throttling
 
 USER_HEADER = "Agentstate-User"
 

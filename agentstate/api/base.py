@@ -9,9 +9,9 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.keys import Access
 from agentstate.accounts.models import KeyScope, Member
+from agentstate.core.refusals import Invalid
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from django.core.exceptions import ValidationError as BadValue
 from rest_framework import exceptions, views
 from rest_framework.response import Response
 
-from agentstate.accounts.errors import Invalid, Refused
-from agentstate.refusals import headers_of, status_of
+from agentstate.core.refusals import Invalid, Refused
+from agentstate.http.errors import headers_of, status_of
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:

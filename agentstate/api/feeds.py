@@ -8,14 +8,14 @@ from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 
 from agentstate.accounts import keys, scope
-from agentstate.accounts.errors import Refused
 from agentstate.api.authentication import USER_HEADER
 from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
-from agentstate.handler import in_thread
-from agentstate.runtime import live
-from agentstate.runtime.live import Draft
+from agentstate.core.refusals import Refused
+from agentstate.http.handler import in_thread
 from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.reporting import live
+from agentstate.runtime.reporting.live import Draft
 
 QUIET = 5  # Seconds without news before the database is asked anyway.
 

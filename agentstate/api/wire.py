@@ -6,7 +6,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import exceptions, negotiation, parsers, renderers, serializers
 from rest_framework.utils.encoders import JSONEncoder
 
-from agentstate.audit import exact
+from agentstate.core import exact
 
 
 class Parser(parsers.JSONParser):

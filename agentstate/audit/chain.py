@@ -11,11 +11,11 @@ import pgtrigger
 from django.db import connection
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Invalid
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.audit.models import Content, Event, Link, SearchEntry, Unsealed
-from agentstate.audit.terms import query, search_for, terms
+from agentstate.core.refusals import Invalid
+from agentstate.core.terms import query, search_for, terms
 
 BATCH = 500
 ERASURE = "audit.content_erased"

@@ -6,17 +6,16 @@ import os
 from typing import Any
 from uuid import UUID
 
-from agentstate.accounts import hot_path
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
+from agentstate.core import exact, prepared
 
 
 def record(action: str, organisation_id: int, **about: Any) -> None:
     """Add an event, in the transaction of the change that it tells of."""
-    hot_path.call("record_event", prepared(action, organisation_id, **about))
+    prepared.call("record_event", as_json(action, organisation_id, **about))
 
 
-def prepared(
+def as_json(
     action: str,
     organisation_id: int,
     *,

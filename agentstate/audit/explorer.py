@@ -7,10 +7,11 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet, prefetch_related_objects
 
 from agentstate.accounts.models import Member
-from agentstate.accounts.paging import following
-from agentstate.accounts.planner import planned
-from agentstate.audit import chain, terms
+from agentstate.audit import chain
 from agentstate.audit.models import Event, SearchEntry
+from agentstate.core import terms
+from agentstate.core.paging import following
+from agentstate.core.planner import planned
 
 MAX_SEARCH_TERMS = 32
 LOOK_BACK = 40  # Pages.

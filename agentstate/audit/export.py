@@ -7,10 +7,10 @@ from typing import Any
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.audit.events import record
 from agentstate.audit.explorer import Query
 from agentstate.audit.models import Event
+from agentstate.core import exact
 
 BATCH = 500
 FORMATS = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}

@@ -6,11 +6,11 @@ from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Member, Organisation, unchecked_key
-from agentstate.accounts.policies import NOT_FOR_MEMBERS, Policy, in_organisation
-from agentstate.audit import terms
-from agentstate.audit.exact import ExactField
+from agentstate.core import terms
+from agentstate.core.clock import Now
+from agentstate.core.exact import ExactField
+from agentstate.core.policies import NOT_FOR_MEMBERS, Policy, in_organisation
 
 # Events that tell why checkpoints are gone from the database, or back in it.
 REMOVALS = [f"conversation.{what}" for what in ("deleted", "frozen", "thawed")]

@@ -8,8 +8,8 @@ from django.dispatch import receiver
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.accounts.signals import changed
-from agentstate.audit import exact
 from agentstate.audit.events import record
+from agentstate.core import exact
 
 
 @receiver(changed)

@@ -2,9 +2,9 @@ import sys
 
 import click
 
-from agentstate import installation
 from agentstate.accounts import scope
 from agentstate.commands import options
+from agentstate.server import installation
 
 
 @click.group()
@@ -19,11 +19,11 @@ def verify(known: str | None, org: str) -> None:
     """Name the first altered, removed or reordered event. Exits with 1 if there is one."""
     with installation.opened():
         from agentstate.audit.chain import Head
-        from agentstate.runtime import evidence
+        from agentstate.runtime.control import verification
 
         organisation = options.organisation_named(org)
         head = None if known is None else Head.parse(known)
-        verdict = evidence.verify(organisation.pk, by=None, known=head)
+        verdict = verification.verify(organisation.pk, by=None, known=head)
     click.echo(verdict)
     sys.exit(1 if verdict.problem else 0)
 

@@ -4,10 +4,10 @@ from typing import IO
 
 import click
 
-from agentstate import installation
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Invalid
 from agentstate.commands import options
+from agentstate.core.refusals import Invalid
+from agentstate.server import installation
 
 user = click.option("--user", "name", required=True, help="Whose conversations they are.")
 

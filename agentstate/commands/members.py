@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import click
 
-from agentstate import installation
 from agentstate.accounts import scope
 from agentstate.commands import options
+from agentstate.server import installation
 
 
 @click.group()
@@ -61,7 +61,7 @@ def erase(name: str, org: str | None) -> None:
     """Remove a member's content everywhere, and their name."""
     with installation.opened():
         from agentstate.conversations import storage
-        from agentstate.runtime import erasure
+        from agentstate.runtime.privacy import erasure
 
         erasure.erase(options.member_named(name, org), by=None)
         storage.remove_discarded()  # No scheduler may be running.
@@ -102,7 +102,7 @@ def key(
 def analyst(name: str, revoke: bool, org: str) -> None:
     """Print a read-only database URL for one organisation's SQL views."""
     with installation.opened() as opened:
-        from agentstate import analysts
+        from agentstate.operations import analysts
 
         organisation = options.organisation_named(org)
         if revoke:

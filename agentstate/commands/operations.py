@@ -6,10 +6,10 @@ from typing import IO
 import click
 from django.db import Error as DatabaseError
 
-from agentstate import installation
 from agentstate.accounts import scope
 from agentstate.commands import options
-from agentstate.embedded.folder import StartupError
+from agentstate.server import installation
+from agentstate.server.embedded.folder import StartupError
 
 
 @click.command()
@@ -18,7 +18,7 @@ def backup(file: Path) -> None:
     """Write the database and the stored files to FILE, while all goes on running."""
     draft = file.with_name(f"{file.name}.partial")
     with installation.opened():
-        from agentstate import backups
+        from agentstate.operations import backups
 
         try:
             draft.touch(0o600)
@@ -39,7 +39,7 @@ def backup(file: Path) -> None:
 def restore(file: IO[bytes]) -> None:
     """Fill a new, empty installation from a backup."""
     with installation.opened(migrated=False):
-        from agentstate import backups
+        from agentstate.operations import backups
 
         held = backups.restore(file)
     click.echo(f"Restored. Unfinished runs that wait for an admin, under Runs: {held}.")
@@ -50,7 +50,7 @@ def doctor() -> None:
     """Check the installation, and say how to mend what is wrong. Exits with 1 if anything is."""
     try:
         with installation.opened(migrated=False, broker="unchecked"):
-            from agentstate import doctor
+            from agentstate.operations import doctor
 
             is_well = all([_examine(check) for check in doctor.CHECKS])  # noqa: C419  Each reports.
     except StartupError as error:
@@ -79,7 +79,7 @@ def limit(runs: int | None, requests: int | None, reset: bool, org: str) -> None
 
 
 def _examine(check: Callable[[], str]) -> bool:
-    from agentstate.doctor import Ill
+    from agentstate.operations.doctor import Ill
 
     try:
         return _report(check.__name__, check())

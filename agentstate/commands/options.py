@@ -6,8 +6,8 @@ import click
 from django.core.exceptions import ImproperlyConfigured
 
 from agentstate.accounts import scope
-from agentstate.accounts.errors import Invalid
-from agentstate.embedded.folder import StartupError
+from agentstate.core.refusals import Invalid
+from agentstate.server.embedded.folder import StartupError
 
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member, Organisation
@@ -26,8 +26,8 @@ def use_agents(sources: Sequence[str]) -> None:
 
 def check_agents() -> None:
     """And whatever else a process would only stumble on once it was running."""
-    from agentstate import monitoring
-    from agentstate.runtime import registry
+    from agentstate.runtime.definitions import registry
+    from agentstate.server import monitoring
 
     try:
         registry.agents()

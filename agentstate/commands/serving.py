@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from agentstate import installation, processes, supervisor
 from agentstate.commands import options
-from agentstate.embedded.folder import StartupError
+from agentstate.server import installation, processes, supervisor
+from agentstate.server.embedded.folder import StartupError
 
 SHARED = ["DATABASE_URL", "REDIS_URL", "AGENTSTATE_SECRET_KEY", "AGENTSTATE_STORAGE"]
 
@@ -51,7 +51,7 @@ def _ready(role: str, sources: tuple[str, ...], metrics_port: int | None) -> Ite
     options.use_agents(sources)
     os.environ.setdefault("AGENTSTATE_LOG_FORMAT", "json")
     with installation.opened(broker="unchecked"):
-        from agentstate import monitoring
+        from agentstate.server import monitoring
 
         options.check_agents()
         if metrics_port:

@@ -4,10 +4,10 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from agentstate import installation, supervisor
 from agentstate.commands import options
-from agentstate.embedded.folder import DataFolder
-from agentstate.embedded.service import HOST
+from agentstate.server import installation, supervisor
+from agentstate.server.embedded.folder import DataFolder
+from agentstate.server.embedded.service import HOST
 
 
 @click.command()
@@ -43,7 +43,7 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
 def _way_in(folder: DataFolder, url: str, demo: bool) -> str:
     from agentstate.accounts import members
     from agentstate.demo.setup import prepare
-    from agentstate.web.sign_in import first_admin_path
+    from agentstate.web.account.sign_in import first_admin_path
 
     if demo:
         sign_ins = prepare(password_for=lambda name: folder.secret(f"{name}_password")[:20])

@@ -1,8 +1,8 @@
 from django.db import models
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Member, Organisation
-from agentstate.accounts.policies import OWNED, Policy
+from agentstate.core.clock import Now
+from agentstate.core.policies import OWNED, Policy
 
 
 def _money() -> models.DecimalField:

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from agentstate import Turn
-from agentstate.runtime.agents import Step
+from agentstate.runtime.definitions.agents import Step
 
 PACE = 0.025  # Seconds a word: about a model's.
 

@@ -4,11 +4,11 @@ from datetime import timedelta
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Member, Organisation, unchecked_key
 from agentstate.approvals.models import ApprovalRequest
-from agentstate.audit.exact import ExactField
 from agentstate.conversations.models import Branch, Conversation, Owned, shareable
+from agentstate.core.clock import Now
+from agentstate.core.exact import ExactField
 
 
 class RunStatus(models.TextChoices):

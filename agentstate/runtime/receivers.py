@@ -9,8 +9,9 @@ from agentstate.approvals import signals
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import changes
 from agentstate.conversations.models import Conversation
-from agentstate.runtime import live, runs
+from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.reporting import live
 
 
 @receiver(changes.changed)

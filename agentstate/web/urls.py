@@ -1,23 +1,9 @@
 from django.urls import path
 
-from agentstate.web import (
-    approvals,
-    audit,
-    chats,
-    data,
-    inbox,
-    library,
-    members,
-    memory,
-    notifications,
-    outcomes,
-    passwords,
-    queues,
-    runs,
-    sign_in,
-    streams,
-    travel,
-)
+from agentstate.web.account import memory, passwords, sign_in
+from agentstate.web.admin import audit, members, notifications, outcomes, queues, retention, runs
+from agentstate.web.chat import chats, library, streams, travel
+from agentstate.web.review import approvals, inbox
 
 CHECKPOINT = "chats/<uuid:pk>/checkpoints/<int:checkpoint_id>/"
 
@@ -31,8 +17,8 @@ urlpatterns = [
     *sign_in.library_pages(),
     path("keys/", members.own_keys, name="keys"),
     path("keys/<int:pk>/revoke/", members.revoke_key, name="revoke_key"),
-    path("imports/", data.imports, name="imports"),
-    path("my-data.zip", data.download, name="my_data"),
+    path("imports/", retention.imports, name="imports"),
+    path("my-data.zip", retention.download, name="my_data"),
     # Chats
     path("", chats.home, name="home"),
     path("chats/new/", chats.start, name="start"),
@@ -47,7 +33,7 @@ urlpatterns = [
     path("chats/<uuid:pk>/share/", library.share, name="share"),
     path("chats/<uuid:pk>/export.<str:form>", library.export, name="export"),
     path("chats/<uuid:pk>/artifacts/<slug:key>/", library.artifact, name="artifact"),
-    path("chats/<uuid:pk>/hold/", data.hold_conversation, name="hold_conversation"),
+    path("chats/<uuid:pk>/hold/", retention.hold_conversation, name="hold_conversation"),
     path("chats/<uuid:pk>/tree/", travel.overview, name="tree"),
     path("chats/<uuid:pk>/compare/", travel.compare, name="compare"),
     path("chats/<uuid:pk>/switch/", travel.switch, name="switch"),
@@ -93,9 +79,9 @@ urlpatterns = [
     path("settings/members/", members.everyone, name="members"),
     path("settings/members/new/", members.add, name="add_member"),
     path("settings/members/<int:pk>/", members.change, name="change_member"),
-    path("settings/members/<int:pk>/hold/", data.hold_member, name="hold_member"),
-    path("settings/members/<int:pk>/erase/", data.erase, name="erase"),
-    path("settings/retention/", data.policy, name="retention"),
+    path("settings/members/<int:pk>/hold/", retention.hold_member, name="hold_member"),
+    path("settings/members/<int:pk>/erase/", retention.erase, name="erase"),
+    path("settings/retention/", retention.policy, name="retention"),
     path("settings/groups/new/", members.add_group, name="add_group"),
     path("settings/queues/", queues.all_queues, name="queues"),
     path("settings/queues/new/", queues.queue_settings, name="add_queue"),

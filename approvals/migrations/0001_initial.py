@@ -9,9 +9,9 @@ import pgtrigger.migrations
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
-import agentstate.audit.exact
+import agentstate.core.clock
+import agentstate.core.exact
+import agentstate.core.policies
 
 FUNCTIONS = """
 CREATE FUNCTION scope_queues() RETURNS bigint[] STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$ BEGIN
@@ -76,7 +76,7 @@ class Migration(migrations.Migration):
                     ("review_at_level_5", "Can review at level 5"),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="queue_scope",
@@ -118,7 +118,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
                         command="ALL",
                         name="membergrant_scope",
@@ -157,7 +157,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "(SELECT true FROM approvals_queue parent WHERE parent.id = content_object_id)",
                         command="ALL",
                         name="groupgrant_scope",
@@ -185,13 +185,13 @@ class Migration(migrations.Migration):
                         max_length=9,
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("idempotency_key", models.CharField(blank=True, max_length=255)),
                 ("tool", models.CharField(max_length=64)),
-                ("arguments", agentstate.audit.exact.ExactField()),
-                ("schema", agentstate.audit.exact.ExactField(null=True)),
-                ("reason", agentstate.audit.exact.ExactField()),
+                ("arguments", agentstate.core.exact.ExactField()),
+                ("schema", agentstate.core.exact.ExactField(null=True)),
+                ("reason", agentstate.core.exact.ExactField()),
                 ("revision", models.PositiveIntegerField(default=1)),
                 ("level", models.PositiveSmallIntegerField(default=1)),
                 ("reviewers", models.PositiveSmallIntegerField(default=1)),
@@ -274,7 +274,7 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(requester_id = (SELECT scope_member()), true) OR queue_id = ANY ((SELECT scope_queues())::bigint[]))",
                         command="ALL",
                         name="request_scope",
@@ -352,7 +352,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["tool"],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="rule_scope",
@@ -374,7 +374,7 @@ class Migration(migrations.Migration):
                 ),
                 ("url", models.CharField(max_length=2000)),
                 ("secret", models.CharField(max_length=100)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -387,7 +387,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="webhook_scope",
@@ -400,10 +400,10 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("payload", models.JSONField()),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "due_at",
-                    models.DateTimeField(db_default=agentstate.accounts.clock.Now(), null=True),
+                    models.DateTimeField(db_default=agentstate.core.clock.Now(), null=True),
                 ),
                 ("tries", models.PositiveIntegerField(default=0)),
                 (
@@ -453,7 +453,7 @@ class Migration(migrations.Migration):
                     models.Index(fields=["organisation", "created_at"], name="notification_log"),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="notification_scope",
@@ -495,10 +495,10 @@ class Migration(migrations.Migration):
                         max_length=9,
                     ),
                 ),
-                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("revision", models.PositiveIntegerField()),
-                ("comment", agentstate.audit.exact.ExactField()),
-                ("details", agentstate.audit.exact.ExactField(null=True)),
+                ("comment", agentstate.core.exact.ExactField()),
+                ("details", agentstate.core.exact.ExactField(null=True)),
                 (
                     "actor",
                     models.ForeignKey(
@@ -520,7 +520,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "(SELECT true FROM approvals_approvalrequest parent WHERE parent.id = request_id)",
                         command="ALL",
                         name="activity_scope",
@@ -542,7 +542,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("error", models.TextField(blank=True)),
                 (
                     "notification",
@@ -556,7 +556,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["pk"],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "(SELECT true FROM approvals_notification parent WHERE parent.id = notification_id)",
                         command="ALL",
                         name="attempt_scope",

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from agentstate.audit import exact
 from agentstate.conversations.importing.openai import text_of
 from agentstate.conversations.importing.trees import Node, Step, Tree, grow, moment
 from agentstate.conversations.messages import Call, Message
+from agentstate.core import exact
 
 
 def read(document: dict[str, Any]) -> Tree:

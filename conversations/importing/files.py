@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from agentstate.accounts.errors import Invalid
-from agentstate.audit import exact
+from agentstate.core import exact
+from agentstate.core.refusals import Invalid
 
 MAX_FILE = 4 * 2**30
 MAX_UNPACKED = 8 * 2**30

@@ -12,16 +12,16 @@ from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import DataError, transaction
 
-from agentstate.accounts import clock, scope
-from agentstate.accounts.errors import Invalid, Refused
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.audit import exact
 from agentstate.conversations import exporting, storage
 from agentstate.conversations.importing import chatgpt, claude, files, openai, own
 from agentstate.conversations.importing.files import Document
-from agentstate.conversations.importing.planting import plant
+from agentstate.conversations.importing.storing import plant
 from agentstate.conversations.importing.trees import Broken, Tree
 from agentstate.conversations.models import Import
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Invalid, Refused
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 import hashlib
 from typing import Any
 
-from agentstate.audit import exact
 from agentstate.conversations.importing.trees import (
     NO_RESULT,
     Broken,
@@ -14,6 +13,7 @@ from agentstate.conversations.importing.trees import (
     moment,
 )
 from agentstate.conversations.messages import Call, Message
+from agentstate.core import exact
 
 _ROLES: dict[str, Any] = {"developer": "system", "function": "tool"}
 

@@ -10,9 +10,9 @@ import pgtrigger.migrations
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
-import agentstate.audit.exact
+import agentstate.core.clock
+import agentstate.core.exact
+import agentstate.core.policies
 
 FUNCTIONS = """
 CREATE FUNCTION scope_conversations() RETURNS uuid[]
@@ -201,7 +201,7 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(blank=True, max_length=100)),
                 ("fork_position", models.PositiveIntegerField(default=0)),
                 ("ancestry", models.JSONField(default=list)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -236,12 +236,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="branch_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="branch_shared",
@@ -256,14 +256,14 @@ class Migration(migrations.Migration):
                 ("agent", models.CharField(blank=True, max_length=64)),
                 ("title", models.CharField(blank=True, max_length=200)),
                 ("title_terms", models.TextField(blank=True)),
-                ("metadata", agentstate.audit.exact.ExactField(null=True)),
+                ("metadata", agentstate.core.exact.ExactField(null=True)),
                 ("private", models.BooleanField(default=False)),
                 ("shared", models.BooleanField(default=False)),
                 ("pinned", models.BooleanField(default=False)),
                 ("archived", models.BooleanField(default=False)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
-                ("updated_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
-                ("used_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
+                ("updated_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
+                ("used_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("legal_hold", models.BooleanField(default=False)),
                 ("cold_file", models.TextField(blank=True)),
@@ -313,12 +313,12 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="conversation_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="conversation_shared",
@@ -351,8 +351,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("key", models.CharField(max_length=32)),
-                ("reference", agentstate.audit.exact.ExactField()),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("reference", agentstate.core.exact.ExactField()),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "added_by",
                     models.ForeignKey(
@@ -393,12 +393,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="artifact_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="artifact_shared",
@@ -430,7 +430,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="discard_scope",
@@ -489,12 +489,12 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="groupshare_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND group_id = ANY ((SELECT scope_groups())::int[])",
                         command="SELECT",
                         name="groupshare_shared",
@@ -527,7 +527,7 @@ class Migration(migrations.Migration):
                 ("unchanged", models.PositiveIntegerField(default=0)),
                 ("broken", models.PositiveIntegerField(default=0)),
                 ("problems", models.JSONField(default=list)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("due_at", models.DateTimeField(null=True)),
                 ("claims", models.PositiveIntegerField(default=0)),
                 (
@@ -560,7 +560,7 @@ class Migration(migrations.Migration):
                     )
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="import_scope",
@@ -621,12 +621,12 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="membershare_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND user_id = (SELECT scope_member())",
                         command="SELECT",
                         name="membershare_shared",
@@ -638,7 +638,7 @@ class Migration(migrations.Migration):
             name="Passage",
             fields=[
                 ("checkpoint_id", models.BigIntegerField(primary_key=True, serialize=False)),
-                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("terms", django.contrib.postgres.search.SearchVectorField()),
                 (
                     "conversation",
@@ -680,12 +680,12 @@ class Migration(migrations.Migration):
                     models.Index(fields=["conversation"], name="passage_by_conversation"),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR conversation_id = ANY ((SELECT scope_conversations())::uuid[]))",
                         command="INSERT",
                         name="passage_write",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR conversation_id = ANY ((SELECT scope_conversations())::uuid[])) AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
                         command="ALL",
                         name="passage_search",
@@ -703,7 +703,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("digest", models.CharField(max_length=32)),
-                ("body", agentstate.audit.exact.ExactField()),
+                ("body", agentstate.core.exact.ExactField()),
                 (
                     "conversation",
                     models.ForeignKey(
@@ -736,12 +736,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="prompt_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="prompt_shared",
@@ -771,7 +771,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="retention_scope",
@@ -823,7 +823,7 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [models.Index(fields=["owner", "id"], name="thread_by_owner")],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="thread_scope",
@@ -859,7 +859,7 @@ class Migration(migrations.Migration):
                         base_field=models.IntegerField(), size=None
                     ),
                 ),
-                ("body", agentstate.audit.exact.ExactField()),
+                ("body", agentstate.core.exact.ExactField()),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -901,7 +901,7 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="threadentry_scope",
@@ -961,7 +961,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="threadpart_scope",
@@ -979,15 +979,15 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("run_id", models.UUIDField(null=True)),
                 ("position", models.IntegerField()),
                 ("covers", models.IntegerField(null=True)),
                 ("state_version", models.SmallIntegerField(db_default=1)),
                 ("imported", models.BooleanField(db_default=False)),
                 ("agent_version", models.CharField(blank=True, max_length=64)),
-                ("payload", agentstate.audit.exact.ExactField()),
-                ("state_change", agentstate.audit.exact.ExactField(null=True)),
+                ("payload", agentstate.core.exact.ExactField()),
+                ("state_change", agentstate.core.exact.ExactField(null=True)),
                 (
                     "branch",
                     models.ForeignKey(
@@ -1027,12 +1027,12 @@ class Migration(migrations.Migration):
                     )
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="checkpoint_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND branch_id = ANY ((SELECT scope_branches())::bigint[])",
                         command="SELECT",
                         name="checkpoint_shared",

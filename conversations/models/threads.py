@@ -4,9 +4,9 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.policies import OWNED, Policy
-from agentstate.audit.exact import ExactField
 from agentstate.conversations.models.tree import Conversation, Owned
+from agentstate.core.exact import ExactField
+from agentstate.core.policies import OWNED, Policy
 
 
 class Thread(Owned):

@@ -12,12 +12,12 @@ from django.db import models
 from django.db.models import Q
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Member, Organisation, unchecked_key
-from agentstate.accounts.policies import OWNED, Policy, in_organisation, owned
-from agentstate.audit import terms
-from agentstate.audit.exact import ExactField
 from agentstate.conversations.messages import Message
+from agentstate.core import terms
+from agentstate.core.clock import Now
+from agentstate.core.exact import ExactField
+from agentstate.core.policies import OWNED, Policy, in_organisation, owned
 
 LAST_POSITION = 2**31 - 1
 

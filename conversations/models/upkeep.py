@@ -6,10 +6,10 @@ from datetime import timedelta
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.clock import Now
 from agentstate.accounts.models import Organisation, unchecked_key
-from agentstate.accounts.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation
 from agentstate.conversations.models.tree import Owned
+from agentstate.core.clock import Now
+from agentstate.core.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation
 
 
 class Discard(models.Model):

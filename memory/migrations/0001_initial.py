@@ -6,9 +6,9 @@ import pgvector.django.vector
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
-import agentstate.audit.exact
+import agentstate.core.clock
+import agentstate.core.exact
+import agentstate.core.policies
 
 HALVE_VECTORS = """
 DO $$ BEGIN
@@ -56,8 +56,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("key", models.TextField(blank=True)),
-                ("text", agentstate.audit.exact.ExactField()),
-                ("value", agentstate.audit.exact.ExactField(null=True)),
+                ("text", agentstate.core.exact.ExactField()),
+                ("value", agentstate.core.exact.ExactField(null=True)),
                 ("digest", models.CharField(max_length=32)),
                 (
                     "origin",
@@ -78,8 +78,8 @@ class Migration(migrations.Migration):
                         base_field=models.UUIDField(), default=list, size=None
                     ),
                 ),
-                ("said_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("said_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("superseded_at", models.DateTimeField(null=True)),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("slides_by", models.DurationField(null=True)),
@@ -133,12 +133,12 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND ((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))",
                         command="ALL",
                         name="memory_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND owner_id IS NULL",
                         command="SELECT",
                         name="memory_common",
@@ -216,7 +216,7 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [models.Index(fields=["owner"], name="recollection_by_owner")],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="recollection_scope",
@@ -238,7 +238,7 @@ class Migration(migrations.Migration):
                     "shelf",
                     models.SmallIntegerField(choices=[(1, "Turn"), (2, "Memory"), (3, "Item")]),
                 ),
-                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("checkpoint_id", models.BigIntegerField(null=True)),
                 ("branch_id", models.BigIntegerField(default=0)),
                 ("position", models.PositiveIntegerField(default=0)),
@@ -318,12 +318,12 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND ((SELECT scope_member()) IS NULL OR owner_id = (SELECT scope_member()))",
                         command="ALL",
                         name="snippet_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND owner_id IS NULL",
                         command="SELECT",
                         name="snippet_common",

@@ -2,8 +2,8 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
+import agentstate.core.clock
+import agentstate.core.policies
 
 
 class Migration(migrations.Migration):
@@ -19,7 +19,7 @@ class Migration(migrations.Migration):
             name="Withdrawal",
             fields=[
                 ("checkpoint_id", models.BigIntegerField(primary_key=True, serialize=False)),
-                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "conversation",
                     models.ForeignKey(
@@ -53,7 +53,7 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [models.Index(fields=["owner", "at"], name="withdrawal_by_owner")],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="withdrawal_scope",

@@ -13,10 +13,10 @@ import httpx
 import psutil
 import psycopg
 
-from agentstate.embedded.folder import DataFolder
-from agentstate.embedded.postgres import Postgres
-from agentstate.embedded.service import free_port
-from agentstate.embedded.valkey import Valkey
+from agentstate.server.embedded.folder import DataFolder
+from agentstate.server.embedded.postgres import Postgres
+from agentstate.server.embedded.service import free_port
+from agentstate.server.embedded.valkey import Valkey
 from agentstate_client import Client
 
 ROOT = Path(__file__).parent.parent.parent
@@ -143,7 +143,7 @@ class Cluster:
         return found
 
     def workers(self):
-        return self.processes("agentstate.processes", " worker")
+        return self.processes("agentstate.server.processes", " worker")
 
     def kill_everything(self):
         self.process.send_signal(signal.SIGSTOP)  # Or it would start them again.

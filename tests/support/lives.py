@@ -13,11 +13,14 @@ from itertools import count, dropwhile, takewhile
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from agentstate.accounts import clock, scope
+from agentstate.accounts import scope
 from agentstate.conversations import storage
 from agentstate.conversations.models import Checkpoint, Conversation
-from agentstate.runtime import evidence, leases, retention
+from agentstate.core import clock
+from agentstate.runtime.control import verification
+from agentstate.runtime.engine import leases
 from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.privacy import retention
 from tests.support.bank import Bank
 from tests.support.clerk import clerk, terms_of_wire
 from tests.support.people import Team
@@ -348,7 +351,7 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def the_record_verifies(self):
-        verdict = evidence.verify(self.team.organisation.pk, by=None, known=self.head)
+        verdict = verification.verify(self.team.organisation.pk, by=None, known=self.head)
         assert verdict.problem == ""
         self.head = verdict.head
 

@@ -9,10 +9,11 @@ from urllib.parse import urlencode
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
-from agentstate.accounts import clock, keys, members, scope
+from agentstate.accounts import keys, members, scope
 from agentstate.approvals import queues
 from agentstate.conversations.importing import jobs
-from agentstate.runtime import loop
+from agentstate.core import clock
+from agentstate.runtime.engine import loop
 from agentstate.runtime.models import Run
 
 _api = Client()

@@ -13,9 +13,9 @@ import httpx
 import psycopg
 import pytest
 
-from agentstate.embedded import programs
-from agentstate.embedded.postgres import Postgres
-from agentstate.embedded.service import HOST, free_port, is_free
+from agentstate.server.embedded import programs
+from agentstate.server.embedded.postgres import Postgres
+from agentstate.server.embedded.service import HOST, free_port, is_free
 from tests.support.cluster import ROOT, Cluster, eventually
 
 

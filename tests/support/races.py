@@ -7,11 +7,12 @@ from contextlib import suppress
 from copy import copy
 from datetime import timedelta
 
-from agentstate.accounts import clock, scope
-from agentstate.accounts.errors import Conflict
+from agentstate.accounts import scope
 from agentstate.approvals import decisions, lifecycle
 from agentstate.approvals.models import ApprovalRequest
-from agentstate.runtime import loop
+from agentstate.core import clock
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.engine import loop
 
 ENDINGS = ["approved", "rejected", "expired", "cancelled"]
 

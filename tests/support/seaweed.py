@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 import boto3
 import botocore
 
-from agentstate.embedded import programs
-from agentstate.embedded.service import HOST, is_free
+from agentstate.server.embedded import programs
+from agentstate.server.embedded.service import HOST, is_free
 from tests.support.cluster import eventually
 
 

@@ -8,8 +8,8 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
+import agentstate.core.clock
+import agentstate.core.policies
 
 FUNCTIONS = """
 CREATE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE
@@ -94,13 +94,13 @@ class Migration(migrations.Migration):
                         ],
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("max_runs", models.PositiveIntegerField(blank=True, null=True)),
                 ("max_requests", models.PositiveIntegerField(blank=True, null=True)),
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="organisation_scope",
@@ -211,7 +211,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="member_scope",
@@ -255,7 +255,7 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["-follows_role", "title"],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="ALL",
                         name="group_scope",
@@ -285,7 +285,7 @@ class Migration(migrations.Migration):
                 ("label", models.CharField(max_length=64)),
                 ("prefix", models.CharField(max_length=12)),
                 ("digest", models.CharField(max_length=64, unique=True)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "scopes",
                     django.contrib.postgres.fields.ArrayField(
@@ -324,7 +324,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="apikey_scope",

@@ -7,8 +7,8 @@ from uuid import UUID
 
 from django.http import Http404
 
-from agentstate.accounts.errors import Invalid
 from agentstate.conversations.messages import Call, Message
+from agentstate.core.refusals import Invalid
 
 Json = dict[str, Any]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentstate.conversations.models import Checkpoint, Conversation
-from agentstate.runtime.agents import Agent
+from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import Run, RunStatus
 
 Json = dict[str, Any]

@@ -7,8 +7,8 @@ from typing import Any
 
 from agentstate.api.feeds import Feed, Look
 from agentstate.api.openai import shapes
-from agentstate.audit import exact
 from agentstate.conversations.models import Checkpoint
+from agentstate.core import exact
 
 Json = dict[str, Any]
 

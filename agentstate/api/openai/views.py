@@ -8,7 +8,6 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from agentstate.accounts.errors import Conflict, Invalid
 from agentstate.api import errors
 from agentstate.api.base import Route
 from agentstate.api.feeds import Feed, Look
@@ -16,10 +15,14 @@ from agentstate.api.openai import parsing, shapes, streaming
 from agentstate.conversations import access, history, library
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
-from agentstate.downloads import event_stream
-from agentstate.runtime import editing, registry, retention, runs
-from agentstate.runtime.idempotency import Submission
+from agentstate.core.refusals import Conflict, Invalid
+from agentstate.http.downloads import event_stream
+from agentstate.runtime.control import editing
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.engine import runs
+from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run
+from agentstate.runtime.privacy import retention
 
 Json = dict[str, Any]
 

@@ -6,9 +6,9 @@ import pgtrigger.migrations
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
-import agentstate.audit.exact
+import agentstate.core.clock
+import agentstate.core.exact
+import agentstate.core.policies
 
 FUNCTIONS = """
 -- No RETURNING: whoever writes an event may have no right to read it.
@@ -46,7 +46,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("action", models.TextField()),
                 ("agent", models.TextField(default="")),
                 ("tool", models.TextField(default="")),
@@ -131,12 +131,12 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="INSERT",
                         name="event_write",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="event_scope",
@@ -159,7 +159,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("salt", models.BinaryField()),
-                ("body", agentstate.audit.exact.ExactField()),
+                ("body", agentstate.core.exact.ExactField()),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -173,12 +173,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="INSERT",
                         name="content_write",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="content_scope",
@@ -216,7 +216,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="link_scope",
@@ -258,12 +258,12 @@ class Migration(migrations.Migration):
                     )
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="INSERT",
                         name="searchentry_write",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL AND terms @@ nullif(current_setting('agentstate.search', true), '')::tsquery",
                         command="ALL",
                         name="searchentry_search",
@@ -298,12 +298,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true)",
                         command="INSERT",
                         name="unsealed_write",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                         command="ALL",
                         name="unsealed_scope",

@@ -2,8 +2,8 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
+import agentstate.core.clock
+import agentstate.core.policies
 
 
 class Migration(migrations.Migration):
@@ -24,7 +24,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("number", models.CharField(max_length=20)),
                 ("item", models.CharField(max_length=100)),
                 ("total", models.DecimalField(decimal_places=2, max_digits=12)),
@@ -48,7 +48,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="order_scope",
@@ -66,7 +66,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("number", models.PositiveIntegerField()),
                 ("kilojoules", models.FloatField()),
                 (
@@ -88,7 +88,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="reading_scope",
@@ -106,7 +106,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("amount", models.DecimalField(decimal_places=2, max_digits=12)),
                 (
                     "order",
@@ -135,7 +135,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="refund_scope",
@@ -152,7 +152,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 (
                     "organisation",
                     models.ForeignKey(
@@ -172,7 +172,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="switch_scope",
@@ -189,7 +189,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("kind", models.CharField(max_length=30)),
                 ("facts", models.JSONField()),
                 (
@@ -211,7 +211,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="document_scope",
@@ -229,7 +229,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("number", models.PositiveIntegerField()),
                 ("watt_hours", models.PositiveIntegerField()),
                 (
@@ -251,7 +251,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="legacyreading_scope",
@@ -271,7 +271,7 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("reference", models.UUIDField(unique=True)),
                 ("amount", models.DecimalField(decimal_places=2, max_digits=12)),
                 ("months", models.PositiveSmallIntegerField()),
@@ -294,7 +294,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="loan_scope",

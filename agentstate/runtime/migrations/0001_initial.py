@@ -5,9 +5,9 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentstate.accounts.clock
-import agentstate.accounts.policies
-import agentstate.audit.exact
+import agentstate.core.clock
+import agentstate.core.exact
+import agentstate.core.policies
 
 LEASES = """
 CREATE FUNCTION running_in(organisation bigint) RETURNS bigint STABLE LANGUAGE plpgsql AS $$ BEGIN
@@ -278,9 +278,9 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("agent", models.CharField(max_length=64)),
-                ("input", agentstate.audit.exact.ExactField(null=True)),
-                ("asked_with", agentstate.audit.exact.ExactField(null=True)),
-                ("declaration", agentstate.audit.exact.ExactField(null=True)),
+                ("input", agentstate.core.exact.ExactField(null=True)),
+                ("asked_with", agentstate.core.exact.ExactField(null=True)),
+                ("declaration", agentstate.core.exact.ExactField(null=True)),
                 ("input_digest", models.CharField(blank=True, max_length=64)),
                 ("idempotency_key", models.CharField(blank=True, max_length=255)),
                 (
@@ -311,7 +311,7 @@ class Migration(migrations.Migration):
                 ("epoch", models.IntegerField(default=0)),
                 ("due_at", models.DateTimeField(null=True)),
                 ("claimed_at", models.DateTimeField(null=True)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
                 (
@@ -385,12 +385,12 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="run_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="run_shared",
@@ -417,7 +417,7 @@ class Migration(migrations.Migration):
                 ("agent_version", models.CharField(max_length=64)),
                 ("tool", models.CharField(max_length=64)),
                 ("effect", models.CharField(blank=True, max_length=13)),
-                ("arguments", agentstate.audit.exact.ExactField(null=True)),
+                ("arguments", agentstate.core.exact.ExactField(null=True)),
                 ("digest", models.CharField(blank=True, max_length=64)),
                 (
                     "status",
@@ -437,13 +437,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("attempts", models.SmallIntegerField(default=0)),
-                ("progress", agentstate.audit.exact.ExactField(null=True)),
+                ("progress", agentstate.core.exact.ExactField(null=True)),
                 ("cache_hit", models.BooleanField(default=False)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
                 ("unreported", models.BooleanField(default=False)),
-                ("late_result", agentstate.audit.exact.ExactField(null=True)),
+                ("late_result", agentstate.core.exact.ExactField(null=True)),
                 (
                     "approval",
                     models.ForeignKey(
@@ -544,12 +544,12 @@ class Migration(migrations.Migration):
                     ),
                 ],
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="toolcall_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="toolcall_shared",
@@ -570,9 +570,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("name", models.CharField(max_length=200)),
-                ("data", agentstate.audit.exact.ExactField(null=True)),
+                ("data", agentstate.core.exact.ExactField(null=True)),
                 ("idempotency_key", models.CharField(blank=True, max_length=255)),
-                ("created_at", models.DateTimeField(db_default=agentstate.accounts.clock.Now())),
+                ("created_at", models.DateTimeField(db_default=agentstate.core.clock.Now())),
                 ("taken_at", models.DateTimeField(null=True)),
                 (
                     "conversation",
@@ -615,12 +615,12 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(owner_id = (SELECT scope_member()), true) OR false)",
                         command="ALL",
                         name="outsideevent_scope",
                     ),
-                    agentstate.accounts.policies.Policy(
+                    agentstate.core.policies.Policy(
                         "coalesce(organisation_id = (SELECT scope_organisation()), true) AND conversation_id = ANY ((SELECT scope_conversations())::uuid[])",
                         command="SELECT",
                         name="outsideevent_shared",

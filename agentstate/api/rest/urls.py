@@ -1,0 +1,39 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework.routers import SimpleRouter
+
+from agentstate.api.rest import (
+    adapters,
+    approvals,
+    audit,
+    calls,
+    conversations,
+    data,
+    memories,
+    messages,
+    runs,
+    travel,
+)
+
+router = SimpleRouter(use_regex_path=False)
+router.register("agents", runs.Agents, "agents")
+router.register("conversations", conversations.Conversations, "conversations")
+router.register("conversations", messages.Messages, "messages")
+router.register("conversations", travel.Travel, "travel")
+router.register("imports", data.Imports, "imports")
+router.register("organisation", data.Organisation, "organisation")
+router.register("members", data.Members, "members")
+router.register("runs", runs.Runs, "runs")
+router.register("calls", calls.Calls, "calls")
+router.register("memories", memories.Memories, "memories")
+router.register("preferences", memories.Preferences, "preferences")
+router.register("threads", adapters.Threads, "threads")
+router.register("store", adapters.Store, "store")
+router.register("approvals", approvals.Approvals, "approvals")
+router.register("audit", audit.Events, "audit")
+
+app_name = "api"
+urlpatterns = [
+    path("schema/", SpectacularJSONAPIView.as_view(authentication_classes=[]), name="schema"),
+    *router.urls,
+]

@@ -1,5 +1,0 @@
-from celery import Celery
-
-app = Celery("agentstate", include=["agentstate.runtime.tasks"], fixups=[])
-app.config_from_object("django.conf:settings", namespace="CELERY")
-app.set_default()

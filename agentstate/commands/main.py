@@ -1,0 +1,49 @@
+"""The `agentstate` command. Django is set up inside each one, once its services are there."""
+
+import sys
+
+import click
+from django.core.management import execute_from_command_line
+
+from agentstate.commands import audit, data, members, operations, serving, up
+from agentstate.core.refusals import Refused
+from agentstate.server import installation
+from agentstate.server.embedded.folder import StartupError
+
+DJANGO_COMMANDS = {"check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"}
+
+
+@click.group(epilog=f"Django's {', '.join(sorted(DJANGO_COMMANDS))} work here too.")
+@click.version_option(package_name="django-agentstate")
+def agentstate() -> None:
+    """A self-hosted server that makes AI agents durable."""
+
+
+for command in (
+    up.up,
+    members.user,
+    members.key,
+    members.analyst,
+    audit.audit,
+    data.import_,
+    data.export,
+    serving.web,
+    serving.worker,
+    serving.scheduler,
+    operations.backup,
+    operations.restore,
+    operations.doctor,
+    operations.limit,
+):
+    agentstate.add_command(command)
+
+
+def main() -> None:
+    try:
+        if sys.argv[1:] and sys.argv[1] in DJANGO_COMMANDS:
+            with installation.opened(migrated=sys.argv[1] == "shell"):
+                execute_from_command_line(["agentstate", *sys.argv[1:]])
+        else:
+            agentstate(prog_name="agentstate")
+    except (StartupError, Refused) as error:
+        sys.exit(f"agentstate: {error}")

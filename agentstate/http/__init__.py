@@ -1,0 +1,1 @@
+"""What the pages and the APIs share: downloads, error responses, threads and rate limits."""

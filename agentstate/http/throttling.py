@@ -1,0 +1,30 @@
+"""Each organisation's requests in a minute. With Valkey down, nothing is counted."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import redis
+from django.conf import settings
+
+from agentstate.core.refusals import Refused
+from agentstate.runtime.reporting import live
+
+
+class TooMany(Refused):
+    def __init__(self, limit: int) -> None:
+        self.wait = 60 - int(time.time()) % 60
+        super().__init__(
+            f"Your organisation may make {limit:,} requests a minute. Try again in {self.wait} s."
+        )
+
+
+def count(organisation_id: int, limit: int | None) -> None:
+    limit = settings.AGENTSTATE_MAX_REQUESTS if limit is None else limit
+    key = f"agentstate:requests:{organisation_id}:{int(time.time()) // 60}"
+    with suppress(redis.RedisError, OSError):
+        made: Any = live.client().incr(key)
+        if made == 1:
+            live.client().expire(key, 120)
+        if made > limit:
+            raise TooMany(limit)

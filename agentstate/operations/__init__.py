@@ -1,0 +1,1 @@
+"""What an operator does to an installation: install, back up, check, and grant SQL access."""

@@ -1,0 +1,134 @@
+"""Checks of an installation. Each gives what it found, or raises `Ill` with the remedy."""
+
+import secrets
+from collections.abc import Callable
+
+import redis
+from django.apps import apps
+from django.conf import settings
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from agentstate.conversations.messages import Message
+from agentstate.core.policies import Policy
+from agentstate.memory import embedders
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.reporting import live, presence
+
+_POLICIES = """
+SELECT polname FROM pg_policy JOIN pg_class ON pg_class.oid = polrelid
+WHERE relrowsecurity AND relforcerowsecurity
+"""
+_TRIGGERS = """
+SELECT tgrelid::regclass::text FROM pg_trigger WHERE tgname LIKE 'pgtrigger%' AND tgenabled = 'D'
+"""
+
+
+class Ill(Exception):
+    def __init__(self, finding: str, remedy: str) -> None:
+        super().__init__(finding)
+        self.remedy = remedy
+
+
+def database() -> str:
+    executor = MigrationExecutor(connection)
+    if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        raise Ill(f"{len(plan)} migrations are not applied.", "Run `agentstate migrate`.")
+    with connection.cursor() as cursor:
+        settings_shown = "SELECT current_setting('server_version'), current_setting('fsync')"
+        version, fsync = cursor.execute(settings_shown).fetchone()
+    if fsync != "on":
+        raise Ill("fsync is off, so a power cut can lose steps.", "Set fsync = on in PostgreSQL.")
+    return f"PostgreSQL {version}, with every migration."
+
+
+def policies() -> str:
+    declared = {
+        rule.name: model._meta.db_table
+        for model in apps.get_models()
+        for rule in model._meta.constraints
+        if isinstance(rule, Policy)
+    }
+    with connection.cursor() as cursor:
+        enforced = {name for (name,) in cursor.execute(_POLICIES)}
+        disabled = [table for (table,) in cursor.execute(_TRIGGERS)]
+    if open_tables := sorted({table for name, table in declared.items() if name not in enforced}):
+        raise Ill(
+            f"Row-level security is not in force on {', '.join(open_tables)}.",
+            "For each, run ALTER TABLE name ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY. "
+            "If a policy was dropped, back up and restore into a new database.",
+        )
+    if disabled:
+        raise Ill(
+            f"A trigger on {disabled[0]} is off.", "Run ALTER TABLE name ENABLE TRIGGER USER."
+        )
+    return f"All {len(declared)} are in force."
+
+
+def broker() -> str:
+    try:
+        waiting = live.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)
+    except (redis.RedisError, OSError, ValueError) as error:
+        raise Ill(f"It does not answer: {error}", "Start Valkey, or correct REDIS_URL.") from error
+    return f"It answers, with {waiting} messages waiting."
+
+
+def workers() -> str:
+    broker()
+    roles = [process["role"] for process in presence.alive()]
+    if absent := [role for role in ("worker", "scheduler") if role not in roles]:
+        commands = " and ".join(f"`agentstate {role}`" for role in absent)
+        raise Ill(f"No {' and no '.join(absent)} is alive.", f"Run `agentstate up`, or {commands}.")
+    return f"Workers: {roles.count('worker')}. Schedulers: {roles.count('scheduler')}."
+
+
+def storage() -> str:
+    try:
+        name = default_storage.save(f"doctor-{secrets.token_hex(8)}", ContentFile(b"well"))
+        with default_storage.open(name) as file:
+            file.read()
+        default_storage.delete(name)
+    except Exception as error:  # S3's errors are a family of their own.
+        remedy = "Point AGENTSTATE_STORAGE at a folder or a bucket that this user can write to."
+        raise Ill(f"A file cannot be stored: {error}", remedy) from error
+    return "A file was written, read and deleted."
+
+
+def model() -> str:
+    from agentstate.runtime.definitions.agents import Agent
+    from agentstate.runtime.drivers.turns import StepFailed, TryLater
+    from agentstate.runtime.llm import providers
+
+    try:
+        chosen = [agent.chosen_model for agent in registry.agents().values()]
+    except registry.AgentsError as error:
+        raise Ill(str(error), "Mend the file, or correct AGENTSTATE_AGENTS.") from error
+    names = sorted(
+        {name for name in [*chosen, settings.AGENTSTATE_MODEL] if name and type(name) is str}
+    )
+    for name in names:
+        try:
+            asking = [Message("user", "Answer with one word.")]
+            providers.request(Agent("doctor", model=name), asking, instructions="", seconds=60)
+        except (StepFailed, TryLater) as error:
+            remedy = "Check AGENTSTATE_MODEL, and the provider's key and base URL variables."
+            raise Ill(f"{name}: {error}", remedy) from error
+    return f"{', '.join(names)} answered." if names else "None is set; distillation is off."
+
+
+def embeddings() -> str:
+    if not (name := settings.AGENTSTATE_EMBEDDINGS):
+        return "They are turned off; recall goes by keywords."
+    try:
+        (vector,) = embedders.embed(name, ["well"], patience=120)
+    except embedders.Unavailable as error:
+        remedy = (
+            "Check AGENTSTATE_EMBEDDINGS and the way to its hub or endpoint, or set it to none."
+        )
+        raise Ill(f"{name}: {error}", remedy) from error
+    return f"{name} gives {len(vector)} dimensions."
+
+
+CHECKS: list[Callable[[], str]] = [database, policies, broker, workers, storage, model, embeddings]

@@ -1,0 +1,1 @@
+"""One tool call: the gates before it, its row in the ledger, and its invocation."""

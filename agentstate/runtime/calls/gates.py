@@ -1,0 +1,229 @@
+"""What stands between an agent's wish and a tool: its arguments, the user and the reviewers."""
+
+import logging
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from agentstate.accounts.models import Member
+from agentstate.approvals import decisions, lifecycle, rules
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.approvals.policy import Approval
+from agentstate.conversations import history
+from agentstate.conversations.history import Tip
+from agentstate.conversations.state import State
+from agentstate.core import exact
+from agentstate.core.refusals import Invalid, NotAllowed
+from agentstate.runtime.calls import invocation
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.context import effects
+from agentstate.runtime.definitions import builtin, registry
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.tools import Tool
+from agentstate.runtime.models import CallStatus, ToolCall
+
+logger = logging.getLogger(__name__)
+
+REPEAT = "This conversation has already done this, and going back did not undo it. Do it again?"
+REPEAT_OF_FAILURE = "This was tried and failed, but may have taken effect anyway. Do it again?"
+REPEAT_OF_ERASED = "This may have been done here already, but the details were erased. Do it again?"
+
+
+class Gate(Enum):
+    OPEN = "open"
+    WAITING = "waiting"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A valid call, and what the tool's own policy says of it."""
+
+    tool: Tool
+    arguments: dict[str, Any]
+    approval: Approval | None
+
+
+def assess(agent: Agent, call: ToolCall, state: State) -> Demand | Outcome:
+    """Runs the engineer's code, so call it outside any transaction."""
+    tool = agent.find_tool(call.tool)
+    if tool is None:
+        known = ", ".join(agent.offered_tools()) or "none"
+        return Outcome(CallStatus.FAILED, f"There is no tool called {call.tool}. Tools: {known}.")
+    try:
+        return _demand(tool, call, call.arguments, state)
+    except Invalid as error:
+        return Outcome(CallStatus.FAILED, f"Invalid arguments. {error}")
+    except NotAllowed as error:
+        return Outcome(CallStatus.FAILED, f"Not run. {error}")
+
+
+def open_to(agent: Agent, call: ToolCall, state: State) -> Tool | None:
+    """The call's tool, if that itself asks for nothing before it runs."""
+    tool = agent.find_tool(call.tool)
+    if not tool or tool.approval is True or tool.cache or isinstance(tool, builtin.Wait):
+        return None
+    demand = assess(agent, call, state)
+    if isinstance(demand, Outcome) or demand.approval:
+        return None
+    call.arguments, call.digest = demand.arguments, tool.parameters.digest(demand.arguments)
+    return tool
+
+
+def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
+    """File whichever request the call needs next. Under the conversation's lock, so that two
+    branches cannot each be the first to do the same thing."""
+    if isinstance(demand, Outcome):
+        return demand
+    for request in call.requests():
+        request.refresh_from_db()
+        if not request.is_open:
+            return refusal(request)
+    _drop_outdated_requests(call, demand.tool)
+    confirming = bool(demand.approval and demand.approval.confirm)
+    try:
+        review = rules.tightened(
+            call.organisation_id, call.tool, None if confirming else demand.approval
+        )
+    except NotAllowed as error:
+        return Outcome(CallStatus.FAILED, f"Not run. {error}")
+    if any(request.is_pending for request in call.requests()):
+        return Gate.WAITING
+
+    # What runs is what was approved: the request's arguments, edited or not.
+    agreed = call.approval or call.confirmation
+    arguments = agreed.arguments if agreed else demand.arguments
+    try:
+        digest = demand.tool.parameters.digest(arguments)
+    except Invalid as error:
+        return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
+
+    said = (tip.asking.content or tip.asking.reasoning) if tip.asking else ""
+    if repeat := _unconfirmed_repeat(call, demand.tool, tip, digest):
+        if call.confirmation:
+            why = "Replaced by a new confirmation."
+            lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
+        call.confirmation = _file(call, demand.tool, arguments, Approval(confirm=True), repeat)
+    elif demand.approval and confirming and not call.confirmation:
+        call.confirmation = _file(call, demand.tool, arguments, demand.approval, said)
+    elif review and not call.approval:
+        call.approval = _file(call, demand.tool, arguments, review, said)
+    else:
+        call.arguments, call.digest, call.effect = arguments, digest, demand.tool.effect
+        return Gate.OPEN
+    call.save(update_fields=["confirmation", "approval"])
+    return Gate.WAITING
+
+
+def edit(
+    request: ApprovalRequest,
+    arguments: dict[str, Any],
+    *,
+    by: Member,
+    revision: int | None = None,
+    comment: str = "",
+) -> None:
+    """A reviewer's edit, checked by the tool and its policy if the request came from a run."""
+    agent = registry.agents().get(request.agent)
+    if agent:
+        agent.list_outside_tools()
+    tool = agent.find_tool(request.tool) if agent and request.call_id else None
+
+    def reassess(edited: dict[str, Any]) -> tuple[dict[str, Any], Approval | None]:
+        assert tool
+        call = ToolCall.objects.select_related("run", "branch").get(pk=request.call_id or "")
+        demand = _demand(tool, call, edited, history.state_at(call.branch, call.position))
+        return demand.arguments, demand.approval
+
+    decisions.edit(
+        request,
+        arguments,
+        by=by,
+        revision=revision,
+        comment=comment,
+        reassess=reassess if tool else None,
+    )
+
+
+def _demand(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Demand:
+    try:
+        values = tool.parameters.values(arguments)
+        asked = tool.approval
+        if callable(asked):
+            asked = invocation.call(
+                asked, tool.bind(asked, values, invocation.context(call, state))
+            )
+        if not isinstance(asked, bool | Approval | None):
+            raise TypeError(f"it returned {type(asked).__name__}, not an Approval")
+    except Invalid:
+        raise
+    except Exception as error:
+        logger.exception("The approval policy of %s failed.", tool.name)
+        cause = exact.clean(f"{type(error).__name__}: {error}")
+        raise NotAllowed(f"The tool's approval policy failed ({cause}).") from error
+    approval = Approval() if asked is True else asked or None
+    return Demand(tool, tool.parameters.complete(arguments), approval)
+
+
+def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
+    """A deploy has changed the tool's parameters, so it is no longer what was asked about."""
+
+    def shape(schema: dict[str, Any] | None) -> dict[str, Any]:
+        return (schema or {}) | {"description": ""}
+
+    if any(shape(request.schema) != shape(tool.parameters.schema) for request in call.requests()):
+        for request in call.requests():
+            why = "The tool has changed, so this is asked again."
+            lifecycle.close(request, Status.CANCELLED, by=None, comment=why)
+        call.approval = call.confirmation = None
+        call.save(update_fields=["confirmation", "approval"])
+
+
+def _unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str | None:
+    """What to ask the user, if the call may repeat an effect that they have not been told of."""
+    if tool.is_repeatable:
+        return None
+    same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
+    done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest__in=same)
+    failed = effects.unsure_failures(tip, call.tool, *same) if tool.effect == "once" else []
+    confirmed = call.confirmation
+    is_told = confirmed and confirmed.reason in {REPEAT, REPEAT_OF_FAILURE, REPEAT_OF_ERASED}
+    if confirmed and is_told and (call.approval or confirmed).arguments == confirmed.arguments:
+        done = done.filter(started_at__gt=confirmed.created_at)
+        failed = [one for one in failed if one.started_at and one.started_at > confirmed.created_at]
+    digests = set(done.values_list("digest", flat=True))
+    if digest in digests:
+        return REPEAT
+    if any(one.digest for one in failed):
+        return REPEAT_OF_FAILURE
+    return REPEAT_OF_ERASED if digests or failed else None
+
+
+def _file(
+    call: ToolCall, tool: Tool, arguments: dict[str, Any], approval: Approval, reason: str
+) -> ApprovalRequest:
+    return lifecycle.file(
+        call.run.sender,
+        call.tool,
+        arguments,
+        approval,
+        reason=reason,
+        schema=tool.parameters.schema | {"description": tool.description},
+        agent=call.run.agent,
+        conversation_id=call.conversation_id,
+        checkpoint_id=call.checkpoint_id,
+        run_id=call.run_id,
+        call_id=call.pk,
+    )
+
+
+def refusal(request: ApprovalRequest) -> Outcome:
+    comment = lifecycle.decision_of(request).comment
+    if (request.status, comment) == (Status.CANCELLED, rules.block_notice(request.tool)):
+        return Outcome(CallStatus.FAILED, f"Not run. {comment}")
+    if request.status == Status.EXPIRED:
+        return Outcome(CallStatus.EXPIRED, "Not run. Nobody decided before the deadline.")
+    because = f" Reason: {comment}" if comment else ""
+    if request.status == Status.REJECTED:
+        who = "A reviewer rejected" if request.queue_id else "The user declined"
+        return Outcome(CallStatus.REJECTED, f"Not run. {who} it.{because}")
+    return Outcome(CallStatus.CANCELLED, f"Not run. The user withdrew the request.{because}")

@@ -1,0 +1,184 @@
+"""Calling the engineer's code, and reading what came of it."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncContextDecorator, ContextDecorator
+from functools import partial
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.db import connection
+
+from agentstate.accounts import scope
+from agentstate.conversations import artifacts
+from agentstate.conversations import state as states
+from agentstate.conversations.models import Conversation
+from agentstate.conversations.state import State
+from agentstate.runtime.calls import results, suspects
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.concurrency import event_loops
+from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.concurrency.timeouts import Countdown
+from agentstate.runtime.context.remembering import Memory
+from agentstate.runtime.context.track_record import Record
+from agentstate.runtime.definitions.tools import DidNotHappen, Tool, ToolContext
+from agentstate.runtime.engine import progress
+from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.models import CallStatus, ToolCall
+from agentstate_client import doubt
+
+logger = logging.getLogger(__name__)
+
+MAX_YIELDS = 1_000_000
+
+
+def context(call: ToolCall, state: State, lease: Lease | None = None) -> ToolContext:
+    run = call.run
+    return ToolContext(
+        user=run.sender.username,
+        conversation_id=str(call.conversation_id),
+        run_id=str(call.run_id),
+        idempotency_key=str(call.idempotency_key),
+        attempt=call.attempts,
+        state=states.settled(state),
+        partial=states.settled(call.progress or {}).get("partial"),
+        memory=Memory(run, call.position),
+        record=Record(run),
+        _member=run.sender,
+        _read=partial(read_artifact, run.conversation),
+        _report=partial(progress.report, lease, call, call.attempts) if lease else _not_now,
+    )
+
+
+@off_loop
+def read_artifact(conversation: Conversation, artifact_id: str) -> bytes:
+    with scope.of_organisation(conversation.organisation_id):
+        (attachment,) = artifacts.find(conversation, [artifact_id])
+    return artifacts.read(conversation, attachment)
+
+
+def run_tool(tool: Tool, started: ToolCall, lease: Lease, countdown: Countdown | None) -> Outcome:
+    ctx = context(started, lease.tip.state, lease)
+    wait = partial(_awaited, countdown=countdown, if_blocking=partial(_blocks_its_loop, started))
+    try:
+        arguments = tool.bind(tool.function, tool.parameters.values(started.arguments), ctx)
+        if tool.effect == "transactional":
+            with ctx.database():
+                result = _call_to_the_end(tool.function, arguments, wait)
+                connection.check_constraints()  # A deferred one must fail the tool, not the run.
+        else:
+            result = _call_to_the_end(tool.function, arguments, wait)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        logger.info("The tool %s raised.", tool.name, exc_info=True)
+        return failure(tool, error)
+    return results.success(result, ctx.state, started.run.conversation)
+
+
+def reconcile(tool: Tool | None, doubtful: ToolCall, state: State) -> Outcome | None:
+    """What the tool's `reconcile` function says happened, if it has one and it can tell."""
+    if not (tool and tool.reconcile):
+        return None
+    ctx = context(doubtful, state)
+    try:
+        values = tool.parameters.values(doubtful.arguments)
+        result = _call_to_the_end(tool.reconcile, tool.bind(tool.reconcile, values, ctx), _awaited)
+    except DidNotHappen as error:
+        return Outcome(CallStatus.FAILED, _describe(error))
+    except Exception:
+        logger.exception("The reconcile function of %s failed.", tool.name)
+        return None
+    if result is None or (result == [] and inspect.isgeneratorfunction(tool.reconcile)):
+        return None
+    return results.success(result, ctx.state, doubtful.run.conversation)
+
+
+def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call a sync or an async function."""
+    try:
+        result = function(**arguments)
+        return _awaited(result) if inspect.isawaitable(result) else result
+    finally:
+        scope.release_connection()
+
+
+def failure(tool: Tool, error: BaseException) -> Outcome:
+    unknown = tool.effect in {"once", "idempotent"} and doubt.is_in_doubt(doubt.signs(error))
+    status = CallStatus.UNKNOWN if unknown else CallStatus.FAILED
+    return Outcome(status, _describe(error), error=error)
+
+
+def _call_to_the_end(
+    function: Callable[..., Any], arguments: dict[str, Any], wait: Callable[[Any], Any]
+) -> Any:
+    """A function may return its work undone, as a generator does. That is no result yet."""
+    try:
+        result = function(**arguments)
+        while True:
+            match result:
+                case _ if inspect.isawaitable(result):
+                    result = wait(result)
+                case Future():
+                    result = result.result()
+                case AsyncIterator():
+                    result = wait(_exhaust_async(result))
+                case Iterator():
+                    result = _exhaust(result)
+                case ContextDecorator() | AsyncContextDecorator():
+                    raise TypeError("It returned a context manager, which nothing enters.")
+                case _:
+                    return result
+    finally:
+        scope.release_connection()
+
+
+def _exhaust(iterator: Iterator[Any]) -> Any:
+    """What it returns, or else all that it yields."""
+    yielded: list[Any] = []
+    try:
+        while True:
+            _collect(yielded, next(iterator))
+    except StopIteration as end:
+        return yielded if end.value is None else end.value
+
+
+async def _exhaust_async(iterator: AsyncIterator[Any]) -> list[Any]:
+    yielded: list[Any] = []
+    async for item in iterator:
+        _collect(yielded, item)
+    return yielded
+
+
+def _collect(yielded: list[Any], item: Any) -> None:
+    if len(yielded) == MAX_YIELDS:
+        raise ValueError(f"It yielded more than {MAX_YIELDS:,} values.")
+    yielded.append(item)
+
+
+def _awaited(
+    work: Awaitable[Any],
+    countdown: Countdown | None = None,
+    if_blocking: Callable[[], None] | None = None,
+) -> Any:
+    if not connection.in_atomic_block:
+        return event_loops.watch(work, countdown, if_blocking)
+    # On a loop of its own, since its ORM calls must come back to this thread.
+    seconds = countdown.timeout.total_seconds() if countdown else None
+    return async_to_sync(event_loops.awaited)(asyncio.wait_for(work, seconds))
+
+
+def _blocks_its_loop(call: ToolCall) -> None:
+    logger.warning("The async tool %s blocks its event loop, so it will be kept apart.", call.tool)
+    suspects.add(call.run.agent, call.tool, suspects.GUILTY_FOR)
+
+
+def _not_now(*report: Any) -> None:
+    raise TypeError("Only the tool itself can report progress.")
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, DidNotHappen):
+        return f"It did not happen. {error}".strip()
+    return f"{type(error).__name__}: {error}"[:10_000]

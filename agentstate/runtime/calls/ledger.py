@@ -1,0 +1,296 @@
+"""The record of every tool call, from the agent's wish to its result."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet
+
+from agentstate.accounts.models import Member
+from agentstate.approvals import lifecycle
+from agentstate.approvals.models import Activity, ApprovalRequest, Status
+from agentstate.audit import events
+from agentstate.audit.models import Event
+from agentstate.conversations import artifacts
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Attachment, Call, Message
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.conversations.state import State
+from agentstate.core import clock, exact
+from agentstate.runtime.context import effects
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.tools import DidNotHappen, Tool
+from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.models import CallStatus, Run, ToolCall
+
+_ADMITTED = ["arguments", "digest", "effect"]  # Settled at the gate.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: CallStatus
+    content: str
+    state: State | None = None
+    attachments: tuple[Attachment, ...] = ()
+    error: BaseException | None = None
+
+
+def calls_of(lease: Lease, agent: Agent, message: Message) -> list[ToolCall]:
+    """For the message that comes next. They are not yet saved."""
+    return [
+        entry(
+            lease.run,
+            call,
+            lease.tip.position + 1 + number,
+            agent.version,
+            agent.find_tool(call.tool),
+        )
+        for number, call in enumerate(message.calls, start=1)
+    ]
+
+
+def entry(run: Run, call: Call, position: int, agent_version: str, tool: Tool | None) -> ToolCall:
+    return ToolCall(
+        organisation_id=run.organisation_id,
+        owner_id=run.owner_id,
+        conversation_id=run.conversation_id,
+        branch_id=run.branch_id,
+        run=run,
+        position=position,
+        agent_version=agent_version,
+        tool=re.sub(r"[^\w.-]", "?", call.tool[:64]),  # A model may name anything.
+        effect=tool.effect if tool else "",
+        arguments=call.data,
+    )
+
+
+def enter(calls: list[ToolCall], checkpoint_id: int) -> None:
+    for call in calls:
+        call.checkpoint_id = checkpoint_id
+    ToolCall.objects.bulk_create(calls)
+
+
+def enter_quickly(lease: Lease, message: Message, state: State, call: ToolCall) -> None:
+    """Save a reply with its one call, and `start` that too if nothing may stand in its way."""
+    call.checkpoint_id, call.started_at = lease.write(
+        "enter_call",
+        *lease.step(message, state, call.agent_version),
+        *message.tokens,
+        *[call.conversation_id, call.owner_id, call.branch_id],
+        *[call.pk, call.tool, call.effect, exact.dumps(call.arguments), call.digest],
+    )
+    call._state.adding = False
+    lease.count_step(message, state)
+    if call.started_at:
+        call.status, call.attempts = CallStatus.STARTED, 1
+
+
+def open_calls(branch: Branch, position: int) -> QuerySet[ToolCall]:
+    return branch.calls.filter(position__gt=position).order_by("position")
+
+
+def result_of(call: ToolCall) -> str | None:
+    if call.unreported and call.status != CallStatus.UNKNOWN:  # The transcript has only the stop.
+        settled = Event.objects.filter(
+            organisation=call.organisation_id, action="tool.settled", call_id=call.pk
+        ).last()
+        return settled.body.get("result") if settled else None
+    result = Checkpoint.objects.filter(branch=call.branch_id, position=call.position).first()
+    return result.message.content if result else None
+
+
+def settled_as(result: Checkpoint) -> str | None:
+    """What was learnt later of a call that the transcript leaves as unknown. `resumed` if a retry
+    has taken it up."""
+    call = ToolCall.objects.filter(branch=result.branch_id, position=result.position).first()
+    if call is None:
+        return None if result.imported else "resumed"
+    return None if call.status == CallStatus.UNKNOWN else call.status
+
+
+def start(call: ToolCall) -> None:
+    """The intent. Once it is committed, no crash can make the call look as if it never ran."""
+    call.status, call.attempts = CallStatus.STARTED, call.attempts + 1
+    call.started_at, call.finished_at = clock.now(), None
+    call.save(update_fields=["status", "attempts", "started_at", "finished_at", *_ADMITTED])
+
+
+def inherit_key(call: ToolCall, tip: Tip) -> None:
+    """An idempotent call that repeats a failed one takes over its key, and with it the doubt."""
+    if call.effect == "idempotent" and not call.attempts:
+        for failed in effects.unsure_failures(tip, call.tool, call.digest)[-1:]:
+            call.inherited_key, failed.may_have_happened = failed.idempotency_key, False
+            call.save(update_fields=["inherited_key"])
+            failed.save(update_fields=["may_have_happened"])
+
+
+def start_waiting(call: ToolCall) -> None:
+    if not call.started_at:
+        call.started_at = clock.now()
+        call.save(update_fields=["started_at", *_ADMITTED])
+
+
+def answer_from_cache(call: ToolCall) -> None:
+    call.cache_hit = True
+    call.save(update_fields=["cache_hit", *_ADMITTED])
+
+
+def put_back(call: ToolCall, failure: Outcome) -> None:
+    """An attempt failed, and another is safe. It passes the gates again."""
+    call.status, call.finished_at = CallStatus.PENDING, clock.now()
+    call.save(update_fields=["status", "finished_at"])
+    record_call(call, "tool.retried", None, cause=failure.content)
+
+
+def close_quickly(lease: Lease, call: ToolCall, outcome: Outcome) -> bool:
+    """`close` as one statement, for the plain case. False if this is not one."""
+    if call.approval_id or call.confirmation_id or outcome.attachments or lease.run.crashes:
+        return False
+    tip = lease.tip
+    assert tip.asking
+    message = tip.asking.result(tip.answered, outcome.status, outcome.content)
+    about = _about(call, None, result=outcome.content)
+    about["outcome"] = outcome.status
+    (is_closed,) = lease.write(
+        "close_call",
+        *lease.step(message, outcome.state, call.agent_version),
+        *[call.conversation_id, call.pk, str(outcome.status)],
+        events.as_json("tool.called", call.organisation_id, **about),
+    )
+    if is_closed:
+        call.status = outcome.status
+        tip.advance(message, outcome.state)
+    return bool(is_closed)
+
+
+def close(
+    call: ToolCall, tip: Tip, outcome: Outcome, *, by: Member | None = None, comment: str = ""
+) -> None:
+    """Give the call its result: in the transcript, the ledger, its requests and the record."""
+    assert tip.asking
+    message = tip.asking.result(
+        tip.answered,
+        outcome.status,
+        outcome.content,
+        note=_note(call),
+        attachments=outcome.attachments,
+    )
+    if outcome.attachments:
+        artifacts.register(call.run.conversation, outcome.attachments, call.run.sender_id)
+    checkpoint = tip.append(
+        message, outcome.state, run_id=call.run_id, agent_version=call.agent_version
+    )
+    call.finished_at = call.finished_at or checkpoint.created_at
+    call.unreported = outcome.status == CallStatus.UNKNOWN
+    conclude(call, outcome, by=by)
+    record_call(
+        call,
+        "tool.called",
+        by,
+        checkpoint_id=checkpoint.pk,
+        result=outcome.content,
+        comment=comment,
+        files=[{"name": file.name, "sha256": file.sha256} for file in outcome.attachments],
+    )
+
+
+def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None = None) -> None:
+    is_unsure = outcome.error is not None and not isinstance(outcome.error, DidNotHappen)
+    call.status, call.may_have_happened = outcome.status, call.can_take_effect and is_unsure
+    call.save(update_fields=["status", "finished_at", "unreported", "may_have_happened"])
+    if outcome.status == CallStatus.UNKNOWN:
+        return
+    for request in call.requests():
+        with lifecycle.locked(request):
+            if request.is_open:
+                why = "" if outcome.status == CallStatus.SUCCEEDED else outcome.content[:1000]
+                ending = _ending(call)
+                # Whoever stops a call cancels its request. Whoever settles one did not run it.
+                lifecycle.close(
+                    request, ending, by=by if ending == Status.CANCELLED else None, comment=why
+                )
+
+
+def mark_unknown(call: ToolCall, cause: str) -> None:
+    call.status, call.finished_at = CallStatus.UNKNOWN, call.finished_at or clock.now()
+    call.save(update_fields=["status", "finished_at"])
+    record_call(call, "tool.outcome_unknown", None, cause=cause)
+
+
+def keep_late_result(call: ToolCall, outcome: Outcome) -> None:
+    call.late_result = {"status": outcome.status, "content": outcome.content}
+    if (call.status, outcome.status) == (CallStatus.FAILED, CallStatus.SUCCEEDED):
+        call.may_have_happened = call.can_take_effect  # It was settled too soon.
+    call.save(update_fields=["late_result", "may_have_happened"])
+    about = _about(call, None, result=outcome.content) | {"outcome": outcome.status}
+    events.record("tool.late_result", call.organisation_id, **about)
+
+
+def record_call(call: ToolCall, action: str, by: Member | None, **content: Any) -> None:
+    events.record(action, call.organisation_id, **_about(call, by, **content))
+
+
+def _about(
+    call: ToolCall, by: Member | None, checkpoint_id: int | None = None, **content: Any
+) -> dict[str, Any]:
+    votes = [v for request in call.requests() for v in _verdicts(request).select_related("actor")]
+    edits = list(_edits(call.approval).select_related("actor")) if call.approval else []
+    content["edits"] = [_edit(line) for line in edits]
+    duration = call.finished_at - call.started_at if call.started_at and call.finished_at else None
+    return {
+        "actor": by,
+        "user_id": call.run.sender_id,
+        "agent": call.run.agent,
+        "tool": call.tool,
+        "outcome": call.status,
+        "conversation_id": call.conversation_id,
+        "checkpoint_id": checkpoint_id or call.checkpoint_id,
+        "run_id": call.run_id,
+        "call_id": call.pk,
+        "approval_id": call.approval_id or call.confirmation_id,
+        "facts": {
+            "effect": call.effect,
+            "attempts": call.attempts,
+            "cache_hit": call.cache_hit,
+            "agent_version": call.agent_version,
+            "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
+            "reviewers": list(dict.fromkeys(line.actor_id for line in [*votes, *edits])),
+        },
+        "content": {"arguments": call.arguments, "decisions": [_decision(vote) for vote in votes]}
+        | {name: value for name, value in content.items() if value or name == "result"},
+    }
+
+
+def _verdicts(request: ApprovalRequest) -> QuerySet[Activity]:
+    kinds = [Activity.Kind.VOTED, Activity.Kind.REJECTED]
+    return request.activity.filter(kind__in=kinds, revision=request.revision, retracted=False)
+
+
+def _edits(request: ApprovalRequest) -> QuerySet[Activity]:
+    return request.activity.filter(kind=Activity.Kind.EDITED)
+
+
+def _edit(line: Activity) -> dict[str, Any]:
+    return {"by": str(line.actor), "comment": line.comment} | (line.details or {})
+
+
+def _decision(vote: Activity) -> dict[str, str]:
+    verdict = "approved" if vote.kind == Activity.Kind.VOTED else "rejected"
+    return {"by": str(vote.actor), "decision": verdict, "comment": vote.comment}
+
+
+def _ending(call: ToolCall) -> Status:
+    if call.status == CallStatus.SUCCEEDED:
+        return Status.EXECUTED
+    return Status.FAILED if call.attempts and call.status == CallStatus.FAILED else Status.CANCELLED
+
+
+def _note(call: ToolCall) -> str:
+    """What happened during the review that the agent cannot tell from the result."""
+    request = call.approval
+    if request is None or request.revision == 1:
+        return ""
+    notes = [f"The request was escalated to {request.queue}."] if request.escalated else []
+    if _edits(request).exists():
+        notes.append(f"A reviewer changed the arguments to {exact.dumps(request.arguments)}.")
+    return " ".join(notes)

@@ -1,0 +1,58 @@
+"""What a tool returned, made into a result. Large text and files go to storage."""
+
+import logging
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentstate.conversations import artifacts
+from agentstate.conversations import state as states
+from agentstate.conversations.messages import File
+from agentstate.conversations.models import Conversation
+from agentstate.core import exact
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.models import CallStatus
+
+logger = logging.getLogger(__name__)
+
+MAX_INLINE = 32_000  # Characters. Longer text becomes a file, of which the agent gets a preview.
+
+
+def success(returned: Any, state: states.State, conversation: Conversation) -> Outcome:
+    """The effect has happened, so nothing about the result may turn it into a failure."""
+    content, files = _split(returned)
+    attachments = []
+    for file in files:
+        data = file.content
+        data = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
+        try:
+            attachments.append(artifacts.write(conversation, file.name, data))
+        except Exception as error:
+            logger.exception("A tool's file could not be stored.")
+            beginning = file.content[:MAX_INLINE] if isinstance(file.content, str) else ""
+            content += f"\n[{file.name} could not be stored: {error}]\n{beginning}"
+    try:
+        saved = states.settled(state)
+    except states.UnstorableState as error:
+        saved, content = None, f"{content}\n[{error}]"
+    return Outcome(CallStatus.SUCCEEDED, content, saved, tuple(attachments))
+
+
+def _split(returned: Any) -> tuple[str, list[File]]:
+    if isinstance(returned, bytes | bytearray):
+        returned = File("result", bytes(returned))
+    files = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if files and all(isinstance(file, File) for file in files):
+        return f"Made {', '.join(file.name for file in files)}.", files
+    try:
+        text = returned if isinstance(returned, str) else exact.dumps(returned, default=_plain)
+    except (TypeError, ValueError, RecursionError):
+        text = repr(returned)
+    if len(text) <= MAX_INLINE:
+        return text, []
+    name = "result.txt" if isinstance(returned, str) else "result.json"
+    return f"The result has {len(text):,} characters, so it is in a file.", [File(name, text)]
+
+
+def _plain(value: Any) -> Any:
+    return to_jsonable_python(value, serialize_unknown=True, bytes_mode="base64")

@@ -1,0 +1,75 @@
+"""The calls that a run leaves open when it ends early, and taking them up when it is retried."""
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import history
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Message
+from agentstate.runtime.calls import ledger
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.models import CallStatus, Run, ToolCall
+
+NOT_RUN = Outcome(CallStatus.CANCELLED, "Not run: the run was stopped first.")
+UNDONE = Outcome(CallStatus.CANCELLED, "Stopped. It changed nothing.")
+IN_DOUBT = Outcome(CallStatus.UNKNOWN, "Stopped. It may or may not have taken effect.")
+
+_ENDINGS = {(ending.status, ending.content) for ending in (NOT_RUN, UNDONE, IN_DOUBT)}
+
+
+def close(run: Run, *, by: Member | None) -> None:
+    """Every call still gets its result."""
+    tip = Tip.of(run.branch)
+    for call in ledger.open_calls(run.branch, tip.position):
+        if call.status == CallStatus.PENDING:
+            ledger.close(call, tip, NOT_RUN, by=by)
+        else:
+            ledger.close(call, tip, IN_DOUBT if call.can_take_effect else UNDONE, by=by)
+
+
+def reopen(run: Run, *, by: Member) -> None:
+    """Ask for them again, in a message of their own. Otherwise the agent would take the stop for
+    their result, and the run would complete with its work half done."""
+    tip = Tip.of(run.branch)
+    last = history.stretch(run.branch, tip.position, tip.position)
+    stopped = {
+        one.position: one.message
+        for one in last
+        if (one.message.outcome, one.message.content) in _ENDINGS
+    }
+    calls = list(run.calls.filter(position__in=stopped).order_by("position"))
+    if not (calls and all(map(_is_safe_to_repeat, calls))):
+        return
+    asking = last[0]
+    wishes = tuple(asking.message.calls[stopped[call.position].index] for call in calls)
+    again = tip.append(
+        Message("assistant", calls=wishes), run_id=run.pk, agent_version=asking.agent_version
+    )
+    for position, call in enumerate(calls, start=again.position + 1):
+        if call.status == CallStatus.UNKNOWN:
+            _carry_on(call, again.pk, position, by)
+        else:
+            _ask_anew(call, again.pk, position)
+
+
+def _is_safe_to_repeat(call: ToolCall) -> bool:
+    is_unsettled = call.status == CallStatus.UNKNOWN
+    return call.status == CallStatus.CANCELLED or (is_unsettled and call.effect == "idempotent")
+
+
+def _carry_on(call: ToolCall, checkpoint_id: int, position: int, by: Member) -> None:
+    """It stays the same call, with its key, its progress and its approval."""
+    call.checkpoint_id, call.position = checkpoint_id, position
+    call.status, call.unreported = CallStatus.STARTED, False
+    call.save(update_fields=["checkpoint_id", "position", "status", "unreported"])
+    ledger.record_call(call, "tool.resumed", by)
+
+
+def _ask_anew(call: ToolCall, checkpoint_id: int, position: int) -> None:
+    """A new call, which passes the gates like any other."""
+    same = ["organisation_id", "owner_id", "conversation_id", "branch_id", "run_id"]
+    same += ["agent_version", "tool", "effect", "arguments"]
+    ToolCall.objects.create(
+        checkpoint_id=checkpoint_id,
+        position=position,
+        progress=call.progress and call.progress | {"attempt": 1},
+        **{name: getattr(call, name) for name in same},
+    )

@@ -1,0 +1,52 @@
+"""Tools that have harmed a worker, or may have. For a while, each call gets a process of its own.
+
+It is a hint, so it lives in Valkey. Each worker has a copy, and no call waits for Valkey.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import redis
+
+from agentstate.runtime.reporting import live
+
+SUSPECTED_FOR = 600  # Seconds, for a tool that was one of those running when a worker died.
+GUILTY_FOR = 86_400
+
+_KEY = "agentstate:suspects"
+_until: dict[str, float] = {}
+
+
+def add(agent: str, tool: str, seconds: float) -> None:
+    name = f"{agent}/{tool}"
+    _until[name] = max(_until.get(name, 0), time.time() + seconds)
+    with suppress(redis.RedisError, OSError):
+        live.client().zadd(_KEY, {name: _until[name]}, gt=True)
+
+
+def is_suspected(agent: str, tool: str) -> bool:
+    return _seconds_left(agent, tool) > 0
+
+
+def is_guilty(agent: str, tool: str) -> bool:
+    return _seconds_left(agent, tool) > SUSPECTED_FOR
+
+
+def follow() -> None:
+    """From now on, learn of those that other workers find."""
+
+    def repeat() -> None:
+        while True:
+            with suppress(redis.RedisError, OSError):
+                client: Any = live.client()
+                for name, until in client.zrangebyscore(_KEY, time.time(), "inf", withscores=True):
+                    _until[name.decode()] = until
+            time.sleep(1)
+
+    threading.Thread(target=repeat, name="suspects", daemon=True).start()
+
+
+def _seconds_left(agent: str, tool: str) -> float:
+    return _until.get(f"{agent}/{tool}", 0) - time.time()

@@ -1,0 +1,1 @@
+"""Threads, event loops and timeouts for running an engineer's code."""

@@ -1,0 +1,1 @@
+"""What an agent's code can look up: memory, its track record, and past effects."""

@@ -1,0 +1,98 @@
+"""An agent's view of its own record with one user."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import Count, Q, QuerySet
+
+from agentstate.accounts import scope
+from agentstate.approvals import lifecycle
+from agentstate.approvals.models import ApprovalRequest
+from agentstate.conversations.models import Checkpoint
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.context import remembering
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.models import CallStatus, Run, ToolCall
+
+LOOK_BACK = 200  # Requests.
+
+
+@dataclass(frozen=True)
+class PastApproval:
+    status: str
+    arguments: dict[str, Any]
+    at: datetime
+    comment: str
+
+    @property
+    def approved(self) -> bool:
+        return self.status in {"approved", "executed", "failed"}
+
+
+@dataclass(frozen=True)
+class PastCall:
+    at: datetime
+    result: str | None
+
+
+class Record:
+    """`ctx.record` and `turn.record`. Where memory is off, it sees only this conversation."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @off_loop
+    def approval(self, tool: str, arguments: dict[str, Any] | None = None) -> PastApproval | None:
+        """The latest request for the tool with at least these arguments. It permits nothing now."""
+        run, wanted = self._run, (arguments or {}).items()
+        with scope.of_member(run.sender):
+            asked = ApprovalRequest.objects.filter(
+                self._reach(), requester=run.sender, agent=run.agent, tool=exact.clean(tool)
+            )
+            for request in asked.defer("schema", "reason").order_by("-created_at")[:LOOK_BACK]:
+                if all(request.arguments.get(name) == value for name, value in wanted):
+                    comment = "" if request.is_pending else lifecycle.decision_of(request).comment
+                    at = request.decided_at or request.created_at
+                    return PastApproval(request.status, request.arguments, at, comment)
+        return None
+
+    @off_loop
+    def recent_call(
+        self, tool: str, arguments: dict[str, Any], within: timedelta = timedelta(hours=1)
+    ) -> PastCall | None:
+        """The latest call that succeeded with arguments that mean the same."""
+        if not (known := registry.require(self._run.agent).find_tool(tool)):
+            raise Invalid(f"There is no tool called {tool}.")
+        with scope.of_member(self._run.sender):
+            same = self._calls().filter(
+                tool=tool,
+                digest=known.parameters.digest(arguments),
+                status=CallStatus.SUCCEEDED,
+                finished_at__gt=clock.after(-within),
+            )
+            if not (call := same.order_by("-finished_at").first()):
+                return None
+            result = Checkpoint.objects.filter(
+                branch=call.branch_id, position=call.position
+            ).first()
+        content = result.message.content if result else None
+        return PastCall(call.finished_at or call.created_at, content)
+
+    @off_loop
+    def tools(self) -> dict[str, dict[str, int]]:
+        """How often each tool has `succeeded` and `failed` for this user."""
+        counts = {name: Count("pk", filter=Q(status=name)) for name in ("succeeded", "failed")}
+        with scope.of_member(self._run.sender):
+            ended: Any = self._calls().filter(status__in=counts).values("tool").annotate(**counts)
+            return {row["tool"]: {n: row[n] for n in counts} for row in ended.order_by("tool")}
+
+    def _calls(self) -> QuerySet[ToolCall]:
+        run = self._run
+        return ToolCall.objects.filter(self._reach(), run__sender=run.sender, run__agent=run.agent)
+
+    def _reach(self) -> Q:
+        here = Q(conversation=self._run.conversation_id)
+        return here | ~Q(conversation__private=True) if remembering.budget(self._run) else here

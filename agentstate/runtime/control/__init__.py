@@ -1,0 +1,1 @@
+"""What people and programs do from outside a run: inspect, go back, edit, oversee."""

@@ -1,0 +1,69 @@
+"""Messages that a program puts into a conversation, or takes out, without a run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import access, branches, history, library
+from agentstate.conversations.changes import record_change
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.core.refusals import Conflict, Invalid
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import Run
+
+
+def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Checkpoint]:
+    """They are marked as imported: no agent here said them, and no call among them ran here."""
+    if not messages:
+        return []
+    if any(len(message.content or "") > runs.MAX_MESSAGE_LENGTH for message in messages):
+        raise Invalid(f"A message has at most {runs.MAX_MESSAGE_LENGTH:,} characters.")
+    with branches.taking_part(branch.conversation, by) as conversation:
+        _require_idle(branch)
+        tip = Tip.of(branch)
+        tip.close_inherited_calls()
+        author = access.signature(by, conversation)
+        added = [tip.append(replace(one, author=author), imported=True) for one in messages]
+        library.touch(conversation, messages[0].content or "", agent=conversation.agent)
+        record_change("conversation.extended", conversation, by, checkpoint_id=added[-1].pk)
+        return added
+
+
+def leave_out(
+    branch: Branch, position: int, *, by: Member, copy: Callable[[Checkpoint], Message]
+) -> Branch:
+    """A checkpoint never changes, so this makes a branch with copies of all that followed it."""
+    with branches.taking_part(branch.conversation, by) as conversation:
+        _require_idle(branch)
+        doomed, *following = history.path(branch, position)
+        state = history.latest_state(branch)
+        tip = Tip.of(without := branches.fork(conversation, doomed.pk, by=by, before=True))
+        if doomed.message.calls:
+            tip.append(replace(copy(doomed), content=None, provider=None), imported=True)
+        for checkpoint in following:
+            if not checkpoint.message.is_bookkeeping:
+                tip.append(copy(checkpoint), imported=True)
+        if state != tip.state and not tip.asking:
+            tip.append(Message("state"), state)
+        return without
+
+
+def after_run(run: Run, *, by: Member) -> Branch:
+    """Where a message goes that follows this run: on its branch, or on a new one if others have."""
+    with branches.taking_part(run.conversation, by) as conversation:
+        later = run.branch.runs.filter(created_at__gt=run.created_at)
+        last = run.branch.checkpoints.filter(run_id=run.pk).order_by("position").last()
+        is_latest = not last or not run.finished_at or last.position == history.length(run.branch)
+        if is_latest and not later.exists():
+            branches.make_current(run.branch)
+            return run.branch
+        if not (last and run.finished_at):
+            raise Conflict("That response has not ended, and another follows it already.")
+        return branches.fork(conversation, last.pk, by=by)
+
+
+def _require_idle(branch: Branch) -> None:
+    if runs.unfinished(branch, 1):
+        raise Conflict("The agent is at work in this conversation. Try again when it has ended.")

@@ -1,0 +1,70 @@
+"""Looking into conversations: what is going on in each, and what one step did and was given."""
+
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Exists, OuterRef, QuerySet, Subquery
+
+from agentstate.conversations import history
+from agentstate.conversations import state as states
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Checkpoint, Conversation, Prompt
+from agentstate.core import exact, prepared
+from agentstate.runtime.llm.compaction import Window
+from agentstate.runtime.models import Run, RunStatus
+
+STATES = {
+    "running": [RunStatus.QUEUED, RunStatus.RUNNING],
+    "waiting": [RunStatus.WAITING],
+    "needs_attention": [RunStatus.NEEDS_ATTENTION],
+}
+
+
+def _active() -> QuerySet[Run]:
+    return Run.objects.filter(
+        conversation=OuterRef("pk"), finished_at=None, started_at__isnull=False
+    )
+
+
+def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
+    """Adds `run_status`: that of its newest active run, if it has one."""
+    newest = _active().order_by("-created_at").values("status")[:1]
+    return conversations.annotate(run_status=Subquery(newest))
+
+
+def statuses(conversation_ids: list[UUID]) -> dict[UUID, str]:
+    """`with_state`, for the list that every page has."""
+    query = (
+        "SELECT conversation_id, status FROM runtime_run WHERE conversation_id = ANY ($1)"
+        " AND finished_at IS NULL AND started_at NOTNULL ORDER BY created_at"
+    )
+    return dict(prepared.rows(query, conversation_ids)) if conversation_ids else {}
+
+
+def in_state(conversations: QuerySet[Conversation], state: str) -> QuerySet[Conversation]:
+    return conversations.filter(Exists(_active().filter(status__in=STATES[state])))
+
+
+@dataclass(frozen=True)
+class Inspection:
+    state: states.State
+    changes: list[tuple[str, Any, Any]]
+    prompt: dict[str, Any] | None  # The instructions and tools, if a model wrote this step.
+    sent: list[Message]
+
+
+def inspect(checkpoint: Checkpoint) -> Inspection:
+    branch, position = checkpoint.branch, checkpoint.position
+    before, after = (history.state_at(branch, at) for at in (position - 1, position))
+    asked = checkpoint.message.provider or {}
+    is_kept = isinstance(asked.get("budget"), int)  # An imported one could say anything.
+    prompts = Prompt.objects.filter(conversation=branch.conversation_id)
+    prompt = (
+        prompts.filter(digest=exact.clean(str(asked.get("prompt")))).first() if is_kept else None
+    )
+    # The window is a function of the path and the budget, so it need not be stored.
+    sent = Window.at(branch, position - 1).messages(asked["budget"]) if prompt else []
+    return Inspection(
+        after, states.difference(before, after), prompt.body if prompt else None, sent
+    )

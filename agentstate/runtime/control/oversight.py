@@ -1,0 +1,94 @@
+"""An admin's view of the organisation's runs, and their hold on them."""
+
+from datetime import timedelta
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from agentstate.accounts.models import Member
+from agentstate.core import clock
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+
+PAUSED = "Paused by an admin."
+RESTORED = "Restored from a backup. It may have done more since; an admin must check and resume it."
+OVERDUE = timedelta(seconds=30)
+
+
+def groups() -> dict[str, Q]:
+    stuck = Q(status=RunStatus.NEEDS_ATTENTION) | Q(due_at__lt=clock.after(-OVERDUE))
+    unfinished = Q(finished_at=None)
+    return {
+        "running": unfinished & Q(status__in=[RunStatus.RUNNING, RunStatus.QUEUED]) & ~stuck,
+        "waiting": unfinished & Q(status=RunStatus.WAITING) & ~stuck,
+        "stuck": unfinished & stuck,
+        "failed": Q(status=RunStatus.FAILED),
+        "all": Q(),
+    }
+
+
+def of(admin: Member, group: str) -> QuerySet[Run]:
+    admin.require_admin()
+    return Run.objects.filter(groups()[group], organisation=admin.organisation_id)
+
+
+def pause(run: Run, *, by: Member) -> None:
+    """It stops at its next checkpoint."""
+    by.require_admin()
+    with runs.locked(run):
+        if run.finished_at:
+            raise Conflict("This run has ended.")
+        if not run.paused:
+            Run.objects.filter(pk=run.pk).update(paused=True)
+            if run.started_at and run.status in {RunStatus.QUEUED, RunStatus.WAITING}:
+                runs.wait(run, PAUSED)
+            runs.record_change(run, "run.paused", by)
+
+
+def resume(run: Run, *, by: Member) -> None:
+    by.require_admin()
+    with runs.locked(run):
+        if not run.paused:
+            raise Conflict("This run is not paused.")
+        Run.objects.filter(pk=run.pk).update(paused=False)
+        is_held = run.started_at and not run.finished_at and run.status != RunStatus.RUNNING
+        if is_held and not run.calls.filter(status=CallStatus.UNKNOWN).exists():
+            runs.resume(run)
+        runs.record_change(run, "run.resumed", by)
+
+
+def cancel(run: Run, *, by: Member) -> None:
+    by.require_admin()
+    with runs.locked(run):
+        if run.finished_at:
+            raise Conflict(f"Too late: this run has ended already, as {run.status}.")
+        runs.halt(run, by=by)
+
+
+def revivable(admin: Member) -> QuerySet[Run]:
+    """Those that need attention, and only a word from an admin to go on."""
+    in_doubt = ToolCall.objects.filter(run=OuterRef("pk"), status=CallStatus.UNKNOWN)
+    return of(admin, "stuck").filter(~Exists(in_doubt), status=RunStatus.NEEDS_ATTENTION)
+
+
+def revive(run: Run, *, by: Member) -> None:
+    """Resume it or retry it, whichever it needs."""
+    by.require_admin()
+    with runs.locked(run):
+        if run.paused and not run.finished_at:
+            resume(run, by=by)
+        elif runs.can_retry(run):
+            runs.retry(run, by=by)
+        elif run.status == RunStatus.NEEDS_ATTENTION:
+            raise Conflict("An unknown outcome has to be settled first.")
+        else:
+            raise Conflict("Only a run that is paused, stuck or the last to fail can go on.")
+
+
+def hold_restored() -> int:
+    """Needs the scope of every organisation."""
+    unfinished = Run.objects.filter(finished_at=None)
+    unfinished.filter(started_at__isnull=False).update(
+        status=RunStatus.NEEDS_ATTENTION, detail=RESTORED, due_at=None, claimed_at=None
+    )
+    return unfinished.update(paused=True)

@@ -1,0 +1,34 @@
+"""The tools that an organisation is known to have, so that a rule for a misspelt one is noticed."""
+
+import difflib
+
+from agentstate.audit.models import Event
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.definitions import builtin, registry
+
+
+def declared() -> list[str]:
+    offered = {name for agent in registry.agents().values() for name in agent.offered_tools()}
+    return sorted(offered | builtin.ALWAYS.keys())
+
+
+def is_known(organisation_id: int, name: str) -> bool:
+    """An outside program's tool is known from its first call or request."""
+    if name in declared():
+        return True
+    seen = Event.objects.filter(organisation=organisation_id, tool=name)
+    # A model may ask for a tool that does not exist, and such a call has no effect of any kind.
+    return seen.exclude(action__startswith="rule.").exclude(facts__contains={"effect": ""}).exists()
+
+
+def require_known(organisation_id: int, name: str) -> None:
+    if is_known(organisation_id, name):
+        return
+    for agent in registry.agents().values():
+        agent.list_outside_tools()
+    if name not in (names := declared()):
+        near = difflib.get_close_matches(name.lower(), names, n=1)
+        guess = f" Did you mean {near[0]}?" if near else ""
+        raise Invalid(
+            f"No agent has a tool called {name}, and no program has used one.{guess}", field="tool"
+        )

@@ -1,0 +1,58 @@
+"""Going back to a step and trying another way. Each way is a new branch; nothing is undone."""
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import branches
+from agentstate.conversations.models import Conversation
+from agentstate.conversations.state import State
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.engine import runs
+from agentstate.runtime.engine.idempotency import Submission
+from agentstate.runtime.models import Run
+
+
+def resend(
+    conversation: Conversation, checkpoint_id: int, content: str, *, by: Member, key: str = ""
+) -> Run:
+    """Send another text in place of a user's message. Its files go with it."""
+    submission = Submission(by, key, content, {"resend": checkpoint_id})
+    with branches.taking_part(conversation, by) as conversation:
+        if done := submission.earlier_run(conversation):
+            return done
+        message = branches.checkpoint_in(conversation, checkpoint_id).message
+        if message.role != "user":
+            raise Invalid("Only a user's message can be edited.", field="checkpoint")
+        branch = branches.fork(conversation, checkpoint_id, by=by, before=True)
+        files = [attachment.id for attachment in message.attachments]
+        return runs.send(
+            conversation, content, by=by, branch=branch, artifacts=files, submission=submission
+        )
+
+
+def regenerate(conversation: Conversation, checkpoint_id: int, *, by: Member, key: str = "") -> Run:
+    """Ask for a reply again. The tool results before it stand, and are not fetched anew."""
+    submission = Submission(by, key, None, {"regenerate": checkpoint_id})
+    with branches.taking_part(conversation, by) as conversation:
+        if done := submission.earlier_run(conversation):
+            return done
+        checkpoint = branches.checkpoint_in(conversation, checkpoint_id)
+        if checkpoint.message.role != "assistant" or checkpoint.position == 1:
+            raise Invalid("Only a reply can be regenerated.", field="checkpoint")
+        branch = branches.fork(conversation, checkpoint_id, by=by, before=True)
+        return runs.go_on(branch, submission)
+
+
+def resume(
+    conversation: Conversation,
+    checkpoint_id: int,
+    *,
+    by: Member,
+    state: State | None = None,
+    key: str = "",
+) -> Run:
+    """Let the agent go on from a checkpoint, with another state if one is given."""
+    submission = Submission(by, key, None, {"resume": checkpoint_id, "state": state})
+    with branches.taking_part(conversation, by) as conversation:
+        if done := submission.earlier_run(conversation):
+            return done
+        branch = branches.fork(conversation, checkpoint_id, by=by, state=state)
+        return runs.go_on(branch, submission)

@@ -1,0 +1,51 @@
+"""Verifies the audit record, and holds the transcripts and the ledger against it."""
+
+import json
+
+from agentstate.accounts.models import Member
+from agentstate.audit import verification
+from agentstate.audit.chain import Head
+from agentstate.audit.models import REMOVALS, Event
+from agentstate.audit.verification import Verdict
+from agentstate.conversations.models import Checkpoint
+from agentstate.core import exact
+from agentstate.runtime.models import ToolCall
+
+_AWAY = {"conversation.deleted", "conversation.frozen"}
+
+
+def verify(organisation_id: int, *, by: Member | None, known: Head | None = None) -> Verdict:
+    if by:
+        by.require_admin()
+    return verification.verify(organisation_id, witness=_disputed_calls, known=known)
+
+
+def _disputed_calls(events: list[Event]) -> dict[int, str]:
+    events = [event for event in events if event.action == "tool.called"]
+    checkpoints = Checkpoint.objects.filter(pk__in=[event.checkpoint_id for event in events])
+    results = dict(checkpoints.values_list("pk", "payload"))
+    calls = ToolCall.objects.filter(pk__in=[event.call_id for event in events])
+    ledger = {row[0]: row[1:] for row in calls.values_list("pk", "tool", "arguments")}
+    disputed = {}
+    for event in events:
+        recorded = json.loads(vars(event)["text"])
+        result = results.get(event.checkpoint_id or 0)
+        if result is None or event.call_id not in ledger:
+            disputed[event.pk] = "tells of a tool call that was removed"
+        elif not isinstance(result, dict) or result.get("content") != recorded["result"]:
+            disputed[event.pk] = (
+                f"has a tool result that was altered in checkpoint {event.checkpoint_id}"
+            )
+        elif exact.dumps(ledger[event.call_id]) != exact.dumps([event.tool, recorded["arguments"]]):
+            disputed[event.pk] = "has a tool call that was altered in the ledger"
+    away = _accounted_for([event for event in events if event.pk in disputed])
+    return {pk: sentence for pk, sentence in disputed.items() if pk not in away}
+
+
+def _accounted_for(events: list[Event]) -> set[int]:
+    """Those whose conversation the record shows as deleted, or as in cold storage. A cold file has
+    its digest in the record, and is checked as it comes back."""
+    conversation_ids = {event.conversation_id for event in events}
+    moves = Event.objects.filter(action__in=REMOVALS, conversation_id__in=conversation_ids)
+    last = dict(moves.order_by("pk").values_list("conversation_id", "action"))
+    return {event.pk for event in events if last.get(event.conversation_id) in _AWAY}

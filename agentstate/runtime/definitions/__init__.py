@@ -1,0 +1,1 @@
+"""What an engineer declares: agents and tools. It can be imported before Django is set up."""

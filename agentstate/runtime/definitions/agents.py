@@ -1,0 +1,148 @@
+"""Declaring agents."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Protocol
+
+from django.conf import settings
+
+from agentstate.conversations.messages import Call, Message
+from agentstate.runtime.definitions import builtin, graphs
+from agentstate.runtime.definitions.mcp_tools import McpServer
+from agentstate.runtime.definitions.tools import Tool
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+    from agentstate.memory.recall import Recalled
+    from agentstate.runtime.context.effects import Effect
+    from agentstate.runtime.context.remembering import Memory
+    from agentstate.runtime.context.track_record import Record
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An agent's next message. The run ends with it unless it has calls or is not `final`."""
+
+    text: str | None = None
+    calls: Sequence[Call] = ()
+    _: KW_ONLY
+    final: bool = True
+
+
+class Turn(Protocol):
+    """What an agent's `step` function sees."""
+
+    state: dict[str, Any]
+    """A JSON object. Changes to it are saved with the reply."""
+
+    @property
+    def user(self) -> str:
+        """The name of the member who sent the message."""
+
+    @property
+    def last(self) -> Message:
+        """The latest message: the user's, a tool's result, or a reply that was not final."""
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The branch's most recent messages, oldest first."""
+
+    @property
+    def effects(self) -> Sequence["Effect"]:
+        """What this conversation did in the world that this branch's messages do not show."""
+
+    @property
+    def recalled(self) -> Sequence["Recalled"]:
+        """The user's preferences, and the memories and past turns that bear on their message."""
+
+    @property
+    def memory(self) -> "Memory": ...
+
+    @property
+    def record(self) -> "Record": ...
+
+    def write(self, text: str) -> None:
+        """Stream a piece of the reply to whoever is watching. Only what is returned is saved."""
+
+    def read(self, artifact_id: str) -> bytes:
+        """The whole of a file that a message has among its `attachments`."""
+
+    def database(self) -> AbstractContextManager[None]:
+        """A transaction on agentstate's database that sees what the user may see."""
+
+
+Answer = Reply | str | Call | Sequence[Call]
+Step = Callable[[Turn], Answer | Awaitable[Answer]]
+
+
+class Agent:
+    """Takes its steps from `model` (by default `AGENTSTATE_MODEL`), from the function `step`,
+    or from `graph`, a compiled LangGraph graph."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        instructions: str = "",
+        tools: Iterable[Tool | McpServer | Callable[..., Any]] = (),
+        model: "str | Model | None" = None,
+        model_settings: Mapping[str, Any] | None = None,
+        step: Step | None = None,
+        graph: Any = None,
+        description: str = "",
+        examples: Sequence[str] = (),
+        version: str = "1",
+        state_version: int = 1,
+        migrations: Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]] | None = None,
+        max_steps: int = 100,
+        max_tokens: int | None = None,
+        max_time: timedelta | None = None,
+        context_tokens: int = 60_000,
+        memory_tokens: int = 1500,
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+            raise ValueError(f"The agent name {name!r} is not 1 to 64 letters, digits, ., - or _.")
+        if sum(given is not None for given in (model, step, graph)) > 1:
+            raise ValueError(f"{name}: give only one of a model, a step function and a graph.")
+        if len(str(version)) > 64:
+            raise ValueError(f"{name}: a version has at most 64 characters.")
+        if state_version not in range(1, 2**15):
+            raise ValueError(f"{name}: state_version is a whole number from 1.")
+        self.name, self.instructions, self.version = name, instructions, str(version)
+        self.model, self.model_settings, self.step = model, dict(model_settings or {}), step
+        self.description, self.examples, self.max_steps = description, examples, max_steps
+        self.state_version, self.migrations = state_version, dict(migrations or {})
+        self.max_tokens, self.max_time = max_tokens, max_time
+        self.context_tokens, self.memory_tokens = context_tokens, memory_tokens
+        self.graph = graph
+        self.servers: list[McpServer] = []
+        self.tools: dict[str, Tool] = {}
+        for given in [*tools, *(graphs.adopt(graph) if graph else [])]:
+            if isinstance(given, McpServer):
+                self.servers.append(given)
+                continue
+            tool = given if isinstance(given, Tool) else Tool(given)
+            if self.tools.setdefault(tool.name, tool) is not tool:
+                raise ValueError(f"{name}: two tools are called {tool.name}.")
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+    def find_tool(self, name: str) -> Tool | None:
+        return self.tools.get(name) or self.offered_tools().get(name) or builtin.ALWAYS.get(name)
+
+    def offered_tools(self) -> dict[str, Tool]:
+        return {name: t for server in self.servers for name, t in server.tools.items()} | self.tools
+
+    def list_outside_tools(self) -> None:
+        """It may take seconds, so call it outside any transaction."""
+        for server in self.servers:
+            server.refresh()
+
+    @property
+    def chosen_model(self) -> "str | Model | None":
+        return None if self.step or self.graph else self.model or settings.AGENTSTATE_MODEL or None

@@ -1,0 +1,196 @@
+"""Tools that an MCP server provides. One connection in each process serves all of its runs."""
+
+import asyncio
+import base64
+import logging
+import mimetypes
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from agentstate.approvals.policy import Approval
+from agentstate.conversations.messages import File
+from agentstate.runtime.concurrency import event_loops
+from agentstate.runtime.definitions.tools import DidNotHappen, Effect, SchemaTool, Tool
+
+logger = logging.getLogger(__name__)
+
+FRESH = 30  # Seconds for which a list of tools is believed.
+MAX_PAGES = 50
+TO_CONNECT = 30
+LOOP = "mcp"  # Not the tools' loop, which one of them may block.
+
+
+class McpError(Exception):
+    pass
+
+
+class McpServer:
+    """Goes in an agent's `tools`. Give `command` for stdio, or `url` for streamable HTTP.
+
+    Each tool is `once` and needs `approval`. With `trust_hints`, one that says it only reads is
+    `read`, one that says it is idempotent is `idempotent`, and neither needs approval.
+    """
+
+    def __init__(
+        self,
+        *,
+        command: Sequence[str] = (),
+        url: str = "",
+        env: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        prefix: str = "",
+        trust_hints: bool = False,
+        approval: Approval | bool = True,
+        timeout: timedelta = timedelta(seconds=60),
+    ) -> None:
+        if bool(command) == bool(url) or isinstance(command, str):
+            raise ValueError("An McpServer takes a command, as a list, or a url.")
+        self._command, self._url, self._env, self._headers = command, url, env, headers
+        self._prefix, self._trust_hints, self._approval = prefix, trust_hints, approval
+        self._timeout = timeout.total_seconds()
+        self._connection: tuple[asyncio.Future[Any], asyncio.Task[None]] | None = None
+        self._listing, self._listed_at = threading.Lock(), -float("inf")
+        self.tools: dict[str, Tool] = {}
+
+    def refresh(self) -> None:
+        """If the server does not answer, its last known tools stay, and a call to one fails."""
+        with self._listing:
+            if time.monotonic() > self._listed_at + FRESH:
+                try:
+                    event_loops.wait_for(self._list(), LOOP)
+                except Exception as error:
+                    logger.warning("An MCP server did not list its tools: %s", error)
+                self._listed_at = time.monotonic()
+
+    async def _list(self) -> Any:
+        """Gives the client, which has just been seen to work."""
+        for is_last_try in (self._connection is None, True):
+            try:
+                async with asyncio.timeout(TO_CONNECT):
+                    client = await self._connect()
+                async with asyncio.timeout(self._timeout):
+                    self.tools = {tool.name: tool for tool in map(self._tool, await _all(client))}
+                return client
+            except Exception:
+                self._disconnect()
+                if is_last_try:
+                    raise
+        return None
+
+    def _wait_for_call(self, name: str, remote_name: str, known: Any, /, **arguments: Any) -> Any:
+        return event_loops.wait_for(self._call(name, remote_name, known, arguments), LOOP)
+
+    async def _call(self, name: str, remote_name: str, known: Any, arguments: Any) -> Any:
+        try:
+            client = await self._list()
+        except Exception as error:
+            raise DidNotHappen(f"The MCP server cannot be reached ({_cause(error)}).") from None
+        now = self.tools.get(name)
+        if now is None or (now.parameters.schema, now.effect) != known:
+            raise DidNotHappen(f"The MCP server has changed or removed {remote_name}.")
+        try:  # Other runs' calls share the connection, so only a failed listing ends it.
+            async with asyncio.timeout(self._timeout):
+                result = await client.call_tool(remote_name, arguments)
+        except TimeoutError:
+            raise TimeoutError(f"The MCP server took over {self._timeout:g} seconds.") from None
+        except Exception as error:
+            if getattr(error, "code", None) in {-32601, -32602}:  # No such tool, or bad arguments.
+                raise DidNotHappen(f"The MCP server refused the call: {error}") from None
+            raise ConnectionError(f"The MCP server broke off ({_cause(error)}).") from None
+        return _returned(result)
+
+    def _tool(self, listed: Any) -> Tool:
+        hints = listed.annotations if self._trust_hints else None
+        effect: Effect = "once"
+        if hints and (hints.read_only_hint or hints.idempotent_hint):
+            effect = "read" if hints.read_only_hint else "idempotent"
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self._prefix}{listed.name}")[:64] or "_"
+        return SchemaTool(
+            name,
+            partial(self._wait_for_call, name, listed.name, (listed.input_schema, effect)),
+            schema=listed.input_schema,
+            description=listed.description or "",
+            effect=effect,
+            approval=self._approval if effect == "once" else None,
+        )
+
+    async def _connect(self) -> Any:
+        if self._connection is None or self._connection[1].done():
+            ready = asyncio.get_running_loop().create_future()
+            self._connection = (ready, asyncio.create_task(self._hold(ready)))
+        return await asyncio.shield(self._connection[0])
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection[1].cancel()
+        self._connection = None
+
+    async def _hold(self, ready: asyncio.Future[Any]) -> None:
+        """The client has to be closed by the task that opened it."""
+        try:
+            async with AsyncExitStack() as stack:
+                ready.set_result(await self._open(stack))
+                await asyncio.Event().wait()
+        except (Exception, asyncio.CancelledError) as error:
+            if not ready.done():
+                ready.set_exception(ConnectionError(_cause(error)))
+                ready.exception()  # Whoever waited may have given up.
+
+    async def _open(self, stack: AsyncExitStack) -> Any:
+        import httpx2  # These are slow to import, and most installations have no MCP server.
+        from mcp import Client, StdioServerParameters
+        from mcp.client.streamable_http import streamable_http_client
+
+        transport: Any
+        if self._url:
+            http = httpx2.AsyncClient(headers=self._headers, timeout=None)
+            transport = streamable_http_client(
+                self._url, http_client=await stack.enter_async_context(http)
+            )
+        else:
+            command, *arguments = self._command
+            transport = StdioServerParameters(
+                command=command, args=arguments, env=dict(self._env or {})
+            )
+        client = Client(transport, cache=None, validate_tool_results=False)
+        return await stack.enter_async_context(client)
+
+
+async def _all(client: Any) -> list[Any]:
+    listed, cursor = [], None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        listed += page.tools
+        if not (cursor := page.next_cursor):
+            break
+    return listed
+
+
+def _returned(result: Any) -> Any:
+    texts: list[str] = []
+    files: list[File] = []
+    for block in result.content:
+        inner = getattr(block, "resource", block)
+        if encoded := getattr(inner, "data", None) or getattr(inner, "blob", None):
+            ending = mimetypes.guess_extension(inner.mime_type or "") or ""
+            files.append(File(f"result-{len(files) + 1}{ending}", base64.b64decode(encoded)))
+        else:
+            texts.append(str(getattr(inner, "text", None) or getattr(inner, "uri", "")))
+    text = "\n".join(texts)
+    if result.is_error:
+        raise McpError(text)
+    if files:
+        return [*files, File("result.txt", text)] if text else files
+    return text or result.structured_content or ""
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

@@ -1,0 +1,104 @@
+"""A tool's parameters: their JSON Schema, and the check of arguments against them."""
+
+import hashlib
+import inspect
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Any
+
+import jsonschema
+import pydantic
+from pydantic_core import to_jsonable_python
+from referencing import Registry
+
+from agentstate.core import exact
+from agentstate.core.refusals import Invalid
+
+
+class Parameters:
+    def __init__(self, tool: str, named: list[inspect.Parameter], hints: dict[str, Any]) -> None:
+        fields: dict[str, Any] = {}
+        for number, parameter in enumerate(named):
+            if parameter.kind not in {parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY}:
+                raise TypeError(f"{tool}: a tool's parameters need names, unlike {parameter}.")
+            # Behind an alias, a parameter may have a name that pydantic reserves, such as `json`.
+            hint = Annotated[hints.get(parameter.name, Any), pydantic.Field(alias=parameter.name)]  # type: ignore[valid-type]
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"field_{number}"] = (hint, default)
+        self._names = dict(zip(fields, (parameter.name for parameter in named), strict=True))
+        config = pydantic.ConfigDict(extra="forbid")
+        self._model = pydantic.create_model(tool, __config__=config, **fields)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return dict(self._model.model_json_schema())
+
+    def values(self, arguments: Any) -> dict[str, Any]:
+        """The Python values that the function is called with."""
+        if not isinstance(arguments, dict):
+            raise Invalid("The arguments must be a JSON object.")
+        try:
+            valid = self._model.model_validate(arguments)
+        except pydantic.ValidationError as error:
+            problems = error.errors(include_input=False)
+            said = [f"{'.'.join(map(str, p['loc'])) or 'arguments'}: {p['msg']}" for p in problems]
+            field = str(problems[0]["loc"][0]) if problems[0]["loc"] else None
+            raise Invalid(f"{'; '.join(said[:10])}.", field=field) from error
+        return {name: getattr(valid, field) for field, name in self._names.items()}
+
+    def complete(self, arguments: Any) -> dict[str, Any]:
+        """The arguments as given, with the defaults written out: all that a reviewer approves."""
+        return {
+            name: arguments[name] if name in arguments else to_jsonable_python(value)
+            for name, value in self.values(arguments).items()
+        }
+
+    def digest(self, arguments: Any) -> str:
+        """Equal for arguments that mean the same, such as 59, 59.0 and "59.00" for a Decimal."""
+        return _digest(self.values(arguments))
+
+
+class SchemaParameters:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema = schema
+
+    def values(self, arguments: Any) -> dict[str, Any]:
+        if not isinstance(arguments, dict):
+            raise Invalid("The arguments must be a JSON object.")
+        # The empty registry keeps a `$ref` from fetching anything.
+        validator = jsonschema.validators.validator_for(self.schema)(
+            self.schema, registry=Registry()
+        )
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
+            field = str(error.path[0]) if error.path else None
+            raise Invalid(f"{field or 'arguments'}: {error.message}", field=field)
+        return arguments
+
+    complete = values
+
+    def digest(self, arguments: Any) -> str:
+        return _digest(self.values(arguments))
+
+
+def _digest(values: dict[str, Any]) -> str:
+    return hashlib.sha256(exact.dumps(_canonical(values), sort_keys=True).encode()).hexdigest()
+
+
+def _canonical(value: Any) -> Any:
+    match value:
+        case str() | bool() | None:
+            return value
+        case int() | float() | Decimal():
+            sign, digits, exponent = Decimal(str(value)).as_tuple()
+            significant = "".join(map(str, digits)).rstrip("0")
+            if significant and isinstance(exponent, int):
+                return ["number", sign, significant, exponent + len(digits) - len(significant)]
+            return ["number", exponent if isinstance(exponent, str) else 0]
+        case dict() | pydantic.BaseModel():
+            return {str(key): _canonical(item) for key, item in dict(value).items()}
+        case list() | tuple():
+            return [_canonical(item) for item in value]
+        case set() | frozenset():
+            return sorted(exact.dumps(_canonical(item), sort_keys=True) for item in value)
+        case _:
+            return _canonical(to_jsonable_python(value, serialize_unknown=True))

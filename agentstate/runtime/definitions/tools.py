@@ -1,0 +1,215 @@
+"""Declaring tools."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_type_hints, overload
+
+from agentstate.accounts import scope
+from agentstate.approvals.policy import Approval
+from agentstate.runtime.definitions.parameters import Parameters, SchemaParameters
+
+if TYPE_CHECKING:
+    from agentstate.accounts.models import Member
+    from agentstate.runtime.context.remembering import Memory
+    from agentstate.runtime.context.track_record import Record
+
+Effect = Literal["read", "idempotent", "transactional", "once"]
+ApprovalPolicy = bool | Approval | Callable[..., Approval | bool | None] | None
+
+
+class DidNotHappen(Exception):
+    """Raised by a tool or its `reconcile` function when it is sure that nothing took effect."""
+
+
+class CallFailed(Exception):
+    """Raised in a hosted graph's node when a tool that it called failed or was not approved."""
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Up to `attempts` in all for the exceptions `on`, after waits that double from `delay`."""
+
+    attempts: int = 3
+    delay: timedelta = timedelta(seconds=1)
+    on: type[BaseException] | tuple[type[BaseException], ...] = Exception
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.attempts <= 1000:
+            raise ValueError("attempts must be from 1 to 1,000.")
+
+    def delay_after(self, attempt: int) -> timedelta:
+        doubled: timedelta = self.delay * 2 ** min(attempt - 1, 12)
+        return max(self.delay, min(doubled, timedelta(hours=1)))
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """What a tool knows of the call that it serves."""
+
+    user: str
+    conversation_id: str
+    run_id: str
+    idempotency_key: str  # The same on every attempt at this action, and on no other.
+    attempt: int
+    state: dict[str, Any]  # Changes are saved with the result, if the tool succeeds.
+    partial: Any  # What an earlier attempt saved with `progress`, or None.
+    memory: "Memory" = field(repr=False)
+    record: "Record" = field(repr=False)
+    _member: "Member" = field(repr=False)
+    _read: Callable[[str], bytes] = field(repr=False)
+    _report: Callable[..., None] = field(repr=False)
+
+    def progress(self, done: float, total: float, note: str = "", *, partial: Any = None) -> None:
+        """Show how far it has come, and save `partial`, a JSON value, to go on from."""
+        self._report(done, total, note, partial)
+
+    def read(self, artifact_id: str) -> bytes:
+        """The whole of one of this conversation's files."""
+        return self._read(artifact_id)
+
+    def database(self) -> AbstractContextManager[None]:
+        """A transaction on agentstate's database that sees what the user may see."""
+        return scope.of_member(self._member)
+
+
+# Inside a hosted graph, what takes a tool's call to the ledger.
+hosted: ContextVar[Callable[["Tool", dict[str, Any]], Any] | None] = ContextVar(
+    "hosted", default=None
+)
+
+
+class Tool:
+    parameters: Parameters | SchemaParameters
+    context_name, returns_text = "", False
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        effect: Effect = "once",
+        approval: ApprovalPolicy = None,
+        reconcile: Callable[..., Any] | None = None,
+        cache: timedelta | None = None,
+        timeout: timedelta | None = None,
+        retry: Retry | None = None,
+        isolated: bool = False,
+    ) -> None:
+        self.function, self.effect, self.timeout, self.retry = function, effect, timeout, retry
+        self.isolated = isolated
+        self.approval, self.reconcile, self.cache = approval, reconcile, cache
+        self.name = name or function.__name__
+        self.description = inspect.getdoc(function) or ""
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ValueError(f"The tool name {self.name!r} is not 1 to 64 letters, digits, - or _.")
+        if effect not in get_args(Effect):
+            raise ValueError(f"{self.name}: effect must be one of {', '.join(get_args(Effect))}.")
+        if not (isinstance(approval, bool | Approval | None) or callable(approval)):
+            raise TypeError(f"{self.name}: approval must be True, an Approval or a function.")
+        if cache is not None and not (effect == "read" and isinstance(cache, timedelta)):
+            raise ValueError(f"{self.name}: cache takes a timedelta, and needs effect='read'.")
+        if timeout is not None and not (isinstance(timeout, timedelta) and timeout > timedelta()):
+            raise ValueError(f"{self.name}: timeout takes a positive timedelta.")
+        if not isinstance(retry, Retry | None):
+            raise TypeError(f"{self.name}: retry takes a Retry.")
+        self._describe(function)
+
+    def _describe(self, function: Callable[..., Any]) -> None:
+        hints = get_type_hints(function, include_extras=True)
+        named = inspect.signature(function).parameters
+        self.context_name = next(
+            (n for n in named if hints.get(n, ToolContext if n == "ctx" else None) is ToolContext),
+            "ctx" if "ctx" not in named else "",
+        )
+        self.returns_text = hints.get("return") is str
+        given = [p for p in named.values() if p.name != self.context_name]
+        self.parameters = Parameters(self.name, given, hints)
+        # So that other frameworks take it for a function without `ctx`.
+        self.__name__ = self.__qualname__ = self.name
+        self.__doc__ = self.description or self.name
+        self.__annotations__ = {p.name: hints.get(p.name, Any) for p in given}
+        self.__signature__ = inspect.Signature(
+            [p.replace(annotation=self.__annotations__[p.name]) for p in given]
+        )
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.effect == "read"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Outside a hosted graph this is the plain function, with no ledger and no approval."""
+        if through_ledger := hosted.get():
+            return through_ledger(self, self.__signature__.bind(*args, **kwargs).arguments)
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def bind(
+        self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext
+    ) -> dict[str, Any]:
+        """The tool, its policy and its `reconcile` each get those arguments that they name."""
+        named = _parameters_of(function)
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in named.values())
+        bound = {name: value for name, value in values.items() if takes_all or name in named}
+        return bound | {name: context for name in named if name == self.context_name}
+
+
+class SchemaTool(Tool):
+    """One that a JSON Schema describes, rather than a function's signature."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any] = dict,
+        *,
+        schema: dict[str, Any] | None = None,
+        description: str = "",
+        **options: Any,
+    ) -> None:
+        super().__init__(function, name=name, **options)
+        self.parameters, self.description = SchemaParameters(schema or {}), description
+
+    def _describe(self, function: Callable[..., Any]) -> None:
+        """The schema does."""
+
+    def bind(
+        self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext
+    ) -> dict[str, Any]:
+        return values
+
+
+@lru_cache(maxsize=4096)
+def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    effect: Effect = "once",
+    approval: ApprovalPolicy = None,
+    reconcile: Callable[..., Any] | None = None,
+    cache: timedelta | None = None,
+    timeout: timedelta | None = None,
+    retry: Retry | None = None,
+    isolated: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a typed function, sync or async, into a tool. Its docstring describes it to the model.
+
+    `effect` says what a crash in mid-call leads to; `approval` says who must agree first;
+    `reconcile` finds out what became of a call whose outcome is unknown; `cache` says for how long
+    a read tool's result may be used again; `timeout` and `retry` bound and repeat an attempt;
+    `isolated` gives each attempt a process of its own. See docs/agents.md.
+    """
+    return Tool(function, **options) if function else lambda function: Tool(function, **options)

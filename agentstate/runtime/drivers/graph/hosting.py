@@ -1,0 +1,175 @@
+"""Runs a graph under a lease, from the checkpoint that the branch has reached."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
+from langgraph._internal._serde import build_serde_allowlist
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.errors import GraphRecursionError
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+
+from agentstate.accounts import scope
+from agentstate.approvals import lifecycle
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.conversations import history
+from agentstate.core import exact
+from agentstate.core.refusals import NotAllowed
+from agentstate.runtime.context import remembering
+from agentstate.runtime.definitions import tools
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.graphs import with_subgraphs
+from agentstate.runtime.drivers.graph import interrupts
+from agentstate.runtime.drivers.graph.interrupts import Question
+from agentstate.runtime.drivers.graph.journal import FROM_TRANSCRIPT, Journal, Parked
+from agentstate.runtime.drivers.graph.tools import Ledger
+from agentstate.runtime.drivers.turns import StepFailed
+from agentstate.runtime.engine import runs
+from agentstate.runtime.engine.leases import Lease, LeaseLost
+from agentstate.runtime.llm.compaction import shown_text
+from agentstate.runtime.models import RunStatus
+from agentstate.runtime.reporting.live import Draft
+from agentstate_client.langgraph import Checkpointer, Store
+
+logger = logging.getLogger(__name__)
+
+
+def advance(agent: Agent, lease: Lease) -> None:
+    """Returns when the run has ended or been let go of, or must give way."""
+    with suppress(Parked), _explained(agent, lease):
+        Host(agent, lease).advance()
+
+
+class Host:
+    def __init__(self, agent: Agent, lease: Lease) -> None:
+        self.lease, self.journal = lease, Journal(lease, agent)
+        graph: Any = agent.graph
+        store = graph.store
+        if store is None or isinstance(store, InMemoryStore):
+            store = Store(self.journal) if remembering.budget(lease.run) else InMemoryStore()
+        checkpointer = Checkpointer(self.journal, serde=_strict_serializer(graph))
+        self.graph = graph.copy({"checkpointer": checkpointer, "store": store})
+        named = {"thread_id": str(lease.run.conversation_id), "user": str(lease.run.sender)}
+        self.config = {"configurable": named, "recursion_limit": agent.max_steps}
+        self._draft: tuple[int, Draft] | None = None
+
+    def advance(self) -> None:
+        has_stopped = False
+        if unread := self._unread():
+            has_stopped = self._run({"messages": unread})
+        while True:
+            state = self.graph.get_state(self.config)
+            with self.lease.fenced():
+                if has_stopped:
+                    self._close_requests()
+                going_on = self._next_input(state, has_stopped)
+            if self.lease.is_released:
+                return
+            has_stopped = self._run(going_on)
+
+    def _unread(self) -> list[BaseMessage]:
+        """What the chat has beyond the graph's checkpoint, if a user's message is among it."""
+        with scope.of_organisation(self.lease.run.organisation_id):
+            since = list(history.path(self.lease.run.branch, self.journal.position + 1))
+        kinds = {"user": HumanMessage, "assistant": AIMessage}
+        unread = [
+            kinds[one.message.role](text, id=f"{FROM_TRANSCRIPT}{one.pk}")
+            for one in since
+            if one.message.role in kinds and (text := exact.clean(shown_text(one.message)))
+        ]
+        return unread if any(isinstance(message, HumanMessage) for message in unread) else []
+
+    def _next_input(self, state: Any, has_stopped: bool) -> Any:
+        """Releases the lease if there is none."""
+        run = self.lease.run
+        if state.interrupts:
+            if answers := interrupts.answers(self.lease, state.interrupts):
+                return Command(resume=answers)
+            runs.wait(run)
+        elif state.next and (has_stopped or self._is_at_breakpoint(state)):
+            question = Question(
+                "breakpoint", steps := {"next": [*state.next]}, schema={"const": steps}
+            )
+            (request,) = interrupts.ask(self.lease, self.journal.key, [question])
+            if request.is_pending:
+                runs.wait(run)
+            elif not interrupts.is_granted(request):
+                runs.finish(run, RunStatus.CANCELLED, "The next step was not approved.")
+        elif not state.tasks:
+            self._close_requests()
+            runs.finish(run, RunStatus.COMPLETED)
+        return None
+
+    def _is_at_breakpoint(self, state: Any) -> bool:
+        before, key = self.graph.interrupt_before_nodes, f"{self.lease.run.pk}:{self.journal.key}:0"
+        was_asked = ApprovalRequest.objects.filter(
+            requester=self.lease.run.sender, idempotency_key=key
+        ).exists()
+        return was_asked or before == "*" or bool({*before} & {*state.next})
+
+    def _close_requests(self) -> None:
+        run = self.lease.run
+        lifecycle.close_for_run(run.conversation_id, run.pk, Status.EXECUTED, by=None)
+
+    def _run(self, given: Any) -> bool:
+        options = {"stream_mode": "messages", "durability": "sync", "subgraphs": True}
+
+        async def run_async() -> None:
+            async for _, (chunk, _) in self.graph.astream(given, self.config, **options):
+                self._show(chunk)
+
+        token = tools.hosted.set(Ledger(self.journal))
+        try:
+            if _has_async_nodes(self.graph):
+                asyncio.run(run_async())
+            else:
+                for _, (chunk, _) in self.graph.stream(given, self.config, **options):
+                    self._show(chunk)
+        finally:
+            tools.hosted.reset(token)
+        return True
+
+    def _show(self, chunk: Any) -> None:
+        if self.lease.lost.is_set():
+            raise LeaseLost
+        if isinstance(chunk, AIMessageChunk):
+            if not self._draft or self._draft[0] != self.lease.tip.position:
+                self._draft = (self.lease.tip.position, self.lease.new_draft())
+            self._draft[1].write(str(chunk.text))
+
+
+@contextmanager
+def _explained(agent: Agent, lease: Lease) -> Iterator[None]:
+    try:
+        yield
+    except (LeaseLost, StepFailed, OperationalError, InterfaceError):
+        raise
+    except GraphRecursionError as error:
+        raise StepFailed(f"The graph reached its limit of {agent.max_steps} steps.") from error
+    except NotAllowed as error:
+        raise StepFailed(str(error)) from error
+    except (Exception, SystemExit) as error:
+        if lease.is_released:
+            return
+        logger.exception("The graph %s failed.", agent.name)
+        raise StepFailed(f"The graph failed: {type(error).__name__}: {error}"[:1000]) from error
+
+
+def _strict_serializer(graph: Any) -> JsonPlusSerializer:
+    """It never unpickles, and revives only LangGraph's safe types and those the graph declares."""
+    allowed: set[tuple[str, ...]] = set()
+    for inner in with_subgraphs(graph):
+        schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))
+        allowed |= build_serde_allowlist(schemas=schemas, channels=inner.channels)
+    return JsonPlusSerializer(allowed_msgpack_modules=sorted(allowed) or None)
+
+
+def _has_async_nodes(graph: Any) -> bool:
+    bound = [node.bound for inner in with_subgraphs(graph) for node in inner.nodes.values()]
+    bound += [tool for node in bound for tool in getattr(node, "tools_by_name", {}).values()]
+    return any(getattr(one, "func", True) is None for one in bound)

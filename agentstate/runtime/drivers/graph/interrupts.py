@@ -1,0 +1,111 @@
+"""A graph's interrupts as approval requests, and their decisions as what it resumes with."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agentstate.approvals import lifecycle, rules
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.approvals.policy import Approval
+from agentstate.conversations import history
+from agentstate.runtime.calls import gates
+from agentstate.runtime.engine.leases import Lease
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Question:
+    tool: str
+    arguments: Json
+    reason: str = ""
+    schema: Json | None = None
+
+
+def answers(lease: Lease, interrupts: Iterable[Any]) -> dict[str, Any] | None:
+    """By interrupt id, or None while any is undecided. Under the lease's fence."""
+    filed = [(one, ask(lease, one.id, _questions(one.value))) for one in interrupts]
+    if any(request.is_pending for _, requests in filed for request in requests):
+        return None
+    return {one.id: _answer(one.value, requests) for one, requests in filed}
+
+
+def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[ApprovalRequest]:
+    """Each is filed once for each run, so a branch inherits no approval."""
+    run, requests = lease.run, []
+    for number, question in enumerate(questions):
+        key = f"{run.pk}:{name}:{number}"
+        request = ApprovalRequest.objects.filter(requester=run.sender, idempotency_key=key).first()
+        if request and request.status == Status.APPROVED:
+            rules.require_unblocked(run.organisation_id, request.tool)
+        requests.append(
+            request
+            or lifecycle.file(
+                run.sender,
+                question.tool[:64],
+                question.arguments,
+                rules.tightened(run.organisation_id, question.tool, Approval()) or Approval(),
+                reason=question.reason,
+                schema=question.schema,
+                idempotency_key=key,
+                agent=run.agent,
+                conversation_id=run.conversation_id,
+                checkpoint_id=history.path(run.branch).values_list("pk", flat=True).last(),
+                run_id=run.pk,
+            )
+        )
+    return requests
+
+
+def _questions(value: Any) -> list[Question]:
+    value = to_jsonable_python(value, serialize_unknown=True)
+    if _is_review(value):
+        return [
+            Question(
+                action["name"],
+                action["args"],
+                action.get("description", ""),
+                rule.get("args_schema") if "edit" in rule["allowed_decisions"] else _as_is(action),
+            )
+            for action, rule in zip(value["action_requests"], value["review_configs"], strict=True)
+        ]
+    if _is_one_call(value):
+        return [Question(value["name"], value["args"], value.get("description", ""))]
+    fixed = {"properties": {"question": {"const": value}}, "required": ["question", "answer"]}
+    return [Question("interrupt", {"question": value, "answer": True}, schema=fixed)]
+
+
+def _answer(value: Any, requests: list[ApprovalRequest]) -> Any:
+    if _is_review(value):
+        return {"decisions": [_decision(request) for request in requests]}
+    if _is_one_call(value):
+        return _decision(requests[0])
+    return requests[0].arguments["answer"] if is_granted(requests[0]) else False
+
+
+def is_granted(request: ApprovalRequest) -> bool:
+    return request.status in {Status.APPROVED, Status.EXECUTED}
+
+
+def _decision(request: ApprovalRequest) -> Json:
+    if not is_granted(request):
+        return {"type": "reject", "message": gates.refusal(request).content}
+    if request.arguments == lifecycle.filed_arguments(request):
+        return {"type": "approve"}
+    return {"type": "edit", "edited_action": {"name": request.tool, "args": request.arguments}}
+
+
+def _is_review(value: Any) -> bool:
+    """Whether it comes from LangChain's human-in-the-loop middleware."""
+    return isinstance(value, dict) and {"action_requests", "review_configs"} <= value.keys()
+
+
+def _is_one_call(value: Any) -> bool:
+    """That middleware's `per_call` mode."""
+    return isinstance(value, dict) and value.get("type") == "tool_approval" and "args" in value
+
+
+def _as_is(action: Json) -> Json:
+    return {"const": action["args"]}

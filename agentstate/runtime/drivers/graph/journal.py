@@ -1,0 +1,111 @@
+"""Where a hosted graph's checkpointer and store write: to the database, under the lease."""
+
+import json
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Q
+from langgraph.checkpoint.base.id import uuid6
+
+from agentstate.accounts import scope
+from agentstate.conversations import state as states
+from agentstate.conversations import threads
+from agentstate.conversations.models import Thread, ThreadEntry
+from agentstate.core import exact
+from agentstate.memory import store
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.drivers import turns
+from agentstate.runtime.engine.leases import Lease
+
+Json = dict[str, Any]
+
+FROM_TRANSCRIPT = "agentstate-"  # Begins the id of a message that the chat has already.
+
+
+class Parked(BaseException):
+    """The run waits, or goes to another worker. Not an Exception, so no node can catch it."""
+
+
+class Journal:
+    def __init__(self, lease: Lease, agent: Agent) -> None:
+        self.lease, self.agent, self.run = lease, agent, lease.run
+        self.turn = threading.RLock()  # Nodes run in parallel, and the transcript has one end.
+        with lease.fenced():
+            fields = {"branch_id": self.run.branch_id, **self.run.conversation.ownership}
+            self.thread, _ = Thread.objects.get_or_create(
+                conversation=self.run.conversation, defaults=fields
+            )
+            if self.thread.name:
+                raise turns.StepFailed(
+                    "This chat belongs to an outside program, so no graph can go on with it."
+                )
+            head = self._head_on_path()
+        self.key, self.position = (head.key, head.position or 0) if head else ("", 0)
+
+    def extend_thread(self, thread: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
+        run, tip = self.run, self.lease.tip
+        with self.turn:
+            place = {"branch": run.branch_id, "position": tip.position}
+            ready = [
+                threads.prepare(self._unshown(entry) | place, run.conversation_id, run.owner_id)
+                for entry in entries
+            ]
+            steps = [one for one in entries if one.get("is_head") and not one["namespace"]]
+            read, written = (sum(one["tokens"][n] for one in steps) for n in (0, 1))
+            # Its messages leave the state as it is, but every hundredth has to hold all of it.
+            end = tip.position + sum(len(one.messages) for one in ready)
+            state: Json = {"state_version": tip.state_version}
+            if states.last_snapshot(end) > tip.position:
+                state["snapshot"] = exact.dumps({"snapshot": tip.state})
+            (numbers,) = self.lease.write(
+                "extend_hosted_thread",
+                *[run.conversation_id, self.agent.version, len(steps), read, written],
+                json.dumps([one.entry | place | state for one in ready]),
+            )
+            for message in (message for one in ready for message in one.messages):
+                tip.advance(message)
+            run.input_tokens, run.output_tokens = (
+                run.input_tokens + read,
+                run.output_tokens + written,
+            )
+            if steps:
+                self.key, self.position = steps[-1]["key"], tip.position
+                self._between_steps()
+        return list(numbers)
+
+    def read_thread(self, thread: str, **query: Any) -> Json:
+        if query.get("namespace") == "" and query["limit"] == 1:
+            query["key"] = query.get("key") or self.key  # The latest on this branch, not of all.
+        with scope.of_organisation(self.run.organisation_id):
+            return threads.read(self.thread, threads.heads(self.thread, **query))
+
+    def operate_store(self, operations: Sequence[Json]) -> list[Any]:
+        return store.perform(self.run.sender, operations)
+
+    def _between_steps(self) -> None:
+        if self.lease.must_give_way:
+            raise Parked
+        turns.check_spending(self.lease, self.agent)
+
+    def _unshown(self, entry: Json) -> Json:
+        def is_new(told: Json) -> bool:
+            is_ours = told["role"] == "tool" and told.get("tool") in self.agent.tools
+            return not (is_ours or str(told.get("id")).startswith(FROM_TRANSCRIPT))
+
+        parts = [
+            part if part["message"] and is_new(part["message"]) else part | {"message": None}
+            for part in entry["parts"]
+        ]
+        return entry | {"parts": parts}
+
+    def _head_on_path(self) -> ThreadEntry | None:
+        branch = self.run.branch
+        on_path = [Q(branch_id=holder, position__lte=last) for holder, _, last in branch.ranges()]
+        roots = self.thread.entries.filter(Q(*on_path, _connector=Q.OR), is_head=True, namespace="")
+        head = roots.order_by("-position", "-pk").first()
+        if head and head.branch_id != branch.pk:
+            # Under a key of its own, it has none of what the other branch's tasks went on to write.
+            head.pk, head.key, head.branch_id = None, str(uuid6()), branch.pk
+            head.save()
+        return head

@@ -1,0 +1,84 @@
+"""Our tools inside a graph. Each call goes through the ledger, and a rerun node gets its result."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from langgraph.config import get_config
+from pydantic_core import to_jsonable_python
+
+from agentstate.accounts import scope
+from agentstate.conversations import history
+from agentstate.conversations.messages import Call, Message
+from agentstate.core import exact
+from agentstate.runtime.calls import ledger
+from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.definitions.tools import CallFailed, Tool
+from agentstate.runtime.drivers.graph.journal import Journal, Parked
+from agentstate.runtime.engine import dispatch
+
+
+class Ledger:
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.lease, self.agent = journal, journal.lease, journal.agent
+        self._asked: Counter[str] = Counter()
+        # A call that a stop cut off is asked for again on a retry, and its last result counts.
+        latest = {found[0].id: found for found in self._results_since(journal.position)}
+        self._earlier = list(latest.values())
+
+    @off_loop
+    def __call__(self, tool: Tool, arguments: dict[str, Any]) -> Any:
+        if self.agent.tools.get(tool.name) is not tool:
+            raise TypeError(f"Declare {tool.name} at the top of the graph's file, or in `tools`.")
+        call = Call(tool.name, exact.dumps(to_jsonable_python(arguments), sort_keys=True))
+        with self.journal.turn:
+            call = Call(call.tool, call.text, self._name(call))
+            result = self._recorded(call) or self._make(call)
+        if result.outcome != "succeeded":
+            raise CallFailed(result.content)
+        return result.content if tool.returns_text else result.data
+
+    def _name(self, call: Call) -> str:
+        """The same whenever this task runs again."""
+        what = exact.dumps([_task(), call.tool, call.text])
+        self._asked[what] += 1
+        return f"call_{hashlib.sha256(f'{self._asked[what]}{what}'.encode()).hexdigest()[:24]}"
+
+    def _recorded(self, call: Call) -> Message | None:
+        """After a fork the tasks have new ids, so an inherited result is known by its arguments."""
+        for index, (asked, result, is_inherited) in enumerate(self._earlier):
+            is_alike = (asked.tool, asked.text) == (call.tool, call.text)
+            if asked.id == call.id or (is_inherited and is_alike):
+                del self._earlier[index]
+                return result
+        return None
+
+    def _make(self, call: Call) -> Message:
+        lease, asking = self.lease, Message("assistant", calls=(call,))
+        if lease.is_released or lease.tip.asking:
+            raise Parked
+        asked = ledger.calls_of(lease, self.agent, asking)
+        with lease.fenced():
+            ledger.enter(asked, lease.append_step(asking, lease.tip.state, self.agent.version))
+        dispatch.work_through(lease, self.agent)
+        if lease.is_released or lease.tip.asking:
+            raise Parked
+        return lease.tip.recent[-1]
+
+    def _results_since(self, position: int) -> Iterator[tuple[Call, Message, bool]]:
+        branch = self.lease.run.branch
+        with scope.of_organisation(branch.organisation_id):
+            last = history.last_from_user(branch, self.lease.tip.position)
+            since = list(history.path(branch, max(position, last.position if last else 0) + 1))
+        for asking, result in pairwise(since):
+            is_inherited = result.branch_id != branch.pk
+            # A fork between a call and its result closes the call without running it.
+            was_cut = asking.branch_id != result.branch_id
+            if asking.message.calls and result.message.role == "tool" and not was_cut:
+                yield asking.message.calls[0], result.message, is_inherited
+
+
+def _task() -> str:
+    return str(get_config()["configurable"].get("checkpoint_ns"))

@@ -1,0 +1,1 @@
+"""What takes a run from its message to its answer. Start at loop.py."""

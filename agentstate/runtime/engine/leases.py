@@ -1,0 +1,214 @@
+"""A worker's hold on a run. It lasts while it is renewed, and fences every write by its epoch."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.dispatch import Signal
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.conversations import history, search
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Conversation
+from agentstate.conversations.state import State
+from agentstate.core import exact, prepared
+from agentstate.runtime.engine.keeper import Keeper, is_frozen
+from agentstate.runtime.models import Run
+from agentstate.runtime.reporting import live, presence
+
+logger = logging.getLogger(__name__)
+
+DURATION = timedelta(seconds=6)
+RENEW_EVERY = 1.0
+
+draining = threading.Event()  # This process is to stop, so its runs go to others.
+committing = Signal()  # Sent before and after each commit of a run: where tests crash it.
+
+# One statement: a transaction that a busy worker left open would hold every one of its runs.
+_RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
+_TURNED_AWAY = "SELECT conversation_id FROM runtime_run WHERE id = $1 AND status = 'queued'"
+
+_keeper: Keeper | None = None
+
+
+class LeaseLost(Exception):
+    """The run was stopped, or another worker has it."""
+
+
+class Lease:
+    def __init__(
+        self, run: Run, tip: Tip, *, follows_crash: bool = False, is_crowded: bool = False
+    ) -> None:
+        self.run, self.tip, self.epoch = run, tip, run.epoch
+        self.follows_crash, self.is_crowded = follows_crash, is_crowded
+        self.lost = threading.Event()
+        self.process_id: int | None = None  # Of a child that works under it: see runtime.isolation.
+        self._began = time.monotonic()
+
+    @property
+    def is_released(self) -> bool:
+        return self.run.epoch != self.epoch
+
+    @property
+    def must_give_way(self) -> bool:
+        return self.run.paused or draining.is_set()
+
+    @property
+    def worked(self) -> timedelta:
+        return self.run.worked + timedelta(seconds=time.monotonic() - self._began)
+
+    def reload(self) -> None:
+        """After writes that this object has not followed."""
+        run = self.run
+        columns = [field.name for field in Run._meta.concrete_fields if not field.is_relation]
+        with scope.of_organisation(run.organisation_id):
+            try:
+                run.refresh_from_db(fields=columns)
+            except Run.DoesNotExist:
+                raise LeaseLost from None
+            if history.length(run.branch) != self.tip.position:
+                self.tip = Tip.of(run.branch)
+
+    @contextmanager
+    def fenced(self) -> Iterator[None]:
+        """A transaction that commits only while the lease is ours."""
+        run = self.run
+        with scope.of_organisation(run.organisation_id):
+            if not (row := prepared.call("fence", run.conversation_id, run.pk, self.epoch)):
+                raise LeaseLost
+            run.stop_requested, run.paused = row
+            yield
+            live.notify_on_commit(run.conversation_id)
+            committing.send(Lease)
+        committing.send(Lease)
+
+    def write(self, function: str, *values: Any) -> tuple[Any, ...]:
+        """The hot path: scope, fence and write, by one function in runtime's migrations."""
+        run, is_whole = self.run, not connection.in_atomic_block
+        if is_whole:
+            committing.send(Lease)
+        row = prepared.call(function, run.organisation_id, run.pk, self.epoch, *values)
+        if row is None:
+            raise LeaseLost
+        if is_whole:
+            live.notify(run.conversation_id)
+            committing.send(Lease)
+        return row
+
+    def step(self, message: Message, state: State | None, agent_version: str) -> list[Any]:
+        """The next checkpoint, as those functions take it."""
+        columns = self.tip.next(message, state)
+        change = columns["state_change"]
+        return [
+            columns["position"],
+            agent_version,
+            columns["state_version"],
+            exact.dumps(columns["payload"]),
+            change and exact.dumps(change),
+            " ".join(search.terms_of(message, self.run.conversation_id, self.run.owner_id)),
+        ]
+
+    def append_step(self, message: Message, state: State, agent_version: str) -> int:
+        """Save the agent's reply."""
+        step = self.step(message, state, agent_version)
+        checkpoint_id, _ = self.write("append_step", *step, *message.tokens)
+        self.count_step(message, state)
+        return int(checkpoint_id)
+
+    def count_step(self, message: Message, state: State) -> None:
+        run, (read, written) = self.run, message.tokens
+        self.tip.advance(message, state)
+        run.steps, run.failures, run.crashes = run.steps + 1, 0, 0
+        run.input_tokens, run.output_tokens = run.input_tokens + read, run.output_tokens + written
+
+    def new_draft(self) -> live.Draft:
+        key = live.Draft.key_for(self.run.pk, self.epoch, self.tip.position + 1)
+        return live.Draft(self.run.conversation_id, key)
+
+
+def start_keeper(password_from: str) -> None:
+    """For a worker: see runtime.keeper."""
+    global _keeper
+    given = connection.get_connection_params().items()
+    database = {name: value for name, value in given if isinstance(value, str | int)}
+    _keeper = Keeper({"connect_timeout": 3} | database, password_from, DURATION)
+
+
+@contextmanager
+def claimed(run_id: UUID) -> Iterator[Lease | None]:
+    """Gives None if the run is not due (it waits, has ended, or a live worker has it), or if its
+    organisation or its sender has as many running as it may."""
+    lease = None if draining.is_set() else _claim(run_id)
+    if lease is None:
+        yield None
+        return
+    _held().add(lease)
+    _tell_keeper(list(_held()))
+    try:
+        yield lease
+    finally:
+        _held().discard(lease)
+
+
+def _claim(run_id: UUID) -> Lease | None:
+    with scope.everywhere():
+        limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
+        if not (row := prepared.call("claim", run_id, DURATION, *limits)):
+            for (conversation_id,) in prepared.rows(_TURNED_AWAY, run_id):
+                live.notify_on_commit(conversation_id)  # Its `detail` now says why it waits.
+            return None
+        follows_crash, is_crowded, was_queued = row
+        run = prepared.get(Run, run_id)
+        run.sender = prepared.get(Member, run.sender_id)
+        run.branch = prepared.get(Branch, run.branch_id)
+        run.conversation = run.branch.conversation = prepared.get(Conversation, run.conversation_id)
+        tip = Tip.of(run.branch)
+    live.notify(run.conversation_id, live.STARTED if was_queued else live.CHANGED)
+    return Lease(run, tip, follows_crash=follows_crash, is_crowded=is_crowded)
+
+
+@cache
+def _held() -> set[Lease]:
+    """This process's leases, which one thread renews together."""
+    leases: set[Lease] = set()
+    threading.Thread(target=_renew_forever, args=[leases], name="leases", daemon=True).start()
+    return leases
+
+
+def _renew_forever(held: set[Lease]) -> None:
+    while True:
+        time.sleep(RENEW_EVERY)
+        leases = [one for one in list(held) if not (one.process_id and is_frozen(one.process_id))]
+        _tell_keeper(leases)
+        if leases:
+            try:
+                _renew(leases)
+            except DatabaseError as error:
+                logger.warning("Could not renew leases: %s", error)
+
+
+def _tell_keeper(leases: list[Lease]) -> None:
+    if _keeper:
+        _keeper.tell([(lease.run.pk, lease.epoch) for lease in leases])
+
+
+def _renew(leases: list[Lease]) -> None:
+    run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
+    renewed = prepared.rows(_RENEW, run_ids, epochs, DURATION)
+    ours = {(run_id, epoch): paused for run_id, epoch, paused in renewed}
+    for lease in leases:
+        if (paused := ours.get((lease.run.pk, lease.epoch))) is None:
+            lease.lost.set()
+        elif paused:
+            lease.run.paused = True

@@ -1,0 +1,163 @@
+"""The step loop. Whatever it has committed is enough for another worker to go on from."""
+
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import InterfaceError, OperationalError
+
+from agentstate.runtime.calls import gates, ledger
+from agentstate.runtime.control import oversight
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.drivers import turns
+from agentstate.runtime.drivers.turns import Answered, StepFailed, TryLater
+from agentstate.runtime.engine import dispatch, isolation, leases, readiness, remote, runs, wakeups
+from agentstate.runtime.engine.leases import Lease, LeaseLost
+from agentstate.runtime.models import CallStatus, RunStatus
+from agentstate.runtime.reporting import telemetry
+
+logger = logging.getLogger(__name__)
+
+MAX_MODEL_TRIES = 8
+MAX_DEATHS_ALONE = 3  # Of a run's own processes, in a row.
+
+
+def advance(run_id: UUID) -> None:
+    try:
+        with leases.claimed(run_id) as lease, suppress(LeaseLost):
+            if lease:
+                with telemetry.work_on(lease.run) as observed:
+                    _work(lease)
+                    observed.outcome = lease.run.status
+                logger.info("Run %s of %s is %s.", run_id, lease.run.agent, lease.run.status)
+        if lease and lease.is_crowded:  # Another of the organisation's runs may wait for its place.
+            for following in wakeups.due(1, lease.run.organisation_id):
+                wakeups.wake(following)
+    except (OperationalError, InterfaceError) as error:
+        logger.warning("Run %s will go on when the database is back: %s", run_id, error)
+
+
+def _work(lease: Lease) -> None:
+    agent = None if lease.run.declaration else registry.agents().get(lease.run.agent)
+    with _failing_with_a_reason(lease):
+        readiness.prepare(lease, agent)
+        if agent and not lease.is_released:
+            agent.list_outside_tools()
+        while not lease.is_released:
+            if lease.must_give_way:
+                _give_way(lease)
+            elif agent is None:
+                remote.tend(lease)
+            elif not (_is_suspect(lease, agent) and _go_on_apart(lease)):
+                _go_on(lease, agent)
+
+
+def _go_on(lease: Lease, agent: Agent) -> None:
+    if lease.tip.asking:
+        dispatch.work_through(lease, agent)
+    else:
+        turns.check_budgets(lease, agent)
+        _step(lease, agent)
+
+
+def _is_suspect(lease: Lease, agent: Agent) -> bool:
+    """Whether its next step may be what killed its worker. `calls` keeps a tool apart by itself,
+    and asking a model runs none of the engineer's code, so those take a second death."""
+    runs_own_code = bool(agent.step or agent.graph) and not lease.tip.asking
+    return lease.run.crashes >= (1 if runs_own_code else 2)
+
+
+def _go_on_apart(lease: Lease) -> bool:
+    """False if it has to be done in this process."""
+    position, last = lease.tip.position, ""
+    for _ in range(MAX_DEATHS_ALONE):
+        try:
+            return isolation.run(lease, _go_on_in_child)
+        except isolation.Died as death:
+            if lease.is_released or lease.tip.position > position:
+                return True
+            last = str(death)
+    with lease.fenced():
+        why = f"Set aside: it failed {MAX_DEATHS_ALONE} times in a process of its own. {last}"
+        runs.ask_for_attention(lease.run, why)
+    return True
+
+
+def _go_on_in_child(lease: Lease) -> None:
+    agent = registry.require(lease.run.agent)
+    with _failing_with_a_reason(lease):
+        agent.list_outside_tools()
+        _go_on(lease, agent)
+
+
+@contextmanager
+def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
+    try:
+        yield
+    except TryLater as problem:
+        _back_off(lease, problem)
+    except StepFailed as problem:
+        _fail(lease, str(problem))
+    except (LeaseLost, OperationalError, InterfaceError):
+        raise
+    except Exception:
+        logger.exception("Run %s failed.", lease.run.pk)
+        _fail(lease, "Something went wrong in agentstate. The server's log has the details.")
+
+
+def _step(lease: Lease, agent: Agent) -> None:
+    if agent.graph:
+        from agentstate.runtime.drivers.graph import hosting
+
+        hosting.advance(agent, lease)
+    else:
+        _save(lease, agent, turns.take(lease, agent))
+
+
+def _save(lease: Lease, agent: Agent, answer: Answered) -> None:
+    message, state = answer.message, answer.state
+    if not (answer.final or message.calls):
+        lease.append_step(message, state, agent.version)
+        return
+    asked = ledger.calls_of(lease, agent, message)
+    if len(asked) == 1 and (tool := gates.open_to(agent, asked[0], state)):
+        ledger.enter_quickly(lease, message, state, asked[0])
+        if asked[0].status == CallStatus.STARTED:
+            dispatch.execute(lease, tool, asked[0])
+        return
+    with lease.fenced():
+        checkpoint_id = lease.append_step(message, state, agent.version)
+        if answer.final:
+            runs.finish(lease.run, RunStatus.COMPLETED)
+        else:
+            ledger.enter(asked, checkpoint_id)
+
+
+def _give_way(lease: Lease) -> None:
+    with lease.fenced():
+        if lease.run.paused:
+            runs.wait(lease.run, oversight.PAUSED)
+        else:
+            runs.resume(lease.run)
+
+
+def _back_off(lease: Lease, problem: TryLater) -> None:
+    run = lease.run
+    run.failures += 1
+    if run.failures >= MAX_MODEL_TRIES:
+        _fail(lease, f"{problem} Gave up after {MAX_MODEL_TRIES} tries.")
+        return
+    backoff = timedelta(seconds=2 ** (run.failures - 1) * random.uniform(0.5, 1))
+    with lease.fenced():
+        run.save(update_fields=["failures"])
+        runs.wait(run, f"{problem} Trying again.", delay=max(backoff, problem.after or backoff))
+
+
+def _fail(lease: Lease, sentence: str) -> None:
+    with lease.fenced():
+        lease.run.epoch = lease.epoch  # A release that was rolled back may have counted it up.
+        runs.finish(lease.run, RunStatus.FAILED, sentence)

@@ -1,0 +1,34 @@
+"""A long tool's reports. Each is a point to go on from, and one where it can be stopped."""
+
+from contextlib import suppress
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+
+from agentstate.conversations import state as states
+from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.engine.leases import Lease, LeaseLost
+from agentstate.runtime.models import CallStatus, Run, ToolCall
+
+
+class Interrupted(BaseException):
+    """Not an Exception, so that a tool's own handlers let it through."""
+
+
+@off_loop
+def report(
+    lease: Lease, call: ToolCall, attempt: int, done: float, total: float, note: str, partial: Any
+) -> None:
+    if call.effect == "transactional":
+        raise TypeError("A transactional tool commits nothing before its end, so no progress.")
+    saved = {"done": float(done), "total": float(total), "note": note[:200], "attempt": attempt}
+    kept = (call.progress or {}).get("partial") if partial is None else partial
+    progress, is_ours = states.settled(saved | {"partial": kept}), False
+    with suppress(LeaseLost, OperationalError, InterfaceError), lease.fenced():
+        ours = ToolCall.objects.filter(pk=call.pk, status=CallStatus.STARTED, attempts=attempt)
+        if is_ours := bool(ours.update(progress=progress)):
+            Run.objects.filter(pk=call.run_id).update(crashes=0)
+            call.progress = progress
+    # A `once` tool cannot be started again, so it is left to finish.
+    if call.effect != "once" and (not is_ours or lease.must_give_way or lease.run.stop_requested):
+        raise Interrupted

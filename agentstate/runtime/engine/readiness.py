@@ -1,0 +1,105 @@
+"""Whether this worker may go on with a run that it has claimed, across deploys and crashes."""
+
+import logging
+import random
+from datetime import timedelta
+
+from agentstate.accounts import scope
+from agentstate.conversations import state as states
+from agentstate.conversations.messages import Message
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.engine import isolation, runs
+from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.models import RunStatus
+from agentstate.runtime.reporting import presence
+
+logger = logging.getLogger(__name__)
+
+# Of a run's workers, in a row, with no checkpoint or progress between them.
+MAX_CRASHES = 6
+# From the first on, a worker keeps the run apart, so the later ones are hardly the run's doing.
+MAX_CRASHES_APART = 30
+ELSEWHERE = timedelta(seconds=2)
+
+
+def most_crashes() -> int:
+    return MAX_CRASHES_APART if isolation.is_enabled() or isolation.is_child() else MAX_CRASHES
+
+
+def prepare(lease: Lease, agent: Agent | None) -> None:
+    """Releases the lease, with the reason, if it may not."""
+    run = lease.run
+    if run.paused:
+        return
+    if run.sender_id != run.owner_id and not _is_still_welcome(lease):
+        with lease.fenced():
+            runs.finish(run, RunStatus.CANCELLED, runs.SHUT_OUT)
+    elif run.crashes >= most_crashes():
+        why = f"Set aside: its worker died {run.crashes} times in a row while on it."
+        with lease.fenced():
+            runs.ask_for_attention(run, why)
+    elif lease.follows_crash and run.crashes > 2:
+        # Spread out, in case it is the load that kills them.
+        delay = timedelta(seconds=random.uniform(0, min(2**run.crashes, 30)))
+        with lease.fenced():
+            runs.wait(run, "Its worker died again. Trying again.", delay=delay)
+    elif agent:
+        _migrate(lease, agent)
+    elif not run.declaration:
+        lacks(lease, f"No agent called {run.agent} is loaded.")
+
+
+def lacks(lease: Lease, sentence: str, tool: str | None = None) -> None:
+    """In mid-deploy, another worker may have what this one has not."""
+    is_elsewhere = presence.someone_has(lease.run.agent, tool)
+    with lease.fenced():
+        if is_elsewhere:
+            runs.wait(lease.run, "Waiting for a worker with the right code.", delay=ELSEWHERE)
+        else:
+            runs.ask_for_attention(lease.run, sentence)
+
+
+def _is_still_welcome(lease: Lease) -> bool:
+    """Losing the right stops a guest's runs, but one may have been sent at that very moment."""
+    with scope.of_organisation(lease.run.organisation_id):
+        return runs.may_act(lease.run)
+
+
+def _migrate(lease: Lease, agent: Agent) -> None:
+    tip, run = lease.tip, lease.run
+    if tip.state_version > agent.state_version:
+        why = f"Waiting for a worker that has version {tip.state_version} of the agent's state."
+        with lease.fenced():
+            runs.wait(run, why, delay=ELSEWHERE)
+    elif not tip.state:
+        tip.state_version = agent.state_version
+    elif tip.state_version < agent.state_version:
+        try:
+            state = _migrated(agent, tip.state, tip.state_version)
+        except LookupError as error:
+            with lease.fenced():
+                runs.ask_for_attention(run, str(error))
+            return
+        tip.upgrade(state, agent.state_version)
+        if not tip.asking:  # Otherwise the next checkpoint is a call's result, which carries it.
+            with lease.fenced():
+                migrated = Message(
+                    "state", f"The state was migrated to version {agent.state_version}"
+                )
+                tip.append(migrated, run_id=run.pk, agent_version=agent.version)
+
+
+def _migrated(agent: Agent, state: states.State, saved: int) -> states.State:
+    for version in range(saved, agent.state_version):
+        if version not in agent.migrations:
+            raise LookupError(f"{agent.name} has no migration from version {version} of its state.")
+        try:
+            state = agent.migrations[version](states.settled(state))
+            if not isinstance(state, dict):
+                raise TypeError("it must return the new state")
+            state = states.settled(state)
+        except Exception as error:
+            logger.exception("A migration of %s failed.", agent.name)
+            cause = f"{type(error).__name__}: {error}"[:500]
+            raise LookupError(f"The migration from version {version} failed ({cause}).") from error
+    return state

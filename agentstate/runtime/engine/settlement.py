@@ -1,0 +1,87 @@
+"""Learning what became of a call whose outcome is unknown: from a person, or from a late result."""
+
+from contextlib import suppress
+
+from django.db.models import QuerySet
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.conversations.changes import Gone
+from agentstate.conversations.history import Tip
+from agentstate.core import clock
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.calls import ledger
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import CallStatus, RunStatus, ToolCall
+
+
+def unknown_calls(organisation_id: int) -> QuerySet[ToolCall]:
+    return ToolCall.objects.filter(organisation=organisation_id, status=CallStatus.UNKNOWN)
+
+
+def count_unknown(*, by: Member) -> int:
+    by.require_admin()
+    with scope.of_organisation(by.organisation_id):
+        return unknown_calls(by.organisation_id).count()
+
+
+def settle(
+    call: ToolCall, *, happened: bool, by: Member, result: str | None = None, comment: str = ""
+) -> None:
+    """The call is never run again: if it did not happen, the agent is told and may ask anew."""
+    by.require_admin()
+    if happened:
+        said = "An admin confirmed that it took effect."
+        outcome = Outcome(CallStatus.SUCCEEDED, said if result is None else result)
+    else:
+        said = "It was interrupted. An admin confirmed that it did not take effect."
+        outcome = Outcome(CallStatus.FAILED, said if result is None else result)
+
+    run = call.run
+    with runs.locked(run):
+        call.refresh_from_db()
+        if call.status != CallStatus.UNKNOWN:
+            raise Conflict(f"This call needs no settling: it is recorded as {call.status}.")
+        call.run = run
+        _conclude(call, outcome, by=by, comment=comment)
+
+
+def take_late_result(
+    begun: ToolCall, attempt: int, outcome: Outcome, state_version: int | None = None
+) -> None:
+    """From an attempt that was given up on. It settles the call, unless something else has or
+    another attempt has begun. Either way it is kept as evidence."""
+    with scope.of_organisation(begun.organisation_id), suppress(Gone, ToolCall.DoesNotExist):
+        call = ToolCall.objects.get(pk=begun.pk)
+        with runs.locked(run := call.run):
+            call.refresh_from_db()
+            call.run = run
+            if run.sender.erased:
+                return
+            ledger.keep_late_result(call, outcome)
+            if call.status in {CallStatus.STARTED, CallStatus.UNKNOWN} and call.attempts == attempt:
+                call.finished_at = clock.now()
+                _conclude(call, outcome, "Its result came late.", state_version=state_version)
+
+
+def _conclude(
+    call: ToolCall,
+    outcome: Outcome,
+    comment: str,
+    *,
+    by: Member | None = None,
+    state_version: int | None = None,
+) -> None:
+    if call.unreported:  # Its run is over, and the transcript has a result already.
+        ledger.conclude(call, outcome)
+        ledger.record_call(call, "tool.settled", by, result=outcome.content, comment=comment)
+        return
+    tip = Tip.of(call.run.branch)
+    if state_version and outcome.state is not None:  # Its worker may have migrated the state.
+        tip.state_version = state_version
+    ledger.close(call, tip, outcome, by=by, comment=comment)
+    if call.run.stop_requested:
+        runs.finish(call.run, RunStatus.CANCELLED)
+    else:
+        runs.resume(call.run)

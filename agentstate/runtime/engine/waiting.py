@@ -1,0 +1,72 @@
+"""Durable sleep, and events from outside. Both are calls that stay pending, and hold no worker."""
+
+from datetime import timedelta
+from typing import Any
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import branches
+from agentstate.conversations.changes import record_change
+from agentstate.conversations.models import Conversation
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Conflict, Invalid
+from agentstate.runtime.calls import ledger
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.definitions import builtin
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import CallStatus, OutsideEvent, RunStatus, ToolCall
+
+MAX_UNTAKEN = 1000
+MAX_SIZE = 100_000
+
+
+def deliver(
+    conversation: Conversation, name: str, data: Any, *, by: Member, key: str = ""
+) -> OutsideEvent:
+    """It is kept until a call waits for it. Each event ends one wait, oldest first."""
+    if not 0 < len(name) <= 200 or exact.clean(name) != name:
+        raise Invalid("An event's name is 1 to 200 characters, with no NUL.", field="name")
+    if len(exact.dumps(data)) > MAX_SIZE:
+        raise Invalid(f"An event has at most {MAX_SIZE:,} characters of JSON.", field="data")
+    with branches.taking_part(conversation, by) as conversation:
+        events = conversation.outside_events
+        if earlier := events.filter(idempotency_key=key).first() if key else None:
+            if (earlier.name, earlier.data) != (name, data):
+                raise Conflict("This idempotency key was used for another event.")
+            return earlier
+        if events.filter(taken_at=None).count() >= MAX_UNTAKEN:
+            raise Conflict(f"{MAX_UNTAKEN:,} events are waiting for this conversation already.")
+        event = events.create(
+            name=name, data=data, sender=by, idempotency_key=key, **conversation.ownership
+        )
+        record_change(
+            "conversation.event_delivered", conversation, by, user_id=by.pk, content={"name": name}
+        )
+        listening = {"calls__tool": builtin.wait_for_event.name, "calls__status": "pending"}
+        for run in set(conversation.runs.filter(status=RunStatus.WAITING, **listening)):
+            runs.resume(run)
+        return event
+
+
+def check(call: ToolCall, tool: builtin.Wait) -> Outcome | None:
+    """The call's result, or None having let go of the run. Under the conversation's lock."""
+    values, now = tool.parameters.values(call.arguments), clock.now()
+    ledger.start_waiting(call)
+    assert call.started_at
+    ends = call.started_at + timedelta(
+        seconds=values["seconds" if tool is builtin.sleep else "timeout_seconds"]
+    )
+    if tool is builtin.sleep:
+        outcome, detail = Outcome(CallStatus.SUCCEEDED, "Slept."), "Sleeping."
+    else:
+        name = exact.clean(values["name"])
+        in_time = call.run.conversation.outside_events.filter(taken_at=None, created_at__lte=ends)
+        if event := in_time.filter(name=name).order_by("pk").first():
+            event.taken_at = now
+            event.save(update_fields=["taken_at"])
+            return Outcome(CallStatus.SUCCEEDED, exact.dumps(event.data))
+        outcome = Outcome(CallStatus.EXPIRED, f"The event {name} did not come in time.")
+        detail = f"Waiting for the event {name}."
+    if ends <= now:
+        return outcome
+    runs.wait(call.run, detail, until=ends)
+    return None

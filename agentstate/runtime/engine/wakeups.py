@@ -1,0 +1,63 @@
+"""Asks a worker to look at a run. A lost request costs a second: the scheduler sends another."""
+
+import logging
+from uuid import UUID
+
+import redis
+from celery import current_app
+from django.conf import settings
+from django.db import connection, transaction
+from kombu.exceptions import KombuError
+
+from agentstate.accounts import scope
+from agentstate.runtime.reporting import live, presence
+
+logger = logging.getLogger(__name__)
+
+TASK = "agentstate.advance"
+BACKLOG = 200  # The scheduler adds no message to a longer queue, so an outage cannot fill Valkey.
+
+# Organisations take turns, each with as many runs as it has room for. Within one, the member with
+# the fewest at work goes first.
+_DUE = """
+SELECT due.id FROM accounts_organisation o CROSS JOIN LATERAL (
+    SELECT least(coalesce(o.max_runs, %(default)s), %(capacity)s::int) AS places,
+        running_in(o.id) AS taken OFFSET 0
+) here CROSS JOIN LATERAL (
+    SELECT id, row_number() OVER (ORDER BY coalesce(held, 0) + place, due_at) AS turn FROM (
+        SELECT id, due_at, sender_id, row_number() OVER (PARTITION BY sender_id ORDER BY due_at)
+        FROM runtime_run WHERE organisation_id = o.id AND due_at <= agentstate_now()
+    ) waiting (id, due_at, sender_id, place)
+    LEFT JOIN running_by_member(o.id) USING (sender_id)
+    WHERE place <= room_for_member(places, taken, coalesce(held, 0))
+    ORDER BY turn LIMIT least(%(room)s, greatest(0, places - taken))
+) due
+WHERE %(only)s::bigint IS NULL OR o.id = %(only)s ORDER BY turn LIMIT %(room)s
+"""
+
+
+def wake_on_commit(run_id: UUID) -> None:
+    transaction.on_commit(lambda: wake(run_id))
+
+
+def wake(run_id: UUID) -> None:
+    try:
+        current_app.send_task(TASK, [str(run_id)], ignore_result=True, retry=False)
+    except (KombuError, redis.RedisError, OSError) as error:
+        logger.warning("Run %s will start when the broker is back: %s", run_id, error)
+
+
+def wake_due() -> None:
+    for run_id in due(BACKLOG - live.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)):
+        wake(run_id)
+
+
+def due(room: int, organisation_id: int | None = None) -> list[UUID]:
+    values = {
+        "room": max(room, 0),
+        "default": settings.AGENTSTATE_MAX_RUNS,
+        "capacity": presence.capacity(),
+        "only": organisation_id,
+    }
+    with scope.everywhere(), connection.cursor() as cursor:
+        return [run_id for (run_id,) in cursor.execute(_DUE, values)]

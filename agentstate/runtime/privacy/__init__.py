@@ -1,0 +1,1 @@
+"""Erasure, retention and a person's download. They must know what is running."""

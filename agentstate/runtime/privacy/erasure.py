@@ -1,0 +1,92 @@
+"""Erasing a person: their content goes everywhere, and the audit chain still holds."""
+
+import pgtrigger
+
+from agentstate.accounts import members, scope
+from agentstate.accounts.models import Member
+from agentstate.approvals import lifecycle
+from agentstate.audit import chain
+from agentstate.conversations import artifacts, cold, history, library, search, storage, threads
+from agentstate.conversations import state as states
+from agentstate.conversations.changes import lock, record_change
+from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.models import Checkpoint, Conversation, Import
+from agentstate.core.refusals import Conflict
+from agentstate.memory import memories
+from agentstate.runtime.models import OutsideEvent, ToolCall
+from agentstate.runtime.privacy import guests, retention
+
+ERASED = "[erased]"
+
+
+def erase(member: Member, *, by: Member | None) -> None:
+    """All of it happens in one transaction, or none of it."""
+    if by:
+        by.require_admin()
+    with scope.of_organisation(member.organisation_id):
+        member.refresh_from_db(from_queryset=Member.objects.select_for_update(no_key=True))
+        ids = {*member.conversations.values_list("pk", flat=True), *guests.conversation_ids(member)}
+        involved = [lock(conversation_id) for conversation_id in sorted(ids)]
+        if member.legal_hold or Conversation.objects.filter(retention.HELD, pk__in=ids).exists():
+            raise Conflict(f"{member} has data on legal hold, so they cannot be erased.")
+
+        for conversation in involved:
+            retention.halt(conversation, by=by)
+            if conversation.owner_id == member.pk:
+                retention.remove(conversation, by)
+            else:
+                _erase_turns(conversation, member, by)
+        for job in Import.objects.filter(owner=member):
+            storage.discard(job.organisation_id, job.path)
+            job.delete()
+        OutsideEvent.objects.filter(sender=member).delete()
+        memories.erase(member)
+        lifecycle.erase_requests(member, by=by)
+        members.anonymise(member, by=by)
+        chain.erase_content(member, by=by)
+
+
+def _erase_turns(conversation: Conversation, member: Member, by: Member | None) -> None:
+    """In another's conversation, their messages and the replies to them keep only their shape."""
+    cold.thaw(conversation)
+    their_runs = conversation.runs.filter(sender=member)
+    # A summary may retell them. Without its `covers`, another is made when one is needed.
+    summaries = Checkpoint.objects.filter(branch__conversation=conversation, covers__isnull=False)
+    checkpoints = [*guests.checkpoints(member, conversation), *summaries]
+    sent = [Message.restored(run.input) for run in their_runs if run.input]
+    _drop_title(conversation, [*sent, *(checkpoint.message for checkpoint in checkpoints)])
+    for checkpoint in checkpoints:
+        checkpoint.payload, checkpoint.covers = _emptied(checkpoint.message).stored(), None
+        before = {}
+        if checkpoint.position == states.last_snapshot(checkpoint.position):
+            before = history.state_at(checkpoint.branch, checkpoint.position - 1)
+        checkpoint.state_change = states.change(checkpoint.position, before, before)
+        with pgtrigger.ignore("conversations.Checkpoint:immutable"):
+            checkpoint.save(update_fields=["payload", "covers", "state_change"])
+    search.forget(conversation.pk, pk__in=[checkpoint.pk for checkpoint in checkpoints])
+    their_runs.update(input=None, asked_with=None, input_digest="", idempotency_key="", detail="")
+    conversation.branches.filter(named_by=member).update(name="", named_by=None)
+    ToolCall.objects.filter(run__in=their_runs).update(
+        arguments={}, digest="", late_result=None, progress=None
+    )
+    conversation.prompts.all().delete()
+    threads.clear(conversation)  # A hosted graph starts again from the messages.
+    for artifact in conversation.artifacts.filter(added_by=member):
+        storage.discard(conversation.organisation_id, artifacts.path_of(conversation, artifact.key))
+        artifact.delete()
+    record_change("conversation.turns_erased", conversation, by)
+
+
+def _drop_title(conversation: Conversation, messages: list[Message]) -> None:
+    """If it was made of their first words. The next message gives it another."""
+    beginnings = [message.content or "" for message in messages]
+    beginnings += [file.name for message in messages for file in message.attachments]
+    titles = {library.titled(library.title_from(text))["title"] for text in beginnings}
+    if conversation.title in titles:
+        Conversation.objects.filter(pk=conversation.pk).update(**library.titled(""))
+
+
+def _emptied(message: Message) -> Message:
+    calls = tuple(Call(call.tool, {}, call.id) for call in message.calls)
+    kept = {name: getattr(message, name) for name in ("tool", "call_id", "index", "outcome")}
+    return Message(message.role, ERASED, calls, **kept)

@@ -1,0 +1,137 @@
+"""Deleting conversations, by hand or by age, and moving idle ones to cold storage.
+
+It is here, above the conversations, because only the runtime knows whether one is still in use.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.audit.events import record
+from agentstate.conversations import access, cold, search, storage
+from agentstate.conversations.changes import Gone, lock, record_change
+from agentstate.conversations.models import Conversation, Retention
+from agentstate.core import clock
+from agentstate.core.refusals import Conflict, Invalid
+from agentstate.memory import memories
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+
+BATCH = 200
+HELD = Q(legal_hold=True) | Q(owner__legal_hold=True)
+
+
+@dataclass(frozen=True)
+class Plan:
+    to_freeze: QuerySet[Conversation]
+    to_delete: QuerySet[Conversation]
+    kept: QuerySet[Conversation]  # Due, but in use or on hold.
+
+
+def plan(policy: Retention) -> Plan:
+    """What the policy would do now. The dry run shows this, and the scheduler carries it out."""
+
+    def idle(period: timedelta | None) -> Q:
+        return Q(used_at__lte=clock.after(-period)) if period else Q(pk__in=[])
+
+    ours = Conversation.objects.filter(organisation=policy.pk).order_by("used_at")
+    deletable = idle(policy.delete_after) | Q(expires_at__lte=clock.Now())
+    freezable = idle(policy.cold_after) & Q(cold_file="")
+    # A pending approval always has a live run.
+    in_use = Exists(Run.objects.filter(conversation=OuterRef("pk"), finished_at=None))
+    in_doubt = Exists(ToolCall.objects.filter(conversation=OuterRef("pk"), status="unknown"))
+    protected = HELD | Q(in_use) | Q(in_doubt)
+    return Plan(
+        to_freeze=ours.filter(freezable).exclude(deletable).exclude(protected),
+        to_delete=ours.filter(deletable).exclude(protected),
+        kept=ours.filter(deletable | freezable).filter(protected),
+    )
+
+
+def enforce_everywhere() -> None:
+    with scope.everywhere():
+        expired = Conversation.objects.filter(expires_at__lte=clock.Now())
+        organisations = {*Retention.objects.values_list("pk", flat=True)}
+        organisations |= {*expired.values_list("organisation", flat=True).distinct()}
+    for organisation_id in organisations:
+        enforce(organisation_id)
+
+
+def enforce(organisation_id: int) -> None:
+    for which, act in [("to_delete", remove), ("to_freeze", cold.freeze)]:
+        with scope.of_organisation(organisation_id):
+            due = getattr(plan(Retention.of(organisation_id)), which)
+            conversation_ids = list(due.values_list("pk", flat=True)[:BATCH])
+        for conversation_id in conversation_ids:
+            with suppress(Gone), scope.of_organisation(organisation_id):
+                conversation = lock(conversation_id)
+                if due.filter(pk=conversation_id).exists():  # Still, now that it is locked.
+                    act(conversation)
+
+
+def propose(*, by: Member, **periods: Any) -> Retention:
+    by.require_admin()
+    policy = Retention(pk=by.organisation_id, **periods)
+    if policy.cold_after and policy.delete_after and policy.delete_after <= policy.cold_after:
+        raise Invalid("Deletion must come later than cold storage.", field="delete_after")
+    return policy
+
+
+def set_policy(*, by: Member, **periods: Any) -> Retention:
+    with scope.of_organisation(by.organisation_id):
+        (policy := propose(by=by, **periods)).save()
+        facts = {name: period and period.total_seconds() for name, period in periods.items()}
+        record("retention.changed", by.organisation_id, actor=by, facts=facts)
+    return policy
+
+
+def set_hold(target: Conversation | Member, held: bool, *, by: Member) -> None:
+    """A hold on a member covers all of their conversations, and stops their erasure."""
+    by.require_admin()
+    with scope.of_organisation(by.organisation_id):
+        target.legal_hold = held
+        target.save(update_fields=["legal_hold"])
+        action = "hold.placed" if held else "hold.lifted"
+        if isinstance(target, Member):
+            record(action, by.organisation_id, actor=by, user_id=target.pk)
+        else:
+            record_change(action, target, by)
+
+
+def delete(conversation: Conversation, *, by: Member, with_memories: bool = False) -> None:
+    """Its owner's wish. Its runs are stopped; its approvals and audit events stay."""
+    access.require_owner(conversation, by)
+    with scope.of_organisation(conversation.organisation_id):
+        conversation = lock(conversation.pk)
+        if Conversation.objects.filter(HELD, pk=conversation.pk).exists():
+            raise Conflict("This conversation is on legal hold, so it cannot be deleted.")
+        halt(conversation, by=by)
+        if with_memories:
+            memories.forget_all_from(conversation.pk, by=by)
+        remove(conversation, by)
+
+
+def halt(conversation: Conversation, *, by: Member | None) -> None:
+    """Stop its runs, unless that would lose track of an effect."""
+    unsettled = conversation.calls.filter(status__in=[CallStatus.STARTED, CallStatus.UNKNOWN])
+    if unsettled.exclude(effect="read").exists():
+        raise Conflict(
+            f"An action in “{conversation}” is running, or its outcome is unknown. "
+            "Try again once it is settled."
+        )
+    # The queued ones first, or stopping the active one would start them.
+    for run in conversation.runs.filter(finished_at=None).order_by("-created_at"):
+        with runs.locked(run):
+            runs.finish(run, RunStatus.CANCELLED, by=by)
+
+
+def remove(conversation: Conversation, by: Member | None = None) -> None:
+    record_change("conversation.deleted", conversation, by)
+    search.forget(conversation.pk)
+    storage.discard(conversation.organisation_id, f"{conversation.folder}/")
+    conversation.delete()

@@ -1,0 +1,1 @@
+"""What a run tells the outside: open pages, other processes, traces and metrics."""

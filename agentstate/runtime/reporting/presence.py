@@ -1,0 +1,63 @@
+"""Which processes are alive, and which agents each has. It is a hint, so it lives in Valkey."""
+
+import json
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import redis
+
+from agentstate.runtime.reporting import live
+
+_PREFIX = "agentstate:process:"
+EVERY = 3
+
+_capacity: int | None = None
+
+
+def announce(role: str, agents: dict[str, list[str]] | None = None, runs: int = 0) -> None:
+    """From now on. A worker gives the names of each agent's tools, and how many runs it holds."""
+    name = f"{role}-{os.getpid()}@{socket.gethostname()}"
+    about = json.dumps({"name": name, "role": role, "agents": agents or {}, "runs": runs})
+
+    def repeat() -> None:
+        global _capacity
+        while True:
+            with suppress(redis.RedisError, OSError), live.client().pipeline() as pipeline:
+                pipeline.hset(_PREFIX, name, about)
+                pipeline.zadd(f"{_PREFIX}seen", {name: _now()})
+                pipeline.execute()
+                places = [one.get("runs") for one in alive() if one["role"] == "worker"]
+                _capacity = sum(filter(None, places)) if places and all(places) else None
+            time.sleep(EVERY)
+
+    threading.Thread(target=repeat, name="presence", daemon=True).start()
+
+
+def alive() -> list[dict[str, Any]]:
+    client: Any = live.client()
+    if gone := client.zrangebyscore(f"{_PREFIX}seen", 0, _now() - 3 * EVERY):
+        client.pipeline().hdel(_PREFIX, *gone).zrem(f"{_PREFIX}seen", *gone).execute()
+    return [json.loads(about) for about in client.hvals(_PREFIX)]
+
+
+def capacity() -> int | None:
+    """How many runs all the workers hold at once, as of a few seconds ago, if that is known."""
+    return _capacity
+
+
+def someone_has(agent: str, tool: str | None = None) -> bool:
+    try:
+        known = [one["agents"][agent] for one in alive() if agent in one["agents"]]
+    except (redis.RedisError, OSError):
+        return False
+    return any(tool is None or tool in tools for tools in known)
+
+
+def _now() -> int:
+    """Valkey's clock, so that machines need not agree."""
+    client: Any = live.client()
+    return int(client.time()[0])

@@ -1,0 +1,1 @@
+"""The processes: ASGI, workers, the scheduler, their supervisor and the embedded services."""

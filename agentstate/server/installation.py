@@ -1,0 +1,151 @@
+"""Gets an installation ready for a command: secrets, services, Django and the schema."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+import django
+import psycopg
+import redis
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+from django.db import ProgrammingError, connection
+from django.db.migrations.executor import MigrationExecutor
+from psycopg import sql
+
+from agentstate.core.database.connections import Connection
+from agentstate.server.embedded.folder import DataFolder, StartupError
+from agentstate.server.embedded.postgres import Postgres
+from agentstate.server.embedded.service import Service
+from agentstate.server.embedded.valkey import Valkey
+
+CONFINED_ROLE = "agentstate_app"
+MIGRATION_LOCK = 0xA6E7_57A7E
+
+
+@dataclass
+class Installation:
+    folder: DataFolder
+    embedded: list[Service] = field(default_factory=list)
+    privileged_url: str = ""  # The most powerful way into the database that we were given.
+
+
+@contextmanager
+def opened(
+    folder: DataFolder | None = None,
+    *,
+    broker: Literal["checked", "unchecked"] | None = None,
+    migrated: bool = True,
+) -> Iterator[Installation]:
+    """Settings come from the environment, so child processes inherit what is decided here."""
+    installation = Installation(folder or DataFolder.default())
+    os.environ["DJANGO_SETTINGS_MODULE"] = "agentstate.settings"
+    os.environ["AGENTSTATE_DATA"] = str(installation.folder.path)
+    if not os.environ.get("AGENTSTATE_SECRET_KEY"):
+        os.environ["AGENTSTATE_SECRET_KEY"] = installation.folder.secret("secret_key")
+
+    with ExitStack() as stack:
+
+        def embed(service: Service, variable: str) -> None:
+            stack.enter_context(service.in_use())
+            installation.embedded.append(service)
+            os.environ[variable] = service.url
+
+        if url := os.environ.get("DATABASE_URL"):
+            _check_database(url)
+            installation.privileged_url = url
+        else:
+            embed(postgres := Postgres(installation.folder), "DATABASE_URL")
+            installation.privileged_url = postgres.superuser_url()
+
+        if broker == "checked" and (url := os.environ.get("REDIS_URL")):
+            _check_broker(url)
+        elif broker and not os.environ.get("REDIS_URL"):
+            embed(Valkey(installation.folder), "REDIS_URL")
+
+        try:
+            django.setup()
+        except ImproperlyConfigured as error:
+            raise StartupError(str(error)) from error
+        stack.callback(connection.close_pool)  # type: ignore[attr-defined]
+        if migrated:
+            _migrate()
+        yield installation
+
+
+def _check_database(url: str) -> None:
+    try:
+        with Connection.connect(url, autocommit=True, connect_timeout=30) as database:
+            if database.info.server_version < 15_00_00:
+                raise StartupError("The database in DATABASE_URL must be PostgreSQL 15 or newer.")
+            _require_pgvector(database)
+            powers = database.execute(
+                "SELECT rolsuper, rolbypassrls FROM pg_roles WHERE rolname = current_user"
+            ).fetchone()
+            if powers and any(powers):
+                _confine(database)
+    except psycopg.ProgrammingError as error:  # Its message may quote the password.
+        raise StartupError(
+            "DATABASE_URL should look like postgresql://USER:PASSWORD@HOST:PORT/NAME."
+        ) from error
+    except psycopg.OperationalError as error:
+        cause = str(error).splitlines()[0].removeprefix("connection failed: ")
+        raise StartupError(f"Cannot reach the database in DATABASE_URL: {cause}.") from error
+
+
+def _require_pgvector(database: psycopg.Connection) -> None:
+    if not database.execute("SELECT to_regtype('vector')::text").fetchall()[0][0]:
+        try:
+            database.execute("CREATE EXTENSION vector")
+        except psycopg.errors.UniqueViolation:  # Another process has just done it.
+            pass
+        except psycopg.DatabaseError as error:
+            raise StartupError(
+                "The database in DATABASE_URL needs pgvector: install it, and have a "
+                "superuser run CREATE EXTENSION vector there."
+            ) from error
+
+
+def _confine(database: psycopg.Connection) -> None:
+    """Row-level security does not bind this role, so work as one that it does."""
+    role = sql.Identifier(CONFINED_ROLE)
+    try:
+        with database.transaction():
+            database.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
+            exists = "SELECT FROM pg_roles WHERE rolname = %s"
+            if not database.execute(exists, [CONFINED_ROLE]).rowcount:
+                database.execute(sql.SQL("CREATE ROLE {}").format(role))
+                database.execute(sql.SQL("GRANT {} TO current_user").format(role))
+            database.execute(sql.SQL("GRANT ALL ON SCHEMA public TO {}").format(role))
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise StartupError(
+            "The role in DATABASE_URL bypasses row-level security; use one without BYPASSRLS."
+        ) from error
+    os.environ["AGENTSTATE_DATABASE_ROLE"] = CONFINED_ROLE
+
+
+def _check_broker(url: str) -> None:
+    try:
+        with redis.Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as client:
+            client.ping()
+    except (redis.RedisError, ValueError) as error:
+        raise StartupError(f"Cannot reach Valkey or Redis in REDIS_URL: {error}") from error
+
+
+def _migrate() -> None:
+    try:
+        executor = MigrationExecutor(connection)
+    except ProgrammingError as error:
+        if not isinstance(error.__cause__, psycopg.errors.InsufficientPrivilege):
+            raise
+        raise StartupError(
+            "The database's tables belong to another role than the one in DATABASE_URL."
+        ) from error
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        # Commands may start together.
+        with Connection.connect(os.environ["DATABASE_URL"]) as guard:
+            guard.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
+            call_command("migrate", verbosity=0, skip_checks=True)
+    connection.close()

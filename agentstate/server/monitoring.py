@@ -1,0 +1,152 @@
+"""Prometheus metrics, and the export of OpenTelemetry spans."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import redis
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import InterfaceError, OperationalError
+from django.db.models import Count, Min
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare
+from prometheus_client import REGISTRY, CollectorRegistry, Histogram, exposition, multiprocess
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from agentstate.accounts import scope
+from agentstate.approvals.models import ApprovalRequest, Notification, Status
+from agentstate.audit.models import Unsealed
+from agentstate.core import clock
+from agentstate.memory.models import Snippet
+from agentstate.runtime.models import CallStatus, Run, ToolCall
+from agentstate.runtime.reporting import presence
+
+_REQUESTS = Histogram(
+    "agentstate_request_seconds",
+    "An HTTP request, up to its response's first byte.",
+    ["route", "status"],
+    buckets=(0.005, 0.025, 0.1, 0.25, 1, 5),
+)
+
+
+class Backlog(Collector):
+    """The installation as a whole, so any one process can report it."""
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            gauges = list(self._from_database())
+        except (OperationalError, InterfaceError):
+            gauges = []
+        yield from gauges
+        yield _gauge("database_up", "Whether the database answered.", bool(gauges))
+        with suppress(redis.RedisError, OSError):
+            roles = [process["role"] for process in presence.alive()]
+            counts = {role: roles.count(role) for role in ("web", "worker", "scheduler")}
+            yield _gauges("processes", "Live processes.", "role", counts)
+
+    def _from_database(self) -> Iterator[GaugeMetricFamily]:
+        with scope.everywhere():
+            runs = Run.objects.filter(finished_at=None)
+            counts = dict.fromkeys(["queued", "running", "waiting", "needs_attention"], 0)
+            counts |= dict(runs.values_list("status").annotate(Count("pk")))
+            yield _gauges("runs", "Unfinished runs.", "status", counts)
+            now = clock.now()
+            oldest = Run.objects.filter(due_at__lte=now).aggregate(at=Min("due_at"))["at"] or now
+            yield _gauge(
+                "run_delay_seconds",
+                "The longest wait for a worker.",
+                (now - oldest).total_seconds(),
+            )
+            for name, about, rows in [
+                (
+                    "pending_approvals",
+                    "Undecided.",
+                    ApprovalRequest.objects.filter(status=Status.PENDING),
+                ),
+                (
+                    "unknown_outcomes",
+                    "Calls to settle.",
+                    ToolCall.objects.filter(status=CallStatus.UNKNOWN),
+                ),
+                ("unsealed_events", "Not yet in the audit chain.", Unsealed.objects.all()),
+                (
+                    "undelivered_notifications",
+                    "In the outbox.",
+                    Notification.objects.exclude(due_at=None),
+                ),
+                ("unembedded_snippets", "Found only by keyword.", Snippet.objects.filter(model="")),
+            ]:
+                yield _gauge(name, about, rows.count())
+
+
+def registry(*, with_backlog: bool) -> CollectorRegistry:
+    """Under `agentstate up`, it covers all the processes."""
+    chosen = CollectorRegistry()
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        multiprocess.MultiProcessCollector(chosen)
+    else:
+        chosen.register(REGISTRY)
+    if with_backlog:
+        chosen.register(Backlog())
+    return chosen
+
+
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not (token := settings.AGENTSTATE_METRICS_TOKEN):
+        raise Http404
+    if not constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}"):
+        return HttpResponse(status=401, headers={"WWW-Authenticate": "Bearer"})
+    body = exposition.generate_latest(registry(with_backlog=True))
+    return HttpResponse(body, content_type=exposition.CONTENT_TYPE_LATEST)
+
+
+def timing(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
+    """Middleware."""
+
+    def timed(request: HttpRequest) -> Any:
+        began, response = time.monotonic(), get_response(request)
+        route = request.resolver_match.route if request.resolver_match else ""
+        _REQUESTS.labels(route, response.status_code).observe(time.monotonic() - began)
+        return response
+
+    return timed
+
+
+def span_exporter() -> Any:
+    """None unless OpenTelemetry's usual variables name a collector."""
+    if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
+        return None
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    except ImportError as error:
+        raise ImproperlyConfigured(
+            "OTEL_EXPORTER_OTLP_ENDPOINT needs the extra: pip install '.[otel]'."
+        ) from error
+    return OTLPSpanExporter()
+
+
+def export_spans() -> None:
+    if exporter := span_exporter():
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        os.environ.setdefault("OTEL_SERVICE_NAME", "agentstate")
+        provider = TracerProvider()
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+        trace.set_tracer_provider(provider)
+
+
+def _gauge(name: str, about: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"agentstate_{name}", about, value=value)
+
+
+def _gauges(name: str, about: str, label: str, values: dict[str, int]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"agentstate_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,124 @@
+"""The three kinds of process: the web server, workers and the scheduler."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import warnings
+from typing import Any
+
+import django
+
+from agentstate import Agent
+
+THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
+
+
+def web(listener: socket.socket) -> None:
+    import uvicorn
+    from django.urls import get_resolver
+
+    get_resolver().check()  # Loads the views: not on the first user's time.
+    _begin("web")
+    config = uvicorn.Config(
+        "agentstate.server.asgi:application",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=1,  # Event streams never end by themselves.
+    )
+    # Nor is it an error that they have to be cut when the server stops.
+    server = uvicorn.Server(config)
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
+    server.run([listener])
+
+
+def worker(threads: int = THREADS) -> None:
+    from celery.apps import worker as celery_worker
+    from celery.signals import worker_shutting_down
+
+    from agentstate.core.database.connections import PASSWORD_FROM
+    from agentstate.runtime.engine import isolation, leases
+    from agentstate.server.celery import app
+
+    leases.start_keeper(os.environ.get(PASSWORD_FROM, ""))
+    agents = load_agents()
+    tools = [tool for agent in agents.values() for tool in agent.tools.values()]
+    isolation.enable(
+        "agentstate.server.fork_server", is_needed=any(tool.isolated for tool in tools)
+    )
+    _begin("worker", {name: [*agent.tools] for name, agent in agents.items()}, threads)
+
+    def drain(**kwargs: Any) -> None:
+        leases.draining.set()
+
+    worker_shutting_down.connect(drain)
+    celery_worker.safe_say = lambda *args, **kwargs: None  # type: ignore[attr-defined]  # Not a log.
+    # Running as root is the operator's choice, and no pickled message is accepted.
+    warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
+    app.worker_main(
+        [
+            *["--quiet", "worker", "--pool=threads", f"--concurrency={threads}"],
+            *[f"--hostname=worker-{os.getpid()}@%h", "--prefetch-multiplier=1"],
+            *["--without-gossip", "--without-mingle", "--without-heartbeat"],
+        ]
+    )
+
+
+def scheduler() -> None:
+    import agentstate.server.celery  # noqa: F401  Runs are woken through it.
+    from agentstate.server.scheduler import start_duties
+
+    _begin("scheduler")
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *args: stopping.set())
+    start_duties()
+    stopping.wait()
+
+
+def load_agents() -> dict[str, Agent]:
+    from agentstate.runtime.definitions import registry
+
+    agents = registry.agents()
+    if any(agent.chosen_model for agent in agents.values()):
+        import agentstate.runtime.drivers.model  # noqa: F401  Slow to import: not on the first user's time.
+    return agents
+
+
+def _begin(role: str, agents: dict[str, list[str]] | None = None, runs: int = 0) -> None:
+    from agentstate.runtime.reporting import presence
+    from agentstate.server import monitoring
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # An open stream takes two.
+    if most != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    monitoring.export_spans()
+    presence.announce(role, agents, runs)
+    gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
+    gc.set_threshold(20_000)  # Nor need it walk a thousand open streams every few seconds.
+
+
+def _exit_with_parent(pipe: int) -> None:
+    """Only the supervisor holds the pipe's other end, so this read ends when it dies."""
+    os.read(pipe, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    lifeline, name, *arguments = sys.argv[1:]
+    threading.Thread(target=_exit_with_parent, args=[int(lifeline)], daemon=True).start()
+    django.setup()
+    match name:
+        case "web":
+            web(socket.socket(fileno=int(arguments[0])))
+        case "worker":
+            worker()
+        case "scheduler":
+            scheduler()

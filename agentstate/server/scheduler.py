@@ -1,0 +1,90 @@
+"""What happens by the clock. Any number of schedulers may run; each duty has its own thread."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import redis
+from django.core.management import call_command
+from django.db import InterfaceError, OperationalError
+
+from agentstate.accounts import scope
+from agentstate.approvals import lifecycle, outbox
+from agentstate.audit import chain
+from agentstate.conversations import storage
+from agentstate.conversations.importing import jobs
+from agentstate.memory import distillation, memories, vectors
+from agentstate.runtime.engine import wakeups
+from agentstate.runtime.privacy import retention
+
+logger = logging.getLogger(__name__)
+
+
+class Couriers:
+    """One sender for each destination, so that a dead one delays no other."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(max_workers=32, thread_name_prefix="courier")
+        self._busy: dict[int | None, Future[None]] = {}
+
+    def dispatch(self) -> None:
+        self._busy = {where: job for where, job in self._busy.items() if not job.done()}
+        for where in outbox.due_destinations():
+            if where not in self._busy:
+                self._busy[where] = self._threads.submit(_attempt, outbox.deliver_to, where)
+
+
+def start_duties() -> None:
+    duties: list[tuple[Callable[[], None], float]] = [
+        (wakeups.wake_due, 0.5),
+        (lifecycle.enforce_deadlines, 1),
+        (chain.seal_everywhere, 1),
+        (Couriers().dispatch, 1),
+        (jobs.run_due, 1),
+        (storage.remove_discarded, 2),
+        (_embed, 1),
+        (_distil, 5),
+        (memories.remove_expired, 30),
+        (retention.enforce_everywhere, 30),
+        (_clear_sessions, 3600),
+    ]
+    for duty, interval in duties:
+        threading.Thread(target=_repeat, args=[duty, interval], daemon=True).start()
+
+
+def _embed() -> None:
+    # On Linux this is the one thread's priority. Nobody waits for it, and it can take a core.
+    os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+    vectors.fill()
+
+
+def _distil() -> None:
+    def ask(instructions: str, material: str) -> str:
+        from agentstate.runtime.drivers import model  # Slow to import, and large.
+
+        return model.distil(instructions, material)
+
+    distillation.distil_due(ask)
+
+
+def _clear_sessions() -> None:
+    with scope.everywhere():
+        call_command("clearsessions")
+
+
+def _repeat(duty: Callable[[], None], interval: float) -> None:
+    while True:
+        _attempt(duty)
+        time.sleep(interval)
+
+
+def _attempt(duty: Callable[..., None], *arguments: object) -> None:
+    try:
+        duty(*arguments)
+    except (OperationalError, InterfaceError, redis.RedisError) as error:
+        logger.warning("%s will try again: %s", duty.__name__, error)
+    except Exception:
+        logger.exception("%s failed.", duty.__name__)

@@ -1,0 +1,14 @@
+from django.urls import include, path
+
+from agentstate.server import monitoring
+
+urlpatterns = [
+    path("metrics", monitoring.metrics),
+    path("v1/", include("agentstate.api.openai.urls")),
+    path("api/v1/", include("agentstate.api.rest.urls")),
+    path("", include("agentstate.web.urls")),
+]
+
+handler400 = "agentstate.web.common.pages.bad_request"
+handler404 = "agentstate.web.common.pages.not_found"
+handler500 = "agentstate.web.common.pages.server_error"

@@ -1,0 +1,225 @@
+"""A member's memory page."""
+
+import re
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+from uuid import UUID
+
+from django import forms
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.urls.converters import UUIDConverter
+
+from agentstate.accounts.models import Member, validate_name
+from agentstate.conversations.models import Checkpoint
+from agentstate.core import clock, exact
+from agentstate.core.paging import following
+from agentstate.core.refusals import Invalid
+from agentstate.http import downloads
+from agentstate.memory import distillation, memories, preferences, recall, vectors, withdrawals
+from agentstate.memory.memories import Subject
+from agentstate.memory.mentions import Fact
+from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory
+from agentstate.memory.recall import Recalled
+from agentstate.runtime.definitions import registry
+from agentstate.web.common.forms import Form, TypedText
+from agentstate.web.common.pages import Request, go_to, number, page, render
+
+PAGE = 50
+MAX_ALSO = 20
+TABS = {
+    "": "About you",
+    "preferences": "Preferences",
+    "session": "For now",
+    "common": "Organisation and agents",
+    "items": "Stored by programs",
+    "withdrawn": "Taken out of recall",
+}
+KINDS = {
+    "": [Kind.FACT, Kind.DECISION],
+    "preferences": [Kind.PREFERENCE],
+    "session": [Kind.SESSION],
+}
+
+
+class Filters(forms.Form):
+    q = TypedText(required=False, max_length=recall.MAX_QUERY)
+    tab = forms.ChoiceField(choices=list(TABS.items()), required=False)
+    after = forms.UUIDField(required=False)
+
+
+class TextForm(Form):
+    text = TypedText(label="What to remember", max_length=memories.MAX_TEXT)
+
+
+class FactForm(TextForm):
+    text = TypedText(label="What to remember", max_length=memories.MAX_TEXT, widget=forms.TextInput)
+    key = forms.CharField(label="Topic (optional)", required=False, max_length=memories.MAX_KEY)
+
+
+class CommonForm(FactForm):
+    agent = forms.CharField(label="For", required=False, validators=[validate_name])
+
+
+class PreferenceForm(Form):
+    key = forms.CharField(label="Preference", max_length=memories.MAX_KEY)
+    value = TypedText(widget=forms.TextInput)
+
+
+@page("GET", "POST")
+def overview(request: Request) -> HttpResponse:
+    member, filters = request.user, Filters(request.GET)
+    filters.is_valid()
+    tab, query = filters.cleaned_data.get("tab", ""), filters.cleaned_data.get("q", "").strip()
+    form, began = _form_for(request, tab), clock.now()
+    if form and form.submit(lambda **given: _add(member, tab, **given)):
+        return _after_change(request, began, request.get_full_path(), "Remembered.")
+
+    known = Memory.objects.filter(CURRENT, organisation=member.organisation_id)
+    mine = known.filter(owner=member, kind__in=KINDS.get(tab, [Kind.ITEM]))
+    last = known.filter(pk__in=[filters.cleaned_data.get("after")]).first()
+    listed = following(known.filter(owner=None) if tab == "common" else mine, "-created_at", last)
+    rows = [] if query else list(listed[: PAGE + 1])
+    return render(
+        request,
+        "memory/overview.html",
+        form.status if form else 200,
+        form=form,
+        tabs=TABS.items(),
+        tab=tab,
+        query=query,
+        hits=recall.search(member, query, limit=20)[0] if query else [],
+        rows=rows[:PAGE],
+        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+        embedding_problem=vectors.problem(),
+        distils=bool(distillation.quiet_period()),
+        **(_withdrawn(request) if tab == "withdrawn" else {}),
+    )
+
+
+@page("GET", "POST")
+def detail(request: Request, pk: UUID) -> HttpResponse:
+    asked_for = get_object_or_404(Memory.objects.filter(UNEXPIRED), pk=pk)
+    versions = list(memories.history(asked_for).select_related("author")[:100])
+    memory = next((one for one in versions if not one.superseded_at), asked_for)
+    is_preference = memory.kind == Kind.PREFERENCE
+    typed = preferences.shown(memory.value) if is_preference else memory.text
+
+    def correct(text: str) -> None:
+        if is_preference:
+            preferences.prefer(memory.key, _value(text, memory), by=request.user)
+        else:
+            memories.correct(memory, text, by=request.user)
+
+    form = TextForm.of(request, initial={"text": typed})
+    form.fields["text"].label = "Value" if is_preference else "Text"
+    began = clock.now()
+    if form.submit(correct):
+        untrue = Fact.of(memory.text, corrected_to=form.cleaned_data["text"])
+        return _after_change(request, began, _list_of(memory), "Saved.", untrue)
+    said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
+    context = {"memory": memory, "versions": versions, "said": said, "back": _list_of(memory)}
+    can_change = memory.owner_id == request.user.pk or request.user.is_admin
+    return render(
+        request, "memory/detail.html", form.status, form=form, can_change=can_change, **context
+    )
+
+
+@page("POST")
+def forget(request: Request, pk: UUID) -> HttpResponse:
+    began = clock.now()
+    memories.forget(memory := get_object_or_404(Memory, pk=pk), by=request.user)
+    return _after_change(request, began, _list_of(memory), "Forgotten.", Fact.of(memory.text))
+
+
+@page("POST")
+def forget_turn(request: Request, pk: int) -> HttpResponse:
+    get_object_or_404(Checkpoint, pk=pk, owner=request.user)
+    began = clock.now()
+    fact = memories.forget_turn(pk, by=request.user)
+    return _after_change(request, began, reverse("memory"), "Forgotten.", fact)
+
+
+@page("POST")
+def put_back(request: Request, pk: int) -> HttpResponse:
+    withdrawals.put_back(get_object_or_404(withdrawals.of(request.user), pk=pk), by=request.user)
+    return go_to(request, f"{reverse('memory')}?tab=withdrawn", "It can be recalled again.")
+
+
+@page("POST")
+def pause(request: Request) -> HttpResponse:
+    memories.set_paused(request.user, request.POST.get("paused") == "1")
+    return go_to(request, reverse("memory"))
+
+
+@page()
+def export(request: Request) -> HttpResponseBase:
+    return downloads.own_memories(request.user)
+
+
+def _after_change(
+    request: Request, began: datetime, back: str, news: str, untrue: Fact | None = None
+) -> HttpResponse:
+    """Shows what else went out of recall with it, and the other memories that may need to."""
+    count = withdrawals.of(request.user).filter(at__gte=began).count()
+    others = memories.mentioning(request.user, untrue) if untrue else Memory.objects.none()
+    also = list(others.filter(created_at__lt=began).values_list("pk", flat=True)[:MAX_ALSO])
+    if count:
+        news += f" {count:,} message{pluralize(count, ' was,s were')} taken out of recall."
+    query = urlencode({"tab": "withdrawn", "also": also}, doseq=True)
+    return go_to(request, f"{reverse('memory')}?{query}" if count or also else back, news)
+
+
+def _withdrawn(request: Request) -> dict[str, Any]:
+    theirs = withdrawals.of(request.user).select_related("conversation")
+    last = theirs.filter(pk=number(request.GET.get("older")) or 0).first()
+    listed = list(following(theirs, "-at", last)[: PAGE + 1])
+    named = [pk for pk in request.GET.getlist("also")[:MAX_ALSO] if _is_id(pk)]
+    return {
+        "withdrawn": withdrawals.with_turns(listed[:PAGE]),
+        "older": listed[PAGE - 1].pk if listed[PAGE:] else None,
+        "also": [*map(Recalled.of, memories.own(request.user).filter(pk__in=named))],
+    }
+
+
+def _is_id(text: str) -> bool:
+    return bool(re.fullmatch(UUIDConverter.regex, text))
+
+
+def _form_for(request: Request, tab: str) -> Any:
+    if tab in KINDS:
+        return (PreferenceForm if tab == "preferences" else FactForm).of(request)
+    if tab != "common" or not request.user.is_admin:
+        return None
+    form = CommonForm.of(request)
+    choices = [("", "Every agent"), *((name, name) for name in registry.agents())]
+    form.fields["agent"].widget = forms.Select(choices=choices)
+    return form
+
+
+def _add(
+    member: Member, tab: str, key: str, text: str = "", value: str = "", agent: str = ""
+) -> None:
+    if tab == "preferences":
+        preferences.prefer(key, _value(value, preferences.named(member, key)), by=member)
+    else:
+        about = "user" if tab != "common" else "agent" if agent else "organisation"
+        kind, subject = KINDS.get(tab, [Kind.FACT])[0], Subject.named(about, member, agent)
+        memories.remember(text, by=member, key=key, kind=kind, subject=subject)
+
+
+def _value(typed: str, old: Memory | None) -> Any:
+    """What was typed, in the type that the preference has, or else in the one it looks like."""
+    if old and isinstance(old.value, str):
+        return typed
+    if (value := exact.parsed(typed)) is None:
+        raise Invalid("A preference cannot be null.", field="value")
+    return value
+
+
+def _list_of(memory: Memory) -> str:
+    tab = next((tab for tab, kinds in KINDS.items() if memory.kind in kinds), "items")
+    return f"{reverse('memory')}?tab={tab if memory.owner_id else 'common'}".removesuffix("?tab=")

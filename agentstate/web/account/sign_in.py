@@ -1,0 +1,119 @@
+"""Signing in, and the link that makes the first admin."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from allauth.account import views as allauth
+from allauth.account.adapter import DefaultAccountAdapter
+from allauth.mfa.base import views as second_factor
+from allauth.mfa.models import Authenticator
+from allauth.mfa.recovery_codes import views as codes
+from allauth.mfa.totp import views as totp
+from allauth.socialaccount.providers.openid_connect import views as oidc
+from django import forms
+from django.contrib.auth import login
+from django.contrib.auth.decorators import login_required
+from django.contrib.auth.password_validation import validate_password
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import URLPattern, path, reverse
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from agentstate.accounts import members, scope
+from agentstate.web.common import pages
+from agentstate.web.common.forms import Form
+
+
+class Adapter(DefaultAccountAdapter):
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def get_password_change_redirect_url(self, request: HttpRequest) -> str:
+        return reverse("mfa_index")
+
+    def add_message(self, *args: Any, **kwargs: Any) -> None:
+        """The page that follows shows well enough that it worked."""
+
+
+def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
+    """django-allauth's views find out for themselves who is asking."""
+
+    @wraps(view)
+    def scoped(request: HttpRequest, **arguments: Any) -> Any:
+        with scope.everywhere():
+            response = view(request, **arguments)
+            return response.render() if hasattr(response, "render") else response
+
+    return scoped
+
+
+def _without_password(request: HttpRequest) -> HttpResponse:
+    """One set here would outlive their account at the identity provider."""
+    sentence = "You sign in another way. If you need a password, ask an admin for a link."
+    return render(request, "error.html", {"title": "You have no password", "sentence": sentence})
+
+
+@pages.page()
+def account(request: pages.Request) -> HttpResponse:
+    has_app = Authenticator.objects.filter(user=request.user, type="totp").exists()
+    return pages.render(request, "account/overview.html", has_app=has_app)
+
+
+def library_pages() -> list[URLPattern]:
+    routes = {
+        "account_reauthenticate": ("sign-in/again/", allauth.reauthenticate),
+        "account_change_password": ("account/password/", allauth.password_change),
+        "account_set_password": ("account/password/none/", login_required(_without_password)),
+        "mfa_authenticate": ("sign-in/code/", second_factor.authenticate),
+        "mfa_reauthenticate": ("sign-in/code/again/", second_factor.reauthenticate),
+        "mfa_activate_totp": ("account/app/add/", totp.activate_totp),
+        "mfa_deactivate_totp": ("account/app/remove/", totp.deactivate_totp),
+        "mfa_view_recovery_codes": ("account/codes/", codes.view_recovery_codes),
+        "mfa_generate_recovery_codes": ("account/codes/new/", codes.generate_recovery_codes),
+        "mfa_download_recovery_codes": ("account/codes/download/", codes.download_recovery_codes),
+        "openid_connect_login": ("sign-in/<slug:provider_id>/start/", oidc.login),
+        "openid_connect_callback": ("sign-in/<slug:provider_id>/callback/", oidc.callback),
+    }
+    return [path(route, _everywhere(view), name=name) for name, (route, view) in routes.items()]
+
+
+sign_in = _everywhere(allauth.login)
+
+sign_out = allauth.logout
+
+
+class NewPassword(forms.CharField):
+    widget = forms.PasswordInput(attrs={"autocomplete": "new-password"})
+    default_validators = [validate_password]
+
+    def __init__(self, help_text: str = "At least 10 characters.", **options: Any) -> None:
+        super().__init__(strip=False, help_text=help_text, **options)
+
+
+class FirstAdminForm(Form):
+    name = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "username"}))
+    password = NewPassword()
+
+
+def first_admin_path() -> str:
+    return reverse("first_admin", args=[_first_admin_token()])
+
+
+def first_admin(request: HttpRequest, token: str) -> HttpResponse:
+    if members.has_admin() or not constant_time_compare(token, _first_admin_token()):
+        raise Http404
+
+    def create(name: str, password: str) -> None:
+        admin = members.add_first_admin(name, password=password)
+        with scope.of_member(admin):
+            login(request, admin, backend="agentstate.web.sign_in.Backend")
+
+    form = FirstAdminForm.of(request)
+    if form.submit(create):
+        return redirect("members")
+    return render(request, "account/first_admin.html", {"form": form}, status=form.status)
+
+
+def _first_admin_token() -> str:
+    return salted_hmac("agentstate.first-admin", "", algorithm="sha256").hexdigest()[:40]

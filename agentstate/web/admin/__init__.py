@@ -1,0 +1,1 @@
+"""An admin's pages: the audit record, runs, members, queues and retention."""

@@ -1,0 +1,125 @@
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.http import Http404, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+
+from agentstate.approvals import statistics as approval_statistics
+from agentstate.audit import chain, explorer, export, statistics
+from agentstate.audit.chain import Head
+from agentstate.audit.models import Event
+from agentstate.core import clock
+from agentstate.core.refusals import Invalid
+from agentstate.http import downloads
+from agentstate.http.audit_query import QueryForm
+from agentstate.runtime.control import verification
+from agentstate.web.common.forms import Form
+from agentstate.web.common.pages import Request, number, page, render
+
+PAGE = 25
+PERIODS = [1, 7, 30]
+IN_SENTENCES = {"decisions", "edits"}
+
+
+@page(admins_only=True)
+def events(request: Request) -> HttpResponse:
+    organisation_id = request.user.organisation_id
+    form = QueryForm({"action": "tool.called"} | request.GET.dict(), organisation_id)
+    for name in ("action", "agent", "tool", "outcome"):
+        values = sorted({*explorer.distinct(organisation_id, name), form.data.get(name, "")} - {""})
+        form.fields[name].widget = forms.Select(choices=[("", "Any"), *((v, v) for v in values)])
+    for name in ("since", "until"):
+        form.fields[name].widget = forms.DateTimeInput({"type": "datetime-local"})
+    after = Event.objects.filter(pk=number(request.GET.get("after")) or 0).first()
+    found = form.query().page(PAGE + 1, after=after) if form.is_valid() else []
+    return render(
+        request,
+        "audit/events.html",
+        400 if form.errors else 200,
+        form=form,
+        events=found[:PAGE],
+        following=found[PAGE - 1].pk if found[PAGE:] else None,
+        today=timezone.localtime(clock.now()).strftime("%Y-%m-%dT00:00"),
+    )
+
+
+@page(admins_only=True)
+def event(request: Request, pk: int) -> HttpResponse:
+    found = get_object_or_404(Event, pk=pk)
+    explorer.add_sequels([found])
+    shown = {name: value for name, value in found.body.items() if name not in IN_SENTENCES}
+    facts = {name: value for name, value in found.facts.items() if name != "reviewers"}
+    raw = export.described(found)
+    return render(request, "audit/event.html", event=found, content=shown, facts=facts, raw=raw)
+
+
+@page(admins_only=True)
+def download(request: Request, form: str) -> HttpResponseBase:
+    if form not in export.FORMATS:
+        raise Http404
+    filters = QueryForm(request.GET, request.user.organisation_id)
+    if not filters.is_valid():
+        raise Invalid(" ".join(str(said[0]) for said in filters.errors.values()))
+    chunks = export.export(filters.query(), form, by=request.user)
+    return downloads.streamed(chunks, f"audit.{form}", export.FORMATS[form])
+
+
+@page(admins_only=True)
+def charts(request: Request) -> HttpResponse:
+    days = next((days for days in PERIODS if str(days) == request.GET.get("days")), 7)
+    organisation_id, now, period = request.user.organisation_id, clock.now(), timedelta(days=days)
+    moments = [now - period * step / 24 for step in range(24, -1, -1)]
+    backlog = approval_statistics.backlog(organisation_id, moments)
+    tools = statistics.by_tool(organisation_id, now - period)
+    timed = [row for row in tools if row["p95"] is not None]
+    waits = approval_statistics.time_to_decision(organisation_id, now - period)
+    return render(
+        request,
+        "audit/charts.html",
+        days=days,
+        periods=PERIODS,
+        tools=_scaled(tools, "calls", "failures"),
+        latencies=_scaled(timed, "p95", "median"),
+        waits=_scaled(waits, "p95", "median"),
+        backlog=_scaled(
+            [{"at": m, "count": n} for m, n in zip(moments, backlog, strict=True)], "count"
+        ),
+        peak=max(backlog),
+        waiting_now=backlog[-1],
+    )
+
+
+class VerifyForm(Form):
+    head = forms.CharField(
+        label="A head that you saved earlier",
+        required=False,
+        help_text="Optional. With it, a cut tail or a rewritten chain shows too.",
+    )
+
+
+@page("GET", "POST", admins_only=True)
+def verify(request: Request) -> HttpResponse:
+    organisation_id, verdicts = request.user.organisation_id, []
+
+    def check(head: str) -> None:
+        known = Head.parse(head) if head else None
+        verdicts.append(verification.verify(organisation_id, by=request.user, known=known))
+
+    form = VerifyForm.of(request)
+    form.submit(check)
+    context = {"form": form, "head": chain.head(organisation_id), "verdicts": verdicts}
+    return render(request, "audit/verify.html", form.status, **context)
+
+
+def _scaled(
+    rows: list[dict[str, Any]], whole: str, part: str | None = None
+) -> list[dict[str, Any]]:
+    """Adds each bar's length, and its inner bar's, in percent of the longest."""
+    longest = max((row[whole] for row in rows), default=0)
+
+    def share(value: Any) -> str:
+        return f"{100 * (value / longest):.1f}" if longest else "0"
+
+    return [row | {"whole": share(row[whole]), "part": part and share(row[part])} for row in rows]

@@ -1,0 +1,153 @@
+"""Members and groups, for admins; and each member's own API keys."""
+
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.core.paginator import Paginator
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.accounts import keys, members, passwords
+from agentstate.accounts.models import ApiKey, Group, KeyScope, Member, Role
+from agentstate.web.account.sign_in import NewPassword
+from agentstate.web.common.forms import Days, Form
+from agentstate.web.common.pages import Request, go_to, page, render
+
+
+class MemberForm(Form):
+    role = forms.ChoiceField(choices=Role)
+    email = forms.EmailField(required=False, help_text="Optional. Notifications go here.")
+
+
+class NewMemberForm(MemberForm):
+    name = forms.CharField(max_length=150, widget=forms.TextInput({"autocomplete": "off"}))
+    password = NewPassword(
+        "Leave it empty to invite them: they get a link, and choose their own.", required=False
+    )
+    field_order = ["name", "password"]
+
+
+class ChangeMemberForm(MemberForm):
+    groups = forms.ModelMultipleChoiceField(
+        Group.objects.filter(follows_role=False),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+    )
+
+
+class GroupForm(Form):
+    title = forms.CharField(label="Name", max_length=64)
+
+
+class KeyForm(Form):
+    label = forms.CharField(label="What it is for", max_length=64)
+    scopes = forms.MultipleChoiceField(
+        label="It may reach",
+        choices=KeyScope,
+        initial=KeyScope.values,
+        widget=forms.CheckboxSelectMultiple,
+    )
+    lifetime = Days(label="It expires after this many days", required=False)
+    is_service = forms.BooleanField(
+        label="A service key, which acts for any end user", required=False
+    )
+
+
+@page(admins_only=True)
+def everyone(request: Request) -> HttpResponse:
+    organisation = request.user.organisation
+    listed = (
+        organisation.members.filter(erased=False)
+        .order_by("-is_active", "username")
+        .prefetch_related("groups__group")
+    )
+    people = Paginator(listed, 100).get_page(request.GET.get("page"))
+    return render(request, "admin/members.html", people=people, groups=organisation.groups.all())
+
+
+@page("GET", "POST", admins_only=True)
+def add(request: Request) -> HttpResponse:
+    form, added = NewMemberForm.of(request), []
+
+    def add_member(password: str, **fields: Any) -> None:
+        here, by = request.user.organisation, request.user
+        added.append(members.add_member(here, password=password or None, by=by, **fields))
+
+    if form.submit(add_member):
+        if not added[0].has_usable_password():
+            return _link_page(request, added[0])
+        return go_to(request, reverse("members"), "Member added.")
+    return _form_page(request, form, "Add a member")
+
+
+@page("GET", "POST", admins_only=True)
+def change(request: Request, pk: int) -> HttpResponse:
+    member = get_object_or_404(Member, pk=pk, erased=False)
+    groups = list(member.groups.values_list("pk", flat=True))
+    form = ChangeMemberForm.of(
+        request, initial={"role": member.role, "email": member.email, "groups": groups}
+    )
+    if member.is_active and form.submit(partial(members.change_member, member, by=request.user)):
+        stepped_down = member == request.user and not member.is_admin
+        return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
+    context = {"title": member.username, "back": "members", "member": member}
+    return render(request, "admin/member.html", form.status, form=form, **context)
+
+
+@page("GET", "POST", admins_only=True)
+def add_group(request: Request) -> HttpResponse:
+    form = GroupForm.of(request)
+    if form.submit(partial(members.add_group, by=request.user)):
+        return go_to(request, reverse("members"), "Group added. Put people in it from their pages.")
+    return _form_page(request, form, "Add a group")
+
+
+@page("GET", "POST")
+def own_keys(request: Request) -> HttpResponse:
+    member, made = request.user, []
+    form = KeyForm.of(request)
+    if form.submit(lambda **terms: made.append(keys.create_key(member, by=member, **terms))):
+        form = KeyForm()
+    if not member.is_admin:
+        del form.fields["is_service"]
+        form.fields["scopes"].choices = KeyScope.choices[:-1]
+    listed = member.keys.order_by("-pk")
+    return render(request, "account/keys.html", form.status, form=form, keys=listed, made=made)
+
+
+@page(admins_only=True)
+def all_keys(request: Request) -> HttpResponse:
+    live = ApiKey.objects.filter(organisation=request.user.organisation_id, revoked_at=None)
+    listed = Paginator(live.select_related("owner").order_by("-pk"), 100)
+    return render(request, "admin/keys.html", keys=listed.get_page(request.GET.get("page")))
+
+
+@page("POST", admins_see_all=True)
+def revoke_key(request: Request, pk: int) -> HttpResponse:
+    keys.revoke_key(key := get_object_or_404(ApiKey, pk=pk), by=request.user)
+    return go_to(request, reverse("keys" if key.owner == request.user else "all_keys"), "Revoked.")
+
+
+@page("POST", admins_only=True)
+def password_link(request: Request, pk: int) -> HttpResponse:
+    return _link_page(request, get_object_or_404(Member, pk=pk, is_active=True))
+
+
+@page("POST", admins_only=True)
+def remove(request: Request, pk: int) -> HttpResponse:
+    members.remove(get_object_or_404(Member, pk=pk), by=request.user)
+    return go_to(request, reverse("members"), "Removed.")
+
+
+def _link_page(request: Request, member: Member) -> HttpResponse:
+    link = passwords.link_for(member, by=request.user)
+    is_mailed = passwords.mail_link(member, link)
+    return render(
+        request, "admin/link.html", member=member, link=link, is_mailed=is_mailed, back="members"
+    )
+
+
+def _form_page(request: Request, form: Form, title: str) -> HttpResponse:
+    return render(request, "admin/form.html", form.status, form=form, title=title, back="members")

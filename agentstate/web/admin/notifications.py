@@ -1,0 +1,51 @@
+from functools import partial
+
+from django import forms
+from django.conf import settings
+from django.db.models import OuterRef, Subquery
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.approvals import outbox, webhooks
+from agentstate.approvals.models import Attempt, Notification, Webhook
+from agentstate.web.common.forms import Form
+from agentstate.web.common.pages import Request, go_to, page, render
+
+
+class WebhookForm(Form):
+    url = forms.CharField(label="Webhook URL", max_length=2000, widget=forms.URLInput)
+
+
+@page("GET", "POST", admins_only=True)
+def overview(request: Request) -> HttpResponse:
+    form = WebhookForm.of(request)
+    if form.submit(partial(webhooks.add_webhook, by=request.user)):
+        return go_to(request, request.path, "Webhook added. Give its secret to the receiver.")
+    log = Notification.objects.filter(organisation=request.user.organisation_id)
+    if undelivered := "undelivered" in request.GET:
+        log = log.filter(due_at__isnull=False)
+    errors = Attempt.objects.filter(notification=OuterRef("pk")).exclude(error="").order_by("-pk")
+    log = log.annotate(last_error=Subquery(errors.values("error")[:1]))
+    return render(
+        request,
+        "admin/notifications.html",
+        form.status,
+        form=form,
+        webhooks=request.user.organisation.webhooks.all(),
+        log=log.select_related("webhook", "recipient").order_by("-created_at")[:100],
+        undelivered=undelivered,
+        mail_server=settings.EMAIL_HOST,
+    )
+
+
+@page("POST", admins_only=True)
+def remove_webhook(request: Request, pk: int) -> HttpResponse:
+    webhooks.remove_webhook(get_object_or_404(Webhook, pk=pk), by=request.user)
+    return go_to(request, reverse("notifications"), "Webhook removed.")
+
+
+@page("POST", admins_only=True)
+def retry(request: Request) -> HttpResponse:
+    count = outbox.retry_now(by=request.user)
+    return go_to(request, reverse("notifications"), f"Trying {count} again now.")

@@ -1,0 +1,91 @@
+"""Data coming in and going out: imports, a person's download, retention and erasure."""
+
+from uuid import UUID
+
+from django import forms
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.accounts.models import Member
+from agentstate.conversations.importing import jobs
+from agentstate.conversations.models import Conversation, Import, Retention
+from agentstate.core.refusals import Invalid
+from agentstate.http import downloads
+from agentstate.runtime.privacy import erasure, retention
+from agentstate.web.common.forms import Days, Form, Hours
+from agentstate.web.common.pages import Request, go_to, page, render
+
+
+class ImportForm(Form):
+    file = forms.FileField(help_text="A ZIP, JSON or JSONL file of up to 4 GiB.")
+
+
+class RetentionForm(Form):
+    cold_after = Days(label="Move to cold storage after this many idle days", required=False)
+    delete_after = Days(label="Delete after this many idle days", required=False)
+    ephemeral_for = Hours(label="Delete temporary chats after this many hours")
+
+
+@page("GET", "POST")
+def imports(request: Request) -> HttpResponse:
+    if request.method == "POST":
+        if "file" not in request.FILES:
+            raise Invalid("Choose a file first.")
+        jobs.queue(request.FILES.getlist("file")[0], by=request.user)
+        return go_to(request, request.path)
+    recent = Import.objects.filter(owner=request.user).order_by("-created_at")[:20]
+    is_busy = any(job.due_at for job in recent)
+    return render(request, "account/data.html", form=ImportForm(), jobs=recent, is_busy=is_busy)
+
+
+@page()
+def download(request: Request) -> HttpResponseBase:
+    return downloads.own_data(request.user)
+
+
+@page("GET", "POST", admins_only=True)
+def policy(request: Request) -> HttpResponse:
+    shown = [Retention.of(request.user.organisation_id)]
+    form = RetentionForm.of(request, initial=vars(shown[0]))
+    if "save" not in request.POST:
+        form.submit(lambda **periods: shown.append(retention.propose(by=request.user, **periods)))
+    elif form.submit(lambda **periods: retention.set_policy(by=request.user, **periods)):
+        return go_to(request, request.path, "Saved.")
+    plan = retention.plan(shown[-1])
+    groups = {
+        "Would be deleted": plan.to_delete,
+        "Would move to cold storage": plan.to_freeze,
+        "Due, but kept: in use or on hold": plan.kept,
+    }
+    held = Conversation.objects.filter(organisation=request.user.organisation_id, legal_hold=True)
+    listed = [
+        (title, found.count(), found.select_related("owner")[:20])
+        for title, found in (groups | {"On legal hold": held}).items()
+    ]
+    context = {"form": form, "groups": listed, "is_trial": len(shown) > 1}
+    return render(request, "admin/retention.html", form.status, **context)
+
+
+@page("POST", admins_only=True)
+def hold_conversation(request: Request, pk: UUID) -> HttpResponse:
+    return _hold(request, get_object_or_404(Conversation, pk=pk), reverse("chat", args=[pk]))
+
+
+@page("POST", admins_only=True)
+def hold_member(request: Request, pk: int) -> HttpResponse:
+    return _hold(request, get_object_or_404(Member, pk=pk), reverse("change_member", args=[pk]))
+
+
+@page("POST", admins_only=True)
+def erase(request: Request, pk: int) -> HttpResponse:
+    member = get_object_or_404(Member, pk=pk)
+    if request.POST.get("name") != member.username:
+        raise Invalid(f"To erase {member}, type their name exactly.")
+    erasure.erase(member, by=request.user)
+    return go_to(request, reverse("members"), "Erased.")
+
+
+def _hold(request: Request, target: Conversation | Member, back: str) -> HttpResponse:
+    retention.set_hold(target, held := request.POST.get("held") == "1", by=request.user)
+    return go_to(request, back, "It is on legal hold." if held else "The hold is lifted.")

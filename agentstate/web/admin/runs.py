@@ -1,0 +1,99 @@
+"""An admin's page of the organisation's runs."""
+
+from functools import partial
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.core import clock
+from agentstate.core.paging import following
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.control import oversight
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import Run
+from agentstate.web.common import selections
+from agentstate.web.common.pages import Request, go_to, page, render
+
+PAGE = 30
+COUNTED = 1000
+TABS = ["running", "waiting", "stuck", "failed", "all"]
+ACTIONS = {
+    "pause": (oversight.pause, "Paused. It stops at its next checkpoint."),
+    "resume": (oversight.resume, "Resumed."),
+    "retry": (runs.retry, "It is going on from its last checkpoint."),
+    "cancel": (oversight.cancel, "Cancelled."),
+}
+IN_BULK = {"resume": (oversight.revive, "resumed"), "cancel": (oversight.cancel, "cancelled")}
+
+
+class Filters(forms.Form):
+    tab = forms.ChoiceField(choices=[(name, name) for name in TABS], required=False)
+    after = forms.UUIDField(required=False)
+
+
+class AllStuck(forms.Form):
+    before = forms.DateTimeField()
+
+
+@page(admins_only=True)
+def overview(request: Request) -> HttpResponse:
+    form = Filters(request.GET)
+    form.is_valid()
+    tab = form.cleaned_data.get("tab") or "running"
+    last = Run.objects.filter(pk__in=[form.cleaned_data.get("after")]).first()
+    listed = following(oversight.of(request.user, tab), "-created_at", last)
+    rows = list(listed.prefetch_related("sender", "branch").defer("input")[: PAGE + 1])
+    counts = {name: oversight.of(request.user, name)[:COUNTED].count() for name in TABS[:3]}
+    return render(
+        request,
+        "admin/runs.html",
+        tab=tab,
+        tabs={name: counts.get(name) for name in TABS},
+        counted=COUNTED,
+        revivable=oversight.revivable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
+        now=clock.now().isoformat(),
+        rows=[(run, runs.can_retry(run)) for run in rows[:PAGE]],
+        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+    )
+
+
+@page("POST", admins_only=True)
+def control(request: Request, pk: UUID) -> HttpResponse:
+    run = get_object_or_404(Run, pk=pk)
+    if request.POST.get("do") not in ACTIONS:
+        raise Http404
+    act, news = ACTIONS[request.POST["do"]]
+    try:
+        act(run, by=request.user)
+    except Conflict as refusal:  # The list was out of date.
+        messages.error(request, str(refusal))
+        return _back_to_list(request, "")
+    if run.stop_requested and not run.finished_at:
+        news = "It stops once its current action has a result."
+    return _back_to_list(request, news)
+
+
+@page("POST", admins_only=True)
+def control_several(request: Request) -> HttpResponse:
+    """The ticked ones, or with `before`, all that were stuck when the page was made."""
+    if request.POST.get("do") not in IN_BULK:
+        raise Http404
+    act, done_to = IN_BULK[request.POST["do"]]
+    if (form := AllStuck(request.POST)).is_valid():
+        chosen = oversight.revivable(request.user).filter(
+            created_at__lte=form.cleaned_data["before"]
+        )
+    else:
+        chosen = Run.objects.filter(pk__in=selections.ticked(request, "run", PAGE))
+    # The queued ones first, or stopping the active one would start them.
+    ordered = chosen.order_by("conversation", "-created_at")[:COUNTED]
+    done = selections.act_on_each(request, ordered, partial(act, by=request.user), f"not {done_to}")
+    return _back_to_list(request, f"You {done_to} {done:,}." if done else "")
+
+
+def _back_to_list(request: Request, news: str) -> HttpResponse:
+    return go_to(request, f"{reverse('runs')}?{request.GET.urlencode()}".rstrip("?"), news)

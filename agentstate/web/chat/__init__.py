@@ -1,0 +1,1 @@
+"""An end user's pages: chats, their branches, and search."""

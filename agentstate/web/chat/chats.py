@@ -1,0 +1,160 @@
+import uuid
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.db import transaction
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.conversations import access, artifacts, branches, history, library
+from agentstate.conversations.models import Branch, Conversation
+from agentstate.core import prepared
+from agentstate.core.refusals import Invalid
+from agentstate.demo.rules import runs_on_rules
+from agentstate.memory import memories
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import Run
+from agentstate.web.common import transcript
+from agentstate.web.common.forms import Form, TypedText
+from agentstate.web.common.pages import Request, go_to, number, page, render
+from agentstate.web.common.transcript import PAGE, Tail
+
+LISTED_BRANCHES = 8
+
+
+class MessageForm(Form):
+    content = TypedText(required=False)
+    key = forms.CharField(max_length=255, required=False)
+
+    def values(self) -> tuple[str, str]:
+        if not self.is_valid():
+            raise Invalid("The form is out of date. Reload the page.")
+        return self.cleaned_data["content"], self.cleaned_data["key"]
+
+
+def chat_url(branch: Branch, at: int | None = None) -> str:
+    url = f"{reverse('chat', args=[branch.conversation_id])}?branch={branch.number}"
+    return f"{url}&at={at}#message-{at}" if at else url
+
+
+@page()
+def home(request: Request) -> HttpResponse:
+    agents = registry.agents()
+    agent = agents.get(request.GET.get("agent", "")) or next(iter(agents.values()), None)
+    return render(request, "chat/new.html", **_composer(agent))
+
+
+@page("POST")
+def start(request: Request) -> HttpResponse:
+    _, key = MessageForm.of(request).values()
+    agent = registry.require(request.POST.get("agent", ""))
+    kind: dict[str, Any] = {name: name in request.POST for name in ("private", "ephemeral")}
+    with transaction.atomic():
+        conversation = library.start(request.user, agent=agent.name, key=key, **kind)
+        _send(request, conversation.branch)
+    return go_to(request, reverse("chat", args=[conversation.pk]))
+
+
+@page(admins_see_all=True)
+def chat(request: Request, pk: UUID) -> HttpResponse:
+    branch = branch_of(request, pk)
+    tail = Tail(branch)
+    at = number(request.GET.get("at"))
+    last = min(tail.position, at + PAGE // 2) if at else tail.position
+    is_forked = tail.outline.is_forked
+    return render(
+        request,
+        "chat/chat.html",
+        **_shown(request, branch, last, is_forked=is_forked),
+        **_composer(registry.agents().get(branch.conversation.agent)),
+        branches=_newest_branches(branch.conversation) if is_forked else [],
+        memories_from_here=memories.own(request.user).filter(conversation_id=pk).count(),
+        tail=tail,
+        at=at,
+        last=last,
+        is_at_end=last == tail.position,
+    )
+
+
+@page(admins_see_all=True)
+def earlier(request: Request, pk: UUID, last: int) -> HttpResponse:
+    branch = branch_of(request, pk)
+    shown = _shown(request, branch, min(last, history.length(branch)))
+    return render(request, "chat/earlier.html", **shown)
+
+
+@page("POST")
+def send(request: Request, pk: UUID) -> HttpResponse:
+    _send(request, branch := branch_of(request, pk))
+    return _done(request, branch)
+
+
+@page("POST")
+def stop(request: Request, pk: UUID) -> HttpResponse:
+    runs.stop(run := get_object_or_404(Run, pk=pk), by=request.user)
+    return _done(request, run.branch)
+
+
+@page("POST")
+def retry(request: Request, pk: UUID) -> HttpResponse:
+    runs.retry(run := get_object_or_404(Run, pk=pk), by=request.user)
+    return _done(request, run.branch)
+
+
+def branch_of(request: Request, pk: UUID) -> Branch:
+    try:
+        conversation = prepared.get(Conversation, pk)
+    except Conversation.DoesNotExist:
+        raise Http404 from None
+    access.open_for(request.user, conversation)
+    if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
+        raise Http404
+    return branch
+
+
+def _send(request: Request, branch: Branch) -> None:
+    content, key = MessageForm.of(request).values()
+    conversation, member = branch.conversation, request.user
+    chosen = request.FILES.getlist("files")
+    files = [artifacts.upload(conversation, f.name or "", f, by=member).id for f in chosen]
+    agent = request.POST.get("agent", "")
+    runs.send(
+        conversation, content, by=member, key=key, branch=branch, artifacts=files, agent=agent
+    )
+
+
+def _newest_branches(conversation: Conversation) -> list[Branch]:
+    return list(conversation.branches.defer("ancestry").order_by("-number")[:LISTED_BRANCHES])[::-1]
+
+
+def _shown(
+    request: Request, branch: Branch, last: int, *, is_forked: bool = True
+) -> dict[str, Any]:
+    before = max(0, last - PAGE)
+    return {
+        "conversation": branch.conversation,
+        "branch": branch,
+        "entries": transcript.between(branch, before, last, request.user, is_forked=is_forked),
+        "before": before,
+        "right": (right := access.right_of(request.user, branch.conversation)),
+        "can_write": right in {"own", "take_part"},
+    }
+
+
+def _composer(agent: Agent | None) -> dict[str, Any]:
+    return {
+        "agent": agent,
+        "agents": registry.agents().values(),
+        "key": uuid.uuid4().hex,
+        "on_rules": agent and runs_on_rules(agent.step),
+        "lacks_model": agent and not (agent.step or agent.graph or agent.chosen_model),
+    }
+
+
+def _done(request: Request, branch: Branch) -> HttpResponse:
+    """The event stream brings the change to an open page."""
+    return HttpResponse(status=204) if request.htmx else go_to(request, chat_url(branch))

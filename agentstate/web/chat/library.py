@@ -1,0 +1,135 @@
+"""Finding chats, and what is done to a chat as a whole."""
+
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.http import Http404, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.accounts import grants
+from agentstate.conversations import access, library, search
+from agentstate.conversations.models import Conversation
+from agentstate.core.paging import following
+from agentstate.http import downloads
+from agentstate.runtime.control import inspection
+from agentstate.runtime.control.browsing import Shelf
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.privacy import retention
+from agentstate.web.chat.chats import branch_of
+from agentstate.web.common.forms import Form, HolderField
+from agentstate.web.common.pages import Request, go_to, page, render
+from agentstate.web.common.sidebar import PAGE, Sidebar
+
+STATES = {
+    "running": "Running",
+    "waiting": "Waiting for approval",
+    "needs_attention": "Needs attention",
+}
+SHELVES: dict[str, tuple[str, dict[str, Any]]] = {
+    "": ("Chats", {"archived": False}),
+    "pinned": ("Pinned", {"pinned": True, "shared": False}),
+    "shared": ("Shared with you", {"shared": True}),
+    "archived": ("Archived", {"archived": True, "shared": False}),
+}
+
+
+class Filters(forms.Form):
+    q = forms.CharField(required=False, max_length=1000)
+    agent = forms.CharField(required=False)
+    state = forms.ChoiceField(choices=list(STATES.items()), required=False)
+    shelf = forms.ChoiceField(choices=[(name, name) for name in SHELVES], required=False)
+    after = forms.UUIDField(required=False)
+    after_hit = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+
+
+class ShareForm(Form):
+    holder = HolderField()
+    right = forms.TypedChoiceField(
+        label="Access", choices=list(access.RIGHTS.items()), required=False, empty_value=None
+    )
+
+
+@page()
+def browse(request: Request) -> HttpResponse:
+    form = Filters(request.GET)
+    form.is_valid()
+    chosen = {name: form.cleaned_data.get(name) or "" for name in form.fields}
+    text = chosen["q"]
+    # A search looks in the archive too.
+    where = SHELVES[chosen["shelf"]][1] if chosen["shelf"] or not text else {}
+    shelf = Shelf(request.user, agent=chosen["agent"], state=chosen["state"], **where)
+    listed = search.titled(shelf.conversations(), text) if text else shelf.conversations()
+    listed = following(inspection.with_state(listed), "-updated_at", _one(chosen["after"]))
+    is_more = request.htmx and (chosen["after"] or chosen["after_hit"])
+    return render(
+        request,
+        "library/results.html" if is_more else "library/browse.html",
+        chosen=chosen,
+        size=PAGE,
+        chats=[]
+        if chosen["after_hit"]
+        else listed.prefetch_related("owner")[: 10 if text else PAGE],
+        hits=shelf.messages(text, size=PAGE, after=chosen["after_hit"] or None),
+        shelves={name: title for name, (title, _) in SHELVES.items()},
+        states=STATES,
+        agents=registry.agents(),
+    )
+
+
+@page()
+def more_for_sidebar(request: Request, pk: UUID) -> HttpResponse:
+    chats = Sidebar(request.user).recent(after=get_object_or_404(Conversation, pk=pk))
+    return render(request, "parts/chat_links.html", chats=chats, is_endless=True)
+
+
+@page("POST")
+def arrange(request: Request, pk: UUID) -> HttpResponse:
+    flags = {
+        name: request.POST[name] == "1" for name in ("pinned", "archived") if name in request.POST
+    }
+    changes: dict[str, Any] = flags or {"title": request.POST.get("title", "")}
+    library.arrange(get_object_or_404(Conversation, pk=pk), by=request.user, **changes)
+    if flags.get("archived"):
+        return go_to(request, reverse("home"), "Archived. It is under Search, in Archived.")
+    return go_to(request, reverse("chat", args=[pk]))
+
+
+@page("POST")
+def delete(request: Request, pk: UUID) -> HttpResponse:
+    retention.delete(
+        get_object_or_404(Conversation, pk=pk),
+        by=request.user,
+        with_memories="with_memories" in request.POST,
+    )
+    return go_to(request, reverse("home"), "Deleted.")
+
+
+@page("GET", "POST")
+def share(request: Request, pk: UUID) -> HttpResponse:
+    conversation = get_object_or_404(Conversation, pk=pk)
+    access.require_owner(conversation, request.user)
+    form = ShareForm.of(request)
+    if form.submit(partial(access.share, conversation, by=request.user)):
+        return go_to(request, request.path, "Saved.")
+    shares = [(grants.name_of(who), access.RIGHTS[r]) for who, r in access.shares_of(conversation)]
+    context = {"conversation": conversation, "shares": shares, "holders": grants.suggestions()}
+    return render(request, "library/share.html", form.status, form=form, **context)
+
+
+@page(admins_see_all=True)
+def export(request: Request, pk: UUID, form: str) -> HttpResponseBase:
+    if form not in {"json", "md"}:
+        raise Http404
+    return downloads.exported(branch_of(request, pk), form, by=request.user)
+
+
+@page(admins_see_all=True)
+def artifact(request: Request, pk: UUID, key: str) -> HttpResponse:
+    return downloads.artifact(branch_of(request, pk).conversation, key)
+
+
+def _one(pk: UUID | str) -> Conversation | None:
+    return Conversation.objects.filter(pk=pk).first() if pk else None

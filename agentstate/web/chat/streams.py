@@ -1,0 +1,118 @@
+"""An open chat's server-sent events. An event's id is the last position that it carries, so a
+browser that reconnects gets exactly what it lacks. Between events no connection is held."""
+
+import random
+import re
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from django.db import InterfaceError, OperationalError
+from django.http import StreamingHttpResponse
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.conversations import access
+from agentstate.conversations.models import Branch
+from agentstate.core import prepared
+from agentstate.http.downloads import event_stream
+from agentstate.http.handler import in_thread
+from agentstate.runtime.context import outline
+from agentstate.runtime.context.outline import Outline
+from agentstate.runtime.reporting import live
+from agentstate.web.chat.chats import branch_of
+from agentstate.web.common import markup, transcript
+from agentstate.web.common.pages import Request, number, page, time_zone
+from agentstate.web.common.text import encodable
+from agentstate.web.common.transcript import Tail
+
+QUIET = 10  # Seconds without news of a change before the database is asked anyway.
+# The same with no run under way, at most: streams that opened together must not ask together.
+IDLE = 55  # Proxies tend to cut one after 60.
+BATCH = 200
+FOR_A_DRAFT = 0.1  # Seconds of rendering: it is done again for every few words.
+
+_STILL_ALLOWED = """
+SELECT FROM conversations_branch WHERE id = $1
+    AND EXISTS (SELECT FROM accounts_member WHERE id = $2 AND is_active)
+    AND EXISTS (SELECT FROM django_session WHERE session_key = $3 AND expire_date > now())
+"""
+
+
+@page()
+def events(request: Request, pk: UUID) -> StreamingHttpResponse:
+    seen = number(request.headers.get("Last-Event-ID")) or number(request.GET.get("after")) or 0
+    session = request.session.session_key
+    stream = Stream(request.user, session, branch_of(request, pk), time_zone(request), seen)
+    return event_stream(stream.events())
+
+
+@dataclass
+class Stream:
+    member: Member
+    session: str | None
+    branch: Branch
+    zone: ZoneInfo
+    position: int
+    draft_key: str | None = None
+    is_behind: bool = False
+    at_rest: Outline | None = None  # What was last shown, if no run was under way.
+
+    async def events(self) -> AsyncIterator[bytes]:
+        topics, checked = [self.branch.conversation_id, live.topic_of(self.member.pk)], 0.0
+        async with live.Listener(*topics) as listener:
+            while True:
+                quiet = IDLE * random.uniform(0.6, 1) if self.at_rest else QUIET
+                notices = {live.CHANGED} if self.is_behind else await listener.wait(quiet)
+                html: str | None = ""
+                if not notices or live.CHANGED in notices or time.monotonic() > checked + QUIET:
+                    checked = time.monotonic()
+                    try:
+                        html = await in_thread(self._changes, bool(notices))
+                    except (OperationalError, InterfaceError):
+                        return  # The browser connects again.
+                if html is None:
+                    yield b"event: gone\ndata:\n\n"
+                    return
+                draft = await listener.draft(self.draft_key) if self.draft_key else {}
+                if html or draft:
+                    html += await in_thread(_draft, draft) if draft else _draft({})
+                    lines = "".join(f"data: {line}\n" for line in re.split(r"\r\n|\r|\n", html))
+                    yield encodable(f"id: {self.position}\n{lines}\n").encode()
+                elif not notices:
+                    yield b":\n\n"
+
+    def _changes(self, is_told: bool) -> str | None:
+        """None if the member is signed out, or the chat is deleted or no longer theirs to see."""
+        with scope.of_member(self.member), timezone.override(self.zone):
+            if not prepared.rows(_STILL_ALLOWED, self.branch.pk, self.member.pk, self.session):
+                return None
+            # Most open chats are idle, which the outline shows far more cheaply than rendering.
+            if self.at_rest and not is_told and outline.of(self.branch) == self.at_rest:
+                return ""
+            return self._render(Tail(self.branch))
+
+    def _render(self, tail: Tail) -> str:
+        last, is_forked = min(tail.position, self.position + BATCH), tail.outline.is_forked
+        context = {
+            "conversation": self.branch.conversation,
+            "branch": self.branch,
+            "entries": transcript.between(
+                self.branch, self.position, last, self.member, is_forked=is_forked
+            ),
+            "tail": tail,
+            "can_write": access.can_take_part(self.member, self.branch.conversation),
+        }
+        self.position, self.is_behind, self.draft_key = last, last < tail.position, tail.draft_key
+        self.at_rest = None if tail.run or tail.queued else tail.outline
+        with markup.budget():
+            return render_to_string("chat/changes.html", context)
+
+
+def _draft(draft: dict[str, str]) -> str:
+    with markup.budget(FOR_A_DRAFT):
+        return render_to_string("chat/draft.html", draft)

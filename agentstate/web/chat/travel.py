@@ -1,0 +1,149 @@
+"""The tree, a checkpoint's insides, and going back to try another way."""
+
+import uuid
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+
+from agentstate.conversations import access, branches, history
+from agentstate.conversations import state as states
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.core import exact
+from agentstate.memory import recollections
+from agentstate.runtime.control import inspection, travel
+from agentstate.runtime.llm import compaction
+from agentstate.web.chat import tree
+from agentstate.web.chat.chats import MessageForm, branch_of, chat_url
+from agentstate.web.common import transcript
+from agentstate.web.common.forms import Form, JsonField
+from agentstate.web.common.pages import Request, go_to, number, page, render
+
+
+class ResumeForm(Form):
+    state = JsonField(label="The agent's state, as JSON", widget=forms.Textarea({"rows": 8}))
+    key = forms.CharField(max_length=255, widget=forms.HiddenInput)
+
+    def clean_state(self) -> Any:
+        if not isinstance(self.cleaned_data["state"], dict):
+            raise forms.ValidationError("The state must be a JSON object, in braces.")
+        return self.cleaned_data["state"]
+
+
+@page(admins_see_all=True)
+def overview(request: Request, pk: UUID) -> HttpResponse:
+    conversation = (branch := branch_of(request, pk)).conversation
+    context: dict[str, Any] = {
+        "conversation": conversation,
+        "branch": branch,
+        "drawing": tree.draw(conversation),
+    }
+    can_write = access.can_take_part(request.user, conversation)
+    return render(request, "travel/tree.html", can_write=can_write, **context)
+
+
+@page(admins_see_all=True)
+def compare(request: Request, pk: UUID) -> HttpResponse:
+    one = branch_of(request, pk)
+    other = get_object_or_404(one.conversation.branches, number=number(request.GET.get("with")))
+    shared = branches.shared_length(one, other)
+    return render(
+        request,
+        "travel/compare.html",
+        conversation=one.conversation,
+        shared=shared,
+        sides=[_side(branch, shared) for branch in (one, other)],
+        changes=states.difference(history.latest_state(one), history.latest_state(other)),
+    )
+
+
+@page("GET", "POST", admins_see_all=True)
+def checkpoint(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
+    found = _checkpoint(request, pk, checkpoint_id)
+    conversation, inside, started = found.branch.conversation, inspection.inspect(found), []
+
+    def resume(state: states.State, key: str) -> None:
+        edited = state if states.difference(inside.state, state) else None
+        started.append(
+            travel.resume(conversation, found.pk, by=request.user, state=edited, key=key)
+        )
+
+    initial = {"state": exact.dumps(inside.state, indent=2), "key": uuid.uuid4().hex}
+    form = ResumeForm.of(request, initial=initial)
+    if form.submit(resume):
+        return go_to(request, chat_url(started[0].branch))
+    return render(
+        request,
+        "travel/checkpoint.html",
+        form.status,
+        checkpoint=found,
+        conversation=conversation,
+        inside=inside,
+        recalled=recollections.behind([found], request.user).get(found.pk),
+        sent=[(message, compaction.shown_text(message)) for message in inside.sent],
+        form=form,
+        can_write=access.can_take_part(request.user, conversation),
+        chat_url=chat_url(found.branch, found.position),
+    )
+
+
+@page(admins_see_all=True)
+def show(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
+    """Opens the chat at a message, on the current branch if that has it."""
+    found = _checkpoint(request, pk, checkpoint_id)
+    current = found.branch.conversation.branch
+    is_on_current = current.holder_of(found.position) == found.branch_id
+    return go_to(request, chat_url(current if is_on_current else found.branch, found.position))
+
+
+@page("POST")
+def fork(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
+    conversation = branch_of(request, pk).conversation
+    return go_to(request, chat_url(branches.fork(conversation, checkpoint_id, by=request.user)))
+
+
+@page("GET", "POST")
+def edit(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
+    found = _checkpoint(request, pk, checkpoint_id)
+    if request.method == "GET":
+        return render(request, "travel/edit.html", checkpoint=found, key=uuid.uuid4().hex)
+    content, key = MessageForm.of(request).values()
+    run = travel.resend(found.branch.conversation, found.pk, content, by=request.user, key=key)
+    return go_to(request, chat_url(run.branch))
+
+
+@page("POST")
+def regenerate(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
+    run = travel.regenerate(branch_of(request, pk).conversation, checkpoint_id, by=request.user)
+    return go_to(request, chat_url(run.branch))
+
+
+@page("POST")
+def switch(request: Request, pk: UUID) -> HttpResponse:
+    branches.switch(branch := branch_of(request, pk), by=request.user)
+    return go_to(request, chat_url(branch, number(request.GET.get("at"))))
+
+
+@page("POST")
+def rename(request: Request, pk: UUID) -> HttpResponse:
+    branches.rename(branch_of(request, pk), request.POST.get("name", ""), by=request.user)
+    return go_to(request, reverse("tree", args=[pk]))
+
+
+def _checkpoint(request: Request, pk: UUID, checkpoint_id: int) -> Checkpoint:
+    here = Checkpoint.objects.filter(branch__conversation=branch_of(request, pk).conversation)
+    return get_object_or_404(here, pk=checkpoint_id)
+
+
+def _side(branch: Branch, shared: int) -> dict[str, Any]:
+    length = history.length(branch)
+    last = min(length, shared + transcript.PAGE)
+    return {
+        "branch": branch,
+        "entries": transcript.between(branch, shared, last),
+        "left_out": length - last,
+        "url": chat_url(branch),
+    }

@@ -1,0 +1,108 @@
+"""Template filters and tags, available in every template."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from agentstate.conversations.state import difference
+from agentstate.core import exact
+from agentstate.web.common import text
+
+register = template.Library()
+for function in (
+    text.markdown,
+    text.revealed,
+    text.label,
+    text.fields,
+    text.one_line,
+    exact.parsed,
+):
+    register.filter(function.__name__, function)
+
+_UNITS = [
+    ("year", 31_557_600),
+    ("month", 2_629_800),
+    ("day", 86400),
+    ("hour", 3600),
+    ("minute", 60),
+    ("second", 1),
+]
+_ICONS = {
+    "approvals": "M4 13l2-8h12l2 8v6H4zM4 13h5l1 2h4l1-2h5",
+    "audit": "M6 3h12v18H6zM9 8h6M9 12h6M9 16h4",
+    "branch": "M7 4v16M7 15c0-5 10-2 10-8V4M14 7l3-3 3 3",
+    "check": "M5 13l4 4L19 7",
+    "chevron": "M9 6l6 6-6 6",
+    "file": "M7 3h7l4 4v14H7zM14 3v4h4",
+    "memory": "M6 3h12v18l-6-4-6 4z",
+    "menu": "M4 7h16M4 12h16M4 17h16",
+    "more": "M5 12h.5M12 12h.5M19 12h.5",
+    "new": "M12 5v14M5 12h14",
+    "runs": "M3 12h4l3-7 4 14 3-7h4",
+    "search": "M4 10.5a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0M15.5 15.5L20 20",
+    "send": "M12 19V5M6 11l6-6 6 6",
+    "settings": "M4 7h9M17 7h3M4 17h3M11 17h9M13 5h4v4h-4zM7 15h4v4H7z",
+    "stop": "M7 7h10v10H7z",
+    "warning": "M12 4l9 16H3zM12 10v4M12 17v.01",
+}
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    svg = '<svg class="icon" viewBox="0 0 24 24" aria-hidden="true"><path d="{}"/></svg>'
+    return format_html(svg, _ICONS[name])
+
+
+@register.filter
+def raw_json(value: Any) -> SafeString:
+    return text.revealed(
+        exact.dumps(value, indent=None if text.is_crowded(value) else 2, default=str)
+    )
+
+
+@register.filter
+def action_name(action: str) -> str:
+    return text.label(action.replace(".", " "))
+
+
+@register.filter
+def changes_in(edit: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    return difference(edit.get("before", {}), edit.get("after", {}))
+
+
+@register.filter
+def span(length: timedelta) -> str:
+    """To the nearest whole unit: "3 hours"."""
+    seconds = abs(length.total_seconds())
+    unit, size = next((u for u in _UNITS if seconds >= u[1] * 0.99), _UNITS[-1])
+    count = max(1, round(seconds / size))
+    return f"{count} {unit}{'' if count == 1 else 's'}"
+
+
+@register.filter
+def milliseconds(value: float) -> str:
+    return f"{value:.0f} ms" if value < 1000 else f"{value / 1000:.1f} s"
+
+
+@register.filter
+def relative(moment: datetime) -> SafeString:
+    distance = moment - timezone.now()
+    if distance > timedelta(0):
+        return _time(moment, f"in {span(distance)}")
+    return _time(
+        moment, "just now" if distance > -timedelta(minutes=1) else f"{span(distance)} ago"
+    )
+
+
+@register.filter
+def absolute(moment: datetime) -> SafeString:
+    return _time(moment, f"{timezone.localtime(moment):%d %b %Y, %H:%M:%S}")
+
+
+def _time(moment: datetime, words: str) -> SafeString:
+    full = f"{timezone.localtime(moment):%d %B %Y, %H:%M:%S %Z}"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), full, words)

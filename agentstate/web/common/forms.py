@@ -1,0 +1,95 @@
+"""What the forms share."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.forms.renderers import TemplatesSetting
+from django.http import HttpRequest
+
+from agentstate.accounts import grants
+from agentstate.approvals.policy import MAX_DEADLINE
+from agentstate.core import exact
+from agentstate.core.refusals import Refused
+
+
+class Renderer(TemplatesSetting):
+    form_template_name = "parts/form.html"
+
+
+class Form(forms.Form):
+    @classmethod
+    def of(cls, request: HttpRequest, *args: Any, **options: Any) -> Any:
+        """Bound to what was posted, if anything was."""
+        return cls(request.POST if request.method == "POST" else None, *args, **options)
+
+    def submit(self, action: Callable[..., object]) -> bool:
+        """Call the action with the cleaned fields. A refusal becomes an error on the form."""
+        if not self.is_valid():
+            return False
+        try:
+            action(**self.cleaned_data)
+        except Refused as refusal:
+            field = getattr(refusal, "field", None)
+            self.add_error(field if field in self.fields else None, str(refusal))
+            return False
+        return True
+
+    @property
+    def status(self) -> int:
+        return 400 if self.errors else 200
+
+
+class TypedText(forms.CharField):
+    """Text as it was typed: not trimmed, NUL allowed, and without the CR that browsers add."""
+
+    widget = forms.Textarea(attrs={"rows": 2, "dir": "auto"})
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(strip=False, **options)
+        self.validators.pop()  # CharField's last: the one that refuses NUL.
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class JsonField(TypedText):
+    def clean(self, value: Any) -> Any:
+        try:
+            return exact.loads(super().clean(value))
+        except ValueError as error:
+            raise forms.ValidationError(f"This is not valid JSON: {error}.") from error
+
+
+class HolderField(forms.CharField):
+    """A member or a group, by name. The page lists `grants.suggestions` as `holders`."""
+
+    widget = forms.TextInput({"list": "holders", "autocomplete": "off"})
+
+    def __init__(self) -> None:
+        super().__init__(label="Member or group")
+
+    def clean(self, value: Any) -> grants.Holder:
+        try:
+            return grants.named(super().clean(value))
+        except Refused as refusal:
+            raise forms.ValidationError(str(refusal)) from refusal
+
+
+class Hours(forms.FloatField):
+    unit, longest = timedelta(hours=1), MAX_DEADLINE
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(min_value=0.01, max_value=self.longest // self.unit, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{value / self.unit:g}" if isinstance(value, timedelta) else value
+
+    def clean(self, value: Any) -> timedelta | None:
+        count = super().clean(value)
+        return None if count is None else count * self.unit
+
+
+class Days(Hours):
+    unit, longest = timedelta(days=1), timedelta(days=36_500)

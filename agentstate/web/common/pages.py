@@ -1,0 +1,132 @@
+"""What every page shares: the signed-in member's scope, rendering, and errors."""
+
+import zoneinfo
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+from urllib.parse import unquote
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.shortcuts import redirect
+from django.template.loader import render_to_string
+from django.utils import timezone
+from django.utils.cache import add_never_cache_headers
+from django.views.decorators.http import require_http_methods
+from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.middleware import HtmxDetails
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.core.refusals import Refused
+from agentstate.http import throttling
+from agentstate.http.errors import status_of
+from agentstate.web.common import markup, sidebar
+from agentstate.web.common.text import encodable
+
+
+class Request(HttpRequest):
+    user: Member
+    htmx: HtmxDetails
+
+
+View = Callable[..., HttpResponseBase]
+
+
+def page(
+    *methods: str, admins_see_all: bool = False, admins_only: bool = False
+) -> Callable[[View], View]:
+    """Runs the view in one transaction, in the member's scope or, for admins, a wider one."""
+
+    def decorate(view: View) -> View:
+        @require_http_methods(list(methods or ["GET", "HEAD"]))
+        @wraps(view)
+        def scoped(request: Request, **arguments: Any) -> HttpResponseBase:
+            member = request.user
+            if not member.is_authenticated:
+                return _to_sign_in(request)
+            wide = (admins_see_all or admins_only) and member.is_admin
+            with (
+                scope.of_organisation(member.organisation_id) if wide else scope.of_member(member),
+                timezone.override(time_zone(request)),
+            ):
+                try:
+                    throttling.count(member.organisation_id, member.organisation.max_requests)
+                    if admins_only:
+                        member.require_admin()
+                    response = view(request, **arguments)
+                except Refused as refusal:
+                    response = _refused(request, refusal)
+            add_never_cache_headers(response)
+            return response
+
+        return scoped
+
+    return decorate
+
+
+def render(request: Request, template: str, status: int = 200, **context: Any) -> HttpResponse:
+    context.setdefault("sidebar", sidebar.Sidebar(request.user))
+    with markup.budget():
+        return HttpResponse(encodable(render_to_string(template, context, request)), status=status)
+
+
+def go_to(request: Request, url: str, news: str = "") -> HttpResponse:
+    if news:
+        messages.success(request, encodable(news))
+    return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
+
+
+def time_zone(request: HttpRequest) -> zoneinfo.ZoneInfo:
+    """The browser's, which app.js puts in a cookie."""
+    with suppress(KeyError, ValueError, OSError):
+        return zoneinfo.ZoneInfo(unquote(request.COOKIES["agentstate_zone"]))
+    return zoneinfo.ZoneInfo("UTC")
+
+
+def number(text: str | None) -> int | None:
+    """A position or an id from a URL; anything else counts as absent."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 16 else None
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if isinstance(exception, RequestDataTooBig):
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20
+        return _error(request, 413, "Too large", f"A request has at most {limit} MiB.")
+    return _error(request, 400, "Bad request", "The server could not make sense of that request.")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return _error(request, 404, "Not found", "There is nothing here, or it is not yours to see.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return _error(request, 500, "Something went wrong", "It has been logged. Please try again.")
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    return _error(request, 403, "This page is out of date", "Reload the page, then try again.")
+
+
+def _refused(request: Request, refusal: Refused) -> HttpResponse:
+    return _error(request, status_of(refusal), "That cannot be done", encodable(str(refusal)))
+
+
+def _error(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
+    if request.path.startswith("/v1/"):
+        error = {"message": sentence, "type": "invalid_request_error", "param": None, "code": None}
+        return JsonResponse({"error": error}, status=status)
+    if request.path.startswith("/api/") or "HX-Request" in request.headers:
+        return JsonResponse({"detail": sentence}, status=status)
+    html = render_to_string("error.html", {"title": title, "sentence": sentence})
+    return HttpResponse(html, status=status)
+
+
+def _to_sign_in(request: Request) -> HttpResponse:
+    if request.htmx:  # A redirect would throw away what has been typed.
+        return _error(request, 401, "", "You are signed out. Sign in again in another tab.")
+    return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")

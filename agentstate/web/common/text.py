@@ -1,0 +1,128 @@
+"""Showing what people, models and tools wrote, as text and nothing else."""
+
+import re
+import unicodedata
+from itertools import count
+from typing import Any
+
+from django.utils.html import escape, format_html, format_html_join
+from django.utils.safestring import SafeString, mark_safe
+
+from agentstate.core import exact
+from agentstate.web.common import markup
+
+# Past these, the same is shown in a plainer form that takes less HTML.
+MAX_FIELDS = 3000
+MAX_MARKERS = 200
+
+_UNENCODABLE = re.compile("[\0\ud800-\udfff]")
+_NOT_PLAIN = re.compile(r"[^\t\n -~]")
+# Letters, marks and symbols by category, but blank on the screen.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def encodable(text: str) -> str:
+    """NUL and lone surrogates cannot travel in a page, so they are spelt out."""
+    return _UNENCODABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def markdown(text: str | None) -> SafeString:
+    text = encodable(text or "")
+    if (html := markup.as_html(text)) is None:
+        return format_html('<p class="plain" dir="auto">{}</p>', text)
+    return mark_safe(html)
+
+
+def revealed(text: object) -> SafeString:
+    """Escaped, with a marker for each character that is invisible or turns the text around."""
+
+    markers = count(1)
+
+    def reveal(found: re.Match[str]) -> str:
+        character = found[0]
+        if unicodedata.category(character)[0] not in "CZ" and not _BLANK.match(character):
+            return character
+        if next(markers) > MAX_MARKERS:
+            return f"[U+{ord(character):04X}]"
+        name = unicodedata.name(character, "control character").lower()
+        return f'<mark class="hidden-character" title="{name}">U+{ord(character):04X}</mark>'
+
+    return mark_safe(_NOT_PLAIN.sub(reveal, escape(text)))
+
+
+def label(name: object) -> str:
+    words = str(name).replace("_", " ")
+    return words[:1].upper() + words[1:]
+
+
+def fields(value: Any) -> SafeString:
+    """A JSON value as labelled fields, whole."""
+    return _fields(_inline(value) if is_crowded(value) else value)
+
+
+def is_crowded(value: Any) -> bool:
+    """Whether it has too many parts to lay out."""
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict | list):
+            parts += part.values() if isinstance(part, dict) else part
+        if len(parts) > MAX_FIELDS:
+            return True
+    return False
+
+
+def _fields(value: Any) -> SafeString:
+    if value is None or (isinstance(value, str | list | dict) and not value):
+        return format_html('<span class="muted">{}</span>', "none" if value is None else "empty")
+    if isinstance(value, dict):
+        rows = ((revealed(label(key)), _fields(item)) for key, item in value.items())
+        pairs = format_html_join("", "<dt>{}</dt><dd>{}</dd>", rows)
+        return format_html('<dl class="fields">{}</dl>', pairs)
+    if isinstance(value, list):
+        return _table(value) if _is_table(value) else _items(value)
+    if isinstance(value, bool):
+        return SafeString("yes" if value else "no")
+    return format_html('<bdi class="plain">{}</bdi>', revealed(value))
+
+
+def one_line(value: Any) -> str:
+    if isinstance(value, dict):
+        return " · ".join(f"{label(key)}: {_inline(item)}" for key, item in value.items())
+    return "" if value is None else _inline(value)
+
+
+def _inline(value: Any) -> str:
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else exact.dumps(value, separators=(", ", ": "))
+
+
+def _is_table(rows: list[Any]) -> bool:
+    return len(rows) > 1 and all(
+        isinstance(row, dict)
+        and 0 < len(row) <= 12
+        and row.keys() == rows[0].keys()
+        and not any(isinstance(cell, dict | list) for cell in row.values())
+        for row in rows
+    )
+
+
+def _table(rows: list[dict[str, Any]]) -> SafeString:
+    head = format_html_join("", "<th>{}</th>", ([revealed(label(key))] for key in rows[0]))
+    lines = (
+        [format_html_join("", "<td>{}</td>", ([_fields(r[k])] for k in rows[0]))] for r in rows
+    )
+    return format_html(
+        '<div class="scroll" tabindex="0"><table><thead><tr>{}</tr></thead>'
+        "<tbody>{}</tbody></table></div>",
+        head,
+        format_html_join("", "<tr>{}</tr>", lines),
+    )
+
+
+def _items(items: list[Any]) -> SafeString:
+    lines = format_html_join("", "<li>{}</li>", ([_fields(item)] for item in items))
+    return format_html('<ol class="items">{}</ol>', lines)

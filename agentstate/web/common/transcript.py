@@ -1,0 +1,153 @@
+"""A branch as the chat shows it: finished entries, then a tail of what is going on now."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from django.utils import timezone
+
+from agentstate.accounts.models import Member
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.conversations import branches, history
+from agentstate.conversations.messages import Call
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.memory import recollections
+from agentstate.memory.recall import Recalled
+from agentstate.runtime.calls import ledger
+from agentstate.runtime.context import effects, outline
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+from agentstate.runtime.reporting.live import Draft
+
+PAGE = 60
+PROMPT = timedelta(seconds=5)  # A worker that is free takes a run well within this.
+MAX_RESULT = 20_000  # Characters of a tool's result in the chat. Its checkpoint's page has it all.
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """Which of the checkpoints at this place in the tree it is, and its neighbours' branches."""
+
+    index: int
+    count: int
+    previous: int | None
+    next: int | None
+
+
+@dataclass
+class Entry:
+    checkpoint: Checkpoint
+    call: Call | None  # For a result, the call that it answers: the two fold to one line.
+    siblings: Siblings | None = None
+    recalled: list[Recalled] | None = None
+    settled_as: str | None = None  # For a result that says its outcome is unknown.
+
+    @property
+    def is_cut(self) -> bool:
+        return len(self.checkpoint.message.content or "") > MAX_RESULT
+
+    @property
+    def result(self) -> Any:
+        message = self.checkpoint.message
+        return (message.content or "")[:MAX_RESULT] if self.is_cut else message.data
+
+
+def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
+    """`checkpoints` is a `history.stretch`, so each result's call is in it."""
+    found, calls = [], ()
+    for checkpoint in checkpoints:
+        message = checkpoint.message
+        calls = message.calls or calls  # type: ignore[assignment]
+        if checkpoint.position > after:
+            found.append(
+                Entry(checkpoint, calls[message.index] if message.role == "tool" else None)
+            )
+    return found
+
+
+def between(
+    branch: Branch, after: int, last: int, viewer: Member | None = None, *, is_forked: bool = True
+) -> list[Entry]:
+    if last <= after:
+        return []
+    found = entries(history.stretch(branch, after + 1, last), after)
+    divides = branches.siblings(branch, after + 1, last) if is_forked else {}
+    given = recollections.behind([entry.checkpoint for entry in found], viewer) if viewer else {}
+    for entry in found:
+        entry.recalled = given.get(entry.checkpoint.pk)
+        if entry.checkpoint.message.outcome == CallStatus.UNKNOWN:
+            entry.settled_as = ledger.settled_as(entry.checkpoint)
+        if options := divides.get(entry.checkpoint.position):
+            index = [pk for pk, _ in options].index(entry.checkpoint.branch_id)
+            around = [None, *(number for _, number in options), None]
+            entry.siblings = Siblings(index + 1, len(options), around[index], around[index + 2])
+    return found
+
+
+class Tail:
+    """Made before the entries are read, so that it is never ahead of them."""
+
+    def __init__(self, branch: Branch) -> None:
+        self.branch = branch
+        unfinished = runs.unfinished(branch)
+        self.run = next((run for run in unfinished if run.started_at), None)
+        self.queued = [run for run in unfinished if not run.started_at]
+        self.outline = outline.of(branch)
+        self.position = self.outline.position
+
+    @cached_property
+    def calls(self) -> list[ToolCall]:
+        if not (self.run and self.outline.has_open_calls):
+            return []
+        open_calls = ledger.open_calls(self.branch, self.position)
+        return list(open_calls.select_related("approval__queue", "confirmation"))
+
+    @cached_property
+    def requests(self) -> list[ApprovalRequest]:
+        """Those of a waiting graph, which are about no call."""
+        if not (self.run and self.run.status == RunStatus.WAITING):
+            return []
+        asked = ApprovalRequest.objects.filter(
+            conversation=self.run.conversation_id, run_id=self.run.pk
+        )
+        return list(asked.filter(call_id=None, status=Status.PENDING).order_by("created_at"))
+
+    @cached_property
+    def ended_early(self) -> Run | None:
+        if self.run or self.outline.last_run_status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
+            return None
+        return runs.last_started(self.branch)
+
+    @property
+    def lacks_a_worker(self) -> bool:
+        run = self.run
+        due_at = run.due_at if run and run.status == RunStatus.QUEUED else None
+        return bool(due_at and due_at < timezone.now() - PROMPT)
+
+    @property
+    def can_retry(self) -> bool:
+        run = self.run or self.ended_early
+        return bool(run and runs.can_retry(run))
+
+    @cached_property
+    def effects(self) -> list[effects.Effect]:
+        return effects.unseen(self.branch) if self.outline.may_hide_effects else []
+
+    @cached_property
+    def plan(self) -> list[dict[str, Any]]:
+        """The state's `plan`: a list of sentences, or of `{step, done}`."""
+        plan = history.state_at(self.branch, self.position).get("plan")
+        steps = plan if isinstance(plan, list) else []
+        return [step if isinstance(step, dict) else {"step": step} for step in steps[:100]]
+
+    @property
+    def steps_done(self) -> int:
+        return sum(bool(step.get("done")) for step in self.plan)
+
+    @property
+    def draft_key(self) -> str | None:
+        if not (self.run and self.run.status in {RunStatus.QUEUED, RunStatus.RUNNING}):
+            return None
+        claims_to_come = self.run.status == RunStatus.QUEUED
+        return Draft.key_for(self.run.pk, self.run.epoch + claims_to_come, self.position + 1)

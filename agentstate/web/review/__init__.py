@@ -1,0 +1,1 @@
+"""A reviewer's pages: the inbox, and one approval request."""

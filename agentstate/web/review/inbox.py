@@ -1,0 +1,97 @@
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, QuerySet
+from django.http import HttpResponse
+from django.urls import reverse
+
+from agentstate.approvals import decisions, inbox
+from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.core.paging import following
+from agentstate.web.common import selections, text
+from agentstate.web.common.pages import Request, go_to, number, page, render
+from agentstate.web.common.sidebar import Sidebar
+from agentstate.web.review.approvals import PAST, DecisionForm
+
+PAGE = 30
+# A row shows arguments up to this long whole. Longer ones must be opened to be decided.
+MAX_SUMMARY = 300
+TABS = {"mine": "For you", "pending": "All pending", "closed": "Closed", "asked": "Your requests"}
+
+
+class Filters(forms.Form):
+    tab = forms.ChoiceField(choices=list(TABS.items()), required=False)
+    queue = forms.CharField(required=False)
+    tool = forms.CharField(required=False)
+    user = forms.CharField(required=False)
+    status = forms.ChoiceField(choices=Status, required=False)
+    after = forms.UUIDField(required=False)
+
+
+@page(admins_see_all=True)
+def requests(request: Request) -> HttpResponse:
+    form = Filters(request.GET)
+    form.is_valid()
+    chosen = {name: value for name, value in form.cleaned_data.items() if value}
+    tab = chosen.get("tab", "mine")
+    sidebar = Sidebar(request.user)
+    waiting = inbox.waiting_for(request.user, levels := sidebar.levels)
+    counts = dict(waiting.values_list("queue").annotate(count=Count("*")).order_by())
+
+    everything = ApprovalRequest.objects.filter(organisation=request.user.organisation_id)
+    listed = {
+        "mine": waiting,
+        "pending": everything.filter(status=Status.PENDING),
+        "closed": everything.exclude(status=Status.PENDING),
+        "asked": everything.filter(requester=request.user),
+    }[tab]
+    columns = {
+        "queue": "queue__name",
+        "tool": "tool",
+        "user": "requester__username",
+        "status": "status",
+    }
+    listed = listed.filter(**{columns[n]: value for n, value in chosen.items() if n in columns})
+    rows = _page(listed, "due_at" if tab in {"mine", "pending"} else "-created_at", chosen)
+    return render(
+        request,
+        "approvals/inbox.html",
+        sidebar=sidebar,
+        tabs=TABS,
+        tab=tab,
+        chosen=chosen,
+        is_filtered=bool(chosen.keys() & columns.keys()),
+        statuses=Status.choices[1:],
+        queues=request.user.organisation.queues.all() if request.user.is_admin else levels,
+        counts=[(queue, counts[queue.pk]) for queue in levels if queue.pk in counts],
+        total=sum(counts.values()),
+        rows=[(row, text.one_line(row.arguments)) for row in rows[:PAGE]],
+        max_summary=MAX_SUMMARY,
+        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+    )
+
+
+@page("POST", admins_see_all=True)
+def decide_several(request: Request) -> HttpResponse:
+    verdict, comment, _ = DecisionForm.of(request).values()
+    seen = selections.ticked(request, "request", PAGE)
+    found = ApprovalRequest.objects.filter(pk__in=seen).order_by("conversation", "pk")
+    if gone := len(seen) - len(found):
+        messages.error(request, f"{gone} not decided. It is no longer in your queues.")
+
+    def decide(one: ApprovalRequest) -> None:
+        revision = number(seen[one.pk]) or 0
+        decisions.DECISIONS[verdict](one, by=request.user, revision=revision, comment=comment)
+
+    done = selections.act_on_each(request, found, decide, "not decided")
+    news = f"You {PAST[verdict]} {done}." if done else ""
+    return go_to(request, f"{reverse('inbox')}?{request.GET.urlencode()}".rstrip("?"), news)
+
+
+def _page(listed: QuerySet, order: str, chosen: dict[str, Any]) -> list[ApprovalRequest]:
+    last = ApprovalRequest.objects.filter(pk=chosen["after"]).first() if "after" in chosen else None
+    ordered = following(listed, order, last)
+    return list(
+        ordered.prefetch_related("requester", "queue").defer("schema", "reason")[: PAGE + 1]
+    )

@@ -1,0 +1,122 @@
+"""Stores a tree. If the member has it already, only what is new is added, on new branches."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from datetime import datetime
+from typing import Literal
+
+from django.core.files.storage import default_storage
+from django.db.models import Q
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import artifacts, branches, changes, cold, library, search
+from agentstate.conversations.changes import lock, record_change
+from agentstate.conversations.history import Tip
+from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
+from agentstate.conversations.models import Branch, Checkpoint, Conversation, Prompt
+from agentstate.core import clock, exact
+
+BATCH = 1000
+
+Outcome = Literal["added", "updated", "unchanged"]
+
+
+def plant(tree: Tree, owner: Member) -> Outcome:
+    """Needs the organisation's scope. All of the tree is stored, or none of it."""
+    steps = [step for limb in tree.limbs for step in limb.steps]
+    times = [step.at for step in steps if step.at]
+    key = exact.clean(tree.key)
+    key = key if len(key) <= 100 else hashlib.sha256(key.encode()).hexdigest()
+    first_words = next((s.message.content for s in steps if s.message.role == "user"), None)
+    began = tree.columns.get("created_at") or min(times, default=None) or clock.now()
+    ended = tree.columns.get("updated_at") or max(times, default=began)
+
+    conversation = owner.conversations.filter(Q(import_key=key) | Q(pk=tree.own_id)).first()
+    is_new = conversation is None
+    if conversation is None:
+        title = library.titled(str(tree.title) or library.title_from(first_words or ""))
+        fields = (
+            tree.columns | title | {"created_at": began, "updated_at": ended, "import_key": key}
+        )
+        conversation = owner.conversations.create(organisation_id=owner.organisation_id, **fields)
+    else:
+        cold.thaw(conversation := lock(conversation.pk))
+
+    planter = _Planter(conversation, began, is_new=is_new)
+    for limb in tree.limbs:
+        planter.plant(limb)
+    if not planter.has_grown:
+        return "unchanged"
+    if is_new or ended > conversation.updated_at:  # Else the member has gone on with it here.
+        conversation.current_branch, conversation.updated_at = planter.paths[tree.current], ended
+        conversation.save(update_fields=["current_branch", "updated_at"])
+    _add_files(conversation, tree)
+    record_change("conversation.imported", conversation, owner)
+    return "added" if is_new else "updated"
+
+
+class _Planter:
+    def __init__(self, conversation: Conversation, began: datetime, *, is_new: bool) -> None:
+        self.conversation, self.began, self.is_new = conversation, began, is_new
+        self.has_grown = False
+        self.paths: dict[Limb, Branch] = {}  # A branch whose path has the limb's messages.
+        # The branches that have a given message after a given checkpoint.
+        self.stored: dict[tuple[int | None, int, bytes], list[Branch]] = defaultdict(list)
+        for branch in [] if is_new else conversation.branches.order_by("number"):
+            for position, payload in branch.checkpoints.values_list("position", "payload"):
+                place = (branch.holder_of(position - 1), position, _digest(payload))
+                self.stored[place].append(branch)
+
+    def plant(self, limb: Limb) -> None:
+        path, position = self.paths[limb.parent] if limb.parent else None, limb.fork_position
+        for step in limb.steps if self.stored else []:
+            holder = path.holder_of(position) if path else None
+            if not (same := self.stored[holder, position + 1, _digest(step.message.stored())]):
+                break
+            path, position = same.pop(0), position + 1
+        new = limb.steps[position - limb.fork_position :]
+        if new or self.is_new:
+            path = branches.add(self.conversation, path, position, **limb.columns)
+            self._store(path, new)
+            self.has_grown = True
+        self.paths[limb] = path or self.conversation.branch
+
+    def _store(self, branch: Branch, steps: list[Step]) -> None:
+        tip = Tip.of(branch) if branch.ancestry else Tip(branch, 0, {})
+        at, checkpoints = self.began, []
+        for step in steps:
+            try:
+                columns = tip.next(step.message) | step.columns
+            except ValueError as error:
+                raise Broken(f"message {tip.position + 1} is out of place. {error}") from error
+            tip.advance(step.message)
+            at = step.at or at
+            fields = self.conversation.ownership | columns
+            checkpoints.append(Checkpoint(branch=branch, created_at=at, imported=True, **fields))
+        for start in range(0, len(checkpoints), BATCH):
+            batch = Checkpoint.objects.bulk_create(checkpoints[start : start + BATCH])
+            search.index(batch, self.conversation.pk)
+            changes.imported.send(Checkpoint, conversation=self.conversation, checkpoints=batch)
+
+
+def _add_files(conversation: Conversation, tree: Tree) -> None:
+    known = set(conversation.artifacts.values_list("key", flat=True)) if tree.files else set()
+    for key, name, content in tree.files:
+        if not re.fullmatch("[0-9a-f]{1,32}", key):
+            raise Broken(f"the file {name!r:.60} has an id that is not hexadecimal")
+        if key not in known:
+            default_storage.delete(artifacts.path_of(conversation, key))  # From a crashed try.
+            written = artifacts.write(conversation, name, content, key)
+            artifacts.register(conversation, [written], conversation.owner_id)
+            known.add(key)
+    prompts = [
+        Prompt(conversation=conversation, digest=digest, body=body, **conversation.ownership)
+        for digest, body in tree.prompts.items()
+    ]
+    Prompt.objects.bulk_create(prompts, ignore_conflicts=True)
+
+
+def _digest(payload: dict[str, object]) -> bytes:
+    return hashlib.sha256(json.dumps(payload, sort_keys=True).encode()).digest()
