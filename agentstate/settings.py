@@ -286,7 +286,7 @@ SPECTACULAR_SETTINGS = {
     ],
     "ENUM_NAME_OVERRIDES": {
         "RunStatus": "agentstate.runtime.models.RunStatus",
-        "CallStatus": "agentstate.runtime.models.CallStatus",
+        "CallStatus": "agentstate.runtime.transitions.CallStatus",
         "ImportStatus": "agentstate.conversations.models.Import.Status",
         "ApprovalStatus": "agentstate.approvals.models.Status",
         "ActivityKind": "agentstate.approvals.models.Activity.Kind",

@@ -29,6 +29,7 @@ from agentstate.core import clock, exact
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 Kind = Activity.Kind
+BLOCKED = {"blocked": True}  # The details of a cancellation that an admin's block caused.
 
 
 def file(
@@ -152,7 +153,8 @@ def close_blocked(tool: str, *, by: Member) -> None:
     for request in pending.order_by("conversation", "pk"):
         with locked(request):
             if request.is_pending:
-                close(request, Status.CANCELLED, by=by, comment=rules.block_notice(tool))
+                why = rules.block_notice(tool)
+                close(request, Status.CANCELLED, by=by, comment=why, details=BLOCKED)
 
 
 def erase_requests(requester: Member, *, by: Member | None) -> None:

@@ -1,8 +1,10 @@
 """Reading a branch's path, and adding to its end."""
 
+import json
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import dropwhile
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -12,10 +14,14 @@ from agentstate.conversations import state as states
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
 from agentstate.conversations.state import State
-from agentstate.core import prepared
+from agentstate.core import exact, prepared
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
 _RANGE = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3"
+_ADD = """
+SELECT add_checkpoint($1, $2, $3, $4, $5, new), coalesce(new.created_at, agentstate_now())
+FROM json_populate_recordset(NULL::new_checkpoint, $6) new
+"""
 
 
 def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[Checkpoint]:
@@ -89,6 +95,34 @@ def latest_state(branch: Branch) -> State:
     return state_at(branch, length(branch))
 
 
+class NewCheckpoint(NamedTuple):
+    """The type `new_checkpoint` in history.sql."""
+
+    position: int
+    state_version: int
+    payload: str  # JSON, as `state_change` is.
+    state_change: str | None
+    terms: str
+    agent_version: str = ""
+    covers: int | None = None
+    imported: bool = False
+    created_at: datetime | None = None  # None is now.
+
+
+def add(branch: Branch, new: list[NewCheckpoint], run_id: UUID | None = None) -> list[Checkpoint]:
+    """Store checkpoints that `Tip.next` made, with their search terms."""
+    place = branch.organisation_id, branch.owner_id, branch.conversation_id, branch.pk, run_id
+    saved = prepared.rows(_ADD, *place, json.dumps([one._asdict() for one in new], default=str))
+    ids = {"organisation_id": branch.organisation_id, "owner_id": branch.owner_id, "run_id": run_id}
+    checkpoints = []
+    for one, (pk, created_at) in zip(new, saved, strict=True):
+        columns = one._asdict() | {"payload": json.loads(one.payload), "created_at": created_at}
+        columns["state_change"] = one.state_change and json.loads(one.state_change)
+        del columns["terms"]
+        checkpoints.append(Checkpoint(pk=pk, branch=branch, **ids, **columns))
+    return checkpoints
+
+
 @dataclass
 class Tip:
     """The end of a branch, with all that it takes to add the next checkpoint."""
@@ -115,8 +149,8 @@ class Tip:
         """The next checkpoint, whatever else it adds, stores this."""
         self._stored, self.state, self.state_version = self.state, state, version
 
-    def next(self, message: Message, state: State | None = None) -> dict[str, Any]:
-        """The columns that say what the next checkpoint adds."""
+    def next(self, message: Message, state: State | None = None, **columns: Any) -> NewCheckpoint:
+        """The checkpoint that would add this message. Call `advance` once it is stored."""
         if self.asking and (message.role, message.index) != ("tool", self.answered):
             raise ValueError("Every call needs its result, in order, before anything else.")
         if message.calls and message.role != "assistant":
@@ -126,12 +160,15 @@ class Tip:
         position = self.position + 1
         before = self.state if self._stored is None else self._stored
         after = self.state if state is None else state
-        return {
-            "position": position,
-            "payload": message.stored(),
-            "state_change": states.change(position, before, after),
-            "state_version": self.state_version,
-        }
+        change = states.change(position, before, after)
+        documents = exact.dumps(message.stored()), exact.dumps(change) if change else None
+        terms = search.terms_of(message, self.branch.conversation_id, self.branch.owner_id)
+        return NewCheckpoint(position, self.state_version, *documents, terms, **columns)
+
+    def result(self, outcome: str, content: str, **more: Any) -> Message:
+        """The result of the first call that has none."""
+        assert self.asking
+        return self.asking.result(self.answered, outcome, content, **more)
 
     def advance(self, message: Message, state: State | None = None) -> None:
         self.position, self._stored = self.position + 1, None
@@ -139,25 +176,9 @@ class Tip:
         self._follow(message)
 
     def append(
-        self,
-        message: Message,
-        state: State | None = None,
-        *,
-        run_id: UUID | None = None,
-        agent_version: str = "",
-        covers: int | None = None,
-        imported: bool = False,
+        self, message: Message, state: State | None = None, run_id: UUID | None = None, **more: Any
     ) -> Checkpoint:
-        checkpoint = self.branch.checkpoints.create(
-            organisation_id=self.branch.organisation_id,
-            owner_id=self.branch.owner_id,
-            run_id=run_id,
-            agent_version=agent_version,
-            covers=covers,
-            imported=imported,
-            **self.next(message, state),
-        )
-        search.index([checkpoint], self.branch.conversation_id)
+        (checkpoint,) = add(self.branch, [self.next(message, state, **more)], run_id)
         self.advance(message, state)
         return checkpoint
 
@@ -165,7 +186,7 @@ class Tip:
         """A fork between a call and its result leaves the call open. It never runs here."""
         while self.asking:
             text = "This branch began before the call had a result. It was not run here."
-            self.append(self.asking.result(self.answered, "cancelled", text))
+            self.append(self.result("cancelled", text))
 
     @property
     def has_window(self) -> bool:

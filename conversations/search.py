@@ -1,8 +1,6 @@
 """Finding messages on any branch, and the passage to show for each."""
 
-import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -13,7 +11,7 @@ from django.db.models import Q, QuerySet, prefetch_related_objects
 from agentstate.accounts.models import Member
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation, Passage
-from agentstate.core import prepared, terms
+from agentstate.core import terms
 from agentstate.core.paging import following
 from agentstate.core.planner import planned
 
@@ -30,35 +28,16 @@ class Hit:
     pieces: list[tuple[str, bool]]  # The text around the match, and which pieces match.
 
 
-def terms_of(message: Message, conversation_id: UUID, owner_id: int) -> list[str]:
+def terms_of(message: Message, conversation_id: UUID, owner_id: int) -> str:
     """The two marks let the index alone narrow a search to what one member can read."""
     if message.is_bookkeeping or not (words := terms.terms(_text(message))):
-        return []
-    return [_owner_mark(owner_id), _conversation_mark(conversation_id), *words]
-
-
-def index(checkpoints: Iterable[Checkpoint], conversation_id: UUID) -> None:
-    rows = [
-        {"id": one.pk, "organisation": one.organisation_id, "owner": one.owner_id}
-        | {"at": one.created_at.isoformat(), "terms": " ".join(found)}
-        for one in checkpoints
-        if (found := terms_of(one.message, conversation_id, one.owner_id))
-    ]
-    if rows:
-        prepared.rows(
-            "INSERT INTO conversations_passage"
-            " (checkpoint_id, organisation_id, owner_id, conversation_id, at, terms)"
-            " SELECT id, organisation, owner, $1, at,"
-            " array_to_tsvector(string_to_array(terms, ' ')) FROM json_to_recordset($2)"
-            " AS row(id bigint, organisation bigint, owner bigint, at timestamptz, terms text)",
-            conversation_id,
-            json.dumps(rows),
-        )
+        return ""
+    return " ".join([_owner_mark(owner_id), _conversation_mark(conversation_id), *words])
 
 
 def forget(conversation_id: UUID, **only: Any) -> None:
     terms.search_for(terms.query([_conversation_mark(conversation_id)]))
-    Passage.objects.filter(**only).delete()
+    Passage.objects.filter(conversation=conversation_id, **only).delete()
 
 
 def messages(

@@ -232,7 +232,7 @@ def _prepare(entry: Json, conversation: UUID, owner_id: int) -> Prepared:
         digest = hashlib.sha256(content).hexdigest()[:32]
         parts.append({"hex": content.hex(), "digest": digest, "listed": bool(part.get("listed"))})
         for message in _messages(part["message"]) if part.get("message") else []:
-            terms = " ".join(search.terms_of(message, conversation, owner_id))
+            terms = search.terms_of(message, conversation, owner_id)
             text = (message.content or "").encode("utf-8", "surrogatepass")
             at = content.find(text) if len(text) >= WORTH_CUTTING else -1
             cut = {"part": index, "at": at, "length": len(text)} if at >= 0 else {}

@@ -4,13 +4,13 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 
 from agentstate.accounts import keys, scope
 from agentstate.api.authentication import USER_HEADER
 from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
+from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Refused
 from agentstate.http.handler import in_thread
 from agentstate.runtime.models import Run, RunStatus
@@ -61,7 +61,7 @@ class Feed:
                 position = history.length(run.branch)
                 since = run.branch.checkpoints.filter(position__range=(self._after + 1, position))
                 checkpoints = list(since.filter(run_id=run.pk).order_by("position"))
-        except (Refused, OperationalError, InterfaceError):
+        except (Refused, *OUTAGES):
             return None
         self._after = max(self._after, position)
         return Look(run, checkpoints, position)

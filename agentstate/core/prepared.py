@@ -6,6 +6,7 @@ does. These statements are prepared once for each connection, unless a pooler st
 
 from collections.abc import Callable
 from functools import cache
+from itertools import count, islice
 from typing import Any, TypeVar
 
 from django.db import connections
@@ -34,8 +35,13 @@ def rows(query: str, *values: Any, binary: bool = False) -> list[Row]:
 
 
 def call(function: str, *values: Any) -> Row | None:
-    """The first row of a database function, which sets its own scope if it needs one."""
-    return next(iter(rows(_call(function, len(values)), *values)), None)
+    """The first row that a SQL function returns. A tuple is passed as a composite value."""
+    sizes: list[int] = []
+    flat: list[Any] = []
+    for value in values:
+        sizes.append(len(value) if isinstance(value, tuple) else 0)
+        flat += value if isinstance(value, tuple) else [value]
+    return next(iter(rows(_call(function, *sizes), *flat)), None)
 
 
 def select(model: type[M], clauses: str, *values: Any) -> list[M]:
@@ -51,8 +57,10 @@ def get(model: type[M], pk: Any, *, lock: bool = False) -> M:
 
 
 @cache
-def _call(function: str, count: int) -> str:
-    return f"SELECT * FROM {function}({', '.join(f'${n + 1}' for n in range(count))})"
+def _call(function: str, *sizes: int) -> str:
+    names = (f"${number}" for number in count(1))
+    given = [f"ROW({', '.join(islice(names, size))})" if size else next(names) for size in sizes]
+    return f"SELECT * FROM {function}({', '.join(given)})"
 
 
 @cache

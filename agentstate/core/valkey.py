@@ -1,10 +1,22 @@
-"""`REDIS_URL` as Celery needs it, so that Celery and redis-py make the same connection."""
+"""Connecting to Valkey (or Redis), so that Celery and redis-py make the same connection."""
 
 import ssl
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
 import redis
+from django.conf import settings
+
+OUTAGES = (redis.RedisError, OSError)
+TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
+
+
+@cache
+def client() -> redis.Redis:
+    # A client that owns its pool locks it at exit, and hangs if a daemon thread died with the lock.
+    pool = redis.ConnectionPool.from_url(settings.REDIS_URL, retry=None, **TIMEOUTS)
+    return redis.Redis(connection_pool=pool)
 
 
 def for_celery(url: str) -> tuple[str, dict[str, Any] | None]:

@@ -4,11 +4,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import redis
 from django.conf import settings
 
+from agentstate.core import valkey
 from agentstate.core.refusals import Refused
-from agentstate.runtime.reporting import live
 
 
 class TooMany(Refused):
@@ -22,9 +21,9 @@ class TooMany(Refused):
 def count(organisation_id: int, limit: int | None) -> None:
     limit = settings.AGENTSTATE_MAX_REQUESTS if limit is None else limit
     key = f"agentstate:requests:{organisation_id}:{int(time.time()) // 60}"
-    with suppress(redis.RedisError, OSError):
-        made: Any = live.client().incr(key)
+    with suppress(*valkey.OUTAGES):
+        made: Any = valkey.client().incr(key)
         if made == 1:
-            live.client().expire(key, 120)
+            valkey.client().expire(key, 120)
         if made > limit:
             raise TooMany(limit)

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable
 
-import redis
 from django.apps import apps
 from django.conf import settings
 from django.core.files.base import ContentFile
@@ -12,10 +11,11 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from agentstate.conversations.messages import Message
+from agentstate.core import valkey
 from agentstate.core.policies import Policy
 from agentstate.memory import embedders
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.reporting import live, presence
+from agentstate.runtime.reporting import presence
 
 _POLICIES = """
 SELECT polname FROM pg_policy JOIN pg_class ON pg_class.oid = polrelid
@@ -69,8 +69,8 @@ def policies() -> str:
 
 def broker() -> str:
     try:
-        waiting = live.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)
-    except (redis.RedisError, OSError, ValueError) as error:
+        waiting = valkey.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)
+    except (*valkey.OUTAGES, ValueError) as error:
         raise Ill(f"It does not answer: {error}", "Start Valkey, or correct REDIS_URL.") from error
     return f"It answers, with {waiting} messages waiting."
 
@@ -98,7 +98,7 @@ def storage() -> str:
 
 def model() -> str:
     from agentstate.runtime.definitions.agents import Agent
-    from agentstate.runtime.drivers.turns import StepFailed, TryLater
+    from agentstate.runtime.errors import StepFailed, TryLater
     from agentstate.runtime.llm import providers
 
     try:

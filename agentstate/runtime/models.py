@@ -1,6 +1,7 @@
 import uuid
 from datetime import timedelta
 
+import pgtrigger
 from django.db import models
 from django.db.models import Q
 
@@ -9,6 +10,7 @@ from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.models import Branch, Conversation, Owned, shareable
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
+from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
 
 
 class RunStatus(models.TextChoices):
@@ -21,10 +23,16 @@ class RunStatus(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-class Run(models.Model):
-    """An agent's work on one message, up to its answer."""
+class RunKind(models.TextChoices):
+    AGENT = "agent"  # An agent's work on one message, up to its answer.
+    PROGRAM = "program"  # One call whose tool runs in an outside program: see engine.remote.
 
+
+class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    kind = models.CharField(
+        max_length=16, choices=RunKind, default=RunKind.AGENT, db_default=RunKind.AGENT.value
+    )
     organisation = unchecked_key(Organisation)
     owner = unchecked_key(Member)
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="runs")
@@ -33,7 +41,7 @@ class Run(models.Model):
     sender = models.ForeignKey(Member, models.PROTECT, related_name="+")
     input = ExactField(null=True)  # Its message, until that joins the transcript.
     asked_with = ExactField(null=True)  # What an outside protocol's request said besides.
-    declaration = ExactField(null=True)  # Of its one tool, if an outside program does the work.
+    declaration = ExactField(null=True)  # A program's: what it asked for, and which attempt runs.
     input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
 
@@ -48,6 +56,7 @@ class Run(models.Model):
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     stop_requested = models.BooleanField(default=False)
     paused = models.BooleanField(default=False)
+    backing_off = models.BooleanField(default=False, db_default=False)  # It waits only to retry.
 
     # Each claim and each release counts the epoch up, which voids the writes of the last holder.
     epoch = models.IntegerField(default=0)
@@ -86,6 +95,16 @@ class Run(models.Model):
                 name="message_sent_once",
             ),
         ]
+        triggers = [
+            # During an upgrade, a web process of release 0.1 starts programs' runs without a kind.
+            pgtrigger.Trigger(
+                name="kind_for_release_0_1",
+                when=pgtrigger.Before,
+                operation=pgtrigger.Insert,
+                condition=pgtrigger.Condition("NEW.declaration IS NOT NULL"),
+                func="NEW.kind := 'program'; RETURN NEW;",
+            )
+        ]
 
     @property
     def tokens(self) -> int:
@@ -107,19 +126,23 @@ class OutsideEvent(Owned):
         constraints = shareable("outsideevent")
 
 
-class CallStatus(models.TextChoices):
-    PENDING = "pending"
-    STARTED = "started"
-    UNKNOWN = "unknown"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    REJECTED = "rejected"
-    EXPIRED = "expired"
-    CANCELLED = "cancelled"
-
-
 MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
 CACHEABLE = Q(status="succeeded", effect="read", cache_hit=False)
+
+
+def _follows_transitions() -> pgtrigger.Trigger:
+    moves = (f"{old} {new} {kind}" for (old, new), kinds in TRANSITIONS.items() for kind in kinds)
+    return pgtrigger.Trigger(
+        name="transitions",
+        when=pgtrigger.Before,
+        operation=pgtrigger.UpdateOf("status"),
+        func=f"""
+            IF concat_ws(' ', OLD.status, NEW.status, NEW.effect) NOT IN {tuple(sorted(moves))} THEN
+                RAISE EXCEPTION 'This call cannot go from % to %.', OLD.status, NEW.status;
+            END IF;
+            RETURN NEW;
+        """,
+    )
 
 
 class ToolCall(models.Model):
@@ -140,6 +163,8 @@ class ToolCall(models.Model):
     arguments = ExactField(null=True)  # As asked for; from the start on, as run.
     digest = models.CharField(max_length=64, blank=True)  # Recognises a repeat.
     confirmation = unchecked_key(ApprovalRequest, null=True)
+    # Its confirmation warned the user that it may repeat an effect.
+    confirms_repeat = models.BooleanField(default=False, db_default=False)
     approval = unchecked_key(ApprovalRequest, null=True)
 
     status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
@@ -152,6 +177,8 @@ class ToolCall(models.Model):
     finished_at = models.DateTimeField(null=True)
     # Its run ended while the outcome was unknown, so no branch's messages tell what happened.
     unreported = models.BooleanField(default=False)
+    # Its result says only that its run was stopped, so a retry of the run takes it up again.
+    stopped = models.BooleanField(default=False, db_default=False)
     late_result = ExactField(null=True)  # From an attempt that was given up on.
     # It failed, but not with `DidNotHappen`: a tool can act, and then trip on the answer.
     may_have_happened = models.BooleanField(db_default=False, default=False)
@@ -177,6 +204,10 @@ class ToolCall(models.Model):
             *shareable("toolcall"),
             models.UniqueConstraint(fields=["branch", "position"], name="one_call_per_result"),
         ]
+        triggers = [_follows_transitions()]
+
+    def may_become(self, status: CallStatus) -> bool:
+        return self.effect in TRANSITIONS.get((self.status, status), ())
 
     @property
     def idempotency_key(self) -> uuid.UUID:
@@ -185,7 +216,11 @@ class ToolCall(models.Model):
     @property
     def can_take_effect(self) -> bool:
         """Whether it may have changed something that no rollback undoes."""
-        return self.effect in {"once", "idempotent"}
+        return self.effect in LASTING
+
+    @property
+    def is_safe_to_repeat(self) -> bool:
+        return self.effect in TRANSITIONS["started", "started"]
 
     @property
     def tries(self) -> int:

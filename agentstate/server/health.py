@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
 from agentstate.accounts import scope
+from agentstate.core.database import OUTAGES
 
 OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
 
@@ -29,7 +30,7 @@ def _ready() -> HttpResponse:
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT agentstate_now()")
-    except (OperationalError, InterfaceError):
+    except OUTAGES:
         return JsonResponse({"detail": OUTAGE}, status=503)
     finally:
         scope.release_connection()
@@ -38,7 +39,7 @@ def _ready() -> HttpResponse:
 
 class OutageMiddleware(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, OperationalError | InterfaceError):
+        if not isinstance(error, OUTAGES):
             return None
         response: HttpResponse = JsonResponse({"detail": OUTAGE}, status=503)
         if request.path.startswith("/v1/"):

@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import redis
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import InterfaceError, OperationalError
 from django.db.models import Count, Min
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
@@ -20,10 +18,12 @@ from prometheus_client.registry import Collector
 from agentstate.accounts import scope
 from agentstate.approvals.models import ApprovalRequest, Notification, Status
 from agentstate.audit.models import Unsealed
-from agentstate.core import clock
+from agentstate.core import clock, valkey
+from agentstate.core.database import OUTAGES
 from agentstate.memory.models import Snippet
-from agentstate.runtime.models import CallStatus, Run, ToolCall
+from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.reporting import presence
+from agentstate.runtime.transitions import CallStatus
 
 _REQUESTS = Histogram(
     "agentstate_request_seconds",
@@ -39,11 +39,11 @@ class Backlog(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
             gauges = list(self._from_database())
-        except (OperationalError, InterfaceError):
+        except OUTAGES:
             gauges = []
         yield from gauges
         yield _gauge("database_up", "Whether the database answered.", bool(gauges))
-        with suppress(redis.RedisError, OSError):
+        with suppress(*valkey.OUTAGES):
             roles = [process["role"] for process in presence.alive()]
             counts = {role: roles.count(role) for role in ("web", "worker", "scheduler")}
             yield _gauges("processes", "Live processes.", "role", counts)

@@ -9,13 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import redis
 from django.core.management import call_command
-from django.db import InterfaceError, OperationalError
 
 from agentstate.accounts import scope
 from agentstate.approvals import lifecycle, outbox
 from agentstate.audit import chain
 from agentstate.conversations import storage
 from agentstate.conversations.importing import jobs
+from agentstate.core.database import OUTAGES
 from agentstate.memory import distillation, memories, vectors
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.privacy import retention
@@ -63,9 +63,9 @@ def _embed() -> None:
 
 def _distil() -> None:
     def ask(instructions: str, material: str) -> str:
-        from agentstate.runtime.drivers import model  # Slow to import, and large.
+        from agentstate.runtime.llm import providers  # Slow to import, and large.
 
-        return model.distil(instructions, material)
+        return providers.distil(instructions, material)
 
     distillation.distil_due(ask)
 
@@ -84,7 +84,7 @@ def _repeat(duty: Callable[[], None], interval: float) -> None:
 def _attempt(duty: Callable[..., None], *arguments: object) -> None:
     try:
         duty(*arguments)
-    except (OperationalError, InterfaceError, redis.RedisError) as error:
+    except (*OUTAGES, redis.RedisError) as error:
         logger.warning("%s will try again: %s", duty.__name__, error)
     except Exception:
         logger.exception("%s failed.", duty.__name__)

@@ -75,7 +75,7 @@ class _Routes(Generic[Answer]):
         self,
         *,
         name: str | None = None,
-        effect: tools.Effect = "once",
+        effect: tools.EffectKind = "once",
         approval: tools.Policy = None,
         key: Callable[..., str] | None = None,
         wait: timedelta = timedelta(),

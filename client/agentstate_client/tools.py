@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 RENEW_EVERY = 3
 
-Effect = Literal["read", "idempotent", "once"]
+EffectKind = Literal["read", "idempotent", "once"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _current: ContextVar[str] = ContextVar("call")
@@ -63,7 +63,7 @@ def idempotency_key() -> str:
 class Terms:
     client: "Client"
     name: str | None
-    effect: Effect
+    effect: EffectKind
     approval: Policy
     key: Callable[..., str] | None
     wait: timedelta

@@ -10,9 +10,12 @@ from pydantic import AwareDatetime, BaseModel, Field
 from agentstate.conversations.exporting import VERSION
 from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
 from agentstate.conversations.messages import Attachment, Message
+from agentstate.core import exact
 
 Name = Annotated[str, Field(pattern=r"^[^\x00]{0,64}$")]
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}$")]
+
+_COLUMNS = {"agent", "pinned", "archived", "private", "metadata", "created_at", "updated_at"}
 
 
 class _Snapshot(BaseModel, extra="forbid"):
@@ -31,6 +34,11 @@ class _Checkpoint(BaseModel):
     state_version: int = Field(ge=0, lt=2**15)
     covers: int | None = Field(ge=0, lt=2**31)
     agent_version: Name
+
+    def as_step(self) -> Step:
+        columns = self.model_dump(exclude={"message", "created_at"})
+        columns["state_change"] = self.state_change and exact.dumps(columns["state_change"])
+        return Step(self.message, self.created_at, columns)
 
 
 class _Branch(BaseModel):
@@ -81,10 +89,7 @@ def read(document: dict[str, Any]) -> Tree:
         low, high = (parent.fork_position + 1, parent.length) if parent else (0, 0)
         if not low <= branch.fork_position <= high or branch.number in limbs:
             raise Broken(f"branch {branch.number} does not fork from an earlier one")
-        steps = [
-            Step(one.message, one.created_at, one.model_dump(exclude={"message", "created_at"}))
-            for one in branch.checkpoints
-        ]
+        steps = [one.as_step() for one in branch.checkpoints]
         columns = {"name": branch.name, "created_at": branch.created_at}
         limbs[branch.number] = Limb(parent, branch.fork_position, steps, columns)
     if found.current_branch not in limbs:
@@ -94,17 +99,7 @@ def read(document: dict[str, Any]) -> Tree:
         title=found.title,
         limbs=list(limbs.values()),
         current=limbs[found.current_branch],
-        columns=found.model_dump(
-            include={
-                "agent",
-                "pinned",
-                "archived",
-                "private",
-                "metadata",
-                "created_at",
-                "updated_at",
-            }
-        ),
+        columns=found.model_dump(include=_COLUMNS),
         own_id=str(found.id),
         files=[
             (f.reference.id, f.reference.name, base64.b64decode(f.base64)) for f in found.artifacts

@@ -11,7 +11,7 @@ from django.core.files.storage import default_storage
 from django.db.models import Q
 
 from agentstate.accounts.models import Member
-from agentstate.conversations import artifacts, branches, changes, cold, library, search
+from agentstate.conversations import artifacts, branches, changes, cold, history, library
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
@@ -85,19 +85,17 @@ class _Planter:
 
     def _store(self, branch: Branch, steps: list[Step]) -> None:
         tip = Tip.of(branch) if branch.ancestry else Tip(branch, 0, {})
-        at, checkpoints = self.began, []
+        at, new = self.began, []
         for step in steps:
+            at = step.at or at
             try:
-                columns = tip.next(step.message) | step.columns
+                checkpoint = tip.next(step.message, imported=True, created_at=at)
             except ValueError as error:
                 raise Broken(f"message {tip.position + 1} is out of place. {error}") from error
             tip.advance(step.message)
-            at = step.at or at
-            fields = self.conversation.ownership | columns
-            checkpoints.append(Checkpoint(branch=branch, created_at=at, imported=True, **fields))
-        for start in range(0, len(checkpoints), BATCH):
-            batch = Checkpoint.objects.bulk_create(checkpoints[start : start + BATCH])
-            search.index(batch, self.conversation.pk)
+            new.append(checkpoint._replace(**step.columns))
+        for start in range(0, len(new), BATCH):
+            batch = history.add(branch, new[start : start + BATCH])
             changes.imported.send(Checkpoint, conversation=self.conversation, checkpoints=batch)
 
 

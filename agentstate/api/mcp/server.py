@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from uuid import UUID
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -21,6 +20,7 @@ from agentstate.accounts import keys, scope
 from agentstate.accounts.models import KeyScope, Member
 from agentstate.api.authentication import USER_HEADER
 from agentstate.core import exact
+from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Invalid, NotAllowed, Refused
 from agentstate.http import errors, throttling
 from agentstate.http.handler import in_thread
@@ -148,7 +148,7 @@ def _admitted(headers: Headers) -> Member | JSONResponse:
     except Refused as refusal:
         status, more = errors.status_of(refusal), errors.headers_of(refusal)
         return JSONResponse({"detail": str(refusal)}, status, more)
-    except (OperationalError, InterfaceError):
+    except OUTAGES:
         return JSONResponse({"detail": health.OUTAGE}, 503)
     wrong = {"error": "invalid_token", "error_description": "Send an API key as a bearer token."}
     return JSONResponse(wrong, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})

@@ -68,7 +68,7 @@ def response(run: Run, output: list[Json], status: str | None = None) -> Json:
 
 def is_resting(run: Run) -> bool:
     """Over, or waiting for something that no request should be held open for."""
-    waits_long = run.status == RunStatus.WAITING and not run.detail.endswith("Trying again.")
+    waits_long = run.status == RunStatus.WAITING and not run.backing_off
     return bool(run.finished_at) or waits_long or run.status == RunStatus.NEEDS_ATTENTION
 
 

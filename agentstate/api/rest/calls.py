@@ -87,7 +87,7 @@ class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     admins_see_all = True
     key_scope = KeyScope.APPROVALS
 
-    @extend_schema(request=NewCall, responses=StartedCall, parameters=[IDEMPOTENCY_KEY])
+    @extend_schema(request=NewCall, responses={200: StartedCall}, parameters=[IDEMPOTENCY_KEY])
     def create(self, request: Request) -> Response:
         wanted: dict[str, Any] = self.body(NewCall)
         if not self.idempotency_key:

@@ -8,7 +8,8 @@ from agentstate.audit.models import Event
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock
 from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.models import CACHEABLE, CallStatus, ToolCall
+from agentstate.runtime.models import CACHEABLE, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 
 def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:

@@ -20,7 +20,8 @@ from agentstate.runtime.context import effects
 from agentstate.runtime.definitions import builtin, registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import Tool
-from agentstate.runtime.models import CallStatus, ToolCall
+from agentstate.runtime.models import ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
 
@@ -103,14 +104,16 @@ def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
             why = "Replaced by a new confirmation."
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
         call.confirmation = _file(call, demand.tool, arguments, Approval(confirm=True), repeat)
+        call.confirms_repeat = True
     elif demand.approval and confirming and not call.confirmation:
         call.confirmation = _file(call, demand.tool, arguments, demand.approval, said)
+        call.confirms_repeat = False
     elif review and not call.approval:
         call.approval = _file(call, demand.tool, arguments, review, said)
     else:
         call.arguments, call.digest, call.effect = arguments, digest, demand.tool.effect
         return Gate.OPEN
-    call.save(update_fields=["confirmation", "approval"])
+    call.save(update_fields=["confirmation", "confirms_repeat", "approval"])
     return Gate.WAITING
 
 
@@ -185,9 +188,8 @@ def _unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> st
     same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
     done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest__in=same)
     failed = effects.unsure_failures(tip, call.tool, *same) if tool.effect == "once" else []
-    confirmed = call.confirmation
-    is_told = confirmed and confirmed.reason in {REPEAT, REPEAT_OF_FAILURE, REPEAT_OF_ERASED}
-    if confirmed and is_told and (call.approval or confirmed).arguments == confirmed.arguments:
+    confirmed = call.confirmation if call.confirms_repeat else None
+    if confirmed and (call.approval or confirmed).arguments == confirmed.arguments:
         done = done.filter(started_at__gt=confirmed.created_at)
         failed = [one for one in failed if one.started_at and one.started_at > confirmed.created_at]
     digests = set(done.values_list("digest", flat=True))
@@ -217,12 +219,12 @@ def _file(
 
 
 def refusal(request: ApprovalRequest) -> Outcome:
-    comment = lifecycle.decision_of(request).comment
-    if (request.status, comment) == (Status.CANCELLED, rules.block_notice(request.tool)):
-        return Outcome(CallStatus.FAILED, f"Not run. {comment}")
+    decision = lifecycle.decision_of(request)
+    if decision.details == lifecycle.BLOCKED:
+        return Outcome(CallStatus.FAILED, f"Not run. {decision.comment}")
     if request.status == Status.EXPIRED:
         return Outcome(CallStatus.EXPIRED, "Not run. Nobody decided before the deadline.")
-    because = f" Reason: {comment}" if comment else ""
+    because = f" Reason: {decision.comment}" if decision.comment else ""
     if request.status == Status.REJECTED:
         who = "A reviewer rejected" if request.queue_id else "The user declined"
         return Outcome(CallStatus.REJECTED, f"Not run. {who} it.{because}")

@@ -17,17 +17,18 @@ from agentstate.conversations import artifacts
 from agentstate.conversations import state as states
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.state import State
-from agentstate.runtime.calls import results, suspects
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.calls import ledger, results, suspects
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.concurrency.timeouts import Countdown
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.context.track_record import Record
+from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.tools import DidNotHappen, Tool, ToolContext
-from agentstate.runtime.engine import progress
-from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import CallStatus, ToolCall
+from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.transitions import CallStatus
 from agentstate_client import doubt
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 MAX_YIELDS = 1_000_000
 
 
-def context(call: ToolCall, state: State, lease: Lease | None = None) -> ToolContext:
+def context(call: ToolCall, state: State, report: Callable[..., None] | None = None) -> ToolContext:
     run = call.run
     return ToolContext(
         user=run.sender.username,
@@ -45,12 +46,21 @@ def context(call: ToolCall, state: State, lease: Lease | None = None) -> ToolCon
         attempt=call.attempts,
         state=states.settled(state),
         partial=states.settled(call.progress or {}).get("partial"),
-        memory=Memory(run, call.position),
-        record=Record(run),
+        memory=Memory(run, call.position, registry.memory_budget(run)),
+        record=record_of(run),
         _member=run.sender,
         _read=partial(read_artifact, run.conversation),
-        _report=partial(progress.report, lease, call, call.attempts) if lease else _not_now,
+        _report=report or _not_now,
     )
+
+
+def record_of(run: Run) -> Record:
+    def digest(tool: str, arguments: dict[str, Any]) -> str:
+        if not (known := registry.require(run.agent).find_tool(tool)):
+            raise Invalid(f"There is no tool called {tool}.")
+        return known.parameters.digest(arguments)
+
+    return Record(run, digest, sees_other_chats=bool(registry.memory_budget(run)))
 
 
 @off_loop
@@ -60,8 +70,14 @@ def read_artifact(conversation: Conversation, artifact_id: str) -> bytes:
     return artifacts.read(conversation, attachment)
 
 
-def run_tool(tool: Tool, started: ToolCall, lease: Lease, countdown: Countdown | None) -> Outcome:
-    ctx = context(started, lease.tip.state, lease)
+def run_tool(
+    tool: Tool,
+    started: ToolCall,
+    state: State,
+    report: Callable[..., None],
+    countdown: Countdown | None,
+) -> Outcome:
+    ctx = context(started, state, report)
     wait = partial(_awaited, countdown=countdown, if_blocking=partial(_blocks_its_loop, started))
     try:
         arguments = tool.bind(tool.function, tool.parameters.values(started.arguments), ctx)
@@ -73,7 +89,7 @@ def run_tool(tool: Tool, started: ToolCall, lease: Lease, countdown: Countdown |
             result = _call_to_the_end(tool.function, arguments, wait)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         logger.info("The tool %s raised.", tool.name, exc_info=True)
-        return failure(tool, error)
+        return failure(started, error)
     return results.success(result, ctx.state, started.run.conversation)
 
 
@@ -104,9 +120,8 @@ def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         scope.release_connection()
 
 
-def failure(tool: Tool, error: BaseException) -> Outcome:
-    unknown = tool.effect in {"once", "idempotent"} and doubt.is_in_doubt(doubt.signs(error))
-    status = CallStatus.UNKNOWN if unknown else CallStatus.FAILED
+def failure(call: ToolCall, error: BaseException) -> Outcome:
+    status = ledger.status_of_failure(call, doubt.signs(error))
     return Outcome(status, _describe(error), error=error)
 
 

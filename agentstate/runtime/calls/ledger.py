@@ -1,6 +1,7 @@
 """The record of every tool call, from the agent's wish to its result."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +21,9 @@ from agentstate.core import clock, exact
 from agentstate.runtime.context import effects
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import DidNotHappen, Tool
-from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import CallStatus, Run, ToolCall
+from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.transitions import CallStatus
+from agentstate_client import doubt
 
 _ADMITTED = ["arguments", "digest", "effect"]  # Settled at the gate.
 
@@ -35,17 +37,11 @@ class Outcome:
     error: BaseException | None = None
 
 
-def calls_of(lease: Lease, agent: Agent, message: Message) -> list[ToolCall]:
-    """For the message that comes next. They are not yet saved."""
+def calls_of(run: Run, tip: Tip, agent: Agent, message: Message) -> list[ToolCall]:
+    """Unsaved rows for the calls of the message that is about to be added at the tip."""
     return [
-        entry(
-            lease.run,
-            call,
-            lease.tip.position + 1 + number,
-            agent.version,
-            agent.find_tool(call.tool),
-        )
-        for number, call in enumerate(message.calls, start=1)
+        entry(run, call, position, agent.version, agent.find_tool(call.tool))
+        for position, call in enumerate(message.calls, start=tip.position + 2)
     ]
 
 
@@ -70,21 +66,6 @@ def enter(calls: list[ToolCall], checkpoint_id: int) -> None:
     ToolCall.objects.bulk_create(calls)
 
 
-def enter_quickly(lease: Lease, message: Message, state: State, call: ToolCall) -> None:
-    """Save a reply with its one call, and `start` that too if nothing may stand in its way."""
-    call.checkpoint_id, call.started_at = lease.write(
-        "enter_call",
-        *lease.step(message, state, call.agent_version),
-        *message.tokens,
-        *[call.conversation_id, call.owner_id, call.branch_id],
-        *[call.pk, call.tool, call.effect, exact.dumps(call.arguments), call.digest],
-    )
-    call._state.adding = False
-    lease.count_step(message, state)
-    if call.started_at:
-        call.status, call.attempts = CallStatus.STARTED, 1
-
-
 def open_calls(branch: Branch, position: int) -> QuerySet[ToolCall]:
     return branch.calls.filter(position__gt=position).order_by("position")
 
@@ -106,6 +87,12 @@ def settled_as(result: Checkpoint) -> str | None:
     if call is None:
         return None if result.imported else "resumed"
     return None if call.status == CallStatus.UNKNOWN else call.status
+
+
+def status_of_failure(call: ToolCall, signs: Iterable[str]) -> CallStatus:
+    """`signs` are the `doubt.signs` of the exception that ended an attempt."""
+    is_unknown = call.can_take_effect and doubt.is_in_doubt(signs)
+    return CallStatus.UNKNOWN if is_unknown else CallStatus.FAILED
 
 
 def start(call: ToolCall) -> None:
@@ -142,38 +129,12 @@ def put_back(call: ToolCall, failure: Outcome) -> None:
     record_call(call, "tool.retried", None, cause=failure.content)
 
 
-def close_quickly(lease: Lease, call: ToolCall, outcome: Outcome) -> bool:
-    """`close` as one statement, for the plain case. False if this is not one."""
-    if call.approval_id or call.confirmation_id or outcome.attachments or lease.run.crashes:
-        return False
-    tip = lease.tip
-    assert tip.asking
-    message = tip.asking.result(tip.answered, outcome.status, outcome.content)
-    about = _about(call, None, result=outcome.content)
-    about["outcome"] = outcome.status
-    (is_closed,) = lease.write(
-        "close_call",
-        *lease.step(message, outcome.state, call.agent_version),
-        *[call.conversation_id, call.pk, str(outcome.status)],
-        events.as_json("tool.called", call.organisation_id, **about),
-    )
-    if is_closed:
-        call.status = outcome.status
-        tip.advance(message, outcome.state)
-    return bool(is_closed)
-
-
 def close(
     call: ToolCall, tip: Tip, outcome: Outcome, *, by: Member | None = None, comment: str = ""
 ) -> None:
     """Give the call its result: in the transcript, the ledger, its requests and the record."""
-    assert tip.asking
-    message = tip.asking.result(
-        tip.answered,
-        outcome.status,
-        outcome.content,
-        note=_note(call),
-        attachments=outcome.attachments,
+    message = tip.result(
+        outcome.status, outcome.content, note=_note(call), attachments=outcome.attachments
     )
     if outcome.attachments:
         artifacts.register(call.run.conversation, outcome.attachments, call.run.sender_id)
@@ -197,7 +158,7 @@ def close(
 def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None = None) -> None:
     is_unsure = outcome.error is not None and not isinstance(outcome.error, DidNotHappen)
     call.status, call.may_have_happened = outcome.status, call.can_take_effect and is_unsure
-    call.save(update_fields=["status", "finished_at", "unreported", "may_have_happened"])
+    call.save(update_fields=["status", "finished_at", "unreported", "stopped", "may_have_happened"])
     if outcome.status == CallStatus.UNKNOWN:
         return
     for request in call.requests():
@@ -222,15 +183,15 @@ def keep_late_result(call: ToolCall, outcome: Outcome) -> None:
     if (call.status, outcome.status) == (CallStatus.FAILED, CallStatus.SUCCEEDED):
         call.may_have_happened = call.can_take_effect  # It was settled too soon.
     call.save(update_fields=["late_result", "may_have_happened"])
-    about = _about(call, None, result=outcome.content) | {"outcome": outcome.status}
-    events.record("tool.late_result", call.organisation_id, **about)
+    late = about(call, None, result=outcome.content) | {"outcome": outcome.status}
+    events.record("tool.late_result", call.organisation_id, **late)
 
 
 def record_call(call: ToolCall, action: str, by: Member | None, **content: Any) -> None:
-    events.record(action, call.organisation_id, **_about(call, by, **content))
+    events.record(action, call.organisation_id, **about(call, by, **content))
 
 
-def _about(
+def about(
     call: ToolCall, by: Member | None, checkpoint_id: int | None = None, **content: Any
 ) -> dict[str, Any]:
     votes = [v for request in call.requests() for v in _verdicts(request).select_related("actor")]

@@ -11,7 +11,7 @@ from agentstate.conversations.messages import File
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact
 from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.models import CallStatus
+from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
 

@@ -6,23 +6,24 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.models import CallStatus, Run, ToolCall
+from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 NOT_RUN = Outcome(CallStatus.CANCELLED, "Not run: the run was stopped first.")
 UNDONE = Outcome(CallStatus.CANCELLED, "Stopped. It changed nothing.")
 IN_DOUBT = Outcome(CallStatus.UNKNOWN, "Stopped. It may or may not have taken effect.")
-
-_ENDINGS = {(ending.status, ending.content) for ending in (NOT_RUN, UNDONE, IN_DOUBT)}
 
 
 def close(run: Run, *, by: Member | None) -> None:
     """Every call still gets its result."""
     tip = Tip.of(run.branch)
     for call in ledger.open_calls(run.branch, tip.position):
+        call.stopped = True
         if call.status == CallStatus.PENDING:
             ledger.close(call, tip, NOT_RUN, by=by)
         else:
-            ledger.close(call, tip, IN_DOUBT if call.can_take_effect else UNDONE, by=by)
+            is_unknown = call.may_become(CallStatus.UNKNOWN)
+            ledger.close(call, tip, IN_DOUBT if is_unknown else UNDONE, by=by)
 
 
 def reopen(run: Run, *, by: Member) -> None:
@@ -30,16 +31,12 @@ def reopen(run: Run, *, by: Member) -> None:
     their result, and the run would complete with its work half done."""
     tip = Tip.of(run.branch)
     last = history.stretch(run.branch, tip.position, tip.position)
-    stopped = {
-        one.position: one.message
-        for one in last
-        if (one.message.outcome, one.message.content) in _ENDINGS
-    }
-    calls = list(run.calls.filter(position__in=stopped).order_by("position"))
+    results = {one.position: one.message for one in last}
+    calls = list(run.calls.filter(stopped=True, position__in=results).order_by("position"))
     if not (calls and all(map(_is_safe_to_repeat, calls))):
         return
     asking = last[0]
-    wishes = tuple(asking.message.calls[stopped[call.position].index] for call in calls)
+    wishes = tuple(asking.message.calls[results[call.position].index] for call in calls)
     again = tip.append(
         Message("assistant", calls=wishes), run_id=run.pk, agent_version=asking.agent_version
     )
@@ -51,15 +48,14 @@ def reopen(run: Run, *, by: Member) -> None:
 
 
 def _is_safe_to_repeat(call: ToolCall) -> bool:
-    is_unsettled = call.status == CallStatus.UNKNOWN
-    return call.status == CallStatus.CANCELLED or (is_unsettled and call.effect == "idempotent")
+    return call.status == CallStatus.CANCELLED or call.may_become(CallStatus.STARTED)
 
 
 def _carry_on(call: ToolCall, checkpoint_id: int, position: int, by: Member) -> None:
     """It stays the same call, with its key, its progress and its approval."""
     call.checkpoint_id, call.position = checkpoint_id, position
-    call.status, call.unreported = CallStatus.STARTED, False
-    call.save(update_fields=["checkpoint_id", "position", "status", "unreported"])
+    call.status, call.unreported, call.stopped = CallStatus.STARTED, False, False
+    call.save(update_fields=["checkpoint_id", "position", "status", "unreported", "stopped"])
     ledger.record_call(call, "tool.resumed", by)
 
 

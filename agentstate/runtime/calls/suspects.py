@@ -8,9 +8,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import redis
-
-from agentstate.runtime.reporting import live
+from agentstate.core import valkey
 
 SUSPECTED_FOR = 600  # Seconds, for a tool that was one of those running when a worker died.
 GUILTY_FOR = 86_400
@@ -22,8 +20,8 @@ _until: dict[str, float] = {}
 def add(agent: str, tool: str, seconds: float) -> None:
     name = f"{agent}/{tool}"
     _until[name] = max(_until.get(name, 0), time.time() + seconds)
-    with suppress(redis.RedisError, OSError):
-        live.client().zadd(_KEY, {name: _until[name]}, gt=True)
+    with suppress(*valkey.OUTAGES):
+        valkey.client().zadd(_KEY, {name: _until[name]}, gt=True)
 
 
 def is_suspected(agent: str, tool: str) -> bool:
@@ -39,8 +37,8 @@ def follow() -> None:
 
     def repeat() -> None:
         while True:
-            with suppress(redis.RedisError, OSError):
-                client: Any = live.client()
+            with suppress(*valkey.OUTAGES):
+                client: Any = valkey.client()
                 for name, until in client.zrangebyscore(_KEY, time.time(), "inf", withscores=True):
                     _until[name.decode()] = until
             time.sleep(1)

@@ -20,13 +20,14 @@ from django.db.models.functions import Cast, Coalesce
 from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
-from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, CallStatus, ToolCall
+from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 MAX_SHOWN = 50
 
 
 @dataclass(frozen=True)
-class Effect:
+class PastEffect:
     tool: str
     arguments: dict[str, Any]
     result: str | None
@@ -70,12 +71,12 @@ def all_calls(conversation: Conversation) -> QuerySet[ToolCall]:
     return conversation.calls.filter(MAY_HAVE_TAKEN_EFFECT).order_by("branch", "position")
 
 
-def unseen(branch: Branch) -> list[Effect]:
+def unseen(branch: Branch) -> list[PastEffect]:
     """The most recent ones, oldest first."""
     results = Checkpoint.objects.filter(branch=OuterRef("branch"), position=OuterRef("position"))
     calls = unseen_calls(branch).annotate(payload=Subquery(results.values("payload")))
     return [
-        Effect(
+        PastEffect(
             tool=call.tool,
             arguments=call.arguments,
             result=call.payload["content"] if call.payload and not call.unreported else None,

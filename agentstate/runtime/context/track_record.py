@@ -1,5 +1,6 @@
 """An agent's view of its own record with one user."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,11 +12,9 @@ from agentstate.approvals import lifecycle
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, exact
-from agentstate.core.refusals import Invalid
 from agentstate.runtime.concurrency.offloop import off_loop
-from agentstate.runtime.context import remembering
-from agentstate.runtime.definitions import registry
-from agentstate.runtime.models import CallStatus, Run, ToolCall
+from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 LOOK_BACK = 200  # Requests.
 
@@ -41,8 +40,8 @@ class PastCall:
 class Record:
     """`ctx.record` and `turn.record`. Where memory is off, it sees only this conversation."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, digest: Callable[..., str], *, sees_other_chats: bool) -> None:
+        self._run, self._digest, self._sees_other_chats = run, digest, sees_other_chats
 
     @off_loop
     def approval(self, tool: str, arguments: dict[str, Any] | None = None) -> PastApproval | None:
@@ -64,12 +63,10 @@ class Record:
         self, tool: str, arguments: dict[str, Any], within: timedelta = timedelta(hours=1)
     ) -> PastCall | None:
         """The latest call that succeeded with arguments that mean the same."""
-        if not (known := registry.require(self._run.agent).find_tool(tool)):
-            raise Invalid(f"There is no tool called {tool}.")
         with scope.of_member(self._run.sender):
             same = self._calls().filter(
                 tool=tool,
-                digest=known.parameters.digest(arguments),
+                digest=self._digest(tool, arguments),
                 status=CallStatus.SUCCEEDED,
                 finished_at__gt=clock.after(-within),
             )
@@ -95,4 +92,4 @@ class Record:
 
     def _reach(self) -> Q:
         here = Q(conversation=self._run.conversation_id)
-        return here | ~Q(conversation__private=True) if remembering.budget(self._run) else here
+        return here | ~Q(conversation__private=True) if self._sees_other_chats else here

@@ -8,9 +8,9 @@ from agentstate.accounts.models import Member
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+from agentstate.runtime.models import Run, RunStatus, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
-PAUSED = "Paused by an admin."
 RESTORED = "Restored from a backup. It may have done more since; an admin must check and resume it."
 OVERDUE = timedelta(seconds=30)
 
@@ -41,7 +41,7 @@ def pause(run: Run, *, by: Member) -> None:
         if not run.paused:
             Run.objects.filter(pk=run.pk).update(paused=True)
             if run.started_at and run.status in {RunStatus.QUEUED, RunStatus.WAITING}:
-                runs.wait(run, PAUSED)
+                runs.wait(run, runs.PAUSED)
             runs.record_change(run, "run.paused", by)
 
 

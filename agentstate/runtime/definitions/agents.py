@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
     from agentstate.memory.recall import Recalled
-    from agentstate.runtime.context.effects import Effect
+    from agentstate.runtime.context.effects import PastEffect
     from agentstate.runtime.context.remembering import Memory
     from agentstate.runtime.context.track_record import Record
 
@@ -52,7 +52,7 @@ class Turn(Protocol):
         """The branch's most recent messages, oldest first."""
 
     @property
-    def effects(self) -> Sequence["Effect"]:
+    def effects(self) -> Sequence["PastEffect"]:
         """What this conversation did in the world that this branch's messages do not show."""
 
     @property

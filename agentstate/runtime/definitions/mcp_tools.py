@@ -16,7 +16,8 @@ from typing import Any
 from agentstate.approvals.policy import Approval
 from agentstate.conversations.messages import File
 from agentstate.runtime.concurrency import event_loops
-from agentstate.runtime.definitions.tools import DidNotHappen, Effect, SchemaTool, Tool
+from agentstate.runtime.definitions.tools import DidNotHappen, SchemaTool, Tool
+from agentstate.runtime.transitions import EffectKind
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ class McpServer:
 
     def _tool(self, listed: Any) -> Tool:
         hints = listed.annotations if self._trust_hints else None
-        effect: Effect = "once"
+        effect: EffectKind = "once"
         if hints and (hints.read_only_hint or hints.idempotent_hint):
             effect = "read" if hints.read_only_hint else "idempotent"
         name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self._prefix}{listed.name}")[:64] or "_"

@@ -16,6 +16,7 @@ from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import graphs
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import Tool
+from agentstate.runtime.models import Run
 
 _loading = threading.RLock()
 
@@ -34,6 +35,13 @@ def require(name: str) -> Agent:
         return agent
     known = ", ".join(agents()) or "none"
     raise Invalid(f"There is no agent called {name!r} here. Agents: {known}.", field="agent")
+
+
+def memory_budget(run: Run) -> int:
+    """Tokens of memory for each step. A shared chat gets none: others would read it in replies."""
+    chat, agent = run.conversation, agents().get(run.agent)
+    is_off = chat.private or chat.shared or run.sender_id != run.owner_id
+    return 0 if is_off or run.sender.memory_paused or not agent else agent.memory_tokens
 
 
 @cache

@@ -8,18 +8,18 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, get_args, get_type_hints, overload
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints, overload
 
 from agentstate.accounts import scope
 from agentstate.approvals.policy import Approval
 from agentstate.runtime.definitions.parameters import Parameters, SchemaParameters
+from agentstate.runtime.transitions import EffectKind
 
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member
     from agentstate.runtime.context.remembering import Memory
     from agentstate.runtime.context.track_record import Record
 
-Effect = Literal["read", "idempotent", "transactional", "once"]
 ApprovalPolicy = bool | Approval | Callable[..., Approval | bool | None] | None
 
 
@@ -93,7 +93,7 @@ class Tool:
         function: Callable[..., Any],
         *,
         name: str | None = None,
-        effect: Effect = "once",
+        effect: EffectKind = "once",
         approval: ApprovalPolicy = None,
         reconcile: Callable[..., Any] | None = None,
         cache: timedelta | None = None,
@@ -108,8 +108,10 @@ class Tool:
         self.description = inspect.getdoc(function) or ""
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ValueError(f"The tool name {self.name!r} is not 1 to 64 letters, digits, - or _.")
-        if effect not in get_args(Effect):
-            raise ValueError(f"{self.name}: effect must be one of {', '.join(get_args(Effect))}.")
+        if effect not in get_args(EffectKind):
+            raise ValueError(
+                f"{self.name}: effect must be one of {', '.join(get_args(EffectKind))}."
+            )
         if not (isinstance(approval, bool | Approval | None) or callable(approval)):
             raise TypeError(f"{self.name}: approval must be True, an Approval or a function.")
         if cache is not None and not (effect == "read" and isinstance(cache, timedelta)):
@@ -196,7 +198,7 @@ def tool(function: Callable[..., Any], /) -> Tool: ...
 def tool(
     *,
     name: str | None = None,
-    effect: Effect = "once",
+    effect: EffectKind = "once",
     approval: ApprovalPolicy = None,
     reconcile: Callable[..., Any] | None = None,
     cache: timedelta | None = None,

@@ -8,12 +8,12 @@ from agentstate.accounts import scope
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact, prepared
-from agentstate.runtime.context import outline, remembering
+from agentstate.runtime.context import outline
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.drivers.turns import LeasedTurn, StepFailed
-from agentstate.runtime.engine import runs
-from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.drivers.base import Lease
+from agentstate.runtime.drivers.turns import LeasedTurn
+from agentstate.runtime.errors import StepFailed
 from agentstate.runtime.llm import compaction, prompts, providers
 from agentstate.runtime.llm.compaction import Window
 
@@ -39,7 +39,7 @@ def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
         ],
     }
     # Apart from the prompt, which is stored where those who share the chat can read it.
-    recalled = remembering.as_data(turn.recalled)
+    recalled = prompts.memories(turn.recalled)
     budget = max(
         MIN_BUDGET, agent.context_tokens - compaction.tokens(exact.dumps(prompt) + recalled)
     )
@@ -63,9 +63,7 @@ def _reply(
     reply = providers.request(
         agent,
         messages,
-        instructions=f"{prompt['instructions']}\n\n{recalled}".strip("\n")
-        if recalled
-        else prompt["instructions"],
+        instructions="\n\n".join(filter(None, [prompt["instructions"], recalled])),
         tools=prompt["tools"],
         draft=lease.new_draft(),
         unless=lease.lost,
@@ -96,13 +94,5 @@ def _summarise(
         lease.tip.append(
             summary, run_id=lease.run.pk, agent_version=agent.version, covers=part[-1].position
         )
-        runs.note_progress(lease.run, reply.tokens)
+        lease.count_tokens(reply.tokens)
         return Window.at(lease.tip.branch, lease.tip.position)
-
-
-def distil(instructions: str, material: str) -> str:
-    """A question of our own to the installation's model, with a bound on the answer."""
-    agent = Agent("distillation", model_settings={"max_tokens": 4000})
-    asking = [Message("user", material)]
-    reply = providers.request(agent, asking, instructions=instructions, longest=50_000, seconds=300)
-    return reply.content or ""

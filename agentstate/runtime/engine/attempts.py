@@ -3,26 +3,36 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
-from django.db import InterfaceError, OperationalError, connection
+import tenacity
+from django.db import connection
 
 from agentstate.accounts import scope
+from agentstate.core.database import OUTAGES
 from agentstate.runtime.calls import invocation, ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency import timeouts
 from agentstate.runtime.concurrency.timeouts import Countdown, Overdue
 from agentstate.runtime.definitions.tools import DidNotHappen, Retry, Tool
-from agentstate.runtime.engine import runs, settlement
-from agentstate.runtime.engine.leases import Lease, LeaseLost
+from agentstate.runtime.engine import calls, progress, runs, settlement, steps
+from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.engine.progress import Interrupted
-from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+from agentstate.runtime.errors import LeaseLost
+from agentstate.runtime.models import ToolCall
 from agentstate.runtime.reporting import telemetry
+from agentstate.runtime.transitions import CallStatus
 
 # For calls that are safe to repeat.
 AFTER_A_FAULT = Retry(attempts=5)
-PATIENCE = 120  # Seconds for which a result waits for the database.
+
+# Only this process knows what a tool did, so it waits out a database restart to record that.
+_until_the_database_is_back = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(OUTAGES),
+    wait=tenacity.wait_fixed(0.2),
+    stop=tenacity.stop_after_delay(120),
+    reraise=True,
+)
 
 # Each holds a connection. With the whole pool taken, other runs would lose their leases.
 _transactions = threading.BoundedSemaphore(5)
@@ -41,61 +51,41 @@ def make(lease: Lease, tool: Tool, call: ToolCall) -> None:
         outcome = _attempt_in_time(lease, tool, call, report_late)
     except Interrupted:
         with lease.fenced():
-            if lease.run.stop_requested:
-                runs.finish(lease.run, RunStatus.CANCELLED)
-            else:
-                runs.resume(lease.run)
+            runs.resume_unless_stopped(lease.run)
         return
 
+    retry = tool.retry or AFTER_A_FAULT
     if outcome.status != CallStatus.UNKNOWN:
         try:
             _record(lease, tool, call, outcome)
         except LeaseLost:
             report_late(outcome)
             raise
-    elif (
-        tool.effect == "idempotent" and call.tries < (retry := tool.retry or AFTER_A_FAULT).attempts
-    ):
+    elif call.may_become(CallStatus.STARTED) and call.tries < retry.attempts:
         with lease.fenced():
-            why = f"{call.tool} did not answer. Trying again."
-            runs.wait(lease.run, why, delay=retry.delay_after(call.tries))
+            runs.back_off(lease.run, f"{call.tool} did not answer.", retry.delay_after(call.tries))
     else:
         # While it may still be running, the other system's "it did not happen" proves nothing.
         is_over = not isinstance(outcome.error, Overdue)
-        resolve_doubt(lease, tool if is_over else None, call, outcome.content)
+        give_up(lease, tool if is_over else None, call, outcome.content)
 
 
-def close(lease: Lease, call: ToolCall, outcome: Outcome, comment: str = "") -> None:
-    ledger.close(call, lease.tip, outcome, comment=comment)
-    runs.note_progress(lease.run)
-    if lease.run.stop_requested:
-        runs.finish(lease.run, RunStatus.CANCELLED)
-
-
-def resolve_doubt(lease: Lease, tool: Tool | None, call: ToolCall, cause: str) -> None:
-    found = invocation.reconcile(tool, call, lease.tip.state)
+def give_up(lease: Lease, tool: Tool | None, call: ToolCall, cause: str) -> None:
+    """Ask the tool's `reconcile` function first, if the call may have taken effect."""
+    found = invocation.reconcile(tool, call, lease.tip.state) if call.can_take_effect else None
     with lease.fenced():
         if found:
-            close(lease, call, found, comment=f"{cause} The reconcile function found this.")
+            calls.close(call, lease.tip, found, f"{cause} The reconcile function found this.")
         else:
-            give_up_on(lease.run, call, cause)
-
-
-def give_up_on(run: Run, call: ToolCall, cause: str) -> None:
-    """Nobody here can tell what became of it."""
-    ledger.mark_unknown(call, cause)
-    if run.stop_requested:
-        runs.finish(run, RunStatus.CANCELLED)
-    else:
-        why = f"It is not known whether {call.tool} took effect. An admin needs to check."
-        runs.ask_for_attention(run, why)
+            calls.give_up(call, lease.tip, cause)
 
 
 def _attempt(
     lease: Lease, tool: Tool, call: ToolCall, countdown: Countdown | None = None
 ) -> Outcome:
     with telemetry.tool_call(call) as observed:
-        outcome = invocation.run_tool(tool, call, lease, countdown)
+        report = partial(progress.report, lease, call, call.attempts)
+        outcome = invocation.run_tool(tool, call, lease.tip.state, report, countdown)
         observed.outcome = outcome.status
     return outcome
 
@@ -112,7 +102,7 @@ def _attempt_in_time(
     if countdown.wait_for(attempt):
         return attempt.result()
     attempt.add_done_callback(lambda late: None if late.exception() else report_late(late.result()))
-    return invocation.failure(tool, Overdue(tool.timeout))
+    return invocation.failure(call, Overdue(tool.timeout))
 
 
 def _attempt_in_transaction(lease: Lease, tool: Tool, call: ToolCall) -> Outcome:
@@ -126,20 +116,21 @@ def _attempt_in_transaction(lease: Lease, tool: Tool, call: ToolCall) -> Outcome
     if time.monotonic() - began < tool.timeout.total_seconds():
         return outcome
     connection.savepoint_rollback(savepoint or "")
-    return invocation.failure(tool, Overdue(tool.timeout))
+    return invocation.failure(call, Overdue(tool.timeout))
 
 
 def _record(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:
     try:
-        if outcome.error or not ledger.close_quickly(lease, call, outcome):
+        if not steps.close_call(lease, call, outcome):
             with lease.fenced():
                 _retry_or_close(lease, tool, call, outcome)
-    except (OperationalError, InterfaceError):
+    except OUTAGES:
         if call.effect != "read":
-            _despite_outage(partial(_record_again, lease, tool, call, outcome))
+            _record_again(lease, tool, call, outcome)
         raise
 
 
+@_until_the_database_is_back
 def _record_again(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:
     with lease.fenced():
         # The write that failed may have committed, and may have changed these in memory only.
@@ -153,26 +144,17 @@ def _record_again(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) ->
 
 
 def _retry_or_close(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:
-    retry, is_safe = tool.retry, tool.effect != "once" or isinstance(outcome.error, DidNotHappen)
+    retry = tool.retry
+    is_safe = call.may_become(CallStatus.STARTED) or isinstance(outcome.error, DidNotHappen)
     is_due = retry and isinstance(outcome.error, retry.on) and call.tries < retry.attempts
     if retry and is_due and is_safe and not lease.run.stop_requested:
         ledger.put_back(call, outcome)
-        why = f"{call.tool} failed. Trying again."
-        runs.wait(lease.run, why, delay=retry.delay_after(call.tries))
+        runs.back_off(lease.run, f"{call.tool} failed.", retry.delay_after(call.tries))
     else:
-        close(lease, call, outcome)
+        calls.close(call, lease.tip, outcome)
 
 
+@_until_the_database_is_back
 def _report_late(call: ToolCall, attempt: int, state_version: int, outcome: Outcome) -> None:
     if call.effect != "read" and outcome.status != CallStatus.UNKNOWN:
-        _despite_outage(partial(settlement.take_late_result, call, attempt, outcome, state_version))
-
-
-def _despite_outage(save: Callable[[], None]) -> None:
-    """This process alone knows what happened, so it waits out a database restart to say so."""
-    deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        with suppress(OperationalError, InterfaceError):
-            save()
-            return
-        time.sleep(0.2)
+        settlement.take_late_result(call, attempt, outcome, state_version)

@@ -4,16 +4,16 @@ from contextlib import suppress
 
 from agentstate.accounts import scope
 from agentstate.approvals import rules
-from agentstate.runtime.calls import cache, gates, ledger, suspects
+from agentstate.runtime.calls import gates, ledger, suspects
 from agentstate.runtime.calls.gates import Demand, Gate
-from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.definitions import builtin, registry
+from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import SchemaTool, Tool
-from agentstate.runtime.engine import attempts, isolation, readiness, runs, waiting
+from agentstate.runtime.engine import attempts, calls, isolation, readiness, runs
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import CallStatus, RunStatus, ToolCall
+from agentstate.runtime.models import RunStatus, ToolCall
 from agentstate.runtime.reporting import telemetry
+from agentstate.runtime.transitions import CallStatus
 
 # A call that ends a process of its own is to blame, so it gets fewer attempts than after a fault.
 ATTEMPTS_ALONE = 2
@@ -22,19 +22,19 @@ ATTEMPTS_ALONE = 2
 def work_through(lease: Lease, agent: Agent) -> None:
     """Returns when all have results, or at the first that is left without one."""
     with scope.of_organisation(lease.run.organisation_id):
-        calls = list(ledger.open_calls(lease.tip.branch, lease.tip.position))
-    for call in calls:
+        left = list(ledger.open_calls(lease.tip.branch, lease.tip.position))
+    for call in left:
         call.run = lease.run
 
-    while calls and not (lease.is_released or lease.must_give_way):
-        call, *calls = calls
+    while left and not (lease.is_released or lease.must_give_way):
+        call, *left = left
         tool = agent.find_tool(call.tool)
         if call.status != CallStatus.PENDING:
             _recover(lease, tool, call)
         elif tool is None and call.effect and not agent.servers:
             readiness.lacks(lease, f"{agent.name} no longer has the tool {call.tool}.", call.tool)
         else:
-            _admit(lease, agent, call, later=calls)
+            _admit(lease, agent, call, later=left)
         if tool and call.status == CallStatus.STARTED and not lease.is_released:
             execute(lease, tool, call)
         if lease.tip.position < call.position:
@@ -50,7 +50,7 @@ def execute(lease: Lease, tool: Tool, call: ToolCall) -> None:
         suspects.add(lease.run.agent, tool.name, suspects.GUILTY_FOR)
         is_open = not lease.is_released and lease.tip.position < call.position
         if is_open and not _may_try_again(tool, call, ATTEMPTS_ALONE):
-            _give_up(lease, tool, call, str(death))
+            attempts.give_up(lease, tool, call, str(death))
 
 
 def _attempt_apart(lease: Lease, tool: Tool, call: ToolCall) -> bool:
@@ -95,26 +95,8 @@ def _admit(lease: Lease, agent: Agent, call: ToolCall, later: list[ToolCall]) ->
             with lease.fenced():
                 gates.check(other, its_demand, lease.tip)
 
-    tool = demand.tool if isinstance(demand, Demand) else None
     with lease.fenced():
-        match gates.check(call, demand, lease.tip):
-            case Gate.OPEN if lease.run.paused:
-                pass
-            case Gate.OPEN if isinstance(tool, builtin.Wait):
-                if outcome := waiting.check(call, tool):
-                    attempts.close(lease, call, outcome)
-            case Gate.OPEN if (
-                tool and tool.cache and (hit := cache.recent_result(call, tool.cache))
-            ):
-                ledger.answer_from_cache(call)
-                attempts.close(lease, call, hit)
-            case Gate.OPEN:
-                ledger.inherit_key(call, lease.tip)
-                ledger.start(call)
-            case Gate.WAITING:
-                runs.wait(lease.run)
-            case Outcome() as refusal:
-                attempts.close(lease, call, refusal)
+        calls.admit(call, lease.tip, demand)
 
 
 def _recover(lease: Lease, tool: Tool | None, call: ToolCall) -> None:
@@ -124,9 +106,9 @@ def _recover(lease: Lease, tool: Tool | None, call: ToolCall) -> None:
     with scope.of_organisation(call.organisation_id):
         is_blocked = rules.is_blocked(call.organisation_id, call.tool)
     if is_blocked:
-        _give_up(lease, tool, call, f"It was cut off. {rules.block_notice(call.tool)}")
+        attempts.give_up(lease, tool, call, f"It was cut off. {rules.block_notice(call.tool)}")
     elif not _may_try_again(tool, call, readiness.most_crashes() - 1):
-        _give_up(lease, tool, call, "The worker stopped during the call.")
+        attempts.give_up(lease, tool, call, "The worker stopped during the call.")
     else:
         with lease.fenced():
             if lease.run.stop_requested:
@@ -136,14 +118,6 @@ def _recover(lease: Lease, tool: Tool | None, call: ToolCall) -> None:
 
 
 def _may_try_again(tool: Tool | None, call: ToolCall, most: int) -> bool:
-    if tool is None or tool.effect != call.effect or call.effect == "once":
+    if tool is None or tool.effect != call.effect or not call.may_become(CallStatus.STARTED):
         return False
     return call.tries < max(most, tool.retry.attempts if tool.retry else 0)
-
-
-def _give_up(lease: Lease, tool: Tool | None, call: ToolCall, cause: str) -> None:
-    if call.can_take_effect:
-        attempts.resolve_doubt(lease, tool, call, cause)
-    else:
-        with lease.fenced():
-            attempts.close(lease, call, Outcome(CallStatus.FAILED, f"{cause} It changed nothing."))

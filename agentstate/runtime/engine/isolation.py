@@ -19,13 +19,13 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
-
 from agentstate.conversations.history import Tip
+from agentstate.core.database import OUTAGES
 from agentstate.runtime.calls import suspects
 from agentstate.runtime.concurrency.timeouts import TICK, Overdue
 from agentstate.runtime.engine import leases
-from agentstate.runtime.engine.leases import Lease, LeaseLost
+from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.models import Run
 
 logger = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ def _work_in_child(
     lease = Lease(run, tip)
     threading.Thread(target=_obey, args=[pipe, lease], daemon=True).start()
     pipe.send("began")
-    with suppress(LeaseLost, OperationalError, InterfaceError):  # The worker meets these itself.
+    with suppress(LeaseLost, *OUTAGES):  # The worker meets these itself.
         work(lease, *arguments)
     sys.stdout.flush()
     pipe.send("ended")

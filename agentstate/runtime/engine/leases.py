@@ -17,14 +17,14 @@ from django.dispatch import Signal
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import history, search
+from agentstate.conversations import history
 from agentstate.conversations.history import Tip
-from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.conversations.state import State
-from agentstate.core import exact, prepared
+from agentstate.core import prepared
+from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.keeper import Keeper, is_frozen
-from agentstate.runtime.models import Run
+from agentstate.runtime.errors import LeaseLost
+from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.reporting import live, presence
 
 logger = logging.getLogger(__name__)
@@ -40,10 +40,6 @@ _RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
 _TURNED_AWAY = "SELECT conversation_id FROM runtime_run WHERE id = $1 AND status = 'queued'"
 
 _keeper: Keeper | None = None
-
-
-class LeaseLost(Exception):
-    """The run was stopped, or another worker has it."""
 
 
 class Lease:
@@ -94,7 +90,7 @@ class Lease:
         committing.send(Lease)
 
     def write(self, function: str, *values: Any) -> tuple[Any, ...]:
-        """The hot path: scope, fence and write, by one function in runtime's migrations."""
+        """Call a SQL function that sets the scope, checks the epoch and writes, all at once."""
         run, is_whole = self.run, not connection.in_atomic_block
         if is_whole:
             committing.send(Lease)
@@ -106,35 +102,20 @@ class Lease:
             committing.send(Lease)
         return row
 
-    def step(self, message: Message, state: State | None, agent_version: str) -> list[Any]:
-        """The next checkpoint, as those functions take it."""
-        columns = self.tip.next(message, state)
-        change = columns["state_change"]
-        return [
-            columns["position"],
-            agent_version,
-            columns["state_version"],
-            exact.dumps(columns["payload"]),
-            change and exact.dumps(change),
-            " ".join(search.terms_of(message, self.run.conversation_id, self.run.owner_id)),
-        ]
-
-    def append_step(self, message: Message, state: State, agent_version: str) -> int:
-        """Save the agent's reply."""
-        step = self.step(message, state, agent_version)
-        checkpoint_id, _ = self.write("append_step", *step, *message.tokens)
-        self.count_step(message, state)
-        return int(checkpoint_id)
-
-    def count_step(self, message: Message, state: State) -> None:
-        run, (read, written) = self.run, message.tokens
-        self.tip.advance(message, state)
-        run.steps, run.failures, run.crashes = run.steps + 1, 0, 0
-        run.input_tokens, run.output_tokens = run.input_tokens + read, run.output_tokens + written
-
     def new_draft(self) -> live.Draft:
         key = live.Draft.key_for(self.run.pk, self.epoch, self.tip.position + 1)
         return live.Draft(self.run.conversation_id, key)
+
+    # For drivers, which cannot import the engine. Call these inside `fenced`.
+
+    def count_tokens(self, tokens: tuple[int, int]) -> None:
+        runs.note_progress(self.run, tokens)
+
+    def wait(self) -> None:
+        runs.wait(self.run)
+
+    def finish(self, status: RunStatus, detail: str = "") -> None:
+        runs.finish(self.run, status, detail)
 
 
 def start_keeper(password_from: str) -> None:

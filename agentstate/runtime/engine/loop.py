@@ -5,23 +5,35 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
-from django.db import InterfaceError, OperationalError
-
+from agentstate.conversations import state as states
+from agentstate.conversations.messages import Message
+from agentstate.core.database import OUTAGES
 from agentstate.runtime.calls import gates, ledger
-from agentstate.runtime.control import oversight
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.drivers import turns
-from agentstate.runtime.drivers.turns import Answered, StepFailed, TryLater
-from agentstate.runtime.engine import dispatch, isolation, leases, readiness, remote, runs, wakeups
-from agentstate.runtime.engine.leases import Lease, LeaseLost
-from agentstate.runtime.models import CallStatus, RunStatus
+from agentstate.runtime.drivers import base, function, turns
+from agentstate.runtime.engine import (
+    dispatch,
+    isolation,
+    leases,
+    readiness,
+    remote,
+    runs,
+    steps,
+    wakeups,
+)
+from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
+from agentstate.runtime.models import RunKind, RunStatus
 from agentstate.runtime.reporting import telemetry
+from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
 
+MAX_CALLS = 128  # In one message.
 MAX_MODEL_TRIES = 8
 MAX_DEATHS_ALONE = 3  # Of a run's own processes, in a row.
 
@@ -37,12 +49,12 @@ def advance(run_id: UUID) -> None:
         if lease and lease.is_crowded:  # Another of the organisation's runs may wait for its place.
             for following in wakeups.due(1, lease.run.organisation_id):
                 wakeups.wake(following)
-    except (OperationalError, InterfaceError) as error:
+    except OUTAGES as error:
         logger.warning("Run %s will go on when the database is back: %s", run_id, error)
 
 
 def _work(lease: Lease) -> None:
-    agent = None if lease.run.declaration else registry.agents().get(lease.run.agent)
+    agent = registry.agents().get(lease.run.agent) if lease.run.kind == RunKind.AGENT else None
     with _failing_with_a_reason(lease):
         readiness.prepare(lease, agent)
         if agent and not lease.is_released:
@@ -60,7 +72,7 @@ def _go_on(lease: Lease, agent: Agent) -> None:
     if lease.tip.asking:
         dispatch.work_through(lease, agent)
     else:
-        turns.check_budgets(lease, agent)
+        base.check_budgets(lease, agent)
         _step(lease, agent)
 
 
@@ -102,7 +114,7 @@ def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
         _back_off(lease, problem)
     except StepFailed as problem:
         _fail(lease, str(problem))
-    except (LeaseLost, OperationalError, InterfaceError):
+    except (LeaseLost, *OUTAGES):
         raise
     except Exception:
         logger.exception("Run %s failed.", lease.run.pk)
@@ -110,37 +122,60 @@ def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
 
 
 def _step(lease: Lease, agent: Agent) -> None:
+    """Ask the agent's driver what comes next. Two of them are slow to import, and often unused."""
     if agent.graph:
         from agentstate.runtime.drivers.graph import hosting
 
-        hosting.advance(agent, lease)
-    else:
-        _save(lease, agent, turns.take(lease, agent))
-
-
-def _save(lease: Lease, agent: Agent, answer: Answered) -> None:
-    message, state = answer.message, answer.state
-    if not (answer.final or message.calls):
-        lease.append_step(message, state, agent.version)
+        hosting.advance(agent, lease, partial(_make_call, lease, agent))
         return
-    asked = ledger.calls_of(lease, agent, message)
+    turn = turns.LeasedTurn(lease)
+    if agent.step:
+        message, is_final = function.ask(agent.step, turn)
+    elif agent.chosen_model:
+        from agentstate.runtime.drivers import model
+
+        message, is_final = model.ask(agent, turn, lease), True
+    else:
+        raise StepFailed("No model is connected. Set AGENTSTATE_MODEL, restart, and retry.")
+    if len(message.calls) > MAX_CALLS:
+        raise StepFailed(f"The agent asked for more than {MAX_CALLS} tool calls in one message.")
+    try:
+        state = states.settled(turn.state)
+    except states.UnstorableState as error:
+        raise StepFailed(str(error)) from error
+    if message.calls:
+        _save_calls(lease, agent, message, state)
+    elif is_final:
+        with lease.fenced():
+            steps.append(lease, message, state, agent.version)
+            runs.finish(lease.run, RunStatus.COMPLETED)
+    else:
+        steps.append(lease, message, state, agent.version)
+
+
+def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.State) -> None:
+    asked = ledger.calls_of(lease.run, lease.tip, agent, message)
     if len(asked) == 1 and (tool := gates.open_to(agent, asked[0], state)):
-        ledger.enter_quickly(lease, message, state, asked[0])
+        steps.enter_call(lease, message, state, asked[0])
         if asked[0].status == CallStatus.STARTED:
             dispatch.execute(lease, tool, asked[0])
-        return
+    else:
+        with lease.fenced():
+            ledger.enter(asked, steps.append(lease, message, state, agent.version))
+
+
+def _make_call(lease: Lease, agent: Agent, message: Message) -> None:
+    """For a graph, whose nodes call tools in the middle of a step."""
+    asked = ledger.calls_of(lease.run, lease.tip, agent, message)
     with lease.fenced():
-        checkpoint_id = lease.append_step(message, state, agent.version)
-        if answer.final:
-            runs.finish(lease.run, RunStatus.COMPLETED)
-        else:
-            ledger.enter(asked, checkpoint_id)
+        ledger.enter(asked, steps.append(lease, message, lease.tip.state, agent.version))
+    dispatch.work_through(lease, agent)
 
 
 def _give_way(lease: Lease) -> None:
     with lease.fenced():
         if lease.run.paused:
-            runs.wait(lease.run, oversight.PAUSED)
+            runs.wait(lease.run, runs.PAUSED)
         else:
             runs.resume(lease.run)
 
@@ -154,7 +189,7 @@ def _back_off(lease: Lease, problem: TryLater) -> None:
     backoff = timedelta(seconds=2 ** (run.failures - 1) * random.uniform(0.5, 1))
     with lease.fenced():
         run.save(update_fields=["failures"])
-        runs.wait(run, f"{problem} Trying again.", delay=max(backoff, problem.after or backoff))
+        runs.back_off(run, str(problem), max(backoff, problem.after or backoff))
 
 
 def _fail(lease: Lease, sentence: str) -> None:

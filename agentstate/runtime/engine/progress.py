@@ -3,12 +3,13 @@
 from contextlib import suppress
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
-
 from agentstate.conversations import state as states
+from agentstate.core.database import OUTAGES
 from agentstate.runtime.concurrency.offloop import off_loop
-from agentstate.runtime.engine.leases import Lease, LeaseLost
-from agentstate.runtime.models import CallStatus, Run, ToolCall
+from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.errors import LeaseLost
+from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 
 class Interrupted(BaseException):
@@ -24,11 +25,11 @@ def report(
     saved = {"done": float(done), "total": float(total), "note": note[:200], "attempt": attempt}
     kept = (call.progress or {}).get("partial") if partial is None else partial
     progress, is_ours = states.settled(saved | {"partial": kept}), False
-    with suppress(LeaseLost, OperationalError, InterfaceError), lease.fenced():
+    with suppress(LeaseLost, *OUTAGES), lease.fenced():
         ours = ToolCall.objects.filter(pk=call.pk, status=CallStatus.STARTED, attempts=attempt)
         if is_ours := bool(ours.update(progress=progress)):
             Run.objects.filter(pk=call.run_id).update(crashes=0)
             call.progress = progress
-    # A `once` tool cannot be started again, so it is left to finish.
-    if call.effect != "once" and (not is_ours or lease.must_give_way or lease.run.stop_requested):
+    should_stop = not is_ours or lease.must_give_way or lease.run.stop_requested
+    if should_stop and call.is_safe_to_repeat:  # Any other is left to finish.
         raise Interrupted

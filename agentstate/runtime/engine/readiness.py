@@ -10,7 +10,7 @@ from agentstate.conversations.messages import Message
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import isolation, runs
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import RunStatus
+from agentstate.runtime.models import RunKind, RunStatus
 from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
@@ -42,10 +42,10 @@ def prepare(lease: Lease, agent: Agent | None) -> None:
         # Spread out, in case it is the load that kills them.
         delay = timedelta(seconds=random.uniform(0, min(2**run.crashes, 30)))
         with lease.fenced():
-            runs.wait(run, "Its worker died again. Trying again.", delay=delay)
+            runs.back_off(run, "Its worker died again.", delay)
     elif agent:
         _migrate(lease, agent)
-    elif not run.declaration:
+    elif run.kind == RunKind.AGENT:
         lacks(lease, f"No agent called {run.agent} is loaded.")
 
 

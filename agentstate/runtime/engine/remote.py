@@ -24,13 +24,13 @@ from agentstate.conversations.models import Conversation
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, NotAllowed
 from agentstate.runtime.calls import gates, ledger
-from agentstate.runtime.calls.gates import Demand, Gate
+from agentstate.runtime.calls.gates import Demand
 from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.definitions.tools import Effect, SchemaTool
-from agentstate.runtime.engine import attempts, runs, settlement
+from agentstate.runtime.definitions.tools import SchemaTool
+from agentstate.runtime.engine import calls, runs, settlement
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
-from agentstate_client import doubt
+from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus, EffectKind
 
 HOLD = timedelta(seconds=15)
 IDLE = "Waiting for its program to call again."
@@ -49,7 +49,7 @@ def start(
     *,
     key: str,
     attempt: str,
-    effect: Effect = "once",
+    effect: EffectKind = "once",
     approval: Approval | None = None,
     reason: str = "",
     agent: str = "program",
@@ -75,9 +75,14 @@ def start(
             is_lent = _is_lent(run)
             yours = call.status == CallStatus.STARTED and is_lent and _holder(run) == attempt
             is_free = not (is_lent or run.paused or run.finished_at)
-            may_repeat = call.status == CallStatus.STARTED and effect != "once"
-            if is_free and (call.status == CallStatus.PENDING or may_repeat):
-                yours = _admit(call, approval, attempt)
+            if (
+                is_free
+                and call.status != CallStatus.UNKNOWN
+                and call.may_become(CallStatus.STARTED)
+            ):
+                demand = Demand(SchemaTool(tool, effect=effect), call.arguments, approval)
+                if yours := calls.admit(call, Tip.of(run.branch), demand):
+                    runs.lend(run, HOLD, declaration=run.declaration | {"attempt": attempt})
             return Answer(call, yours, ledger.result_of(call))
 
 
@@ -94,23 +99,22 @@ def finish(
 ) -> None:
     """`error_types` has the `doubt.signs` of the exception, if there was one."""
     _require_own(call, by)
-    status = CallStatus.FAILED if error_types else CallStatus.SUCCEEDED
-    in_doubt = call.effect != "read" and doubt.is_in_doubt(error_types)
+    status = ledger.status_of_failure(call, error_types) if error_types else CallStatus.SUCCEEDED
     with runs.locked(run := call.run):
         call.refresh_from_db(fields=["status", "unreported", "attempts"])
-        is_open = call.status in {CallStatus.STARTED, CallStatus.UNKNOWN} and not call.unreported
+        is_open = call.status in AWAITING_RESULT and not call.unreported
         if not (is_open and _holder(run) == attempt):
-            if call.attempts and call.status != status and not in_doubt:
+            if call.attempts and status not in {call.status, CallStatus.UNKNOWN}:
                 number = call.attempts if _holder(run) == attempt else 0
                 settlement.take_late_result(call, number, Outcome(status, result))
                 call.refresh_from_db()
-        elif not in_doubt:  # Even if it is late, the program knows best.
+        elif status != CallStatus.UNKNOWN:  # Even if it is late, the program knows best.
             call.finished_at = None
-            _close(call, Outcome(status, result))
-        elif call.effect == "once":
-            attempts.give_up_on(run, call, result)
-        else:
+            calls.close(call, Tip.of(run.branch), Outcome(status, result))
+        elif call.is_safe_to_repeat:
             runs.wait(run, IDLE)
+        else:
+            calls.give_up(call, Tip.of(run.branch), result)
 
 
 def tend(lease: Lease) -> None:
@@ -123,11 +127,11 @@ def tend(lease: Lease) -> None:
             return
         call.run = run
         if refused := next((one for one in call.requests() if not one.is_open), None):
-            _close(call, gates.refusal(refused))
-        elif call.status != CallStatus.PENDING and call.effect == "once":
-            attempts.give_up_on(run, call, "Its program went silent during the call.")
-        else:
+            calls.refuse(call, lease.tip, gates.refusal(refused))
+        elif call.may_become(CallStatus.STARTED):
             runs.wait(run, "" if call.pending_request() else IDLE)
+        else:
+            calls.give_up(call, lease.tip, "Its program went silent during the call.")
 
 
 def _deleted(member: Member, conversation_id: UUID, tool: str) -> Answer | None:
@@ -165,36 +169,18 @@ def _declare(
     conversation: Conversation,
     member: Member,
     call: Call,
-    effect: Effect,
+    effect: EffectKind,
     reason: str,
     attempt: str,
 ) -> ToolCall:
-    declaration = {"asked": _canonical(call.data, effect), "attempt": attempt}
-    run = runs.queue(conversation, conversation.branch, member, declaration=declaration)
+    asked = {"asked": _canonical(call.data, effect), "attempt": attempt}
+    branch = conversation.branch
+    run = runs.queue(conversation, branch, member, kind=RunKind.PROGRAM, declaration=asked)
     tip = Tip.of(run.branch)
     asking = tip.append(Message("assistant", reason or None, (call,)), run_id=run.pk)
     entry = ledger.entry(run, call, tip.position + 1, "", SchemaTool(call.tool, effect=effect))
     ledger.enter([entry], asking.pk)
     return entry
-
-
-def _admit(call: ToolCall, approval: Approval | None, attempt: str) -> bool:
-    run, tool = call.run, SchemaTool(call.tool, effect=call.effect)
-    match gates.check(call, Demand(tool, call.arguments, approval), Tip.of(run.branch)):
-        case Gate.OPEN:
-            ledger.start(call)
-            runs.lend(run, HOLD, declaration=run.declaration | {"attempt": attempt})
-            return True
-        case Gate.WAITING:
-            runs.wait(run)
-        case Outcome() as refusal:
-            _close(call, refusal)
-    return False
-
-
-def _close(call: ToolCall, outcome: Outcome) -> None:
-    ledger.close(call, Tip.of(call.run.branch), outcome)
-    runs.finish(call.run, RunStatus.COMPLETED)
 
 
 def _is_lent(run: Run) -> bool:
@@ -211,5 +197,5 @@ def _canonical(arguments: Any, effect: str) -> str:
 
 
 def _require_own(call: ToolCall, member: Member) -> None:
-    if call.run.sender_id != member.pk or not call.run.declaration:
+    if call.run.sender_id != member.pk or call.run.kind != RunKind.PROGRAM:
         raise NotAllowed("Only the program that started a call reports on it.")

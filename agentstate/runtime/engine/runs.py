@@ -25,11 +25,13 @@ from agentstate.runtime.context import remembering
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.engine.wakeups import wake_on_commit
-from agentstate.runtime.models import CallStatus, Run, RunStatus
+from agentstate.runtime.models import Run, RunKind, RunStatus
 from agentstate.runtime.reporting import live
+from agentstate.runtime.transitions import CallStatus
 
 MAX_MESSAGE_LENGTH = 1_000_000
 MAX_QUEUED = 100
+PAUSED = "Paused by an admin."
 SHUT_OUT = "Stopped: its sender can no longer take part in this conversation."
 
 
@@ -127,7 +129,7 @@ def retry(run: Run, *, by: Member) -> None:
 
 
 def can_retry(run: Run) -> bool:
-    if run.declaration and run.finished_at:  # Its program calls again, if it wants to.
+    if run.kind == RunKind.PROGRAM and run.finished_at:  # Its program calls again, if it wants to.
         return False
     if run.status == RunStatus.NEEDS_ATTENTION:
         return not run.calls.filter(status=CallStatus.UNKNOWN).exists()
@@ -151,6 +153,18 @@ def unfinished(branch: Branch, limit: int | None = None) -> list[Run]:
 def resume(run: Run) -> None:
     _release(run, RunStatus.QUEUED, due_at=clock.Now())
     wake_on_commit(run.pk)
+
+
+def resume_unless_stopped(run: Run) -> None:
+    if run.stop_requested:
+        finish(run, RunStatus.CANCELLED)
+    else:
+        resume(run)
+
+
+def back_off(run: Run, problem: str, delay: timedelta) -> None:
+    detail, due_at = f"{problem} Trying again.", clock.after(delay)
+    _release(run, RunStatus.WAITING, detail, due_at=due_at, backing_off=True)
 
 
 def wait(
@@ -183,7 +197,7 @@ def finish(run: Run, status: RunStatus, detail: str = "", *, by: Member | None =
     if was_active and status != RunStatus.COMPLETED:
         stopped_calls.close(run, by=by)
         lifecycle.close_for_run(run.conversation_id, run.pk, Status.CANCELLED, by=by)
-    elif was_active:
+    elif was_active and registry.memory_budget(run):
         remembering.note_answer(run)
     record_change(run, f"run.{status}", by)
     if was_active and (queued := unfinished(run.branch, 1)):
@@ -243,22 +257,17 @@ def _begin(run: Run) -> None:
     tip = Tip.of(run.branch)
     tip.close_inherited_calls()
     if run.input:
-        remembering.note_message(run, tip.append(Message.restored(run.input), run_id=run.pk))
+        checkpoint = tip.append(Message.restored(run.input), run_id=run.pk)
+        if registry.memory_budget(run):
+            remembering.note_message(run, checkpoint)
     _update(run, input=None, started_at=clock.Now(), due_at=clock.Now())
     wake_on_commit(run.pk)
 
 
 def _release(run: Run, status: RunStatus, detail: str = "", **fields: Any) -> None:
-    fields.setdefault("due_at", None)
-    fields |= {"worked": F("worked") + Coalesce(clock.Now() - F("claimed_at"), timedelta())}
-    _update(
-        run,
-        claimed_at=None,
-        status=status,
-        detail=exact.clean(detail),
-        epoch=run.epoch + 1,
-        **fields,
-    )
+    worked = F("worked") + Coalesce(clock.Now() - F("claimed_at"), timedelta())
+    fields = {"due_at": None, "backing_off": False, "claimed_at": None, "worked": worked} | fields
+    _update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
 
 
 def _update(run: Run, **fields: Any) -> None:

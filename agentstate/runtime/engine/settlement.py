@@ -13,7 +13,8 @@ from agentstate.core.refusals import Conflict
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import CallStatus, RunStatus, ToolCall
+from agentstate.runtime.models import ToolCall
+from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus
 
 
 def unknown_calls(organisation_id: int) -> QuerySet[ToolCall]:
@@ -60,7 +61,7 @@ def take_late_result(
             if run.sender.erased:
                 return
             ledger.keep_late_result(call, outcome)
-            if call.status in {CallStatus.STARTED, CallStatus.UNKNOWN} and call.attempts == attempt:
+            if call.status in AWAITING_RESULT and call.attempts == attempt:
                 call.finished_at = clock.now()
                 _conclude(call, outcome, "Its result came late.", state_version=state_version)
 
@@ -81,7 +82,4 @@ def _conclude(
     if state_version and outcome.state is not None:  # Its worker may have migrated the state.
         tip.state_version = state_version
     ledger.close(call, tip, outcome, by=by, comment=comment)
-    if call.run.stop_requested:
-        runs.finish(call.run, RunStatus.CANCELLED)
-    else:
-        runs.resume(call.run)
+    runs.resume_unless_stopped(call.run)

@@ -13,7 +13,8 @@ from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import CallStatus, OutsideEvent, RunStatus, ToolCall
+from agentstate.runtime.models import OutsideEvent, RunStatus, ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 MAX_UNTAKEN = 1000
 MAX_SIZE = 100_000

@@ -3,14 +3,14 @@
 import logging
 from uuid import UUID
 
-import redis
 from celery import current_app
 from django.conf import settings
 from django.db import connection, transaction
 from kombu.exceptions import KombuError
 
 from agentstate.accounts import scope
-from agentstate.runtime.reporting import live, presence
+from agentstate.core import valkey
+from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
 
@@ -43,12 +43,12 @@ def wake_on_commit(run_id: UUID) -> None:
 def wake(run_id: UUID) -> None:
     try:
         current_app.send_task(TASK, [str(run_id)], ignore_result=True, retry=False)
-    except (KombuError, redis.RedisError, OSError) as error:
+    except (KombuError, *valkey.OUTAGES) as error:
         logger.warning("Run %s will start when the broker is back: %s", run_id, error)
 
 
 def wake_due() -> None:
-    for run_id in due(BACKLOG - live.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)):
+    for run_id in due(BACKLOG - valkey.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)):
         wake(run_id)
 
 

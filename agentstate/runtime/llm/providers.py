@@ -18,8 +18,7 @@ from pydantic_ai.tools import ToolDefinition
 from agentstate.conversations.messages import Message
 from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.drivers.turns import StepFailed, TryLater
-from agentstate.runtime.engine.leases import LeaseLost
+from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
 from agentstate.runtime.llm import prompts
 from agentstate.runtime.reporting import telemetry
 from agentstate.runtime.reporting.live import Draft
@@ -161,3 +160,11 @@ def _explain(error: Exception) -> StepFailed | TryLater | TooLong:
         said = body.get("message", body) if isinstance(body, dict) else body or error
         return StepFailed(f"The model's provider refused the request: {said}"[:1000])
     return TryLater("The connection to the model's provider failed.", after=after)
+
+
+def distil(instructions: str, material: str) -> str:
+    """A question of our own to the installation's model, with a bound on the answer."""
+    agent = Agent("distillation", model_settings={"max_tokens": 4000})
+    asking = [Message("user", material)]
+    reply = request(agent, asking, instructions=instructions, longest=50_000, seconds=300)
+    return reply.content or ""

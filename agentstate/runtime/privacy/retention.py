@@ -20,7 +20,8 @@ from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.memory import memories
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+from agentstate.runtime.models import Run, RunStatus, ToolCall
+from agentstate.runtime.transitions import AWAITING_RESULT
 
 BATCH = 200
 HELD = Q(legal_hold=True) | Q(owner__legal_hold=True)
@@ -118,7 +119,7 @@ def delete(conversation: Conversation, *, by: Member, with_memories: bool = Fals
 
 def halt(conversation: Conversation, *, by: Member | None) -> None:
     """Stop its runs, unless that would lose track of an effect."""
-    unsettled = conversation.calls.filter(status__in=[CallStatus.STARTED, CallStatus.UNKNOWN])
+    unsettled = conversation.calls.filter(status__in=AWAITING_RESULT)
     if unsettled.exclude(effect="read").exists():
         raise Conflict(
             f"An action in “{conversation}” is running, or its outcome is unknown. "

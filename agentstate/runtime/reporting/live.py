@@ -10,7 +10,7 @@ import json
 import threading
 from contextlib import suppress
 from functools import cache
-from typing import Any, Self
+from typing import Self
 from uuid import UUID
 
 import redis
@@ -18,11 +18,12 @@ import redis.asyncio
 from django.conf import settings
 from django.db import transaction
 
+from agentstate.core import valkey
+
 INTERVAL = 0.03
 DRAFT_SECONDS = 300
 CHANGED, DRAFTED = b"changed", b"drafted"
 STARTED = b"started"  # A worker has taken a queued run, which looks no different in a chat.
-_TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
 
 
 class Draft:
@@ -57,19 +58,14 @@ def notify_on_commit(topic: UUID) -> None:
     transaction.on_commit(lambda: notify(topic))
 
 
-@cache
-def client() -> redis.Redis:
-    # A client that owns its pool locks it at exit, and hangs if a daemon thread died with the lock.
-    pool = redis.ConnectionPool.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
-    return redis.Redis(connection_pool=pool)
-
-
 class Listener:
     """Waits for notices on its topics. With Valkey down, every wait is a short one."""
 
     def __init__(self, *topics: UUID) -> None:
         self._channels = [*map(_channel, topics)]
-        self._client = redis.asyncio.Redis.from_url(settings.REDIS_URL, retry=None, **_TIMEOUTS)
+        self._client = redis.asyncio.Redis.from_url(
+            settings.REDIS_URL, retry=None, **valkey.TIMEOUTS
+        )
         self._subscription: redis.asyncio.client.PubSub | None = None
 
     async def __aenter__(self) -> Self:
@@ -89,7 +85,7 @@ class Listener:
             while message := await self._subscription.get_message(timeout=seconds):
                 notices.add(message["data"] if message["type"] == "message" else CHANGED)
                 seconds = 0
-        except (redis.RedisError, OSError):
+        except valkey.OUTAGES:
             await self._unsubscribe()
             await asyncio.sleep(1)
             return {CHANGED}
@@ -98,7 +94,7 @@ class Listener:
     async def draft(self, key: str) -> dict[str, str]:
         try:
             return dict(json.loads(await self._client.get(key) or "{}"))
-        except (redis.RedisError, OSError):
+        except valkey.OUTAGES:
             return {}
 
     async def _unsubscribe(self) -> None:
@@ -137,7 +133,7 @@ class _Publisher:
                 pending, self._pending = self._pending, {}
             if not (pending and settings.REDIS_URL):
                 return
-            with suppress(redis.RedisError, OSError), client().pipeline(False) as pipeline:
+            with suppress(*valkey.OUTAGES), valkey.client().pipeline(False) as pipeline:
                 for topic, news in pending:
                     if isinstance(news, Draft):
                         written = json.dumps({"text": news.text, "reasoning": news.reasoning})

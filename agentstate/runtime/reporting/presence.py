@@ -8,9 +8,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import redis
-
-from agentstate.runtime.reporting import live
+from agentstate.core import valkey
 
 _PREFIX = "agentstate:process:"
 EVERY = 3
@@ -26,7 +24,7 @@ def announce(role: str, agents: dict[str, list[str]] | None = None, runs: int = 
     def repeat() -> None:
         global _capacity
         while True:
-            with suppress(redis.RedisError, OSError), live.client().pipeline() as pipeline:
+            with suppress(*valkey.OUTAGES), valkey.client().pipeline() as pipeline:
                 pipeline.hset(_PREFIX, name, about)
                 pipeline.zadd(f"{_PREFIX}seen", {name: _now()})
                 pipeline.execute()
@@ -38,7 +36,7 @@ def announce(role: str, agents: dict[str, list[str]] | None = None, runs: int = 
 
 
 def alive() -> list[dict[str, Any]]:
-    client: Any = live.client()
+    client: Any = valkey.client()
     if gone := client.zrangebyscore(f"{_PREFIX}seen", 0, _now() - 3 * EVERY):
         client.pipeline().hdel(_PREFIX, *gone).zrem(f"{_PREFIX}seen", *gone).execute()
     return [json.loads(about) for about in client.hvals(_PREFIX)]
@@ -52,12 +50,12 @@ def capacity() -> int | None:
 def someone_has(agent: str, tool: str | None = None) -> bool:
     try:
         known = [one["agents"][agent] for one in alive() if agent in one["agents"]]
-    except (redis.RedisError, OSError):
+    except valkey.OUTAGES:
         return False
     return any(tool is None or tool in tools for tools in known)
 
 
 def _now() -> int:
     """Valkey's clock, so that machines need not agree."""
-    client: Any = live.client()
+    client: Any = valkey.client()
     return int(client.time()[0])

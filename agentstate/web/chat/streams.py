@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from django.db import InterfaceError, OperationalError
 from django.http import StreamingHttpResponse
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -19,6 +18,7 @@ from agentstate.accounts.models import Member
 from agentstate.conversations import access
 from agentstate.conversations.models import Branch
 from agentstate.core import prepared
+from agentstate.core.database import OUTAGES
 from agentstate.http.downloads import event_stream
 from agentstate.http.handler import in_thread
 from agentstate.runtime.context import outline
@@ -73,7 +73,7 @@ class Stream:
                     checked = time.monotonic()
                     try:
                         html = await in_thread(self._changes, bool(notices))
-                    except (OperationalError, InterfaceError):
+                    except OUTAGES:
                         return  # The browser connects again.
                 if html is None:
                     yield b"event: gone\ndata:\n\n"

@@ -17,8 +17,9 @@ from agentstate.memory.recall import Recalled
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.context import effects, outline
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import CallStatus, Run, RunStatus, ToolCall
+from agentstate.runtime.models import Run, RunStatus, ToolCall
 from agentstate.runtime.reporting.live import Draft
+from agentstate.runtime.transitions import CallStatus
 
 PAGE = 60
 PROMPT = timedelta(seconds=5)  # A worker that is free takes a run well within this.
@@ -131,7 +132,7 @@ class Tail:
         return bool(run and runs.can_retry(run))
 
     @cached_property
-    def effects(self) -> list[effects.Effect]:
+    def effects(self) -> list[effects.PastEffect]:
         return effects.unseen(self.branch) if self.outline.may_hide_effects else []
 
     @cached_property

@@ -11,6 +11,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agentstate import Agent, Call, CallFailed, DidNotHappen, ToolContext, tool
 from agentstate.runtime.engine import leases, remote
+from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.privacy import retention
 from tests.support import gateways
 from tests.support.provider import Says
@@ -223,7 +224,7 @@ class TestAProgramsCalls:
         with leases.claimed(call["run"]) as lease:
             again = self.start(user, "second", approval={}).json()
             assert (again["yours"], again["status"]) == answer
-            with pytest.raises(leases.LeaseLost):
+            with pytest.raises(LeaseLost):
                 remote.tend(lease)
 
     @pytest.mark.parametrize("by", ["retention", "its owner"])

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import uuid
 
+from agentstate.core import valkey
 from agentstate.runtime.reporting import live
 from tests.support.cluster import eventually
 
@@ -16,14 +17,14 @@ def run(script):
 def test_it_ends_while_a_daemon_thread_is_connecting_to_valkey(installed):
     run("""
 import threading
-pool = live.client().connection_pool
+pool = valkey.client().connection_pool
 (connecting := threading.Thread(target=pool._lock.acquire, daemon=True)).start()
 connecting.join()
 """)
 
 
 def test_its_last_notice_is_sent(installed):
-    with live.client().pubsub(ignore_subscribe_messages=True) as listening:
+    with valkey.client().pubsub(ignore_subscribe_messages=True) as listening:
         listening.subscribe(f"agentstate:live:{(topic := uuid.uuid4())}")
-        run(f"live.INTERVAL = 600; live.notify(0); live.client().ping(); live.notify('{topic}')")
+        run(f"live.INTERVAL = 600; live.notify(0); valkey.client().ping(); live.notify('{topic}')")
         assert eventually(listening.get_message, 5)["data"] == live.CHANGED

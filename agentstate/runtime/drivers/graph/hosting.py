@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langgraph._internal._serde import build_serde_allowlist
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -18,19 +17,19 @@ from agentstate.accounts import scope
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import history
+from agentstate.conversations.messages import Message
 from agentstate.core import exact
+from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import NotAllowed
-from agentstate.runtime.context import remembering
-from agentstate.runtime.definitions import tools
+from agentstate.runtime.definitions import registry, tools
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.graphs import with_subgraphs
+from agentstate.runtime.drivers.base import Lease
 from agentstate.runtime.drivers.graph import interrupts
 from agentstate.runtime.drivers.graph.interrupts import Question
 from agentstate.runtime.drivers.graph.journal import FROM_TRANSCRIPT, Journal, Parked
 from agentstate.runtime.drivers.graph.tools import Ledger
-from agentstate.runtime.drivers.turns import StepFailed
-from agentstate.runtime.engine import runs
-from agentstate.runtime.engine.leases import Lease, LeaseLost
+from agentstate.runtime.errors import LeaseLost, StepFailed
 from agentstate.runtime.llm.compaction import shown_text
 from agentstate.runtime.models import RunStatus
 from agentstate.runtime.reporting.live import Draft
@@ -39,19 +38,19 @@ from agentstate_client.langgraph import Checkpointer, Store
 logger = logging.getLogger(__name__)
 
 
-def advance(agent: Agent, lease: Lease) -> None:
-    """Returns when the run has ended or been let go of, or must give way."""
+def advance(agent: Agent, lease: Lease, make_call: Callable[[Message], None]) -> None:
+    """Run until the run ends, waits or must be released. `make_call` takes a call to its result."""
     with suppress(Parked), _explained(agent, lease):
-        Host(agent, lease).advance()
+        Host(agent, lease, make_call).advance()
 
 
 class Host:
-    def __init__(self, agent: Agent, lease: Lease) -> None:
-        self.lease, self.journal = lease, Journal(lease, agent)
+    def __init__(self, agent: Agent, lease: Lease, make_call: Callable[[Message], None]) -> None:
+        self.lease, self.journal, self._make_call = lease, Journal(lease, agent), make_call
         graph: Any = agent.graph
         store = graph.store
         if store is None or isinstance(store, InMemoryStore):
-            store = Store(self.journal) if remembering.budget(lease.run) else InMemoryStore()
+            store = Store(self.journal) if registry.memory_budget(lease.run) else InMemoryStore()
         checkpointer = Checkpointer(self.journal, serde=_strict_serializer(graph))
         self.graph = graph.copy({"checkpointer": checkpointer, "store": store})
         named = {"thread_id": str(lease.run.conversation_id), "user": str(lease.run.sender)}
@@ -85,24 +84,23 @@ class Host:
         return unread if any(isinstance(message, HumanMessage) for message in unread) else []
 
     def _next_input(self, state: Any, has_stopped: bool) -> Any:
-        """Releases the lease if there is none."""
-        run = self.lease.run
+        """What to resume the graph with. Releases the lease if the graph must wait or has ended."""
         if state.interrupts:
             if answers := interrupts.answers(self.lease, state.interrupts):
                 return Command(resume=answers)
-            runs.wait(run)
+            self.lease.wait()
         elif state.next and (has_stopped or self._is_at_breakpoint(state)):
             question = Question(
                 "breakpoint", steps := {"next": [*state.next]}, schema={"const": steps}
             )
             (request,) = interrupts.ask(self.lease, self.journal.key, [question])
             if request.is_pending:
-                runs.wait(run)
+                self.lease.wait()
             elif not interrupts.is_granted(request):
-                runs.finish(run, RunStatus.CANCELLED, "The next step was not approved.")
+                self.lease.finish(RunStatus.CANCELLED, "The next step was not approved.")
         elif not state.tasks:
             self._close_requests()
-            runs.finish(run, RunStatus.COMPLETED)
+            self.lease.finish(RunStatus.COMPLETED)
         return None
 
     def _is_at_breakpoint(self, state: Any) -> bool:
@@ -123,7 +121,7 @@ class Host:
             async for _, (chunk, _) in self.graph.astream(given, self.config, **options):
                 self._show(chunk)
 
-        token = tools.hosted.set(Ledger(self.journal))
+        token = tools.hosted.set(Ledger(self.journal, self._make_call))
         try:
             if _has_async_nodes(self.graph):
                 asyncio.run(run_async())
@@ -147,7 +145,7 @@ class Host:
 def _explained(agent: Agent, lease: Lease) -> Iterator[None]:
     try:
         yield
-    except (LeaseLost, StepFailed, OperationalError, InterfaceError):
+    except (LeaseLost, StepFailed, *OUTAGES):
         raise
     except GraphRecursionError as error:
         raise StepFailed(f"The graph reached its limit of {agent.max_steps} steps.") from error

@@ -11,7 +11,7 @@ from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
 from agentstate.runtime.calls import gates
-from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.drivers.base import Lease
 
 Json = dict[str, Any]
 

@@ -15,8 +15,8 @@ from agentstate.conversations.models import Thread, ThreadEntry
 from agentstate.core import exact
 from agentstate.memory import store
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.drivers import turns
-from agentstate.runtime.engine.leases import Lease
+from agentstate.runtime.drivers.base import Lease, check_budgets
+from agentstate.runtime.errors import StepFailed
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Journal:
                 conversation=self.run.conversation, defaults=fields
             )
             if self.thread.name:
-                raise turns.StepFailed(
+                raise StepFailed(
                     "This chat belongs to an outside program, so no graph can go on with it."
                 )
             head = self._head_on_path()
@@ -65,10 +65,8 @@ class Journal:
             )
             for message in (message for one in ready for message in one.messages):
                 tip.advance(message)
-            run.input_tokens, run.output_tokens = (
-                run.input_tokens + read,
-                run.output_tokens + written,
-            )
+            run.input_tokens += read
+            run.output_tokens += written
             if steps:
                 self.key, self.position = steps[-1]["key"], tip.position
                 self._between_steps()
@@ -86,7 +84,7 @@ class Journal:
     def _between_steps(self) -> None:
         if self.lease.must_give_way:
             raise Parked
-        turns.check_spending(self.lease, self.agent)
+        check_budgets(self.lease, self.agent, with_steps=False)  # LangGraph counts its own.
 
     def _unshown(self, entry: Json) -> Json:
         def is_new(told: Json) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -13,15 +13,14 @@ from agentstate.accounts import scope
 from agentstate.conversations import history
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact
-from agentstate.runtime.calls import ledger
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions.tools import CallFailed, Tool
 from agentstate.runtime.drivers.graph.journal import Journal, Parked
-from agentstate.runtime.engine import dispatch
 
 
 class Ledger:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, make_call: Callable[[Message], None]) -> None:
+        self._make_call = make_call
         self.journal, self.lease, self.agent = journal, journal.lease, journal.agent
         self._asked: Counter[str] = Counter()
         # A call that a stop cut off is asked for again on a retry, and its last result counts.
@@ -56,13 +55,10 @@ class Ledger:
         return None
 
     def _make(self, call: Call) -> Message:
-        lease, asking = self.lease, Message("assistant", calls=(call,))
+        lease = self.lease
         if lease.is_released or lease.tip.asking:
             raise Parked
-        asked = ledger.calls_of(lease, self.agent, asking)
-        with lease.fenced():
-            ledger.enter(asked, lease.append_step(asking, lease.tip.state, self.agent.version))
-        dispatch.work_through(lease, self.agent)
+        self._make_call(Message("assistant", calls=(call,)))
         if lease.is_released or lease.tip.asking:
             raise Parked
         return lease.tip.recent[-1]

@@ -1,0 +1,65 @@
+"""What a call's transitions do to its run. A worker and an outside program both go through here.
+
+The caller holds the conversation's lock.
+"""
+
+from agentstate.conversations.history import Tip
+from agentstate.runtime.calls import cache, gates, ledger
+from agentstate.runtime.calls.gates import Demand, Gate
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.definitions import builtin
+from agentstate.runtime.engine import runs, waiting
+from agentstate.runtime.models import RunKind, RunStatus, ToolCall
+from agentstate.runtime.transitions import CallStatus
+
+
+def admit(call: ToolCall, tip: Tip, demand: Demand | Outcome) -> bool:
+    """Take the call through the gates, and return whether its tool is to run now."""
+    tool = demand.tool if isinstance(demand, Demand) else None
+    match gates.check(call, demand, tip):
+        case Gate.WAITING:
+            runs.wait(call.run)
+        case Outcome() as refusal:
+            refuse(call, tip, refusal)
+        case _ if call.run.paused:
+            pass
+        case _ if isinstance(tool, builtin.Wait):
+            if outcome := waiting.check(call, tool):
+                close(call, tip, outcome)
+        case _ if tool and tool.cache and (hit := cache.recent_result(call, tool.cache)):
+            ledger.answer_from_cache(call)
+            close(call, tip, hit)
+        case _:
+            ledger.inherit_key(call, tip)
+            ledger.start(call)
+            return True
+    return False
+
+
+def refuse(call: ToolCall, tip: Tip, refusal: Outcome) -> None:
+    if call.status == CallStatus.PENDING:
+        close(call, tip, refusal)
+    else:  # An earlier attempt began, so "not run" would be untrue.
+        give_up(call, tip, "It was cut off, and is not allowed to run again.")
+
+
+def close(call: ToolCall, tip: Tip, outcome: Outcome, comment: str = "") -> None:
+    ledger.close(call, tip, outcome, comment=comment)
+    runs.note_progress(call.run)
+    if call.run.kind == RunKind.PROGRAM:
+        runs.finish(call.run, RunStatus.COMPLETED)
+    elif call.run.stop_requested:
+        runs.finish(call.run, RunStatus.CANCELLED)
+
+
+def give_up(call: ToolCall, tip: Tip, cause: str) -> None:
+    """An attempt ended without a result, and there will be no other."""
+    if not call.may_become(CallStatus.UNKNOWN):
+        close(call, tip, Outcome(CallStatus.FAILED, f"{cause} It changed nothing."))
+        return
+    ledger.mark_unknown(call, cause)
+    if call.run.stop_requested:
+        runs.finish(call.run, RunStatus.CANCELLED)
+    else:
+        why = f"It is not known whether {call.tool} took effect. An admin needs to check."
+        runs.ask_for_attention(call.run, why)

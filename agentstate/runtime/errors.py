@@ -1,0 +1,17 @@
+"""What interrupts the work on a run. The loop catches each of these."""
+
+from datetime import timedelta
+
+
+class LeaseLost(Exception):
+    """The run was stopped, or another worker has it."""
+
+
+class StepFailed(Exception):
+    """The run cannot go on. The message is shown to the user."""
+
+
+class TryLater(Exception):
+    def __init__(self, sentence: str, *, after: timedelta | None = None) -> None:
+        super().__init__(sentence)
+        self.after = after
