@@ -18,7 +18,7 @@ from django.apps import apps
 
 from agentstate import Agent, Call, Message, Reply
 from agentstate.accounts import scope
-from agentstate.server import installation
+from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
 
 __all__ = ["Chat", "Harness", "agentstate"]
@@ -168,7 +168,7 @@ def agentstate() -> Iterator[Harness]:
                     patch.delenv(name) if name != "AGENTSTATE_CACHE" else None
             patch.setenv("AGENTSTATE_EMBEDDINGS", "none")
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            stack.enter_context(installation.opened(DataFolder(Path(folder)), broker="checked"))
+            stack.enter_context(startup.opened(DataFolder(Path(folder)), broker="checked"))
             from agentstate.server import celery  # noqa: F401
         yield Harness()
 

@@ -22,7 +22,7 @@ from agentstate.approvals.models import (
 )
 from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
 from agentstate.approvals.queues import ensure_queue
-from agentstate.approvals.signals import changed
+from agentstate.approvals.signals import request_changed
 from agentstate.audit.events import record
 from agentstate.conversations import changes
 from agentstate.core import clock, exact
@@ -263,4 +263,4 @@ def log(
         content=content,
     )
     outbox.announce(request, kind, by)
-    changed.send(ApprovalRequest, request=request)
+    request_changed.send(ApprovalRequest, request=request)

@@ -89,8 +89,8 @@ def deliver_to(webhook_id: int | None) -> None:
 def retry_now(*, by: Member) -> int:
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
-        waiting = Notification.objects.filter(due_at__isnull=False, tries__gt=0)
-        return waiting.update(due_at=clock.Now())
+        ours = Notification.objects.filter(organisation=by.organisation_id)
+        return ours.filter(due_at__isnull=False, tries__gt=0).update(due_at=clock.Now())
 
 
 def _readers(request: ApprovalRequest, kind: Activity.Kind) -> QuerySet[Member]:

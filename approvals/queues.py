@@ -10,7 +10,7 @@ from agentstate.accounts import grants
 from agentstate.accounts.models import Group, Member
 from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue
 from agentstate.approvals.policy import DEFAULT_QUEUE
-from agentstate.approvals.signals import granted
+from agentstate.approvals.signals import reviewers_changed
 from agentstate.audit.events import record
 from agentstate.core.refusals import Invalid
 
@@ -64,7 +64,7 @@ def grant(queue: Queue, holder: Member | Group, *, level: int, by: Member | None
         user_id=holder.pk if isinstance(holder, Member) else None,
         content={"queue": queue.name, "holder": str(holder), "level": level},
     )
-    granted.send(Queue, queue=queue)
+    reviewers_changed.send(Queue, queue=queue)
 
 
 def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:
@@ -81,6 +81,10 @@ def levels_of(member: Member) -> dict[Queue, int]:
     checker.prefetch_perms(queues)
     held = {queue: [LEVELS[name] for name in checker.get_perms(queue)] for queue in queues}
     return {queue: max(levels) for queue, levels in held.items() if levels}
+
+
+def lacks_reviewers(request: ApprovalRequest) -> bool:
+    return request.is_pending and able_to_review(request).count() < request.reviewers
 
 
 def able_to_review(request: ApprovalRequest) -> QuerySet[Member]:

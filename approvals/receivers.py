@@ -3,25 +3,25 @@ from typing import Any
 from django.dispatch import receiver
 
 from agentstate.accounts.models import Member
-from agentstate.accounts.signals import changed as members_changed
+from agentstate.accounts.signals import account_changed
 from agentstate.approvals import decisions, lifecycle, signals
 from agentstate.approvals.models import ApprovalRequest, Queue
 
 
-@receiver(signals.granted)
+@receiver(signals.reviewers_changed)
 def recount_queue(queue: Queue, **kwargs: Any) -> None:
     decisions.recount(
         ApprovalRequest.objects.filter(organisation=queue.organisation_id, queue=queue)
     )
 
 
-@receiver(members_changed)
+@receiver(account_changed)
 def recount_members_votes(action: str, user: Member, **kwargs: Any) -> None:
     if action in {"member.changed", "member.removed", "member.erased"}:
         ours = ApprovalRequest.objects.filter(organisation=user.organisation_id)
         decisions.recount(ours.filter(voters__contains=[user.pk]))
 
 
-@receiver(signals.blocked)
+@receiver(signals.tool_blocked)
 def close_blocked_requests(tool: str, by: Member, **kwargs: Any) -> None:
     lifecycle.close_blocked(tool, by=by)

@@ -101,7 +101,7 @@ def _save(rule: Rule, by: Member, **changes: Any) -> Rule:
     content = {name: str(value) for name in ["blocked", *TERMS] if (value := getattr(rule, name))}
     record("rule.set", by.organisation_id, actor=by, tool=rule.tool, content=content)
     if rule.blocked:
-        signals.blocked.send(Rule, tool=rule.tool, by=by)
+        signals.tool_blocked.send(Rule, tool=rule.tool, by=by)
     return rule
 
 

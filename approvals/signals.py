@@ -2,8 +2,8 @@ from django.dispatch import Signal
 
 # Sent with `request`, inside the transaction and the organisation's scope, for each line of its
 # history. The runtime above this app wakes the run that waits for it.
-changed = Signal()
+request_changed = Signal()
 # Sent with `queue`, inside the transaction, when someone's level in it is set or taken away.
-granted = Signal()
+reviewers_changed = Signal()
 # Sent with `tool` and `by`, inside the transaction.
-blocked = Signal()
+tool_blocked = Signal()

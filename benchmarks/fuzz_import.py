@@ -16,7 +16,7 @@ from pathlib import Path
 import atheris
 from django.conf import settings
 
-from agentstate.server import installation
+from agentstate.server import startup
 from benchmarks.harness import product
 from tests.support import exports
 
@@ -68,7 +68,7 @@ def main():
 
 
 def fuzz(corpus):
-    with installation.opened(broker="checked"):
+    with startup.opened(broker="checked"):
         settings.ALLOWED_HOSTS.append("testserver")
         with atheris.instrument_imports(include=["conversations"]):
             from agentstate.conversations.importing import jobs

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from agentstate.server import installation
+from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
 from tests.support.cluster import AIRLINE, clean_environment
 
@@ -35,7 +35,7 @@ def product(agents="tests.support.agents"):
         environment = clean_environment()
         os.environ.clear()
         os.environ.update(environment, AGENTSTATE_AGENTS=agents, BANK=folder)
-        with installation.opened(DataFolder(Path(folder)), broker="checked") as opened:
+        with startup.opened(DataFolder(Path(folder)), broker="checked") as opened:
             from django.conf import settings
 
             import agentstate.server.celery  # noqa: F401

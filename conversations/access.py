@@ -6,12 +6,20 @@ from uuid import UUID
 from agentstate.accounts import grants, scope
 from agentstate.accounts.models import Group, Member
 from agentstate.conversations import cold
-from agentstate.conversations.changes import lock, record_change, rights_changed
+from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.models import Conversation
+from agentstate.conversations.signals import shares_changed
 from agentstate.core import clock, prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 
 RIGHTS = {"read": "Can read", "take_part": "Can take part"}
+TAKING_PART = {"own", "take_part"}
+
+_STILL_ALLOWED = """
+SELECT FROM conversations_branch WHERE id = $1
+    AND EXISTS (SELECT FROM accounts_member WHERE id = $2 AND is_active)
+    AND EXISTS (SELECT FROM django_session WHERE session_key = $3 AND expire_date > now())
+"""
 
 
 def shared_ids() -> list[UUID]:
@@ -27,7 +35,12 @@ def right_of(member: Member, conversation: Conversation) -> str | None:
 
 
 def can_take_part(member: Member, conversation: Conversation) -> bool:
-    return right_of(member, conversation) in {"own", "take_part"}
+    return right_of(member, conversation) in TAKING_PART
+
+
+def can_still_follow(member: Member, session_key: str | None, branch_id: int) -> bool:
+    """Whether an open page may go on being told of a branch. Needs the member's scope."""
+    return bool(prepared.rows(_STILL_ALLOWED, branch_id, member.pk, session_key))
 
 
 def signature(member: Member, conversation: Conversation) -> str:
@@ -77,7 +90,7 @@ def share(
         conversation.save(update_fields=["shared"])
         action = "conversation.shared" if right else "conversation.unshared"
         record_change(action, conversation, by, facts=grants.facts(holder) | {"right": right})
-        rights_changed.send(Conversation, conversation=conversation, by=by)
+        shares_changed.send(Conversation, conversation=conversation, by=by)
 
 
 def shares_of(conversation: Conversation) -> list[tuple[Member | Group, str]]:

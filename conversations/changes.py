@@ -3,20 +3,12 @@
 from typing import Any
 from uuid import UUID
 
-from django.dispatch import Signal
-
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.conversations.models import Conversation
+from agentstate.conversations.signals import conversation_changed
 from agentstate.core import prepared
 from agentstate.core.refusals import Conflict
-
-# Sent with `conversation_id`, inside the transaction, so that open pages are told.
-changed = Signal()
-# Sent with `conversation` and `checkpoints`, inside the transaction that stores them.
-imported = Signal()
-# Sent with `conversation` and `by`, under its lock, when a share is given or taken away.
-rights_changed = Signal()
 
 
 class Gone(Conflict):
@@ -44,4 +36,4 @@ def record_change(action: str, conversation: Conversation, by: Member | None, **
         conversation_id=conversation.pk,
         **more,
     )
-    changed.send(Conversation, conversation_id=conversation.pk)
+    conversation_changed.send(Conversation, conversation_id=conversation.pk)

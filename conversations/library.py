@@ -7,15 +7,25 @@ from typing import Any
 
 from django.db import transaction
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.models import Conversation, Retention
-from agentstate.core import clock, exact
+from agentstate.core import clock, exact, prepared
 from agentstate.core.refusals import Conflict
 from agentstate.core.terms import terms
 
 _KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
+_PINNED = "WHERE owner_id = $1 AND pinned AND NOT archived ORDER BY updated_at DESC LIMIT 100"
+_NEXT = (
+    "NOT archived AND (updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {size}"
+)
+_RECENT = f"""
+WHERE id = ANY ((SELECT scope_conversations()) || ARRAY(
+    SELECT id FROM conversations_conversation WHERE owner_id = $1 AND NOT pinned AND {_NEXT}
+)) AND {_NEXT}
+"""
 
 
 @transaction.atomic
@@ -54,6 +64,21 @@ def start(
     elif (conversation.private, bool(conversation.expires_at)) != (is_private, bool(lifetime)):
         raise Conflict("This idempotency key was used for another kind of conversation.")
     return conversation
+
+
+def find(conversation_id: uuid.UUID) -> Conversation | None:
+    return next(iter(prepared.select(Conversation, "WHERE id = $1", conversation_id)), None)
+
+
+def pinned(member: Member) -> list[Conversation]:
+    return prepared.select(Conversation, _PINNED, member.pk)
+
+
+def recent(member: Member, size: int, after: Conversation | None) -> list[Conversation]:
+    """The member's own that are not pinned, and those shared with them, latest first."""
+    before = (after.updated_at, after.pk) if after else ("infinity", uuid.UUID(int=0))
+    with scope.of_member(member):  # An admin's page may be in a wider scope.
+        return prepared.select(Conversation, _RECENT.format(size=size), member.pk, *before)
 
 
 def id_for(owner: Member, key: str) -> uuid.UUID:

@@ -1,26 +1,22 @@
 """Reading text and CSV files as people really save them."""
 
-import codecs
 import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
 from itertools import dropwhile, islice
 
+import chardet
+from chardet import EncodingEra
+
 _DELIMITERS = ",;\t|"
 
 
 def decode(content: bytes) -> str | None:
     """The text in a file, or None if it is not text."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    try:
-        text = content.decode("utf-8-sig", "surrogatepass")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")  # What Excel writes in western Europe.
-    sample = text[:4096]
-    controls = sum(character < " " and character not in "\t\n\r\f\x1a\x1b" for character in sample)
-    return None if controls > len(sample) / 50 + 1 else text
+    sample = content.translate(None, b"\x1a\x1b")  # Neither Ctrl-Z nor colours make a file binary.
+    found = chardet.detect(sample, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(sample) + 1)
+    return content.decode(found["encoding"], "replace") if found["encoding"] else None
 
 
 def rows(text: str) -> Iterator[list[str]]:

@@ -19,7 +19,7 @@ from django.db.models import Q, QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import branches, cold, history, library, search
-from agentstate.conversations.changes import changed, lock, record_change
+from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import (
@@ -30,14 +30,14 @@ from agentstate.conversations.models import (
     ThreadEntry,
     ThreadPart,
 )
+from agentstate.conversations.signals import conversation_changed
 from agentstate.core import exact, prepared
+from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 
 MAX_NAME = 500
 WORTH_CUTTING = 24  # Bytes.
 ROLES = {"user", "assistant", "tool", "system"}
-
-Json = dict[str, Any]
 
 
 class Stale(Conflict):
@@ -83,7 +83,7 @@ def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> lis
                 for entry, done in zip(ready, numbers, strict=True)
             ]
     if any(entry["said"] for entry in ready):
-        changed.send(Conversation, conversation_id=pk)
+        conversation_changed.send(Conversation, conversation_id=pk)
     return numbers
 
 
@@ -129,9 +129,10 @@ def heads(
     return found.order_by("-pk" if by_arrival else "-key")[:limit]
 
 
-def remove(owner: Member, doomed: Q) -> int:
-    """The member's heads that meet the condition, and what only they need. The chat stays."""
+def remove(owner: Member, name: str, keys: Sequence[str], runs: Sequence[str]) -> int:
+    """Delete a thread's heads by key, or else those of the given runs. The chat stays."""
     count = 0
+    doomed = Q(thread__name=name, key__in=keys) if keys else Q(run__in=runs) & ~Q(run="")
     theirs = ThreadEntry.objects.filter(doomed, owner=owner, is_head=True).exclude(thread__name="")
     with scope.of_member(owner):
         for thread in Thread.objects.filter(pk__in=theirs.values("thread")).order_by("pk"):
@@ -140,8 +141,8 @@ def remove(owner: Member, doomed: Q) -> int:
                 raise Conflict("This conversation is on legal hold, so nothing of it can go.")
             count += theirs.filter(thread=thread).count()
             for namespace in set(theirs.filter(thread=thread).values_list("namespace", flat=True)):
-                keys = theirs.filter(thread=thread, namespace=namespace).values("key")
-                thread.entries.filter(namespace=namespace, key__in=keys).delete()
+                gone = theirs.filter(thread=thread, namespace=namespace).values("key")
+                thread.entries.filter(namespace=namespace, key__in=gone).delete()
             kept = _ranges(thread.entries.only("thread", "uses", "added"))
             thread.parts.exclude(_among(kept)).delete()
             record_change("conversation.thread_pruned", conversation, owner)

@@ -49,4 +49,4 @@ def _batches(member: Member, rows: Any, order: str = "id") -> Iterator[list[Any]
 
 
 def _lines(documents: Iterator[dict[str, Any]]) -> str:
-    return "".join(f"{exact.dumps(document, default=str)}\n" for document in documents)
+    return "".join(map(exact.line, documents))

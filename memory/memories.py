@@ -9,14 +9,13 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import F, Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.conversations import changes, cold
-from agentstate.core import clock, exact
+from agentstate.core import clock, exact, prepared
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 from agentstate.memory import mentions, snippets, withdrawals
 from agentstate.memory.mentions import Fact
@@ -56,6 +55,9 @@ class Subject:
     @classmethod
     def of(cls, memory: Memory) -> "Subject":
         return cls(memory.organisation_id, memory.owner_id, memory.agent)
+
+    def is_changeable_by(self, member: Member) -> bool:
+        return member.is_admin if self.owner_id is None else self.owner_id == member.pk
 
     def memories(self) -> QuerySet[Memory]:
         return Memory.objects.filter(**vars(self))
@@ -231,6 +233,11 @@ def set_paused(member: Member, paused: bool) -> None:
         record(action, member.organisation_id, actor=member, user_id=member.pk)
 
 
+def require_unpaused(member: Member) -> None:
+    if member.memory_paused:
+        raise NotAllowed("The user has paused their memory.")
+
+
 def erase(member: Member) -> None:
     with writing(subject := Subject.named("user", member)):
         Snippet.objects.filter(organisation=member.organisation_id, owner=member).delete()
@@ -249,10 +256,9 @@ def remove_expired(limit: int = 1000) -> None:
 @contextmanager
 def writing(subject: Subject) -> Iterator[None]:
     """One writer at a time for each subject: of two at once, the second supersedes the first."""
-    with scope.of_organisation(subject.organisation_id), connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_WRITING_LOCK, repr(subject)]
-        )
+    with scope.of_organisation(subject.organisation_id):
+        lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
+        prepared.rows(lock, _WRITING_LOCK, repr(subject))
         yield
 
 
@@ -272,7 +278,7 @@ def _check(text: str, kind: str, key: str, lifetime: timedelta | None, sliding: 
 def _require_right(subject: Subject, member: Member) -> None:
     if subject.owner_id is None:
         member.require_admin()
-    elif subject.owner_id != member.pk:
+    if not subject.is_changeable_by(member):
         raise NotAllowed("Only its owner can change a memory.")
 
 

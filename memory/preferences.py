@@ -62,5 +62,13 @@ def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) ->
         )
 
 
+def prefer_typed(key: str, typed: str, *, by: Member) -> Memory:
+    """From a form: the text is read as JSON, unless the preference is text already."""
+    old = named(by, key)
+    if (value := typed if old and isinstance(old.value, str) else exact.parsed(typed)) is None:
+        raise Invalid("A preference cannot be null.", field="value")
+    return prefer(key, value, by=by)
+
+
 def _normal(key: str) -> str:
     return "_".join(key.casefold().split())

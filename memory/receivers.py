@@ -2,12 +2,12 @@ from typing import Any
 
 from django.dispatch import receiver
 
-from agentstate.conversations import changes
 from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.conversations.signals import checkpoints_imported
 from agentstate.memory import snippets
 
 
-@receiver(changes.imported)
+@receiver(checkpoints_imported)
 def index_imported_turns(
     conversation: Conversation, checkpoints: list[Checkpoint], **kwargs: Any
 ) -> None:

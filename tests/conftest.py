@@ -13,7 +13,7 @@ import pytest
 from django.test.utils import override_settings, setup_test_environment
 from hypothesis import HealthCheck, settings
 
-from agentstate.server import installation
+from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
 from tests.support.bank import Bank
 from tests.support.cluster import AIRLINE, Cluster, clean_environment
@@ -43,7 +43,7 @@ def pytest_configure(config):
     environment = clean_environment() | provider.environment
     os.environ.clear()
     os.environ.update(environment, AGENTSTATE_AGENTS="tests.support.agents")
-    opened = installation.opened(DataFolder(Path(folder)), broker="checked")
+    opened = startup.opened(DataFolder(Path(folder)), broker="checked")
     config.stash[INSTALLATION] = stack.enter_context(opened)
     setup_test_environment()
     import agentstate.server.celery  # noqa: F401

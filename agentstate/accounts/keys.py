@@ -14,7 +14,7 @@ from agentstate.core import clock, prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 
 _MEMBER = ["id", "username", "is_active", "organisation_id", "role", "legal_hold", "memory_paused"]
-_PERSONAL = {KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS}
+PERSONAL = [KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS]  # An end user's scopes.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def access_of(secret: str, user: str = "") -> Access | None:
     if columns[0] is None:
         raise NotAllowed(f"This organisation has no member called {user}.")
     member = Member.from_db("default", _MEMBER, columns)
-    scopes = frozenset(scopes) & _PERSONAL if user else frozenset(scopes)
+    scopes = frozenset(scopes).intersection(PERSONAL) if user else frozenset(scopes)
     if KeyScope.ADMIN not in scopes and member.is_admin:
         member.role = Role.REVIEWER  # For this request.
     return Access(member, scopes, max_requests)

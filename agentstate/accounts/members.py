@@ -11,7 +11,7 @@ from django.db.models import Model
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Group, Member, Organisation, Role
-from agentstate.accounts.signals import changed
+from agentstate.accounts.signals import account_changed
 from agentstate.core import prepared
 from agentstate.core.refusals import Conflict, Invalid
 
@@ -157,7 +157,7 @@ def announce(
     user: Member | None = None,
     **details: Any,
 ) -> None:
-    changed.send(
+    account_changed.send(
         Member, action=action, organisation_id=organisation_id, actor=by, user=user, details=details
     )
 

@@ -12,7 +12,7 @@ from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Refused
-from agentstate.http.handler import in_thread
+from agentstate.http.threads import in_thread
 from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.reporting import live
 from agentstate.runtime.reporting.live import Draft

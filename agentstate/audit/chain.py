@@ -88,11 +88,10 @@ def erase_content(member: Member, *, by: Member | None) -> None:
     """Drop what the events about a member say. The chain covers only its salted digests."""
     seal(member.organisation_id)  # It also keeps the sealer from indexing what is being erased.
     search_for(query([_user_term(member.pk)]))
-    SearchEntry.objects.all().delete()
+    theirs = Event.objects.filter(organisation=member.organisation_id, user=member)
+    SearchEntry.objects.filter(event__in=theirs).delete()
     with pgtrigger.ignore("audit.Content:append_only"):
-        Content.objects.filter(
-            event__organisation=member.organisation_id, event__user=member
-        ).delete()
+        Content.objects.filter(event__in=theirs).delete()
     record(ERASURE, member.organisation_id, actor=by, user_id=member.pk)
 
 

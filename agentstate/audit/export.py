@@ -70,7 +70,7 @@ def _batches(query: Query) -> Iterator[list[dict[str, Any]]]:
 
 
 def _json_lines(events: Iterable[dict[str, Any]]) -> str:
-    return "".join(f"{exact.dumps(event, default=str)}\n" for event in events)
+    return "".join(map(exact.line, events))
 
 
 def _as_csv(query: Query) -> Iterator[str]:

@@ -7,12 +7,12 @@ from django.dispatch import receiver
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.accounts.signals import changed
+from agentstate.accounts.signals import account_changed
 from agentstate.audit.events import record
 from agentstate.core import exact
 
 
-@receiver(changed)
+@receiver(account_changed)
 def record_change(
     action: str,
     organisation_id: int,

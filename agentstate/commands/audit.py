@@ -4,7 +4,7 @@ import click
 
 from agentstate.accounts import scope
 from agentstate.commands import options
-from agentstate.server import installation
+from agentstate.server import startup
 
 
 @click.group()
@@ -17,7 +17,7 @@ def audit() -> None:
 @options.org
 def verify(known: str | None, org: str) -> None:
     """Name the first altered, removed or reordered event. Exits with 1 if there is one."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.audit.chain import Head
         from agentstate.runtime.control import verification
 
@@ -32,7 +32,7 @@ def verify(known: str | None, org: str) -> None:
 @options.org
 def head(org: str) -> None:
     """Print the chain's head. Keep it where the database's admins cannot reach."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.audit import chain
 
         organisation = options.organisation_named(org)
@@ -46,7 +46,7 @@ def head(org: str) -> None:
 @options.org
 def export(form: str, org: str) -> None:
     """Write every event to standard output, newest first."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.audit import export as exporting
         from agentstate.audit.explorer import Query
 

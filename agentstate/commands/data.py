@@ -7,7 +7,7 @@ import click
 from agentstate.accounts import scope
 from agentstate.commands import options
 from agentstate.core.refusals import Invalid
-from agentstate.server import installation
+from agentstate.server import startup
 
 user = click.option("--user", "name", required=True, help="Whose conversations they are.")
 
@@ -21,7 +21,7 @@ def import_(file: Path, name: str, org: str | None) -> None:
 
     Exits with 1 if anything in it could not be imported.
     """
-    with installation.opened(), file.open("rb") as opened:
+    with startup.opened(), file.open("rb") as opened:
         from agentstate.conversations.importing import jobs
 
         job = jobs.run_now(
@@ -43,7 +43,7 @@ def import_(file: Path, name: str, org: str | None) -> None:
 @options.members_org
 def export(file: IO[bytes], name: str, form: str, org: str | None) -> None:
     """Write a member's conversations to FILE, or to standard output."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.conversations import access, exporting
 
         member = options.member_named(name, org)

@@ -6,9 +6,8 @@ import click
 from django.core.management import execute_from_command_line
 
 from agentstate.commands import audit, data, members, operations, serving, up
-from agentstate.core.refusals import Refused
-from agentstate.server import installation
-from agentstate.server.embedded.folder import StartupError
+from agentstate.core.refusals import Refused, StartupError
+from agentstate.server import startup
 
 DJANGO_COMMANDS = {"check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"}
 
@@ -41,7 +40,7 @@ for command in (
 def main() -> None:
     try:
         if sys.argv[1:] and sys.argv[1] in DJANGO_COMMANDS:
-            with installation.opened(migrated=sys.argv[1] == "shell"):
+            with startup.opened(migrated=sys.argv[1] == "shell"):
                 execute_from_command_line(["agentstate", *sys.argv[1:]])
         else:
             agentstate(prog_name="agentstate")

@@ -5,7 +5,7 @@ import click
 
 from agentstate.accounts import scope
 from agentstate.commands import options
-from agentstate.server import installation
+from agentstate.server import startup
 
 
 @click.group()
@@ -20,7 +20,7 @@ def user() -> None:
 @options.org
 def add(name: str, role: str, email: str, org: str) -> None:
     """Add a member, and the organisation if it is new. Prints a generated password."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.accounts import members
 
         password = secrets.token_hex(10)
@@ -35,7 +35,7 @@ def add(name: str, role: str, email: str, org: str) -> None:
 @options.members_org
 def remove(name: str, org: str | None) -> None:
     """End a member's sign-ins, keys and runs. What they wrote stays."""
-    with installation.opened(), scope.everywhere():
+    with startup.opened(), scope.everywhere():
         from agentstate.accounts import members
 
         members.remove(options.member_named(name, org), by=None)
@@ -47,7 +47,7 @@ def remove(name: str, org: str | None) -> None:
 @options.members_org
 def link(name: str, org: str | None) -> None:
     """Print a link with which a member chooses a new password."""
-    with installation.opened(), scope.everywhere():
+    with startup.opened(), scope.everywhere():
         from agentstate.accounts import passwords
 
         click.echo(passwords.link_for(options.member_named(name, org), by=None))
@@ -59,7 +59,7 @@ def link(name: str, org: str | None) -> None:
 @click.confirmation_option(prompt="This cannot be undone. Erase them?")
 def erase(name: str, org: str | None) -> None:
     """Remove a member's content everywhere, and their name."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.conversations import storage
         from agentstate.runtime.privacy import erasure
 
@@ -78,7 +78,7 @@ def key(
     name: str, scopes: tuple[str, ...], days: int | None, service: bool, org: str | None
 ) -> None:
     """Print a new API key for a member."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.accounts import keys
         from agentstate.accounts.models import KeyScope
 
@@ -101,7 +101,7 @@ def key(
 @options.org
 def analyst(name: str, revoke: bool, org: str) -> None:
     """Print a read-only database URL for one organisation's SQL views."""
-    with installation.opened() as opened:
+    with startup.opened() as opened:
         from agentstate.operations import analysts
 
         organisation = options.organisation_named(org)

@@ -8,8 +8,8 @@ from django.db import Error as DatabaseError
 
 from agentstate.accounts import scope
 from agentstate.commands import options
-from agentstate.server import installation
-from agentstate.server.embedded.folder import StartupError
+from agentstate.core.refusals import StartupError
+from agentstate.server import startup
 
 
 @click.command()
@@ -17,7 +17,7 @@ from agentstate.server.embedded.folder import StartupError
 def backup(file: Path) -> None:
     """Write the database and the stored files to FILE, while all goes on running."""
     draft = file.with_name(f"{file.name}.partial")
-    with installation.opened():
+    with startup.opened():
         from agentstate.operations import backups
 
         try:
@@ -38,7 +38,7 @@ def backup(file: Path) -> None:
 @click.argument("file", type=click.File("rb"))
 def restore(file: IO[bytes]) -> None:
     """Fill a new, empty installation from a backup."""
-    with installation.opened(migrated=False):
+    with startup.opened(migrated=False):
         from agentstate.operations import backups
 
         held = backups.restore(file)
@@ -49,7 +49,7 @@ def restore(file: IO[bytes]) -> None:
 def doctor() -> None:
     """Check the installation, and say how to mend what is wrong. Exits with 1 if anything is."""
     try:
-        with installation.opened(migrated=False, broker="unchecked"):
+        with startup.opened(migrated=False, broker="unchecked"):
             from agentstate.operations import doctor
 
             is_well = all([_examine(check) for check in doctor.CHECKS])  # noqa: C419  Each reports.
@@ -65,7 +65,7 @@ def doctor() -> None:
 @options.org
 def limit(runs: int | None, requests: int | None, reset: bool, org: str) -> None:
     """Show or set an organisation's limits."""
-    with installation.opened():
+    with startup.opened():
         from agentstate.accounts import members
 
         organisation = options.organisation_named(org)

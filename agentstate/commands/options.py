@@ -6,8 +6,7 @@ import click
 from django.core.exceptions import ImproperlyConfigured
 
 from agentstate.accounts import scope
-from agentstate.core.refusals import Invalid
-from agentstate.server.embedded.folder import StartupError
+from agentstate.core.refusals import Invalid, StartupError
 
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member, Organisation

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from agentstate.commands import options
-from agentstate.server import installation, processes, supervisor
-from agentstate.server.embedded.folder import StartupError
+from agentstate.core.refusals import StartupError
+from agentstate.server import processes, startup, supervisor
 
 SHARED = ["DATABASE_URL", "REDIS_URL", "AGENTSTATE_SECRET_KEY", "AGENTSTATE_STORAGE"]
 
@@ -50,7 +50,7 @@ def _ready(role: str, sources: tuple[str, ...], metrics_port: int | None) -> Ite
         raise StartupError(f"Set {', '.join(unset)}: all processes must have the same.")
     options.use_agents(sources)
     os.environ.setdefault("AGENTSTATE_LOG_FORMAT", "json")
-    with installation.opened(broker="unchecked"):
+    with startup.opened(broker="unchecked"):
         from agentstate.server import monitoring
 
         options.check_agents()

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 import click
 
 from agentstate.commands import options
-from agentstate.server import installation, supervisor
+from agentstate.server import startup, supervisor
 from agentstate.server.embedded.folder import DataFolder
 from agentstate.server.embedded.service import HOST
 
@@ -25,7 +25,7 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         lock = stack.enter_context(supervisor.sole_supervisor(folder))
         listener = stack.enter_context(supervisor.listen(port))
-        opened = stack.enter_context(installation.opened(folder, broker="checked"))
+        opened = stack.enter_context(startup.opened(folder, broker="checked"))
         options.check_agents()
         shutil.rmtree(counts := folder.path / "metrics", ignore_errors=True)
         counts.mkdir()

@@ -13,6 +13,8 @@ from typing import Any
 
 from django.db import models
 
+Json = dict[str, Any]
+
 MAX_DEPTH = 64
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 
@@ -26,6 +28,11 @@ def dumps(value: Any, **options: Any) -> str:
     if text.isascii():
         return text
     return _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def line(value: Any) -> str:
+    """One line of JSON Lines, with ids and times as text."""
+    return f"{dumps(value, default=str)}\n"
 
 
 @cache

@@ -17,3 +17,7 @@ class NotAllowed(Refused):
 
 class Conflict(Refused):
     """The request made sense once, but things have moved on."""
+
+
+class StartupError(Exception):
+    """Something that the operator must mend before a command can run."""

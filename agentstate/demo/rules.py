@@ -13,11 +13,8 @@ PACE = 0.025  # Seconds a word: about a model's.
 
 
 def unless_a_model_is_set(step: Step) -> dict[str, Any]:
+    vars(step)["stands_in_for_a_model"] = True  # The chat page then says so.
     return {} if settings.AGENTSTATE_MODEL else {"step": step}
-
-
-def runs_on_rules(step: Step | None) -> bool:
-    return getattr(step, "__module__", "").startswith("agentstate.demo.")
 
 
 def say(turn: Turn, text: str) -> str:

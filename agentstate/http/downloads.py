@@ -13,7 +13,7 @@ from agentstate.conversations import artifacts, exporting
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Conflict
-from agentstate.http.handler import in_thread
+from agentstate.http.threads import in_thread
 from agentstate.memory import exporting as memory_export
 from agentstate.runtime.privacy import personal_data
 

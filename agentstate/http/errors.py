@@ -1,7 +1,20 @@
+"""How a refusal or a failure is told over HTTP."""
+
+from typing import Any
+
 from agentstate.core.refusals import Conflict, NotAllowed, Refused
 from agentstate.http.throttling import TooMany
 
+OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
+
 _STATUSES = {NotAllowed: 403, Conflict: 409, TooMany: 429}
+_OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+_OPENAI_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    429: "rate_limit_error",
+    503: "server_error",
+}
 
 
 def status_of(refusal: Refused) -> int:
@@ -10,3 +23,11 @@ def status_of(refusal: Refused) -> int:
 
 def headers_of(refusal: Refused) -> dict[str, str]:
     return {"Retry-After": str(refusal.wait)} if isinstance(refusal, TooMany) else {}
+
+
+def body(path: str, status: int, sentence: str, field: str | None = None) -> dict[str, Any]:
+    """An error's JSON, in the shape of the protocol at this path."""
+    if not path.startswith("/v1/"):
+        return {"detail": sentence}
+    kind, code = _OPENAI_TYPES.get(status, "invalid_request_error"), _OPENAI_CODES.get(status)
+    return {"error": {"message": sentence, "type": kind, "param": field, "code": code}}

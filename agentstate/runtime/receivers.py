@@ -4,22 +4,22 @@ from uuid import UUID
 from django.dispatch import receiver
 
 from agentstate.accounts.models import Member
-from agentstate.accounts.signals import changed as members_changed
+from agentstate.accounts.signals import account_changed
 from agentstate.approvals import signals
 from agentstate.approvals.models import ApprovalRequest
-from agentstate.conversations import changes
 from agentstate.conversations.models import Conversation
+from agentstate.conversations.signals import conversation_changed, shares_changed
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.reporting import live
 
 
-@receiver(changes.changed)
+@receiver(conversation_changed)
 def tell_open_pages(conversation_id: UUID, **kwargs: Any) -> None:
     live.notify_on_commit(conversation_id)
 
 
-@receiver(signals.changed)
+@receiver(signals.request_changed)
 def wake_waiting_run(request: ApprovalRequest, **kwargs: Any) -> None:
     """A run that is not waiting yet will see the decision itself, under the same lock."""
     live.notify_on_commit(request.conversation_id or request.pk)
@@ -31,13 +31,13 @@ def wake_waiting_run(request: ApprovalRequest, **kwargs: Any) -> None:
             runs.resume(run)
 
 
-@receiver(members_changed)
+@receiver(account_changed)
 def check_open_pages(user: Member | None, **kwargs: Any) -> None:
     if user:  # They may have lost a group, or their place.
         live.notify_on_commit(live.topic_of(user.pk))
 
 
-@receiver(members_changed)
+@receiver(account_changed)
 def stop_runs_without_a_right(
     action: str, user: Member, actor: Member | None, **kwargs: Any
 ) -> None:
@@ -45,6 +45,6 @@ def stop_runs_without_a_right(
         runs.halt_unwelcome(Run.objects.filter(sender=user), by=actor)
 
 
-@receiver(changes.rights_changed)
+@receiver(shares_changed)
 def stop_former_guests_runs(conversation: Conversation, by: Member, **kwargs: Any) -> None:
     runs.halt_unwelcome(conversation.runs.exclude(sender=conversation.owner_id), by=by)

@@ -2,9 +2,32 @@ import json
 from typing import Any
 
 from django.conf import settings
+from django.core.handlers.asgi import ASGIHandler
+from django.http import HttpRequest, HttpResponseBase
 
 import agentstate.server.celery  # noqa: F401  Views send tasks through it.
-from agentstate.http.handler import Handler
+from agentstate.conversations import artifacts
+from agentstate.conversations.importing import files
+from agentstate.http import errors
+from agentstate.http.threads import in_thread
+
+
+class Handler(ASGIHandler):
+    """For a site whose views and middleware are all synchronous: it goes to a pooled thread once.
+
+    Django's own starts a thread for each request, keeps it for as long as a stream is open, and
+    switches between it and the event loop twice for each middleware.
+    """
+
+    def load_middleware(self, is_async: bool = False) -> None:
+        super().load_middleware(is_async=False)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        await self.handle(scope, receive, send)
+
+    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        return await in_thread(self.get_response, request)
+
 
 _django = Handler()
 
@@ -15,8 +38,7 @@ async def application(scope: Any, receive: Any, send: Any) -> Any:
     if length <= limit:
         return await _handler(scope["path"])(scope, _at_most(limit, receive), send)
     sentence = f"This request may have at most {limit // 2**20:,} MiB."
-    error = {"error": {"message": sentence, "type": "invalid_request_error"}}
-    body = json.dumps(error if scope["path"].startswith("/v1/") else {"detail": sentence}).encode()
+    body = json.dumps(errors.body(scope["path"], 413, sentence)).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": 413, "headers": headers})
     await send({"type": "http.response.body", "body": body})
@@ -44,9 +66,6 @@ def _at_most(limit: int, receive: Any) -> Any:
 
 
 def _limit(path: str) -> int:
-    from agentstate.conversations import artifacts
-    from agentstate.conversations.importing import files
-
     if path.endswith("/imports/"):
         return files.MAX_FILE
     is_json = path.startswith(("/api/", "/v1/", "/mcp")) and not path.endswith("/artifacts/")

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
-from agentstate.accounts import scope
+from agentstate.core import clock
 from agentstate.core.database import OUTAGES
-
-OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
+from agentstate.http import errors
+from agentstate.http.errors import OUTAGE
 
 
 def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
@@ -28,12 +27,9 @@ def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest]
 def _ready() -> HttpResponse:
     """Valkey is not asked: without it, messages are still accepted and run when it is back."""
     try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT agentstate_now()")
+        clock.now()
     except OUTAGES:
         return JsonResponse({"detail": OUTAGE}, status=503)
-    finally:
-        scope.release_connection()
     return JsonResponse({"status": "ready"})
 
 
@@ -41,14 +37,9 @@ class OutageMiddleware(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, OUTAGES):
             return None
-        response: HttpResponse = JsonResponse({"detail": OUTAGE}, status=503)
-        if request.path.startswith("/v1/"):
-            response = JsonResponse(
-                {"error": {"message": OUTAGE, "type": "server_error"}}, status=503
-            )
-        elif (
-            "text/html" in request.headers.get("Accept", "") and "HX-Request" not in request.headers
-        ):
+        response: HttpResponse = JsonResponse(errors.body(request.path, 503, OUTAGE), status=503)
+        wants_html = "text/html" in request.headers.get("Accept", "")
+        if wants_html and not ("HX-Request" in request.headers or request.path.startswith("/v1/")):
             page = render_to_string("error.html", {"title": "Back soon", "sentence": OUTAGE})
             response = HttpResponse(page, status=503)
         response["Retry-After"] = "2"

@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
-from agentstate.server.embedded.folder import DataFolder, StartupError, try_lock
+from agentstate.core.refusals import StartupError
+from agentstate.server.embedded.folder import DataFolder, try_lock
 from agentstate.server.embedded.service import HOST, Service
 
 GRACE = 10  # Seconds for a child to finish its step before it is killed.

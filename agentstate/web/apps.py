@@ -3,7 +3,7 @@ from typing import Any
 from django.apps import AppConfig, apps
 
 from agentstate.accounts import scope
-from agentstate.accounts.signals import changed
+from agentstate.accounts.signals import account_changed
 
 
 class WebConfig(AppConfig):
@@ -12,7 +12,7 @@ class WebConfig(AppConfig):
     def ready(self) -> None:
         from allauth.mfa import signals
 
-        changed.connect(forget_sign_ins)
+        account_changed.connect(forget_sign_ins)
         signals.authenticator_added.connect(note_second_factor)
         signals.authenticator_removed.connect(note_second_factor)
 

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from agentstate.web.account import memory, passwords, sign_in
+from agentstate.web.account import data, keys, memory, passwords, sign_in
 from agentstate.web.admin import audit, members, notifications, outcomes, queues, retention, runs
 from agentstate.web.chat import chats, library, streams, travel
 from agentstate.web.review import approvals, inbox
@@ -15,10 +15,10 @@ urlpatterns = [
     path("password/", passwords.forgotten, name="forgotten_password"),
     path("password/<str:token>/", passwords.choose, name="choose_password"),
     *sign_in.library_pages(),
-    path("keys/", members.own_keys, name="keys"),
-    path("keys/<int:pk>/revoke/", members.revoke_key, name="revoke_key"),
-    path("imports/", retention.imports, name="imports"),
-    path("my-data.zip", retention.download, name="my_data"),
+    path("keys/", keys.own_keys, name="keys"),
+    path("keys/<int:pk>/revoke/", keys.revoke_key, name="revoke_key"),
+    path("imports/", data.imports, name="imports"),
+    path("my-data.zip", data.download, name="my_data"),
     # Chats
     path("", chats.home, name="home"),
     path("chats/new/", chats.start, name="start"),

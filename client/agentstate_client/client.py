@@ -1,17 +1,17 @@
 """Requests that are safe to repeat, and streams that resume."""
 
-import asyncio
 import json
 import os
-import random
-import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, closing, suppress
 from datetime import timedelta
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
+import tenacity
+from httpx_sse import EventSource
 
 from agentstate_client import tools
 from agentstate_client.errors import ApiError
@@ -86,7 +86,7 @@ class _Routes(Generic[Answer]):
         Calls with the same `key` are one call; by default that is those with the same arguments.
         `wait` is how long a call waits for a decision before it raises `Pending`.
         """
-        terms = tools.Terms(self._blocking(), name, effect, approval, key, wait, agent)
+        terms = tools.Terms(self._blocking().request, name, effect, approval, key, wait, agent)
         return terms.wrap
 
     def _open(self, **options: Any) -> None:
@@ -96,38 +96,36 @@ class _Routes(Generic[Answer]):
         url, key, user = self._arguments
         return self if isinstance(self, Client) else Client(url, key, user=user)
 
-    def _pauses(self) -> Iterator[float]:
-        deadline, pause = time.monotonic() + self._patience.total_seconds(), 0.1
-        while time.monotonic() < deadline:
-            yield pause * random.uniform(0.5, 1)
-            pause = min(2 * pause, 5)
+    def _retries(self) -> Json:
+        return {
+            "retry": tenacity.retry_if_exception(_is_passing),
+            "wait": tenacity.wait_exponential_jitter(0.05, max=5, jitter=0.1),
+            "stop": tenacity.stop_after_delay(self._patience),
+            "reraise": True,
+        }
 
 
 class Client(_Routes[Any]):
     def request(
         self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Any:
-        options, pauses = _options(body, idempotency_key, query), self._pauses()
-        while True:
-            try:
-                return _answer(self._http.request(method, path, **options))
-            except (httpx.TransportError, ApiError) as error:
-                time.sleep(_pause(error, pauses))
+        request = self._http.build_request(method, path, **_options(body, idempotency_key, query))
+        response = tenacity.Retrying(**self._retries())(self._send, request)
+        return response.json() if response.content else None
 
     def events(self, run: str) -> Iterator[Json]:
         """`draft`, `message` and `status` events until the run ends or needs attention."""
-        stream, pauses = _Stream(run), self._pauses()
-        while not stream.is_over:
-            try:
-                with self._http.stream("GET", stream.path, headers=stream.headers) as response:
-                    if response.is_error:
-                        response.read()
-                        _answer(response)
-                    for chunk in response.iter_bytes():
-                        yield from stream.feed(chunk)
-                        pauses = self._pauses()
-            except (httpx.TransportError, ApiError) as error:
-                time.sleep(_pause(error, pauses))
+        last_id = "0"
+        while True:  # Once for each connection.
+            request = _events_request(self._http, run, last_id)
+            response = tenacity.Retrying(**self._retries())(self._send, request, stream=True)
+            with closing(response), suppress(httpx.TransportError):
+                for sent in EventSource(response).iter_sse():
+                    if sent.data:
+                        last_id, event = sent.id, sent.json()
+                        yield event
+                        if _is_last(event):
+                            return
 
     def close(self) -> None:
         self._http.close()
@@ -153,35 +151,36 @@ class Client(_Routes[Any]):
     def _open(self, **options: Any) -> None:
         self._http = httpx.Client(**options)
 
+    def _send(self, request: httpx.Request, stream: bool = False) -> httpx.Response:
+        if not (response := self._http.send(request, stream=stream)).is_success:
+            response.read()
+            raise _refusal(response)
+        return response
+
 
 class AsyncClient(_Routes[Awaitable[Any]]):
     async def request(
         self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Any:
-        options, pauses = _options(body, idempotency_key, query), self._pauses()
-        while True:
-            try:
-                return _answer(await self._http.request(method, path, **options))
-            except (httpx.TransportError, ApiError) as error:
-                await asyncio.sleep(_pause(error, pauses))
+        request = self._http.build_request(method, path, **_options(body, idempotency_key, query))
+        response: Any = await tenacity.AsyncRetrying(**self._retries())(self._send, request)
+        return response.json() if response.content else None
 
     async def events(self, run: str) -> AsyncIterator[Json]:
         """`draft`, `message` and `status` events until the run ends or needs attention."""
-        stream, pauses = _Stream(run), self._pauses()
-        while not stream.is_over:
-            try:
-                async with self._http.stream(
-                    "GET", stream.path, headers=stream.headers
-                ) as response:
-                    if response.is_error:
-                        await response.aread()
-                        _answer(response)
-                    async for chunk in response.aiter_bytes():
-                        for event in stream.feed(chunk):
+        last_id = "0"
+        while True:  # Once for each connection.
+            request = _events_request(self._http, run, last_id)
+            retrying = tenacity.AsyncRetrying(**self._retries())
+            response: httpx.Response = await retrying(self._send, request, stream=True)
+            with suppress(httpx.TransportError):
+                async with aclosing(response):
+                    async for sent in EventSource(response).aiter_sse():
+                        if sent.data:
+                            last_id, event = sent.id, sent.json()
                             yield event
-                        pauses = self._pauses()
-            except (httpx.TransportError, ApiError) as error:
-                await asyncio.sleep(_pause(error, pauses))
+                            if _is_last(event):
+                                return
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -195,28 +194,19 @@ class AsyncClient(_Routes[Awaitable[Any]]):
     def _open(self, **options: Any) -> None:
         self._http = httpx.AsyncClient(**options)
 
+    async def _send(self, request: httpx.Request, stream: bool = False) -> httpx.Response:
+        if not (response := await self._http.send(request, stream=stream)).is_success:
+            await response.aread()
+            raise _refusal(response)
+        return response
 
-class _Stream:
-    """Reads server-sent events, and knows where to go on from."""
 
-    def __init__(self, run: str) -> None:
-        self.path, self.is_over = f"runs/{quote(run)}/events/", False
-        self._last_id, self._unread = "0", b""
+def _events_request(http: httpx.Client | httpx.AsyncClient, run: str, after: str) -> httpx.Request:
+    return http.build_request("GET", f"runs/{quote(run)}/events/", headers={"Last-Event-ID": after})
 
-    @property
-    def headers(self) -> dict[str, str]:
-        self._unread = b""  # Half an event from the connection that broke.
-        return {"Last-Event-ID": self._last_id}
 
-    def feed(self, chunk: bytes) -> Iterator[Json]:
-        *blocks, self._unread = (self._unread + chunk).split(b"\n\n")
-        for block in blocks:
-            fields = dict(line.partition(b": ")[::2] for line in block.split(b"\n"))
-            self._last_id = fields.get(b"id", b"").decode() or self._last_id
-            if b"data" in fields:
-                event = json.loads(fields[b"data"])
-                self.is_over = event["type"] == "status" and event["status"] in _RESTING
-                yield event
+def _is_last(event: Json) -> bool:
+    return event["type"] == "status" and event["status"] in _RESTING
 
 
 def _options(body: Any, key: str, query: Json) -> Json:
@@ -227,18 +217,13 @@ def _options(body: Any, key: str, query: Json) -> Json:
     }
 
 
-def _answer(response: httpx.Response) -> Any:
-    if response.is_success:
-        return response.json() if response.content else None
+def _refusal(response: httpx.Response) -> ApiError:
     try:
-        detail = response.json()["detail"]
+        return ApiError(response.status_code, response.json()["detail"])
     except (ValueError, KeyError, TypeError):
-        detail = response.reason_phrase
-    raise ApiError(response.status_code, detail)
+        return ApiError(response.status_code, response.reason_phrase)
 
 
-def _pause(error: Exception, pauses: Iterator[float]) -> float:
-    is_final = isinstance(error, ApiError) and error.status not in _PASSING
-    if is_final or (pause := next(pauses, None)) is None:
-        raise error
-    return pause
+def _is_passing(error: BaseException) -> bool:
+    is_refused_for_now = isinstance(error, ApiError) and error.status in _PASSING
+    return is_refused_for_now or isinstance(error, httpx.TransportError)

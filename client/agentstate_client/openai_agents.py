@@ -89,7 +89,7 @@ class Session(SessionABC):
                     state.reject(item, rejection_message=objection)
                 else:
                     state.approve(item)
-            terms = Terms(self._client, None, "once", None, None, timedelta(), self._agent)
+            terms = Terms(self._client.request, None, "once", None, None, timedelta(), self._agent)
             once = Attempt(terms, "resume_run", {"session": self.session_id, "pause": key})
             result = None
             if await asyncio.to_thread(once.begin):

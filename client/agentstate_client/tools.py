@@ -15,15 +15,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import wraps
 from types import GeneratorType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import httpx
 
 from agentstate_client import doubt
 from agentstate_client.errors import ApiError, CallFailed, OutcomeUnknown, Pending
-
-if TYPE_CHECKING:
-    from agentstate_client.client import Client
 
 RENEW_EVERY = 3
 
@@ -61,7 +58,7 @@ def idempotency_key() -> str:
 
 @dataclass(frozen=True)
 class Terms:
-    client: "Client"
+    request: Callable[..., Any]  # `Client.request`.
     name: str | None
     effect: EffectKind
     approval: Policy
@@ -141,7 +138,7 @@ class Attempt:
         """True if the function is to run now, False if it has run."""
         deadline, tool = time.monotonic() + self.terms.wait.total_seconds(), self.body["tool"]
         while True:
-            call = self.call = self.terms.client.request(
+            call = self.call = self.terms.request(
                 "POST", "calls/", self.body, idempotency_key=self.key
             )
             if call["yours"] or call["status"] == "succeeded":
@@ -185,7 +182,7 @@ class Attempt:
 
     def _post(self, action: str, **body: Any) -> None:
         path = f"calls/{self.call['id']}/{action}/"
-        self.terms.client.request("POST", path, {"attempt": self.id, **body})
+        self.terms.request("POST", path, {"attempt": self.id, **body})
 
 
 def _finished(name: str, result: Any) -> Any:

@@ -11,11 +11,12 @@ from django.core.files.storage import default_storage
 from django.db.models import Q
 
 from agentstate.accounts.models import Member
-from agentstate.conversations import artifacts, branches, changes, cold, history, library
+from agentstate.conversations import artifacts, branches, cold, history, library
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Prompt
+from agentstate.conversations.signals import checkpoints_imported
 from agentstate.core import clock, exact
 
 BATCH = 1000
@@ -96,7 +97,7 @@ class _Planter:
             new.append(checkpoint._replace(**step.columns))
         for start in range(0, len(new), BATCH):
             batch = history.add(branch, new[start : start + BATCH])
-            changes.imported.send(Checkpoint, conversation=self.conversation, checkpoints=batch)
+            checkpoints_imported.send(Checkpoint, conversation=self.conversation, checkpoints=batch)
 
 
 def _add_files(conversation: Conversation, tree: Tree) -> None:

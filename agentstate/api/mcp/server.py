@@ -21,14 +21,13 @@ from agentstate.accounts.models import KeyScope, Member
 from agentstate.api.authentication import USER_HEADER
 from agentstate.core import exact
 from agentstate.core.database import OUTAGES
-from agentstate.core.refusals import Invalid, NotAllowed, Refused
+from agentstate.core.refusals import Invalid, Refused
 from agentstate.http import errors, throttling
-from agentstate.http.handler import in_thread
+from agentstate.http.threads import in_thread
 from agentstate.memory import memories, preferences
 from agentstate.memory import recall as recalling
 from agentstate.memory.memories import Source
 from agentstate.memory.models import Origin
-from agentstate.server import health
 
 T = TypeVar("T")
 
@@ -122,8 +121,7 @@ def _server() -> Any:
 
 async def _for_member(work: Callable[[Member], T]) -> T:
     try:
-        if (member := _member.get()).memory_paused:
-            raise NotAllowed("The user has paused their memory.")
+        memories.require_unpaused(member := _member.get())
         return await in_thread(work, member)
     except Refused as refusal:
         raise ToolError(exact.clean(str(refusal))) from refusal
@@ -149,6 +147,6 @@ def _admitted(headers: Headers) -> Member | JSONResponse:
         status, more = errors.status_of(refusal), errors.headers_of(refusal)
         return JSONResponse({"detail": str(refusal)}, status, more)
     except OUTAGES:
-        return JSONResponse({"detail": health.OUTAGE}, 503)
+        return JSONResponse({"detail": errors.OUTAGE}, 503)
     wrong = {"error": "invalid_token", "error_description": "Send an API key as a bearer token."}
     return JSONResponse(wrong, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})

@@ -8,9 +8,8 @@ from uuid import UUID
 from django.http import Http404
 
 from agentstate.conversations.messages import Call, Message
+from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-
-Json = dict[str, Any]
 
 MAX_ITEMS = 1000
 # With these values, a parameter asks for what happens anyway.

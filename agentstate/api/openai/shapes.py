@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.core.exact import Json
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import Run, RunStatus
-
-Json = dict[str, Any]
 
 _STATUSES = {
     "queued": "queued",

@@ -9,8 +9,7 @@ from agentstate.api.feeds import Feed, Look
 from agentstate.api.openai import shapes
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
-
-Json = dict[str, Any]
+from agentstate.core.exact import Json
 
 _DELTA = re.compile(r"\s{0,16}\S{1,16}|\s{1,16}")
 _ENDINGS = {"completed": "completed", "failed": "failed", "cancelled": "incomplete"}

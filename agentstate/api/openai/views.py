@@ -8,14 +8,16 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from agentstate.api import errors
 from agentstate.api.base import Route
+from agentstate.api.errors import handle_exception
 from agentstate.api.feeds import Feed, Look
 from agentstate.api.openai import parsing, shapes, streaming
 from agentstate.conversations import access, history, library
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
-from agentstate.core.refusals import Conflict, Invalid
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Invalid
+from agentstate.http import errors
 from agentstate.http.downloads import event_stream
 from agentstate.runtime.control import editing
 from agentstate.runtime.definitions import registry
@@ -24,11 +26,7 @@ from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run
 from agentstate.runtime.privacy import retention
 
-Json = dict[str, Any]
-
 _DELIVERY = {"stream", "background"}  # A retry may ask for its answer in another way.
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
 class ItemQuery(serializers.Serializer):
@@ -108,7 +106,7 @@ class Responses(Protocol):
             raise Invalid("'input' must end with a user's message.", field="input")
         told = [asked.get("instructions"), *(m.content for m in earlier if m.role == "system")]
         if instructions := "\n\n".join(filter(None, told)):
-            if agent.step or agent.graph:
+            if agent.runs_own_code:
                 raise Invalid(f"{agent.name} takes no 'instructions'.", field="instructions")
             asked["instructions"] = instructions
         key = self.idempotency_key
@@ -207,8 +205,6 @@ class OneItem(Protocol):
     def delete(self, request: Request, name: str, item: str) -> Response:
         conversation = self.conversation(name)
         doomed, _ = self._find(conversation.branch, item)
-        if doomed.message.role == "tool":
-            raise Conflict("A call that ran stays in its conversation.")
         editing.leave_out(
             conversation.branch,
             doomed.position,
@@ -236,16 +232,11 @@ def _shown(run: Run) -> Json:
 
 
 def _as_openai_error(error: Exception, context: Json) -> Response | None:
-    if response := errors.handle_exception(error, context):
+    if response := handle_exception(error, context):
         status = response.status_code
-        response.data = {
-            "error": {
-                "message": str(error) if isinstance(error, Http404) else response.data["detail"],
-                "type": _TYPES.get(status, "invalid_request_error"),
-                "param": next(iter(response.data.get("fields", [])), None),
-                "code": _CODES.get(status),
-            }
-        }
+        sentence = str(error) if isinstance(error, Http404) else response.data["detail"]
+        field = next(iter(response.data.get("fields", [])), None)
+        response.data = errors.body("/v1/", status, sentence, field)
         if status == 409:
             response["X-Should-Retry"] = "false"  # OpenAI's clients would send it again.
     return response

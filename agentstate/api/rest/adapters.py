@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -48,7 +47,7 @@ class EntryQuery(Named):
 
 
 class Removal(serializers.Serializer):
-    thread = _name(required=False)
+    thread = _name(default="", source="name")
     keys, runs = _names(default=list), _names(default=list)
 
 
@@ -88,12 +87,7 @@ class Threads(mixins.ListModelMixin, Resource):
 
     @action(detail=False, methods=["post"])
     def removal(self, request: Request) -> Response:
-        wanted = self.body(Removal)
-        by_key = Q(thread__name=wanted.get("thread", ""), key__in=wanted["keys"])
-        by_run = Q(run__in=wanted["runs"]) & ~Q(run="")
-        return Response(
-            {"removed": threads.remove(self.member, by_key if wanted["keys"] else by_run)}
-        )
+        return Response({"removed": threads.remove(self.member, **self.body(Removal))})
 
     @action(detail=False, methods=["post"])
     def copy(self, request: Request) -> Response:

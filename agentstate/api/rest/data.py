@@ -11,7 +11,7 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from agentstate.accounts import members, scope
+from agentstate.accounts import keys, members, scope
 from agentstate.accounts.models import KeyScope, Member, Role
 from agentstate.api.base import FILE, Resource, Upload
 from agentstate.api.rest.conversations import Hold
@@ -110,8 +110,7 @@ class Members(Resource):
     key_scope = KeyScope.ADMIN
 
     def check_key(self) -> None:
-        own = [KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS]
-        for needed in own if self.action == "data" else [self.key_scope]:
+        for needed in keys.PERSONAL if self.action == "data" else [self.key_scope]:
             self.access.require(needed)
 
     @extend_schema(request=NewMember, responses={201: NewMember})

@@ -24,7 +24,7 @@ def success(returned: Any, state: states.State, conversation: Conversation) -> O
     attachments = []
     for file in files:
         data = file.content
-        data = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
+        data = data.encode("utf-8", "backslashreplace") if isinstance(data, str) else data
         try:
             attachments.append(artifacts.write(conversation, file.name, data))
         except Exception as error:

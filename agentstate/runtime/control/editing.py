@@ -36,8 +36,10 @@ def leave_out(
 ) -> Branch:
     """A checkpoint never changes, so this makes a branch with copies of all that followed it."""
     with branches.taking_part(branch.conversation, by) as conversation:
-        _require_idle(branch)
         doomed, *following = history.path(branch, position)
+        if doomed.message.role == "tool":
+            raise Conflict("A call that ran stays in its conversation.")
+        _require_idle(branch)
         state = history.latest_state(branch)
         tip = Tip.of(without := branches.fork(conversation, doomed.pk, by=by, before=True))
         if doomed.message.calls:

@@ -33,13 +33,17 @@ def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
     return conversations.annotate(run_status=Subquery(newest))
 
 
-def statuses(conversation_ids: list[UUID]) -> dict[UUID, str]:
-    """`with_state`, for the list that every page has."""
+def add_statuses(conversations: list[Conversation]) -> list[Conversation]:
+    """`with_state` as a prepared statement, for the list that every page has."""
     query = (
         "SELECT conversation_id, status FROM runtime_run WHERE conversation_id = ANY ($1)"
         " AND finished_at IS NULL AND started_at NOTNULL ORDER BY created_at"
     )
-    return dict(prepared.rows(query, conversation_ids)) if conversation_ids else {}
+    ids = [conversation.pk for conversation in conversations]
+    statuses: dict[UUID, str] = dict(prepared.rows(query, ids)) if ids else {}
+    for conversation in conversations:
+        vars(conversation)["run_status"] = statuses.get(conversation.pk)
+    return conversations
 
 
 def in_state(conversations: QuerySet[Conversation], state: str) -> QuerySet[Conversation]:

@@ -1,7 +1,10 @@
 """The tools that an organisation is known to have, so that a rule for a misspelt one is noticed."""
 
 import difflib
+from typing import Any
 
+from agentstate.accounts.models import Member
+from agentstate.approvals import rules
 from agentstate.audit.models import Event
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import builtin, registry
@@ -21,7 +24,14 @@ def is_known(organisation_id: int, name: str) -> bool:
     return seen.exclude(action__startswith="rule.").exclude(facts__contains={"effect": ""}).exists()
 
 
-def require_known(organisation_id: int, name: str) -> None:
+def set_rule(tool: str, *, by: Member, is_new: bool, **terms: Any) -> None:
+    """Refuses an unknown tool, unless the admin says that it `is_new`."""
+    if not (is_new or by.organisation.rules.filter(tool=tool).exists()):
+        _require_known(by.organisation_id, tool)
+    rules.set_rule(tool, by=by, **terms)
+
+
+def _require_known(organisation_id: int, name: str) -> None:
     if is_known(organisation_id, name):
         return
     for agent in registry.agents().values():

@@ -144,5 +144,10 @@ class Agent:
             server.refresh()
 
     @property
+    def runs_own_code(self) -> bool:
+        """Whether a function or a graph chooses its steps, rather than a model."""
+        return bool(self.step or self.graph)
+
+    @property
     def chosen_model(self) -> "str | Model | None":
-        return None if self.step or self.graph else self.model or settings.AGENTSTATE_MODEL or None
+        return None if self.runs_own_code else self.model or settings.AGENTSTATE_MODEL or None

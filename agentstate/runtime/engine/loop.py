@@ -79,8 +79,7 @@ def _go_on(lease: Lease, agent: Agent) -> None:
 def _is_suspect(lease: Lease, agent: Agent) -> bool:
     """Whether its next step may be what killed its worker. `calls` keeps a tool apart by itself,
     and asking a model runs none of the engineer's code, so those take a second death."""
-    runs_own_code = bool(agent.step or agent.graph) and not lease.tip.asking
-    return lease.run.crashes >= (1 if runs_own_code else 2)
+    return lease.run.crashes >= (1 if agent.runs_own_code and not lease.tip.asking else 2)
 
 
 def _go_on_apart(lease: Lease) -> bool:

@@ -87,10 +87,14 @@ def may_act(run: Run) -> bool:
     return run.sender.is_active and access.can_take_part(run.sender, run.conversation)
 
 
+def in_stopping_order(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """Queued runs come first, because stopping the active run would start them."""
+    return runs.order_by("conversation", "-created_at")
+
+
 def halt_unwelcome(among: QuerySet[Run], *, by: Member | None) -> None:
     """Stop those whose sender has lost the right to take part."""
-    # The queued ones first, or stopping the active one would start them.
-    for run in among.filter(finished_at=None).order_by("conversation", "-created_at"):
+    for run in in_stopping_order(among.filter(finished_at=None)):
         if not may_act(run):
             with locked(run):
                 halt(run, by=by, detail=SHUT_OUT)

@@ -94,10 +94,10 @@ def _messages_to_others(member: Member) -> Iterator[str]:
                 sent = list(_sent_to(conversation, member))
                 uploads = conversation.artifacts.filter(added_by=member)
                 files = [Attachment(**one.reference) for one in uploads]
-            yield from (_line({"conversation": conversation_id} | one) for one in sent)
+            yield from (exact.line({"conversation": conversation_id} | one) for one in sent)
             for file in files:
                 content = base64.b64encode(artifacts.read(conversation, file)).decode()
-                yield _line(
+                yield exact.line(
                     {"conversation": conversation_id, "file": vars(file), "base64": content}
                 )
 
@@ -124,13 +124,13 @@ def _other_input(member: Member) -> Iterator[str]:
             ),
             *events.order_by("pk").values("conversation", "created_at", "name", "data"),
         ]
-    yield from (_line(dict(one)) for one in sent)
+    yield from (exact.line(dict(one)) for one in sent)
 
 
 def _requests(member: Member) -> Iterator[str]:
     with scope.of_member(member):
         lines = [
-            _line(
+            exact.line(
                 {
                     name: getattr(request, name)
                     for name in ["id", "tool", "arguments", "reason", "status"]
@@ -144,7 +144,3 @@ def _requests(member: Member) -> Iterator[str]:
             for request in ApprovalRequest.objects.filter(requester=member).order_by("created_at")
         ]
     yield from lines
-
-
-def _line(value: dict[str, Any]) -> str:
-    return f"{exact.dumps(value, default=str)}\n"

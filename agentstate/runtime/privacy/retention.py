@@ -125,8 +125,7 @@ def halt(conversation: Conversation, *, by: Member | None) -> None:
             f"An action in “{conversation}” is running, or its outcome is unknown. "
             "Try again once it is settled."
         )
-    # The queued ones first, or stopping the active one would start them.
-    for run in conversation.runs.filter(finished_at=None).order_by("-created_at"):
+    for run in runs.in_stopping_order(conversation.runs.filter(finished_at=None)):
         with runs.locked(run):
             runs.finish(run, RunStatus.CANCELLED, by=by)
 

@@ -9,9 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-
-class StartupError(Exception):
-    """Something the operator must mend, said in one sentence."""
+from agentstate.core.refusals import StartupError
 
 
 class DataFolder:

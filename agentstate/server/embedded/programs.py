@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from agentstate.core.environment import cache_folder
-from agentstate.server.embedded.folder import StartupError
+from agentstate.core.refusals import StartupError
 
 # A data folder opens only with the major version of PostgreSQL that made it.
 PACKAGES = ["postgresql 18.*", "pgvector >=0.8", "valkey-server 9.*"]

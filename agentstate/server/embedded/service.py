@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from agentstate.server.embedded.folder import DataFolder, StartupError, try_lock
+from agentstate.core.refusals import StartupError
+from agentstate.server.embedded.folder import DataFolder, try_lock
 
 HOST = "127.0.0.1"
 PATIENCE = 120  # Seconds. Crash recovery of a busy database takes a while.

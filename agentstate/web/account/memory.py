@@ -15,9 +15,7 @@ from django.urls.converters import UUIDConverter
 
 from agentstate.accounts.models import Member, validate_name
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import clock, exact
-from agentstate.core.paging import following
-from agentstate.core.refusals import Invalid
+from agentstate.core import clock, paging
 from agentstate.http import downloads
 from agentstate.memory import distillation, memories, preferences, recall, vectors, withdrawals
 from agentstate.memory.memories import Subject
@@ -80,9 +78,8 @@ def overview(request: Request) -> HttpResponse:
 
     known = Memory.objects.filter(CURRENT, organisation=member.organisation_id)
     mine = known.filter(owner=member, kind__in=KINDS.get(tab, [Kind.ITEM]))
-    last = known.filter(pk__in=[filters.cleaned_data.get("after")]).first()
-    listed = following(known.filter(owner=None) if tab == "common" else mine, "-created_at", last)
-    rows = [] if query else list(listed[: PAGE + 1])
+    listed = known.none() if query else known.filter(owner=None) if tab == "common" else mine
+    rows, following = paging.page(listed, "-created_at", filters.cleaned_data.get("after"), PAGE)
     return render(
         request,
         "memory/overview.html",
@@ -92,8 +89,8 @@ def overview(request: Request) -> HttpResponse:
         tab=tab,
         query=query,
         hits=recall.search(member, query, limit=20)[0] if query else [],
-        rows=rows[:PAGE],
-        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+        rows=rows,
+        following=following,
         embedding_problem=vectors.problem(),
         distils=bool(distillation.quiet_period()),
         **(_withdrawn(request) if tab == "withdrawn" else {}),
@@ -110,7 +107,7 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
 
     def correct(text: str) -> None:
         if is_preference:
-            preferences.prefer(memory.key, _value(text, memory), by=request.user)
+            preferences.prefer_typed(memory.key, text, by=request.user)
         else:
             memories.correct(memory, text, by=request.user)
 
@@ -122,10 +119,8 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
         return _after_change(request, began, _list_of(memory), "Saved.", untrue)
     said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
     context = {"memory": memory, "versions": versions, "said": said, "back": _list_of(memory)}
-    can_change = memory.owner_id == request.user.pk or request.user.is_admin
-    return render(
-        request, "memory/detail.html", form.status, form=form, can_change=can_change, **context
-    )
+    context["can_change"] = Subject.of(memory).is_changeable_by(request.user)
+    return render(request, "memory/detail.html", form.status, form=form, **context)
 
 
 @page("POST")
@@ -175,12 +170,11 @@ def _after_change(
 
 def _withdrawn(request: Request) -> dict[str, Any]:
     theirs = withdrawals.of(request.user).select_related("conversation")
-    last = theirs.filter(pk=number(request.GET.get("older")) or 0).first()
-    listed = list(following(theirs, "-at", last)[: PAGE + 1])
+    listed, older = paging.page(theirs, "-at", number(request.GET.get("older")), PAGE)
     named = [pk for pk in request.GET.getlist("also")[:MAX_ALSO] if _is_id(pk)]
     return {
-        "withdrawn": withdrawals.with_turns(listed[:PAGE]),
-        "older": listed[PAGE - 1].pk if listed[PAGE:] else None,
+        "withdrawn": withdrawals.with_turns(listed),
+        "older": older,
         "also": [*map(Recalled.of, memories.own(request.user).filter(pk__in=named))],
     }
 
@@ -204,20 +198,11 @@ def _add(
     member: Member, tab: str, key: str, text: str = "", value: str = "", agent: str = ""
 ) -> None:
     if tab == "preferences":
-        preferences.prefer(key, _value(value, preferences.named(member, key)), by=member)
+        preferences.prefer_typed(key, value, by=member)
     else:
         about = "user" if tab != "common" else "agent" if agent else "organisation"
         kind, subject = KINDS.get(tab, [Kind.FACT])[0], Subject.named(about, member, agent)
         memories.remember(text, by=member, key=key, kind=kind, subject=subject)
-
-
-def _value(typed: str, old: Memory | None) -> Any:
-    """What was typed, in the type that the preference has, or else in the one it looks like."""
-    if old and isinstance(old.value, str):
-        return typed
-    if (value := exact.parsed(typed)) is None:
-        raise Invalid("A preference cannot be null.", field="value")
-    return value
 
 
 def _list_of(memory: Memory) -> str:

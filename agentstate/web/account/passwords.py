@@ -10,8 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from agentstate.accounts import passwords, scope
-from agentstate.web.account.sign_in import NewPassword
-from agentstate.web.common.forms import Form
+from agentstate.web.common.forms import Form, NewPassword
 
 
 class AddressForm(Form):

@@ -14,7 +14,6 @@ from allauth.socialaccount.providers.openid_connect import views as oidc
 from django import forms
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.password_validation import validate_password
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path, reverse
@@ -22,7 +21,7 @@ from django.utils.crypto import constant_time_compare, salted_hmac
 
 from agentstate.accounts import members, scope
 from agentstate.web.common import pages
-from agentstate.web.common.forms import Form
+from agentstate.web.common.forms import Form, NewPassword
 
 
 class Adapter(DefaultAccountAdapter):
@@ -81,14 +80,6 @@ def library_pages() -> list[URLPattern]:
 sign_in = _everywhere(allauth.login)
 
 sign_out = allauth.logout
-
-
-class NewPassword(forms.CharField):
-    widget = forms.PasswordInput(attrs={"autocomplete": "new-password"})
-    default_validators = [validate_password]
-
-    def __init__(self, help_text: str = "At least 10 characters.", **options: Any) -> None:
-        super().__init__(strip=False, help_text=help_text, **options)
 
 
 class FirstAdminForm(Form):

@@ -1,4 +1,4 @@
-"""Members and groups, for admins; and each member's own API keys."""
+"""An admin's pages for members, groups and everyone's API keys."""
 
 from functools import partial
 from typing import Any
@@ -9,10 +9,9 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.accounts import keys, members, passwords
-from agentstate.accounts.models import ApiKey, Group, KeyScope, Member, Role
-from agentstate.web.account.sign_in import NewPassword
-from agentstate.web.common.forms import Days, Form
+from agentstate.accounts import members, passwords
+from agentstate.accounts.models import ApiKey, Group, Member, Role
+from agentstate.web.common.forms import Form, NewPassword
 from agentstate.web.common.pages import Request, go_to, page, render
 
 
@@ -39,20 +38,6 @@ class ChangeMemberForm(MemberForm):
 
 class GroupForm(Form):
     title = forms.CharField(label="Name", max_length=64)
-
-
-class KeyForm(Form):
-    label = forms.CharField(label="What it is for", max_length=64)
-    scopes = forms.MultipleChoiceField(
-        label="It may reach",
-        choices=KeyScope,
-        initial=KeyScope.values,
-        widget=forms.CheckboxSelectMultiple,
-    )
-    lifetime = Days(label="It expires after this many days", required=False)
-    is_service = forms.BooleanField(
-        label="A service key, which acts for any end user", required=False
-    )
 
 
 @page(admins_only=True)
@@ -104,30 +89,11 @@ def add_group(request: Request) -> HttpResponse:
     return _form_page(request, form, "Add a group")
 
 
-@page("GET", "POST")
-def own_keys(request: Request) -> HttpResponse:
-    member, made = request.user, []
-    form = KeyForm.of(request)
-    if form.submit(lambda **terms: made.append(keys.create_key(member, by=member, **terms))):
-        form = KeyForm()
-    if not member.is_admin:
-        del form.fields["is_service"]
-        form.fields["scopes"].choices = KeyScope.choices[:-1]
-    listed = member.keys.order_by("-pk")
-    return render(request, "account/keys.html", form.status, form=form, keys=listed, made=made)
-
-
 @page(admins_only=True)
 def all_keys(request: Request) -> HttpResponse:
     live = ApiKey.objects.filter(organisation=request.user.organisation_id, revoked_at=None)
     listed = Paginator(live.select_related("owner").order_by("-pk"), 100)
     return render(request, "admin/keys.html", keys=listed.get_page(request.GET.get("page")))
-
-
-@page("POST", admins_see_all=True)
-def revoke_key(request: Request, pk: int) -> HttpResponse:
-    keys.revoke_key(key := get_object_or_404(ApiKey, pk=pk), by=request.user)
-    return go_to(request, reverse("keys" if key.owner == request.user else "all_keys"), "Revoked.")
 
 
 @page("POST", admins_only=True)

@@ -113,13 +113,7 @@ def reviewers(request: Request, pk: int) -> HttpResponse:
 def all_rules(request: Request) -> HttpResponse:
     organisation, form = request.user.organisation, RuleForm.of(request)
     listed = {rule.tool: rule for rule in organisation.rules.select_related("queue")}
-
-    def set_rule(tool: str, is_new: bool, **terms: Any) -> None:
-        if not (is_new or tool in listed):
-            tool_names.require_known(organisation.pk, tool)
-        rules.set_rule(tool, by=request.user, **terms)
-
-    if form.submit(set_rule):
+    if form.submit(partial(tool_names.set_rule, by=request.user)):
         tool = form.cleaned_data["tool"]
         kept = (
             f" {tool} had a rule, and keeps whatever was stricter in it." if tool in listed else ""

@@ -1,47 +1,23 @@
-"""Data coming in and going out: imports, a person's download, retention and erasure."""
+"""An admin's pages for retention, legal holds and erasure."""
 
 from uuid import UUID
 
-from django import forms
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from agentstate.accounts.models import Member
-from agentstate.conversations.importing import jobs
-from agentstate.conversations.models import Conversation, Import, Retention
+from agentstate.conversations.models import Conversation, Retention
 from agentstate.core.refusals import Invalid
-from agentstate.http import downloads
 from agentstate.runtime.privacy import erasure, retention
 from agentstate.web.common.forms import Days, Form, Hours
 from agentstate.web.common.pages import Request, go_to, page, render
-
-
-class ImportForm(Form):
-    file = forms.FileField(help_text="A ZIP, JSON or JSONL file of up to 4 GiB.")
 
 
 class RetentionForm(Form):
     cold_after = Days(label="Move to cold storage after this many idle days", required=False)
     delete_after = Days(label="Delete after this many idle days", required=False)
     ephemeral_for = Hours(label="Delete temporary chats after this many hours")
-
-
-@page("GET", "POST")
-def imports(request: Request) -> HttpResponse:
-    if request.method == "POST":
-        if "file" not in request.FILES:
-            raise Invalid("Choose a file first.")
-        jobs.queue(request.FILES.getlist("file")[0], by=request.user)
-        return go_to(request, request.path)
-    recent = Import.objects.filter(owner=request.user).order_by("-created_at")[:20]
-    is_busy = any(job.due_at for job in recent)
-    return render(request, "account/data.html", form=ImportForm(), jobs=recent, is_busy=is_busy)
-
-
-@page()
-def download(request: Request) -> HttpResponseBase:
-    return downloads.own_data(request.user)
 
 
 @page("GET", "POST", admins_only=True)

@@ -9,8 +9,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.core import clock
-from agentstate.core.paging import following
+from agentstate.core import clock, paging
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.control import oversight
 from agentstate.runtime.engine import runs
@@ -44,9 +43,8 @@ def overview(request: Request) -> HttpResponse:
     form = Filters(request.GET)
     form.is_valid()
     tab = form.cleaned_data.get("tab") or "running"
-    last = Run.objects.filter(pk__in=[form.cleaned_data.get("after")]).first()
-    listed = following(oversight.of(request.user, tab), "-created_at", last)
-    rows = list(listed.prefetch_related("sender", "branch").defer("input")[: PAGE + 1])
+    listed = oversight.of(request.user, tab).prefetch_related("sender", "branch").defer("input")
+    rows, following = paging.page(listed, "-created_at", form.cleaned_data.get("after"), PAGE)
     counts = {name: oversight.of(request.user, name)[:COUNTED].count() for name in TABS[:3]}
     return render(
         request,
@@ -56,8 +54,8 @@ def overview(request: Request) -> HttpResponse:
         counted=COUNTED,
         revivable=oversight.revivable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
         now=clock.now().isoformat(),
-        rows=[(run, runs.can_retry(run)) for run in rows[:PAGE]],
-        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+        rows=[(run, runs.can_retry(run)) for run in rows],
+        following=following,
     )
 
 
@@ -89,8 +87,7 @@ def control_several(request: Request) -> HttpResponse:
         )
     else:
         chosen = Run.objects.filter(pk__in=selections.ticked(request, "run", PAGE))
-    # The queued ones first, or stopping the active one would start them.
-    ordered = chosen.order_by("conversation", "-created_at")[:COUNTED]
+    ordered = runs.in_stopping_order(chosen)[:COUNTED]
     done = selections.act_on_each(request, ordered, partial(act, by=request.user), f"not {done_to}")
     return _back_to_list(request, f"You {done_to} {done:,}." if done else "")
 

@@ -10,9 +10,7 @@ from django.urls import reverse
 
 from agentstate.conversations import access, artifacts, branches, history, library
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core import prepared
 from agentstate.core.refusals import Invalid
-from agentstate.demo.rules import runs_on_rules
 from agentstate.memory import memories
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
@@ -106,10 +104,8 @@ def retry(request: Request, pk: UUID) -> HttpResponse:
 
 
 def branch_of(request: Request, pk: UUID) -> Branch:
-    try:
-        conversation = prepared.get(Conversation, pk)
-    except Conversation.DoesNotExist:
-        raise Http404 from None
+    if not (conversation := library.find(pk)):
+        raise Http404
     access.open_for(request.user, conversation)
     if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
         raise Http404
@@ -141,7 +137,7 @@ def _shown(
         "entries": transcript.between(branch, before, last, request.user, is_forked=is_forked),
         "before": before,
         "right": (right := access.right_of(request.user, branch.conversation)),
-        "can_write": right in {"own", "take_part"},
+        "can_write": right in access.TAKING_PART,
     }
 
 
@@ -150,8 +146,8 @@ def _composer(agent: Agent | None) -> dict[str, Any]:
         "agent": agent,
         "agents": registry.agents().values(),
         "key": uuid.uuid4().hex,
-        "on_rules": agent and runs_on_rules(agent.step),
-        "lacks_model": agent and not (agent.step or agent.graph or agent.chosen_model),
+        "on_rules": agent and getattr(agent.step, "stands_in_for_a_model", False),
+        "lacks_model": agent and not (agent.runs_own_code or agent.chosen_model),
     }
 
 

@@ -17,10 +17,9 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access
 from agentstate.conversations.models import Branch
-from agentstate.core import prepared
 from agentstate.core.database import OUTAGES
 from agentstate.http.downloads import event_stream
-from agentstate.http.handler import in_thread
+from agentstate.http.threads import in_thread
 from agentstate.runtime.context import outline
 from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.reporting import live
@@ -35,12 +34,6 @@ QUIET = 10  # Seconds without news of a change before the database is asked anyw
 IDLE = 55  # Proxies tend to cut one after 60.
 BATCH = 200
 FOR_A_DRAFT = 0.1  # Seconds of rendering: it is done again for every few words.
-
-_STILL_ALLOWED = """
-SELECT FROM conversations_branch WHERE id = $1
-    AND EXISTS (SELECT FROM accounts_member WHERE id = $2 AND is_active)
-    AND EXISTS (SELECT FROM django_session WHERE session_key = $3 AND expire_date > now())
-"""
 
 
 @page()
@@ -89,7 +82,7 @@ class Stream:
     def _changes(self, is_told: bool) -> str | None:
         """None if the member is signed out, or the chat is deleted or no longer theirs to see."""
         with scope.of_member(self.member), timezone.override(self.zone):
-            if not prepared.rows(_STILL_ALLOWED, self.branch.pk, self.member.pk, self.session):
+            if not access.can_still_follow(self.member, self.session, self.branch.pk):
                 return None
             # Most open chats are idle, which the outline shows far more cheaply than rendering.
             if self.at_rest and not is_told and outline.of(self.branch) == self.at_rest:

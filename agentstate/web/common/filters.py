@@ -76,7 +76,7 @@ def changes_in(edit: dict[str, Any]) -> list[tuple[str, Any, Any]]:
 
 @register.filter
 def span(length: timedelta) -> str:
-    """To the nearest whole unit: "3 hours"."""
+    """To the nearest whole unit. Django's `timeuntil` rounds down, so a week would be "6 days"."""
     seconds = abs(length.total_seconds())
     unit, size = next((u for u in _UNITS if seconds >= u[1] * 0.99), _UNITS[-1])
     count = max(1, round(seconds / size))

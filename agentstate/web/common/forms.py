@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.contrib.auth.password_validation import validate_password
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 
@@ -52,6 +53,14 @@ class TypedText(forms.CharField):
 
     def to_python(self, value: Any) -> str:
         return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class NewPassword(forms.CharField):
+    widget = forms.PasswordInput(attrs={"autocomplete": "new-password"})
+    default_validators = [validate_password]
+
+    def __init__(self, help_text: str = "At least 10 characters.", **options: Any) -> None:
+        super().__init__(strip=False, help_text=help_text, **options)
 
 
 class JsonField(TypedText):

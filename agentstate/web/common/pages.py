@@ -23,8 +23,7 @@ from django_htmx.middleware import HtmxDetails
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.core.refusals import Refused
-from agentstate.http import throttling
-from agentstate.http.errors import status_of
+from agentstate.http import errors, throttling
 from agentstate.web.common import markup, sidebar
 from agentstate.web.common.text import encodable
 
@@ -113,15 +112,14 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def _refused(request: Request, refusal: Refused) -> HttpResponse:
-    return _error(request, status_of(refusal), "That cannot be done", encodable(str(refusal)))
+    return _error(
+        request, errors.status_of(refusal), "That cannot be done", encodable(str(refusal))
+    )
 
 
 def _error(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
-    if request.path.startswith("/v1/"):
-        error = {"message": sentence, "type": "invalid_request_error", "param": None, "code": None}
-        return JsonResponse({"error": error}, status=status)
-    if request.path.startswith("/api/") or "HX-Request" in request.headers:
-        return JsonResponse({"detail": sentence}, status=status)
+    if request.path.startswith(("/api/", "/v1/")) or "HX-Request" in request.headers:
+        return JsonResponse(errors.body(request.path, status, sentence), status=status)
     html = render_to_string("error.html", {"title": title, "sentence": sentence})
     return HttpResponse(html, status=status)
 

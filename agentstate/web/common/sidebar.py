@@ -1,26 +1,14 @@
 from functools import cached_property
-from uuid import UUID
 
-from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import inbox, queues
 from agentstate.approvals.models import Queue
+from agentstate.conversations import library
 from agentstate.conversations.models import Conversation
-from agentstate.core import prepared
 from agentstate.runtime.control import inspection
 from agentstate.runtime.engine import settlement
 
 PAGE = 20
-
-_PINNED = "WHERE owner_id = $1 AND pinned AND NOT archived ORDER BY updated_at DESC LIMIT 100"
-_NEXT = (
-    f"NOT archived AND (updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {PAGE}"
-)
-_RECENT = f"""
-WHERE id = ANY ((SELECT scope_conversations()) || ARRAY(
-    SELECT id FROM conversations_conversation WHERE owner_id = $1 AND NOT pinned AND {_NEXT}
-)) AND {_NEXT}
-"""
 
 
 class Sidebar:
@@ -46,16 +34,7 @@ class Sidebar:
 
     @cached_property
     def pinned(self) -> list[Conversation]:
-        return _with_status(prepared.select(Conversation, _PINNED, self.member.pk))
+        return inspection.add_statuses(library.pinned(self.member))
 
     def recent(self, after: Conversation | None = None) -> list[Conversation]:
-        before = (after.updated_at, after.pk) if after else ("infinity", UUID(int=0))
-        with scope.of_member(self.member):  # An admin's page may be in a wider one.
-            return _with_status(prepared.select(Conversation, _RECENT, self.member.pk, *before))
-
-
-def _with_status(conversations: list[Conversation]) -> list[Conversation]:
-    statuses = inspection.statuses([conversation.pk for conversation in conversations])
-    for conversation in conversations:
-        vars(conversation)["run_status"] = statuses.get(conversation.pk)
-    return conversations
+        return inspection.add_statuses(library.recent(self.member, PAGE, after))

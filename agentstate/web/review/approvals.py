@@ -104,7 +104,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         if has_voted
         else decisions.obstacle(found, request.user),
         is_reviewing=decisions.is_reviewing(found, request.user),
-        is_stranded=found.is_pending and queues.able_to_review(found).count() < found.reviewers,
+        is_stranded=queues.lacks_reviewers(found),
         **context,
     )
 

@@ -1,14 +1,12 @@
-from typing import Any
-
 from django import forms
 from django.contrib import messages
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 from django.http import HttpResponse
 from django.urls import reverse
 
 from agentstate.approvals import decisions, inbox
 from agentstate.approvals.models import ApprovalRequest, Status
-from agentstate.core.paging import following
+from agentstate.core import paging
 from agentstate.web.common import selections, text
 from agentstate.web.common.pages import Request, go_to, number, page, render
 from agentstate.web.common.sidebar import Sidebar
@@ -53,7 +51,9 @@ def requests(request: Request) -> HttpResponse:
         "status": "status",
     }
     listed = listed.filter(**{columns[n]: value for n, value in chosen.items() if n in columns})
-    rows = _page(listed, "due_at" if tab in {"mine", "pending"} else "-created_at", chosen)
+    listed = listed.prefetch_related("requester", "queue").defer("schema", "reason")
+    order = "due_at" if tab in {"mine", "pending"} else "-created_at"
+    rows, following = paging.page(listed, order, chosen.get("after"), PAGE)
     return render(
         request,
         "approvals/inbox.html",
@@ -66,9 +66,9 @@ def requests(request: Request) -> HttpResponse:
         queues=request.user.organisation.queues.all() if request.user.is_admin else levels,
         counts=[(queue, counts[queue.pk]) for queue in levels if queue.pk in counts],
         total=sum(counts.values()),
-        rows=[(row, text.one_line(row.arguments)) for row in rows[:PAGE]],
+        rows=[(row, text.one_line(row.arguments)) for row in rows],
         max_summary=MAX_SUMMARY,
-        following=rows[PAGE - 1].pk if rows[PAGE:] else None,
+        following=following,
     )
 
 
@@ -87,11 +87,3 @@ def decide_several(request: Request) -> HttpResponse:
     done = selections.act_on_each(request, found, decide, "not decided")
     news = f"You {PAST[verdict]} {done}." if done else ""
     return go_to(request, f"{reverse('inbox')}?{request.GET.urlencode()}".rstrip("?"), news)
-
-
-def _page(listed: QuerySet, order: str, chosen: dict[str, Any]) -> list[ApprovalRequest]:
-    last = ApprovalRequest.objects.filter(pk=chosen["after"]).first() if "after" in chosen else None
-    ordered = following(listed, order, last)
-    return list(
-        ordered.prefetch_related("requester", "queue").defer("schema", "reason")[: PAGE + 1]
-    )

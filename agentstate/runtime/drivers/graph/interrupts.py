@@ -10,10 +10,9 @@ from agentstate.approvals import lifecycle, rules
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
+from agentstate.core.exact import Json
 from agentstate.runtime.calls import gates
 from agentstate.runtime.drivers.base import Lease
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,11 @@ from agentstate.conversations import state as states
 from agentstate.conversations import threads
 from agentstate.conversations.models import Thread, ThreadEntry
 from agentstate.core import exact
+from agentstate.core.exact import Json
 from agentstate.memory import store
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers.base import Lease, check_budgets
 from agentstate.runtime.errors import StepFailed
-
-Json = dict[str, Any]
 
 FROM_TRANSCRIPT = "agentstate-"  # Begins the id of a message that the chat has already.
 

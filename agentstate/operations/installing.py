@@ -1,81 +1,22 @@
-"""Gets an installation ready for a command: secrets, services, Django and the schema."""
+"""Checks the database and the broker that an operator gave, and brings the schema up to date."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Literal
 
-import django
 import psycopg
 import redis
-from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import ProgrammingError, connection
 from django.db.migrations.executor import MigrationExecutor
 from psycopg import sql
 
 from agentstate.core.database.connections import Connection
-from agentstate.server.embedded.folder import DataFolder, StartupError
-from agentstate.server.embedded.postgres import Postgres
-from agentstate.server.embedded.service import Service
-from agentstate.server.embedded.valkey import Valkey
+from agentstate.core.refusals import StartupError
 
 CONFINED_ROLE = "agentstate_app"
 MIGRATION_LOCK = 0xA6E7_57A7E
 
 
-@dataclass
-class Installation:
-    folder: DataFolder
-    embedded: list[Service] = field(default_factory=list)
-    privileged_url: str = ""  # The most powerful way into the database that we were given.
-
-
-@contextmanager
-def opened(
-    folder: DataFolder | None = None,
-    *,
-    broker: Literal["checked", "unchecked"] | None = None,
-    migrated: bool = True,
-) -> Iterator[Installation]:
-    """Settings come from the environment, so child processes inherit what is decided here."""
-    installation = Installation(folder or DataFolder.default())
-    os.environ["DJANGO_SETTINGS_MODULE"] = "agentstate.settings"
-    os.environ["AGENTSTATE_DATA"] = str(installation.folder.path)
-    if not os.environ.get("AGENTSTATE_SECRET_KEY"):
-        os.environ["AGENTSTATE_SECRET_KEY"] = installation.folder.secret("secret_key")
-
-    with ExitStack() as stack:
-
-        def embed(service: Service, variable: str) -> None:
-            stack.enter_context(service.in_use())
-            installation.embedded.append(service)
-            os.environ[variable] = service.url
-
-        if url := os.environ.get("DATABASE_URL"):
-            _check_database(url)
-            installation.privileged_url = url
-        else:
-            embed(postgres := Postgres(installation.folder), "DATABASE_URL")
-            installation.privileged_url = postgres.superuser_url()
-
-        if broker == "checked" and (url := os.environ.get("REDIS_URL")):
-            _check_broker(url)
-        elif broker and not os.environ.get("REDIS_URL"):
-            embed(Valkey(installation.folder), "REDIS_URL")
-
-        try:
-            django.setup()
-        except ImproperlyConfigured as error:
-            raise StartupError(str(error)) from error
-        stack.callback(connection.close_pool)  # type: ignore[attr-defined]
-        if migrated:
-            _migrate()
-        yield installation
-
-
-def _check_database(url: str) -> None:
+def check_database(url: str) -> None:
     try:
         with Connection.connect(url, autocommit=True, connect_timeout=30) as database:
             if database.info.server_version < 15_00_00:
@@ -126,7 +67,7 @@ def _confine(database: psycopg.Connection) -> None:
     os.environ["AGENTSTATE_DATABASE_ROLE"] = CONFINED_ROLE
 
 
-def _check_broker(url: str) -> None:
+def check_broker(url: str) -> None:
     try:
         with redis.Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5) as client:
             client.ping()
@@ -134,7 +75,7 @@ def _check_broker(url: str) -> None:
         raise StartupError(f"Cannot reach Valkey or Redis in REDIS_URL: {error}") from error
 
 
-def _migrate() -> None:
+def migrate() -> None:
     try:
         executor = MigrationExecutor(connection)
     except ProgrammingError as error:

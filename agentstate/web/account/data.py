@@ -1,0 +1,32 @@
+"""A member's imports, and the download of their data."""
+
+from django import forms
+from django.http import HttpResponse, HttpResponseBase
+
+from agentstate.conversations.importing import jobs
+from agentstate.conversations.models import Import
+from agentstate.core.refusals import Invalid
+from agentstate.http import downloads
+from agentstate.web.common.forms import Form
+from agentstate.web.common.pages import Request, go_to, page, render
+
+
+class ImportForm(Form):
+    file = forms.FileField(help_text="A ZIP, JSON or JSONL file of up to 4 GiB.")
+
+
+@page("GET", "POST")
+def imports(request: Request) -> HttpResponse:
+    if request.method == "POST":
+        if "file" not in request.FILES:
+            raise Invalid("Choose a file first.")
+        jobs.queue(request.FILES.getlist("file")[0], by=request.user)
+        return go_to(request, request.path)
+    recent = Import.objects.filter(owner=request.user).order_by("-created_at")[:20]
+    is_busy = any(job.due_at for job in recent)
+    return render(request, "account/data.html", form=ImportForm(), jobs=recent, is_busy=is_busy)
+
+
+@page()
+def download(request: Request) -> HttpResponseBase:
+    return downloads.own_data(request.user)

@@ -1,0 +1,8 @@
+from django.dispatch import Signal
+
+# Sent with `conversation_id`, inside the transaction, so that open pages are told.
+conversation_changed = Signal()
+# Sent with `conversation` and `checkpoints`, inside the transaction that stores them.
+checkpoints_imported = Signal()
+# Sent with `conversation` and `by`, under its lock, when a share is given or taken away.
+shares_changed = Signal()
