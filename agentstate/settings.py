@@ -126,7 +126,7 @@ if env.text("DATABASE_URL"):
 _database["ENGINE"] = "agentstate.core.database"
 _database["DISABLE_SERVER_SIDE_CURSORS"] = True
 _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
-    "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "max_idle": 60, "reconnect_timeout": 3},
+    "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "max_idle": 60, "reconnect_timeout": 3}
 }
 if _role := env.text("AGENTSTATE_DATABASE_ROLE"):  # Django's `assume_role` deadlocks its pool.
     _database["OPTIONS"]["options"] = f"{_database['OPTIONS'].get('options', '')} -c role={_role}"

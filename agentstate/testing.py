@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from django.apps import apps
 
 from agentstate import Agent, Call, Message, Reply
 from agentstate.accounts import scope
+from agentstate.core import clock
+from agentstate.runtime.definitions.agents import as_reply
 from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
 
@@ -27,7 +30,7 @@ Script = Sequence[str | Call | Reply]
 
 
 class _Crash(BaseException):
-    """As with kill -9, nothing catches it and nothing more is committed."""
+    """Stands for kill -9: nothing catches it, and nothing more is committed."""
 
 
 class Chat:
@@ -48,7 +51,7 @@ class Chat:
 
     @property
     def status(self) -> str:
-        """Of the latest run."""
+        """The status of the latest run."""
         with self._scope():
             return self._conversation.runs.latest("created_at").status
 
@@ -61,7 +64,7 @@ class Chat:
         return [message for message in said if message.is_spoken]
 
     def send(self, content: str) -> None:
-        """It returns when the run has ended, or needs someone."""
+        """Send a message, and return when its run has ended or needs a person."""
         from agentstate.runtime.engine import runs
 
         self._then_work(lambda: runs.send(self._conversation, content, by=self._user))
@@ -72,7 +75,7 @@ class Chat:
         self._then_work(lambda: waiting.deliver(self._conversation, name, data, by=self._user))
 
     def approve(self) -> None:
-        """Every pending request, as enough reviewers."""
+        """Approve every pending request, however many reviewers it needs."""
         self._then_work(lambda: self._decide("approved", ""))
 
     def reject(self, comment: str = "") -> None:
@@ -107,10 +110,6 @@ class Chat:
                     loop.advance(run_id)
 
     def _next_due(self) -> uuid.UUID | None:
-        from datetime import timedelta
-
-        from agentstate.core import clock
-
         with self._scope():
             timed = self._conversation.runs.filter(due_at__isnull=False)
             if not (run := timed.first()):
@@ -149,8 +148,10 @@ class Harness:
         return Chat(_scripted(agent, script))
 
     def crashing(self, agent: Agent, script: Script | None = None) -> Iterator[Chat]:
-        """A new chat for each crash: just before, then just after, each of the worker's commits.
-        Do the same with each. The last one is the first that did not crash."""
+        """Yield a chat for each crash: just before, and just after, each of the worker's commits.
+
+        Do the same with each chat. The last one is the first that did not crash.
+        """
         for moment in count():
             yield (chat := Chat(_scripted(agent, script), crash_at=moment))
             if not chat.crashed:
@@ -183,14 +184,7 @@ def _scripted(agent: Agent, script: Script | None) -> Agent:
         number = sum(message.kind == "response" for message in messages)
         if number >= len(script):
             pytest.fail(f"The model was asked for reply {number + 1}, and the script has {number}.")
-        item = script[number]
-        reply = (
-            item
-            if isinstance(item, Reply)
-            else Reply(item)
-            if isinstance(item, str)
-            else Reply(calls=[item])
-        )
+        reply = as_reply(script[number])
         if reply.text:
             yield reply.text
         for index, call in enumerate(reply.calls):

@@ -18,7 +18,7 @@ from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 Arguments = dict[str, Any]
 # Validates edited arguments, and gives them back complete, with the review that they need.
-Reassess = Callable[[Arguments], tuple[Arguments, Approval | None]]
+Revalidate = Callable[[Arguments], tuple[Arguments, Approval | None]]
 
 
 def approve(
@@ -58,7 +58,7 @@ def retract(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
 
 
 def recount(among: QuerySet[ApprovalRequest]) -> None:
-    """After a change of rights."""
+    """Drop the votes of reviewers who have lost the right to them."""
     voted_on = among.filter(status=Status.PENDING).exclude(voters=[])
     for request in voted_on.order_by("conversation", "pk"):
         with locked(request):
@@ -73,15 +73,15 @@ def edit(
     by: Member,
     revision: int | None = None,
     comment: str = "",
-    reassess: Reassess | None = None,
+    revalidate: Revalidate | None = None,
 ) -> None:
     with locked(request):
         _require_decidable(request, by, revision)
         if request.queue is None:
             raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
         terms = None
-        if reassess:
-            arguments, terms = reassess(arguments)
+        if revalidate:
+            arguments, terms = revalidate(arguments)
         elif request.call_id:
             raise NotAllowed("The tool's code is not available to check an edit.")
         elif request.schema is not None:
@@ -111,21 +111,21 @@ def add_comment(request: ApprovalRequest, text: str, *, by: Member) -> None:
 
 
 def is_reviewing(request: ApprovalRequest, member: Member) -> bool:
-    """Whether the member looks at the request from the reviewers' side, at any level."""
+    """Whether the member sees the request as a reviewer does, whatever their level."""
     return member.is_admin or (
         request.requester_id != member.pk and request.queue in levels_of(member)
     )
 
 
-def obstacle(request: ApprovalRequest, member: Member) -> str | None:
+def why_not_allowed(request: ApprovalRequest, member: Member) -> str | None:
     """Why the member has no right to decide, if they have none."""
     if request.queue is None:
         if request.requester_id != member.pk:
             return f"Only {request.requester} can confirm this."
         with scope.of_organisation(request.organisation_id):
             chat = request.conversation
-            is_shut_out = chat and not access.can_take_part(member, chat)
-        return "You can no longer take part in its conversation." if is_shut_out else None
+            lost_access = chat and not access.can_take_part(member, chat)
+        return "You can no longer take part in its conversation." if lost_access else None
     if request.requester_id == member.pk:
         return "You cannot decide your own request."
     if levels_of(member).get(request.queue, 0) < request.level:
@@ -134,7 +134,7 @@ def obstacle(request: ApprovalRequest, member: Member) -> str | None:
 
 
 def _require_decidable(request: ApprovalRequest, member: Member, revision: int | None) -> None:
-    if why := obstacle(request, member):
+    if why := why_not_allowed(request, member):
         raise NotAllowed(why)
     require_pending(request)
     if request.due_at <= clock.now():
@@ -168,7 +168,7 @@ def _drop_vote(request: ApprovalRequest, voter_id: int, *, by: Member | None, co
 
 
 def _change_terms(request: ApprovalRequest, terms: Approval) -> None:
-    """An edit neither buys time nor undoes an escalation."""
+    """Apply new terms after an edit, without extending the deadline or undoing an escalation."""
     queue, due_at = request.queue, request.due_at
     apply_terms(request, rules.tightened(request.organisation_id, request.tool, terms) or terms)
     if request.escalated:

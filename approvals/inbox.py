@@ -29,7 +29,7 @@ def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRe
 
 
 def history_of(request: ApprovalRequest, viewer: Member) -> QuerySet[Activity]:
-    """Reviewers' remarks to each other are not for the requester."""
+    """The request's history. Reviewers' comments are hidden from the requester."""
     lines = request.activity.select_related("actor")
     return lines if is_reviewing(request, viewer) else lines.exclude(kind=Activity.Kind.COMMENTED)
 
@@ -42,7 +42,7 @@ class Background:
 
 
 def background(request: ApprovalRequest, viewer: Member, *, before: int | None) -> Background:
-    """The one door through which a reviewer sees anything of the requester's."""
+    """The transcript and earlier requests. A reviewer sees nothing else of the requester's."""
     if viewer.pk != request.requester_id and not is_reviewing(request, viewer):
         raise NotAllowed("This request is not in one of your queues.")
     earlier = ApprovalRequest.objects.filter(  # In the viewer's own scope: their queues only.
@@ -75,4 +75,4 @@ def _transcript(request: ApprovalRequest, before: int | None) -> list[Checkpoint
     if asked is None:
         return []
     last = asked.position if before is None else min(asked.position, before - 1)
-    return history.stretch(asked.branch, last - PAGE + 1, last)
+    return history.exchanges(asked.branch, last - PAGE + 1, last)

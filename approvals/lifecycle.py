@@ -10,22 +10,15 @@ from django.db.models import Q
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import outbox, rules, schemas
-from agentstate.approvals.models import (
-    DEFAULT_DEADLINE,
-    OPEN,
-    Activity,
-    ApprovalRequest,
-    Notification,
-    Queue,
-    Status,
-)
+from agentstate.approvals import models, outbox, rules, schemas
+from agentstate.approvals.models import OPEN, Activity, ApprovalRequest, Queue, Status
 from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
 from agentstate.approvals.queues import ensure_queue
 from agentstate.approvals.signals import request_changed
 from agentstate.audit.events import record
 from agentstate.conversations import changes
 from agentstate.core import clock, exact
+from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 Kind = Activity.Kind
@@ -50,18 +43,10 @@ def file(
 
 
 def file_from_outside(
-    requester: Member,
-    tool: str,
-    arguments: dict[str, Any],
-    approval: Approval,
-    *,
-    reason: str = "",
-    schema: dict[str, Any] | None = None,
-    key: str = "",
-    **origin: Any,
+    requester: Member, tool: str, arguments: Json, approval: Approval, key: str = "", **fields: Any
 ) -> ApprovalRequest:
-    """For a program that does the action itself, and reports how it went."""
-    if schema is not None:
+    """File a request for a program that does the action itself, and reports how it went."""
+    if (schema := fields.get("schema")) is not None:
         schemas.check(arguments, schema)
     with scope.of_organisation(requester.organisation_id):
         if key:
@@ -73,20 +58,11 @@ def file_from_outside(
                 return request
         require_queues(requester.organisation_id, approval)
         terms = rules.tightened(requester.organisation_id, tool, approval) or approval
-        return file(
-            requester,
-            tool,
-            arguments,
-            terms,
-            reason=reason,
-            schema=schema,
-            idempotency_key=key,
-            **origin,
-        )
+        return file(requester, tool, arguments, terms, idempotency_key=key, **fields)
 
 
 def require_queues(organisation_id: int, approval: Approval | None) -> None:
-    """An agent's code may bring a queue into being; a caller of the API may not."""
+    """Refuse an unknown queue. An agent's code may create queues, but an API caller may not."""
     queues = Queue.objects.filter(organisation=organisation_id)
     for field in ("queue", "escalate_to"):
         name = getattr(approval, field, None)
@@ -102,7 +78,7 @@ def filed_arguments(request: ApprovalRequest) -> Any:
 def apply_terms(request: ApprovalRequest, approval: Approval) -> None:
     queue = None if approval.confirm else ensure_queue(request.organisation_id, approval.queue)
     request.queue, request.level, request.reviewers = queue, approval.level, approval.reviewers
-    deadline = approval.deadline or (queue.deadline if queue else DEFAULT_DEADLINE)
+    deadline = approval.deadline or (queue.deadline if queue else models.DEFAULT_DEADLINE)
     request.due_at = clock.now() + deadline
     if approval.escalate_to:
         request.escalate_to = ensure_queue(request.organisation_id, approval.escalate_to)
@@ -134,7 +110,7 @@ def report(request: ApprovalRequest, status: Status, *, by: Member, result: Any 
 def close_for_run(
     conversation_id: UUID, run_id: UUID, status: Status, *, by: Member | None
 ) -> None:
-    """Those of a run's requests that are about no call, and so do not end with one."""
+    """Close a run's requests that belong to no call, such as a graph's interrupts."""
     filed = ApprovalRequest.objects.filter(
         conversation=conversation_id, run_id=run_id, call_id=None
     )
@@ -158,7 +134,7 @@ def close_blocked(tool: str, *, by: Member) -> None:
 
 
 def erase_requests(requester: Member, *, by: Member | None) -> None:
-    """Who decided what and when stays. What was asked, and what was said of it, goes."""
+    """Erase what the member asked and the comments on it. Who decided, and when, stays."""
     theirs = ApprovalRequest.objects.filter(requester=requester)
     for request in theirs.filter(status__in=OPEN):
         with locked(request):
@@ -167,7 +143,7 @@ def erase_requests(requester: Member, *, by: Member | None) -> None:
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
         theirs.update(arguments={}, reason="", schema=None, idempotency_key="")
     Activity.objects.filter(request__in=theirs).update(comment="", details=None)
-    Notification.objects.filter(Q(request__in=theirs) | Q(recipient=requester)).delete()
+    models.Notification.objects.filter(Q(request__in=theirs) | Q(recipient=requester)).delete()
 
 
 def enforce_deadlines(limit: int = 200) -> None:
@@ -196,7 +172,7 @@ def enforce_deadline(request: ApprovalRequest) -> None:
 
 @contextmanager
 def locked(request: ApprovalRequest) -> Iterator[None]:
-    """Bring the request up to date and keep it so. Of two changes at once, the second waits."""
+    """Lock the request and reload it. Of two changes at once, the second waits."""
     with scope.of_organisation(request.organisation_id):
         if request.conversation_id:
             with suppress(changes.Gone):
@@ -213,7 +189,7 @@ def require_pending(request: ApprovalRequest) -> None:
 
 
 def decision_of(request: ApprovalRequest) -> Activity:
-    """The line of history that ended the wait."""
+    """The line of the request's history that says how it was decided."""
     endings = [Kind.APPROVED, Kind.REJECTED, Kind.EXPIRED, Kind.CANCELLED]
     return request.activity.filter(kind__in=endings).select_related("actor").earliest("pk")
 
@@ -233,7 +209,7 @@ def log(
     comment: str = "",
     details: dict[str, Any] | None = None,
 ) -> None:
-    """Tell everyone who must know: the request's history, the audit record, people, the run."""
+    """Add a line to the request's history and the audit record, and notify people and the run."""
     request.activity.create(
         kind=kind, actor=by, revision=request.revision, comment=comment, details=details
     )
@@ -262,5 +238,5 @@ def log(
         },
         content=content,
     )
-    outbox.announce(request, kind, by)
+    outbox.enqueue(request, kind, by)
     request_changed.send(ApprovalRequest, request=request)

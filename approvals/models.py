@@ -186,7 +186,7 @@ class ApprovalRequest(models.Model):
         self.voters = []
 
     def votes(self) -> "models.QuerySet[Activity]":
-        """Those that count."""
+        """The votes that count: those of this revision that were not taken back."""
         cast = self.activity.filter(kind=Activity.Kind.VOTED, revision=self.revision)
         return cast.filter(retracted=False)
 

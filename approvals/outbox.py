@@ -1,4 +1,4 @@
-"""Notifications: written with the change that they tell of, delivered later, at least once."""
+"""Notifications. Each is stored with its change, then delivered at least once."""
 
 from datetime import timedelta
 
@@ -29,7 +29,7 @@ _SUBJECTS = {
 }
 
 
-def announce(request: ApprovalRequest, kind: Activity.Kind, by: Member | None) -> None:
+def enqueue(request: ApprovalRequest, kind: Activity.Kind, by: Member | None) -> None:
     if kind == Kind.COMMENTED:
         return
     destinations: list[dict[str, object]] = [
@@ -57,16 +57,12 @@ def announce(request: ApprovalRequest, kind: Activity.Kind, by: Member | None) -
             "url": f"{settings.AGENTSTATE_URL}/approvals/{request.pk}/",
         },
     }
-    Notification.objects.bulk_create(
-        Notification(
-            organisation_id=request.organisation_id, request=request, payload=payload, **where
-        )
-        for where in destinations
-    )
+    same = {"organisation_id": request.organisation_id, "request": request, "payload": payload}
+    Notification.objects.bulk_create(Notification(**same, **where) for where in destinations)
 
 
 def due_destinations() -> list[int | None]:
-    """The ids of the webhooks that have something due, and None if the mail server has."""
+    """The ids of the webhooks with a notification due. None among them stands for email."""
     with scope.everywhere():
         return list(_due().values_list("webhook", flat=True).distinct())
 
@@ -106,21 +102,15 @@ def _due() -> QuerySet[Notification]:
 
 def _claim(webhook_id: int | None) -> Notification | None:
     with scope.everywhere():
-        notification = (
-            _due()
-            .filter(webhook=webhook_id)
-            .select_related("webhook", "recipient")
-            .select_for_update(skip_locked=True, of=["self"])
-            .order_by("due_at")
-            .first()
-        )
-        if notification:
+        due = _due().filter(webhook=webhook_id).select_related("webhook", "recipient")
+        unclaimed = due.select_for_update(skip_locked=True, of=["self"])
+        if notification := unclaimed.order_by("due_at").first():
             Notification.objects.filter(pk=notification.pk).update(due_at=clock.after(LEASE))
         return notification
 
 
 def _send(notification: Notification) -> str:
-    """What went wrong, or nothing."""
+    """Send one notification. Returns the error, or "" if there was none."""
     try:
         if notification.webhook:
             webhooks.post(notification.webhook, str(notification.pk), notification.payload)

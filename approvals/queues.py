@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts import grants
-from agentstate.accounts.models import Group, Member
+from agentstate.accounts.models import Group, Member, require_admin_or_operator
 from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue
 from agentstate.approvals.policy import DEFAULT_QUEUE
 from agentstate.approvals.signals import reviewers_changed
@@ -19,7 +19,7 @@ _PERMISSIONS = {level: name for name, level in LEVELS.items()}
 
 @transaction.atomic
 def ensure_queue(organisation_id: int, name: str = DEFAULT_QUEUE) -> Queue:
-    """A queue that a policy names comes into being with no reviewers; the default has them all."""
+    """Find or create a queue. A new one has no reviewers, except the default, which has all."""
     queue, created = Queue.objects.get_or_create(organisation_id=organisation_id, name=name)
     if created:
         record("queue.added", organisation_id, content={"queue": name})
@@ -54,8 +54,7 @@ def change_queue(name: str, *, deadline: timedelta, escalate_to: Queue | None, b
 @transaction.atomic
 def grant(queue: Queue, holder: Member | Group, *, level: int, by: Member | None) -> None:
     """Set the holder's level in the queue. Level 0 takes the right away."""
-    if by:
-        by.require_admin()
+    require_admin_or_operator(by)
     grants.replace(holder, queue, _PERMISSIONS.get(level), among=LEVELS)
     record(
         "queue.granted" if level else "queue.revoked",

@@ -63,7 +63,7 @@ def set_rule(
     reviewers: int = 1,
     deadline: timedelta | None = None,
 ) -> Rule:
-    """It adds to the rule that the tool has, and takes nothing away from it."""
+    """Tighten the tool's rule. Whatever was stricter in the existing rule stays."""
     by.require_admin()
     rule, _ = Rule.objects.select_for_update().get_or_create(
         organisation_id=by.organisation_id, tool=tool
@@ -81,7 +81,7 @@ def set_rule(
 
 @transaction.atomic
 def change_rule(rule: Rule, *, by: Member, **changes: Any) -> None:
-    """Its `TERMS`, or whether it is `blocked`. What is not given stays as it now is."""
+    """Change a rule's `TERMS`, or whether it is `blocked`. What is not given stays as it is."""
     by.require_admin()
     rule.refresh_from_db(from_queryset=Rule.objects.select_for_update())
     _save(rule, by, **changes)

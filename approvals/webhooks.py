@@ -1,4 +1,4 @@
-"""Standard Webhooks, sent only to addresses that the operator would not mind."""
+"""Standard Webhooks, sent only to public addresses and the networks that the operator allows."""
 
 import base64
 import json

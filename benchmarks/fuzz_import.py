@@ -44,18 +44,18 @@ def mutate(data, max_size, seed):
     with suppress(ValueError, RecursionError, IndexError):
         if rng.random() < 0.5:
             document = json.loads(data)
-            places = list(_places(document))
+            places = list(_slots(document))
             (parent, key), (other, other_key) = rng.choice(places), rng.choice(places)
             parent[key] = json.loads(json.dumps(rng.choice([*ODD, other[other_key]])))
             return json.dumps(document).encode()[:max_size]
     return atheris.Mutate(data, max_size)
 
 
-def _places(value):
+def _slots(value):
     if isinstance(value, dict | list):
         for key in list(value) if isinstance(value, dict) else range(len(value)):
             yield value, key
-            yield from _places(value[key])
+            yield from _slots(value[key])
 
 
 def main():

@@ -62,7 +62,7 @@ def agreement(database, user, questions):
         *database.execute(theirs, [user.member.organisation_id, user.member.pk]), strict=True
     )
     matrix = np.array(list(map(json.loads, texts)))
-    for vector in embedders.embed(model, questions, patience=60):
+    for vector in embedders.embed(model, questions, timeout=60):
         with scope.of_member(user.member):
             found, _ = Scan(user.member, [Shelf.TURN]).similarities(model, vector)
         exact = np.array(ids)[np.argsort(-(matrix @ vector))[:10]]

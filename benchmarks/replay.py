@@ -41,13 +41,13 @@ class Replay:
                     self.cluster.member(role, role) for role in ("user", "reviewer", "admin")
                 )
                 with ThreadPoolExecutor(2) as staff, ThreadPoolExecutor(12) as customers:
-                    duties = [staff.submit(self.kill), staff.submit(self.attend)]
+                    tasks = [staff.submit(self.kill), staff.submit(self.attend)]
                     try:
                         list(customers.map(self.converse, range(len(self.recordings))))
                     finally:
                         self.finished.set()
-                    for duty in duties:
-                        duty.result()
+                    for task in tasks:
+                        task.result()
                 return self.check()
 
     def play(self, request):

@@ -39,12 +39,12 @@ def can_take_part(member: Member, conversation: Conversation) -> bool:
 
 
 def can_still_follow(member: Member, session_key: str | None, branch_id: int) -> bool:
-    """Whether an open page may go on being told of a branch. Needs the member's scope."""
+    """Whether an open page may still get a branch's updates. Needs the member's scope."""
     return bool(prepared.rows(_STILL_ALLOWED, branch_id, member.pk, session_key))
 
 
 def signature(member: Member, conversation: Conversation) -> str:
-    """The `author` of what the member adds to it."""
+    """The `author` of the member's messages: blank for the owner, their name for a guest."""
     return "" if member.pk == conversation.owner_id else member.username
 
 
@@ -59,9 +59,9 @@ def require_owner(conversation: Conversation, member: Member) -> None:
 
 
 def open_for(member: Member, conversation: Conversation, *, is_use: bool = True) -> None:
-    """Make it ready to read. An admin may open anyone's, and that goes on the record.
+    """Make a conversation ready to read. An admin may open anyone's, which is audited.
 
-    Retention counts from its last use, which neither an admin's look nor a copy of it is.
+    Retention counts from the last use. An export, or a look by an admin, is not a use.
     """
     if right_of(member, conversation) is None:
         member.require_admin()

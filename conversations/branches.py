@@ -10,8 +10,7 @@ from django.db.models import Q
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, cold
-from agentstate.conversations import state as states
+from agentstate.conversations import access, cold, states
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
@@ -24,7 +23,7 @@ MAX_BRANCHES = 2000
 
 @contextmanager
 def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversation]:
-    """Gives the conversation, locked and whole. Only its owner's scope could write to it."""
+    """Check the member's right, then yield the conversation locked, thawed and writable."""
     with scope.of_organisation(conversation.organisation_id):
         locked = lock(conversation.pk)
         access.require_part(locked, member)
@@ -33,7 +32,7 @@ def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversa
 
 
 def numbered(conversation: Conversation, number: int | None) -> Branch | None:
-    """With no number, the current one."""
+    """The branch with this number, or with None, the current one."""
     which = ("id", conversation.current_branch_id) if number is None else ("number", number)
     clauses = f"WHERE conversation_id = $1 AND {which[0]} = $2"
     for branch in prepared.select(Branch, clauses, conversation.pk, which[1]):
@@ -89,7 +88,7 @@ def rename(branch: Branch, name: str, *, by: Member) -> None:
 def add(
     conversation: Conversation, path: Branch | None = None, position: int = 0, **fields: Any
 ) -> Branch:
-    """A branch that shares the path up to the position."""
+    """Add a branch that shares `path` up to `position`."""
     last = conversation.branches.order_by("-number").values_list("number", flat=True).first() or 0
     if last >= MAX_BRANCHES:
         raise Conflict(f"A conversation has at most {MAX_BRANCHES:,} branches.")
@@ -136,7 +135,7 @@ def shared_length(one: Branch, other: Branch) -> int:
 
 def _replace_state(branch: Branch, state: states.State, *, author: str) -> None:
     try:
-        state = states.settled(state)
+        state = states.json_copy(state)
     except states.UnstorableState as error:
         raise Invalid(str(error), field="state") from error
     tip = Tip.of(branch)

@@ -44,7 +44,7 @@ FROM json_to_recordset(%s) AS c(
 
 
 def freeze(conversation: Conversation) -> None:
-    """The caller holds its lock, and has made sure that nothing is going on in it."""
+    """Move a conversation to cold storage. The caller holds its lock, and knows it is idle."""
     branch_ids = list(conversation.branches.values_list("pk", flat=True))
     with tempfile.TemporaryFile() as file, connection.cursor() as cursor:
         with gzip.open(file, "wt", encoding="utf-8") as lines:

@@ -16,7 +16,7 @@ FORMAT, VERSION = "agentstate", 1
 
 
 def as_json(conversations: Iterable[Conversation], *, by: Member) -> Iterator[str]:
-    """A list, one conversation to a line. It needs no scope around it, so it can be streamed."""
+    """Stream a JSON list, one conversation to a line. It opens its own scopes as it goes."""
     yield "["
     separator = "\n"
     for listed in conversations:

@@ -6,7 +6,7 @@ from django.core.files.storage import FileSystemStorage
 
 
 class DurableStorage(FileSystemStorage):
-    """A file is on the disk before the row that names it commits."""
+    """Syncs each file to disk, so that it is there before the row that names it commits."""
 
     def _save(self, name: str, content: Any) -> str:
         saved: str = super()._save(name, content)  # type: ignore[misc]

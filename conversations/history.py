@@ -9,11 +9,10 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from agentstate.conversations import search
-from agentstate.conversations import state as states
+from agentstate.conversations import search, states
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core import exact, prepared
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
@@ -37,14 +36,14 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
 def read(
     branch: Branch, first: int = 1, last: int = LAST_POSITION, *, only: str = "true"
 ) -> list[Checkpoint]:
-    """`path` on the hot path. `only` is a condition in SQL."""
+    """Like `path`, with prepared statements. `only` is a further condition, in SQL."""
     clauses = f"{_RANGE} AND {only} ORDER BY position"
     ranges = branch.ranges(first, last)
     return [one for held in ranges for one in prepared.select(Checkpoint, clauses, *held)]
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
-    """As one JSON text for each range, which parses several times faster than a row at a time."""
+    """A path's messages. Each range comes as one JSON text, which parses several times faster."""
     query = f"SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint {_RANGE}"
     found = (prepared.rows(query, *held)[0][0] or [] for held in branch.ranges(first, last))
     return [Message.restored(fields) for payloads in found for fields in payloads]
@@ -55,7 +54,7 @@ def length(branch: Branch) -> int:
     return int(prepared.rows(query, branch.pk)[0][0] or branch.fork_position)
 
 
-def stretch(branch: Branch, first: int, last: int) -> list[Checkpoint]:
+def exchanges(branch: Branch, first: int, last: int) -> list[Checkpoint]:
     """Like `path`, but starting early enough that no result comes without its call."""
     checkpoints = read(branch, max(first, 1), last)
     if checkpoints and (opening := checkpoints[0]).message.role == "tool":
@@ -140,13 +139,13 @@ class Tip:
     def of(cls, branch: Branch) -> Self:
         position = length(branch)
         tip = cls(branch, position, state_at(branch, position))
-        for checkpoint in stretch(branch, position, position):
+        for checkpoint in exchanges(branch, position, position):
             tip._follow(checkpoint.message)
             tip.state_version = checkpoint.state_version
         return tip
 
     def upgrade(self, state: State, version: int) -> None:
-        """The next checkpoint, whatever else it adds, stores this."""
+        """Replace the state with a migrated one. The next checkpoint stores it."""
         self._stored, self.state, self.state_version = self.state, state, version
 
     def next(self, message: Message, state: State | None = None, **columns: Any) -> NewCheckpoint:
@@ -183,7 +182,7 @@ class Tip:
         return checkpoint
 
     def close_inherited_calls(self) -> None:
-        """A fork between a call and its result leaves the call open. It never runs here."""
+        """Cancel the calls that a fork has cut off from their results. They never run here."""
         while self.asking:
             text = "This branch began before the call had a result. It was not run here."
             self.append(self.result("cancelled", text))

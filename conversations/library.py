@@ -1,4 +1,4 @@
-"""A member's conversations: starting and arranging them."""
+"""A member's conversations: starting, listing and updating them."""
 
 import textwrap
 import uuid
@@ -86,7 +86,7 @@ def id_for(owner: Member, key: str) -> uuid.UUID:
 
 
 @transaction.atomic
-def arrange(conversation: Conversation, *, by: Member, **changes: Any) -> None:
+def update(conversation: Conversation, *, by: Member, **changes: Any) -> None:
     """Change its `title`, `metadata`, `pinned` or `archived`."""
     access.require_owner(conversation, by)
     fields = changes | (titled(changes["title"]) if "title" in changes else {})

@@ -8,10 +8,10 @@ from agentstate.core import exact
 
 @dataclass(frozen=True)
 class Call:
-    """An agent's wish to use a tool.
+    """An agent's request to use a tool.
 
-    `arguments` is a dict, or the JSON text as a model wrote it, which may be malformed. `id` is
-    the provider's name for the call: only data, and not unique.
+    `arguments` is a dict, or the JSON text as a model wrote it, which may be malformed. `id` is the
+    provider's name for the call: only data, and not unique.
     """
 
     tool: str
@@ -78,7 +78,7 @@ class Message:
 
     @property
     def tokens(self) -> tuple[int, int]:
-        """How many a model read and wrote for it."""
+        """How many tokens a model read and wrote for this message."""
         read, written = (self.provider or {}).get("tokens", (0, 0))
         return read, written
 

@@ -13,10 +13,10 @@ from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation, Passage
 from agentstate.core import terms
 from agentstate.core.paging import following
-from agentstate.core.planner import planned
+from agentstate.core.planner import fetch
 
 MAX_TERMS = 16
-LATELY = 50  # Conversations.
+LATELY = 50  # How many of the latest conversations are read before the index is used.
 ENDINGS = ("s", "es", "d", "ed", "ing")
 BEFORE, AFTER = 60, 180
 
@@ -29,7 +29,7 @@ class Hit:
 
 
 def terms_of(message: Message, conversation_id: UUID, owner_id: int) -> str:
-    """The two marks let the index alone narrow a search to what one member can read."""
+    """A message's search terms. Two extra ones let the index filter by owner and conversation."""
     if message.is_bookkeeping or not (words := terms.terms(_text(message))):
         return ""
     return " ".join([_owner_mark(owner_id), _conversation_mark(conversation_id), *words])
@@ -57,9 +57,9 @@ def messages(
     # chats, where a common word fills the page; if it does not, few enough match for the index.
     lately = member.conversations.order_by("-updated_at").values_list("updated_at", flat=True)
     since = next(iter(lately[LATELY : LATELY + 1]), None)
-    found = planned(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
+    found = fetch(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
     if len(found) < size:
-        found = planned(newest[:size], without="indexscan")
+        found = fetch(newest[:size], without="indexscan")
     prefetch_related_objects(found, "conversation")
     wanted = {form for word in _words(text) for form in word}
     checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
@@ -76,9 +76,9 @@ def conversations(
     """The latest of those with all the words in their title or in one message."""
     passages = _matching(member, shared, text).values_list("conversation", flat=True).distinct()
     lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
-    ids = planned(passages.filter(conversation__in=lately), without="bitmapscan")
+    ids = fetch(passages.filter(conversation__in=lately), without="bitmapscan")
     if len(ids) < size and len(lately) == 2 * size:
-        ids = planned(passages, without="indexscan")
+        ids = fetch(passages, without="indexscan")
     return titled(among, text) | among.filter(pk__in=ids)
 
 
@@ -101,7 +101,7 @@ def excerpt(text: str, wanted: set[str]) -> list[tuple[str, bool]]:
 
 
 def _words(text: str) -> list[set[str]]:
-    """Each word of a query in the forms that match it. A prefix would read the whole index."""
+    """Each word of a query, with its other forms. A prefix search would read the whole index."""
 
     def forms(word: str) -> set[str]:
         if len(word) < 4 or not word.isalpha():

@@ -3,32 +3,30 @@
 from contextlib import suppress
 
 from django.core.files.storage import default_storage
-from django.db import connection
 
 from agentstate.accounts import scope
 from agentstate.conversations.models import Discard
+from agentstate.core import prepared
 
 _BACKUP_LOCK = 4
 
 
 def discard(organisation_id: int, path: str) -> None:
-    """The scheduler removes it, if the transaction commits. A folder's path ends in a slash."""
+    """Have the scheduler delete a file once this commits. A folder's path ends in a slash."""
     with scope.of_organisation(organisation_id):
         Discard.objects.create(organisation_id=organisation_id, path=path)
 
 
 def keep_files() -> None:
-    """Nothing is removed from storage until this transaction ends."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock_shared(%s, 0)", [_BACKUP_LOCK])
+    """Keep the scheduler from deleting any file until this transaction ends."""
+    prepared.rows("SELECT pg_advisory_xact_lock_shared($1, 0)", _BACKUP_LOCK)
 
 
 def remove_discarded() -> None:
-    with scope.everywhere(), connection.cursor() as cursor:
+    with scope.everywhere():
         discarded = list(Discard.objects.order_by("pk"))
         # A backup that begins after this look does not name them; one that began before may.
-        cursor.execute("SELECT pg_try_advisory_xact_lock(%s, 0)", [_BACKUP_LOCK])
-        if not cursor.fetchone()[0]:
+        if not prepared.rows("SELECT pg_try_advisory_xact_lock($1, 0)", _BACKUP_LOCK)[0][0]:
             return
     for one in discarded:
         with suppress(FileNotFoundError):

@@ -18,18 +18,11 @@ from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import branches, cold, history, library, search
+from agentstate.conversations import branches, cold, history, library, models, search
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call, Message
-from agentstate.conversations.models import (
-    Branch,
-    Checkpoint,
-    Conversation,
-    Thread,
-    ThreadEntry,
-    ThreadPart,
-)
+from agentstate.conversations.models import Conversation, Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.signals import conversation_changed
 from agentstate.core import exact, prepared
 from agentstate.core.exact import Json
@@ -45,13 +38,13 @@ class Stale(Conflict):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class ParsedEntry:
     entry: Json  # As the database's `extend_thread` takes it.
     messages: list[Message]
 
 
 def conversation_id(owner: Member, name: str) -> UUID:
-    """Each member has names of their own."""
+    """The id of a thread's conversation. Two members may use the same thread name."""
     if not 0 < len(name) <= MAX_NAME or exact.clean(name) != name:
         raise Invalid(f"A thread's id is 1 to {MAX_NAME} characters, with no NUL.", field="thread")
     return library.id_for(owner, f"thread:{name}")
@@ -63,7 +56,7 @@ def named(owner: Member, name: str) -> Thread | None:
 
 
 def place_of(owner: Member, name: str) -> Json:
-    """Where its chat has come to, for a request to point at."""
+    """The ids of a thread's conversation and last checkpoint, for a request to point at."""
     if not (thread := named(owner, name)):
         return {}
     last = history.path(thread.conversation.branch).values_list("pk", flat=True).last()
@@ -71,7 +64,7 @@ def place_of(owner: Member, name: str) -> Json:
 
 
 def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
-    """Gives the numbers of each entry's new parts. Sending an entry again changes nothing."""
+    """Store entries, and return the numbers of their new parts. A repeat changes nothing."""
     pk = conversation_id(owner, name)
     ready = [prepare(entry, pk, owner.pk).entry for entry in entries]
     numbers = _extend(owner, pk, ready)
@@ -79,7 +72,7 @@ def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> lis
         with scope.of_organisation(owner.organisation_id):
             thread = _opened(owner, name, agent)
             numbers = [
-                _extend_with_care(thread, entry) if done is None else done
+                _extend_or_branch(thread, entry) if done is None else done
                 for entry, done in zip(ready, numbers, strict=True)
             ]
     if any(entry["said"] for entry in ready):
@@ -87,7 +80,7 @@ def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> lis
     return numbers
 
 
-def prepare(entry: Json, conversation: UUID, owner_id: int) -> Prepared:
+def prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
     try:
         return _prepare(entry, conversation, owner_id)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -122,7 +115,7 @@ def heads(
     by_arrival: bool = False,
     limit: int = 100,
 ) -> QuerySet[ThreadEntry]:
-    """Latest first: by key, or in the order in which they came."""
+    """A thread's heads, latest first: by key, or in the order in which they came."""
     wanted = {"namespace": namespace, "key": key, "key__lt": before, "pk__lt": before_id}
     chosen = {name: value for name, value in wanted.items() if value is not None}
     found = thread.entries.filter(is_head=True, **chosen)
@@ -132,8 +125,10 @@ def heads(
 def remove(owner: Member, name: str, keys: Sequence[str], runs: Sequence[str]) -> int:
     """Delete a thread's heads by key, or else those of the given runs. The chat stays."""
     count = 0
-    doomed = Q(thread__name=name, key__in=keys) if keys else Q(run__in=runs) & ~Q(run="")
-    theirs = ThreadEntry.objects.filter(doomed, owner=owner, is_head=True).exclude(thread__name="")
+    unwanted = Q(thread__name=name, key__in=keys) if keys else Q(run__in=runs) & ~Q(run="")
+    theirs = ThreadEntry.objects.filter(unwanted, owner=owner, is_head=True).exclude(
+        thread__name=""
+    )
     with scope.of_member(owner):
         for thread in Thread.objects.filter(pk__in=theirs.values("thread")).order_by("pk"):
             conversation = lock(thread.conversation_id)
@@ -206,21 +201,21 @@ def _opened(owner: Member, name: str, agent: str) -> Thread:
     return thread
 
 
-def _extend_with_care(thread: Thread, entry: Json) -> list[int]:
+def _extend_or_branch(thread: Thread, entry: Json) -> list[int]:
     conversation = thread.conversation
     (numbers,) = _extend(conversation.owner, conversation.pk, [entry])
     if numbers is None:
         thread.refresh_from_db(fields=["branch_id", "position"])
         parent = heads(thread, namespace=entry["namespace"], key=entry["parent"]).first()
         place = parent if parent and parent.branch_id else thread
-        path = Branch.objects.get(pk=place.branch_id or 0)
+        path = models.Branch.objects.get(pk=place.branch_id or 0)
         branches.make_current(branch := branches.add(conversation, path, place.position or 0))
         placed = entry | {"branch": branch.pk, "position": branch.fork_position}
         (numbers,) = _extend(conversation.owner, conversation.pk, [placed])
     return list(numbers)
 
 
-def _prepare(entry: Json, conversation: UUID, owner_id: int) -> Prepared:
+def _prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
     names = {name: entry.get(name) or "" for name in ("namespace", "key", "parent", "run")}
     if not names["key"] or any(len(n.encode()) > 1000 or "\0" in n for n in names.values()):
         raise ValueError("namespace, key, parent and run are up to 1,000 bytes, with no NUL")
@@ -242,11 +237,13 @@ def _prepare(entry: Json, conversation: UUID, owner_id: int) -> Prepared:
     first = next((one.content for one in messages if one.content and one.role != "system"), "")
     about = {"is_head": bool(entry.get("is_head")), "body": exact.dumps(entry["body"])}
     title = library.titled(library.title_from(first)) if first and "branch" not in entry else {}
-    return Prepared(names | about | title | {"uses": uses, "parts": parts, "said": said}, messages)
+    return ParsedEntry(
+        names | about | title | {"uses": uses, "parts": parts, "said": said}, messages
+    )
 
 
 def _messages(told: Json) -> list[Message]:
-    """A call is shown with its result, so that no order of results can break the transcript."""
+    """The chat's messages for one part. A result brings its call, so their order cannot break."""
     role, content = told["role"], told["content"]
     if role not in ROLES or not isinstance(content, str):
         raise ValueError(f"a message has text, and one of the roles {', '.join(sorted(ROLES))}")
@@ -278,7 +275,7 @@ def _among(ranges: list[tuple[int, int]]) -> Q:
 def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
     used = thread.parts.filter(_among(_ranges(entries)))
     parts = list(used.values_list("number", "content", "checkpoint_id", "cut_at"))
-    shown = Checkpoint.objects.filter(pk__in=used.values("checkpoint_id"))
+    shown = models.Checkpoint.objects.filter(pk__in=used.values("checkpoint_id"))
     payloads = dict(shown.values_list("pk", "payload"))
     for number, stored, checkpoint_id, at in parts:
         content = bytes(stored)

@@ -20,7 +20,7 @@ Period = tuple[datetime, datetime]
 
 
 def periods(query: str, now: datetime) -> list[Period]:
-    """With no year, a date means that date in each of the last ten."""
+    """The periods that a query names. A date with no year means each of the last ten."""
     for words, (first, last) in _DAYS_AGO.items():
         if re.search(rf"\b{words}\b", query, re.IGNORECASE):
             return [(now - timedelta(days=first), now - timedelta(days=last))]

@@ -60,7 +60,7 @@ _Findings = pydantic.TypeAdapter(pydantic.conlist(Finding, max_length=MAX_FINDIN
 
 
 def quiet_period() -> timedelta | None:
-    """None if distillation is off."""
+    """How long a conversation must be idle to be distilled, or None if distillation is off."""
     return settings.AGENTSTATE_DISTIL_AFTER if settings.AGENTSTATE_MODEL else None
 
 
@@ -127,7 +127,7 @@ def _parse(answer: str) -> list[Finding]:
 
 
 def _still_ours(turns: list[Snippet]) -> set[int]:
-    """Not those that were forgotten meanwhile, or that a later claim has."""
+    """The ids of the claimed turns, except those forgotten or claimed again since."""
     now = Snippet.objects.filter(pk__in=[one.pk for one in turns], distil_at__isnull=False)
     tries = dict(now.select_for_update(no_key=True).values_list("pk", "distil_tries"))
     return {one.pk for one in turns if tries.get(one.pk) == one.distil_tries + 1}

@@ -35,18 +35,18 @@ class Unavailable(Exception):
     pass
 
 
-def embed(model: str, texts: Sequence[str], *, patience: float) -> list[list[float]]:
-    """Vectors of length 1. A model that is slow to load goes on loading after `patience`."""
+def embed(model: str, texts: Sequence[str], *, timeout: float) -> list[list[float]]:
+    """Return unit vectors. A model that takes longer than `timeout` to load goes on loading."""
     failed_at, cause = _failures.get(model, (-REST, ""))
     if time.monotonic() < failed_at + REST:
         raise Unavailable(cause)
     loading = _load(model)
     try:
-        loading.exception(patience)
+        loading.exception(timeout)
     except TimeoutError:
         raise Unavailable("It is still loading.") from None
     try:
-        vectors = np.array(loading.result()(exact.clean(list(texts)), patience), dtype=float)
+        vectors = np.array(loading.result()(exact.clean(list(texts)), timeout), dtype=float)
         if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
             raise Unavailable("Its answer is not one vector for each text.")
     except Exception as error:  # Downloads, ONNX and HTTP each have their own family.
@@ -90,7 +90,7 @@ def _local(name: str) -> Embed:
         raise Unavailable("fastembed has no model of that name.")
     model = TextEmbedding(name, cache_dir=str(settings.AGENTSTATE_CACHE / "models"), threads=1)
     # One at a time: padding a batch to its longest text costs more than batching saves.
-    return lambda texts, patience: [v.tolist() for v in model.embed(texts, batch_size=1)]
+    return lambda texts, timeout: [v.tolist() for v in model.embed(texts, batch_size=1)]
 
 
 def _remote(name: str) -> Embed:
@@ -98,14 +98,14 @@ def _remote(name: str) -> Embed:
 
 
 def _ask_endpoint(
-    pool: urllib3.PoolManager, name: str, texts: Sequence[str], patience: float
+    pool: urllib3.PoolManager, name: str, texts: Sequence[str], timeout: float
 ) -> list[Any]:
     response = pool.request(
         "POST",
         f"{settings.AGENTSTATE_EMBEDDINGS_URL}/embeddings",
         json={"model": name, "input": texts, "encoding_format": "float"},
         headers={"Authorization": f"Bearer {settings.AGENTSTATE_EMBEDDINGS_KEY}"},
-        timeout=urllib3.Timeout(total=patience),
+        timeout=urllib3.Timeout(total=timeout),
         retries=False,
     )
     if response.status != 200:

@@ -16,7 +16,7 @@ _FIELDS = [
 
 
 def memories(member: Member) -> Iterator[str]:
-    """Every version of each, as JSON Lines."""
+    """Every version of each of the member's memories, as JSON Lines."""
     theirs = Subject.named("user", member).memories().filter(UNEXPIRED)
     for batch in _batches(member, theirs):
         yield _lines({name: getattr(memory, name) for name in _FIELDS} for memory in batch)

@@ -1,4 +1,4 @@
-"""Remembering, correcting and forgetting. The audit record is told that, never what."""
+"""Remembering, correcting and forgetting. The audit record never gets a memory's text."""
 
 import hashlib
 import re
@@ -17,18 +17,9 @@ from agentstate.audit.events import record
 from agentstate.conversations import changes, cold
 from agentstate.core import clock, exact, prepared
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
-from agentstate.memory import mentions, snippets, withdrawals
+from agentstate.memory import mentions, models, snippets, withdrawals
 from agentstate.memory.mentions import Fact
-from agentstate.memory.models import (
-    CURRENT,
-    LONG_TERM,
-    Kind,
-    Memory,
-    Origin,
-    Recollection,
-    Shelf,
-    Snippet,
-)
+from agentstate.memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Shelf, Snippet
 
 MAX_TEXT = 10_000
 MAX_KEY = 200
@@ -90,7 +81,7 @@ def remember(
     sliding: bool = False,
     source: Source | None = None,
 ) -> Memory:
-    """Supersedes the memory with the same key, and `replaces`. A repeat adds nothing."""
+    """Store a memory. It supersedes `replaces` and any with its key. A repeat adds nothing."""
     subject, source = subject or Subject.named("user", by), source or Source()
     lifetime = lifetime or (SESSION_LIFETIME if kind == Kind.SESSION else None)
     _check(text, kind, key, lifetime, sliding)
@@ -116,7 +107,7 @@ def remember(
             expires_at=now + lifetime if lifetime else None,
             slides_by=lifetime if sliding else None,
         )
-        twin, contradicted = _rivals(new, replaces)
+        twin, contradicted = _twin_and_contradicted(new, replaces)
         if later := next((old for old in contradicted if old.said_at > new.said_at), None):
             withdrawals.outdate(Q(run_id__in=new.run_ids))
             return later
@@ -175,7 +166,9 @@ def forget_turn(checkpoint_id: int, *, by: Member) -> Fact:
         first = pieces[0]
         cold.thaw(changes.lock(first.conversation_id or UUID(int=0)))
         text = "".join(snippets.texts(pieces).values())
-        given = Recollection.objects.filter(owner=by, snippet_ids__overlap=[p.pk for p in pieces])
+        given = models.Recollection.objects.filter(
+            owner=by, snippet_ids__overlap=[p.pk for p in pieces]
+        )
         about = Q(pk__in=[piece.pk for piece in pieces]) | withdrawals.echoing(given, text)
         fact = Fact.of(text)
         about |= withdrawals.mentioning(by.organisation_id, by.pk, [fact], Shelf.TURN)
@@ -198,7 +191,7 @@ def forget_turn(checkpoint_id: int, *, by: Member) -> Fact:
 
 
 def mentioning(member: Member, fact: Fact) -> QuerySet[Memory]:
-    """They may be about something else, so only the member can say whether they should go too."""
+    """The memories that mention a fact. Only the member can say whether they should go too."""
     found = withdrawals.mentioning(member.organisation_id, member.pk, [fact], Shelf.MEMORY)
     return own(member).filter(pk__in=Snippet.objects.filter(found).values("memory"))
 
@@ -209,12 +202,12 @@ def forget_all_from(conversation_id: UUID, *, by: Member) -> None:
 
 
 def history(memory: Memory) -> QuerySet[Memory]:
-    """Newest first."""
+    """Every version of a memory, newest first."""
     return Memory.objects.filter(line=memory.line).order_by("-created_at")
 
 
 def use(memories: Sequence[Memory]) -> None:
-    """They have been read, so those with a sliding expiry live longer."""
+    """Note that these memories were read, which extends those with a sliding expiry."""
     if sliding := [memory for memory in memories if memory.slides_by]:
         with scope.of_organisation(sliding[0].organisation_id):
             alive = Memory.objects.filter(CURRENT, pk__in=[memory.pk for memory in sliding])
@@ -241,7 +234,7 @@ def require_unpaused(member: Member) -> None:
 def erase(member: Member) -> None:
     with writing(subject := Subject.named("user", member)):
         Snippet.objects.filter(organisation=member.organisation_id, owner=member).delete()
-        Recollection.objects.filter(owner=member).delete()
+        models.Recollection.objects.filter(owner=member).delete()
         withdrawals.of(member).delete()
         subject.memories().delete()
 
@@ -255,7 +248,7 @@ def remove_expired(limit: int = 1000) -> None:
 
 @contextmanager
 def writing(subject: Subject) -> Iterator[None]:
-    """One writer at a time for each subject: of two at once, the second supersedes the first."""
+    """Lock a subject's memories. Of two writers at once, the second supersedes the first."""
     with scope.of_organisation(subject.organisation_id):
         lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
         prepared.rows(lock, _WRITING_LOCK, repr(subject))
@@ -288,8 +281,10 @@ def _digest(text: str, value: Any) -> str:
     return hashlib.sha256(exact.dumps([words, value]).encode()).hexdigest()[:32]
 
 
-def _rivals(new: Memory, replaces: Memory | None) -> tuple[Memory | None, list[Memory]]:
-    """The current memory that says the same, and those that the new one takes the place of."""
+def _twin_and_contradicted(
+    new: Memory, replaces: Memory | None
+) -> tuple[Memory | None, list[Memory]]:
+    """The current memory that says the same as the new one, and those that it replaces."""
     kinds = LONG_TERM if new.kind in LONG_TERM else [new.kind]
     kin = Subject.of(new).memories().filter(kind__in=kinds, namespace=new.namespace)
     unended = kin.filter(superseded_at=None)
@@ -326,9 +321,9 @@ def _supersede(old: Memory, new: Memory) -> None:
 
 
 def _turns_about(versions: Sequence[Memory], corrected_to: str | None = None) -> Q:
-    """Those that said the memory, were given it and may have repeated it, or mention it."""
+    """The turns that said the memory, may have repeated it, or mention it."""
     latest = versions[0]
-    given = Recollection.objects.filter(
+    given = models.Recollection.objects.filter(
         organisation=latest.organisation_id, memory_ids__overlap=[v.pk for v in versions]
     )
     about = Q(run_id__in=[run_id for version in versions for run_id in version.run_ids])
@@ -341,7 +336,7 @@ def _turns_about(versions: Sequence[Memory], corrected_to: str | None = None) ->
 
 
 def _restatements(memory: Memory) -> QuerySet[Memory]:
-    """An agent and distillation may each have kept one fact, in words of their own."""
+    """Other memories that say the same. An agent and distillation may each have kept one."""
     if not (memory.owner_id and memory.kind in [*LONG_TERM, Kind.SESSION]):
         return Memory.objects.none()
     near = withdrawals.mentioning(

@@ -11,7 +11,7 @@ from typing import Self
 from agentstate.core import terms
 from agentstate.memory import snippets
 
-# How facts are put, rather than what they are about.
+# Words that frame a fact, rather than say what it is about.
 _FRAMING = frozenset(
     snippets.stems(
         """user remember note forget please tell say said know think want need like love hate enjoy
@@ -27,7 +27,7 @@ _NAME = re.compile(r"(?<![.!?\n])\s+\W?([^\W\d_]\w+)|\b(?=\w*\d)(\w{3,})")
 
 @dataclass(frozen=True)
 class Fact:
-    """Its words, as the codes that snippets keep."""
+    """A fact's distinctive words, as the codes that snippets store."""
 
     words: frozenset[int]
     names: frozenset[int]  # Those of the words that say much even alone.
@@ -35,18 +35,18 @@ class Fact:
 
     @classmethod
     def of(cls, text: str, corrected_to: str | None = None) -> Self:
-        """With a correction, only what that has made untrue."""
+        """The fact in a text. With `corrected_to`, only the part that is no longer true."""
         stems, differences = set(snippets.stems(text)), set()
         if corrected_to is not None:
             dropped = stems - set(snippets.stems(corrected_to))
-            if _telling(dropped):
+            if _distinctive(dropped):
                 stems = dropped
             elif dropped:
                 differences = dropped
             elif _is_negated(text) == _is_negated(corrected_to):  # It only adds to it.
                 stems = set()
         names = [code or word for word, code in _NAME.findall(text) if code or word[0].isupper()]
-        words = _telling(stems)
+        words = _distinctive(stems)
         return cls(
             _codes(words), _codes(words & {*snippets.stems(" ".join(names))}), _codes(differences)
         )
@@ -58,22 +58,19 @@ class Fact:
             return True
         return len(self.words & codes) >= max(_enough(self.words), 2 if self.names else 1)
 
-    def is_in_text(self, text: str) -> bool:
-        return self.is_in({*map(snippets.code_of, snippets.stems(text))})
-
 
 def says_the_same(one: str, other: str) -> bool:
-    """As "I live in Bern" and "The user lives in Bern." do."""
+    """Whether two texts state one fact, as "I live in Bern" and "The user lives in Bern." do."""
     first, second = ({*snippets.stems(text)} - {"user", "rememb", "m"} for text in (one, other))
     return bool(first) and first == second and _is_negated(one) == _is_negated(other)
 
 
-def _telling(stems: set[str]) -> set[str]:
+def _distinctive(stems: set[str]) -> set[str]:
     return {stem for stem in stems - _FRAMING if not (stem.isdigit() and len(stem) < 3)}
 
 
 def _enough(codes: frozenset[int]) -> int:
-    """Or a long note would be mentioned by nearly every turn."""
+    """A quarter of the words must match, or nearly every turn would mention a long note."""
     return math.ceil(len(codes) / 4)
 
 

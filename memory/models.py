@@ -121,7 +121,7 @@ def _covering(name: str, *columns: str) -> models.Index:
 
 
 class Snippet(models.Model):
-    """What recall looks through: a stretch of a current memory or of a past turn, less its text."""
+    """A piece of a current memory or a past turn that recall can find. The text is not copied."""
 
     organisation = unchecked_key(Organisation)
     owner = unchecked_key(Member, null=True)

@@ -96,7 +96,7 @@ def _words(rows: Rows) -> Scores:
 
 
 def _timeliness(at: NDArray, periods: Sequence[Period]) -> Scores:
-    """People also tell of a thing in the days after it."""
+    """Score snippets by date. People also talk about an event in the days after it."""
     timely = np.zeros(len(at))
     for start, end in ((start.timestamp(), end.timestamp()) for start, end in periods):
         timely[(start - DAY <= at) & (at < end + 10 * DAY)] = 0.6
@@ -112,7 +112,7 @@ def _context(own: Scores, branches: NDArray) -> Scores:
 
 
 def _context_of_memories(own: Scores) -> Scores:
-    """A memory stands alone, so it counts as its own context, and is not outranked for that."""
+    """A memory has no neighbours, so it counts as its own, or turns would outrank it."""
     return (max(NEIGHBOURS.values()) + CONVERSATION) * own + SUBSTANCE
 
 

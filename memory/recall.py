@@ -24,7 +24,7 @@ from agentstate.memory.ranking import Similarities
 from agentstate.memory.scanning import MAX_WORDS, Scan
 
 MAX_QUERY = 2000
-PATIENCE = 3  # Seconds to wait for the query's vector before keywords alone must do.
+TIMEOUT = 3  # Seconds to wait for the query's vector before keywords alone must do.
 
 _threads = ThreadPoolExecutor(64, thread_name_prefix="recall")
 _TURNS = """
@@ -66,7 +66,7 @@ class _Candidate(NamedTuple):
 
 
 class Search:
-    """Make it outside any transaction where you can: a query's vector may take a request."""
+    """One query's ranking. Embedding may take a request, so make it outside any transaction."""
 
     def __init__(self, member: Member, query: str, shelves: Sequence[Shelf]) -> None:
         if not query.strip() or len(query) > MAX_QUERY:
@@ -93,7 +93,7 @@ class Search:
         outside: Collection[int] = (),
         relevance: float = ranking.RELATED,
     ) -> list[Recalled]:
-        """Of the memories `among`, and of the turns that are not on the branches `outside`."""
+        """The best of the memories `among`, and of turns that are not on the branches `outside`."""
         ids, branches, scores, relevances = self._ranked
         wanted = np.where(branches == 0, among is not None, turns & ~np.isin(branches, [*outside]))
         chosen = np.flatnonzero(wanted & (relevances >= relevance))
@@ -125,11 +125,11 @@ class Search:
         return found
 
     def _embed(self, model: str) -> list[float]:
-        return embedders.embed(model, [self.query], patience=PATIENCE)[0]
+        return embedders.embed(model, [self.query], timeout=TIMEOUT)[0]
 
 
 def visible_to(agent: str | None = None) -> QuerySet[Memory]:
-    """In a member's scope: their own, the organisation's, and this agent's or any agent's."""
+    """The current memories that an agent, or any agent, may be given. Needs the member's scope."""
     return Memory.objects.filter(CURRENT, Q() if agent is None else Q(agent__in=["", agent]))
 
 
@@ -142,7 +142,7 @@ def search(
     agent: str | None = None,
     shelves: Sequence[Shelf] = (Shelf.MEMORY, Shelf.TURN),
 ) -> tuple[list[Recalled], bool]:
-    """The hits, and whether meaning had a part in finding them."""
+    """Return the hits, and whether embeddings were used to find them."""
     looked = Search(member, query, shelves)
     found = looked.best(limit, among=visible_to(agent) if looked.has_memories else None)
     found = within(tokens, found) if tokens else found
@@ -166,7 +166,7 @@ def mark_used(member: Member, found: Sequence[Recalled]) -> None:
 
 
 def of_turns(ids: Collection[int], *, even_outdated: bool = False) -> dict[int, Recalled]:
-    """By snippet, oldest first. One in cold storage is left out."""
+    """Past turns by snippet id, oldest first. Turns in cold storage are left out."""
     found = prepared.rows(_TURNS, [*ids], even_outdated) if ids else []
     return {
         pk: Recalled(

@@ -26,7 +26,7 @@ SET run_id = $6, memory_ids = $7, snippet_ids = $8
 def gather(
     member: Member, agent: str, query: str, *, tokens: int, outside: Collection[int]
 ) -> list[Recalled]:
-    """Memories are few and were worth keeping, so the best are given however far off they seem."""
+    """Choose what a step is given. The best memories are included even if they seem unrelated."""
     query = query.strip()[: recall.MAX_QUERY] or "?"
     looked = recall.Search(member, query, [Shelf.MEMORY, Shelf.TURN])
     memories = []
@@ -39,8 +39,8 @@ def gather(
     return recall.within(tokens, [*first, *turns, *(one for one in memories if one not in first)])
 
 
-def so_far(run_id: UUID) -> list[Recalled] | None:
-    """What the run was last given and is still true. None if it has been given nothing yet."""
+def latest_in(run_id: UUID) -> list[Recalled] | None:
+    """What the run was last given that is still true. None if it has been given nothing."""
     latest = "WHERE run_id = $1 ORDER BY position DESC LIMIT 1"
     for last in prepared.select(Recollection, latest, run_id):
         known = recall.visible_to().filter(pk__in=last.memory_ids).exclude(kind=Kind.PREFERENCE)
@@ -70,8 +70,8 @@ def give(
     return given
 
 
-def behind(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, list[Recalled]]:
-    """What each reply was given, less what has been forgotten. Only its own user is shown it."""
+def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, list[Recalled]]:
+    """What each reply was given, except what has been forgotten. Only its own user sees this."""
     replies = {
         (one.branch_id, one.position): one
         for one in checkpoints

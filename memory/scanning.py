@@ -38,7 +38,7 @@ FROM ({}) snippets
 
 @dataclass(frozen=True)
 class Scan:
-    """Needs the member's scope."""
+    """Reads a member's snippets for ranking. Use it in that member's scope."""
 
     member: Member
     shelves: Sequence[Shelf]
@@ -66,7 +66,7 @@ class Scan:
         )
 
     def similarities(self, model: str, vector: list[float]) -> tuple[Similarities, set[str]]:
-        """Of the snippets that this model embedded; and which other models are in use."""
+        """Similarities of the snippets that this model embedded, and the other models in use."""
         packed, others = self._one(
             _SIMILARITIES, "id, model, vector", model, str(vector), len(vector)
         )

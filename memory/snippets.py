@@ -39,7 +39,7 @@ def stems(text: str) -> list[str]:
 
 
 def code_of(stem: str) -> int:
-    """What a snippet keeps of a word: numbers are compared far faster. It is never 0."""
+    """A word's stem as a number other than 0. Numbers are compared far faster than text."""
     return zlib.crc32(stem.encode("utf-8", "replace")) or 1
 
 
@@ -53,7 +53,7 @@ def index_memory(memory: Memory) -> None:
 def index_turns(
     checkpoints: Iterable[Checkpoint], conversation_id: UUID, distil_in: timedelta | None = None
 ) -> None:
-    """Only what the two sides said. Tool results are nobody's word, so they are never recalled."""
+    """Index what the user and the agent said. Tool results are untrusted, so never recalled."""
     Snippet.objects.bulk_create(
         snippet
         for one in checkpoints
@@ -77,7 +77,7 @@ def index_turns(
 
 
 def texts(found: Sequence[Snippet]) -> dict[int, str]:
-    """By id. A turn in cold storage has none."""
+    """Each snippet's text, by id. A turn in cold storage is left out."""
     memories = Memory.objects.filter(pk__in=[one.memory_id for one in found if one.memory_id])
     turns = Checkpoint.objects.filter(
         pk__in=[one.checkpoint_id for one in found if not one.memory_id]
@@ -98,21 +98,21 @@ def of_turn(payload: dict[str, Any], start: int, end: int) -> str:
 
 
 def with_codes(among: QuerySet[Snippet]) -> Iterator[tuple[int, set[int]]]:
-    """Each one's id, and the codes of its words."""
+    """Each snippet's id, with the codes of its words."""
     for pk, packed in among.values_list("pk", "terms").iterator():
         yield pk, {*struct.unpack(f">{len(packed) // 4}I", packed)[1:]}
 
 
 def _cut(text: str, also: str = "", speaker: str = "-", **fields: Any) -> Iterator[Snippet]:
-    for start, end in islice(_stretches(text), MAX_PER_TEXT):
+    for start, end in islice(_spans(text), MAX_PER_TEXT):
         if text[start:end].strip():
             found = [speaker, *stems(f"{text[start:end]} {also}")[:_MAX_TERMS]]
             codes = struct.pack(f">{len(found)}I", *map(code_of, found))
             yield Snippet(start=start, end=end, terms=codes, **fields)
 
 
-def _stretches(text: str) -> Iterator[tuple[int, int]]:
-    """They end with a sentence, or else with a word, where they can."""
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    """Cut a text into pieces that end with a sentence, or else with a word, where possible."""
     start = 0
     while start < len(text):
         piece = text[start : start + SIZE]

@@ -22,7 +22,7 @@ _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$l
 
 
 def perform(member: Member, operations: Sequence[dict[str, Any]]) -> list[Any]:
-    """Each is `do`, the name of a function here, with that function's arguments."""
+    """Run operations. In each, `do` names a function here, and the rest are its arguments."""
 
     def one(do: str, namespace: Sequence[str] = (), **given: Any) -> Any:
         if do == "put":
@@ -47,7 +47,7 @@ def put(
     text: str = "",
     lifetime: timedelta | None = None,
 ) -> None:
-    """`text` is what a search finds it by. A value of None deletes it."""
+    """Store an item, or delete it if `value` is None. A search finds it by `text`."""
     if not key or len(exact.dumps(value)) > MAX_SIZE:
         raise Invalid(f"An item has a key, and at most {MAX_SIZE:,} characters of JSON.")
     with memories.writing(Subject.named("user", member)):
@@ -89,7 +89,7 @@ def search(
     offset: int = 0,
     refresh: bool = True,
 ) -> list[tuple[Memory, float | None]]:
-    """Those that the query finds come first, with their scores; then the rest, latest first."""
+    """Items that match the query come first, with their scores; then the rest, latest first."""
     items = _under(member, prefix)
     if where:
         values = items.values_list("pk", "value")

@@ -11,7 +11,7 @@ from agentstate.memory import embedders, snippets
 from agentstate.memory.models import Snippet
 
 BATCH = 32
-PATIENCE = 120
+TIMEOUT = 120
 AWAY = "-"  # In place of a model, while a turn's text is in cold storage.
 _PROBLEM = "embedding-problem"
 
@@ -45,10 +45,10 @@ def report(cause: str) -> None:
 
 
 def fill() -> None:
-    """New snippets first, then those that another model made. The old vectors serve until then."""
+    """Embed new snippets, then those of another model, whose old vectors serve until then."""
     while (model := settings.AGENTSTATE_EMBEDDINGS) and (batch := _next_batch(model)):
         try:
-            made = embedders.embed(model, list(batch.values()), patience=PATIENCE)
+            made = embedders.embed(model, list(batch.values()), timeout=TIMEOUT)
         except embedders.Unavailable as error:
             report(str(error))
             return

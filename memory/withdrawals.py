@@ -43,19 +43,19 @@ def echoing(given: QuerySet[Recollection], text: str) -> Q:
 
 
 def forget(turns: Q) -> None:
-    """Their keywords and vectors go too."""
+    """Take turns out of recall, and delete their keywords and vectors."""
     _list(found := Snippet.objects.filter(turns))
     found.delete()
 
 
 def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
-    """The replies that were given them can still show that."""
+    """Take turns out of recall, but keep them for the replies that show they were used."""
     _list(found := Snippet.objects.filter(turns, outdated=False).exclude(run_id__in=but_runs))
     found.update(outdated=True, distil_at=None)
 
 
 def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:
-    """Its agent still saw it: in the chat itself, or recalled before it was taken out."""
+    """Whether a reply may repeat a withdrawn turn, which its agent saw in the chat or in recall."""
     if prepared.rows(_GIVEN_AND_GONE, reply.run_id):
         return True
     latest = "WHERE conversation_id = $1 ORDER BY at DESC LIMIT $2"
@@ -72,7 +72,7 @@ def of(member: Member) -> QuerySet[Withdrawal]:
 
 
 def with_turns(listed: list[Withdrawal]) -> list[tuple[Withdrawal, Checkpoint | None]]:
-    """One in cold storage has none."""
+    """Pair each withdrawal with its turn, or with None if that is in cold storage."""
     turns = Checkpoint.objects.in_bulk([one.checkpoint_id for one in listed])
     return [(one, turns.get(one.checkpoint_id)) for one in listed]
 

@@ -3,6 +3,7 @@ from typing import Any
 from django.apps import AppConfig
 from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.signals import connection_created
+from django.utils.module_loading import autodiscover_modules
 
 
 class AccountsConfig(AppConfig):
@@ -10,10 +11,11 @@ class AccountsConfig(AppConfig):
 
     def ready(self) -> None:
         connection_created.connect(refuse_unconfined_role)
+        autodiscover_modules("receivers")  # Every app keeps its signal receivers in one.
 
 
 def refuse_unconfined_role(connection: Any, **kwargs: Any) -> None:
-    """Runs until one connection passes: a process has one role."""
+    """Check each new connection until one passes. A process has only one role."""
     query = "SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"
     if connection.connection.execute(query).fetchone()[0]:
         connection.close()

@@ -27,7 +27,7 @@ def held_by(member: Member, target: Model) -> set[str]:
 
 
 def listed(of_members: Any, of_groups: Any) -> list[tuple[Holder, str]]:
-    """Each holder and right in an object's two tables of grants."""
+    """Each holder with their right, from an object's member grants and group grants."""
     groups = of_groups.select_related("group__group", "permission").order_by("pk")
     members = of_members.select_related("user", "permission").order_by("pk")
     return [
@@ -41,7 +41,7 @@ def name_of(holder: Holder) -> str:
 
 
 def named(name: str) -> Holder:
-    """The scope confines it to one organisation."""
+    """The member or group of this name, in the current scope's organisation."""
     member = Member.objects.filter(username__iexact=name, is_active=True).first()
     if holder := member or Group.objects.filter(title=name.removesuffix(_GROUP)).first():
         return holder

@@ -19,7 +19,7 @@ PERSONAL = [KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS]  # An e
 
 @dataclass(frozen=True)
 class Access:
-    """Whom a key acts as, and how far."""
+    """The member that an API key acts as, and what the key may do."""
 
     member: Member
     scopes: frozenset[str]
@@ -68,7 +68,7 @@ def revoke_key(key: ApiKey, *, by: Member) -> None:
 
 
 def access_of(secret: str, user: str = "") -> Access | None:
-    """A service key acts for the `user` that it names, as an end user and no more."""
+    """What a key may do, or None. A service key acts for `user`, with an end user's rights."""
     row = prepared.call("key_holder", _hash(secret), user.replace("\0", " "))
     if row is None:
         return None

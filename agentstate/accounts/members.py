@@ -1,4 +1,4 @@
-"""Adding members and changing their rights. `by=None` is the operator at the command line."""
+"""Adding members and changing their rights."""
 
 import uuid
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Model
 
 from agentstate.accounts import scope
-from agentstate.accounts.models import Group, Member, Organisation, Role
+from agentstate.accounts.models import Group, Member, Organisation, Role, require_admin_or_operator
 from agentstate.accounts.signals import account_changed
 from agentstate.core import prepared
 from agentstate.core.refusals import Conflict, Invalid
@@ -37,8 +37,7 @@ def add_member(
     email: str = "",
     by: Member | None = None,
 ) -> Member:
-    if by:
-        by.require_admin()
+    require_admin_or_operator(by)
     member = Member(organisation=organisation, username=name, role=role, email=email)
     member.set_password(password)
     with scope.everywhere():  # Sign-in names are unique across organisations.
@@ -59,7 +58,7 @@ def add_first_admin(name: str, *, password: str) -> Member:
 
 
 def active(member_id: int) -> Member | None:
-    """With their organisation. It looks in all of them, since a session names only the member."""
+    """Find an active member in any organisation, since a session names only the member."""
     with scope.everywhere():
         for member in prepared.select(Member, "WHERE id = $1 AND is_active", member_id):
             member.organisation = prepared.get(Organisation, member.organisation_id)
@@ -103,29 +102,28 @@ def add_group(title: str, *, by: Member) -> Group:
 
 @transaction.atomic
 def anonymise(member: Member, *, by: Member | None) -> None:
-    """The row stays, nameless, because the audit record and others' requests point to it."""
+    """Remove the member's name. The row stays, because other records point to it."""
     if member.erased:
         raise Conflict("This member has been erased already.")
     member.username, member.email = f"erased-{member.pk}-{uuid.uuid4().hex[:6]}", ""
     member.erased, member.last_login = True, None
-    _shut_out(member)
+    _deactivate(member)
     announce("member.erased", member.organisation_id, by=by, user=member)
 
 
 @transaction.atomic
 def remove(member: Member, *, by: Member | None) -> None:
-    """Their sign-ins, keys, streams and runs end. What they wrote stays until they are erased."""
-    if by:
-        by.require_admin()
+    """End the member's sign-ins, keys, streams and runs. What they wrote stays."""
+    require_admin_or_operator(by)
     if not member.is_active:
         raise Conflict("This member has been removed already.")
-    _shut_out(member)
+    _deactivate(member)
     announce("member.removed", member.organisation_id, by=by, user=member)
 
 
 @transaction.atomic
 def set_role(member: Member, role: str) -> None:
-    """As an identity provider says, which may leave the organisation without an admin."""
+    """Set the role that an identity provider gives, even if no admin is left."""
     if member.role != role:
         member.role = role
         member.save(update_fields=["role"])
@@ -141,7 +139,7 @@ def set_limits(organisation: Organisation, **limits: int | None) -> None:
 
 
 def limits_of(organisation: Organisation) -> tuple[int, int]:
-    """Runs at once, and requests a minute."""
+    """The organisation's limits: runs at once, and requests a minute."""
     runs, requests = organisation.max_runs, organisation.max_requests
     return (
         settings.AGENTSTATE_MAX_RUNS if runs is None else runs,
@@ -162,7 +160,7 @@ def announce(
     )
 
 
-def _shut_out(member: Member) -> None:
+def _deactivate(member: Member) -> None:
     organisation = _lock(member.organisation_id)
     had_admin = organisation.members.filter(role=Role.ADMIN).exists()
     member.role, member.is_active = Role.USER, False

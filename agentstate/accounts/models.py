@@ -68,6 +68,12 @@ class Member(auth.AbstractUser):
             raise NotAllowed("Only an admin can do that.")
 
 
+def require_admin_or_operator(by: Member | None) -> None:
+    """`by` is None when the operator acts from the command line."""
+    if by:
+        by.require_admin()
+
+
 class Group(auth.Group):
     """Django's group, which django-guardian grants to, inside one organisation.
 

@@ -1,4 +1,4 @@
-"""Links that set a password, to invite or reset. A member's latest works once, for three days."""
+"""Links that set a password. Only a member's newest link works: once, within three days."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from django.db.models import F
 
 from agentstate.accounts import scope
 from agentstate.accounts.members import announce
-from agentstate.accounts.models import Member
+from agentstate.accounts.models import Member, require_admin_or_operator
 from agentstate.core.refusals import Conflict
 
 
 class _Tokens(PasswordResetTokenGenerator):
     def _make_hash_value(self, user: Any, timestamp: int) -> str:
-        """With no count, it is Django's: a link from before the count existed still works."""
+        """Add the number of links made, so that a new link voids the older ones."""
         return f"{super()._make_hash_value(user, timestamp)}{user.password_links or ''}"
 
 
@@ -23,8 +23,7 @@ tokens = _Tokens()
 
 
 def link_for(member: Member, *, by: Member | None) -> str:
-    if by:
-        by.require_admin()
+    require_admin_or_operator(by)
     with scope.of_organisation(member.organisation_id):
         Member.objects.filter(pk=member.pk).update(password_links=F("password_links") + 1)
         member.refresh_from_db(fields=["password_links"])
@@ -44,7 +43,7 @@ def mail_link(member: Member, link: str) -> bool:
 
 
 def links_by_address(email: str) -> list[tuple[Member, str]]:
-    """Not for those who have no password: their identity provider is their only way in."""
+    """A link for each member at this address, except those who only use single sign-on."""
     with scope.everywhere():
         theirs = Member.objects.filter(email__iexact=email, is_active=True)
         return [(one, link_for(one, by=None)) for one in theirs if one.has_usable_password()]
@@ -59,7 +58,7 @@ def member_with(token: str) -> Member | None:
 
 
 def set_password(token: str, password: str) -> None:
-    """It ends the member's sign-ins."""
+    """Set the password, which also signs the member out everywhere."""
     with scope.everywhere():
         if not (member := member_with(token)):
             raise Conflict("This link has been used or replaced, or is too old.")

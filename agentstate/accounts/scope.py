@@ -15,19 +15,23 @@ from agentstate.core import prepared
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member
 
+_SET = """
+SELECT set_config('agentstate.organisation', $1, true), set_config('agentstate.member', $2, true)
+"""
+
 
 def of_member(member: "Member") -> AbstractContextManager[None]:
-    """What the member owns, has been granted, or shares with their whole organisation."""
+    """Show only what the member owns, has been granted, or shares with their organisation."""
     return _entered(str(member.organisation_id), str(member.pk))
 
 
 def of_organisation(organisation_id: int) -> AbstractContextManager[None]:
-    """All of one organisation. For workers, and for code that has checked the right to look."""
+    """Show all of one organisation. For workers, and for code that has checked the right."""
     return _entered(str(organisation_id), "")
 
 
 def everywhere() -> AbstractContextManager[None]:
-    """Every organisation. Only for finding out which one: signing in, and sweeping."""
+    """Show every organisation. Only for signing in, and for the scheduler's sweeps."""
     return _entered("*", "")
 
 
@@ -59,9 +63,4 @@ def _entered(organisation: str, member: str) -> Iterator[None]:
 
 
 def _apply(organisation: str, member: str) -> None:
-    prepared.rows(
-        "SELECT set_config('agentstate.organisation', $1, true),"
-        " set_config('agentstate.member', $2, true)",
-        organisation,
-        member,
-    )
+    prepared.rows(_SET, organisation, member)

@@ -27,7 +27,7 @@ class Upload(serializers.Serializer):
 
 
 class Route(views.APIView):
-    """Runs in the scope of the key's holder, so a query that forgets its filter shows no more."""
+    """Runs in the scope of the key's holder, so a query with no filter shows no more."""
 
     admins_see_all = False
     holds_transaction = True
@@ -78,7 +78,7 @@ class Route(views.APIView):
         return self._valid(shape(data=self.request.query_params))
 
     def page(self, results: Any, **following: Any) -> Response:
-        """A list with a cursor of its own making; with none given, its last page."""
+        """Answer with a page of results. `following` is the query of the next page, if any."""
         link = self.request.build_absolute_uri()
         for name, value in following.items():
             link = replace_query_param(link, name, value)

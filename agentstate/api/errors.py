@@ -27,7 +27,7 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
 
 
 def describe_errors(result: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-    """Adds them to every operation of the OpenAPI schema."""
+    """Add the error responses to every operation of the OpenAPI schema."""
     result["components"]["schemas"]["Error"] = {
         "type": "object",
         "properties": {"detail": {"type": "string"}, "fields": {"type": "object"}},

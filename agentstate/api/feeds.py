@@ -1,4 +1,4 @@
-"""A run as it goes on, for the API's streams. Between looks no connection is held."""
+"""Follows a run for the API's streams. No database connection is held while it waits."""
 
 import time
 from collections.abc import AsyncIterator
@@ -21,7 +21,7 @@ QUIET = 5  # Seconds without news before the database is asked anyway.
 
 
 @dataclass(frozen=True)
-class Look:
+class Snapshot:
     run: Run
     checkpoints: list[Checkpoint]  # The run's, since the last look.
     position: int  # The branch's end.
@@ -33,30 +33,31 @@ class Feed:
         self._key = request.headers["Authorization"].split()[-1]
         self._user, self._run, self._after = request.headers.get(USER_HEADER, ""), run, after
 
-    async def looks(self) -> AsyncIterator[Look]:
-        """It ends when the key or the run is gone, or the database is."""
-        look, looked_at = None, 0.0
+    async def snapshots(self) -> AsyncIterator[Snapshot]:
+        """Yield each change, until the key is revoked, the run is deleted or the database fails."""
+        snapshot, read_at = None, 0.0
         async with live.Listener(self._run.conversation_id) as listener:
             while True:
                 notices = await listener.wait(QUIET)
-                if not look or notices - {live.DRAFTED} or time.monotonic() > looked_at + QUIET:
-                    looked_at = time.monotonic()
-                    if not (look := await in_thread(self.look)):
+                if not snapshot or notices - {live.DRAFTED} or time.monotonic() > read_at + QUIET:
+                    read_at = time.monotonic()
+                    if not (snapshot := await in_thread(self._read)):
                         return
-                key = Draft.key_for(look.run.pk, look.run.epoch, look.position + 1)
-                draft = await listener.draft(key) if look.run.status == RunStatus.RUNNING else {}
-                yield replace(look, draft=draft.get("text", ""))
-                look = replace(look, checkpoints=[])
+                key = Draft.key_for(snapshot.run.pk, snapshot.run.epoch, snapshot.position + 1)
+                draft = (
+                    await listener.draft(key) if snapshot.run.status == RunStatus.RUNNING else {}
+                )
+                yield replace(snapshot, draft=draft.get("text", ""))
+                snapshot = replace(snapshot, checkpoints=[])
 
-    def look(self) -> Look | None:
+    def _read(self) -> Snapshot | None:
         try:
             if not (access := keys.access_of(self._key, self._user)):
                 return None
             with scope.of_member(access.member):
                 # The run first, so that one which has ended has all its checkpoints.
-                if not (
-                    run := Run.objects.select_related("branch").filter(pk=self._run.pk).first()
-                ):
+                runs = Run.objects.select_related("branch")
+                if not (run := runs.filter(pk=self._run.pk).first()):
                     return None
                 position = history.length(run.branch)
                 since = run.branch.checkpoints.filter(position__range=(self._after + 1, position))
@@ -64,4 +65,4 @@ class Feed:
         except (Refused, *OUTAGES):
             return None
         self._after = max(self._after, position)
-        return Look(run, checkpoints, position)
+        return Snapshot(run, checkpoints, position)

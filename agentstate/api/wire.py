@@ -19,7 +19,7 @@ class Parser(parsers.JSONParser):
 
 class Negotiation(negotiation.DefaultContentNegotiation):
     def select_renderer(self, request: Any, renderers: Any, format_suffix: Any = None) -> Any:
-        """Whatever is accepted: a stream's or a download's error is JSON too."""
+        """Ignore `Accept`: the error of a stream or a download is JSON too."""
         return renderers[0], renderers[0].media_type
 
 

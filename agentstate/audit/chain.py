@@ -24,7 +24,7 @@ _SEALING_LOCK = 1  # The first half of an advisory lock's key; the organisation 
 
 @dataclass(frozen=True)
 class Head:
-    """The chain's last link. Kept elsewhere, it vouches for everything up to it."""
+    """The chain's last link. A copy kept elsewhere proves everything up to that link."""
 
     number: int = 0
     hash: bytes = bytes(32)
@@ -85,7 +85,7 @@ def seal(organisation_id: int) -> None:
 
 
 def erase_content(member: Member, *, by: Member | None) -> None:
-    """Drop what the events about a member say. The chain covers only its salted digests."""
+    """Delete the content of a member's events. The chain covers only its salted digests."""
     seal(member.organisation_id)  # It also keeps the sealer from indexing what is being erased.
     search_for(query([_user_term(member.pk)]))
     theirs = Event.objects.filter(organisation=member.organisation_id, user=member)

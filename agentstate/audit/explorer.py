@@ -11,10 +11,10 @@ from agentstate.audit import chain
 from agentstate.audit.models import Event, SearchEntry
 from agentstate.core import terms
 from agentstate.core.paging import following
-from agentstate.core.planner import planned
+from agentstate.core.planner import fetch
 
 MAX_SEARCH_TERMS = 32
-LOOK_BACK = 40  # Pages.
+LOOK_BACK = 40  # Pages of the latest events that a search reads before it uses the index.
 # What can follow a call that ended with its outcome unknown.
 SEQUELS = ["tool.settled", "tool.resumed"]
 
@@ -33,7 +33,7 @@ class Query:
     text: str = ""
 
     def page(self, size: int, *, after: Event | None = None) -> list[Event]:
-        """Newest first."""
+        """A page of the matching events, newest first."""
         events = following(self._matching(), "-at", after)
         is_search = self.text.strip() or self.reviewer
         found = self._search(events, size) if is_search else list(events[:size])
@@ -51,7 +51,7 @@ class Query:
         terms.search_for(terms.query(wanted))
         # A common term fills the page from the latest events. For a rare one, the index is quick.
         latest = SearchEntry.objects.filter(pk__in=events.values("pk")[: size * LOOK_BACK])
-        ids = planned(latest.values_list("pk", flat=True), without="bitmapscan")
+        ids = fetch(latest.values_list("pk", flat=True), without="bitmapscan")
         matching = Q(pk__in=ids) if len(ids) >= size else Q(search_entry__isnull=False)
         return list(events.filter(matching)[:size])
 
@@ -68,7 +68,7 @@ class Query:
         return Event.objects.filter(self._outcome(), organisation=self.organisation_id, **chosen)
 
     def _outcome(self) -> Q:
-        """A call is listed under the outcome that it came to."""
+        """Match a call by its final outcome, even if that was settled later."""
         if not self.outcome:
             return Q()
         if self.action != "tool.called":
@@ -82,7 +82,7 @@ class Query:
 
 
 def add_sequels(events: list[Event]) -> None:
-    """An event never changes, so what was learnt of its call later is in another."""
+    """Attach to each call of unknown outcome the later event that settled or resumed it."""
     open_ended = [one for one in events if (one.action, one.outcome) == ("tool.called", "unknown")]
     if not open_ended:
         return

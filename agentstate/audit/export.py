@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentstate.accounts import scope
-from agentstate.accounts.models import Member
+from agentstate.accounts.models import Member, require_admin_or_operator
 from agentstate.audit.events import record
 from agentstate.audit.explorer import Query
 from agentstate.audit.models import Event
@@ -23,15 +23,14 @@ _COLUMNS = [*_HEAD, *_CONTENT, *_FACTS, *_IDS, "other"]
 
 
 def export(query: Query, form: str, *, by: Member | None) -> Iterator[str]:
-    if by:
-        by.require_admin()
+    require_admin_or_operator(by)
     with scope.of_organisation(query.organisation_id):
         record("audit.exported", query.organisation_id, actor=by, facts={"format": form})
     return _as_csv(query) if form == "csv" else map(_json_lines, _batches(query))
 
 
 def about(member: Member) -> Iterator[str]:
-    """For the member themselves, so without reviewers' remarks to each other."""
+    """A member's own events, without the reviewers' comments to each other."""
     for batch in _batches(Query(member.organisation_id, user=member)):
         yield _json_lines(event for event in batch if event["action"] != "approval.commented")
 

@@ -81,7 +81,7 @@ class Event(models.Model):
 
     @property
     def body(self) -> dict[str, Any]:
-        """Empty if the content is gone: erased, or else verification reports it."""
+        """The event's content, or {} if it was erased or is missing."""
         body = self.content.body if hasattr(self, "content") else None
         return body if isinstance(body, dict) else {}
 
@@ -93,7 +93,7 @@ def _of_event(name: str) -> models.OneToOneField:
 
 
 class Content(models.Model):
-    """Apart from its event and salted, so that it can be erased while the chain still holds."""
+    """An event's content. It is salted and kept apart, so that erasing it breaks no chain."""
 
     event = _of_event("content")
     organisation = unchecked_key(Organisation)
@@ -106,7 +106,7 @@ class Content(models.Model):
 
 
 class Unsealed(models.Model):
-    """An event that waits for its link. Ids do not commit in order, so no high mark would do."""
+    """An event that is not yet in the chain. Ids commit out of order, so each is listed."""
 
     event = _of_event("unsealed")
     organisation = unchecked_key(Organisation)

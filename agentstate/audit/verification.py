@@ -16,7 +16,7 @@ BATCH = 500
 
 # Compares events, which carry their content as `text`, with what the apps above hold of them.
 # Gives a sentence for each one that differs, by id.
-Witness = Callable[[list[Event]], Mapping[int, str]]
+CrossCheck = Callable[[list[Event]], Mapping[int, str]]
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Verdict:
         return self.problem or f"The record is intact: {self.head.number:,} events."
 
 
-def verify(organisation_id: int, *, witness: Witness, known: Head | None = None) -> Verdict:
-    """`known` is a head exported earlier. Without one, a cut tail or a whole rewrite passes."""
+def verify(organisation_id: int, *, cross_check: CrossCheck, known: Head | None = None) -> Verdict:
+    """Check the chain. Only with `known`, an earlier head, does a cut tail or a rewrite show."""
     chain.seal(organisation_id)
     head = Head()
     while True:
@@ -45,7 +45,7 @@ def verify(organisation_id: int, *, witness: Witness, known: Head | None = None)
                 .in_bulk()
             )
             erased = _erased(organisation_id, events.values())
-            disputed = witness([event for event in events.values() if _content_is_whole(event)])
+            disputed = cross_check([event for event in events.values() if _content_is_whole(event)])
         for link in links:
             extended = head.extended(bytes(link.digest))
             if link.number != extended.number:
@@ -64,7 +64,7 @@ def verify(organisation_id: int, *, witness: Witness, known: Head | None = None)
 
 
 def _erased(organisation_id: int, events: Iterable[Event]) -> set[int]:
-    """Those without content for which a later event, itself in the chain, gives the reason."""
+    """The ids of the events whose missing content a later erasure event accounts for."""
     bare = [event for event in events if vars(event)["text"] is None and event.user_id]
     erasures = Event.objects.filter(
         organisation=organisation_id, action=chain.ERASURE, user__in={e.user_id for e in bare}

@@ -1,4 +1,4 @@
-"""The `agentstate` command. Django is set up inside each one, once its services are there."""
+"""The `agentstate` command. Each subcommand sets Django up once its services are running."""
 
 import sys
 

@@ -52,10 +52,10 @@ def doctor() -> None:
         with startup.opened(migrated=False, broker="unchecked"):
             from agentstate.operations import doctor
 
-            is_well = all([_examine(check) for check in doctor.CHECKS])  # noqa: C419  Each reports.
+            all_passed = all([_run_check(check) for check in doctor.CHECKS])  # noqa: C419  Each reports.
     except StartupError as error:
-        is_well = _report("settings", str(error), "Correct it, then run this again.")
-    sys.exit(0 if is_well else 1)
+        all_passed = _report("settings", str(error), "Correct it, then run this again.")
+    sys.exit(0 if all_passed else 1)
 
 
 @click.command()
@@ -78,13 +78,13 @@ def limit(runs: int | None, requests: int | None, reset: bool, org: str) -> None
     click.echo(f"{org} may have {runs:,} runs at once, and make {requests:,} requests a minute.")
 
 
-def _examine(check: Callable[[], str]) -> bool:
-    from agentstate.operations.doctor import Ill
+def _run_check(check: Callable[[], str]) -> bool:
+    from agentstate.operations.doctor import CheckFailed
 
     try:
         return _report(check.__name__, check())
-    except Ill as illness:
-        return _report(check.__name__, str(illness), illness.remedy)
+    except CheckFailed as failure:
+        return _report(check.__name__, str(failure), failure.remedy)
     except DatabaseError as error:
         return _report(check.__name__, str(error).splitlines()[0], "Mend the database first.")
 

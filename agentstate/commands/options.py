@@ -24,7 +24,7 @@ def use_agents(sources: Sequence[str]) -> None:
 
 
 def check_agents() -> None:
-    """And whatever else a process would only stumble on once it was running."""
+    """Load the agents and the span exporter now, so that a mistake stops the start."""
     from agentstate.runtime.definitions import registry
     from agentstate.server import monitoring
 

@@ -30,7 +30,7 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
         shutil.rmtree(counts := folder.path / "metrics", ignore_errors=True)
         counts.mkdir()
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)  # For the children.
-        greeting = f"\nagentstate is running at {url}\n\n{_way_in(folder, url, demo)}"
+        greeting = f"\nagentstate is running at {url}\n\n{_how_to_sign_in(folder, url, demo)}"
         supervisor.supervise(
             listener=listener,
             lock=lock,
@@ -40,7 +40,7 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool) -> None:
         )
 
 
-def _way_in(folder: DataFolder, url: str, demo: bool) -> str:
+def _how_to_sign_in(folder: DataFolder, url: str, demo: bool) -> str:
     from agentstate.accounts import members
     from agentstate.demo.setup import prepare
     from agentstate.web.account.sign_in import first_admin_path

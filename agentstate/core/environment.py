@@ -1,4 +1,4 @@
-"""Reading settings from the environment. One that is wrong stops the start, and is named."""
+"""Reads settings from the environment. A wrong value stops the start, and is named."""
 
 import os
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def number(name: str, default: int) -> int:
 
 
 def choice(name: str, *choices: str) -> str:
-    """The first is the default."""
+    """Read a setting that must be one of `choices`. The first is the default."""
     return parsed(
         name, choices[0], lambda value: choices[choices.index(value)], " or ".join(choices)
     )

@@ -6,7 +6,7 @@ Row = TypeVar("Row", bound=Model)
 
 
 def page(rows: QuerySet[Row], order: str, after: Any, size: int) -> tuple[list[Row], Any]:
-    """The page that follows the row with the key `after`, and the `after` of the next page."""
+    """The rows that follow the one whose key is `after`, and the `after` for the next page."""
     last = rows.model._default_manager.filter(pk=after).first() if after else None
     found = list(following(rows, order, last)[: size + 1])
     return found[:size], found[size - 1].pk if found[size:] else None

@@ -1,4 +1,4 @@
-"""For the few queries of which PostgreSQL's planner cannot tell how many rows match."""
+"""Planner hints, for the few queries whose number of rows PostgreSQL cannot estimate."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from agentstate.core import prepared
 _SWITCH = "SELECT set_config('enable_' || scan, $2, true) FROM unnest($1::text[]) scan"
 
 
-def planned(rows: QuerySet, *, without: str) -> list[Any]:
+def fetch(rows: QuerySet, *, without: str) -> list[Any]:
     with ruling_out(without):
         return list(rows)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from django.db.models import BaseConstraint
 
-# The functions are in the apps' first migrations. As subqueries they run once a statement, not once
-# a row; and each subquery adds to every query's planning time, so there are as few as can be.
+# The functions are in accounts/scope.sql. As subqueries they run once per statement, not per row.
+# Each subquery adds to every query's planning time, so there are as few as can be.
 
 
 def in_organisation(column: str = "organisation_id") -> str:

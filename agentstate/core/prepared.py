@@ -17,7 +17,7 @@ Row = tuple[Any, ...]
 
 
 def rows(query: str, *values: Any, binary: bool = False) -> list[Row]:
-    """Values stand in it as $1, $2 and so on. Outside a transaction, it commits by itself."""
+    """Run a query with $1, $2 and so on as parameters. Outside a transaction it commits."""
     database: Any = connections["default"]
     with database.wrap_database_errors:
         if database.in_atomic_block:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, pairwise
 from typing import Any
 
-from django.db import connection
 from django.db.models import BaseConstraint
 
+from agentstate.core import prepared
 from agentstate.core.policies import Policy
 
 # These keep a document well under the 1 MiB that a tsvector may take.
@@ -68,14 +68,13 @@ def policies(table: str, visible: str) -> list[BaseConstraint]:
 
 
 def query(wanted: Iterable[str], *, joined_by: str = "&") -> str:
-    """A tsquery. Terms hold no quote or backslash, so no operator can come through."""
+    """Join terms into a tsquery. A term has no quote or backslash, so it injects nothing."""
     return f" {joined_by} ".join(f"'{term}'" for term in wanted)
 
 
 def search_for(tsquery: str) -> None:
-    """It holds until the transaction ends, or the next search."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT set_config(%s, %s, true)", [_SETTING, tsquery])
+    """Make search tables show the matching rows, until the next search or the commit."""
+    prepared.rows("SELECT set_config($1, $2, true)", _SETTING, tsquery)
 
 
 def _texts(value: Any) -> Iterator[str]:

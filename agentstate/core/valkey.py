@@ -20,7 +20,7 @@ def client() -> redis.Redis:
 
 
 def for_celery(url: str) -> tuple[str, dict[str, Any] | None]:
-    """The broker's URL and its TLS options. Given none of those, Celery checks no certificate."""
+    """The broker's URL and TLS options. Without options, Celery would check no certificate."""
     if not url:
         return "memory://", None
     given = redis.connection.parse_url(url)

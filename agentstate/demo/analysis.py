@@ -176,7 +176,7 @@ def _answer(turn: Turn) -> Call | list[Call] | str:
 
 
 def _export(turn: Turn) -> Reply:
-    """It has just looked at its own record with this user."""
+    """Offer the export, given the results of the four look-ups just before this step."""
     approval, liked, recent, tools = (message.data for message in turn.messages[-4:])
     format = "json" if str(liked["format"]).lower() == "json" else "csv"
     is_fresh = isinstance(recent, dict)

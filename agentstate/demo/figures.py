@@ -17,7 +17,7 @@ class NotNumbers(ValueError):
 
 
 def numbers(column: str, cells: list[str], decimal_mark: str | None = None) -> list[Decimal | None]:
-    """The whole column says which mark is the decimal one. Where it cannot, nothing is guessed."""
+    """Read a column's numbers. If the decimal mark is ambiguous, raise instead of guessing."""
     plain = [None if cell.casefold() in _MISSING else _undecorated(cell) for cell in cells]
     readings, misfits = [], []
     for mark in [decimal_mark] if decimal_mark else _WITH_MARK:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from agentstate import Agent, Approval, Call, Reply, ToolContext, Turn, tool
 from agentstate.demo.models import Document, Loan
-from agentstate.demo.rules import say, unless_a_model_is_set
+from agentstate.demo.rules import say, show_plan, unless_a_model_is_set
 from agentstate.demo.samples import customer
 
 QUEUE = "loans"
@@ -74,13 +74,13 @@ def follow_rules(turn: Turn) -> Reply | Call | list[Call] | str:
         return say(turn, f"I'm sorry, the loan cannot go ahead.\n\n> {last.content}")
     loan = turn.state["loan"]
     if last.tool == "gather_documents":
-        _plan(turn, done=1)
+        show_plan(turn, PLAN, done=1)
         return [Call("check_credit"), Call("check_affordability", loan)]
     if last.tool == "grant_loan":
-        _plan(turn, done=3)
+        show_plan(turn, PLAN, done=3)
         return say(turn, f"Good news. {last.content}")
 
-    _plan(turn, done=2)
+    show_plan(turn, PLAN, done=2)
     credit, budget = turn.messages[-2].data, last.data
     figures = f"${budget['monthly_payment']} a month, against ${budget['spare_income']} to spare"
     if not (credit["passed"] and budget["passed"]):
@@ -100,12 +100,8 @@ def _read_request(turn: Turn, text: str) -> Call | str:
         "amount": str(Decimal(amount[1].replace(",", "")) * (1000 if amount[2] else 1)),
         "months": int(term[1]) * (12 if term[2] == "year" else 1) if term else 36,
     }
-    _plan(turn, done=0)
+    show_plan(turn, PLAN, done=0)
     return Call("gather_documents")
-
-
-def _plan(turn: Turn, *, done: int) -> None:
-    turn.state["plan"] = [{"step": step, "done": n < done} for n, step in enumerate(PLAN)]
 
 
 loans = Agent(

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from agentstate import Agent, Call, Reply, Retry, ToolContext, Turn, tool
 from agentstate.demo.models import LegacyReading, Reading, Switch
-from agentstate.demo.rules import say, unless_a_model_is_set
+from agentstate.demo.rules import say, show_plan, unless_a_model_is_set
 from agentstate.demo.samples import customer
 
 ROWS = 20_000
@@ -75,11 +75,15 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
         if not re.search("migrat|copy|move", last.content or "", re.IGNORECASE):
             return say(turn, "I move the meter readings to their new table. Say **migrate**.")
         size = re.search(r"\d[\d,]{0,8}", last.content or "")
-        _plan(turn, done=0)
+        show_plan(turn, PLAN, done=0)
         return Call("count_rows", {"at_least": int(size[0].replace(",", ""))} if size else {})
     if last.outcome != "succeeded":
         return say(turn, f"I stopped. The old table is still the live one.\n\n> {last.content}")
-    _plan(turn, done=["count_rows", "copy_rows", "compare_tables", "cut_over"].index(last.tool) + 1)
+    show_plan(
+        turn,
+        PLAN,
+        done=["count_rows", "copy_rows", "compare_tables", "cut_over"].index(last.tool) + 1,
+    )
     if last.tool == "count_rows":
         return Reply(say(turn, f"There are {last.data:,} rows to copy."), [Call("copy_rows")])
     if last.tool == "copy_rows":
@@ -90,10 +94,6 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
         return say(turn, "The two tables differ, so I will not cut over.")
     reason = "Both tables have the same rows and totals. I am asking to cut over."
     return Reply(say(turn, reason), [Call("cut_over", {"rows": last.data["rows"]})])
-
-
-def _plan(turn: Turn, *, done: int) -> None:
-    turn.state["plan"] = [{"step": step, "done": n < done} for n, step in enumerate(PLAN)]
 
 
 migrator = Agent(

@@ -16,6 +16,7 @@ class Owned(models.Model):
 
     class Meta:
         abstract = True
+        constraints = [Policy(OWNED, name="%(class)s_scope")]
 
 
 class Order(Owned):
@@ -35,9 +36,6 @@ class Refund(Owned):
     order = models.ForeignKey(Order, models.CASCADE, related_name="refunds")
     amount = _money()
 
-    class Meta:
-        constraints = [Policy(OWNED, name="refund_scope")]
-
 
 class Document(Owned):
     kind = models.CharField(max_length=30)
@@ -54,9 +52,6 @@ class Loan(Owned):
     reference = models.UUIDField(unique=True)
     amount = _money()
     months = models.PositiveSmallIntegerField()
-
-    class Meta:
-        constraints = [Policy(OWNED, name="loan_scope")]
 
 
 class LegacyReading(Owned):
@@ -82,7 +77,4 @@ class Reading(Owned):
 
 
 class Switch(Owned):
-    """With one, the owner's readings come from the new table."""
-
-    class Meta:
-        constraints = [Policy(OWNED, name="switch_scope")]
+    """If an owner has one of these, their readings come from the new table."""

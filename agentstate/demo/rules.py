@@ -22,3 +22,7 @@ def say(turn: Turn, text: str) -> str:
         turn.write(word)
         time.sleep(PACE)
     return text
+
+
+def show_plan(turn: Turn, steps: list[str], *, done: int) -> None:
+    turn.state["plan"] = [{"step": step, "done": n < done} for n, step in enumerate(steps)]

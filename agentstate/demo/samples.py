@@ -21,7 +21,7 @@ DOCUMENTS = {
 
 @contextmanager
 def customer(ctx: ToolContext) -> Iterator[dict[str, Any]]:
-    """A transaction in the user's scope. Gives the fields that make a row theirs."""
+    """Open a transaction in the user's scope, and yield the fields that make a row theirs."""
     with ctx.database():
         member = Member.objects.get(username=ctx.user)
         mine = {"organisation_id": member.organisation_id, "owner": member}

@@ -18,7 +18,7 @@ MEMBERS = [
 
 
 def prepare(password_for: Callable[[str], str]) -> list[tuple[str, str, str]]:
-    """Add whoever is missing. Gives each one's role, name and first password."""
+    """Add the members that are missing. Returns each one's role, name and first password."""
     organisation = members.ensure_organisation()
     sign_ins = []
     with scope.everywhere():

@@ -28,7 +28,7 @@ def event_stream(events: AsyncIterator[bytes]) -> StreamingHttpResponse:
 
 
 def artifact(conversation: Conversation, key: str) -> HttpResponse:
-    """Nothing that was uploaded runs as our origin: it is a plain image, or a download."""
+    """Serve a file as a plain image or as a download, so that none runs as our origin."""
     file = Attachment(**get_object_or_404(conversation.artifacts, key=key).reference)
     try:
         content = artifacts.read(conversation, file)

@@ -1,4 +1,4 @@
-"""How a refusal or a failure is told over HTTP."""
+"""Turns refusals and failures into HTTP statuses, headers and bodies."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Each organisation's requests in a minute. With Valkey down, nothing is counted."""
+"""Limits each organisation's requests per minute. While Valkey is down, there is no limit."""
 
 import time
 from contextlib import suppress

@@ -21,7 +21,7 @@ VIEWS = ["agent_checkpoints", "user_profiles", "execution_log", "workflow_state"
 
 
 def grant(organisation: Organisation, name: str, *, privileged_url: str) -> str:
-    """Gives the URL to connect with."""
+    """Create the role, and return the URL to connect with."""
     role, password = _role(organisation, name), secrets.token_urlsafe(24)
     statements = "CREATE ROLE {role} LOGIN PASSWORD {password}; GRANT SELECT ON {views} TO {role}"
     _apply("analyst.granted", organisation, role, statements, privileged_url, password=password)

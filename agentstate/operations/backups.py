@@ -4,6 +4,7 @@ It holds each table in COPY's text format, and the migrations that had been appl
 need a role that bypasses row-level security, and could not go from a newer server to an older one.
 """
 
+import io
 import json
 import shutil
 import zipfile
@@ -39,7 +40,7 @@ WHERE schemaname = current_schema AND last_value IS NOT NULL AND sequencename NO
 
 
 def back_up(file: IO[bytes]) -> list[str]:
-    """One moment's state, while all goes on running. Gives the files that storage lacks."""
+    """Write a consistent snapshot while the server runs. Returns the files that were missing."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
@@ -62,7 +63,7 @@ def back_up(file: IO[bytes]) -> list[str]:
 
 
 def restore(file: IO[bytes]) -> int:
-    """Into an empty database; all of it, or none. Gives how many runs now wait for an admin."""
+    """Restore into an empty database, all or nothing. Returns how many runs were paused."""
     with opened_zip(file, "This is not a whole backup") as archive:
         manifest = _manifest(archive)
         _migrate_to([tuple(name) for name in manifest["migrations"]])
@@ -99,14 +100,9 @@ def _quoted(names: list[str]) -> str:
 
 def _copy_out(cursor: Any, table: str, columns: list[str], archive: zipfile.ZipFile) -> None:
     query = f"COPY (SELECT {_quoted(columns)} FROM {_quoted([table])}) TO STDOUT"
-    with archive.open(f"tables/{table}", "w", force_zip64=True) as out, cursor.copy(query) as rows:
-        pending = bytearray()
-        for row in rows:
-            pending += row
-            if len(pending) > _CHUNK:
-                out.write(pending)
-                pending.clear()
-        out.write(pending)
+    entry: Any = archive.open(f"tables/{table}", "w", force_zip64=True)
+    with io.BufferedWriter(entry, _CHUNK) as out, cursor.copy(query) as rows:
+        out.writelines(rows)
 
 
 def _stored_files() -> Iterator[str]:
@@ -139,7 +135,7 @@ def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 
 def _migrate_to(wanted: list[Any] | None) -> None:
-    """With none, to the latest."""
+    """Apply the `wanted` migrations, or with None, all of them."""
     executor = MigrationExecutor(connection)
     graph, applied = executor.loader.graph, set(executor.loader.applied_migrations)
     if wanted is not None:

@@ -1,4 +1,4 @@
-"""Checks of an installation. Each gives what it found, or raises `Ill` with the remedy."""
+"""Checks of an installation. Each returns what it found, or raises `CheckFailed`."""
 
 import secrets
 from collections.abc import Callable
@@ -26,7 +26,7 @@ SELECT tgrelid::regclass::text FROM pg_trigger WHERE tgname LIKE 'pgtrigger%' AN
 """
 
 
-class Ill(Exception):
+class CheckFailed(Exception):
     def __init__(self, finding: str, remedy: str) -> None:
         super().__init__(finding)
         self.remedy = remedy
@@ -35,12 +35,14 @@ class Ill(Exception):
 def database() -> str:
     executor = MigrationExecutor(connection)
     if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        raise Ill(f"{len(plan)} migrations are not applied.", "Run `agentstate migrate`.")
+        raise CheckFailed(f"{len(plan)} migrations are not applied.", "Run `agentstate migrate`.")
     with connection.cursor() as cursor:
         settings_shown = "SELECT current_setting('server_version'), current_setting('fsync')"
         version, fsync = cursor.execute(settings_shown).fetchone()
     if fsync != "on":
-        raise Ill("fsync is off, so a power cut can lose steps.", "Set fsync = on in PostgreSQL.")
+        raise CheckFailed(
+            "fsync is off, so a power cut can lose steps.", "Set fsync = on in PostgreSQL."
+        )
     return f"PostgreSQL {version}, with every migration."
 
 
@@ -55,13 +57,13 @@ def policies() -> str:
         enforced = {name for (name,) in cursor.execute(_POLICIES)}
         disabled = [table for (table,) in cursor.execute(_TRIGGERS)]
     if open_tables := sorted({table for name, table in declared.items() if name not in enforced}):
-        raise Ill(
+        raise CheckFailed(
             f"Row-level security is not in force on {', '.join(open_tables)}.",
             "For each, run ALTER TABLE name ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY. "
             "If a policy was dropped, back up and restore into a new database.",
         )
     if disabled:
-        raise Ill(
+        raise CheckFailed(
             f"A trigger on {disabled[0]} is off.", "Run ALTER TABLE name ENABLE TRIGGER USER."
         )
     return f"All {len(declared)} are in force."
@@ -71,7 +73,9 @@ def broker() -> str:
     try:
         waiting = valkey.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)
     except (*valkey.OUTAGES, ValueError) as error:
-        raise Ill(f"It does not answer: {error}", "Start Valkey, or correct REDIS_URL.") from error
+        raise CheckFailed(
+            f"It does not answer: {error}", "Start Valkey, or correct REDIS_URL."
+        ) from error
     return f"It answers, with {waiting} messages waiting."
 
 
@@ -80,7 +84,9 @@ def workers() -> str:
     roles = [process["role"] for process in presence.alive()]
     if absent := [role for role in ("worker", "scheduler") if role not in roles]:
         commands = " and ".join(f"`agentstate {role}`" for role in absent)
-        raise Ill(f"No {' and no '.join(absent)} is alive.", f"Run `agentstate up`, or {commands}.")
+        raise CheckFailed(
+            f"No {' and no '.join(absent)} is alive.", f"Run `agentstate up`, or {commands}."
+        )
     return f"Workers: {roles.count('worker')}. Schedulers: {roles.count('scheduler')}."
 
 
@@ -92,7 +98,7 @@ def storage() -> str:
         default_storage.delete(name)
     except Exception as error:  # S3's errors are a family of their own.
         remedy = "Point AGENTSTATE_STORAGE at a folder or a bucket that this user can write to."
-        raise Ill(f"A file cannot be stored: {error}", remedy) from error
+        raise CheckFailed(f"A file cannot be stored: {error}", remedy) from error
     return "A file was written, read and deleted."
 
 
@@ -104,7 +110,7 @@ def model() -> str:
     try:
         chosen = [agent.chosen_model for agent in registry.agents().values()]
     except registry.AgentsError as error:
-        raise Ill(str(error), "Mend the file, or correct AGENTSTATE_AGENTS.") from error
+        raise CheckFailed(str(error), "Mend the file, or correct AGENTSTATE_AGENTS.") from error
     names = sorted(
         {name for name in [*chosen, settings.AGENTSTATE_MODEL] if name and type(name) is str}
     )
@@ -114,7 +120,7 @@ def model() -> str:
             providers.request(Agent("doctor", model=name), asking, instructions="", seconds=60)
         except (StepFailed, TryLater) as error:
             remedy = "Check AGENTSTATE_MODEL, and the provider's key and base URL variables."
-            raise Ill(f"{name}: {error}", remedy) from error
+            raise CheckFailed(f"{name}: {error}", remedy) from error
     return f"{', '.join(names)} answered." if names else "None is set; distillation is off."
 
 
@@ -122,12 +128,12 @@ def embeddings() -> str:
     if not (name := settings.AGENTSTATE_EMBEDDINGS):
         return "They are turned off; recall goes by keywords."
     try:
-        (vector,) = embedders.embed(name, ["well"], patience=120)
+        (vector,) = embedders.embed(name, ["well"], timeout=120)
     except embedders.Unavailable as error:
         remedy = (
             "Check AGENTSTATE_EMBEDDINGS and the way to its hub or endpoint, or set it to none."
         )
-        raise Ill(f"{name}: {error}", remedy) from error
+        raise CheckFailed(f"{name}: {error}", remedy) from error
     return f"{name} gives {len(vector)} dimensions."
 
 

@@ -50,7 +50,7 @@ def _require_pgvector(database: psycopg.Connection) -> None:
 
 
 def _confine(database: psycopg.Connection) -> None:
-    """Row-level security does not bind this role, so work as one that it does."""
+    """Switch to a role that row-level security applies to, since this one bypasses it."""
     role = sql.Identifier(CONFINED_ROLE)
     try:
         with database.transaction():

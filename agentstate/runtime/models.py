@@ -7,7 +7,8 @@ from django.db.models import Q
 
 from agentstate.accounts.models import Member, Organisation, unchecked_key
 from agentstate.approvals.models import ApprovalRequest
-from agentstate.conversations.models import Branch, Conversation, Owned, shareable
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
@@ -47,10 +48,10 @@ class Run(models.Model):
 
     status = models.CharField(max_length=15, choices=RunStatus, default=RunStatus.QUEUED)
     detail = models.TextField(blank=True)  # Why it failed, waits or needs attention.
-    # Not `Positive…`: PostgreSQL would parse each of those checks again at every step.
+    # Not `Positive…Field`: PostgreSQL would parse their check constraints again at every step.
     steps = models.IntegerField(default=0)
-    failures = models.IntegerField(default=0)  # Of the model, since the last step.
-    crashes = models.IntegerField(default=0)  # Of its workers, since the last step.
+    failures = models.IntegerField(default=0)  # Failed model requests since the last step.
+    crashes = models.IntegerField(default=0)  # Workers that died on it since the last step.
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
@@ -169,10 +170,10 @@ class ToolCall(models.Model):
 
     status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
     attempts = models.SmallIntegerField(default=0)
-    progress = ExactField(null=True)  # Its last report: see runtime.progress.
+    progress = ExactField(null=True)  # Its last report: see engine.progress.
     cache_hit = models.BooleanField(default=False)
     created_at = models.DateTimeField(db_default=Now())
-    # Of its latest attempt, so that no wait for a person or a retry lies between them.
+    # Both are the latest attempt's, so a duration includes no wait for a person or a retry.
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     # Its run ended while the outcome was unknown, so no branch's messages tell what happened.
@@ -226,6 +227,11 @@ class ToolCall(models.Model):
     def tries(self) -> int:
         """Attempts since it last made progress."""
         return self.attempts - int(self.progress["attempt"] - 1 if self.progress else 0)
+
+    def result(self) -> Message | None:
+        """None while it has none, or while its conversation is in cold storage."""
+        found = Checkpoint.objects.filter(branch=self.branch_id, position=self.position).first()
+        return found.message if found else None
 
     def requests(self) -> list[ApprovalRequest]:
         return [request for request in (self.confirmation, self.approval) if request]

@@ -42,9 +42,9 @@ def stop_runs_without_a_right(
     action: str, user: Member, actor: Member | None, **kwargs: Any
 ) -> None:
     if action in {"member.changed", "member.removed"}:  # A share may be their group's.
-        runs.halt_unwelcome(Run.objects.filter(sender=user), by=actor)
+        runs.halt_unauthorised(Run.objects.filter(sender=user), by=actor)
 
 
 @receiver(shares_changed)
 def stop_former_guests_runs(conversation: Conversation, by: Member, **kwargs: Any) -> None:
-    runs.halt_unwelcome(conversation.runs.exclude(sender=conversation.owner_id), by=by)
+    runs.halt_unauthorised(conversation.runs.exclude(sender=conversation.owner_id), by=by)

@@ -54,7 +54,7 @@ def _handler(path: str) -> Any:
 
 
 def _at_most(limit: int, receive: Any) -> Any:
-    """For a body that does not state its length."""
+    """Cut off a body that runs past the limit. It may not have stated its length."""
 
     async def counted() -> Any:
         nonlocal limit

@@ -1,4 +1,4 @@
-"""Imported by the process that runtime.isolation forks its children from, and by no other."""
+"""Imported only by the process from which runtime.engine.isolation forks its children."""
 
 import gc
 import os
@@ -11,11 +11,10 @@ from django.conf import settings
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 # Each child would leave files of metrics behind.
 os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
-# Nor should each hold a connection while its tool waits.
+# A child should not hold a connection while its tool waits.
 settings.DATABASES["default"]["OPTIONS"]["pool"] |= {"min_size": 0, "max_size": 2, "max_idle": 1}
 django.setup()
 
-from agentstate.runtime.engine import loop  # noqa: E402, F401
 from agentstate.server import celery, processes  # noqa: E402, F401
 
 processes.load_agents()

@@ -14,7 +14,7 @@ from agentstate.http.errors import OUTAGE
 
 
 def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
-    """Middleware, ahead of all checks: a load balancer asks by address, and without TLS."""
+    """Middleware for the probes. It comes first: a load balancer sends no host name or TLS."""
 
     def answer(request: HttpRequest) -> Any:
         if request.path == "/healthz":
@@ -25,7 +25,7 @@ def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest]
 
 
 def _ready() -> HttpResponse:
-    """Valkey is not asked: without it, messages are still accepted and run when it is back."""
+    """Only the database counts. Without Valkey, messages are still accepted, and run later."""
     try:
         clock.now()
     except OUTAGES:

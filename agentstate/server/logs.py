@@ -10,7 +10,7 @@ from opentelemetry import trace
 
 
 class JsonFormatter(logging.Formatter):
-    """An exception's text may quote anything, and so may a library's arguments. Both stay out."""
+    """Leaves out exceptions' messages and libraries' arguments, which may quote anything."""
 
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, Any] = {

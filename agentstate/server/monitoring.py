@@ -34,7 +34,7 @@ _REQUESTS = Histogram(
 
 
 class Backlog(Collector):
-    """The installation as a whole, so any one process can report it."""
+    """Gauges for the whole installation, so that any one process can report them."""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
@@ -56,35 +56,23 @@ class Backlog(Collector):
             yield _gauges("runs", "Unfinished runs.", "status", counts)
             now = clock.now()
             oldest = Run.objects.filter(due_at__lte=now).aggregate(at=Min("due_at"))["at"] or now
-            yield _gauge(
-                "run_delay_seconds",
-                "The longest wait for a worker.",
-                (now - oldest).total_seconds(),
-            )
+            delay = (now - oldest).total_seconds()
+            yield _gauge("run_delay_seconds", "The longest wait for a worker.", delay)
+            pending = ApprovalRequest.objects.filter(status=Status.PENDING)
+            unknown = ToolCall.objects.filter(status=CallStatus.UNKNOWN)
+            undelivered = Notification.objects.exclude(due_at=None)
             for name, about, rows in [
-                (
-                    "pending_approvals",
-                    "Undecided.",
-                    ApprovalRequest.objects.filter(status=Status.PENDING),
-                ),
-                (
-                    "unknown_outcomes",
-                    "Calls to settle.",
-                    ToolCall.objects.filter(status=CallStatus.UNKNOWN),
-                ),
+                ("pending_approvals", "Undecided.", pending),
+                ("unknown_outcomes", "Calls to settle.", unknown),
                 ("unsealed_events", "Not yet in the audit chain.", Unsealed.objects.all()),
-                (
-                    "undelivered_notifications",
-                    "In the outbox.",
-                    Notification.objects.exclude(due_at=None),
-                ),
+                ("undelivered_notifications", "In the outbox.", undelivered),
                 ("unembedded_snippets", "Found only by keyword.", Snippet.objects.filter(model="")),
             ]:
                 yield _gauge(name, about, rows.count())
 
 
 def registry(*, with_backlog: bool) -> CollectorRegistry:
-    """Under `agentstate up`, it covers all the processes."""
+    """This process's metrics, or under `agentstate up`, those of all its processes."""
     chosen = CollectorRegistry()
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         multiprocess.MultiProcessCollector(chosen)
@@ -105,7 +93,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 
 def timing(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
-    """Middleware."""
+    """Middleware that times each request."""
 
     def timed(request: HttpRequest) -> Any:
         began, response = time.monotonic(), get_response(request)

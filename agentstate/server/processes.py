@@ -22,7 +22,7 @@ def web(listener: socket.socket) -> None:
     import uvicorn
     from django.urls import get_resolver
 
-    get_resolver().check()  # Loads the views: not on the first user's time.
+    get_resolver().check()  # Loads the views now, so that no user waits for it.
     _begin("web")
     config = uvicorn.Config(
         "agentstate.server.asgi:application",
@@ -34,7 +34,7 @@ def web(listener: socket.socket) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,  # Event streams never end by themselves.
     )
-    # Nor is it an error that they have to be cut when the server stops.
+    # Cutting them when the server stops is no error, so it is not logged.
     server = uvicorn.Server(config)
     logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
     server.run([listener])
@@ -74,12 +74,12 @@ def worker(threads: int = THREADS) -> None:
 
 def scheduler() -> None:
     import agentstate.server.celery  # noqa: F401  Runs are woken through it.
-    from agentstate.server.scheduler import start_duties
+    from agentstate.server.scheduler import start_tasks
 
     _begin("scheduler")
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *args: stopping.set())
-    start_duties()
+    start_tasks()
     stopping.wait()
 
 
@@ -88,7 +88,7 @@ def load_agents() -> dict[str, Agent]:
 
     agents = registry.agents()
     if any(agent.chosen_model for agent in agents.values()):
-        import agentstate.runtime.drivers.model  # noqa: F401  Slow to import: not on the first user's time.
+        import agentstate.runtime.drivers.model  # noqa: F401  So that no user waits for it.
     return agents
 
 
@@ -102,7 +102,7 @@ def _begin(role: str, agents: dict[str, list[str]] | None = None, runs: int = 0)
     monitoring.export_spans()
     presence.announce(role, agents, runs)
     gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
-    gc.set_threshold(20_000)  # Nor need it walk a thousand open streams every few seconds.
+    gc.set_threshold(20_000)  # Or it walks a thousand open streams every few seconds.
 
 
 def _exit_with_parent(pipe: int) -> None:

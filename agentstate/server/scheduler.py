@@ -1,11 +1,11 @@
-"""What happens by the clock. Any number of schedulers may run; each duty has its own thread."""
+"""Periodic tasks, each in a thread of its own. Any number of schedulers may run."""
 
 import logging
 import os
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import redis
 from django.core.management import call_command
@@ -15,6 +15,7 @@ from agentstate.approvals import lifecycle, outbox
 from agentstate.audit import chain
 from agentstate.conversations import storage
 from agentstate.conversations.importing import jobs
+from agentstate.core import background
 from agentstate.core.database import OUTAGES
 from agentstate.memory import distillation, memories, vectors
 from agentstate.runtime.engine import wakeups
@@ -23,8 +24,8 @@ from agentstate.runtime.privacy import retention
 logger = logging.getLogger(__name__)
 
 
-class Couriers:
-    """One sender for each destination, so that a dead one delays no other."""
+class Notifier:
+    """Sends notifications. Each destination has its own thread, so a dead one delays no other."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(max_workers=32, thread_name_prefix="courier")
@@ -37,12 +38,12 @@ class Couriers:
                 self._busy[where] = self._threads.submit(_attempt, outbox.deliver_to, where)
 
 
-def start_duties() -> None:
-    duties: list[tuple[Callable[[], None], float]] = [
+def start_tasks() -> None:
+    tasks: list[tuple[Callable[[], None], float]] = [
         (wakeups.wake_due, 0.5),
         (lifecycle.enforce_deadlines, 1),
         (chain.seal_everywhere, 1),
-        (Couriers().dispatch, 1),
+        (Notifier().dispatch, 1),
         (jobs.run_due, 1),
         (storage.remove_discarded, 2),
         (_embed, 1),
@@ -51,8 +52,8 @@ def start_duties() -> None:
         (retention.enforce_everywhere, 30),
         (_clear_sessions, 3600),
     ]
-    for duty, interval in duties:
-        threading.Thread(target=_repeat, args=[duty, interval], daemon=True).start()
+    for task, interval in tasks:
+        background.repeat(partial(_attempt, task), every=interval)
 
 
 def _embed() -> None:
@@ -75,16 +76,10 @@ def _clear_sessions() -> None:
         call_command("clearsessions")
 
 
-def _repeat(duty: Callable[[], None], interval: float) -> None:
-    while True:
-        _attempt(duty)
-        time.sleep(interval)
-
-
-def _attempt(duty: Callable[..., None], *arguments: object) -> None:
+def _attempt(task: Callable[..., None], *arguments: object) -> None:
     try:
-        duty(*arguments)
+        task(*arguments)
     except (*OUTAGES, redis.RedisError) as error:
-        logger.warning("%s will try again: %s", duty.__name__, error)
+        logger.warning("%s will try again: %s", task.__name__, error)
     except Exception:
-        logger.exception("%s failed.", duty.__name__)
+        logger.exception("%s failed.", task.__name__)

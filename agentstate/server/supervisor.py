@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPException
+
+import urllib3
 
 from agentstate.core.refusals import StartupError
 from agentstate.server.embedded.folder import DataFolder, try_lock
@@ -42,7 +43,7 @@ class Child:
 
 @contextmanager
 def sole_supervisor(folder: DataFolder) -> Iterator[int]:
-    """Children inherit this lock, so getting it means that a killed supervisor's have gone."""
+    """Lock the data folder. Children inherit the lock, so it is free only once all have gone."""
     with folder.open_lock("up") as lock:
         deadline = time.monotonic() + 3
         while not try_lock(lock):
@@ -109,14 +110,10 @@ def _keep_running(service: Service) -> None:
 
 
 def _serves(port: int) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=3)
-    try:
-        connection.request("GET", "/readyz")
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
+    with suppress(urllib3.exceptions.HTTPError):
+        url = f"http://{HOST}:{port}/readyz"
+        return urllib3.request("GET", url, timeout=3, retries=False).status == 200
+    return False
 
 
 def _stop(processes: list[subprocess.Popen]) -> None:

@@ -86,8 +86,10 @@ class _Routes(Generic[Answer]):
         Calls with the same `key` are one call; by default that is those with the same arguments.
         `wait` is how long a call waits for a decision before it raises `Pending`.
         """
-        terms = tools.Terms(self._blocking().request, name, effect, approval, key, wait, agent)
-        return terms.wrap
+        options = tools.ToolOptions(
+            self._blocking().request, name, effect, approval, key, wait, agent
+        )
+        return options.wrap
 
     def _open(self, **options: Any) -> None:
         raise NotImplementedError

@@ -31,7 +31,7 @@ _RETRIES_SPENT = re.compile(r"too many (\d{3}) error responses")  # urllib3 has 
 
 
 def signs(error: BaseException | None, depth: int = 20) -> Iterator[str]:
-    """The classes and statuses of the error and of all behind it, short of a `DidNotHappen`."""
+    """The class names and statuses of an error and its causes, up to any `DidNotHappen`."""
     names = [kind.__name__ for kind in type(error).__mro__]
     if error is None or not depth or "DidNotHappen" in names:
         return

@@ -15,7 +15,7 @@ from agents.items import TResponseInputItem
 
 from agentstate_client.client import AsyncClient, Client
 from agentstate_client.errors import Pending
-from agentstate_client.tools import Approval, Attempt, Terms
+from agentstate_client.tools import Approval, Attempt, ToolOptions
 
 Json = dict[str, Any]
 
@@ -89,7 +89,9 @@ class Session(SessionABC):
                     state.reject(item, rejection_message=objection)
                 else:
                     state.approve(item)
-            terms = Terms(self._client.request, None, "once", None, None, timedelta(), self._agent)
+            terms = ToolOptions(
+                self._client.request, None, "once", None, None, timedelta(), self._agent
+            )
             once = Attempt(terms, "resume_run", {"session": self.session_id, "pause": key})
             result = None
             if await asyncio.to_thread(once.begin):
@@ -106,7 +108,7 @@ class Session(SessionABC):
         return None
 
     async def _requests(self, key: str, paused: Json) -> list[Json]:
-        """Filing again under the same key only looks a request up."""
+        """File a request for each paused call. Filing again under the same key only looks it up."""
         about = paused["approval"] | {"thread": self.session_id, "agent": self._agent}
         return [
             await self._request(
@@ -123,10 +125,8 @@ class Session(SessionABC):
         while True:
             page = self._client.read_thread(self.session_id, **query)
             for entry in page["entries"]:
-                yield (
-                    entry["key"],
-                    json.loads(base64.b64decode(page["parts"][str(entry["added"][0])])),
-                )
+                content = page["parts"][str(entry["added"][0])]
+                yield entry["key"], json.loads(base64.b64decode(content))
                 query["before_id"] = entry["id"]
             if len(page["entries"]) < query["limit"]:
                 return
@@ -158,18 +158,15 @@ class Session(SessionABC):
         if item.get("type") == "function_call_output":
             call = self._calls.get(item.get("call_id", ""), {})
             asked = {"tool": call.get("name"), "arguments": call.get("arguments")}
-            return asked | {
-                "role": "tool",
-                "id": item.get("call_id"),
-                "content": _text(item["output"]),
-            }
+            answer = {"role": "tool", "id": item.get("call_id"), "content": _text(item["output"])}
+            return asked | answer
         role = {"developer": "system"}.get(item.get("role", ""), item.get("role"))
         is_shown = role in {"user", "assistant", "system"}
         return {"role": role, "content": _text(item.get("content"))} if is_shown else None
 
 
 def _objection(request: Json) -> str | None:
-    """The SDK cannot change a call's arguments, so the model is asked to call again with them."""
+    """Why a call may not run, if so. The SDK cannot edit arguments, so the model calls again."""
     if request["status"] not in {"approved", "executed"}:
         why = next(
             (line["comment"] for line in reversed(request["history"]) if line["comment"]), ""

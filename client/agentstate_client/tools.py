@@ -32,7 +32,7 @@ _current: ContextVar[str] = ContextVar("call")
 
 @dataclass(frozen=True)
 class Approval:
-    """As the server's class of this name."""
+    """Who must agree before a tool runs. It has the same fields as `agentstate.Approval`."""
 
     queue: str = "default"
     level: int = 1
@@ -42,10 +42,10 @@ class Approval:
     confirm: bool = False
 
     def as_json(self) -> dict[str, Any]:
-        terms = dataclasses.asdict(self)
-        deadline = terms.pop("deadline")
-        terms["deadline_seconds"] = deadline and max(1, int(deadline.total_seconds()))
-        return {name: value for name, value in terms.items() if value is not None}
+        options = dataclasses.asdict(self)
+        deadline = options.pop("deadline")
+        options["deadline_seconds"] = deadline and max(1, int(deadline.total_seconds()))
+        return {name: value for name, value in options.items() if value is not None}
 
 
 Policy = bool | Approval | Callable[..., Approval | bool | None] | None
@@ -57,7 +57,7 @@ def idempotency_key() -> str:
 
 
 @dataclass(frozen=True)
-class Terms:
+class ToolOptions:
     request: Callable[..., Any]  # `Client.request`.
     name: str | None
     effect: EffectKind
@@ -109,21 +109,21 @@ class Terms:
 
 
 class Attempt:
-    def __init__(self, terms: Terms, tool: str, values: dict[str, Any]) -> None:
-        self.terms, self.id = terms, uuid.uuid4().hex
+    def __init__(self, options: ToolOptions, tool: str, values: dict[str, Any]) -> None:
+        self.options, self.id = options, uuid.uuid4().hex
         self.call: dict[str, Any] = {}
         arguments = _dumps(values)
-        asked = _asked(terms.approval, values) if callable(terms.approval) else terms.approval
+        asked = _asked(options.approval, values) if callable(options.approval) else options.approval
         approval = Approval() if asked is True else asked or None
-        by_default = self.id if terms.effect == "read" and not approval else arguments
-        key = _dumps(_asked(terms.key, values)) if terms.key else by_default
+        by_default = self.id if options.effect == "read" and not approval else arguments
+        key = _dumps(_asked(options.key, values)) if options.key else by_default
         self.key = hashlib.sha256(key.encode()).hexdigest()
         self.body = {
             "tool": tool,
             "arguments": json.loads(arguments),
-            "effect": terms.effect,
+            "effect": options.effect,
             "approval": approval and approval.as_json(),
-            "agent": terms.agent,
+            "agent": options.agent,
             "attempt": self.id,
         }
 
@@ -136,9 +136,9 @@ class Attempt:
 
     def begin(self) -> bool:
         """True if the function is to run now, False if it has run."""
-        deadline, tool = time.monotonic() + self.terms.wait.total_seconds(), self.body["tool"]
+        deadline, tool = time.monotonic() + self.options.wait.total_seconds(), self.body["tool"]
         while True:
-            call = self.call = self.terms.request(
+            call = self.call = self.options.request(
                 "POST", "calls/", self.body, idempotency_key=self.key
             )
             if call["yours"] or call["status"] == "succeeded":
@@ -168,7 +168,7 @@ class Attempt:
             _current.reset(token)
 
     def succeed(self, result: Any) -> Any:
-        """If the server cannot be told, the outcome is unknown there, but still known here."""
+        """Report the result, and return it even if the server cannot be told."""
         with suppress(ApiError, httpx.HTTPError):
             self._post("result", result=_dumps(result))
         return result
@@ -182,11 +182,11 @@ class Attempt:
 
     def _post(self, action: str, **body: Any) -> None:
         path = f"calls/{self.call['id']}/{action}/"
-        self.terms.request("POST", path, {"attempt": self.id, **body})
+        self.options.request("POST", path, {"attempt": self.id, **body})
 
 
 def _finished(name: str, result: Any) -> Any:
-    """Work that the function has only promised must not be recorded as done."""
+    """Finish a generator, and refuse async work, so that nothing undone is recorded as done."""
     if inspect.isawaitable(result) or inspect.isasyncgen(result):
         if inspect.iscoroutine(result):
             result.close()
@@ -195,7 +195,7 @@ def _finished(name: str, result: Any) -> Any:
 
 
 def _asked(function: Callable[..., Any], values: dict[str, Any]) -> Any:
-    """It gets those of the arguments that it names."""
+    """Call the function with those of the arguments that it names."""
     named = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
     return function(**{name: value for name, value in values.items() if takes_all or name in named})

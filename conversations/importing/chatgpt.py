@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from agentstate.conversations.importing import trees
 from agentstate.conversations.importing.openai import text_of
-from agentstate.conversations.importing.trees import Broken, Node, Step, Tree, grow, moment
+from agentstate.conversations.importing.trees import BadConversation, Node, Step, Tree
 from agentstate.conversations.messages import Call, Message
 
 _NOT_SAID = {"user_editable_context", "model_editable_context", "reasoning_recap"}
@@ -25,13 +26,18 @@ def read(document: dict[str, Any]) -> Tree:
     nodes.sort(key=lambda node: rank.get(node.id, 0))
     identity = document.get("conversation_id") or document.get("id") or next(iter(mapping), None)
     if not identity:
-        raise Broken("it has no id")
+        raise BadConversation("it has no id")
     columns = {
-        "created_at": moment(document.get("create_time")),
-        "updated_at": moment(document.get("update_time")),
+        "created_at": trees.parse_time(document.get("create_time")),
+        "updated_at": trees.parse_time(document.get("update_time")),
         "archived": document.get("is_archived") is True,
     }
-    return Tree(f"chatgpt:{identity}", document.get("title") or "", *grow(nodes, current), columns)
+    return Tree(
+        f"chatgpt:{identity}",
+        document.get("title") or "",
+        *trees.build_branches(nodes, current),
+        columns,
+    )
 
 
 def _time_of(node: Node) -> float:
@@ -40,7 +46,7 @@ def _time_of(node: Node) -> float:
 
 def _steps(entry: dict[str, Any] | None) -> list[Step]:
     message = entry and _message(entry)
-    return [Step(message, moment(entry.get("create_time")))] if entry and message else []
+    return [Step(message, trees.parse_time(entry.get("create_time")))] if entry and message else []
 
 
 def _message(entry: dict[str, Any]) -> Message | None:
@@ -62,7 +68,7 @@ def _message(entry: dict[str, Any]) -> Message | None:
     if role == "assistant" and recipient != "all":
         return Message("assistant", calls=(Call(str(recipient), text, str(entry.get("id") or "")),))
     if role not in {"user", "assistant"}:
-        raise Broken(f"a message has the role {role!r:.40}")
+        raise BadConversation(f"a message has the role {role!r:.40}")
     if kind == "code" and text:
         text = f"```\n{text}\n```"
     return Message(role, text) if text else None

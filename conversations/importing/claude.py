@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentstate.conversations.importing.openai import text_of
-from agentstate.conversations.importing.trees import Node, Step, Tree, grow, moment
+from agentstate.conversations.importing.trees import Node, Step, Tree, build_branches, parse_time
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact
 
@@ -13,12 +13,12 @@ def read(document: dict[str, Any]) -> Tree:
     for number, entry in enumerate(document["chat_messages"] or []):
         # Older exports have no parents: they are one line.
         parent = entry.get("parent_message_uuid", nodes[-1].id if nodes else None)
-        at = moment(entry.get("created_at"))
+        at = parse_time(entry.get("created_at"))
         steps = [Step(message, at) for message in _messages(entry)]
         nodes.append(Node(entry.get("uuid") or str(number), parent, steps))
-    limbs, current = grow(nodes, document.get("current_leaf_message_uuid"))
-    times = {name: moment(document.get(name)) for name in ("created_at", "updated_at")}
-    return Tree(f"claude:{document['uuid']}", document.get("name") or "", limbs, current, times)
+    branches, current = build_branches(nodes, document.get("current_leaf_message_uuid"))
+    times = {name: parse_time(document.get(name)) for name in ("created_at", "updated_at")}
+    return Tree(f"claude:{document['uuid']}", document.get("name") or "", branches, current, times)
 
 
 def _messages(entry: dict[str, Any]) -> list[Message]:

@@ -1,4 +1,4 @@
-"""The JSON documents in a file, one at a time, so that memory follows the largest and not the sum.
+"""Reads a file's JSON documents one at a time, so that only the largest must fit in memory.
 
 The standard library does the parsing: ijson's fast backend turns lone surrogates into "?".
 """
@@ -64,7 +64,7 @@ def documents(file: IO[bytes], size: int) -> Iterator[Document]:
 
 @contextmanager
 def opened_zip(file: IO[bytes], refusal: str) -> Iterator[zipfile.ZipFile]:
-    """zipfile lets through whatever a bad offset, name or stream makes its parts raise."""
+    """Open a ZIP file, and turn the many exceptions that a damaged one raises into `Invalid`."""
     try:
         with zipfile.ZipFile(file) as archive:
             yield archive

@@ -17,8 +17,8 @@ from agentstate.accounts.models import Member
 from agentstate.conversations import exporting, storage
 from agentstate.conversations.importing import chatgpt, claude, files, openai, own
 from agentstate.conversations.importing.files import Document
-from agentstate.conversations.importing.storing import plant
-from agentstate.conversations.importing.trees import Broken, Tree
+from agentstate.conversations.importing.storing import store
+from agentstate.conversations.importing.trees import BadConversation, Tree
 from agentstate.conversations.models import Import
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Invalid, Refused
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 LEASE = timedelta(seconds=30)
 MAX_CLAIMS = 5  # A file that kills its importer must not do so for ever.
 MAX_PROBLEMS = 100
-MAX_STRANGERS = 100  # Documents of no known format, with none before them, that end the attempt.
+MAX_UNRECOGNISED = 100  # Documents of no known format, with none before them, that end the attempt.
 
 _PROGRESS = ["status", "detail", "progress", "added", "updated", "unchanged", "broken", "problems"]
 
@@ -46,7 +46,7 @@ def queue(file: File, *, by: Member) -> Import:
 
 
 def run_now(file: IO[bytes], name: str, size: int, *, by: Member) -> Import:
-    """Interrupted, it is simply run again: what came in is recognised."""
+    """Import a file at once. If that is interrupted, run it again: nothing is added twice."""
     job = _new(name, by)
     _run(job, file, size)
     return job
@@ -55,17 +55,11 @@ def run_now(file: IO[bytes], name: str, size: int, *, by: Member) -> Import:
 def run_due() -> None:
     with scope.everywhere():
         due = Import.objects.filter(due_at__lte=clock.Now()).order_by("due_at")
-        if not (
-            job := due.select_for_update(skip_locked=True, of=["self"])
-            .select_related("owner")
-            .first()
-        ):
+        unclaimed = due.select_for_update(skip_locked=True, of=["self"])
+        if not (job := unclaimed.select_related("owner").first()):
             return
-        job.claims, job.status, job.due_at = (
-            job.claims + 1,
-            Import.Status.RUNNING,
-            clock.now() + LEASE,
-        )
+        job.claims, job.status = job.claims + 1, Import.Status.RUNNING
+        job.due_at = clock.now() + LEASE
         job.save(update_fields=["claims", "status", "due_at"])
     try:
         if job.claims > MAX_CLAIMS:
@@ -90,7 +84,7 @@ def _run(job: Import, file: IO[bytes], size: int) -> None:
             for document in islice(documents, job.handled, None):
                 # The count commits with the conversation, so a resume skips exactly what is done.
                 with scope.of_organisation(job.organisation_id):
-                    _take_in(job, document)
+                    _import_one(job, document)
                     _save(job, due_at=clock.after(LEASE))
         job.status, job.progress = Import.Status.COMPLETED, 1
     except Invalid as refusal:
@@ -98,19 +92,18 @@ def _run(job: Import, file: IO[bytes], size: int) -> None:
 
 
 def _conversations(file: IO[bytes], size: int) -> Generator[Document, None, None]:
-    """Holds back what is of no known format until something shows that the file is an export."""
+    """Yield a file's conversations. Unknown documents are held until a known one comes."""
     held: list[Document] | None = []
     for found in files.documents(file, size):
         inner = found.value.get("conversations") if isinstance(found.value, dict) else None
         is_wrapper = isinstance(inner, list) and not _reader(found.value)
-        for document in (
-            [replace(found, value=one) for one in inner or []] if is_wrapper else [found]
-        ):
+        unwrapped = [replace(found, value=one) for one in inner or []] if is_wrapper else [found]
+        for document in unwrapped:
             if isinstance(document.value, list):
                 document = replace(document, value={"messages": document.value})
             if held is not None and not _reader(document.value):
                 held.append(replace(document, value=None))
-                if len(held) > MAX_STRANGERS:
+                if len(held) > MAX_UNRECOGNISED:
                     raise _wrong_kind(held)
                 continue
             yield from [*(held or []), document]
@@ -119,8 +112,8 @@ def _conversations(file: IO[bytes], size: int) -> Generator[Document, None, None
         raise _wrong_kind(held)
 
 
-def _wrong_kind(strangers: list[Document]) -> Invalid:
-    first = strangers[0]
+def _wrong_kind(unrecognised: list[Document]) -> Invalid:
+    first = unrecognised[0]
     return Invalid(f"At {first.place}, {first.problem}." if first.problem else files.WRONG_KIND)
 
 
@@ -133,15 +126,15 @@ def _reader(value: Any) -> Callable[[dict[str, Any]], Tree] | None:
     return next((read for key, read in readers.items() if key in value), None)
 
 
-def _take_in(job: Import, document: Document) -> None:
+def _import_one(job: Import, document: Document) -> None:
     job.progress, value = document.progress, document.value
     try:
         if not (read := _reader(value)):
-            raise Broken(document.problem or "it is not a conversation")
+            raise BadConversation(document.problem or "it is not a conversation")
         exact.check(value)
         with transaction.atomic():
-            outcome = plant(read(value), job.owner)
-    except (Broken, Refused, DataError, ValueError) as error:
+            outcome = store(read(value), job.owner)
+    except (BadConversation, Refused, DataError, ValueError) as error:
         problem = str(error)
     except KeyError as error:
         problem = f"it lacks {error}"

@@ -3,15 +3,8 @@
 import hashlib
 from typing import Any
 
-from agentstate.conversations.importing.trees import (
-    NO_RESULT,
-    Broken,
-    Node,
-    Step,
-    Tree,
-    grow,
-    moment,
-)
+from agentstate.conversations.importing import trees
+from agentstate.conversations.importing.trees import BadConversation, Node, Step, Tree
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact
 
@@ -23,7 +16,7 @@ def read(document: dict[str, Any]) -> Tree:
     results: dict[int, Step] = {}
     calls: tuple[Call, ...] = ()
     for number, entry in enumerate(document["messages"], start=1):
-        step = Step(_message(entry, number), moment(entry.get("created_at")))
+        step = Step(_message(entry, number), trees.parse_time(entry.get("created_at")))
         if step.message.role == "tool" and len(results) < len(calls):
             # Results may come in any order, and one id may stand for two calls.
             free = [index for index in range(len(calls)) if index not in results]
@@ -36,8 +29,13 @@ def read(document: dict[str, Any]) -> Tree:
     # Such files number their conversations as they like, so only the content tells them apart.
     identity = exact.dumps([document.get("id"), [step.message.stored() for step in steps]])
     key = f"openai:{hashlib.sha256(identity.encode()).hexdigest()}"
-    times = {"created_at": moment(document.get("created_at") or document.get("created"))}
-    return Tree(key, document.get("title") or "", *grow([Node("", None, steps)], None), times)
+    times = {"created_at": trees.parse_time(document.get("created_at") or document.get("created"))}
+    return Tree(
+        key,
+        document.get("title") or "",
+        *trees.build_branches([Node("", None, steps)], None),
+        times,
+    )
 
 
 def text_of(content: Any) -> str | None:
@@ -60,7 +58,7 @@ def _part(part: Any) -> str:
 
 
 def _in_order(results: dict[int, Step]) -> list[Step]:
-    missing = Step(Message("tool", NO_RESULT))
+    missing = Step(Message("tool", trees.NO_RESULT))
     return [results.get(index, missing) for index in range(max(results, default=-1) + 1)]
 
 
@@ -68,7 +66,7 @@ def _message(entry: dict[str, Any], number: int) -> Message:
     named = str(entry.get("role")).lower()
     role = _ROLES.get(named, named)
     if role not in {"system", "user", "assistant", "tool"}:
-        raise Broken(f"message {number} has the role {entry.get('role')!r:.40}")
+        raise BadConversation(f"message {number} has the role {entry.get('role')!r:.40}")
     content = text_of(entry.get("content") if entry.get("refusal") is None else entry["refusal"])
     if role == "tool":
         name, call_id = str(entry.get("name") or ""), str(entry.get("tool_call_id") or "")

@@ -8,7 +8,7 @@ import pydantic
 from pydantic import AwareDatetime, BaseModel, Field
 
 from agentstate.conversations.exporting import VERSION
-from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
+from agentstate.conversations.importing.trees import BadConversation, ParsedBranch, Step, Tree
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.core import exact
 
@@ -74,31 +74,31 @@ class _Conversation(BaseModel):
 
 def read(document: dict[str, Any]) -> Tree:
     if document.get("version") != VERSION:
-        raise Broken(
+        raise BadConversation(
             f"it is in version {document.get('version')!r:.20} of our format, not {VERSION}"
         )
     try:
         found = _Conversation.model_validate(document)
     except pydantic.ValidationError as error:
         first = error.errors(include_input=False)[0]
-        raise Broken(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise BadConversation(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
-    limbs: dict[int | None, Limb] = {}
+    branches: dict[int | None, ParsedBranch] = {}
     for branch in found.branches:
-        parent = limbs.get(branch.parent)
+        parent = branches.get(branch.parent)
         low, high = (parent.fork_position + 1, parent.length) if parent else (0, 0)
-        if not low <= branch.fork_position <= high or branch.number in limbs:
-            raise Broken(f"branch {branch.number} does not fork from an earlier one")
+        if not low <= branch.fork_position <= high or branch.number in branches:
+            raise BadConversation(f"branch {branch.number} does not fork from an earlier one")
         steps = [one.as_step() for one in branch.checkpoints]
         columns = {"name": branch.name, "created_at": branch.created_at}
-        limbs[branch.number] = Limb(parent, branch.fork_position, steps, columns)
-    if found.current_branch not in limbs:
-        raise Broken("its current branch is not among its branches")
+        branches[branch.number] = ParsedBranch(parent, branch.fork_position, steps, columns)
+    if found.current_branch not in branches:
+        raise BadConversation("its current branch is not among its branches")
     return Tree(
         key=found.import_key or f"agentstate:{found.id}",
         title=found.title,
-        limbs=list(limbs.values()),
-        current=limbs[found.current_branch],
+        branches=list(branches.values()),
+        current=branches[found.current_branch],
         columns=found.model_dump(include=_COLUMNS),
         own_id=str(found.id),
         files=[

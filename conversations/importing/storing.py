@@ -14,19 +14,19 @@ from agentstate.accounts.models import Member
 from agentstate.conversations import artifacts, branches, cold, history, library
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
-from agentstate.conversations.importing.trees import Broken, Limb, Step, Tree
+from agentstate.conversations.importing.trees import BadConversation, ParsedBranch, Step, Tree
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Prompt
 from agentstate.conversations.signals import checkpoints_imported
 from agentstate.core import clock, exact
 
 BATCH = 1000
 
-Outcome = Literal["added", "updated", "unchanged"]
+Result = Literal["added", "updated", "unchanged"]
 
 
-def plant(tree: Tree, owner: Member) -> Outcome:
-    """Needs the organisation's scope. All of the tree is stored, or none of it."""
-    steps = [step for limb in tree.limbs for step in limb.steps]
+def store(tree: Tree, owner: Member) -> Result:
+    """Store all of a tree, or none of it. Needs the organisation's scope."""
+    steps = [step for parsed in tree.branches for step in parsed.steps]
     times = [step.at for step in steps if step.at]
     key = exact.clean(tree.key)
     key = key if len(key) <= 100 else hashlib.sha256(key.encode()).hexdigest()
@@ -45,24 +45,24 @@ def plant(tree: Tree, owner: Member) -> Outcome:
     else:
         cold.thaw(conversation := lock(conversation.pk))
 
-    planter = _Planter(conversation, began, is_new=is_new)
-    for limb in tree.limbs:
-        planter.plant(limb)
-    if not planter.has_grown:
+    writer = _Writer(conversation, began, is_new=is_new)
+    for parsed in tree.branches:
+        writer.store(parsed)
+    if not writer.has_changed:
         return "unchanged"
     if is_new or ended > conversation.updated_at:  # Else the member has gone on with it here.
-        conversation.current_branch, conversation.updated_at = planter.paths[tree.current], ended
+        conversation.current_branch, conversation.updated_at = writer.paths[tree.current], ended
         conversation.save(update_fields=["current_branch", "updated_at"])
     _add_files(conversation, tree)
     record_change("conversation.imported", conversation, owner)
     return "added" if is_new else "updated"
 
 
-class _Planter:
+class _Writer:
     def __init__(self, conversation: Conversation, began: datetime, *, is_new: bool) -> None:
         self.conversation, self.began, self.is_new = conversation, began, is_new
-        self.has_grown = False
-        self.paths: dict[Limb, Branch] = {}  # A branch whose path has the limb's messages.
+        self.has_changed = False
+        self.paths: dict[ParsedBranch, Branch] = {}  # Where each one's messages are stored.
         # The branches that have a given message after a given checkpoint.
         self.stored: dict[tuple[int | None, int, bytes], list[Branch]] = defaultdict(list)
         for branch in [] if is_new else conversation.branches.order_by("number"):
@@ -70,21 +70,21 @@ class _Planter:
                 place = (branch.holder_of(position - 1), position, _digest(payload))
                 self.stored[place].append(branch)
 
-    def plant(self, limb: Limb) -> None:
-        path, position = self.paths[limb.parent] if limb.parent else None, limb.fork_position
-        for step in limb.steps if self.stored else []:
+    def store(self, parsed: ParsedBranch) -> None:
+        path, position = self.paths[parsed.parent] if parsed.parent else None, parsed.fork_position
+        for step in parsed.steps if self.stored else []:
             holder = path.holder_of(position) if path else None
             if not (same := self.stored[holder, position + 1, _digest(step.message.stored())]):
                 break
             path, position = same.pop(0), position + 1
-        new = limb.steps[position - limb.fork_position :]
+        new = parsed.steps[position - parsed.fork_position :]
         if new or self.is_new:
-            path = branches.add(self.conversation, path, position, **limb.columns)
-            self._store(path, new)
-            self.has_grown = True
-        self.paths[limb] = path or self.conversation.branch
+            path = branches.add(self.conversation, path, position, **parsed.columns)
+            self._add_checkpoints(path, new)
+            self.has_changed = True
+        self.paths[parsed] = path or self.conversation.branch
 
-    def _store(self, branch: Branch, steps: list[Step]) -> None:
+    def _add_checkpoints(self, branch: Branch, steps: list[Step]) -> None:
         tip = Tip.of(branch) if branch.ancestry else Tip(branch, 0, {})
         at, new = self.began, []
         for step in steps:
@@ -92,7 +92,9 @@ class _Planter:
             try:
                 checkpoint = tip.next(step.message, imported=True, created_at=at)
             except ValueError as error:
-                raise Broken(f"message {tip.position + 1} is out of place. {error}") from error
+                raise BadConversation(
+                    f"message {tip.position + 1} is out of place. {error}"
+                ) from error
             tip.advance(step.message)
             new.append(checkpoint._replace(**step.columns))
         for start in range(0, len(new), BATCH):
@@ -104,7 +106,7 @@ def _add_files(conversation: Conversation, tree: Tree) -> None:
     known = set(conversation.artifacts.values_list("key", flat=True)) if tree.files else set()
     for key, name, content in tree.files:
         if not re.fullmatch("[0-9a-f]{1,32}", key):
-            raise Broken(f"the file {name!r:.60} has an id that is not hexadecimal")
+            raise BadConversation(f"the file {name!r:.60} has an id that is not hexadecimal")
         if key not in known:
             default_storage.delete(artifacts.path_of(conversation, key))  # From a crashed try.
             written = artifacts.write(conversation, name, content, key)

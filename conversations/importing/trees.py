@@ -10,7 +10,7 @@ from agentstate.conversations.messages import Call, Message
 NO_RESULT = "The export has no result for this call."
 
 
-class Broken(Exception):
+class BadConversation(Exception):
     """One conversation cannot be imported. The others can."""
 
 
@@ -22,10 +22,10 @@ class Step:
 
 
 @dataclass(eq=False)
-class Limb:
-    """A branch to be: the steps that follow `fork_position` on its parent's path."""
+class ParsedBranch:
+    """A branch that is not stored yet: the steps that follow `fork_position` on its parent."""
 
-    parent: "Limb | None" = None
+    parent: "ParsedBranch | None" = None
     fork_position: int = 0
     steps: list[Step] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)
@@ -39,8 +39,8 @@ class Limb:
 class Tree:
     key: str  # The same for the same conversation in any export.
     title: str
-    limbs: list[Limb]  # Each after its parent.
-    current: Limb
+    branches: list[ParsedBranch]  # Each after its parent.
+    current: ParsedBranch
     columns: dict[str, Any] = field(default_factory=dict)
     own_id: str | None = None
     files: list[tuple[str, str, bytes]] = field(default_factory=list)  # Key, name and content.
@@ -60,37 +60,41 @@ class Node:
 class _End:
     """A place in the tree, and the calls that still lack a result there."""
 
-    limb: Limb
+    parsed: ParsedBranch
     position: int = 0
     asking: Message | None = None
     answered: int = 0
     thought: str = ""  # Reasoning that waits for the reply that it belongs to.
 
 
-def grow(nodes: list[Node], current_id: str | None) -> tuple[list[Limb], Limb]:
-    """The limbs, and the one that is current. Every call gets a result and every result a call."""
+def build_branches(
+    nodes: list[Node], current_id: str | None
+) -> tuple[list[ParsedBranch], ParsedBranch]:
+    """Return the branches and the current one. Each call gets a result, each result a call."""
     ids = {node.id for node in nodes}
     if len(ids) < len(nodes):
-        raise Broken("two of its messages have the same id")
+        raise BadConversation("two of its messages have the same id")
     children = defaultdict(list)
     for node in nodes:
         children[node.parent if node.parent in ids else None].append(node)
 
-    limbs, ends = [Limb()], {}
-    stack = [(node, _End(limbs[0])) for node in reversed(children[None])]
+    branches, ends = [ParsedBranch()], {}
+    stack = [(node, _End(branches[0])) for node in reversed(children[None])]
     while stack:
         node, end = stack.pop()
         for step in node.steps:
-            end = _add(limbs, end, step)
+            end = _add(branches, end, step)
         ends[node.id] = end
         stack += [(child, end) for child in reversed(children[node.id])]
     if len(ends) < len(nodes):
-        raise Broken("its messages' parents form a cycle")
-    return limbs, (ends.get(current_id or "") or ends[nodes[-1].id]).limb if nodes else limbs[0]
+        raise BadConversation("its messages' parents form a cycle")
+    return branches, (
+        ends.get(current_id or "") or ends[nodes[-1].id]
+    ).parsed if nodes else branches[0]
 
 
-def moment(value: Any) -> datetime | None:
-    """Seconds or milliseconds since 1970, or ISO 8601. A time that makes no sense is no time."""
+def parse_time(value: Any) -> datetime | None:
+    """Read seconds or milliseconds since 1970, or ISO 8601. Anything else gives None."""
     try:
         if isinstance(value, str):
             found = datetime.fromisoformat(value)
@@ -102,28 +106,28 @@ def moment(value: Any) -> datetime | None:
         return None
 
 
-def _add(limbs: list[Limb], end: _End, step: Step) -> _End:
+def _add(branches: list[ParsedBranch], end: _End, step: Step) -> _End:
     message = step.message
     if message.role == "assistant" and not (message.content or message.calls) and message.reasoning:
         return replace(end, thought=f"{end.thought}{message.reasoning}\n\n")
     if message.role == "assistant":
         message = replace(message, reasoning=(end.thought + message.reasoning).strip())
     while end.asking and message.role != "tool":
-        end = _put(limbs, end, Step(end.asking.result(end.answered, "", NO_RESULT), step.at))
+        end = _put(branches, end, Step(end.asking.result(end.answered, "", NO_RESULT), step.at))
     if message.role == "tool":
         if not end.asking:
             call = Call(message.tool or "tool", {}, message.call_id)
-            end = _put(limbs, end, Step(Message("assistant", calls=(call,)), step.at))
+            end = _put(branches, end, Step(Message("assistant", calls=(call,)), step.at))
         assert end.asking
         message = end.asking.result(end.answered, message.outcome, message.content or "")
-    return _put(limbs, end, Step(message, step.at))
+    return _put(branches, end, Step(message, step.at))
 
 
-def _put(limbs: list[Limb], end: _End, step: Step) -> _End:
-    limb = end.limb
-    if limb.length > end.position:  # An older sibling has gone on from here.
-        limbs.append(limb := Limb(limb if end.position else None, end.position))
-    limb.steps.append(step)
+def _put(branches: list[ParsedBranch], end: _End, step: Step) -> _End:
+    parsed = end.parsed
+    if parsed.length > end.position:  # An older sibling has gone on from here.
+        branches.append(parsed := ParsedBranch(parsed if end.position else None, end.position))
+    parsed.steps.append(step)
     asking, answered = (step.message, 0) if step.message.calls else (end.asking, end.answered + 1)
     is_open = asking and answered < len(asking.calls)
-    return _End(limb, end.position + 1, asking if is_open else None, answered)
+    return _End(parsed, end.position + 1, asking if is_open else None, answered)

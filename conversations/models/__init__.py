@@ -13,23 +13,3 @@ from agentstate.conversations.models.tree import (
     shareable,
 )
 from agentstate.conversations.models.upkeep import Discard, Import, Retention
-
-__all__ = [
-    "LAST_POSITION",
-    "Artifact",
-    "Branch",
-    "Checkpoint",
-    "Conversation",
-    "Discard",
-    "GroupShare",
-    "Import",
-    "MemberShare",
-    "Owned",
-    "Passage",
-    "Prompt",
-    "Retention",
-    "Thread",
-    "ThreadEntry",
-    "ThreadPart",
-    "shareable",
-]

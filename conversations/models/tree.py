@@ -178,7 +178,7 @@ class Checkpoint(Owned):
     imported = models.BooleanField(db_default=False)
     agent_version = models.CharField(max_length=64, blank=True)
     payload = ExactField()
-    state_change = ExactField(null=True)  # See conversations.state.
+    state_change = ExactField(null=True)  # See conversations.states.
 
     class Meta:
         indexes = [

@@ -13,7 +13,7 @@ from agentstate.core.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisa
 
 
 class Discard(models.Model):
-    """A file or folder to take out of storage, which cannot join the transaction that drops it."""
+    """A file or folder to delete from storage, which cannot be done inside a transaction."""
 
     organisation = unchecked_key(Organisation)
     path = models.TextField()

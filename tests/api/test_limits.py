@@ -5,12 +5,10 @@ import json
 import pytest
 
 from agentstate.approvals.models import MAX_COMMENT_LENGTH
-from agentstate.conversations import artifacts, branches, threads
-from agentstate.conversations import state as states
+from agentstate.conversations import artifacts, branches, states, threads
 from agentstate.conversations.models import Branch
 from agentstate.memory import memories, preferences, recall, store
-from agentstate.runtime.drivers import turns
-from agentstate.runtime.engine import runs, waiting
+from agentstate.runtime.engine import loop, runs, waiting
 from agentstate.runtime.llm import providers
 from tests.support.provider import Says
 
@@ -136,7 +134,7 @@ def test_the_files_of_a_message(user, chat):
 
 
 def test_the_calls_in_one_reply(user):
-    runs = [user.chat().say([["nothing"]] * (turns.MAX_CALLS + extra)) for extra in (0, 1)]
+    runs = [user.chat().say([["nothing"]] * (loop.MAX_CALLS + extra)) for extra in (0, 1)]
     assert [run["status"] for run in runs] == ["completed", "failed"]
 
 

@@ -12,7 +12,7 @@ from agentstate.accounts import members
 from agentstate.approvals import outbox, webhooks
 from agentstate.approvals.models import Notification
 from agentstate.server.embedded.service import free_port
-from agentstate.server.scheduler import Couriers
+from agentstate.server.scheduler import Notifier
 from tests.support.cluster import eventually
 
 
@@ -108,7 +108,7 @@ def test_a_stalled_receiver_delays_neither_a_run_nor_another_receiver(chat, admi
     for path in ("/stalls", "/answers"):
         webhooks.add_webhook(receiver.url + path, by=admin.member)
     run = chat.say([["refund", {"order": "1"}]])
-    Couriers().dispatch()
+    Notifier().dispatch()
     eventually(lambda: receiver.received)
     admin.decide(admin.pending()[0])
     team.work()

@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentstate.accounts import scope
-from agentstate.conversations import branches, changes, history, library
-from agentstate.conversations import state as states
+from agentstate.conversations import branches, changes, history, library, states
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint

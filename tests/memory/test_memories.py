@@ -200,7 +200,7 @@ def test_snippets_cover_a_text_and_fit_an_index_row():
         "\ud800" * 900,
         "é" * 999,
     ]:
-        stretches = list(snippets._stretches(text))
+        stretches = list(snippets._spans(text))
         assert "".join(text[start:end] for start, end in stretches) == text
 
 

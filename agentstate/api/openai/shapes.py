@@ -8,12 +8,7 @@ from agentstate.core.exact import Json
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import Run, RunStatus
 
-_STATUSES = {
-    "queued": "queued",
-    "completed": "completed",
-    "failed": "failed",
-    "cancelled": "cancelled",
-}
+_SAME_STATUSES = {"queued", "completed", "failed", "cancelled"}
 
 
 def model(agent: Agent) -> Json:
@@ -31,7 +26,7 @@ def conversation(found: Conversation) -> Json:
 
 def response(run: Run, output: list[Json], status: str | None = None) -> Json:
     asked = run.asked_with or {}
-    status = status or _STATUSES.get(run.status, "in_progress")
+    status = status or (run.status if run.status in _SAME_STATUSES else "in_progress")
     usage = {
         "input_tokens": run.input_tokens,
         "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
@@ -66,7 +61,7 @@ def response(run: Run, output: list[Json], status: str | None = None) -> Json:
 
 
 def is_resting(run: Run) -> bool:
-    """Over, or waiting for something that no request should be held open for."""
+    """Whether the run has ended, or waits for longer than a request should stay open."""
     waits_long = run.status == RunStatus.WAITING and not run.backing_off
     return bool(run.finished_at) or waits_long or run.status == RunStatus.NEEDS_ATTENTION
 
@@ -76,21 +71,17 @@ def output(checkpoints: Iterable[Checkpoint]) -> list[Json]:
 
 
 def items(checkpoints: Iterable[Checkpoint]) -> Iterator[tuple[Checkpoint, Json]]:
-    """Tools ran on the server, so they are `mcp_call`s. A client would run a function call."""
+    """Each checkpoint's item. Calls are `mcp_call`s, or the client would run them again."""
     calls: Any = ()
     for checkpoint in checkpoints:
         said = checkpoint.message
         calls, name = said.calls or calls, name_of(checkpoint)
         if said.role == "tool" and said.index < len(calls):
             has_failed = said.outcome not in {"succeeded", ""}
-            about = {
-                "id": name,
-                "type": "mcp_call",
-                "server_label": "agentstate",
-                "name": said.tool,
-            }
+            about = {"id": name, "type": "mcp_call", "server_label": "agentstate"}
             outcome = {"output": said.content, "status": "failed" if has_failed else "completed"}
-            yield checkpoint, about | outcome | {"arguments": calls[said.index].text}
+            asked = {"name": said.tool, "arguments": calls[said.index].text}
+            yield checkpoint, about | asked | outcome
         elif said.content and said.role in {"user", "assistant", "system"}:
             yield checkpoint, message(name, said.role, said.content)
 
@@ -101,7 +92,7 @@ def name_of(checkpoint: Checkpoint) -> str:
 
 
 def name_at(branch_id: int, position: int, kind: str = "msg") -> str:
-    """By its place, so that a reply has its id while it is still being written."""
+    """An item's id comes from its position, so a reply has one while it is being written."""
     return f"{kind}_{branch_id:012x}{position:08x}"
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from agentstate.api.feeds import Feed, Look
+from agentstate.api.feeds import Feed, Snapshot
 from agentstate.api.openai import shapes
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
@@ -23,19 +23,21 @@ class Events:
         self.writing = ""  # The id of the message that is open.
         self.written: list[str] = []
 
-    def of(self, look: Look) -> Iterator[Json]:
-        run = look.run
+    def of(self, snapshot: Snapshot) -> Iterator[Json]:
+        run = snapshot.run
         if not self.has_begun:
             self.has_begun = True
             for kind in ("created", "in_progress"):
                 yield _event(kind, response=shapes.response(run, [], "in_progress"))
-        self.checkpoints += look.checkpoints
-        for item in shapes.output(self.checkpoints)[len(self.done) :] if look.checkpoints else []:
+        self.checkpoints += snapshot.checkpoints
+        for item in (
+            shapes.output(self.checkpoints)[len(self.done) :] if snapshot.checkpoints else []
+        ):
             yield from self._finish(item)
         if run.finished_at:
             yield _event(_ENDINGS[run.status], response=shapes.response(run, self.done))
-        elif settled := _DELTA.findall(look.draft)[:-1]:  # The last may still grow.
-            yield from self._write(shapes.name_at(run.branch_id, look.position + 1), settled)
+        elif settled := _DELTA.findall(snapshot.draft)[:-1]:  # The last may still grow.
+            yield from self._write(shapes.name_at(run.branch_id, snapshot.position + 1), settled)
 
     def _write(self, name: str, deltas: list[str]) -> Iterator[Json]:
         if not self.writing:
@@ -69,27 +71,27 @@ class Events:
 
 async def stream(feed: Feed, after: int = -1) -> AsyncIterator[bytes]:
     events, number = Events(), -1
-    async for look in feed.looks():
+    async for snapshot in feed.snapshots():
         lines = []
-        for event in events.of(look):
+        for event in events.of(snapshot):
             number += 1
             if number > after:
                 data = exact.dumps(event | {"sequence_number": number})
                 lines.append(f"event: {event['type']}\ndata: {data}\n\n")
         yield ("".join(lines) or ": waiting\n\n").encode()
-        if look.run.finished_at:
+        if snapshot.run.finished_at:
             return
 
 
-async def whole(feed: Feed, look: Look) -> AsyncIterator[bytes]:
-    """The response, once the run rests. As a stream, the wait holds no thread."""
+async def whole(feed: Feed, snapshot: Snapshot) -> AsyncIterator[bytes]:
+    """The whole response, once the run ends or waits. It is streamed so as to hold no thread."""
     checkpoints = []
-    async for look in feed.looks():
-        checkpoints += look.checkpoints
-        if shapes.is_resting(look.run):
+    async for snapshot in feed.snapshots():
+        checkpoints += snapshot.checkpoints
+        if shapes.is_resting(snapshot.run):
             break
         yield b" "  # After ten silent minutes, OpenAI's clients would send the request again.
-    yield exact.dumps(shapes.response(look.run, shapes.output(checkpoints))).encode()
+    yield exact.dumps(shapes.response(snapshot.run, shapes.output(checkpoints))).encode()
 
 
 def _event(kind: str, **fields: Any) -> Json:

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from agentstate.api.base import Route
 from agentstate.api.errors import handle_exception
-from agentstate.api.feeds import Feed, Look
+from agentstate.api.feeds import Feed, Snapshot
 from agentstate.api.openai import parsing, shapes, streaming
 from agentstate.conversations import access, history, library
 from agentstate.conversations.messages import Message
@@ -94,7 +94,7 @@ class Responses(Protocol):
             return event_stream(streaming.stream(Feed(request, run)))
         if asked.get("background"):
             return Response(shapes.response(run, []))
-        waiting = streaming.whole(Feed(request, run), Look(run, [], 0))
+        waiting = streaming.whole(Feed(request, run), Snapshot(run, [], 0))
         return StreamingHttpResponse(waiting, content_type="application/json")
 
     def _start(self, asked: Json) -> Run:
@@ -179,7 +179,7 @@ class OneConversation(Protocol):
     def post(self, request: Request, name: str) -> Response:
         conversation = self.conversation(name)
         metadata = parsing.parameters(request.data, metadata=(dict,)).get("metadata")
-        library.arrange(conversation, by=self.member, metadata=metadata)
+        library.update(conversation, by=self.member, metadata=metadata)
         return Response(shapes.conversation(conversation))
 
     def delete(self, request: Request, name: str) -> Response:
@@ -204,10 +204,10 @@ class OneItem(Protocol):
 
     def delete(self, request: Request, name: str, item: str) -> Response:
         conversation = self.conversation(name)
-        doomed, _ = self._find(conversation.branch, item)
+        unwanted, _ = self._find(conversation.branch, item)
         editing.leave_out(
             conversation.branch,
-            doomed.position,
+            unwanted.position,
             by=self.member,
             copy=lambda one: replace(one.message, id=shapes.name_of(one)),
         )

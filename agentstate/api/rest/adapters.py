@@ -1,4 +1,4 @@
-"""What the client's adapters store through. Their bodies belong to the client, not to users."""
+"""The routes through which the client's adapters store. They are not for other programs."""
 
 from typing import Any
 

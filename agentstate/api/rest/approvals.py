@@ -13,15 +13,9 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.wire import Document, Text
-from agentstate.approvals import decisions, inbox, lifecycle
+from agentstate.approvals import decisions, inbox, lifecycle, policy
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest, Status
-from agentstate.approvals.policy import (
-    DEFAULT_QUEUE,
-    MAX_DEADLINE,
-    MAX_LEVEL,
-    MAX_REVIEWERS,
-    Approval,
-)
+from agentstate.approvals.policy import MAX_DEADLINE, MAX_LEVEL, MAX_REVIEWERS, Approval
 from agentstate.conversations import threads
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.calls import gates
@@ -82,7 +76,7 @@ class ApprovalDetailSerializer(ApprovalSerializer):
 
 
 class Terms(serializers.Serializer):
-    queue = serializers.CharField(max_length=64, default=DEFAULT_QUEUE)
+    queue = serializers.CharField(max_length=64, default=policy.DEFAULT_QUEUE)
     level = serializers.IntegerField(min_value=1, max_value=MAX_LEVEL, default=1)
     reviewers = serializers.IntegerField(min_value=1, max_value=MAX_REVIEWERS, default=1)
     deadline_seconds = serializers.IntegerField(

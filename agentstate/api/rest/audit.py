@@ -13,7 +13,7 @@ from agentstate.http.audit_query import QueryForm
 
 
 class EventSerializer(serializers.ModelSerializer):
-    """The shape of `audit.export.described`."""
+    """An event of the audit record."""
 
     actor = serializers.CharField(allow_null=True)
     user = serializers.CharField(allow_null=True)

@@ -20,7 +20,7 @@ from agentstate.conversations import access, branches, library
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.http import downloads
 from agentstate.runtime.control import inspection
-from agentstate.runtime.control.browsing import Shelf
+from agentstate.runtime.control.browsing import ChatQuery
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.privacy import retention
 
@@ -94,7 +94,7 @@ class ExportQuery(serializers.Serializer):
 
 
 class InConversation(Resource):
-    """The routes under one conversation, which they open: a cold one comes back."""
+    """Routes under one conversation. Opening it brings it back from cold storage."""
 
     queryset = Conversation.objects.select_related("current_branch", "owner")
     filter_backends = []
@@ -115,7 +115,7 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
     @extend_schema(parameters=[ConversationQuery])
     def list(self, request: Request) -> Response:
         wanted = self.query(ConversationQuery)
-        text, shelf = wanted.pop("q"), Shelf(self.member, **wanted)
+        text, shelf = wanted.pop("q"), ChatQuery(self.member, **wanted)
         found = shelf.about(text, **Cursors().reach(request)) if text else shelf.conversations()
         page = self.paginate_queryset(found.prefetch_related("current_branch", "owner"))
         return self.get_paginated_response(ConversationSerializer(page, many=True).data)
@@ -134,7 +134,7 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
 
     @extend_schema(request=Arrangement)
     def partial_update(self, request: Request, pk: str) -> Response:
-        library.arrange(conversation := self.get_object(), by=self.member, **self.body(Arrangement))
+        library.update(conversation := self.get_object(), by=self.member, **self.body(Arrangement))
         return Response(ConversationSerializer(conversation).data)
 
     @extend_schema(parameters=[Deletion])
@@ -150,7 +150,7 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
     def search(self, request: Request) -> Response:
         wanted = self.query(SearchQuery)
         text, size, after = wanted.pop("q"), wanted.pop("limit"), wanted.pop("cursor", None)
-        hits = Shelf(self.member, **wanted).messages(text, size=size + 1, after=after)
+        hits = ChatQuery(self.member, **wanted).messages(text, size=size + 1, after=after)
         following = {"cursor": hits[size - 1].passage.pk} if hits[size:] else {}
         return self.page(HitSerializer(hits[:size], many=True).data, **following)
 

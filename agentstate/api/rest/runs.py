@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from django.http import StreamingHttpResponse
@@ -57,6 +57,17 @@ class RunFilters(filters.FilterSet):
         fields = ["status"]
 
 
+def _control(act: Callable[..., None]) -> Any:
+    """Make a route that calls `act` on a run, and answers with the run."""
+
+    def route(self: Resource, request: Request, pk: str) -> Response:
+        act(run := self.get_object(), by=self.member)
+        return Response(RunSerializer(run).data)
+
+    route.__name__ = act.__name__
+    return extend_schema(request=None)(action(detail=True, methods=["post"])(route))
+
+
 class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     queryset = Run.objects.select_related("branch")
     serializer_class = RunSerializer
@@ -64,29 +75,8 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     admins_see_all = True
     ordering = ("-created_at", "-id")
 
-    @extend_schema(request=None)
-    @action(detail=True, methods=["post"])
-    def stop(self, request: Request, pk: str) -> Response:
-        runs.stop(run := self.get_object(), by=self.member)
-        return Response(RunSerializer(run).data)
-
-    @extend_schema(request=None)
-    @action(detail=True, methods=["post"])
-    def retry(self, request: Request, pk: str) -> Response:
-        runs.retry(run := self.get_object(), by=self.member)
-        return Response(RunSerializer(run).data)
-
-    @extend_schema(request=None)
-    @action(detail=True, methods=["post"])
-    def pause(self, request: Request, pk: str) -> Response:
-        oversight.pause(run := self.get_object(), by=self.member)
-        return Response(RunSerializer(run).data)
-
-    @extend_schema(request=None)
-    @action(detail=True, methods=["post"])
-    def resume(self, request: Request, pk: str) -> Response:
-        oversight.resume(run := self.get_object(), by=self.member)
-        return Response(RunSerializer(run).data)
+    stop, retry = _control(runs.stop), _control(runs.retry)
+    pause, resume = _control(oversight.pause), _control(oversight.resume)
 
     @extend_schema(responses={(200, "text/event-stream"): str})
     @action(detail=True, admins_see_all=False)
@@ -103,14 +93,16 @@ async def _events(feed: Feed) -> AsyncIterator[bytes]:
         return f"id: {position}\ndata: {exact.dumps(data, default=str)}\n\n"
 
     draft, status = "", ""
-    async for look in feed.looks():
-        said = [one for one in look.checkpoints if not one.message.is_bookkeeping]
+    async for snapshot in feed.snapshots():
+        said = [one for one in snapshot.checkpoints if not one.message.is_bookkeeping]
         lines = [event(one.position, type="message", **MessageSerializer(one).data) for one in said]
-        if look.draft not in {draft, ""}:
-            lines.append(event(look.position, type="draft", text=look.draft))
-        if look.run.status != status:
-            lines.append(event(look.position, type="status", **RunSerializer(look.run).data))
-        draft, status = look.draft, look.run.status
+        if snapshot.draft not in {draft, ""}:
+            lines.append(event(snapshot.position, type="draft", text=snapshot.draft))
+        if snapshot.run.status != status:
+            lines.append(
+                event(snapshot.position, type="status", **RunSerializer(snapshot.run).data)
+            )
+        draft, status = snapshot.draft, snapshot.run.status
         yield ("".join(lines) or ": waiting\n\n").encode()
-        if look.run.finished_at:
+        if snapshot.run.finished_at:
             return

@@ -12,14 +12,9 @@ from agentstate.api.base import IDEMPOTENCY_KEY, row_id
 from agentstate.api.rest import shapes
 from agentstate.api.rest.conversations import InConversation
 from agentstate.api.rest.messages import ACCEPTED, accepted
-from agentstate.api.rest.shapes import (
-    BranchDetailSerializer,
-    BranchSerializer,
-    CheckpointSerializer,
-)
+from agentstate.api.rest.shapes import BranchDetailSerializer, BranchSerializer
 from agentstate.api.wire import Document, Text
-from agentstate.conversations import branches, history
-from agentstate.conversations import state as states
+from agentstate.conversations import branches, history, states
 from agentstate.conversations.models import Checkpoint
 from agentstate.memory import recollections
 from agentstate.runtime.control import travel
@@ -92,14 +87,14 @@ class Travel(InConversation):
             {"shared": branches.shared_length(*pair), "state": shapes.changes(difference)}
         )
 
-    @extend_schema(responses=CheckpointSerializer)
+    @extend_schema(responses=shapes.CheckpointSerializer)
     @action(detail=True, url_path=CHECKPOINT)
     def checkpoint(self, request: Request, pk: str, checkpoint: int) -> Response:
         here = Checkpoint.objects.filter(branch__conversation=self.conversation())
         found = get_object_or_404(here, pk=checkpoint)
         may_see = KeyScope.MEMORY in self.access.scopes
-        given = recollections.behind([found], self.member).get(found.pk, []) if may_see else []
-        return Response(CheckpointSerializer(found, context={"recalled": given}).data)
+        given = recollections.given_to([found], self.member).get(found.pk, []) if may_see else []
+        return Response(shapes.CheckpointSerializer(found, context={"recalled": given}).data)
 
     @extend_schema(request=NewContent, responses=ACCEPTED, parameters=[IDEMPOTENCY_KEY])
     @action(detail=True, methods=["post"], url_path=f"{CHECKPOINT}/resend")

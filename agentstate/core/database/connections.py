@@ -11,7 +11,7 @@ from django.utils.module_loading import import_string
 PASSWORD_FROM = "AGENTSTATE_DATABASE_PASSWORD_FROM"
 TRUSTED_FOR = 10  # Seconds.
 # Left to the kernel, a server that vanishes without a word is waited for for hours.
-_PATIENCE: dict[str, Any] = {
+_TIMEOUTS: dict[str, Any] = {
     "connect_timeout": 5,
     "keepalives_idle": 20,
     "keepalives_interval": 5,
@@ -30,10 +30,10 @@ class Connection(psycopg.Connection):
             except Exception as error:
                 cause = error if isinstance(error, ImportError) else type(error).__name__
                 raise psycopg.OperationalError(f"{PASSWORD_FROM} failed: {cause}") from error
-        return super().connect(conninfo, **_PATIENCE | options)
+        return super().connect(conninfo, **_TIMEOUTS | options)
 
     def wait(self, *args: Any, **kwargs: Any) -> Any:
-        """Whatever ends the session is an outage, such as a stall that outlasts a fence."""
+        """Report any error that ends the session as an outage, such as a transaction's timeout."""
         try:
             return super().wait(*args, **kwargs)
         except psycopg.InternalError as error:
@@ -42,12 +42,12 @@ class Connection(psycopg.Connection):
             raise
 
     def prepare_if_direct(self) -> None:
-        """A pooler makes up a process id, and would hand a prepared statement to other clients."""
+        """Prepare statements, unless a pooler shares the session. A pooler fakes the process id."""
         if self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,):
             self.prepare_threshold = 0  # The ORM binds its own values, so its queries never are.
 
     def rows(self, query: str, values: Sequence[Any], binary: bool) -> list[tuple[Any, ...]]:
-        """For accounts.hot_path. A cursor keeps its adapters while it runs the same query."""
+        """Run a query for core.prepared. Each query keeps its cursor, and with it its adapters."""
         if (cursor := self._cursors.get(query)) is None:
             cursor = self._cursors[query] = psycopg.RawCursor(self)
         result = cursor.execute(query, values, binary=binary).pgresult
@@ -61,8 +61,7 @@ class Connection(psycopg.Connection):
         return {}
 
     def check(self) -> None:
-        """A server that hangs up says so, and an idle connection has nothing else to read. So a
-        busy one needs no round trip to be believed."""
+        """Raise if the connection is dead. A quiet socket that was checked lately is trusted."""
         poller = select.poll()
         poller.register(self.fileno(), select.POLLIN)
         if poller.poll(0) or time.monotonic() > self.checked_at + TRUSTED_FOR:

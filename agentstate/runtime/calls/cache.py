@@ -1,11 +1,10 @@
-"""`cache=` on a read tool. The ledger is the cache, so it needs no bound, sweep or erasure."""
+"""`cache=` on a read tool. The ledger is the cache, so there is nothing more to erase."""
 
 from datetime import timedelta
 
 from django.db.models import Q
 
 from agentstate.audit.models import Event
-from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.models import CACHEABLE, ToolCall
@@ -13,7 +12,7 @@ from agentstate.runtime.transitions import CallStatus
 
 
 def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
-    """What the same call gave the same user lately, unless an effect of theirs has come since."""
+    """The same call's recent result, unless the user has had a call with effects since."""
     same = ToolCall.objects.filter(
         CACHEABLE,
         digest=call.digest,
@@ -33,14 +32,10 @@ def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
     since = Event.objects.filter(
         organisation=call.organisation_id, user=call.run.sender_id, at__gte=earlier.started_at
     )
-    if (
-        since.filter(action__startswith="tool.", facts__attempts__gt=0)
-        .exclude(facts__effect="read")
-        .exists()
-    ):
+    attempts = since.filter(action__startswith="tool.", facts__attempts__gt=0)
+    if attempts.exclude(facts__effect="read").exists():
         return None
-    result = Checkpoint.objects.filter(branch=earlier.branch_id, position=earlier.position).first()
     # Files belong to the conversation that they were made in.
-    if result is None or result.message.attachments:
+    if not (result := earlier.result()) or result.attachments:
         return None
-    return Outcome(CallStatus.SUCCEEDED, result.message.content or "")
+    return Outcome(CallStatus.SUCCEEDED, result.content or "")

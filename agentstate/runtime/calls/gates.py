@@ -1,4 +1,4 @@
-"""What stands between an agent's wish and a tool: its arguments, the user and the reviewers."""
+"""The checks before a tool runs: valid arguments, the user's consent, and review."""
 
 import logging
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
 from agentstate.conversations.history import Tip
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core import exact
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import invocation
@@ -36,54 +36,54 @@ class Gate(Enum):
 
 
 @dataclass(frozen=True)
-class Demand:
-    """A valid call, and what the tool's own policy says of it."""
+class ValidCall:
+    """A call's checked arguments, and the approval that its tool asks for."""
 
     tool: Tool
     arguments: dict[str, Any]
     approval: Approval | None
 
 
-def assess(agent: Agent, call: ToolCall, state: State) -> Demand | Outcome:
-    """Runs the engineer's code, so call it outside any transaction."""
+def validate(agent: Agent, call: ToolCall, state: State) -> ValidCall | Outcome:
+    """Check a call. This runs the engineer's code, so call it outside any transaction."""
     tool = agent.find_tool(call.tool)
     if tool is None:
         known = ", ".join(agent.offered_tools()) or "none"
         return Outcome(CallStatus.FAILED, f"There is no tool called {call.tool}. Tools: {known}.")
     try:
-        return _demand(tool, call, call.arguments, state)
+        return _validated(tool, call, call.arguments, state)
     except Invalid as error:
         return Outcome(CallStatus.FAILED, f"Invalid arguments. {error}")
     except NotAllowed as error:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
 
 
-def open_to(agent: Agent, call: ToolCall, state: State) -> Tool | None:
-    """The call's tool, if that itself asks for nothing before it runs."""
+def ungated_tool(agent: Agent, call: ToolCall, state: State) -> Tool | None:
+    """The call's tool, if the call is valid and needs no approval, cache or wait."""
     tool = agent.find_tool(call.tool)
     if not tool or tool.approval is True or tool.cache or isinstance(tool, builtin.Wait):
         return None
-    demand = assess(agent, call, state)
-    if isinstance(demand, Outcome) or demand.approval:
+    valid = validate(agent, call, state)
+    if isinstance(valid, Outcome) or valid.approval:
         return None
-    call.arguments, call.digest = demand.arguments, tool.parameters.digest(demand.arguments)
+    call.arguments, call.digest = valid.arguments, tool.parameters.digest(valid.arguments)
     return tool
 
 
-def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
+def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcome:
     """File whichever request the call needs next. Under the conversation's lock, so that two
     branches cannot each be the first to do the same thing."""
-    if isinstance(demand, Outcome):
-        return demand
+    if isinstance(valid, Outcome):
+        return valid
     for request in call.requests():
         request.refresh_from_db()
         if not request.is_open:
             return refusal(request)
-    _drop_outdated_requests(call, demand.tool)
-    confirming = bool(demand.approval and demand.approval.confirm)
+    _drop_outdated_requests(call, valid.tool)
+    confirming = bool(valid.approval and valid.approval.confirm)
     try:
         review = rules.tightened(
-            call.organisation_id, call.tool, None if confirming else demand.approval
+            call.organisation_id, call.tool, None if confirming else valid.approval
         )
     except NotAllowed as error:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
@@ -92,26 +92,26 @@ def check(call: ToolCall, demand: Demand | Outcome, tip: Tip) -> Gate | Outcome:
 
     # What runs is what was approved: the request's arguments, edited or not.
     agreed = call.approval or call.confirmation
-    arguments = agreed.arguments if agreed else demand.arguments
+    arguments = agreed.arguments if agreed else valid.arguments
     try:
-        digest = demand.tool.parameters.digest(arguments)
+        digest = valid.tool.parameters.digest(arguments)
     except Invalid as error:
         return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
 
     said = (tip.asking.content or tip.asking.reasoning) if tip.asking else ""
-    if repeat := _unconfirmed_repeat(call, demand.tool, tip, digest):
+    if repeat := _unconfirmed_repeat(call, valid.tool, tip, digest):
         if call.confirmation:
             why = "Replaced by a new confirmation."
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
-        call.confirmation = _file(call, demand.tool, arguments, Approval(confirm=True), repeat)
+        call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), repeat)
         call.confirms_repeat = True
-    elif demand.approval and confirming and not call.confirmation:
-        call.confirmation = _file(call, demand.tool, arguments, demand.approval, said)
+    elif valid.approval and confirming and not call.confirmation:
+        call.confirmation = _file(call, valid.tool, arguments, valid.approval, said)
         call.confirms_repeat = False
     elif review and not call.approval:
-        call.approval = _file(call, demand.tool, arguments, review, said)
+        call.approval = _file(call, valid.tool, arguments, review, said)
     else:
-        call.arguments, call.digest, call.effect = arguments, digest, demand.tool.effect
+        call.arguments, call.digest, call.effect = arguments, digest, valid.tool.effect
         return Gate.OPEN
     call.save(update_fields=["confirmation", "confirms_repeat", "approval"])
     return Gate.WAITING
@@ -125,17 +125,17 @@ def edit(
     revision: int | None = None,
     comment: str = "",
 ) -> None:
-    """A reviewer's edit, checked by the tool and its policy if the request came from a run."""
+    """Apply a reviewer's edit. If the request came from a run, the tool validates it first."""
     agent = registry.agents().get(request.agent)
     if agent:
-        agent.list_outside_tools()
+        agent.refresh_mcp_tools()
     tool = agent.find_tool(request.tool) if agent and request.call_id else None
 
-    def reassess(edited: dict[str, Any]) -> tuple[dict[str, Any], Approval | None]:
+    def revalidate(edited: dict[str, Any]) -> tuple[dict[str, Any], Approval | None]:
         assert tool
         call = ToolCall.objects.select_related("run", "branch").get(pk=request.call_id or "")
-        demand = _demand(tool, call, edited, history.state_at(call.branch, call.position))
-        return demand.arguments, demand.approval
+        valid = _validated(tool, call, edited, history.state_at(call.branch, call.position))
+        return valid.arguments, valid.approval
 
     decisions.edit(
         request,
@@ -143,11 +143,11 @@ def edit(
         by=by,
         revision=revision,
         comment=comment,
-        reassess=reassess if tool else None,
+        revalidate=revalidate if tool else None,
     )
 
 
-def _demand(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Demand:
+def _validated(tool: Tool, call: ToolCall, arguments: Any, state: State) -> ValidCall:
     try:
         values = tool.parameters.values(arguments)
         asked = tool.approval
@@ -164,11 +164,11 @@ def _demand(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Demand:
         cause = exact.clean(f"{type(error).__name__}: {error}")
         raise NotAllowed(f"The tool's approval policy failed ({cause}).") from error
     approval = Approval() if asked is True else asked or None
-    return Demand(tool, tool.parameters.complete(arguments), approval)
+    return ValidCall(tool, tool.parameters.complete(arguments), approval)
 
 
 def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
-    """A deploy has changed the tool's parameters, so it is no longer what was asked about."""
+    """Cancel the call's requests if a deploy has changed the tool's parameters since."""
 
     def shape(schema: dict[str, Any] | None) -> dict[str, Any]:
         return (schema or {}) | {"description": ""}

@@ -1,4 +1,4 @@
-"""Calling the engineer's code, and reading what came of it."""
+"""Calls the engineer's code, and turns its result or exception into an outcome."""
 
 import asyncio
 import inspect
@@ -13,10 +13,9 @@ from asgiref.sync import async_to_sync
 from django.db import connection
 
 from agentstate.accounts import scope
-from agentstate.conversations import artifacts
-from agentstate.conversations import state as states
+from agentstate.conversations import artifacts, states
 from agentstate.conversations.models import Conversation
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.calls import ledger, results, suspects
 from agentstate.runtime.calls.ledger import Outcome
@@ -44,8 +43,8 @@ def context(call: ToolCall, state: State, report: Callable[..., None] | None = N
         run_id=str(call.run_id),
         idempotency_key=str(call.idempotency_key),
         attempt=call.attempts,
-        state=states.settled(state),
-        partial=states.settled(call.progress or {}).get("partial"),
+        state=states.json_copy(state),
+        partial=states.json_copy(call.progress or {}).get("partial"),
         memory=Memory(run, call.position, registry.memory_budget(run)),
         record=record_of(run),
         _member=run.sender,
@@ -128,7 +127,7 @@ def failure(call: ToolCall, error: BaseException) -> Outcome:
 def _call_to_the_end(
     function: Callable[..., Any], arguments: dict[str, Any], wait: Callable[[Any], Any]
 ) -> Any:
-    """A function may return its work undone, as a generator does. That is no result yet."""
+    """Call a function, then finish whatever it returned undone: a coroutine, a generator."""
     try:
         result = function(**arguments)
         while True:
@@ -150,7 +149,7 @@ def _call_to_the_end(
 
 
 def _exhaust(iterator: Iterator[Any]) -> Any:
-    """What it returns, or else all that it yields."""
+    """Run a generator. Its result is what it returns, or else all that it yielded."""
     yielded: list[Any] = []
     try:
         while True:
@@ -186,7 +185,7 @@ def _awaited(
 
 def _blocks_its_loop(call: ToolCall) -> None:
     logger.warning("The async tool %s blocks its event loop, so it will be kept apart.", call.tool)
-    suspects.add(call.run.agent, call.tool, suspects.GUILTY_FOR)
+    suspects.add(call.run.agent, call.tool, suspects.CONFIRMED_FOR)
 
 
 def _not_now(*report: Any) -> None:

@@ -1,4 +1,4 @@
-"""The record of every tool call, from the agent's wish to its result."""
+"""The record of every tool call, from the agent's request to its result."""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from agentstate.conversations import artifacts
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Attachment, Call, Message
 from agentstate.conversations.models import Branch, Checkpoint
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core import clock, exact
 from agentstate.runtime.context import effects
 from agentstate.runtime.definitions.agents import Agent
@@ -76,8 +76,7 @@ def result_of(call: ToolCall) -> str | None:
             organisation=call.organisation_id, action="tool.settled", call_id=call.pk
         ).last()
         return settled.body.get("result") if settled else None
-    result = Checkpoint.objects.filter(branch=call.branch_id, position=call.position).first()
-    return result.message.content if result else None
+    return result.content if (result := call.result()) else None
 
 
 def settled_as(result: Checkpoint) -> str | None:
@@ -90,20 +89,20 @@ def settled_as(result: Checkpoint) -> str | None:
 
 
 def status_of_failure(call: ToolCall, signs: Iterable[str]) -> CallStatus:
-    """`signs` are the `doubt.signs` of the exception that ended an attempt."""
+    """`unknown` or `failed`, given the `doubt.signs` of the exception that ended an attempt."""
     is_unknown = call.can_take_effect and doubt.is_in_doubt(signs)
     return CallStatus.UNKNOWN if is_unknown else CallStatus.FAILED
 
 
 def start(call: ToolCall) -> None:
-    """The intent. Once it is committed, no crash can make the call look as if it never ran."""
+    """Record the intent to run. Once committed, no crash can make the call look unstarted."""
     call.status, call.attempts = CallStatus.STARTED, call.attempts + 1
     call.started_at, call.finished_at = clock.now(), None
     call.save(update_fields=["status", "attempts", "started_at", "finished_at", *_ADMITTED])
 
 
 def inherit_key(call: ToolCall, tip: Tip) -> None:
-    """An idempotent call that repeats a failed one takes over its key, and with it the doubt."""
+    """Give an idempotent call the key of the failed call that it repeats, if there is one."""
     if call.effect == "idempotent" and not call.attempts:
         for failed in effects.unsure_failures(tip, call.tool, call.digest)[-1:]:
             call.inherited_key, failed.may_have_happened = failed.idempotency_key, False
@@ -122,8 +121,8 @@ def answer_from_cache(call: ToolCall) -> None:
     call.save(update_fields=["cache_hit", *_ADMITTED])
 
 
-def put_back(call: ToolCall, failure: Outcome) -> None:
-    """An attempt failed, and another is safe. It passes the gates again."""
+def mark_for_retry(call: ToolCall, failure: Outcome) -> None:
+    """Make a failed call pending again, so that its next attempt passes the gates."""
     call.status, call.finished_at = CallStatus.PENDING, clock.now()
     call.save(update_fields=["status", "finished_at"])
     record_call(call, "tool.retried", None, cause=failure.content)
@@ -132,7 +131,7 @@ def put_back(call: ToolCall, failure: Outcome) -> None:
 def close(
     call: ToolCall, tip: Tip, outcome: Outcome, *, by: Member | None = None, comment: str = ""
 ) -> None:
-    """Give the call its result: in the transcript, the ledger, its requests and the record."""
+    """Write the call's result to the transcript, the ledger, its requests and the audit record."""
     message = tip.result(
         outcome.status, outcome.content, note=_note(call), attachments=outcome.attachments
     )
@@ -143,7 +142,7 @@ def close(
     )
     call.finished_at = call.finished_at or checkpoint.created_at
     call.unreported = outcome.status == CallStatus.UNKNOWN
-    conclude(call, outcome, by=by)
+    set_outcome(call, outcome, by=by)
     record_call(
         call,
         "tool.called",
@@ -155,7 +154,7 @@ def close(
     )
 
 
-def conclude(call: ToolCall, outcome: Outcome, *, by: Member | None = None) -> None:
+def set_outcome(call: ToolCall, outcome: Outcome, *, by: Member | None = None) -> None:
     is_unsure = outcome.error is not None and not isinstance(outcome.error, DidNotHappen)
     call.status, call.may_have_happened = outcome.status, call.can_take_effect and is_unsure
     call.save(update_fields=["status", "finished_at", "unreported", "stopped", "may_have_happened"])
@@ -247,7 +246,7 @@ def _ending(call: ToolCall) -> Status:
 
 
 def _note(call: ToolCall) -> str:
-    """What happened during the review that the agent cannot tell from the result."""
+    """Tell the agent of an escalation or an edit, which the result alone would not show."""
     request = call.approval
     if request is None or request.revision == 1:
         return ""

@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentstate.conversations import artifacts
-from agentstate.conversations import state as states
+from agentstate.conversations import artifacts, states
 from agentstate.conversations.messages import File
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact
@@ -19,7 +18,7 @@ MAX_INLINE = 32_000  # Characters. Longer text becomes a file, of which the agen
 
 
 def success(returned: Any, state: states.State, conversation: Conversation) -> Outcome:
-    """The effect has happened, so nothing about the result may turn it into a failure."""
+    """A successful outcome. The effect has happened, so no trouble here may make it a failure."""
     content, files = _split(returned)
     attachments = []
     for file in files:
@@ -32,7 +31,7 @@ def success(returned: Any, state: states.State, conversation: Conversation) -> O
             beginning = file.content[:MAX_INLINE] if isinstance(file.content, str) else ""
             content += f"\n[{file.name} could not be stored: {error}]\n{beginning}"
     try:
-        saved = states.settled(state)
+        saved = states.json_copy(state)
     except states.UnstorableState as error:
         saved, content = None, f"{content}\n[{error}]"
     return Outcome(CallStatus.SUCCEEDED, content, saved, tuple(attachments))

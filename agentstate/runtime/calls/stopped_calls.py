@@ -1,4 +1,4 @@
-"""The calls that a run leaves open when it ends early, and taking them up when it is retried."""
+"""Closes the calls of a run that ends early, and reopens them if the run is retried."""
 
 from agentstate.accounts.models import Member
 from agentstate.conversations import history
@@ -15,7 +15,7 @@ IN_DOUBT = Outcome(CallStatus.UNKNOWN, "Stopped. It may or may not have taken ef
 
 
 def close(run: Run, *, by: Member | None) -> None:
-    """Every call still gets its result."""
+    """Give every open call of the run a result that says it was stopped."""
     tip = Tip.of(run.branch)
     for call in ledger.open_calls(run.branch, tip.position):
         call.stopped = True
@@ -30,15 +30,15 @@ def reopen(run: Run, *, by: Member) -> None:
     """Ask for them again, in a message of their own. Otherwise the agent would take the stop for
     their result, and the run would complete with its work half done."""
     tip = Tip.of(run.branch)
-    last = history.stretch(run.branch, tip.position, tip.position)
+    last = history.exchanges(run.branch, tip.position, tip.position)
     results = {one.position: one.message for one in last}
     calls = list(run.calls.filter(stopped=True, position__in=results).order_by("position"))
     if not (calls and all(map(_is_safe_to_repeat, calls))):
         return
     asking = last[0]
-    wishes = tuple(asking.message.calls[results[call.position].index] for call in calls)
+    asked = tuple(asking.message.calls[results[call.position].index] for call in calls)
     again = tip.append(
-        Message("assistant", calls=wishes), run_id=run.pk, agent_version=asking.agent_version
+        Message("assistant", calls=asked), run_id=run.pk, agent_version=asking.agent_version
     )
     for position, call in enumerate(calls, start=again.position + 1):
         if call.status == CallStatus.UNKNOWN:
@@ -52,7 +52,7 @@ def _is_safe_to_repeat(call: ToolCall) -> bool:
 
 
 def _carry_on(call: ToolCall, checkpoint_id: int, position: int, by: Member) -> None:
-    """It stays the same call, with its key, its progress and its approval."""
+    """Resume the same call, so that it keeps its key, its progress and its approval."""
     call.checkpoint_id, call.position = checkpoint_id, position
     call.status, call.unreported, call.stopped = CallStatus.STARTED, False, False
     call.save(update_fields=["checkpoint_id", "position", "status", "unreported", "stopped"])
@@ -60,7 +60,7 @@ def _carry_on(call: ToolCall, checkpoint_id: int, position: int, by: Member) -> 
 
 
 def _ask_anew(call: ToolCall, checkpoint_id: int, position: int) -> None:
-    """A new call, which passes the gates like any other."""
+    """Make a copy of the call, which passes the gates like any new one."""
     same = ["organisation_id", "owner_id", "conversation_id", "branch_id", "run_id"]
     same += ["agent_version", "tool", "effect", "arguments"]
     ToolCall.objects.create(

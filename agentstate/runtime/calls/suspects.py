@@ -3,7 +3,6 @@
 It is a hint, so it lives in Valkey. Each worker has a copy, and no call waits for Valkey.
 """
 
-import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from agentstate.core import valkey
 
 SUSPECTED_FOR = 600  # Seconds, for a tool that was one of those running when a worker died.
-GUILTY_FOR = 86_400
+CONFIRMED_FOR = 86_400
 
 _KEY = "agentstate:suspects"
 _until: dict[str, float] = {}
@@ -28,22 +27,16 @@ def is_suspected(agent: str, tool: str) -> bool:
     return _seconds_left(agent, tool) > 0
 
 
-def is_guilty(agent: str, tool: str) -> bool:
+def is_confirmed(agent: str, tool: str) -> bool:
     return _seconds_left(agent, tool) > SUSPECTED_FOR
 
 
-def follow() -> None:
-    """From now on, learn of those that other workers find."""
-
-    def repeat() -> None:
-        while True:
-            with suppress(*valkey.OUTAGES):
-                client: Any = valkey.client()
-                for name, until in client.zrangebyscore(_KEY, time.time(), "inf", withscores=True):
-                    _until[name.decode()] = until
-            time.sleep(1)
-
-    threading.Thread(target=repeat, name="suspects", daemon=True).start()
+def fetch() -> None:
+    """Learn of the tools that other workers have found."""
+    with suppress(*valkey.OUTAGES):
+        client: Any = valkey.client()
+        for name, until in client.zrangebyscore(_KEY, time.time(), "inf", withscores=True):
+            _until[name.decode()] = until
 
 
 def _seconds_left(agent: str, tool: str) -> float:

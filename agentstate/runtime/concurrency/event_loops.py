@@ -10,7 +10,7 @@ from agentstate.runtime.concurrency.timeouts import TICK, Countdown
 
 T = TypeVar("T")
 
-BLOCKING = 10  # Ticks in a row for which one task has the loop.
+BLOCKING = 10  # A task that holds the loop for this many ticks in a row is blocking it.
 
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _starting = threading.Lock()
@@ -32,7 +32,7 @@ def wait_for(work: Awaitable[T], loop: str, *, unless: threading.Event | None = 
 def watch(
     work: Awaitable[T], countdown: Countdown | None, if_blocking: Callable[[], None] | None
 ) -> T:
-    """`wait_for` on the loop that the engineer's code shares, where any of it may block."""
+    """Like `wait_for`, on the loop that all tools share. It notices a tool that blocks it."""
     loop, ours, ticks = _named("tools"), None, 0
 
     async def tracked() -> T:

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def off_loop(function: Callable[P, T]) -> Callable[P, T]:
-    """For what async tools and steps may call too: the ORM refuses a thread with an event loop."""
+    """Let async code call this function: the ORM refuses a thread that has an event loop."""
 
     @wraps(function)
     def called(*args: P.args, **kwargs: P.kwargs) -> T:

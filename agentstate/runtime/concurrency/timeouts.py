@@ -25,7 +25,7 @@ class Countdown:
         self.has_run_out = False
 
     def wait_for(self, future: concurrent.futures.Future) -> bool:
-        """In ticks, so that a neighbour that holds Python's global lock costs only one of them."""
+        """Wait in short ticks, so that a thread which hogs the GIL uses up only one of them."""
         left, held_up = self.timeout.total_seconds(), 0.0
         while left > 0:
             if concurrent.futures.wait([future], min(left, TICK)).done:
@@ -39,7 +39,7 @@ class Countdown:
 
 
 def in_thread(work: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """Unlike an executor's, this thread does not keep the process from ending."""
+    """Run `work` in a daemon thread. An executor's thread would keep the process alive."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def run() -> None:

@@ -1,20 +1,11 @@
-"""Branching undoes nothing: what a conversation did in the world that a branch does not show."""
+"""Effects that a branch's messages do not show. Going back in a chat undoes none of them."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from django.db.models import (
-    Func,
-    IntegerField,
-    JSONField,
-    OuterRef,
-    Q,
-    QuerySet,
-    Subquery,
-    TextField,
-    Value,
-)
+from django.db import models
+from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Cast, Coalesce
 
 from agentstate.conversations import history
@@ -36,18 +27,18 @@ class PastEffect:
 
 
 def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
-    """Spelt as ranges, so that the effects on the branch's own path are never visited."""
+    """Calls with effects off this branch. Ranges of ids let the index skip the branch's own."""
     here = Q(conversation=branch.conversation_id)
     elsewhere = [Q(branch__lt=branch.pk), Q(branch__gt=branch.pk), Q(unreported=True)]
     calls = ToolCall.objects.filter(Q(*(here & part for part in elsewhere), _connector=Q.OR))
     # One lookup, not one condition for each ancestor: a branch may be hundreds of forks deep.
-    inherited_up_to = Func(
-        Value(dict(branch.ancestry), JSONField()),
-        Cast("branch", TextField()),
+    inherited_up_to = models.Func(
+        Value(dict(branch.ancestry), models.JSONField()),
+        Cast("branch", models.TextField()),
         function="jsonb_extract_path_text",
-        output_field=TextField(),
+        output_field=models.TextField(),
     )
-    beyond = Q(position__gt=Coalesce(Cast(inherited_up_to, IntegerField()), 0))
+    beyond = Q(position__gt=Coalesce(Cast(inherited_up_to, models.IntegerField()), 0))
     return calls.filter(MAY_HAVE_TAKEN_EFFECT, beyond | Q(unreported=True))
 
 
@@ -72,7 +63,7 @@ def all_calls(conversation: Conversation) -> QuerySet[ToolCall]:
 
 
 def unseen(branch: Branch) -> list[PastEffect]:
-    """The most recent ones, oldest first."""
+    """The latest effects that the branch does not show, oldest first."""
     results = Checkpoint.objects.filter(branch=OuterRef("branch"), position=OuterRef("position"))
     calls = unseen_calls(branch).annotate(payload=Subquery(results.values("payload")))
     return [

@@ -1,4 +1,4 @@
-"""What a branch holds, in one query, so that its readers can skip looking for what it lacks."""
+"""A summary of a branch in one query, so that readers can skip looking for what it lacks."""
 
 from typing import NamedTuple
 

@@ -33,7 +33,7 @@ def note_message(run: Run, checkpoint: Checkpoint) -> None:
 
 
 def note_answer(run: Run) -> None:
-    """Unless the message that it answers was left out, or it may bring back what was forgotten."""
+    """Index a reply for recall, unless its question is out of recall or it repeats one that is."""
     if Snippet.objects.filter(run_id=run.pk, outdated=False).exists():
         last = Checkpoint.objects.filter(branch=run.branch_id).latest("position")
         is_reply = last.message.role != "user"
@@ -53,12 +53,12 @@ class Memory:
 
     @off_loop
     def recalled(self) -> list[Recalled]:
-        """The preferences, and what bears on the user's message. The reply shows it as used."""
+        """The user's preferences, and the memories that bear on their message."""
         if not self.is_on:
             return []
         run = self._run
         with scope.of_member(self._member):
-            if (found := recollections.so_far(run.pk)) is not None:
+            if (found := recollections.latest_in(run.pk)) is not None:
                 return self._give(found)
             asked = history.last_from_user(run.branch, self._position)
             here = branches.ids_in(run.conversation_id)
@@ -73,7 +73,7 @@ class Memory:
             return []
         found, _ = recall.search(self._member, query, limit=limit, agent=self._run.agent)
         with scope.of_member(self._member):
-            earlier = recollections.so_far(self._run.pk) or []
+            earlier = recollections.latest_in(self._run.pk) or []
             self._give(recall.within(2 * self._tokens, [*found, *earlier]))
         return found
 

@@ -10,13 +10,12 @@ from django.db.models import Count, Q, QuerySet
 from agentstate.accounts import scope
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import ApprovalRequest
-from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, exact
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
-LOOK_BACK = 200  # Requests.
+LOOK_BACK = 200  # How many of the latest requests `approval` looks through.
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Record:
 
     @off_loop
     def approval(self, tool: str, arguments: dict[str, Any] | None = None) -> PastApproval | None:
-        """The latest request for the tool with at least these arguments. It permits nothing now."""
+        """The latest request for the tool that has these arguments. It grants no permission."""
         run, wanted = self._run, (arguments or {}).items()
         with scope.of_member(run.sender):
             asked = ApprovalRequest.objects.filter(
@@ -72,11 +71,8 @@ class Record:
             )
             if not (call := same.order_by("-finished_at").first()):
                 return None
-            result = Checkpoint.objects.filter(
-                branch=call.branch_id, position=call.position
-            ).first()
-        content = result.message.content if result else None
-        return PastCall(call.finished_at or call.created_at, content)
+            result = call.result()
+        return PastCall(call.finished_at or call.created_at, result.content if result else None)
 
     @off_loop
     def tools(self) -> dict[str, dict[str, int]]:

@@ -12,8 +12,8 @@ from agentstate.runtime.control import inspection
 
 
 @dataclass
-class Shelf:
-    """Needs the member's own scope."""
+class ChatQuery:
+    """The conversations that match a member's filters. Use it in that member's scope."""
 
     member: Member
     agent: str = ""

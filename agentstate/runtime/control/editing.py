@@ -15,7 +15,7 @@ from agentstate.runtime.models import Run
 
 
 def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Checkpoint]:
-    """They are marked as imported: no agent here said them, and no call among them ran here."""
+    """Append messages, marked as imported: no agent here said them or ran their calls."""
     if not messages:
         return []
     if any(len(message.content or "") > runs.MAX_MESSAGE_LENGTH for message in messages):
@@ -34,16 +34,16 @@ def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Chec
 def leave_out(
     branch: Branch, position: int, *, by: Member, copy: Callable[[Checkpoint], Message]
 ) -> Branch:
-    """A checkpoint never changes, so this makes a branch with copies of all that followed it."""
+    """Make a branch without one message. Checkpoints never change, so the later ones are copied."""
     with branches.taking_part(branch.conversation, by) as conversation:
-        doomed, *following = history.path(branch, position)
-        if doomed.message.role == "tool":
+        unwanted, *following = history.path(branch, position)
+        if unwanted.message.role == "tool":
             raise Conflict("A call that ran stays in its conversation.")
         _require_idle(branch)
         state = history.latest_state(branch)
-        tip = Tip.of(without := branches.fork(conversation, doomed.pk, by=by, before=True))
-        if doomed.message.calls:
-            tip.append(replace(copy(doomed), content=None, provider=None), imported=True)
+        tip = Tip.of(without := branches.fork(conversation, unwanted.pk, by=by, before=True))
+        if unwanted.message.calls:
+            tip.append(replace(copy(unwanted), content=None, provider=None), imported=True)
         for checkpoint in following:
             if not checkpoint.message.is_bookkeeping:
                 tip.append(copy(checkpoint), imported=True)
@@ -53,7 +53,7 @@ def leave_out(
 
 
 def after_run(run: Run, *, by: Member) -> Branch:
-    """Where a message goes that follows this run: on its branch, or on a new one if others have."""
+    """The branch for a message that follows this run. It forks if other messages follow already."""
     with branches.taking_part(run.conversation, by) as conversation:
         later = run.branch.runs.filter(created_at__gt=run.created_at)
         last = run.branch.checkpoints.filter(run_id=run.pk).order_by("position").last()

@@ -6,8 +6,7 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
 
-from agentstate.conversations import history
-from agentstate.conversations import state as states
+from agentstate.conversations import history, states
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation, Prompt
 from agentstate.core import exact, prepared
@@ -28,7 +27,7 @@ def _active() -> QuerySet[Run]:
 
 
 def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
-    """Adds `run_status`: that of its newest active run, if it has one."""
+    """Annotate each conversation with `run_status`, the status of its newest active run."""
     newest = _active().order_by("-created_at").values("status")[:1]
     return conversations.annotate(run_status=Subquery(newest))
 

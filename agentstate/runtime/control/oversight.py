@@ -1,4 +1,4 @@
-"""An admin's view of the organisation's runs, and their hold on them."""
+"""What an admin can see of the organisation's runs, and do to them."""
 
 from datetime import timedelta
 
@@ -33,7 +33,7 @@ def of(admin: Member, group: str) -> QuerySet[Run]:
 
 
 def pause(run: Run, *, by: Member) -> None:
-    """It stops at its next checkpoint."""
+    """Pause a run at its next checkpoint."""
     by.require_admin()
     with runs.locked(run):
         if run.finished_at:
@@ -65,14 +65,13 @@ def cancel(run: Run, *, by: Member) -> None:
         runs.halt(run, by=by)
 
 
-def revivable(admin: Member) -> QuerySet[Run]:
-    """Those that need attention, and only a word from an admin to go on."""
+def resumable(admin: Member) -> QuerySet[Run]:
+    """The stuck runs that an admin can resume without settling a call first."""
     in_doubt = ToolCall.objects.filter(run=OuterRef("pk"), status=CallStatus.UNKNOWN)
     return of(admin, "stuck").filter(~Exists(in_doubt), status=RunStatus.NEEDS_ATTENTION)
 
 
-def revive(run: Run, *, by: Member) -> None:
-    """Resume it or retry it, whichever it needs."""
+def resume_or_retry(run: Run, *, by: Member) -> None:
     by.require_admin()
     with runs.locked(run):
         if run.paused and not run.finished_at:
@@ -86,7 +85,7 @@ def revive(run: Run, *, by: Member) -> None:
 
 
 def hold_restored() -> int:
-    """Needs the scope of every organisation."""
+    """Pause every unfinished run after a restore. Needs the scope of every organisation."""
     unfinished = Run.objects.filter(finished_at=None)
     unfinished.filter(started_at__isnull=False).update(
         status=RunStatus.NEEDS_ATTENTION, detail=RESTORED, due_at=None, claimed_at=None

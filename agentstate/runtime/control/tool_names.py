@@ -25,7 +25,7 @@ def is_known(organisation_id: int, name: str) -> bool:
 
 
 def set_rule(tool: str, *, by: Member, is_new: bool, **terms: Any) -> None:
-    """Refuses an unknown tool, unless the admin says that it `is_new`."""
+    """Add a rule. An unknown tool is refused, unless the admin says that it `is_new`."""
     if not (is_new or by.organisation.rules.filter(tool=tool).exists()):
         _require_known(by.organisation_id, tool)
     rules.set_rule(tool, by=by, **terms)
@@ -35,7 +35,7 @@ def _require_known(organisation_id: int, name: str) -> None:
     if is_known(organisation_id, name):
         return
     for agent in registry.agents().values():
-        agent.list_outside_tools()
+        agent.refresh_mcp_tools()
     if name not in (names := declared()):
         near = difflib.get_close_matches(name.lower(), names, n=1)
         guess = f" Did you mean {near[0]}?" if near else ""

@@ -3,7 +3,7 @@
 from agentstate.accounts.models import Member
 from agentstate.conversations import branches
 from agentstate.conversations.models import Conversation
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.idempotency import Submission
@@ -29,7 +29,7 @@ def resend(
 
 
 def regenerate(conversation: Conversation, checkpoint_id: int, *, by: Member, key: str = "") -> Run:
-    """Ask for a reply again. The tool results before it stand, and are not fetched anew."""
+    """Ask for a reply again. The tool results before it are kept, and not fetched again."""
     submission = Submission(by, key, None, {"regenerate": checkpoint_id})
     with branches.taking_part(conversation, by) as conversation:
         if done := submission.earlier_run(conversation):

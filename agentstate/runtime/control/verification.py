@@ -1,8 +1,8 @@
-"""Verifies the audit record, and holds the transcripts and the ledger against it."""
+"""Verifies the audit record, and checks the transcripts and the ledger against it."""
 
 import json
 
-from agentstate.accounts.models import Member
+from agentstate.accounts.models import Member, require_admin_or_operator
 from agentstate.audit import verification
 from agentstate.audit.chain import Head
 from agentstate.audit.models import REMOVALS, Event
@@ -15,9 +15,8 @@ _AWAY = {"conversation.deleted", "conversation.frozen"}
 
 
 def verify(organisation_id: int, *, by: Member | None, known: Head | None = None) -> Verdict:
-    if by:
-        by.require_admin()
-    return verification.verify(organisation_id, witness=_disputed_calls, known=known)
+    require_admin_or_operator(by)
+    return verification.verify(organisation_id, cross_check=_disputed_calls, known=known)
 
 
 def _disputed_calls(events: list[Event]) -> dict[int, str]:

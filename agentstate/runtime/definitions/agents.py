@@ -79,6 +79,19 @@ Answer = Reply | str | Call | Sequence[Call]
 Step = Callable[[Turn], Answer | Awaitable[Answer]]
 
 
+def as_reply(answer: object) -> Reply:
+    match answer:
+        case Reply(text=str() | None):
+            return answer
+        case str():
+            return Reply(answer)
+        case Call():
+            return Reply(calls=[answer])
+        case [Call(), *_] if isinstance(answer, Sequence):
+            return Reply(calls=answer)
+    raise TypeError(f"a step returns text, a Call, a list of them or a Reply, not {answer!r:.80}")
+
+
 class Agent:
     """Takes its steps from `model` (by default `AGENTSTATE_MODEL`), from the function `step`,
     or from `graph`, a compiled LangGraph graph."""
@@ -138,8 +151,8 @@ class Agent:
     def offered_tools(self) -> dict[str, Tool]:
         return {name: t for server in self.servers for name, t in server.tools.items()} | self.tools
 
-    def list_outside_tools(self) -> None:
-        """It may take seconds, so call it outside any transaction."""
+    def refresh_mcp_tools(self) -> None:
+        """Ask the MCP servers for their tools. It may take seconds, so use no transaction."""
         for server in self.servers:
             server.refresh()
 

@@ -27,7 +27,7 @@ def read_artifact(ctx: ToolContext, artifact_id: str, offset: int = 0) -> str:
 
 
 class MemoryWrite(Tool):
-    """Doing it again changes nothing, so another branch may without asking."""
+    """A tool that is harmless to repeat, so another branch may call it without asking."""
 
     is_repeatable = True
 
@@ -101,7 +101,7 @@ def check_tools(ctx: ToolContext) -> Any:
 
 
 class Wait(Tool):
-    """Its function never runs: the loop lets go of the run until runtime.waiting has a result."""
+    """A tool whose function never runs. The run waits until engine.waiting has a result."""
 
     def __init__(self, function: Any) -> None:
         super().__init__(function, effect="read")

@@ -1,4 +1,4 @@
-"""A compiled LangGraph graph as an agent. This module itself does not import LangGraph."""
+"""Finds graphs, and our tools inside them, without importing LangGraph."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,7 @@ def with_subgraphs(graph: Any) -> list[Any]:
 
 
 def adopt(graph: Any) -> Iterator[Tool]:
-    """Those in its tool nodes. A model is told of a rejection, where other code gets it raised."""
+    """Yield the tools in a graph's tool nodes, wrapped so that a model is told of a rejection."""
     for inner in with_subgraphs(graph):
         for node in inner.nodes.values():
             for wrapper in getattr(node.bound, "tools_by_name", {}).values():

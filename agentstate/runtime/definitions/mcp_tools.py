@@ -60,7 +60,7 @@ class McpServer:
         self.tools: dict[str, Tool] = {}
 
     def refresh(self) -> None:
-        """If the server does not answer, its last known tools stay, and a call to one fails."""
+        """List the tools again. If the server does not answer, the last known list stays."""
         with self._listing:
             if time.monotonic() > self._listed_at + FRESH:
                 try:
@@ -70,7 +70,7 @@ class McpServer:
                 self._listed_at = time.monotonic()
 
     async def _list(self) -> Any:
-        """Gives the client, which has just been seen to work."""
+        """Update the list of tools, and return the client that did so."""
         for is_last_try in (self._connection is None, True):
             try:
                 async with asyncio.timeout(TO_CONNECT):

@@ -1,4 +1,4 @@
-"""The agents of this installation: every `Agent` at the top of the files or modules it names."""
+"""Loads every `Agent` at the top level of the files or modules in `AGENTSTATE_AGENTS`."""
 
 import importlib
 import importlib.util
@@ -60,7 +60,7 @@ def _load_all() -> dict[str, Agent]:
 
 
 def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:
-    """Each under its variable's name, unless it is private, an agent's or part of another."""
+    """An agent for each public graph that no `Agent` wraps and no other graph contains."""
     bare = {n: value for n, value in names.items() if graphs.is_graph(value) and n[0] != "_"}
     wrapped = [agent.graph for agent in declared if agent.graph]
     inner = [

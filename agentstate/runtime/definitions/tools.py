@@ -156,7 +156,7 @@ class Tool:
     def bind(
         self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext
     ) -> dict[str, Any]:
-        """The tool, its policy and its `reconcile` each get those arguments that they name."""
+        """The arguments that `function` names: it is the tool, its policy or its `reconcile`."""
         named = _parameters_of(function)
         takes_all = any(p.kind is p.VAR_KEYWORD for p in named.values())
         bound = {name: value for name, value in values.items() if takes_all or name in named}
@@ -164,7 +164,7 @@ class Tool:
 
 
 class SchemaTool(Tool):
-    """One that a JSON Schema describes, rather than a function's signature."""
+    """A tool that a JSON Schema describes, rather than a function's signature."""
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class SchemaTool(Tool):
         self.parameters, self.description = SchemaParameters(schema or {}), description
 
     def _describe(self, function: Callable[..., Any]) -> None:
-        """The schema does."""
+        """There is no signature to read."""
 
     def bind(
         self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext

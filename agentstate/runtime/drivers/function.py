@@ -2,13 +2,12 @@
 
 import logging
 import uuid
-from collections.abc import Sequence
 from dataclasses import replace
 
-from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.messages import Message
 from agentstate.core.database import OUTAGES
 from agentstate.runtime.calls import invocation
-from agentstate.runtime.definitions.agents import Reply, Step, Turn
+from agentstate.runtime.definitions.agents import Step, Turn, as_reply
 from agentstate.runtime.errors import StepFailed
 
 logger = logging.getLogger(__name__)
@@ -17,7 +16,7 @@ logger = logging.getLogger(__name__)
 def ask(step: Step, turn: Turn) -> tuple[Message, bool]:
     """Return the reply, and whether it is final."""
     try:
-        reply = _as_reply(invocation.call(lambda: step(turn), {}))
+        reply = as_reply(invocation.call(lambda: step(turn), {}))
         calls = tuple(
             replace(call, arguments=call.text, id=call.id or f"call_{uuid.uuid4().hex[:24]}")
             for call in reply.calls
@@ -28,16 +27,3 @@ def ask(step: Step, turn: Turn) -> tuple[Message, bool]:
         logger.exception("An agent's step function failed.")
         raise StepFailed(f"The agent failed: {type(error).__name__}: {error}"[:1000]) from error
     return Message("assistant", reply.text, calls), reply.final
-
-
-def _as_reply(answer: object) -> Reply:
-    match answer:
-        case Reply(text=str() | None):
-            return answer
-        case str():
-            return Reply(answer)
-        case Call():
-            return Reply(calls=[answer])
-        case [Call(), *_] if isinstance(answer, Sequence):
-            return Reply(calls=answer)
-    raise TypeError(f"a step returns text, a Call, a list of them or a Reply, not {answer!r:.80}")

@@ -38,7 +38,7 @@ def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
             for name, tool in tools.items()
         ],
     }
-    # Apart from the prompt, which is stored where those who share the chat can read it.
+    # Kept out of `prompt`, which is stored where those who share the chat can read it.
     recalled = prompts.memories(turn.recalled)
     budget = max(
         MIN_BUDGET, agent.context_tokens - compaction.tokens(exact.dumps(prompt) + recalled)

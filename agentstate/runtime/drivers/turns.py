@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 
 from agentstate.accounts import scope
-from agentstate.conversations import state as states
+from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.memory.recall import Recalled
 from agentstate.runtime.calls import invocation
@@ -23,7 +23,7 @@ class LeasedTurn:
 
     def __init__(self, lease: Lease) -> None:
         self._lease, self._tip = lease, lease.tip
-        self.state = states.settled(lease.tip.state)
+        self.state = states.json_copy(lease.tip.state)
 
     @property
     def user(self) -> str:

@@ -1,4 +1,4 @@
-"""One attempt at a call whose intent is committed, and the record of what came of it."""
+"""Makes one attempt at a started call, and records what came of it."""
 
 import threading
 import time
@@ -23,7 +23,7 @@ from agentstate.runtime.models import ToolCall
 from agentstate.runtime.reporting import telemetry
 from agentstate.runtime.transitions import CallStatus
 
-# For calls that are safe to repeat.
+# For a call that is safe to repeat, if its tool has no `retry` of its own.
 AFTER_A_FAULT = Retry(attempts=5)
 
 # Only this process knows what a tool did, so it waits out a database restart to record that.
@@ -34,7 +34,7 @@ _until_the_database_is_back = tenacity.retry(
     reraise=True,
 )
 
-# Each holds a connection. With the whole pool taken, other runs would lose their leases.
+# Each transactional call holds a connection. If they took the pool, leases would not be renewed.
 _transactions = threading.BoundedSemaphore(5)
 
 
@@ -148,7 +148,7 @@ def _retry_or_close(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) 
     is_safe = call.may_become(CallStatus.STARTED) or isinstance(outcome.error, DidNotHappen)
     is_due = retry and isinstance(outcome.error, retry.on) and call.tries < retry.attempts
     if retry and is_due and is_safe and not lease.run.stop_requested:
-        ledger.put_back(call, outcome)
+        ledger.mark_for_retry(call, outcome)
         runs.back_off(lease.run, f"{call.tool} failed.", retry.delay_after(call.tries))
     else:
         calls.close(call, lease.tip, outcome)

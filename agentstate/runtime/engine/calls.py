@@ -5,7 +5,7 @@ The caller holds the conversation's lock.
 
 from agentstate.conversations.history import Tip
 from agentstate.runtime.calls import cache, gates, ledger
-from agentstate.runtime.calls.gates import Demand, Gate
+from agentstate.runtime.calls.gates import Gate, ValidCall
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.engine import runs, waiting
@@ -13,10 +13,10 @@ from agentstate.runtime.models import RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 
-def admit(call: ToolCall, tip: Tip, demand: Demand | Outcome) -> bool:
+def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
     """Take the call through the gates, and return whether its tool is to run now."""
-    tool = demand.tool if isinstance(demand, Demand) else None
-    match gates.check(call, demand, tip):
+    tool = valid.tool if isinstance(valid, ValidCall) else None
+    match gates.check(call, valid, tip):
         case Gate.WAITING:
             runs.wait(call.run)
         case Outcome() as refusal:
@@ -53,7 +53,7 @@ def close(call: ToolCall, tip: Tip, outcome: Outcome, comment: str = "") -> None
 
 
 def give_up(call: ToolCall, tip: Tip, cause: str) -> None:
-    """An attempt ended without a result, and there will be no other."""
+    """Record that an attempt ended without a result, and that no other will follow."""
     if not call.may_become(CallStatus.UNKNOWN):
         close(call, tip, Outcome(CallStatus.FAILED, f"{cause} It changed nothing."))
         return

@@ -1,11 +1,11 @@
-"""Takes a message's calls, in order, each to its result."""
+"""Takes each of a message's calls to its result, in order."""
 
 from contextlib import suppress
 
 from agentstate.accounts import scope
 from agentstate.approvals import rules
 from agentstate.runtime.calls import gates, ledger, suspects
-from agentstate.runtime.calls.gates import Demand, Gate
+from agentstate.runtime.calls.gates import Gate, ValidCall
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import SchemaTool, Tool
@@ -15,24 +15,26 @@ from agentstate.runtime.models import RunStatus, ToolCall
 from agentstate.runtime.reporting import telemetry
 from agentstate.runtime.transitions import CallStatus
 
-# A call that ends a process of its own is to blame, so it gets fewer attempts than after a fault.
-ATTEMPTS_ALONE = 2
+# A call that kills its own child process is to blame, so it gets fewer attempts than usual.
+ATTEMPTS_ISOLATED = 2
 
 
 def work_through(lease: Lease, agent: Agent) -> None:
-    """Returns when all have results, or at the first that is left without one."""
+    """Return when every call has a result, or at the first one that has to wait."""
     with scope.of_organisation(lease.run.organisation_id):
         left = list(ledger.open_calls(lease.tip.branch, lease.tip.position))
     for call in left:
         call.run = lease.run
 
-    while left and not (lease.is_released or lease.must_give_way):
+    while left and not (lease.is_released or lease.must_release):
         call, *left = left
         tool = agent.find_tool(call.tool)
         if call.status != CallStatus.PENDING:
             _recover(lease, tool, call)
         elif tool is None and call.effect and not agent.servers:
-            readiness.lacks(lease, f"{agent.name} no longer has the tool {call.tool}.", call.tool)
+            readiness.report_missing_code(
+                lease, f"{agent.name} no longer has the tool {call.tool}.", call.tool
+            )
         else:
             _admit(lease, agent, call, later=left)
         if tool and call.status == CallStatus.STARTED and not lease.is_released:
@@ -42,21 +44,21 @@ def work_through(lease: Lease, agent: Agent) -> None:
 
 
 def execute(lease: Lease, tool: Tool, call: ToolCall) -> None:
-    """Its intent is committed."""
+    """Attempt a call that has been started, in a child process if the tool needs one."""
     try:
-        if not _attempt_apart(lease, tool, call):
+        if not _attempt_isolated(lease, tool, call):
             attempts.make(lease, tool, call)
-    except isolation.Died as death:
-        suspects.add(lease.run.agent, tool.name, suspects.GUILTY_FOR)
+    except isolation.ChildDied as death:
+        suspects.add(lease.run.agent, tool.name, suspects.CONFIRMED_FOR)
         is_open = not lease.is_released and lease.tip.position < call.position
-        if is_open and not _may_try_again(tool, call, ATTEMPTS_ALONE):
+        if is_open and not _may_try_again(tool, call, ATTEMPTS_ISOLATED):
             attempts.give_up(lease, tool, call, str(death))
 
 
-def _attempt_apart(lease: Lease, tool: Tool, call: ToolCall) -> bool:
-    """False if it is to be made in this process."""
+def _attempt_isolated(lease: Lease, tool: Tool, call: ToolCall) -> bool:
+    """Attempt the call in a child process. Returns False if it is to be made in this one."""
     name = lease.run.agent, tool.name
-    must = tool.isolated or lease.run.crashes > 0 or suspects.is_guilty(*name)
+    must = tool.isolated or lease.run.crashes > 0 or suspects.is_confirmed(*name)
     # An MCP server's tools run in that server.
     if isinstance(tool, SchemaTool) or not (must or suspects.is_suspected(*name)):
         return False
@@ -85,22 +87,22 @@ def _attempt_in_child(lease: Lease, call: ToolCall) -> None:
 
 
 def _admit(lease: Lease, agent: Agent, call: ToolCall, later: list[ToolCall]) -> None:
-    demand = gates.assess(agent, call, lease.tip.state)
-    if later and isinstance(demand, Demand):
+    valid = gates.validate(agent, call, lease.tip.state)
+    if later and isinstance(valid, ValidCall):
         with lease.fenced():
-            must_wait = gates.check(call, demand, lease.tip) is Gate.WAITING
+            must_wait = gates.check(call, valid, lease.tip) is Gate.WAITING
         # Their requests are filed now, so that reviewers can decide them all in one sitting.
         for other in later if must_wait else []:
-            its_demand = gates.assess(agent, other, lease.tip.state)
+            other_valid = gates.validate(agent, other, lease.tip.state)
             with lease.fenced():
-                gates.check(other, its_demand, lease.tip)
+                gates.check(other, other_valid, lease.tip)
 
     with lease.fenced():
-        calls.admit(call, lease.tip, demand)
+        calls.admit(call, lease.tip, valid)
 
 
 def _recover(lease: Lease, tool: Tool | None, call: ToolCall) -> None:
-    """The call was started, and has no result."""
+    """Deal with a call that was started and has no result, as after a crash."""
     if lease.run.crashes:
         suspects.add(lease.run.agent, call.tool, suspects.SUSPECTED_FOR)
     with scope.of_organisation(call.organisation_id):

@@ -25,7 +25,7 @@ class Submission:
     def earlier_run(
         self, conversation: Conversation, *, branch: Branch | None = None, agent: str = ""
     ) -> Run | None:
-        """A branch or an agent that is left out means the current one, which may have changed."""
+        """The run that this request repeats, if any. Raises if the key was used for another."""
         run = conversation.runs.filter(idempotency_key=self.key).first() if self.key else None
         if run is None:
             return None

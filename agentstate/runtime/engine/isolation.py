@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from agentstate.conversations.history import Tip
+from agentstate.core import background
 from agentstate.core.database import OUTAGES
 from agentstate.runtime.calls import suspects
 from agentstate.runtime.concurrency.timeouts import TICK, Overdue
@@ -34,19 +35,19 @@ MAX_PROCESSES = 32  # For each worker.
 GRACE = 3  # Seconds that a child has to end by itself.
 
 _context = multiprocessing.get_context("forkserver")
-_places = threading.BoundedSemaphore(MAX_PROCESSES)
+_slots = threading.BoundedSemaphore(MAX_PROCESSES)
 _enabled, _is_child = threading.Event(), threading.Event()
 
 
-class Died(Exception):
-    """The child ended before its work did. The sentence says how."""
+class ChildDied(Exception):
+    """The child process ended before its work did. The message says how."""
 
 
 def enable(preload: str, *, is_needed: bool) -> None:
-    """For a worker. Importing the module `preload` must set Django up and load the agents."""
+    """Allow child processes. Importing `preload` must set Django up and load the agents."""
     _context.set_forkserver_preload([preload])
     _enabled.set()
-    suspects.follow()
+    background.repeat(suspects.fetch, every=1)
     if is_needed:  # Otherwise the server starts at its first use, and most workers never have one.
         forkserver.ensure_running()
 
@@ -67,11 +68,11 @@ def run(
     is_harmless: bool = False,
     timeout: timedelta | None = None,
 ) -> bool:
-    """Call `work(lease, *arguments)` in a child, and bring the lease up to date with what it did.
+    """Call `work(lease, *arguments)` in a child, then reload the lease.
 
-    False if it never began. Work that `is_harmless` to cut off is, once the lease is lost.
+    Returns False if no child could start. If `is_harmless`, losing the lease kills the child.
     """
-    if not (is_enabled() and _places.acquire(blocking=may_wait)):
+    if not (is_enabled() and _slots.acquire(blocking=may_wait)):
         return False
     ours, theirs = _context.Pipe()
     tip = replace(lease.tip, recent=lease.tip.recent[-1:])
@@ -90,19 +91,19 @@ def run(
     finally:
         lease.process_id = None
         ours.close()
-        _places.release()
+        _slots.release()
     lease.reload()
     if death:
         logger.warning("Run %s: %s", lease.run.pk, death)
-        lease.run.crashes = lease.run.crashes or 1  # So it stays apart until it has made progress.
-        raise Died(death)
+        lease.run.crashes = lease.run.crashes or 1  # Isolate it until it makes progress.
+        raise ChildDied(death)
     return True
 
 
 def _follow(
     lease: Lease, child: Any, pipe: Connection, is_harmless: bool, timeout: timedelta | None
 ) -> str | None:
-    """How the child died, if it did."""
+    """Wait for the child, passing news on to it. Returns how it died, if it did."""
     began, lost_at, told = time.monotonic(), None, (False, False, False)
     with suppress(OSError, EOFError):
         while not pipe.poll(TICK) and child.is_alive():
@@ -138,7 +139,7 @@ def _work_in_child(
     _is_child.set()
     run.worked = worked
     lease = Lease(run, tip)
-    threading.Thread(target=_obey, args=[pipe, lease], daemon=True).start()
+    threading.Thread(target=_listen_to_worker, args=[pipe, lease], daemon=True).start()
     pipe.send("began")
     with suppress(LeaseLost, *OUTAGES):  # The worker meets these itself.
         work(lease, *arguments)
@@ -146,8 +147,8 @@ def _work_in_child(
     pipe.send("ended")
 
 
-def _obey(pipe: Connection, lease: Lease) -> None:
-    """The pipe closes when the work is over, or the worker has died."""
+def _listen_to_worker(pipe: Connection, lease: Lease) -> None:
+    """Follow the worker's news. The pipe closes when the work is over or the worker dies."""
     with suppress(OSError, EOFError):
         while True:
             is_lost, is_paused, is_draining = pipe.recv()

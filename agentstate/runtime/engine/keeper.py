@@ -25,17 +25,17 @@ SILENT = 1.5  # Seconds without a word, after which the keeper renews.
 HUNG = 600  # And after which it stops: the worker is not busy but stuck.
 
 
-class Keeper:
-    """The worker's end."""
+class LeaseKeeper:
+    """The worker's handle on its keeper process."""
 
     def __init__(self, database: dict[str, Any], password_from: str, lease: timedelta) -> None:
         self._terms = [os.getpid(), database, password_from, lease.total_seconds()]
-        self._telling = threading.Lock()
+        self._writing = threading.Lock()
         self._process = self._start()
 
     def tell(self, held: list[tuple[UUID, int]]) -> None:
-        """Each run with its epoch."""
-        with self._telling, suppress(OSError):
+        """Say which leases the worker holds, as each run's id and epoch."""
+        with self._writing, suppress(OSError):
             if self._process.poll() is not None:
                 self._process = self._start()
             _write(self._process, held)

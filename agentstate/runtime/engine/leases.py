@@ -1,4 +1,4 @@
-"""A worker's hold on a run. It lasts while it is renewed, and fences every write by its epoch."""
+"""A worker's hold on a run. It lasts while it is renewed, and every write checks its epoch."""
 
 import logging
 import threading
@@ -20,9 +20,9 @@ from agentstate.accounts.models import Member
 from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core import prepared
+from agentstate.core import background, prepared
 from agentstate.runtime.engine import runs
-from agentstate.runtime.engine.keeper import Keeper, is_frozen
+from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
 from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.reporting import live, presence
@@ -39,7 +39,7 @@ committing = Signal()  # Sent before and after each commit of a run: where tests
 _RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
 _TURNED_AWAY = "SELECT conversation_id FROM runtime_run WHERE id = $1 AND status = 'queued'"
 
-_keeper: Keeper | None = None
+_keeper: LeaseKeeper | None = None
 
 
 class Lease:
@@ -49,7 +49,7 @@ class Lease:
         self.run, self.tip, self.epoch = run, tip, run.epoch
         self.follows_crash, self.is_crowded = follows_crash, is_crowded
         self.lost = threading.Event()
-        self.process_id: int | None = None  # Of a child that works under it: see runtime.isolation.
+        self.process_id: int | None = None  # Of a child that works under it: see isolation.py.
         self._began = time.monotonic()
 
     @property
@@ -57,7 +57,7 @@ class Lease:
         return self.run.epoch != self.epoch
 
     @property
-    def must_give_way(self) -> bool:
+    def must_release(self) -> bool:
         return self.run.paused or draining.is_set()
 
     @property
@@ -65,7 +65,7 @@ class Lease:
         return self.run.worked + timedelta(seconds=time.monotonic() - self._began)
 
     def reload(self) -> None:
-        """After writes that this object has not followed."""
+        """Read the run and the tip again, after another process or a failed write changed them."""
         run = self.run
         columns = [field.name for field in Run._meta.concrete_fields if not field.is_relation]
         with scope.of_organisation(run.organisation_id):
@@ -119,17 +119,16 @@ class Lease:
 
 
 def start_keeper(password_from: str) -> None:
-    """For a worker: see runtime.keeper."""
+    """Start the process that renews this worker's leases while it is busy: see keeper.py."""
     global _keeper
     given = connection.get_connection_params().items()
     database = {name: value for name, value in given if isinstance(value, str | int)}
-    _keeper = Keeper({"connect_timeout": 3} | database, password_from, DURATION)
+    _keeper = LeaseKeeper({"connect_timeout": 3} | database, password_from, DURATION)
 
 
 @contextmanager
 def claimed(run_id: UUID) -> Iterator[Lease | None]:
-    """Gives None if the run is not due (it waits, has ended, or a live worker has it), or if its
-    organisation or its sender has as many running as it may."""
+    """Claim a run. Yields None if it is not due, or if there is no room for it to run."""
     lease = None if draining.is_set() else _claim(run_id)
     if lease is None:
         yield None
@@ -163,20 +162,8 @@ def _claim(run_id: UUID) -> Lease | None:
 def _held() -> set[Lease]:
     """This process's leases, which one thread renews together."""
     leases: set[Lease] = set()
-    threading.Thread(target=_renew_forever, args=[leases], name="leases", daemon=True).start()
+    background.repeat(lambda: _renew(leases), every=RENEW_EVERY)
     return leases
-
-
-def _renew_forever(held: set[Lease]) -> None:
-    while True:
-        time.sleep(RENEW_EVERY)
-        leases = [one for one in list(held) if not (one.process_id and is_frozen(one.process_id))]
-        _tell_keeper(leases)
-        if leases:
-            try:
-                _renew(leases)
-            except DatabaseError as error:
-                logger.warning("Could not renew leases: %s", error)
 
 
 def _tell_keeper(leases: list[Lease]) -> None:
@@ -184,9 +171,15 @@ def _tell_keeper(leases: list[Lease]) -> None:
         _keeper.tell([(lease.run.pk, lease.epoch) for lease in leases])
 
 
-def _renew(leases: list[Lease]) -> None:
+def _renew(held: set[Lease]) -> None:
+    leases = [one for one in list(held) if not (one.process_id and is_frozen(one.process_id))]
+    _tell_keeper(leases)
     run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
-    renewed = prepared.rows(_RENEW, run_ids, epochs, DURATION)
+    try:
+        renewed = prepared.rows(_RENEW, run_ids, epochs, DURATION) if leases else []
+    except DatabaseError as error:
+        logger.warning("Could not renew leases: %s", error)
+        return
     ours = {(run_id, epoch): paused for run_id, epoch, paused in renewed}
     for lease in leases:
         if (paused := ours.get((lease.run.pk, lease.epoch))) is None:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from uuid import UUID
 
-from agentstate.conversations import state as states
+from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.core.database import OUTAGES
 from agentstate.runtime.calls import gates, ledger
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 MAX_CALLS = 128  # In one message.
 MAX_MODEL_TRIES = 8
-MAX_DEATHS_ALONE = 3  # Of a run's own processes, in a row.
+MAX_CHILD_DEATHS = 3  # In a row.
 
 
 def advance(run_id: UUID) -> None:
@@ -58,13 +58,13 @@ def _work(lease: Lease) -> None:
     with _failing_with_a_reason(lease):
         readiness.prepare(lease, agent)
         if agent and not lease.is_released:
-            agent.list_outside_tools()
+            agent.refresh_mcp_tools()
         while not lease.is_released:
-            if lease.must_give_way:
-                _give_way(lease)
+            if lease.must_release:
+                _release(lease)
             elif agent is None:
-                remote.tend(lease)
-            elif not (_is_suspect(lease, agent) and _go_on_apart(lease)):
+                remote.check_on(lease)
+            elif not (_is_suspect(lease, agent) and _go_on_isolated(lease)):
                 _go_on(lease, agent)
 
 
@@ -77,23 +77,25 @@ def _go_on(lease: Lease, agent: Agent) -> None:
 
 
 def _is_suspect(lease: Lease, agent: Agent) -> bool:
-    """Whether its next step may be what killed its worker. `calls` keeps a tool apart by itself,
-    and asking a model runs none of the engineer's code, so those take a second death."""
+    """Whether the next step may be what killed the last worker, and so needs a child process.
+
+    Only the engineer's own steps are suspected at once. `dispatch` isolates tools by itself.
+    """
     return lease.run.crashes >= (1 if agent.runs_own_code and not lease.tip.asking else 2)
 
 
-def _go_on_apart(lease: Lease) -> bool:
-    """False if it has to be done in this process."""
+def _go_on_isolated(lease: Lease) -> bool:
+    """Go on in a child process. Returns False if there can be none."""
     position, last = lease.tip.position, ""
-    for _ in range(MAX_DEATHS_ALONE):
+    for _ in range(MAX_CHILD_DEATHS):
         try:
             return isolation.run(lease, _go_on_in_child)
-        except isolation.Died as death:
+        except isolation.ChildDied as death:
             if lease.is_released or lease.tip.position > position:
                 return True
             last = str(death)
     with lease.fenced():
-        why = f"Set aside: it failed {MAX_DEATHS_ALONE} times in a process of its own. {last}"
+        why = f"Set aside: it failed {MAX_CHILD_DEATHS} times in a process of its own. {last}"
         runs.ask_for_attention(lease.run, why)
     return True
 
@@ -101,7 +103,7 @@ def _go_on_apart(lease: Lease) -> bool:
 def _go_on_in_child(lease: Lease) -> None:
     agent = registry.require(lease.run.agent)
     with _failing_with_a_reason(lease):
-        agent.list_outside_tools()
+        agent.refresh_mcp_tools()
         _go_on(lease, agent)
 
 
@@ -121,7 +123,7 @@ def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
 
 
 def _step(lease: Lease, agent: Agent) -> None:
-    """Ask the agent's driver what comes next. Two of them are slow to import, and often unused."""
+    """Ask the agent's driver for the next step. Drivers that are slow to import load here."""
     if agent.graph:
         from agentstate.runtime.drivers.graph import hosting
 
@@ -139,7 +141,7 @@ def _step(lease: Lease, agent: Agent) -> None:
     if len(message.calls) > MAX_CALLS:
         raise StepFailed(f"The agent asked for more than {MAX_CALLS} tool calls in one message.")
     try:
-        state = states.settled(turn.state)
+        state = states.json_copy(turn.state)
     except states.UnstorableState as error:
         raise StepFailed(str(error)) from error
     if message.calls:
@@ -154,7 +156,7 @@ def _step(lease: Lease, agent: Agent) -> None:
 
 def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.State) -> None:
     asked = ledger.calls_of(lease.run, lease.tip, agent, message)
-    if len(asked) == 1 and (tool := gates.open_to(agent, asked[0], state)):
+    if len(asked) == 1 and (tool := gates.ungated_tool(agent, asked[0], state)):
         steps.enter_call(lease, message, state, asked[0])
         if asked[0].status == CallStatus.STARTED:
             dispatch.execute(lease, tool, asked[0])
@@ -164,14 +166,14 @@ def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.Stat
 
 
 def _make_call(lease: Lease, agent: Agent, message: Message) -> None:
-    """For a graph, whose nodes call tools in the middle of a step."""
+    """Make a call for a graph, whose nodes use tools in the middle of a step."""
     asked = ledger.calls_of(lease.run, lease.tip, agent, message)
     with lease.fenced():
         ledger.enter(asked, steps.append(lease, message, lease.tip.state, agent.version))
     dispatch.work_through(lease, agent)
 
 
-def _give_way(lease: Lease) -> None:
+def _release(lease: Lease) -> None:
     with lease.fenced():
         if lease.run.paused:
             runs.wait(lease.run, runs.PAUSED)

@@ -1,9 +1,9 @@
-"""A long tool's reports. Each is a point to go on from, and one where it can be stopped."""
+"""A long tool's progress reports. It can be stopped at each one, and resumed from it."""
 
 from contextlib import suppress
 from typing import Any
 
-from agentstate.conversations import state as states
+from agentstate.conversations import states
 from agentstate.core.database import OUTAGES
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.engine.leases import Lease
@@ -24,12 +24,12 @@ def report(
         raise TypeError("A transactional tool commits nothing before its end, so no progress.")
     saved = {"done": float(done), "total": float(total), "note": note[:200], "attempt": attempt}
     kept = (call.progress or {}).get("partial") if partial is None else partial
-    progress, is_ours = states.settled(saved | {"partial": kept}), False
+    progress, is_ours = states.json_copy(saved | {"partial": kept}), False
     with suppress(LeaseLost, *OUTAGES), lease.fenced():
         ours = ToolCall.objects.filter(pk=call.pk, status=CallStatus.STARTED, attempts=attempt)
         if is_ours := bool(ours.update(progress=progress)):
             Run.objects.filter(pk=call.run_id).update(crashes=0)
             call.progress = progress
-    should_stop = not is_ours or lease.must_give_way or lease.run.stop_requested
+    should_stop = not is_ours or lease.must_release or lease.run.stop_requested
     if should_stop and call.is_safe_to_repeat:  # Any other is left to finish.
         raise Interrupted

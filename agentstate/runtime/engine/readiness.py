@@ -5,7 +5,7 @@ import random
 from datetime import timedelta
 
 from agentstate.accounts import scope
-from agentstate.conversations import state as states
+from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import isolation, runs
@@ -15,25 +15,25 @@ from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
 
-# Of a run's workers, in a row, with no checkpoint or progress between them.
+# How many of a run's workers may die in a row, with no checkpoint or progress in between.
 MAX_CRASHES = 6
-# From the first on, a worker keeps the run apart, so the later ones are hardly the run's doing.
-MAX_CRASHES_APART = 30
+# After one crash the run gets a child process, so later crashes are unlikely to be its fault.
+MAX_CRASHES_ISOLATED = 30
 ELSEWHERE = timedelta(seconds=2)
 
 
 def most_crashes() -> int:
-    return MAX_CRASHES_APART if isolation.is_enabled() or isolation.is_child() else MAX_CRASHES
+    return MAX_CRASHES_ISOLATED if isolation.is_enabled() or isolation.is_child() else MAX_CRASHES
 
 
 def prepare(lease: Lease, agent: Agent | None) -> None:
-    """Releases the lease, with the reason, if it may not."""
+    """Migrate the run's state if need be. If the run cannot go on here, release it and say why."""
     run = lease.run
     if run.paused:
         return
-    if run.sender_id != run.owner_id and not _is_still_welcome(lease):
+    if run.sender_id != run.owner_id and not _sender_may_act(lease):
         with lease.fenced():
-            runs.finish(run, RunStatus.CANCELLED, runs.SHUT_OUT)
+            runs.finish(run, RunStatus.CANCELLED, runs.SENDER_LOST_ACCESS)
     elif run.crashes >= most_crashes():
         why = f"Set aside: its worker died {run.crashes} times in a row while on it."
         with lease.fenced():
@@ -46,11 +46,11 @@ def prepare(lease: Lease, agent: Agent | None) -> None:
     elif agent:
         _migrate(lease, agent)
     elif run.kind == RunKind.AGENT:
-        lacks(lease, f"No agent called {run.agent} is loaded.")
+        report_missing_code(lease, f"No agent called {run.agent} is loaded.")
 
 
-def lacks(lease: Lease, sentence: str, tool: str | None = None) -> None:
-    """In mid-deploy, another worker may have what this one has not."""
+def report_missing_code(lease: Lease, sentence: str, tool: str | None = None) -> None:
+    """Leave the run to a worker that has its code, as in mid-deploy, or else to an admin."""
     is_elsewhere = presence.someone_has(lease.run.agent, tool)
     with lease.fenced():
         if is_elsewhere:
@@ -59,8 +59,8 @@ def lacks(lease: Lease, sentence: str, tool: str | None = None) -> None:
             runs.ask_for_attention(lease.run, sentence)
 
 
-def _is_still_welcome(lease: Lease) -> bool:
-    """Losing the right stops a guest's runs, but one may have been sent at that very moment."""
+def _sender_may_act(lease: Lease) -> bool:
+    """Losing access stops a guest's runs, but one may have been sent at that very moment."""
     with scope.of_organisation(lease.run.organisation_id):
         return runs.may_act(lease.run)
 
@@ -94,10 +94,10 @@ def _migrated(agent: Agent, state: states.State, saved: int) -> states.State:
         if version not in agent.migrations:
             raise LookupError(f"{agent.name} has no migration from version {version} of its state.")
         try:
-            state = agent.migrations[version](states.settled(state))
+            state = agent.migrations[version](states.json_copy(state))
             if not isinstance(state, dict):
                 raise TypeError("it must return the new state")
-            state = states.settled(state)
+            state = states.json_copy(state)
         except Exception as error:
             logger.exception("A migration of %s failed.", agent.name)
             cause = f"{type(error).__name__}: {error}"[:500]

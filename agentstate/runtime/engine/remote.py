@@ -24,7 +24,7 @@ from agentstate.conversations.models import Conversation
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, NotAllowed
 from agentstate.runtime.calls import gates, ledger
-from agentstate.runtime.calls.gates import Demand
+from agentstate.runtime.calls.gates import ValidCall
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions.tools import SchemaTool
 from agentstate.runtime.engine import calls, runs, settlement
@@ -36,7 +36,7 @@ HOLD = timedelta(seconds=15)
 IDLE = "Waiting for its program to call again."
 
 
-class Answer(NamedTuple):
+class CallState(NamedTuple):
     call: ToolCall
     yours: bool  # Whether this attempt may run it now.
     result: str | None
@@ -53,8 +53,8 @@ def start(
     approval: Approval | None = None,
     reason: str = "",
     agent: str = "program",
-) -> Answer:
-    """The call under this key. Asking again is safe."""
+) -> CallState:
+    """Find or make the call with this key, and start it if it may run. Asking twice is safe."""
     with scope.of_organisation(member.organisation_id):
         lifecycle.require_queues(member.organisation_id, approval)
         name = f"call:{tool}:{key}"
@@ -72,24 +72,28 @@ def start(
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
         with runs.locked(run := call.run):
             _require_same(run.declaration["asked"], arguments, effect)
-            is_lent = _is_lent(run)
-            yours = call.status == CallStatus.STARTED and is_lent and _holder(run) == attempt
-            is_free = not (is_lent or run.paused or run.finished_at)
+            is_with_program = _is_with_program(run)
+            yours = (
+                call.status == CallStatus.STARTED and is_with_program and _holder(run) == attempt
+            )
+            is_free = not (is_with_program or run.paused or run.finished_at)
             if (
                 is_free
                 and call.status != CallStatus.UNKNOWN
                 and call.may_become(CallStatus.STARTED)
             ):
-                demand = Demand(SchemaTool(tool, effect=effect), call.arguments, approval)
-                if yours := calls.admit(call, Tip.of(run.branch), demand):
-                    runs.lend(run, HOLD, declaration=run.declaration | {"attempt": attempt})
-            return Answer(call, yours, ledger.result_of(call))
+                valid = ValidCall(SchemaTool(tool, effect=effect), call.arguments, approval)
+                if yours := calls.admit(call, Tip.of(run.branch), valid):
+                    runs.lease_to_program(
+                        run, HOLD, declaration=run.declaration | {"attempt": attempt}
+                    )
+            return CallState(call, yours, ledger.result_of(call))
 
 
 def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
     _require_own(call, by)
     with runs.locked(run := call.run):
-        if not (_is_lent(run) and _holder(run) == attempt):
+        if not (_is_with_program(run) and _holder(run) == attempt):
             raise Conflict("This attempt no longer holds the call.")
         Run.objects.filter(pk=run.pk).update(due_at=clock.after(HOLD))
 
@@ -97,7 +101,7 @@ def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
 def finish(
     call: ToolCall, attempt: str, *, by: Member, result: str, error_types: Sequence[str] = ()
 ) -> None:
-    """`error_types` has the `doubt.signs` of the exception, if there was one."""
+    """Take the program's result. `error_types` has the `doubt.signs` of its exception, if any."""
     _require_own(call, by)
     status = ledger.status_of_failure(call, error_types) if error_types else CallStatus.SUCCEEDED
     with runs.locked(run := call.run):
@@ -117,8 +121,8 @@ def finish(
             calls.give_up(call, Tip.of(run.branch), result)
 
 
-def tend(lease: Lease) -> None:
-    """A worker has the run: the program went silent, or someone has decided."""
+def check_on(lease: Lease) -> None:
+    """A worker has claimed the run, because its program went silent or someone has decided."""
     run = lease.run
     with lease.fenced():
         call = ledger.open_calls(run.branch, lease.tip.position).first()
@@ -134,9 +138,8 @@ def tend(lease: Lease) -> None:
             calls.give_up(call, lease.tip, "Its program went silent during the call.")
 
 
-def _deleted(member: Member, conversation_id: UUID, tool: str) -> Answer | None:
-    """A call that took effect, and went with its conversation. The audit record outlives that, so
-    its key stays spent."""
+def _deleted(member: Member, conversation_id: UUID, tool: str) -> CallState | None:
+    """A finished call whose conversation was deleted, rebuilt from the audit record."""
     events = Event.objects.filter(
         organisation=member.organisation_id, conversation_id=conversation_id
     )
@@ -157,7 +160,7 @@ def _deleted(member: Member, conversation_id: UUID, tool: str) -> Answer | None:
         **{name: done.facts[name] for name in ("effect", "attempts")},
         **dict.fromkeys(["created_at", "started_at", "finished_at"], done.at),
     )
-    return Answer(call, False, done.body.get("result"))
+    return CallState(call, False, done.body.get("result"))
 
 
 def _require_same(asked: str, arguments: dict[str, Any], effect: str) -> None:
@@ -183,8 +186,8 @@ def _declare(
     return entry
 
 
-def _is_lent(run: Run) -> bool:
-    """To a program. A worker only tends the run, so a program need not wait for one to let go."""
+def _is_with_program(run: Run) -> bool:
+    """Whether a program holds the run. One that a worker holds may be taken from the worker."""
     return run.status == RunStatus.RUNNING and not run.claimed_at
 
 

@@ -1,4 +1,4 @@
-"""A run's changes of state. The caller of an unchecked one holds the conversation's lock."""
+"""Changes to a run's state. Functions that check no right need the conversation's lock."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -32,7 +32,7 @@ from agentstate.runtime.transitions import CallStatus
 MAX_MESSAGE_LENGTH = 1_000_000
 MAX_QUEUED = 100
 PAUSED = "Paused by an admin."
-SHUT_OUT = "Stopped: its sender can no longer take part in this conversation."
+SENDER_LOST_ACCESS = "Stopped: its sender can no longer take part in this conversation."
 
 
 def send(
@@ -71,7 +71,7 @@ def send(
 
 
 def go_on(branch: Branch, submission: Submission) -> Run:
-    """A run with no message: the agent takes its next step from the branch's end."""
+    """Start a run with no message: the agent takes its next step from the branch's end."""
     with branches.taking_part(branch.conversation, submission.sender) as conversation:
         library.touch(conversation, "", agent=_agent_for(conversation, ""))
         return queue(conversation, branch, submission.sender, **submission.columns)
@@ -83,7 +83,7 @@ def stop(run: Run, *, by: Member) -> None:
 
 
 def may_act(run: Run) -> bool:
-    """Whether its sender, for whom it acts, still takes part in the conversation."""
+    """Whether the run's sender may still take part in its conversation."""
     return run.sender.is_active and access.can_take_part(run.sender, run.conversation)
 
 
@@ -92,12 +92,12 @@ def in_stopping_order(runs: QuerySet[Run]) -> QuerySet[Run]:
     return runs.order_by("conversation", "-created_at")
 
 
-def halt_unwelcome(among: QuerySet[Run], *, by: Member | None) -> None:
-    """Stop those whose sender has lost the right to take part."""
+def halt_unauthorised(among: QuerySet[Run], *, by: Member | None) -> None:
+    """Stop the runs whose sender has lost the right to take part."""
     for run in in_stopping_order(among.filter(finished_at=None)):
         if not may_act(run):
             with locked(run):
-                halt(run, by=by, detail=SHUT_OUT)
+                halt(run, by=by, detail=SENDER_LOST_ACCESS)
 
 
 def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
@@ -174,17 +174,17 @@ def back_off(run: Run, problem: str, delay: timedelta) -> None:
 def wait(
     run: Run, detail: str = "", *, delay: timedelta | None = None, until: datetime | None = None
 ) -> None:
-    """Let go of the run until then, or until `resume`."""
+    """Release the run for a `delay`, `until` a time, or else until `resume`."""
     _release(run, RunStatus.WAITING, detail, due_at=until if delay is None else clock.after(delay))
 
 
-def lend(run: Run, period: timedelta, **fields: Any) -> None:
-    """To an outside program, in place of a worker."""
+def lease_to_program(run: Run, period: timedelta, **fields: Any) -> None:
+    """Let an outside program hold the run for a while, in place of a worker."""
     _release(run, RunStatus.RUNNING, due_at=clock.after(period), **fields)
 
 
 def note_progress(run: Run, tokens: tuple[int, int] = (0, 0)) -> None:
-    """For a checkpoint that is not a step."""
+    """Reset the count of crashes and add tokens, for a checkpoint that is not a step."""
     if run.crashes or any(tokens):
         read, written = run.input_tokens + tokens[0], run.output_tokens + tokens[1]
         _update(run, crashes=0, input_tokens=read, output_tokens=written)
@@ -238,7 +238,7 @@ def _controlled(run: Run, member: Member) -> AbstractContextManager[None]:
 
 
 def _agent_for(conversation: Conversation, chosen: str) -> str:
-    """An imported conversation has none until it goes on."""
+    """The agent that will answer. An imported conversation has none until its next message."""
     return registry.require(chosen or conversation.agent or next(iter(registry.agents()), "")).name
 
 

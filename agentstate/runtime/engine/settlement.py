@@ -1,4 +1,4 @@
-"""Learning what became of a call whose outcome is unknown: from a person, or from a late result."""
+"""Settles calls whose outcome is unknown, on an admin's word or by a late result."""
 
 from contextlib import suppress
 
@@ -30,7 +30,7 @@ def count_unknown(*, by: Member) -> int:
 def settle(
     call: ToolCall, *, happened: bool, by: Member, result: str | None = None, comment: str = ""
 ) -> None:
-    """The call is never run again: if it did not happen, the agent is told and may ask anew."""
+    """Record whether the call took effect. If not, the agent is told, and may ask for it again."""
     by.require_admin()
     if happened:
         said = "An admin confirmed that it took effect."
@@ -51,8 +51,10 @@ def settle(
 def take_late_result(
     begun: ToolCall, attempt: int, outcome: Outcome, state_version: int | None = None
 ) -> None:
-    """From an attempt that was given up on. It settles the call, unless something else has or
-    another attempt has begun. Either way it is kept as evidence."""
+    """Keep the result of an attempt that was given up on.
+
+    It also settles the call, unless the call is settled already or another attempt has begun.
+    """
     with scope.of_organisation(begun.organisation_id), suppress(Gone, ToolCall.DoesNotExist):
         call = ToolCall.objects.get(pk=begun.pk)
         with runs.locked(run := call.run):
@@ -75,7 +77,7 @@ def _conclude(
     state_version: int | None = None,
 ) -> None:
     if call.unreported:  # Its run is over, and the transcript has a result already.
-        ledger.conclude(call, outcome)
+        ledger.set_outcome(call, outcome)
         ledger.record_call(call, "tool.settled", by, result=outcome.content, comment=comment)
         return
     tip = Tip.of(call.run.branch)

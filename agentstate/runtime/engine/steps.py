@@ -2,7 +2,7 @@
 
 from agentstate.audit import events
 from agentstate.conversations.messages import Message
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core import exact
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome

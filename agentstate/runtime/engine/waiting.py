@@ -23,7 +23,7 @@ MAX_SIZE = 100_000
 def deliver(
     conversation: Conversation, name: str, data: Any, *, by: Member, key: str = ""
 ) -> OutsideEvent:
-    """It is kept until a call waits for it. Each event ends one wait, oldest first."""
+    """Store an event until a call waits for it. Each event ends one wait, oldest first."""
     if not 0 < len(name) <= 200 or exact.clean(name) != name:
         raise Invalid("An event's name is 1 to 200 characters, with no NUL.", field="name")
     if len(exact.dumps(data)) > MAX_SIZE:
@@ -49,7 +49,7 @@ def deliver(
 
 
 def check(call: ToolCall, tool: builtin.Wait) -> Outcome | None:
-    """The call's result, or None having let go of the run. Under the conversation's lock."""
+    """The wait's result if it is over. Otherwise release the run until it may be."""
     values, now = tool.parameters.values(call.arguments), clock.now()
     ledger.start_waiting(call)
     assert call.started_at

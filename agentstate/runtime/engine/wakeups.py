@@ -1,4 +1,4 @@
-"""Asks a worker to look at a run. A lost request costs a second: the scheduler sends another."""
+"""Asks a worker to look at a run. If the request is lost, the scheduler soon sends another."""
 
 import logging
 from uuid import UUID

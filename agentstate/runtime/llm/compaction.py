@@ -38,7 +38,7 @@ class Window:
         return sum(map(tokens, self._messages(self.checkpoints)))
 
     def messages(self, budget: int) -> list[Message]:
-        """If even the latest exchange alone is too long, its texts lose their middles."""
+        """The messages to send. If they exceed the budget, the long ones lose their middles."""
         return _clipped(self._messages(self.checkpoints), budget)
 
     def oldest_part(self, budget: int) -> list[Checkpoint]:

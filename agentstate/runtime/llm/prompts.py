@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_ai import messages as wire
 
 from agentstate.conversations.messages import Call, Message
-from agentstate.conversations.state import State
+from agentstate.conversations.states import State
 from agentstate.core import exact
 from agentstate.memory.models import Kind
 from agentstate.memory.recall import Recalled
@@ -46,7 +46,7 @@ def instructions(
 
 
 def memories(given: Sequence[Recalled]) -> str:
-    """For the end of a model's instructions."""
+    """What was recalled from memory, as text for the end of a model's instructions."""
     liked = [one.text for one in given if one.kind == Kind.PREFERENCE]
     known = [
         {"id": one.id and str(one.id), "kind": one.kind, "date": f"{one.at:%F}", "text": one.text}
@@ -115,7 +115,7 @@ def from_wire(response: wire.ModelResponse) -> Message:
 
 
 def _response(message: Message, ids: list[str]) -> wire.ModelResponse:
-    """The parts go back in their order, with their signatures: providers check both."""
+    """Rebuild a model's reply. Providers check the order of its parts, and their signatures."""
     provider = message.provider or {}
     layout = provider.get("parts") or [
         *([{"kind": "text", "length": len(message.content)}] if message.content else []),

@@ -1,4 +1,4 @@
-"""One streamed request to a model. Retries are the loop's, so that a wait holds no worker."""
+"""One streamed request to a model. The loop does the retries, so a wait holds no worker."""
 
 import asyncio
 import logging
@@ -137,7 +137,7 @@ def _named_model(name: str) -> Model:
 
 
 def _explain(error: Exception) -> StepFailed | TryLater | TooLong:
-    """In our own words wherever the provider's could quote a key."""
+    """Classify a provider's error, in our own words wherever its own could quote a key."""
     status = getattr(error, "status_code", None)
     seconds = getattr(error, "retry_after", None)
     after = timedelta(seconds=min(seconds, LONGEST_RETRY_AFTER)) if seconds else None
@@ -163,7 +163,7 @@ def _explain(error: Exception) -> StepFailed | TryLater | TooLong:
 
 
 def distil(instructions: str, material: str) -> str:
-    """A question of our own to the installation's model, with a bound on the answer."""
+    """Ask the installation's model to distil memories, with a bound on its answer."""
     agent = Agent("distillation", model_settings={"max_tokens": 4000})
     asking = [Message("user", material)]
     reply = request(agent, asking, instructions=instructions, longest=50_000, seconds=300)

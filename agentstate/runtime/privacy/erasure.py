@@ -1,13 +1,21 @@
-"""Erasing a person: their content goes everywhere, and the audit chain still holds."""
+"""Erases all of a person's content, in a way that leaves the audit chain intact."""
 
 import pgtrigger
 
 from agentstate.accounts import members, scope
-from agentstate.accounts.models import Member
+from agentstate.accounts.models import Member, require_admin_or_operator
 from agentstate.approvals import lifecycle
 from agentstate.audit import chain
-from agentstate.conversations import artifacts, cold, history, library, search, storage, threads
-from agentstate.conversations import state as states
+from agentstate.conversations import (
+    artifacts,
+    cold,
+    history,
+    library,
+    search,
+    states,
+    storage,
+    threads,
+)
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Checkpoint, Conversation, Import
@@ -20,9 +28,8 @@ ERASED = "[erased]"
 
 
 def erase(member: Member, *, by: Member | None) -> None:
-    """All of it happens in one transaction, or none of it."""
-    if by:
-        by.require_admin()
+    """Erase a member, in one transaction."""
+    require_admin_or_operator(by)
     with scope.of_organisation(member.organisation_id):
         member.refresh_from_db(from_queryset=Member.objects.select_for_update(no_key=True))
         ids = {*member.conversations.values_list("pk", flat=True), *guests.conversation_ids(member)}
@@ -47,7 +54,7 @@ def erase(member: Member, *, by: Member | None) -> None:
 
 
 def _erase_turns(conversation: Conversation, member: Member, by: Member | None) -> None:
-    """In another's conversation, their messages and the replies to them keep only their shape."""
+    """Blank a guest's messages in someone else's conversation, and the replies to them."""
     cold.thaw(conversation)
     their_runs = conversation.runs.filter(sender=member)
     # A summary may retell them. Without its `covers`, another is made when one is needed.
@@ -78,7 +85,7 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
 
 
 def _drop_title(conversation: Conversation, messages: list[Message]) -> None:
-    """If it was made of their first words. The next message gives it another."""
+    """Clear the title if it came from one of these messages. The next message sets another."""
     beginnings = [message.content or "" for message in messages]
     beginnings += [file.name for message in messages for file in message.attachments]
     titles = {library.titled(library.title_from(text))["title"] for text in beginnings}

@@ -31,7 +31,7 @@ def conversation_ids(member: Member) -> set[UUID]:
 
 
 def checkpoints(member: Member, conversation: Conversation) -> list[Checkpoint]:
-    """Those of their runs, those that they added without a run, and copies of either."""
+    """The checkpoints of the member's runs, those added without a run, and copies of either."""
     run_ids = {*conversation.runs.filter(sender=member).values_list("pk", flat=True)}
     added = _added_without_a_run(member, conversation)
     found: list[Checkpoint] = []
@@ -50,7 +50,7 @@ def checkpoints(member: Member, conversation: Conversation) -> list[Checkpoint]:
 
 
 def _added_without_a_run(member: Member, conversation: Conversation) -> set[int]:
-    """Release 0.1 signed only users' messages, so the audit record has to tell of the others."""
+    """Found by the audit record, since release 0.1 named the author only on users' messages."""
     extensions = Event.objects.filter(
         organisation=member.organisation_id, action=_EXTENDED, conversation_id=conversation.pk
     )

@@ -1,12 +1,11 @@
 """Everything that is kept about a person, as a ZIP that is streamed while it is made."""
 
 import base64
-import io
-import time
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+from zipstream import ZIP_DEFLATED, ZipStream
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -24,21 +23,6 @@ from agentstate.runtime.models import OutsideEvent, Run
 from agentstate.runtime.privacy import guests
 
 
-class _Outlet(io.RawIOBase):
-    """Takes what the ZIP writer writes, until it is drained."""
-
-    def __init__(self) -> None:
-        self.written: list[bytes] = []
-
-    def write(self, data: Any) -> int:
-        self.written.append(bytes(data))
-        return len(data)
-
-    def drain(self) -> bytes:
-        data, self.written = b"".join(self.written), []
-        return data
-
-
 def download(member: Member) -> Iterator[bytes]:
     with scope.of_member(member):
         record("member.data_downloaded", member.organisation_id, actor=member, user_id=member.pk)
@@ -54,20 +38,10 @@ def download(member: Member) -> Iterator[bytes]:
         "approvals.jsonl": _requests(member),
         "audit.jsonl": export.about(member),
     }
-    return _zipped(files)
-
-
-def _zipped(files: dict[str, Iterator[str]]) -> Iterator[bytes]:
-    outlet = _Outlet()
-    with zipfile.ZipFile(outlet, "w") as archive:
-        for name, pieces in files.items():
-            entry = zipfile.ZipInfo(name, time.gmtime()[:6])
-            entry.compress_type = zipfile.ZIP_DEFLATED
-            with archive.open(entry, "w", force_zip64=True) as file:
-                for piece in pieces:
-                    file.write(piece.encode())
-                    yield outlet.drain()
-    yield outlet.drain()
+    archive = ZipStream(compress_type=ZIP_DEFLATED)
+    for name, pieces in files.items():
+        archive.add(map(str.encode, pieces), name)
+    return (chunk for chunk in archive if chunk)
 
 
 def _account(member: Member) -> Iterator[str]:
@@ -84,7 +58,7 @@ def _account(member: Member) -> Iterator[str]:
 
 
 def _messages_to_others(member: Member) -> Iterator[str]:
-    """Not the replies to them: they may no longer have the right to read those."""
+    """What the member wrote in others' chats. The replies may no longer be theirs to read."""
     with scope.of_organisation(member.organisation_id):
         visited = sorted(guests.conversation_ids(member))
     for conversation_id in visited:
@@ -112,35 +86,23 @@ def _sent_to(conversation: Conversation, member: Member) -> Iterator[dict[str, A
 
 
 def _other_input(member: Member) -> Iterator[str]:
-    """What they sent that no transcript holds: queued or withdrawn messages, parameters, events."""
+    """What the member sent that no transcript holds: queued messages, parameters and events."""
     with scope.of_organisation(member.organisation_id):
-        runs = Run.objects.filter(sender=member).exclude(
-            input__isnull=True, asked_with__isnull=True
-        )
-        events = OutsideEvent.objects.filter(sender=member)
+        runs = Run.objects.filter(sender=member).order_by("created_at")
+        runs = runs.exclude(input__isnull=True, asked_with__isnull=True)
+        events = OutsideEvent.objects.filter(sender=member).order_by("pk")
         sent = [
-            *runs.order_by("created_at").values(
-                "conversation", "created_at", "input", "asked_with"
-            ),
-            *events.order_by("pk").values("conversation", "created_at", "name", "data"),
+            *runs.values("conversation", "created_at", "input", "asked_with"),
+            *events.values("conversation", "created_at", "name", "data"),
         ]
     yield from (exact.line(dict(one)) for one in sent)
 
 
 def _requests(member: Member) -> Iterator[str]:
+    lines = []
     with scope.of_member(member):
-        lines = [
-            exact.line(
-                {
-                    name: getattr(request, name)
-                    for name in ["id", "tool", "arguments", "reason", "status"]
-                }
-                | {
-                    "history": list(
-                        inbox.history_of(request, member).values("kind", "at", "comment")
-                    )
-                }
-            )
-            for request in ApprovalRequest.objects.filter(requester=member).order_by("created_at")
-        ]
-    yield from lines
+        for request in ApprovalRequest.objects.filter(requester=member).order_by("created_at"):
+            names = ["id", "tool", "arguments", "reason", "status"]
+            history = list(inbox.history_of(request, member).values("kind", "at", "comment"))
+            lines.append({name: getattr(request, name) for name in names} | {"history": history})
+    yield from map(exact.line, lines)

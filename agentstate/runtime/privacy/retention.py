@@ -92,7 +92,7 @@ def set_policy(*, by: Member, **periods: Any) -> Retention:
 
 
 def set_hold(target: Conversation | Member, held: bool, *, by: Member) -> None:
-    """A hold on a member covers all of their conversations, and stops their erasure."""
+    """Place or lift a legal hold. One on a member covers all their conversations."""
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
         target.legal_hold = held
@@ -105,7 +105,7 @@ def set_hold(target: Conversation | Member, held: bool, *, by: Member) -> None:
 
 
 def delete(conversation: Conversation, *, by: Member, with_memories: bool = False) -> None:
-    """Its owner's wish. Its runs are stopped; its approvals and audit events stay."""
+    """Delete a conversation for its owner. Its runs stop; its approvals and audit events stay."""
     access.require_owner(conversation, by)
     with scope.of_organisation(conversation.organisation_id):
         conversation = lock(conversation.pk)
@@ -118,7 +118,7 @@ def delete(conversation: Conversation, *, by: Member, with_memories: bool = Fals
 
 
 def halt(conversation: Conversation, *, by: Member | None) -> None:
-    """Stop its runs, unless that would lose track of an effect."""
+    """Stop the conversation's runs. It refuses while an effect is running or unsettled."""
     unsettled = conversation.calls.filter(status__in=AWAITING_RESULT)
     if unsettled.exclude(effect="read").exists():
         raise Conflict(

@@ -27,7 +27,7 @@ STARTED = b"started"  # A worker has taken a queued run, which looks no differen
 
 
 class Draft:
-    """A reply in the making. Its key names one attempt at one step, so no stale one is read."""
+    """A reply while it is written. Each attempt at each step has a key of its own."""
 
     def __init__(self, topic: UUID | None = None, key: str = "") -> None:
         self.topic, self.key = topic, key
@@ -59,7 +59,7 @@ def notify_on_commit(topic: UUID) -> None:
 
 
 class Listener:
-    """Waits for notices on its topics. With Valkey down, every wait is a short one."""
+    """Waits for notices on some topics. While Valkey is down, each wait ends after a second."""
 
     def __init__(self, *topics: UUID) -> None:
         self._channels = [*map(_channel, topics)]
@@ -76,7 +76,7 @@ class Listener:
         await self._client.aclose()
 
     async def wait(self, seconds: float) -> set[bytes]:
-        """The notices that came, which include CHANGED after any break in listening."""
+        """Return the notices that came. After any break in listening they include CHANGED."""
         try:
             if self._subscription is None:
                 self._subscription = self._client.pubsub()

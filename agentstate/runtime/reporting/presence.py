@@ -3,12 +3,10 @@
 import json
 import os
 import socket
-import threading
-import time
 from contextlib import suppress
 from typing import Any
 
-from agentstate.core import valkey
+from agentstate.core import background, valkey
 
 _PREFIX = "agentstate:process:"
 EVERY = 3
@@ -17,22 +15,20 @@ _capacity: int | None = None
 
 
 def announce(role: str, agents: dict[str, list[str]] | None = None, runs: int = 0) -> None:
-    """From now on. A worker gives the names of each agent's tools, and how many runs it holds."""
+    """Keep saying that this process is alive. A worker adds its tools and its capacity."""
     name = f"{role}-{os.getpid()}@{socket.gethostname()}"
     about = json.dumps({"name": name, "role": role, "agents": agents or {}, "runs": runs})
 
-    def repeat() -> None:
+    def renew() -> None:
         global _capacity
-        while True:
-            with suppress(*valkey.OUTAGES), valkey.client().pipeline() as pipeline:
-                pipeline.hset(_PREFIX, name, about)
-                pipeline.zadd(f"{_PREFIX}seen", {name: _now()})
-                pipeline.execute()
-                places = [one.get("runs") for one in alive() if one["role"] == "worker"]
-                _capacity = sum(filter(None, places)) if places and all(places) else None
-            time.sleep(EVERY)
+        with suppress(*valkey.OUTAGES), valkey.client().pipeline() as pipeline:
+            pipeline.hset(_PREFIX, name, about)
+            pipeline.zadd(f"{_PREFIX}seen", {name: _now()})
+            pipeline.execute()
+            places = [one.get("runs") for one in alive() if one["role"] == "worker"]
+            _capacity = sum(filter(None, places)) if places and all(places) else None
 
-    threading.Thread(target=repeat, name="presence", daemon=True).start()
+    background.repeat(renew, every=EVERY)
 
 
 def alive() -> list[dict[str, Any]]:

@@ -33,7 +33,7 @@ class DataFolder:
         return self.remember(name, lambda known: known or secrets.token_hex(32))
 
     def remember(self, name: str, choose: Callable[[str | None], str]) -> str:
-        """Keep the value that `choose` makes of the one kept so far."""
+        """Store the value that `choose` returns when it is given the value stored so far."""
         with self.locked("config"):
             file = self.path / "config.json"
             values: dict[str, str] = json.loads(file.read_text()) if file.exists() else {}

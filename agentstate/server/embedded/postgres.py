@@ -111,5 +111,5 @@ class Postgres(Service):
 
 
 def _unprivileged_user() -> pwd.struct_passwd | None:
-    """Who runs PostgreSQL when we are root, which it refuses to be."""
+    """The user that runs PostgreSQL when we are root, since it refuses to run as root."""
     return pwd.getpwnam("nobody") if os.geteuid() == 0 else None

@@ -19,7 +19,7 @@ from agentstate.core.refusals import StartupError
 from agentstate.server.embedded.folder import DataFolder, try_lock
 
 HOST = "127.0.0.1"
-PATIENCE = 120  # Seconds. Crash recovery of a busy database takes a while.
+TIMEOUT = 120  # Seconds. Crash recovery of a busy database takes a while.
 
 
 class Service(ABC):
@@ -89,7 +89,7 @@ class Service(ABC):
         return str(free_port())
 
     def _start(self) -> None:
-        launched, deadline = False, time.monotonic() + PATIENCE
+        launched, deadline = False, time.monotonic() + TIMEOUT
         while time.monotonic() < deadline:
             with self.folder.open_lock(self.name) as lock:
                 if try_lock(lock):
@@ -106,7 +106,7 @@ class Service(ABC):
         if self.is_alive():
             with suppress(ProcessLookupError, FileNotFoundError):
                 os.kill(int((self.folder.path / f"{self.name}.pid").read_text()), signal.SIGINT)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self.is_alive() and time.monotonic() < deadline:
             time.sleep(0.02)
 

@@ -1,5 +1,7 @@
 """A member's own API keys."""
 
+from functools import partial
+
 from django import forms
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
@@ -27,15 +29,14 @@ class KeyForm(Form):
 
 @page("GET", "POST")
 def own_keys(request: Request) -> HttpResponse:
-    member, made = request.user, []
-    form = KeyForm.of(request)
-    if form.submit(lambda **terms: made.append(keys.create_key(member, by=member, **terms))):
-        form = KeyForm()
+    member, form, secret = request.user, KeyForm.of(request), None
+    if form.submit(partial(keys.create_key, member, by=member)):
+        form, secret = KeyForm(), form.result
     if not member.is_admin:
         del form.fields["is_service"]
         form.fields["scopes"].choices = KeyScope.choices[:-1]
     listed = member.keys.order_by("-pk")
-    return render(request, "account/keys.html", form.status, form=form, keys=listed, made=made)
+    return render(request, "account/keys.html", form=form, keys=listed, secret=secret)
 
 
 @page("POST", admins_see_all=True)

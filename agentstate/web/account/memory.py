@@ -23,7 +23,7 @@ from agentstate.memory.mentions import Fact
 from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory
 from agentstate.memory.recall import Recalled
 from agentstate.runtime.definitions import registry
-from agentstate.web.common.forms import Form, TypedText
+from agentstate.web.common.forms import Filters, Form, TypedText
 from agentstate.web.common.pages import Request, go_to, number, page, render
 
 PAGE = 50
@@ -43,7 +43,7 @@ KINDS = {
 }
 
 
-class Filters(forms.Form):
+class MemoryFilters(Filters):
     q = TypedText(required=False, max_length=recall.MAX_QUERY)
     tab = forms.ChoiceField(choices=list(TABS.items()), required=False)
     after = forms.UUIDField(required=False)
@@ -69,9 +69,8 @@ class PreferenceForm(Form):
 
 @page("GET", "POST")
 def overview(request: Request) -> HttpResponse:
-    member, filters = request.user, Filters(request.GET)
-    filters.is_valid()
-    tab, query = filters.cleaned_data.get("tab", ""), filters.cleaned_data.get("q", "").strip()
+    member, chosen = request.user, MemoryFilters.chosen(request)
+    tab, query = chosen.get("tab", ""), chosen.get("q", "").strip()
     form, began = _form_for(request, tab), clock.now()
     if form and form.submit(lambda **given: _add(member, tab, **given)):
         return _after_change(request, began, request.get_full_path(), "Remembered.")
@@ -79,11 +78,10 @@ def overview(request: Request) -> HttpResponse:
     known = Memory.objects.filter(CURRENT, organisation=member.organisation_id)
     mine = known.filter(owner=member, kind__in=KINDS.get(tab, [Kind.ITEM]))
     listed = known.none() if query else known.filter(owner=None) if tab == "common" else mine
-    rows, following = paging.page(listed, "-created_at", filters.cleaned_data.get("after"), PAGE)
+    rows, following = paging.page(listed, "-created_at", chosen.get("after"), PAGE)
     return render(
         request,
         "memory/overview.html",
-        form.status if form else 200,
         form=form,
         tabs=TABS.items(),
         tab=tab,
@@ -118,9 +116,9 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
         untrue = Fact.of(memory.text, corrected_to=form.cleaned_data["text"])
         return _after_change(request, began, _list_of(memory), "Saved.", untrue)
     said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
-    context = {"memory": memory, "versions": versions, "said": said, "back": _list_of(memory)}
+    context = {"form": form, "memory": memory, "versions": versions, "said": said}
     context["can_change"] = Subject.of(memory).is_changeable_by(request.user)
-    return render(request, "memory/detail.html", form.status, form=form, **context)
+    return render(request, "memory/detail.html", back=_list_of(memory), **context)
 
 
 @page("POST")
@@ -158,7 +156,7 @@ def export(request: Request) -> HttpResponseBase:
 def _after_change(
     request: Request, began: datetime, back: str, news: str, untrue: Fact | None = None
 ) -> HttpResponse:
-    """Shows what else went out of recall with it, and the other memories that may need to."""
+    """Redirect, listing the turns taken out of recall and the memories that may need to go."""
     count = withdrawals.of(request.user).filter(at__gte=began).count()
     others = memories.mentioning(request.user, untrue) if untrue else Memory.objects.none()
     also = list(others.filter(created_at__lt=began).values_list("pk", flat=True)[:MAX_ALSO])

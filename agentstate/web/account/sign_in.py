@@ -32,11 +32,11 @@ class Adapter(DefaultAccountAdapter):
         return reverse("mfa_index")
 
     def add_message(self, *args: Any, **kwargs: Any) -> None:
-        """The page that follows shows well enough that it worked."""
+        """Show no message: the next page makes it clear that it worked."""
 
 
 def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
-    """django-allauth's views find out for themselves who is asking."""
+    """Run one of django-allauth's views in the widest scope, since it finds the member itself."""
 
     @wraps(view)
     def scoped(request: HttpRequest, **arguments: Any) -> Any:
@@ -48,7 +48,7 @@ def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _without_password(request: HttpRequest) -> HttpResponse:
-    """One set here would outlive their account at the identity provider."""
+    """Refuse to set a password, which would outlive their account at the identity provider."""
     sentence = "You sign in another way. If you need a password, ask an admin for a link."
     return render(request, "error.html", {"title": "You have no password", "sentence": sentence})
 

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -37,7 +38,6 @@ def events(request: Request) -> HttpResponse:
     return render(
         request,
         "audit/events.html",
-        400 if form.errors else 200,
         form=form,
         events=found[:PAGE],
         following=found[PAGE - 1].pk if found[PAGE:] else None,
@@ -101,16 +101,11 @@ class VerifyForm(Form):
 
 @page("GET", "POST", admins_only=True)
 def verify(request: Request) -> HttpResponse:
-    organisation_id, verdicts = request.user.organisation_id, []
-
-    def check(head: str) -> None:
-        known = Head.parse(head) if head else None
-        verdicts.append(verification.verify(organisation_id, by=request.user, known=known))
-
-    form = VerifyForm.of(request)
-    form.submit(check)
-    context = {"form": form, "head": chain.head(organisation_id), "verdicts": verdicts}
-    return render(request, "audit/verify.html", form.status, **context)
+    organisation_id, form = request.user.organisation_id, VerifyForm.of(request)
+    check = partial(verification.verify, organisation_id, by=request.user)
+    form.submit(lambda head: check(known=Head.parse(head) if head else None))
+    context = {"form": form, "head": chain.head(organisation_id), "verdict": form.result}
+    return render(request, "audit/verify.html", **context)
 
 
 def _scaled(

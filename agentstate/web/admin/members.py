@@ -1,7 +1,6 @@
 """An admin's pages for members, groups and everyone's API keys."""
 
 from functools import partial
-from typing import Any
 
 from django import forms
 from django.core.paginator import Paginator
@@ -54,15 +53,11 @@ def everyone(request: Request) -> HttpResponse:
 
 @page("GET", "POST", admins_only=True)
 def add(request: Request) -> HttpResponse:
-    form, added = NewMemberForm.of(request), []
-
-    def add_member(password: str, **fields: Any) -> None:
-        here, by = request.user.organisation, request.user
-        added.append(members.add_member(here, password=password or None, by=by, **fields))
-
-    if form.submit(add_member):
-        if not added[0].has_usable_password():
-            return _link_page(request, added[0])
+    form = NewMemberForm.of(request)
+    add_member = partial(members.add_member, request.user.organisation, by=request.user)
+    if form.submit(lambda password, **fields: add_member(password=password or None, **fields)):
+        if not form.result.has_usable_password():
+            return _link_page(request, form.result)
         return go_to(request, reverse("members"), "Member added.")
     return _form_page(request, form, "Add a member")
 
@@ -77,8 +72,8 @@ def change(request: Request, pk: int) -> HttpResponse:
     if member.is_active and form.submit(partial(members.change_member, member, by=request.user)):
         stepped_down = member == request.user and not member.is_admin
         return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
-    context = {"title": member.username, "back": "members", "member": member}
-    return render(request, "admin/member.html", form.status, form=form, **context)
+    context = {"form": form, "title": member.username, "back": "members", "member": member}
+    return render(request, "admin/member.html", **context)
 
 
 @page("GET", "POST", admins_only=True)
@@ -116,4 +111,4 @@ def _link_page(request: Request, member: Member) -> HttpResponse:
 
 
 def _form_page(request: Request, form: Form, title: str) -> HttpResponse:
-    return render(request, "admin/form.html", form.status, form=form, title=title, back="members")
+    return render(request, "admin/form.html", form=form, title=title, back="members")

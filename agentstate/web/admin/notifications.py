@@ -30,7 +30,6 @@ def overview(request: Request) -> HttpResponse:
     return render(
         request,
         "admin/notifications.html",
-        form.status,
         form=form,
         webhooks=request.user.organisation.webhooks.all(),
         log=log.select_related("webhook", "recipient").order_by("-created_at")[:100],

@@ -15,7 +15,7 @@ from agentstate.runtime.engine import settlement
 from agentstate.runtime.models import ToolCall
 from agentstate.web.common import selections
 from agentstate.web.common.forms import Form, TypedText
-from agentstate.web.common.pages import Request, go_to, page, render
+from agentstate.web.common.pages import Request, back_to_list, go_to, page, render
 
 PAGE = 500
 
@@ -59,8 +59,7 @@ def settle_several(request: Request) -> HttpResponse:
     verdict = {name: form.cleaned_data[name] for name in ("happened", "comment")}
     act = partial(settlement.settle, by=request.user, **verdict)
     done = selections.act_on_each(request, chosen.order_by("conversation"), act, "not settled")
-    back = f"{reverse('outcomes')}?{request.GET.urlencode()}".rstrip("?")
-    return go_to(request, back, f"You settled {done:,}." if done else "")
+    return back_to_list(request, "outcomes", f"You settled {done:,}." if done else "")
 
 
 @page("GET", "POST", admins_only=True)
@@ -74,4 +73,4 @@ def settle(request: Request, pk: UUID) -> HttpResponse:
     form = SettleForm.of(request)
     if form.submit(conclude):
         return go_to(request, reverse("outcomes"), "Settled.")
-    return render(request, "admin/settle.html", form.status, call=call, form=form)
+    return render(request, "admin/settle.html", call=call, form=form)

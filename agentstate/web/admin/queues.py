@@ -11,15 +11,8 @@ from django.urls import reverse
 
 from agentstate.accounts import grants
 from agentstate.accounts.models import validate_name
-from agentstate.approvals import queues, rules
-from agentstate.approvals.models import (
-    DEFAULT_DEADLINE,
-    LEVELS,
-    ApprovalRequest,
-    Queue,
-    Rule,
-    Status,
-)
+from agentstate.approvals import models, queues, rules
+from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue, Rule, Status
 from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
 from agentstate.runtime.control import tool_names
 from agentstate.web.common.forms import Form, HolderField, Hours
@@ -30,7 +23,7 @@ class QueueForm(Form):
     name = forms.CharField(max_length=64, validators=[validate_name])
     deadline = Hours(
         label="Deadline, in hours",
-        initial=DEFAULT_DEADLINE,
+        initial=models.DEFAULT_DEADLINE,
         help_text="For requests whose policy sets none.",
     )
     escalate_to = forms.ModelChoiceField(
@@ -90,7 +83,7 @@ def queue_settings(request: Request, pk: int | None = None) -> HttpResponse:
     if form.submit(partial(queues.change_queue if queue else queues.add_queue, by=request.user)):
         return go_to(request, reverse("queues"), "Saved.")
     title = f"Settings of {queue}" if queue else "Add a queue"
-    return render(request, "admin/form.html", form.status, form=form, title=title, back="queues")
+    return render(request, "admin/form.html", form=form, title=title, back="queues")
 
 
 @page("GET", "POST", admins_only=True)
@@ -106,7 +99,7 @@ def reviewers(request: Request, pk: int) -> HttpResponse:
         "grants": [(grants.name_of(holder), level) for holder, level in queues.grants_of(queue)],
         "holders": grants.suggestions(),
     }
-    return render(request, "admin/reviewers.html", form.status, form=form, **context)
+    return render(request, "admin/reviewers.html", form=form, **context)
 
 
 @page("GET", "POST", admins_only=True)
@@ -121,7 +114,7 @@ def all_rules(request: Request) -> HttpResponse:
         return go_to(request, request.path, f"Saved.{kept}")
     rows = [(rule, tool_names.is_known(organisation.pk, tool)) for tool, rule in listed.items()]
     context: dict[str, Any] = {"form": form, "rows": rows, "tools": tool_names.declared()}
-    return render(request, "admin/rules.html", form.status, **context)
+    return render(request, "admin/rules.html", **context)
 
 
 @page("GET", "POST", admins_only=True)
@@ -131,7 +124,7 @@ def change_rule(request: Request, pk: int) -> HttpResponse:
     if form.submit(partial(rules.change_rule, rule, by=request.user)):
         return go_to(request, reverse("rules"), "Saved.")
     title = f"The rule for {rule.tool}"
-    return render(request, "admin/form.html", form.status, form=form, title=title, back="rules")
+    return render(request, "admin/form.html", form=form, title=title, back="rules")
 
 
 @page("POST", admins_only=True)

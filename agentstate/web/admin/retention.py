@@ -1,5 +1,6 @@
 """An admin's pages for retention, legal holds and erasure."""
 
+from functools import partial
 from uuid import UUID
 
 from django.http import HttpResponse
@@ -22,13 +23,13 @@ class RetentionForm(Form):
 
 @page("GET", "POST", admins_only=True)
 def policy(request: Request) -> HttpResponse:
-    shown = [Retention.of(request.user.organisation_id)]
-    form = RetentionForm.of(request, initial=vars(shown[0]))
+    current = Retention.of(request.user.organisation_id)
+    form = RetentionForm.of(request, initial=vars(current))
     if "save" not in request.POST:
-        form.submit(lambda **periods: shown.append(retention.propose(by=request.user, **periods)))
-    elif form.submit(lambda **periods: retention.set_policy(by=request.user, **periods)):
+        form.submit(partial(retention.propose, by=request.user))
+    elif form.submit(partial(retention.set_policy, by=request.user)):
         return go_to(request, request.path, "Saved.")
-    plan = retention.plan(shown[-1])
+    plan = retention.plan(form.result or current)
     groups = {
         "Would be deleted": plan.to_delete,
         "Would move to cold storage": plan.to_freeze,
@@ -39,8 +40,8 @@ def policy(request: Request) -> HttpResponse:
         (title, found.count(), found.select_related("owner")[:20])
         for title, found in (groups | {"On legal hold": held}).items()
     ]
-    context = {"form": form, "groups": listed, "is_trial": len(shown) > 1}
-    return render(request, "admin/retention.html", form.status, **context)
+    context = {"form": form, "groups": listed, "is_trial": bool(form.result)}
+    return render(request, "admin/retention.html", **context)
 
 
 @page("POST", admins_only=True)

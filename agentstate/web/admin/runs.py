@@ -7,7 +7,6 @@ from django import forms
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
-from django.urls import reverse
 
 from agentstate.core import clock, paging
 from agentstate.core.refusals import Conflict
@@ -15,7 +14,8 @@ from agentstate.runtime.control import oversight
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run
 from agentstate.web.common import selections
-from agentstate.web.common.pages import Request, go_to, page, render
+from agentstate.web.common.forms import Filters
+from agentstate.web.common.pages import Request, back_to_list, page, render
 
 PAGE = 30
 COUNTED = 1000
@@ -26,10 +26,13 @@ ACTIONS = {
     "retry": (runs.retry, "It is going on from its last checkpoint."),
     "cancel": (oversight.cancel, "Cancelled."),
 }
-IN_BULK = {"resume": (oversight.revive, "resumed"), "cancel": (oversight.cancel, "cancelled")}
+IN_BULK = {
+    "resume": (oversight.resume_or_retry, "resumed"),
+    "cancel": (oversight.cancel, "cancelled"),
+}
 
 
-class Filters(forms.Form):
+class RunFilters(Filters):
     tab = forms.ChoiceField(choices=[(name, name) for name in TABS], required=False)
     after = forms.UUIDField(required=False)
 
@@ -40,11 +43,10 @@ class AllStuck(forms.Form):
 
 @page(admins_only=True)
 def overview(request: Request) -> HttpResponse:
-    form = Filters(request.GET)
-    form.is_valid()
-    tab = form.cleaned_data.get("tab") or "running"
+    chosen = RunFilters.chosen(request)
+    tab = chosen.get("tab", "running")
     listed = oversight.of(request.user, tab).prefetch_related("sender", "branch").defer("input")
-    rows, following = paging.page(listed, "-created_at", form.cleaned_data.get("after"), PAGE)
+    rows, following = paging.page(listed, "-created_at", chosen.get("after"), PAGE)
     counts = {name: oversight.of(request.user, name)[:COUNTED].count() for name in TABS[:3]}
     return render(
         request,
@@ -52,7 +54,7 @@ def overview(request: Request) -> HttpResponse:
         tab=tab,
         tabs={name: counts.get(name) for name in TABS},
         counted=COUNTED,
-        revivable=oversight.revivable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
+        revivable=oversight.resumable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
         now=clock.now().isoformat(),
         rows=[(run, runs.can_retry(run)) for run in rows],
         following=following,
@@ -69,28 +71,24 @@ def control(request: Request, pk: UUID) -> HttpResponse:
         act(run, by=request.user)
     except Conflict as refusal:  # The list was out of date.
         messages.error(request, str(refusal))
-        return _back_to_list(request, "")
+        return back_to_list(request, "runs")
     if run.stop_requested and not run.finished_at:
         news = "It stops once its current action has a result."
-    return _back_to_list(request, news)
+    return back_to_list(request, "runs", news)
 
 
 @page("POST", admins_only=True)
 def control_several(request: Request) -> HttpResponse:
-    """The ticked ones, or with `before`, all that were stuck when the page was made."""
+    """Act on the ticked runs or, with `before`, on all that were stuck when the page was made."""
     if request.POST.get("do") not in IN_BULK:
         raise Http404
     act, done_to = IN_BULK[request.POST["do"]]
     if (form := AllStuck(request.POST)).is_valid():
-        chosen = oversight.revivable(request.user).filter(
+        chosen = oversight.resumable(request.user).filter(
             created_at__lte=form.cleaned_data["before"]
         )
     else:
         chosen = Run.objects.filter(pk__in=selections.ticked(request, "run", PAGE))
     ordered = runs.in_stopping_order(chosen)[:COUNTED]
     done = selections.act_on_each(request, ordered, partial(act, by=request.user), f"not {done_to}")
-    return _back_to_list(request, f"You {done_to} {done:,}." if done else "")
-
-
-def _back_to_list(request: Request, news: str) -> HttpResponse:
-    return go_to(request, f"{reverse('runs')}?{request.GET.urlencode()}".rstrip("?"), news)
+    return back_to_list(request, "runs", f"You {done_to} {done:,}." if done else "")

@@ -152,5 +152,5 @@ def _composer(agent: Agent | None) -> dict[str, Any]:
 
 
 def _done(request: Request, branch: Branch) -> HttpResponse:
-    """The event stream brings the change to an open page."""
+    """Answer with no content to htmx: the event stream brings the change to the page."""
     return HttpResponse(status=204) if request.htmx else go_to(request, chat_url(branch))

@@ -15,11 +15,11 @@ from agentstate.conversations.models import Conversation
 from agentstate.core.paging import following
 from agentstate.http import downloads
 from agentstate.runtime.control import inspection
-from agentstate.runtime.control.browsing import Shelf
+from agentstate.runtime.control.browsing import ChatQuery
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.privacy import retention
 from agentstate.web.chat.chats import branch_of
-from agentstate.web.common.forms import Form, HolderField
+from agentstate.web.common.forms import Filters, Form, HolderField
 from agentstate.web.common.pages import Request, go_to, page, render
 from agentstate.web.common.sidebar import PAGE, Sidebar
 
@@ -36,7 +36,7 @@ SHELVES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-class Filters(forms.Form):
+class ChatFilters(Filters):
     q = forms.CharField(required=False, max_length=1000)
     agent = forms.CharField(required=False)
     state = forms.ChoiceField(choices=list(STATES.items()), required=False)
@@ -54,24 +54,21 @@ class ShareForm(Form):
 
 @page()
 def browse(request: Request) -> HttpResponse:
-    form = Filters(request.GET)
-    form.is_valid()
-    chosen = {name: form.cleaned_data.get(name) or "" for name in form.fields}
+    chosen = dict.fromkeys(ChatFilters.base_fields, "") | ChatFilters.chosen(request)
     text = chosen["q"]
     # A search looks in the archive too.
     where = SHELVES[chosen["shelf"]][1] if chosen["shelf"] or not text else {}
-    shelf = Shelf(request.user, agent=chosen["agent"], state=chosen["state"], **where)
+    shelf = ChatQuery(request.user, agent=chosen["agent"], state=chosen["state"], **where)
     listed = search.titled(shelf.conversations(), text) if text else shelf.conversations()
     listed = following(inspection.with_state(listed), "-updated_at", _one(chosen["after"]))
     is_more = request.htmx and (chosen["after"] or chosen["after_hit"])
+    chats = listed.prefetch_related("owner")[: 10 if text else PAGE]
     return render(
         request,
         "library/results.html" if is_more else "library/browse.html",
         chosen=chosen,
         size=PAGE,
-        chats=[]
-        if chosen["after_hit"]
-        else listed.prefetch_related("owner")[: 10 if text else PAGE],
+        chats=[] if chosen["after_hit"] else chats,
         hits=shelf.messages(text, size=PAGE, after=chosen["after_hit"] or None),
         shelves={name: title for name, (title, _) in SHELVES.items()},
         states=STATES,
@@ -91,7 +88,7 @@ def arrange(request: Request, pk: UUID) -> HttpResponse:
         name: request.POST[name] == "1" for name in ("pinned", "archived") if name in request.POST
     }
     changes: dict[str, Any] = flags or {"title": request.POST.get("title", "")}
-    library.arrange(get_object_or_404(Conversation, pk=pk), by=request.user, **changes)
+    library.update(get_object_or_404(Conversation, pk=pk), by=request.user, **changes)
     if flags.get("archived"):
         return go_to(request, reverse("home"), "Archived. It is under Search, in Archived.")
     return go_to(request, reverse("chat", args=[pk]))
@@ -116,7 +113,7 @@ def share(request: Request, pk: UUID) -> HttpResponse:
         return go_to(request, request.path, "Saved.")
     shares = [(grants.name_of(who), access.RIGHTS[r]) for who, r in access.shares_of(conversation)]
     context = {"conversation": conversation, "shares": shares, "holders": grants.suggestions()}
-    return render(request, "library/share.html", form.status, form=form, **context)
+    return render(request, "library/share.html", form=form, **context)
 
 
 @page(admins_see_all=True)

@@ -30,8 +30,8 @@ from agentstate.web.common.text import encodable
 from agentstate.web.common.transcript import Tail
 
 QUIET = 10  # Seconds without news of a change before the database is asked anyway.
-# The same with no run under way, at most: streams that opened together must not ask together.
-IDLE = 55  # Proxies tend to cut one after 60.
+# With no run under way it asks less often, and at random, so that streams do not ask together.
+IDLE = 55  # Proxies often cut a stream that is silent for 60 seconds.
 BATCH = 200
 FOR_A_DRAFT = 0.1  # Seconds of rendering: it is done again for every few words.
 
@@ -80,7 +80,7 @@ class Stream:
                     yield b":\n\n"
 
     def _changes(self, is_told: bool) -> str | None:
-        """None if the member is signed out, or the chat is deleted or no longer theirs to see."""
+        """The HTML of what is new. None if the member can no longer see the chat."""
         with scope.of_member(self.member), timezone.override(self.zone):
             if not access.can_still_follow(self.member, self.session, self.branch.pk):
                 return None

@@ -1,4 +1,4 @@
-"""The tree, a checkpoint's insides, and going back to try another way."""
+"""The branch tree, one checkpoint's details, and going back to try another way."""
 
 import uuid
 from typing import Any
@@ -9,8 +9,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.conversations import access, branches, history
-from agentstate.conversations import state as states
+from agentstate.conversations import access, branches, history, states
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.core import exact
 from agentstate.memory import recollections
@@ -36,13 +35,9 @@ class ResumeForm(Form):
 @page(admins_see_all=True)
 def overview(request: Request, pk: UUID) -> HttpResponse:
     conversation = (branch := branch_of(request, pk)).conversation
-    context: dict[str, Any] = {
-        "conversation": conversation,
-        "branch": branch,
-        "drawing": tree.draw(conversation),
-    }
-    can_write = access.can_take_part(request.user, conversation)
-    return render(request, "travel/tree.html", can_write=can_write, **context)
+    context: dict[str, Any] = {"conversation": conversation, "branch": branch}
+    context["can_write"] = access.can_take_part(request.user, conversation)
+    return render(request, "travel/tree.html", drawing=tree.draw(conversation), **context)
 
 
 @page(admins_see_all=True)
@@ -63,26 +58,23 @@ def compare(request: Request, pk: UUID) -> HttpResponse:
 @page("GET", "POST", admins_see_all=True)
 def checkpoint(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
     found = _checkpoint(request, pk, checkpoint_id)
-    conversation, inside, started = found.branch.conversation, inspection.inspect(found), []
+    conversation, inside = found.branch.conversation, inspection.inspect(found)
 
-    def resume(state: states.State, key: str) -> None:
+    def resume(state: states.State, key: str) -> object:
         edited = state if states.difference(inside.state, state) else None
-        started.append(
-            travel.resume(conversation, found.pk, by=request.user, state=edited, key=key)
-        )
+        return travel.resume(conversation, found.pk, by=request.user, state=edited, key=key)
 
     initial = {"state": exact.dumps(inside.state, indent=2), "key": uuid.uuid4().hex}
     form = ResumeForm.of(request, initial=initial)
     if form.submit(resume):
-        return go_to(request, chat_url(started[0].branch))
+        return go_to(request, chat_url(form.result.branch))
     return render(
         request,
         "travel/checkpoint.html",
-        form.status,
         checkpoint=found,
         conversation=conversation,
         inside=inside,
-        recalled=recollections.behind([found], request.user).get(found.pk),
+        recalled=recollections.given_to([found], request.user).get(found.pk),
         sent=[(message, compaction.shown_text(message)) for message in inside.sent],
         form=form,
         can_write=access.can_take_part(request.user, conversation),

@@ -56,7 +56,7 @@ def draw(conversation: Conversation) -> Drawing:
 
 
 def _lanes(conversation: Conversation) -> dict[int, Lane]:
-    """Each under its parent, the latest fork first, so that no lines cross."""
+    """Order the branches so that no lines cross: each under its parent, latest fork first."""
     own = Checkpoint.objects.filter(branch=OuterRef("pk")).order_by("position")
     branches = conversation.branches.defer("ancestry").annotate(
         last=Subquery(own.reverse().values("position")[:1]),

@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from agentstate.conversations.state import difference
+from agentstate.conversations.states import difference
 from agentstate.core import exact
 from agentstate.web.common import text
 
@@ -76,7 +76,7 @@ def changes_in(edit: dict[str, Any]) -> list[tuple[str, Any, Any]]:
 
 @register.filter
 def span(length: timedelta) -> str:
-    """To the nearest whole unit. Django's `timeuntil` rounds down, so a week would be "6 days"."""
+    """A duration in its nearest whole unit. Django's `timeuntil` would call a week "6 days"."""
     seconds = abs(length.total_seconds())
     unit, size = next((u for u in _UNITS if seconds >= u[1] * 0.99), _UNITS[-1])
     count = max(1, round(seconds / size))

@@ -19,10 +19,20 @@ class Renderer(TemplatesSetting):
     form_template_name = "parts/form.html"
 
 
+class Filters(forms.Form):
+    @classmethod
+    def chosen(cls, request: HttpRequest) -> dict[str, Any]:
+        """The filters in the URL that have a valid value. The others are ignored."""
+        (form := cls(request.GET)).is_valid()
+        return {name: value for name, value in form.cleaned_data.items() if value}
+
+
 class Form(forms.Form):
+    result: Any = None  # What the action returned.
+
     @classmethod
     def of(cls, request: HttpRequest, *args: Any, **options: Any) -> Any:
-        """Bound to what was posted, if anything was."""
+        """Make the form, bound to the posted data if there is any."""
         return cls(request.POST if request.method == "POST" else None, *args, **options)
 
     def submit(self, action: Callable[..., object]) -> bool:
@@ -30,7 +40,7 @@ class Form(forms.Form):
         if not self.is_valid():
             return False
         try:
-            action(**self.cleaned_data)
+            self.result = action(**self.cleaned_data)
         except Refused as refusal:
             field = getattr(refusal, "field", None)
             self.add_error(field if field in self.fields else None, str(refusal))

@@ -46,7 +46,7 @@ class _TooCostly(Exception):
 
 @contextmanager
 def budget(seconds: float = FOR_A_PAGE) -> Iterator[None]:
-    """For all the texts of one page together."""
+    """Limit the time that all the texts of one page may take together."""
     token = _page_ends.set(time.thread_time() + seconds)
     try:
         yield
@@ -84,7 +84,7 @@ def _render(text: str, ends: float) -> str:
 
 
 def _cells(text: str) -> int:
-    """At most how many the tables have. The parser fills short rows up, and cannot be stopped."""
+    """An upper bound on table cells. The parser pads short rows, and cannot be interrupted."""
     return sum(
         max((rule.count("|") for rule in _TABLE_RULE.findall(block)), default=0) * block.count("\n")
         for block in _BLANK_LINE.split(text.replace("\r\n", "\n").replace("\r", "\n"))
@@ -92,13 +92,13 @@ def _cells(text: str) -> int:
 
 
 def _addresses(tokens: list[Token]) -> int:
-    """Their length. One that is defined once can be used any number of times."""
+    """The total length of all links. A link that is defined once can be used many times."""
     inline = (child for token in tokens for child in token.children or [])
     return sum(len(str(value)) for token in inline for value in token.attrs.values())
 
 
 def _meter(state: Any, *place: Any) -> bool:
-    """A rule that matches nothing. The parser tries it before all others, wherever it looks."""
+    """A parser rule that matches nothing, and raises once time or depth has run out."""
     if time.thread_time() > state.env["ends"] or state.level > MAX_DEPTH:
         raise _TooCostly
     return False

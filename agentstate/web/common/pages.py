@@ -14,6 +14,7 @@ from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_http_methods
@@ -68,7 +69,9 @@ def page(
     return decorate
 
 
-def render(request: Request, template: str, status: int = 200, **context: Any) -> HttpResponse:
+def render(request: Request, template: str, **context: Any) -> HttpResponse:
+    """The status is 400 if the `form` in the context has errors."""
+    status = 400 if context.get("form") and context["form"].errors else 200
     context.setdefault("sidebar", sidebar.Sidebar(request.user))
     with markup.budget():
         return HttpResponse(encodable(render_to_string(template, context, request)), status=status)
@@ -80,8 +83,13 @@ def go_to(request: Request, url: str, news: str = "") -> HttpResponse:
     return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
 
 
+def back_to_list(request: Request, name: str, news: str = "") -> HttpResponse:
+    """Redirect to a list, with the filters that this request's URL carries."""
+    return go_to(request, reverse(name, query=request.GET), news)
+
+
 def time_zone(request: HttpRequest) -> zoneinfo.ZoneInfo:
-    """The browser's, which app.js puts in a cookie."""
+    """The browser's time zone, which app.js puts in a cookie."""
     with suppress(KeyError, ValueError, OSError):
         return zoneinfo.ZoneInfo(unquote(request.COOKIES["agentstate_zone"]))
     return zoneinfo.ZoneInfo("UTC")

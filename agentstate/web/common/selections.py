@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def ticked(request: Request, name: str, most: int) -> dict[UUID, str]:
-    """Each id, with whatever follows a colon in its checkbox's value."""
+    """The ticked ids, each with whatever follows a colon in its checkbox's value."""
     chosen = {}
     for value in request.POST.getlist(name):
         with suppress(ValueError):
@@ -29,8 +29,9 @@ def ticked(request: Request, name: str, most: int) -> dict[UUID, str]:
 def act_on_each(
     request: Request, rows: Iterable[T], act: Callable[[T], object], undone: str
 ) -> int:
-    """Each by itself, so one that has moved on does not hold back the rest. Gives how many went
-    through. Order the rows by conversation, so that two people's locks cannot cross.
+    """Act on each row separately, so that one refusal stops no other. Returns how many worked.
+
+    Order the rows by conversation, so that two people's locks cannot cross.
     """
     done, refusals = 0, Counter[str]()
     for row in rows:

@@ -25,7 +25,7 @@ class Sidebar:
 
     @cached_property
     def waiting(self) -> int:
-        """Counted to just past what the badge can show."""
+        """How many requests wait for the member, up to just past what the badge can show."""
         return inbox.waiting_for(self.member, self.levels)[:100].count()
 
     @cached_property

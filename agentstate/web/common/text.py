@@ -37,7 +37,7 @@ def markdown(text: str | None) -> SafeString:
 
 
 def revealed(text: object) -> SafeString:
-    """Escaped, with a marker for each character that is invisible or turns the text around."""
+    """Escape the text, and mark each character that is invisible or changes its direction."""
 
     markers = count(1)
 

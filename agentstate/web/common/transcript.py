@@ -28,7 +28,7 @@ MAX_RESULT = 20_000  # Characters of a tool's result in the chat. Its checkpoint
 
 @dataclass(frozen=True)
 class Siblings:
-    """Which of the checkpoints at this place in the tree it is, and its neighbours' branches."""
+    """A checkpoint's place among its alternatives, and the branches of the two beside it."""
 
     index: int
     count: int
@@ -55,7 +55,7 @@ class Entry:
 
 
 def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
-    """`checkpoints` is a `history.stretch`, so each result's call is in it."""
+    """Pair each result with its call. `history.exchanges` gives checkpoints that have both."""
     found, calls = [], ()
     for checkpoint in checkpoints:
         message = checkpoint.message
@@ -72,9 +72,9 @@ def between(
 ) -> list[Entry]:
     if last <= after:
         return []
-    found = entries(history.stretch(branch, after + 1, last), after)
+    found = entries(history.exchanges(branch, after + 1, last), after)
     divides = branches.siblings(branch, after + 1, last) if is_forked else {}
-    given = recollections.behind([entry.checkpoint for entry in found], viewer) if viewer else {}
+    given = recollections.given_to([entry.checkpoint for entry in found], viewer) if viewer else {}
     for entry in found:
         entry.recalled = given.get(entry.checkpoint.pk)
         if entry.checkpoint.message.outcome == CallStatus.UNKNOWN:
@@ -87,7 +87,7 @@ def between(
 
 
 class Tail:
-    """Made before the entries are read, so that it is never ahead of them."""
+    """What is going on at a branch's end. Make it before reading entries, or it may be ahead."""
 
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
@@ -106,7 +106,7 @@ class Tail:
 
     @cached_property
     def requests(self) -> list[ApprovalRequest]:
-        """Those of a waiting graph, which are about no call."""
+        """A waiting graph's pending requests, which belong to no call."""
         if not (self.run and self.run.status == RunStatus.WAITING):
             return []
         asked = ApprovalRequest.objects.filter(

@@ -11,7 +11,7 @@ from django.urls import reverse
 
 from agentstate.approvals import decisions, inbox, lifecycle, queues
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest
-from agentstate.conversations.state import difference
+from agentstate.conversations.states import difference
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.http.errors import status_of
 from agentstate.runtime.calls import gates
@@ -50,8 +50,9 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     except Refused as refusal:
         if request.htmx:
             raise
-        typed = request.POST.get("comment", "")
-        return _show(request, found, status=status_of(refusal), refusal=refusal, typed=typed)
+        response = _show(request, found, refusal=refusal, typed=request.POST.get("comment", ""))
+        response.status_code = status_of(refusal)
+        return response
     if request.htmx:  # From the chat, whose stream shows what follows.
         return HttpResponse(status=204)
     news = f"You {PAST[verdict]} {found.tool} for {found.requester}."
@@ -69,7 +70,7 @@ def edit(request: Request, pk: UUID) -> HttpResponse:
             return go_to(request, reverse("inbox"), f"Saved. It has moved to {found.queue}.")
         return go_to(request, reverse("approval", args=[pk]), "Saved. It needs approving afresh.")
     found.refresh_from_db()
-    return render(request, "approvals/edit.html", form.status, approval=found, form=form)
+    return render(request, "approvals/edit.html", approval=found, form=form)
 
 
 @page("POST")
@@ -102,7 +103,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         last_edit=next(((line, changes) for line, changes in reversed(lines) if changes), None),
         obstacle="You have approved this."
         if has_voted
-        else decisions.obstacle(found, request.user),
+        else decisions.why_not_allowed(found, request.user),
         is_reviewing=decisions.is_reviewing(found, request.user),
         is_stranded=queues.lacks_reviewers(found),
         **context,

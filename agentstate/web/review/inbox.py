@@ -2,13 +2,13 @@ from django import forms
 from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse
-from django.urls import reverse
 
 from agentstate.approvals import decisions, inbox
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.core import paging
 from agentstate.web.common import selections, text
-from agentstate.web.common.pages import Request, go_to, number, page, render
+from agentstate.web.common.forms import Filters
+from agentstate.web.common.pages import Request, back_to_list, number, page, render
 from agentstate.web.common.sidebar import Sidebar
 from agentstate.web.review.approvals import PAST, DecisionForm
 
@@ -18,7 +18,7 @@ MAX_SUMMARY = 300
 TABS = {"mine": "For you", "pending": "All pending", "closed": "Closed", "asked": "Your requests"}
 
 
-class Filters(forms.Form):
+class InboxFilters(Filters):
     tab = forms.ChoiceField(choices=list(TABS.items()), required=False)
     queue = forms.CharField(required=False)
     tool = forms.CharField(required=False)
@@ -29,9 +29,7 @@ class Filters(forms.Form):
 
 @page(admins_see_all=True)
 def requests(request: Request) -> HttpResponse:
-    form = Filters(request.GET)
-    form.is_valid()
-    chosen = {name: value for name, value in form.cleaned_data.items() if value}
+    chosen = InboxFilters.chosen(request)
     tab = chosen.get("tab", "mine")
     sidebar = Sidebar(request.user)
     waiting = inbox.waiting_for(request.user, levels := sidebar.levels)
@@ -85,5 +83,4 @@ def decide_several(request: Request) -> HttpResponse:
         decisions.DECISIONS[verdict](one, by=request.user, revision=revision, comment=comment)
 
     done = selections.act_on_each(request, found, decide, "not decided")
-    news = f"You {PAST[verdict]} {done}." if done else ""
-    return go_to(request, f"{reverse('inbox')}?{request.GET.urlencode()}".rstrip("?"), news)
+    return back_to_list(request, "inbox", f"You {PAST[verdict]} {done}." if done else "")

@@ -38,6 +38,15 @@ class Known:
     lately: list[Any] = field(default_factory=list)
 
 
+def _in_thread(name: str) -> Any:
+    """An async method that runs the method of this name in a thread."""
+
+    async def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return await asyncio.to_thread(getattr(self, name), *args, **kwargs)
+
+    return method
+
+
 class Checkpointer(base.BaseCheckpointSaver[Any]):
     """Takes a `Client`. `agent` is the name under which the threads show in the pages."""
 
@@ -162,57 +171,30 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
                 self.delete_thread(thread)
                 continue
             kept: dict[str, set[str]] = {}
-            doomed = []
+            unwanted = []
             for one in self._walk(thread, None, PAGE):
                 _, namespace, key = _place(one.config)
                 if namespace not in kept:
                     needed = self._lineage(one.config, [*one.metadata.get(_DELTAS, {})])  # type: ignore[misc]
                     kept[namespace] = {ancestor.checkpoint["id"] for ancestor in needed}
-                doomed += [] if key in kept[namespace] else [key]
-            self._client.request("POST", "threads/removal/", {"thread": thread, "keys": doomed})
+                unwanted += [] if key in kept[namespace] else [key]
+            self._client.request("POST", "threads/removal/", {"thread": thread, "keys": unwanted})
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         if isinstance(current, str):  # In a thread that was copied from another saver.
             return f"{int(current.split('.')[0]) + 1:032}.0"
         return (current or 0) + 1
 
-    async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return await asyncio.to_thread(self.put, *args, **kwargs)
-
-    async def aput_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
-
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
+    aput, aput_writes = _in_thread("put"), _in_thread("put_writes")
+    aget_tuple, aget_transcript = _in_thread("get_tuple"), _in_thread("get_transcript")
+    aget_delta_channel_history = _in_thread("get_delta_channel_history")
+    adelete_thread, adelete_for_runs = _in_thread("delete_thread"), _in_thread("delete_for_runs")
+    acopy_thread, aprune = _in_thread("copy_thread"), _in_thread("prune")
 
     async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
         found = self.list(*args, **kwargs)
         while one := await asyncio.to_thread(lambda: next(found, None)):
             yield one
-
-    async def aget_transcript(self, **kwargs: Any) -> _Transcript:
-        return await asyncio.to_thread(self.get_transcript, **kwargs)
-
-    async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(self.get_delta_channel_history, **kwargs)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
-
-    async def adelete_for_runs(self, run_ids: Strings) -> None:
-        await asyncio.to_thread(self.delete_for_runs, run_ids)
-
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
-
-    async def aprune(self, thread_ids: Strings, *, strategy: str = "keep_latest") -> None:
-        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
 
     def _put(
         self, place: Place, parent: Known, checkpoint: base.Checkpoint, about: Json, new: Json
@@ -223,16 +205,11 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
             old, show = parent.channels.get(name), name == CHAT and not namespace
             is_same = old and name not in new
             channels[name] = old if old and is_same else packer.pack(value, name, old, show=show)
-        if (
-            not namespace
-            and CHAT in new
-            and channels.get(CHAT, Stored(["delta"])).reference[0] == "delta"
-        ):
+        is_delta = CHAT not in channels or channels[CHAT].reference[0] == "delta"
+        if is_delta and CHAT in new and not namespace:
             # A delta channel is never in the checkpoint, only in its parent's writes.
             written = [value for _, said in sorted(parent.said.items()) for value in said]
-            items = [
-                i for value in written for i in (value if isinstance(value, list) else [value])
-            ]
+            items = [item for one in written for item in (one if isinstance(one, list) else [one])]
             lately = [*lately, *items][-50:]
             for item in items:
                 packer.add(item, after=lately)
@@ -251,7 +228,7 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
         }
         added = self._outbox.post(thread, entry)
         settled = {
-            n: Stored(values.settled(s.reference, added), s.copies) for n, s in channels.items()
+            n: Stored(values.resolved(s.reference, added), s.copies) for n, s in channels.items()
         }
         known = Known(settled, _DELTAS in about, lately=lately)
         if early := self._known.get((thread, namespace, checkpoint["id"])):
@@ -308,10 +285,12 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
             for index, (channel, reference) in enumerate(packed):
                 slot = (task, base.WRITES_IDX_MAP.get(channel, index))
                 if is_special or slot not in slots:  # An ordinary write is never replaced.
-                    slots[slot] = (path, channel, values.settled(reference, entry["added"]))
+                    slots[slot] = (path, channel, values.resolved(reference, entry["added"]))
         for entry in (entry for entry in page["entries"] if entry["is_head"]):
             place, (rest, about, packed) = (thread, entry["namespace"], entry["key"]), entry["body"]
-            references = {name: values.settled(one, entry["added"]) for name, one in packed.items()}
+            references = {
+                name: values.resolved(one, entry["added"]) for name, one in packed.items()
+            }
             loaded = {name: unpacker.unpack(one) for name, one in references.items()}
             ordered = sorted(writes.get(place, {}).items(), key=lambda w: (w[1][0], *w[0]))
             found = CheckpointTuple(
@@ -331,8 +310,5 @@ def _place(config: RunnableConfig) -> Place:
 
 
 def _config(place: Place) -> RunnableConfig:
-    return {
-        "configurable": dict(
-            zip(["thread_id", "checkpoint_ns", "checkpoint_id"], place, strict=True)
-        )
-    }
+    names = ["thread_id", "checkpoint_ns", "checkpoint_id"]
+    return {"configurable": dict(zip(names, place, strict=True))}

@@ -15,7 +15,7 @@ LINGER = 0.03
 
 
 class Outbox:
-    """Nothing returns before it is committed."""
+    """Batches entries. A `post` returns only once its entry has been committed."""
 
     def __init__(self, send: Send) -> None:
         self._send, self._lock = send, threading.Lock()

@@ -55,7 +55,7 @@ class Packer:
         return Stored(["one", self.add(value, listed=isinstance(value, BaseMessage))])
 
     def add(self, value: Any, *, listed: bool = True, after: Sequence[Any] | None = None) -> int:
-        """With `after`, the messages before it, the chat shows it."""
+        """Add a part. The chat shows it too if `after`, the messages before it, is given."""
         kind, data = self.serde.dumps_typed(value)
         content = base64.b64encode(kind.encode() + b"\0" + data).decode()
         told = None if after is None else self._told(value, after)
@@ -76,7 +76,7 @@ class Packer:
     def _transcript(
         self, value: _TranscriptRef | _TranscriptWrite, old: Stored | None, show: bool
     ) -> Stored:
-        """Each checkpoint names its own entries, so two writers never conflict; they diverge."""
+        """Pack a transcript. Each checkpoint lists its own entries, so writers never conflict."""
         slots = old.reference[1:] if old and old.reference[0] == "transcript" else []
         if isinstance(value, _TranscriptRef):
             return Stored(["transcript", *_first(slots, value.head)])
@@ -115,7 +115,7 @@ class Unpacker:
         self.serde, self.parts = serde, parts
 
     def unpack(self, reference: Reference) -> Any:
-        """Of a reference that has been `settled`."""
+        """The value of a reference that has been `resolved`."""
         kind, *slots = reference
         if kind in _NESTED:
             inner = {key: self.unpack(item) for key, item in slots[0].items()}
@@ -131,11 +131,11 @@ class Unpacker:
         return [self.serde.loads_typed((kind.decode(), data)) for kind, _, data in pieces]
 
 
-def settled(reference: Reference, added: Sequence[int]) -> Reference:
-    """With ranges in place of indexes, given the numbers that the entry's parts got."""
+def resolved(reference: Reference, added: Sequence[int]) -> Reference:
+    """The reference with ranges in place of indexes, given the numbers of its entry's parts."""
     kind, *slots = reference
     if kind in _NESTED:
-        return [kind, {key: settled(item, added) for key, item in slots[0].items()}]
+        return [kind, {key: resolved(item, added) for key, item in slots[0].items()}]
     ranges: list[list[int]] = []
     for slot in slots:
         low, high = (added[slot], added[slot]) if isinstance(slot, int) else slot

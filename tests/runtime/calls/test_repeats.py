@@ -225,7 +225,7 @@ class TestAProgramsCalls:
             again = self.start(user, "second", approval={}).json()
             assert (again["yours"], again["status"]) == answer
             with pytest.raises(LeaseLost):
-                remote.tend(lease)
+                remote.check_on(lease)
 
     @pytest.mark.parametrize("by", ["retention", "its owner"])
     def test_a_key_stays_spent_when_its_conversation_is_deleted(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agentstate.memory import distillation, vectors
-from agentstate.runtime.drivers import model
+from agentstate.runtime.llm import providers
 from tests.support.provider import Fails, Says
 
 
@@ -176,7 +176,7 @@ def distil(superuser, travel, provider):
         travel(**span or {"hours": 2})
         provider.script += [Says(json.dumps(a)) if isinstance(a, dict) else a for a in answers]
         before = len(provider.requests)
-        distillation.distil_due(model.distil)
+        distillation.distil_due(providers.distil)
         return [json.loads(r["messages"][-1]["content"]) for r in provider.requests[before:]]
 
     return after

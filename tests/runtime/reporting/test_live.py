@@ -10,7 +10,10 @@ from tests.support.cluster import eventually
 
 
 def run(script):
-    setup = "import django; django.setup(); from agentstate.runtime.reporting import live\n"
+    setup = (
+        "import django; django.setup()\n"
+        "from agentstate.core import valkey; from agentstate.runtime.reporting import live\n"
+    )
     subprocess.run([sys.executable, "-c", setup + script], check=True, timeout=60)
 
 

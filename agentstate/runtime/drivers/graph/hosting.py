@@ -27,8 +27,8 @@ from agentstate.runtime.definitions.graphs import with_subgraphs
 from agentstate.runtime.drivers.base import Lease
 from agentstate.runtime.drivers.graph import interrupts
 from agentstate.runtime.drivers.graph.interrupts import Question
-from agentstate.runtime.drivers.graph.journal import FROM_TRANSCRIPT, Journal, Parked
-from agentstate.runtime.drivers.graph.tools import Ledger
+from agentstate.runtime.drivers.graph.storage import FROM_TRANSCRIPT, GraphStorage, Suspended
+from agentstate.runtime.drivers.graph.tools import ToolCaller
 from agentstate.runtime.errors import LeaseLost, StepFailed
 from agentstate.runtime.llm.compaction import shown_text
 from agentstate.runtime.models import RunStatus
@@ -40,18 +40,18 @@ logger = logging.getLogger(__name__)
 
 def advance(agent: Agent, lease: Lease, make_call: Callable[[Message], None]) -> None:
     """Run until the run ends, waits or must be released. `make_call` takes a call to its result."""
-    with suppress(Parked), _explained(agent, lease):
-        Host(agent, lease, make_call).advance()
+    with suppress(Suspended), _explained(agent, lease):
+        GraphRunner(agent, lease, make_call).advance()
 
 
-class Host:
+class GraphRunner:
     def __init__(self, agent: Agent, lease: Lease, make_call: Callable[[Message], None]) -> None:
-        self.lease, self.journal, self._make_call = lease, Journal(lease, agent), make_call
+        self.lease, self.storage, self._make_call = lease, GraphStorage(lease, agent), make_call
         graph: Any = agent.graph
         store = graph.store
         if store is None or isinstance(store, InMemoryStore):
-            store = Store(self.journal) if registry.memory_budget(lease.run) else InMemoryStore()
-        checkpointer = Checkpointer(self.journal, serde=_strict_serializer(graph))
+            store = Store(self.storage) if registry.memory_budget(lease.run) else InMemoryStore()
+        checkpointer = Checkpointer(self.storage, serde=_strict_serializer(graph))
         self.graph = graph.copy({"checkpointer": checkpointer, "store": store})
         named = {"thread_id": str(lease.run.conversation_id), "user": str(lease.run.sender)}
         self.config = {"configurable": named, "recursion_limit": agent.max_steps}
@@ -72,9 +72,9 @@ class Host:
             has_stopped = self._run(going_on)
 
     def _unread(self) -> list[BaseMessage]:
-        """What the chat has beyond the graph's checkpoint, if a user's message is among it."""
+        """The chat's messages after the graph's checkpoint, if one of them is from the user."""
         with scope.of_organisation(self.lease.run.organisation_id):
-            since = list(history.path(self.lease.run.branch, self.journal.position + 1))
+            since = list(history.path(self.lease.run.branch, self.storage.position + 1))
         kinds = {"user": HumanMessage, "assistant": AIMessage}
         unread = [
             kinds[one.message.role](text, id=f"{FROM_TRANSCRIPT}{one.pk}")
@@ -93,7 +93,7 @@ class Host:
             question = Question(
                 "breakpoint", steps := {"next": [*state.next]}, schema={"const": steps}
             )
-            (request,) = interrupts.ask(self.lease, self.journal.key, [question])
+            (request,) = interrupts.ask(self.lease, self.storage.key, [question])
             if request.is_pending:
                 self.lease.wait()
             elif not interrupts.is_granted(request):
@@ -104,7 +104,7 @@ class Host:
         return None
 
     def _is_at_breakpoint(self, state: Any) -> bool:
-        before, key = self.graph.interrupt_before_nodes, f"{self.lease.run.pk}:{self.journal.key}:0"
+        before, key = self.graph.interrupt_before_nodes, f"{self.lease.run.pk}:{self.storage.key}:0"
         was_asked = ApprovalRequest.objects.filter(
             requester=self.lease.run.sender, idempotency_key=key
         ).exists()
@@ -121,7 +121,7 @@ class Host:
             async for _, (chunk, _) in self.graph.astream(given, self.config, **options):
                 self._show(chunk)
 
-        token = tools.hosted.set(Ledger(self.journal, self._make_call))
+        token = tools.hosted.set(ToolCaller(self.storage, self._make_call))
         try:
             if _has_async_nodes(self.graph):
                 asyncio.run(run_async())
@@ -159,7 +159,7 @@ def _explained(agent: Agent, lease: Lease) -> Iterator[None]:
 
 
 def _strict_serializer(graph: Any) -> JsonPlusSerializer:
-    """It never unpickles, and revives only LangGraph's safe types and those the graph declares."""
+    """A serializer that never unpickles, and loads only safe types and the graph's own."""
     allowed: set[tuple[str, ...]] = set()
     for inner in with_subgraphs(graph):
         schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))

@@ -1,4 +1,4 @@
-"""A graph's interrupts as approval requests, and their decisions as what it resumes with."""
+"""Turns a graph's interrupts into approval requests, and decisions into resume values."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Question:
 
 
 def answers(lease: Lease, interrupts: Iterable[Any]) -> dict[str, Any] | None:
-    """By interrupt id, or None while any is undecided. Under the lease's fence."""
+    """Each interrupt's answer by id, or None while any is undecided. Call it inside `fenced`."""
     filed = [(one, ask(lease, one.id, _questions(one.value))) for one in interrupts]
     if any(request.is_pending for _, requests in filed for request in requests):
         return None
@@ -32,7 +32,7 @@ def answers(lease: Lease, interrupts: Iterable[Any]) -> dict[str, Any] | None:
 
 
 def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[ApprovalRequest]:
-    """Each is filed once for each run, so a branch inherits no approval."""
+    """Find or file a request for each question. Each run has its own, so no branch inherits one."""
     run, requests = lease.run, []
     for number, question in enumerate(questions):
         key = f"{run.pk}:{name}:{number}"
@@ -102,7 +102,7 @@ def _is_review(value: Any) -> bool:
 
 
 def _is_one_call(value: Any) -> bool:
-    """That middleware's `per_call` mode."""
+    """Whether it comes from the same middleware in its `per_call` mode."""
     return isinstance(value, dict) and value.get("type") == "tool_approval" and "args" in value
 
 

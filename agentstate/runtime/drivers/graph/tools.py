@@ -1,4 +1,4 @@
-"""Our tools inside a graph. Each call goes through the ledger, and a rerun node gets its result."""
+"""Sends a graph's tool calls through the ledger. A node that runs again gets the old result."""
 
 import hashlib
 from collections import Counter
@@ -15,16 +15,16 @@ from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions.tools import CallFailed, Tool
-from agentstate.runtime.drivers.graph.journal import Journal, Parked
+from agentstate.runtime.drivers.graph.storage import GraphStorage, Suspended
 
 
-class Ledger:
-    def __init__(self, journal: Journal, make_call: Callable[[Message], None]) -> None:
+class ToolCaller:
+    def __init__(self, storage: GraphStorage, make_call: Callable[[Message], None]) -> None:
         self._make_call = make_call
-        self.journal, self.lease, self.agent = journal, journal.lease, journal.agent
+        self.storage, self.lease, self.agent = storage, storage.lease, storage.agent
         self._asked: Counter[str] = Counter()
         # A call that a stop cut off is asked for again on a retry, and its last result counts.
-        latest = {found[0].id: found for found in self._results_since(journal.position)}
+        latest = {found[0].id: found for found in self._results_since(storage.position)}
         self._earlier = list(latest.values())
 
     @off_loop
@@ -32,7 +32,7 @@ class Ledger:
         if self.agent.tools.get(tool.name) is not tool:
             raise TypeError(f"Declare {tool.name} at the top of the graph's file, or in `tools`.")
         call = Call(tool.name, exact.dumps(to_jsonable_python(arguments), sort_keys=True))
-        with self.journal.turn:
+        with self.storage.turn:
             call = Call(call.tool, call.text, self._name(call))
             result = self._recorded(call) or self._make(call)
         if result.outcome != "succeeded":
@@ -40,13 +40,13 @@ class Ledger:
         return result.content if tool.returns_text else result.data
 
     def _name(self, call: Call) -> str:
-        """The same whenever this task runs again."""
+        """An id for the call that is the same whenever this task runs again."""
         what = exact.dumps([_task(), call.tool, call.text])
         self._asked[what] += 1
         return f"call_{hashlib.sha256(f'{self._asked[what]}{what}'.encode()).hexdigest()[:24]}"
 
     def _recorded(self, call: Call) -> Message | None:
-        """After a fork the tasks have new ids, so an inherited result is known by its arguments."""
+        """The call's earlier result. After a fork, ids differ, so it is matched by arguments."""
         for index, (asked, result, is_inherited) in enumerate(self._earlier):
             is_alike = (asked.tool, asked.text) == (call.tool, call.text)
             if asked.id == call.id or (is_inherited and is_alike):
@@ -57,10 +57,10 @@ class Ledger:
     def _make(self, call: Call) -> Message:
         lease = self.lease
         if lease.is_released or lease.tip.asking:
-            raise Parked
+            raise Suspended
         self._make_call(Message("assistant", calls=(call,)))
         if lease.is_released or lease.tip.asking:
-            raise Parked
+            raise Suspended
         return lease.tip.recent[-1]
 
     def _results_since(self, position: int) -> Iterator[tuple[Call, Message, bool]]:

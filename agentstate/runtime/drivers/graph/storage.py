@@ -9,8 +9,7 @@ from django.db.models import Q
 from langgraph.checkpoint.base.id import uuid6
 
 from agentstate.accounts import scope
-from agentstate.conversations import state as states
-from agentstate.conversations import threads
+from agentstate.conversations import states, threads
 from agentstate.conversations.models import Thread, ThreadEntry
 from agentstate.core import exact
 from agentstate.core.exact import Json
@@ -22,11 +21,11 @@ from agentstate.runtime.errors import StepFailed
 FROM_TRANSCRIPT = "agentstate-"  # Begins the id of a message that the chat has already.
 
 
-class Parked(BaseException):
+class Suspended(BaseException):
     """The run waits, or goes to another worker. Not an Exception, so no node can catch it."""
 
 
-class Journal:
+class GraphStorage:
     def __init__(self, lease: Lease, agent: Agent) -> None:
         self.lease, self.agent, self.run = lease, agent, lease.run
         self.turn = threading.RLock()  # Nodes run in parallel, and the transcript has one end.
@@ -81,8 +80,8 @@ class Journal:
         return store.perform(self.run.sender, operations)
 
     def _between_steps(self) -> None:
-        if self.lease.must_give_way:
-            raise Parked
+        if self.lease.must_release:
+            raise Suspended
         check_budgets(self.lease, self.agent, with_steps=False)  # LangGraph counts its own.
 
     def _unshown(self, entry: Json) -> Json:

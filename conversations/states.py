@@ -19,8 +19,8 @@ class UnstorableState(Exception):
     pass
 
 
-def settled(state: State) -> State:
-    """A copy that is what a resume would read, so that a crash changes nothing."""
+def json_copy(state: State) -> State:
+    """A copy of the state through JSON, which is exactly what a resume would read."""
     if not state:
         return {}
     try:
