@@ -1,8 +1,8 @@
 """One real PostgreSQL and Valkey serve the tests in this process. Each test commits for real, in
 an organisation of its own; row-level security is what keeps them apart."""
 
+import gc
 import os
-import shutil
 import tempfile
 from contextlib import ExitStack
 from datetime import timedelta
@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, settings
 from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
 from tests.support.bank import Bank
-from tests.support.cluster import AIRLINE, Cluster, clean_environment
+from tests.support.cluster import AIRLINE, Cluster, clean_environment, missing
 from tests.support.provider import Provider
 
 settings.register_profile(
@@ -57,6 +57,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # As the server does, or every full collection walks all that was imported.
+
+
 @pytest.fixture(scope="session")
 def installed(pytestconfig):
     return pytestconfig.stash[INSTALLATION]
@@ -72,20 +76,18 @@ def superuser(installed):
 def travel(superuser):
     """Moves the database's clock forward."""
     total = timedelta()
-
-    def set_clock(offset):
-        superuser.execute(
-            "CREATE OR REPLACE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE"
-            f" RETURN statement_timestamp() + interval '{offset.total_seconds()} seconds'"
-        )
+    (clock,) = superuser.execute("SELECT pg_get_functiondef('agentstate_now'::regproc)").fetchone()
 
     def forward(**span):
         nonlocal total
         total += timedelta(**span)
-        set_clock(total)
+        superuser.execute(
+            "CREATE OR REPLACE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE"
+            f" RETURN statement_timestamp() + interval '{total.total_seconds()} seconds'"
+        )
 
     yield forward
-    set_clock(timedelta())
+    superuser.execute(clock)
 
 
 @pytest.fixture
@@ -166,21 +168,12 @@ def client(cluster):
         yield opened
 
 
-@pytest.fixture(scope="session")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
-        advice = "No chromium on PATH. On Debian or Ubuntu: apt-get install chromium."
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(advice)
-    return path
-
-
 @pytest.fixture
-def browser(chromium):
+def browser():
     """For one test only: while Playwright's event loop runs, Django refuses to use the ORM."""
     from tests.support.browser import Browser
 
-    with Browser(chromium) as opened:
+    with Browser() as opened:
         yield opened
     assert opened.problems == []
 
@@ -188,5 +181,5 @@ def browser(chromium):
 @pytest.fixture(scope="session")
 def airline_file():
     if not AIRLINE.exists():
-        pytest.skip(f"The recorded airline conversations are not at {AIRLINE}; set SHARED_DATA.")
+        missing(f"The recorded airline conversations are not at {AIRLINE}; set SHARED_DATA.")
     return AIRLINE

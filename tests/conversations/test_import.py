@@ -192,14 +192,14 @@ def test_a_crash_in_mid_import_loses_nothing_and_doubles_nothing(
     user, travel, monkeypatch, installed
 ):
     def crash_on_the_second(tree, owner):
-        outcome = plant(tree, owner)
-        if "Two" in tree.limbs[0].steps[1].message.content:
+        outcome = store(tree, owner)
+        if "Two" in tree.branches[0].steps[1].message.content:
             raise KeyboardInterrupt
         return outcome
 
-    plant, job = jobs.plant, user.upload("imports/", "export", LINES.encode())
+    store, job = jobs.store, user.upload("imports/", "export", LINES.encode())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(jobs, "plant", crash_on_the_second)
+        patch.setattr(jobs, "store", crash_on_the_second)
         while True:
             jobs.run_due()
     assert len(chats(user)) == 1

@@ -239,7 +239,7 @@ def test_a_new_model_embeds_everything_anew_while_the_old_vectors_serve(team, us
 
 def test_the_longest_vector_with_the_smallest_values_is_stored_and_found(user, monkeypatch):
     vector = [1.0] + [1e-30] * (embedders.MAX_DIMENSIONS - 1)
-    monkeypatch.setattr(embedders, "embed", lambda model, texts, patience: [vector] * len(texts))
+    monkeypatch.setattr(embedders, "embed", lambda model, texts, timeout: [vector] * len(texts))
     with override_settings(AGENTSTATE_EMBEDDINGS="openai:long"):
         user.post("memories/", text="I keep bees")
         vectors.fill()

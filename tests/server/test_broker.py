@@ -12,6 +12,8 @@ from agentstate.server.embedded.service import free_port
 from tests.support.cluster import ROOT, Cluster, clean_environment, eventually
 
 CONNECT = """
+import django
+django.setup()
 from agentstate.server.celery import app
 app.connection_for_write().ensure_connection(max_retries=0).default_channel.client.ping()
 """

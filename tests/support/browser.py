@@ -1,5 +1,7 @@
 """Chromium, with a separate session for each person."""
 
+import shutil
+
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
@@ -9,13 +11,13 @@ expect.set_options(timeout=20_000)
 
 
 class Browser:
-    def __init__(self, executable):
-        self.executable = executable
+    def __init__(self):
         self.problems = []  # Script errors, and whatever the content security policy stopped.
 
     def __enter__(self):
         self.playwright = sync_playwright().start()
-        self.chromium = self.playwright.chromium.launch(executable_path=self.executable, args=QUIET)
+        installed = shutil.which("chromium")  # Or else Playwright's own; see bin/chromium.
+        self.chromium = self.playwright.chromium.launch(executable_path=installed, args=QUIET)
         return self
 
     def __exit__(self, *error):

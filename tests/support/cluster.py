@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 import psycopg
+import pytest
 
 from agentstate.server.embedded.folder import DataFolder
 from agentstate.server.embedded.postgres import Postgres
@@ -33,6 +34,11 @@ def eventually(check, seconds=30, pause=0.05):
             raise TimeoutError(f"Still {found!r} after {seconds} seconds.")
         time.sleep(pause)
     return found
+
+
+def missing(what):
+    """Skip a test that lacks something, except in CI, where every test must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 
 def example_in(page, number=0):
@@ -121,8 +127,9 @@ class Cluster:
                 stdout=log,
                 stderr=log,
             )
-        eventually(lambda: "Ctrl-C" in self.output or self.process.poll() is not None, 300)
-        assert self.process.poll() is None, self.output
+        decided = re.compile("Ctrl-C|process ended")
+        eventually(lambda: decided.search(self.output) or self.process.poll() is not None, 300)
+        assert (self.process.poll(), "Ctrl-C" in self.output) == (None, True), self.output
 
     def stop(self):
         if self.process and self.process.poll() is None:

@@ -11,12 +11,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import psycopg
-import pytest
 
 from agentstate.server.embedded import programs
 from agentstate.server.embedded.postgres import Postgres
 from agentstate.server.embedded.service import HOST, free_port, is_free
-from tests.support.cluster import ROOT, Cluster, eventually
+from tests.support.cluster import ROOT, Cluster, eventually, missing
 
 
 class Postgres15(Postgres):
@@ -31,7 +30,7 @@ def pgbouncer(postgres, folder):
     """In transaction mode, with so few server connections that all clients share them."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("No pgbouncer: apt-get install it.")
+        missing("No pgbouncer: apt-get install it.")
     port = free_port()
     (folder / "users").write_text(f'"agentstate" "{postgres.password}"\n')
     (folder / "pgbouncer.ini").write_text(

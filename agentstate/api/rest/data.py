@@ -89,8 +89,11 @@ class Organisation(Resource):
     @action(detail=False, methods=["post"], url_path="retention/dry-run")
     def dry_run(self, request: Request) -> Response:
         plan = retention.plan(retention.propose(by=self.member, **self.body(RetentionSerializer)))
-        due = {name: found.values_list("pk", flat=True) for name, found in vars(plan).items()}
-        return Response({k: {"count": v.count(), "conversations": v[:100]} for k, v in due.items()})
+        listed = {
+            name: {"count": due.count(), "conversations": [one.pk for one in due[:100]]}
+            for name, due in vars(plan).items()
+        }
+        return Response(listed)
 
 
 class NewMember(serializers.Serializer):

@@ -54,7 +54,7 @@ def overview(request: Request) -> HttpResponse:
         tab=tab,
         tabs={name: counts.get(name) for name in TABS},
         counted=COUNTED,
-        revivable=oversight.resumable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
+        resumable=oversight.resumable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
         now=clock.now().isoformat(),
         rows=[(run, runs.can_retry(run)) for run in rows],
         following=following,
