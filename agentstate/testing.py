@@ -171,6 +171,10 @@ def agentstate() -> Iterator[Harness]:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             stack.enter_context(startup.opened(DataFolder(Path(folder)), broker="checked"))
             from agentstate.server import celery  # noqa: F401
+        if not apps.is_installed("agentstate.runtime"):
+            pytest.fail(
+                "Another project has set Django up. Test agents in a pytest run without it."
+            )
         yield Harness()
 
 

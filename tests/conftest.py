@@ -51,9 +51,9 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that share the running product go to one process, so that it starts once."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # So that none ends alone.
     for item in items:
-        if "cluster" in item.fixturenames:
+        if "cluster" in item.fixturenames:  # They go to one process, so that it starts once.
             item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
@@ -154,11 +154,23 @@ def chat(user):
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory, pytestconfig):
+def demo_data(tmp_path_factory, worker_id):
+    """A data folder that is migrated and has the demo's members and keys, for a Cluster to copy."""
+    own = tmp_path_factory.getbasetemp()
+    shared = DataFolder((own if worker_id == "master" else own.parent) / "demo")
+    with shared.locked("making"):  # One process makes it for all.
+        if not (shared.path / "data/keys.json").exists():
+            Cluster(shared.path).run("shell", "-c", "import tests.support.demo_data")
+    return shared.path / "data"
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, pytestconfig, demo_data):
     """A whole running product with the test agents, shared by the tests that leave it whole."""
     folder = tmp_path_factory.mktemp("cluster")
     model = pytestconfig.stash[PROVIDER].environment
-    with Cluster(folder, "--agents", "tests.support.agents", "--demo", BANK=folder, **model) as up:
+    options = ["--agents", "tests.support.agents", "--demo"]
+    with Cluster(folder, *options, copy_of=demo_data, BANK=folder, **model) as up:
         yield up
 
 

@@ -185,3 +185,30 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
                 assert response.status_code in {403, 404, 405}, (method, path)
     assert tried > 150
     assert snapshot() == before
+
+
+class TestWithoutThePolicies:
+    """A write names its rows itself, so a role that bypasses the policies harms nobody else."""
+
+    @pytest.fixture
+    def bypassing(self, superuser):
+        superuser.execute("ALTER ROLE agentstate BYPASSRLS")
+        yield lambda table: superuser.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+        superuser.execute("ALTER ROLE agentstate NOBYPASSRLS")
+
+    def test_deleting_a_chat_leaves_the_others_searchable(self, user, bypassing):
+        gone, kept = user.chat(), Team().add("user").chat()
+        gone.say("One"), kept.say("Two")
+        before = bypassing("conversations_passage")
+        assert user.request("DELETE", gone.path).status_code == 204
+        assert bypassing("conversations_passage") == before - 2
+
+    def test_erasing_a_member_leaves_the_others_events_searchable(
+        self, user, admin, team, bypassing
+    ):
+        for person in (user, admin):
+            person.chat().say([["look", {"order": "needle"}]])
+        with team.scope():
+            chain.erase_content(user.member, by=None)
+        of = "audit_searchentry JOIN audit_event e ON e.id = event_id WHERE e.user_id = {}".format
+        assert bypassing(of(user.member.pk)) == 0 < bypassing(of(admin.member.pk))

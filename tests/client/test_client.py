@@ -1,6 +1,7 @@
 """The client package against a running server."""
 
 import asyncio
+import json
 import os
 import socket
 import subprocess
@@ -23,6 +24,7 @@ from agentstate_client import (
     idempotency_key,
 )
 from tests.support import gateways
+from tests.support.bank import Bank
 from tests.support.cluster import eventually
 
 
@@ -82,6 +84,14 @@ def test_the_async_client_chats_and_sees_drafts(cluster):
     drafts = [event["text"] for event in events if event["type"] == "draft"]
     assert drafts
     assert all(events[-2]["content"].startswith(draft) for draft in drafts)
+
+
+def test_a_stream_ends_when_its_run_needs_attention(cluster, client, order):
+    Bank(cluster.folder).arm(order, "timeout")
+    paying = json.dumps([["pay", {"order": order}]])
+    run = client.send(client.start("scripted")["id"], paying)["run"]
+    assert list(client.events(run["id"]))[-1]["status"] == "needs_attention"
+    client.request("POST", f"runs/{run['id']}/stop/")
 
 
 def test_a_function_waits_for_approval_and_runs_once_however_often_it_is_called(

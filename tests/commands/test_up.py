@@ -33,8 +33,8 @@ def one_sentence(cluster, *arguments):
 
 
 @pytest.fixture(scope="module")
-def stopped(tmp_path_factory):
-    return Cluster(tmp_path_factory.mktemp("stopped"))
+def stopped(tmp_path_factory, demo_data):
+    return Cluster(tmp_path_factory.mktemp("stopped"), copy_of=demo_data)
 
 
 @pytest.mark.slow

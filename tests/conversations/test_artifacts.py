@@ -36,7 +36,7 @@ def test_images_and_tables_show_inline(chat):
     chat.say([["produce", {"kind": "bytes"}], ["produce", {"kind": "file"}]])
     image = chat.messages()[2]["artifacts"][0]
     assert f'<img src="/chats/{chat.id}/artifacts/{image["id"]}/"' in chat.page()
-    assert "<th>x</th><th>y</th>" in chat.page()
+    assert "<th>x</th> <th>y</th>" in chat.page()
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_failing_storage_does_not_turn_an_effect_into_a_failure(chat, monkeypa
 
 
 @pytest.mark.slow
-def test_files_imports_and_removal_work_on_s3(tmp_path):
+def test_files_imports_and_removal_work_on_s3(tmp_path, demo_data):
     with s3_server(tmp_path, "files") as (s3, environment):
 
         def stored():
@@ -99,9 +99,8 @@ def test_files_imports_and_removal_work_on_s3(tmp_path):
             ]
 
         options = ["--agents", "tests.support.agents", "--workers", 1]
-        with Cluster(
-            tmp_path / "up", *options, AGENTSTATE_STORAGE="s3://files/ours", **environment
-        ) as up:
+        environment |= {"AGENTSTATE_STORAGE": "s3://files/ours", "AGENTSTATE_EMBEDDINGS": "none"}
+        with Cluster(tmp_path / "up", *options, copy_of=demo_data, **environment) as up:
             user = up.member("someone")
             user.wait_for(
                 run := user.ask("scripted", '[["produce", {"kind": "bytes"}]]'), "completed"

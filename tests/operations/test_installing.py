@@ -3,44 +3,61 @@
 import re
 import subprocess
 import sys
-from shutil import which
+import zipfile
 
 import httpx
 import pytest
+from uv import find_uv_bin
 
-from tests.support.cluster import ROOT, Cluster
+from tests.support.cluster import ROOT, Cluster, missing
 
-pytestmark = pytest.mark.slow
-
-
-def installed(folder, source):
-    """The interpreter of a new virtual environment that has it."""
-    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    python = folder / "venv/bin/python"
-    pip = (
-        ["uv", "pip", "install", "--python", python]
-        if which("uv")
-        else [python, "-m", "pip", "install"]
-    )
-    subprocess.run(
-        [*pip, "--quiet", "--constraint", ROOT / "requirements.txt", source], check=True, cwd=folder
-    )
-    return python
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installing")]
 
 
-def wheel(folder, project):
-    command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, project]
-    subprocess.run(command, check=True)
-    return next(folder.glob("*.whl"))
+def uv(folder, *arguments):
+    subprocess.run([find_uv_bin(), "--quiet", *arguments], check=True, cwd=folder)
+
+
+def install(folder, source):
+    """The interpreter of the folder's virtual environment, once that has the source."""
+    uv(folder, "venv", "--allow-existing", "--python", sys.executable)
+    options = ["--python", ".venv", "--constraint", ROOT / "requirements.txt"]
+    uv(folder, "pip", "install", *options, "--reinstall-package", "django-agentstate", source)
+    return folder / ".venv/bin/python"
+
+
+def build(folder, project):
+    """A wheel, which uv builds from the source distribution."""
+    uv(folder, "build", "--python", sys.executable, "--out-dir", "dist", project)
+    return next(folder.glob("dist/*.whl"))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Both ways share it, so that the dependencies are installed once."""
+    return tmp_path_factory.mktemp("installed")
+
+
+@pytest.fixture(scope="module")
+def wheel(folder):
+    return build(folder, ROOT)
+
+
+def test_the_wheel_has_two_import_names(wheel):
+    names = {path.split("/")[0] for path in zipfile.ZipFile(wheel).namelist()}
+    assert {name for name in names if "dist-info" not in name} == {
+        "agentstate",
+        "agentstate_client",
+    }
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_server_installs_and_does_its_job(tmp_path, way):
-    if way == "git" and subprocess.run("git rev-parse HEAD", shell=True, cwd=ROOT).returncode:
-        pytest.skip("This is not a git checkout.")
-    source = wheel(tmp_path, ROOT) if way == "wheel" else f"git+{ROOT.as_uri()}"
-    cluster = Cluster(tmp_path, "--demo")
-    cluster.python, cluster.cwd = installed(tmp_path, source), tmp_path
+def test_the_server_installs_and_does_its_job(tmp_path, folder, wheel, way):
+    if way == "git" and not (ROOT / ".git").exists():
+        missing("This is not a git checkout.")
+    cluster = Cluster(tmp_path, "--demo", "--workers", 1)
+    cluster.python = install(folder, wheel if way == "wheel" else f"git+{ROOT.as_uri()}")
+    cluster.cwd = tmp_path
     with cluster, httpx.Client(base_url=cluster.url, trust_env=False) as browser:
         styles = re.search(r'href="(/static/[^"]+\.css)"', browser.get("/sign-in/").text)[1]
         assert (
@@ -58,6 +75,6 @@ def test_the_server_installs_and_does_its_job(tmp_path, way):
 
 
 def test_the_client_installs_without_django(tmp_path):
-    python = installed(tmp_path, wheel(tmp_path, ROOT / "client"))
+    python = install(tmp_path, build(tmp_path, ROOT / "client"))
     check = "import agentstate_client, importlib.util as u; print(u.find_spec('django'))"
     assert subprocess.check_output([python, "-c", check], cwd=tmp_path, text=True) == "None\n"

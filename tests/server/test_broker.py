@@ -70,8 +70,9 @@ def test_celery_connects_to_a_socket(valkey):
     ],
     ids=["unix", "rediss"],
 )
-def test_the_product_runs_on_it(valkey, tmp_path, url):
-    with Cluster(tmp_path, "--demo", REDIS_URL=url.format(*valkey)) as cluster:
+def test_the_product_runs_on_it(valkey, tmp_path, demo_data, url):
+    settings = {"REDIS_URL": url.format(*valkey), "AGENTSTATE_EMBEDDINGS": "none"}
+    with Cluster(tmp_path, "--demo", "--workers", 1, copy_of=demo_data, **settings) as cluster:
         user = cluster.api("demo-user")
         user.wait_for(user.ask("support", "Hello"), "completed")
         assert "Traceback" not in cluster.output

@@ -20,13 +20,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("production")]
 
 
 @pytest.fixture(scope="module")
-def before(tmp_path_factory):
+def before(tmp_path_factory, demo_data):
     """What an embedded installation held, and its backup."""
     folder = tmp_path_factory.mktemp("embedded")
     options = ["--agents", "tests.support.agents", "--demo", "--workers", 1]
-    with Cluster(folder, *options, BANK=folder, AGENTSTATE_EMBEDDINGS="none") as old:
+    settings = {"BANK": folder, "AGENTSTATE_EMBEDDINGS": "none"}
+    with Cluster(folder, *options, copy_of=demo_data, **settings) as old:
         user = old.api("demo-user")
-        old.key("demo-reviewer"), old.key("demo-admin")
+
         old.file = user.wait_for(
             user.ask("scripted", '[["produce", {"kind": "file"}]]'), "completed"
         )

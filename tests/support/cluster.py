@@ -1,7 +1,9 @@
 """A real `agentstate up`, with its own data folder, to use over HTTP and to kill."""
 
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -95,7 +97,8 @@ class Api:
 class Cluster:
     python, cwd = sys.executable, ROOT
 
-    def __init__(self, folder, *options, **environment):
+    def __init__(self, folder, *options, copy_of=None, **environment):
+        """With `copy_of`, from the fixture `demo_data`, it starts in half the time."""
         self.folder, self.options, self.port = Path(folder), options, free_port()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -105,6 +108,9 @@ class Cluster:
             **{name: str(value) for name, value in environment.items()},
         }
         self.process, self.keys = None, {}
+        if copy_of:
+            shutil.copytree(copy_of, self.folder / "data")
+            self.keys = json.loads((copy_of / "keys.json").read_text())
 
     def __enter__(self):
         try:

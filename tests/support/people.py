@@ -1,6 +1,7 @@
 """Members of a fresh organisation, with the product in this process and its real database."""
 
 import json
+import re
 import uuid
 from copy import copy
 from functools import cached_property
@@ -115,7 +116,7 @@ class Person:
     def page(self, path):
         response = self.browser.get(path, follow=True)
         assert response.status_code == 200, response.content
-        return response.text
+        return re.sub(r"\s*\n\s*", " ", response.text)  # Whatever the template's line breaks.
 
     def chat(self, agent="scripted", **more):
         return Chat(self, self.post("conversations/", agent=agent, **more)["id"])

@@ -172,8 +172,9 @@ def inspect_a_rule(browser, cluster):
 
 
 @pytest.mark.slow
-def test_every_page_is_accessible_and_fits(browser, tmp_path):
-    with Cluster(tmp_path, "--demo", "--agents", "tests.support.agents", BANK=tmp_path) as cluster:
+def test_every_page_is_accessible_and_fits(browser, tmp_path, demo_data):
+    options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
+    with Cluster(tmp_path, *options, copy_of=demo_data, BANK=tmp_path) as cluster:
         faults = inspect(page := browser.open(cluster), "sign-in", "/sign-in/")
         faults += inspect(page, "forgotten-password", "/password/")
         link = cluster.run("user", "link", "demo-senior-2").stdout.strip()

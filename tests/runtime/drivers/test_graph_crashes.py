@@ -12,9 +12,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("graphs")]
 
 
 @pytest.fixture(scope="module")
-def hosting(tmp_path_factory, pytestconfig):
+def hosting(tmp_path_factory, pytestconfig, demo_data):
     folder, model = tmp_path_factory.mktemp("graphs"), pytestconfig.stash[PROVIDER].environment
-    with Cluster(folder, "--agents", "tests.support.graphs", "--demo", BANK=folder, **model) as up:
+    options = ["--agents", "tests.support.graphs"]
+    with Cluster(folder, *options, copy_of=demo_data, BANK=folder, **model) as up:
         yield up
 
 

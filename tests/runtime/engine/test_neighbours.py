@@ -48,10 +48,11 @@ class Street:
 
 
 @pytest.fixture(scope="module")
-def street(tmp_path_factory):
+def street(tmp_path_factory, demo_data):
     folder = tmp_path_factory.mktemp("street")
     options = ["--agents", "tests.support.troublemakers"]
-    with Cluster(folder, *options, BANK=folder, AGENTSTATE_EMBEDDINGS="none") as cluster:
+    settings = {"BANK": folder, "AGENTSTATE_EMBEDDINGS": "none"}
+    with Cluster(folder, *options, copy_of=demo_data, **settings) as cluster:
         yield Street(cluster)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -164,6 +165,10 @@ def _strict_serializer(graph: Any) -> JsonPlusSerializer:
     for inner in with_subgraphs(graph):
         schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))
         allowed |= build_serde_allowlist(schemas=schemas, channels=inner.channels)
+    # Release 0.1 stored a File, Call or Message under this module's name without the package.
+    for _, name in [one for one in allowed if one[0] == Message.__module__]:
+        sys.modules.setdefault("conversations.messages", sys.modules[Message.__module__])
+        allowed.add(("conversations.messages", name))
     return JsonPlusSerializer(allowed_msgpack_modules=sorted(allowed) or None)
 
 

@@ -1,0 +1,86 @@
+"""A data folder that release 0.1's own code wrote, and is still using, goes on under today's."""
+
+import json
+import re
+import subprocess
+
+import httpx
+import pytest
+
+from tests.support.bank import Bank
+from tests.support.cluster import ROOT, Cluster, missing
+
+RELEASE = "83ef589"
+
+
+@pytest.fixture
+def released_code(tmp_path):
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        missing(f"This checkout lacks the commit {RELEASE}.")
+    (folder := tmp_path / "released").mkdir()
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return folder
+
+
+def sign_in(browser, cluster, name):
+    token = re.search(r'csrfmiddlewaretoken" value="(\w+)', browser.get("/sign-in/").text)[1]
+    form = {"csrfmiddlewaretoken": token, "login": name, "password": cluster.password(name)}
+    assert browser.post("/sign-in/", data=form).status_code == 302
+
+
+def pay(user, order):
+    calls = json.dumps([[tool, {"order": order}] for tool in ("look", "pay")])
+    return user.wait_for(user.ask("scripted", calls), "completed")
+
+
+def start_call(user, key):
+    body = {"tool": "ship", "arguments": {}, "attempt": "a"}
+    return user.post("calls/", json=body, headers={"Idempotency-Key": key}).json()
+
+
+@pytest.mark.slow
+def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path, released_code):
+    options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
+    settings = {"BANK": tmp_path, "AGENTSTATE_EMBEDDINGS": "none"}
+    new = Cluster(tmp_path, *options, **settings)
+    old = Cluster(
+        tmp_path, *options, PYTHONPATH=f"{released_code}:{released_code}/client", **settings
+    )
+    old.cwd, old.port, old.url, old.keys = released_code, new.port, new.url, new.keys
+
+    with httpx.Client(base_url=new.url, trust_env=False) as browser:
+        with old:
+            assert old.processes("agentstate.processes"), "These are the released processes."
+            user, reviewer = old.api("demo-user"), old.api("demo-reviewer")
+            sign_in(browser, old, "demo-user")
+            refund = user.wait_for(user.ask("scripted", '[["refund", {"order": "1"}]]'), "waiting")
+            stopped = user.wait_for(user.ask("scripted", '[["refund", {"order": "2"}]]'), "waiting")
+            user.write(f"runs/{stopped['id']}/stop/")
+            paid = pay(user, "3")
+            first = user.messages(paid)[0]
+            at = f"conversations/{paid['conversation']}/checkpoints/{first['checkpoint']}"
+            again = user.write(f"{at}/resend/", content=first["content"])["run"]
+            user.wait_for(again, "waiting")
+            calls = [start_call(user, "before")]
+
+            new.run("migrate")  # The old processes go on for a while, as in a rolling upgrade.
+            pay(user, "4")
+            calls.append(start_call(user, "during"))
+            assert "Traceback" not in old.output
+
+        with new:
+            assert "Sign out" in browser.get(f"/chats/{refund['conversation']}/").text
+            for call in calls:
+                user.write(f"calls/{call['id']}/result/", attempt="a", result='"Shipped"')
+                user.wait_for({"id": call["run"]}, "completed")
+            user.wait_for(user.write(f"runs/{stopped['id']}/retry/"), "waiting")
+            for request in user.all("approvals/", status="pending"):
+                decider = reviewer if request["queue"] else user
+                decider.write(f"approvals/{request['id']}/decision/", decision="approve")
+            for run in (refund, stopped, again):
+                user.wait_for(run, "completed")
+            assert sorted(order for order, _ in Bank(tmp_path).payments) == list("12334")
+            assert new.sql("SELECT count(*) FROM runtime_toolcall WHERE confirms_repeat") == [(1,)]
+            assert "intact" in new.run("audit", "verify").stdout
+            assert "Traceback" not in new.output

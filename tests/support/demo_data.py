@@ -1,0 +1,17 @@
+"""Run by the fixture `demo_data`, in `agentstate shell`."""
+
+import json
+
+from agentstate.accounts import keys, scope
+from agentstate.accounts.models import Member
+from agentstate.demo.setup import prepare
+from agentstate.server.embedded.folder import DataFolder
+
+folder = DataFolder.default()
+prepare(password_for=lambda name: folder.secret(f"{name}_password")[:20])
+with scope.everywhere():
+    made = {
+        one.username: keys.create_key(one, label="test", by=None) for one in Member.objects.all()
+    }
+folder.remember("postgresql_port", lambda known: "")  # Each copy chooses its own.
+folder.write_private("keys.json", json.dumps(made))
