@@ -232,17 +232,10 @@ CSRF_COOKIE_NAME = "agentstate_csrf"
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "agentstate.web.common.pages.stale_form"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * 2**20
+_OUR_OWN = ["script-src", "style-src", "img-src", "connect-src", "form-action"]
+_NOTHING = ["default-src", "base-uri", "frame-ancestors"]
 CONTENT_SECURITY_POLICY = {
-    "DIRECTIVES": {
-        "default-src": ["'none'"],
-        "script-src": ["'self'"],
-        "style-src": ["'self'"],
-        "img-src": ["'self'"],
-        "connect-src": ["'self'"],
-        "form-action": ["'self'"],
-        "base-uri": ["'none'"],
-        "frame-ancestors": ["'none'"],
-    }
+    "DIRECTIVES": dict.fromkeys(_NOTHING, ("'none'",)) | dict.fromkeys(_OUR_OWN, ("'self'",))
 }
 
 # Email is off until EMAIL_URL names a server.

@@ -24,7 +24,7 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Conversation, Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.signals import conversation_changed
-from agentstate.core import exact, prepared
+from agentstate.core import exact, names, prepared
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 
@@ -190,7 +190,7 @@ def _extend(owner: Member, conversation: UUID, entries: list[Json]) -> list[Any]
 
 
 def _opened(owner: Member, name: str, agent: str) -> Thread:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", agent):
+    if not re.fullmatch(names.AGENT, agent):
         raise Invalid("An agent's name is 1 to 64 letters, digits, ., - or _.", field="agent")
     started = Conversation.objects.filter(pk=conversation_id(owner, name)).first()
     started = started or library.start(owner, agent=agent, key=f"thread:{name}")

@@ -18,6 +18,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.core import clock, prepared
 from agentstate.core.refusals import Invalid
+from agentstate.core.tokens import estimate
 from agentstate.memory import dates, embedders, memories, ranking, snippets, vectors
 from agentstate.memory.models import CURRENT, Memory, Shelf
 from agentstate.memory.ranking import Similarities
@@ -56,7 +57,7 @@ class Recalled:
 
     @property
     def tokens(self) -> int:
-        return 20 + len(self.text.encode("utf-8", "replace")) // 3
+        return 20 + estimate(self.text)
 
 
 class _Candidate(NamedTuple):

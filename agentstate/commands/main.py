@@ -9,32 +9,18 @@ from agentstate.commands import audit, data, members, operations, serving, up
 from agentstate.core.refusals import Refused, StartupError
 from agentstate.server import startup
 
-DJANGO_COMMANDS = {"check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"}
+COMMANDS = [
+    *[up.up, serving.web, serving.worker, serving.scheduler],
+    *[members.user, members.key, members.analyst, audit.audit, data.import_, data.export],
+    *[operations.backup, operations.restore, operations.doctor, operations.limit],
+]
+DJANGO_COMMANDS = ["check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"]
 
 
-@click.group(epilog=f"Django's {', '.join(sorted(DJANGO_COMMANDS))} work here too.")
+@click.group(commands=COMMANDS, epilog=f"Django's {', '.join(DJANGO_COMMANDS)} work here too.")
 @click.version_option(package_name="django-agentstate")
 def agentstate() -> None:
     """A self-hosted server that makes AI agents durable."""
-
-
-for command in (
-    up.up,
-    members.user,
-    members.key,
-    members.analyst,
-    audit.audit,
-    data.import_,
-    data.export,
-    serving.web,
-    serving.worker,
-    serving.scheduler,
-    operations.backup,
-    operations.restore,
-    operations.doctor,
-    operations.limit,
-):
-    agentstate.add_command(command)
 
 
 def main() -> None:

@@ -107,10 +107,5 @@ def output_text(text: str) -> Json:
 
 def page(found: list[Json], has_more: bool = False) -> Json:
     first, last = (found[0]["id"], found[-1]["id"]) if found else (None, None)
-    return {
-        "object": "list",
-        "data": found,
-        "first_id": first,
-        "last_id": last,
-        "has_more": has_more,
-    }
+    ends = {"first_id": first, "last_id": last}
+    return {"object": "list", "data": found, **ends, "has_more": has_more}

@@ -29,11 +29,10 @@ class Events:
             self.has_begun = True
             for kind in ("created", "in_progress"):
                 yield _event(kind, response=shapes.response(run, [], "in_progress"))
-        self.checkpoints += snapshot.checkpoints
-        for item in (
-            shapes.output(self.checkpoints)[len(self.done) :] if snapshot.checkpoints else []
-        ):
-            yield from self._finish(item)
+        if snapshot.checkpoints:
+            self.checkpoints += snapshot.checkpoints
+            for item in shapes.output(self.checkpoints)[len(self.done) :]:
+                yield from self._finish(item)
         if run.finished_at:
             yield _event(_ENDINGS[run.status], response=shapes.response(run, self.done))
         elif settled := _DELTA.findall(snapshot.draft)[:-1]:  # The last may still grow.

@@ -13,6 +13,7 @@ from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.rest.approvals import Terms, approval_from
 from agentstate.api.wire import Document, Text
+from agentstate.core import names
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.engine import remote, settlement
 from agentstate.runtime.models import ToolCall
@@ -58,7 +59,7 @@ class Attempt(serializers.Serializer):
 
 
 class NewCall(Attempt):
-    tool = serializers.RegexField(r"^[A-Za-z0-9_-]{1,64}$")
+    tool = serializers.RegexField(f"^{names.TOOL}$")
     arguments = Document()
     effect = serializers.ChoiceField(["read", "idempotent", "once"], default="once")
     approval = Terms(allow_null=True, default=None)

@@ -137,14 +137,8 @@ def edit(
         valid = _validated(tool, call, edited, history.state_at(call.branch, call.position))
         return valid.arguments, valid.approval
 
-    decisions.edit(
-        request,
-        arguments,
-        by=by,
-        revision=revision,
-        comment=comment,
-        revalidate=revalidate if tool else None,
-    )
+    check = revalidate if tool else None
+    decisions.edit(request, arguments, by=by, revision=revision, comment=comment, revalidate=check)
 
 
 def _validated(tool: Tool, call: ToolCall, arguments: Any, state: State) -> ValidCall:

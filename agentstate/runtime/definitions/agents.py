@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from django.conf import settings
 
 from agentstate.conversations.messages import Call, Message
+from agentstate.core import names
 from agentstate.runtime.definitions import builtin, graphs
 from agentstate.runtime.definitions.mcp_tools import McpServer
 from agentstate.runtime.definitions.tools import Tool
@@ -117,7 +118,7 @@ class Agent:
         context_tokens: int = 60_000,
         memory_tokens: int = 1500,
     ) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
+        if not re.fullmatch(names.AGENT, name):
             raise ValueError(f"The agent name {name!r} is not 1 to 64 letters, digits, ., - or _.")
         if sum(given is not None for given in (model, step, graph)) > 1:
             raise ValueError(f"{name}: give only one of a model, a step function and a graph.")

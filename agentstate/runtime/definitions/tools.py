@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_type_hints, overload
 
 from agentstate.accounts import scope
 from agentstate.approvals.policy import Approval
+from agentstate.core import names
 from agentstate.runtime.definitions.parameters import Parameters, SchemaParameters
 from agentstate.runtime.transitions import EffectKind
 
@@ -106,7 +107,7 @@ class Tool:
         self.approval, self.reconcile, self.cache = approval, reconcile, cache
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+        if not re.fullmatch(names.TOOL, self.name):
             raise ValueError(f"The tool name {self.name!r} is not 1 to 64 letters, digits, - or _.")
         if effect not in get_args(EffectKind):
             raise ValueError(

@@ -37,6 +37,7 @@ GRACE = 3  # Seconds that a child has to end by itself.
 _context = multiprocessing.get_context("forkserver")
 _slots = threading.BoundedSemaphore(MAX_PROCESSES)
 _enabled, _is_child = threading.Event(), threading.Event()
+is_enabled, is_child = _enabled.is_set, _is_child.is_set
 
 
 class ChildDied(Exception):
@@ -50,14 +51,6 @@ def enable(preload: str, *, is_needed: bool) -> None:
     background.repeat(suspects.fetch, every=1)
     if is_needed:  # Otherwise the server starts at its first use, and most workers never have one.
         forkserver.ensure_running()
-
-
-def is_enabled() -> bool:
-    return _enabled.is_set()
-
-
-def is_child() -> bool:
-    return _is_child.is_set()
 
 
 def run(

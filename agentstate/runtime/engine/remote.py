@@ -72,28 +72,21 @@ def start(
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
         with runs.locked(run := call.run):
             _require_same(run.declaration["asked"], arguments, effect)
-            is_with_program = _is_with_program(run)
-            yours = (
-                call.status == CallStatus.STARTED and is_with_program and _holder(run) == attempt
-            )
-            is_free = not (is_with_program or run.paused or run.finished_at)
-            if (
-                is_free
-                and call.status != CallStatus.UNKNOWN
-                and call.may_become(CallStatus.STARTED)
-            ):
+            yours = call.status == CallStatus.STARTED and _is_held_by(run, attempt)
+            is_free = not (_is_with_program(run) or run.paused or run.finished_at)
+            may_start = call.status != CallStatus.UNKNOWN and call.may_become(CallStatus.STARTED)
+            if is_free and may_start:
                 valid = ValidCall(SchemaTool(tool, effect=effect), call.arguments, approval)
                 if yours := calls.admit(call, Tip.of(run.branch), valid):
-                    runs.lease_to_program(
-                        run, HOLD, declaration=run.declaration | {"attempt": attempt}
-                    )
+                    declaration = run.declaration | {"attempt": attempt}
+                    runs.lease_to_program(run, HOLD, declaration=declaration)
             return CallState(call, yours, ledger.result_of(call))
 
 
 def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
     _require_own(call, by)
     with runs.locked(run := call.run):
-        if not (_is_with_program(run) and _holder(run) == attempt):
+        if not _is_held_by(run, attempt):
             raise Conflict("This attempt no longer holds the call.")
         Run.objects.filter(pk=run.pk).update(due_at=clock.after(HOLD))
 
@@ -189,6 +182,10 @@ def _declare(
 def _is_with_program(run: Run) -> bool:
     """Whether a program holds the run. One that a worker holds may be taken from the worker."""
     return run.status == RunStatus.RUNNING and not run.claimed_at
+
+
+def _is_held_by(run: Run, attempt: str) -> bool:
+    return _is_with_program(run) and _holder(run) == attempt
 
 
 def _holder(run: Run) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from agentstate.conversations import history
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.core.tokens import estimate
 
 MAX_MESSAGES = 1000
 INSTRUCTIONS = (
@@ -95,7 +96,7 @@ def tokens(message: Message | str) -> int:
         return 4 + tokens(
             "".join([shown_text(message), message.reasoning, *(c.text for c in message.calls)])
         )
-    return len(message.encode("utf-8", "replace")) // 3
+    return estimate(message)
 
 
 def clip(text: str, budget: int) -> str:

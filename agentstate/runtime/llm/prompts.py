@@ -8,7 +8,7 @@ from pydantic_ai import messages as wire
 
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.states import State
-from agentstate.core import exact
+from agentstate.core import exact, names
 from agentstate.memory.models import Kind
 from agentstate.memory.recall import Recalled
 from agentstate.runtime.context.effects import PastEffect
@@ -151,7 +151,7 @@ def _name(tool: str) -> str:
 
 def _unique_id(given: str, used: set[str]) -> str:
     """Models reuse ids, and some providers refuse a history in which they do."""
-    fit = given not in used and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", given)
+    fit = given not in used and re.fullmatch(names.TOOL, given)
     chosen = given if fit else f"call_renamed_{len(used)}"
     used.add(chosen)
     return chosen

@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlencode
 from uuid import UUID
 
 from django import forms
@@ -162,23 +161,19 @@ def _after_change(
     also = list(others.filter(created_at__lt=began).values_list("pk", flat=True)[:MAX_ALSO])
     if count:
         news += f" {count:,} message{pluralize(count, ' was,s were')} taken out of recall."
-    query = urlencode({"tab": "withdrawn", "also": also}, doseq=True)
-    return go_to(request, f"{reverse('memory')}?{query}" if count or also else back, news)
+    listing = reverse("memory", query={"tab": "withdrawn", "also": also})
+    return go_to(request, listing if count or also else back, news)
 
 
 def _withdrawn(request: Request) -> dict[str, Any]:
     theirs = withdrawals.of(request.user).select_related("conversation")
     listed, older = paging.page(theirs, "-at", number(request.GET.get("older")), PAGE)
-    named = [pk for pk in request.GET.getlist("also")[:MAX_ALSO] if _is_id(pk)]
+    named = re.findall(UUIDConverter.regex, " ".join(request.GET.getlist("also")))[:MAX_ALSO]
     return {
         "withdrawn": withdrawals.with_turns(listed),
         "older": older,
         "also": [*map(Recalled.of, memories.own(request.user).filter(pk__in=named))],
     }
-
-
-def _is_id(text: str) -> bool:
-    return bool(re.fullmatch(UUIDConverter.regex, text))
 
 
 def _form_for(request: Request, tab: str) -> Any:

@@ -4,13 +4,14 @@ from allauth.core import ratelimit
 from django import forms
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from agentstate.accounts import passwords, scope
 from agentstate.web.common.forms import Form, NewPassword
+from agentstate.web.common.pages import error_page, render
 
 
 class AddressForm(Form):
@@ -33,8 +34,8 @@ def forgotten(request: HttpRequest) -> HttpResponse:
         for member, link in passwords.links_by_address(email):
             # In the background, or the wait would tell who is a member.
             threading.Thread(target=passwords.mail_link, args=[member, link]).start()
-    context = {"form": form, "is_sent": is_sent, "has_mail": bool(settings.EMAIL_HOST)}
-    return render(request, "account/forgotten.html", context, status=form.status)
+    has_mail = bool(settings.EMAIL_HOST)
+    return render(request, "account/forgotten.html", form=form, is_sent=is_sent, has_mail=has_mail)
 
 
 @never_cache
@@ -45,11 +46,8 @@ def choose(request: HttpRequest, token: str) -> HttpResponse:
             "It has been used, a newer one has been made, or it is more than three days old. "
             "Use the newest, or ask for another."
         )
-        context = {"title": "This link no longer works", "sentence": sentence}
-        return render(request, "error.html", context, status=404)
+        return error_page(request, 404, "This link no longer works", sentence)
     form = PasswordForm.of(request)
     if form.submit(lambda password: passwords.set_password(token, password)):
         return redirect(f"{reverse('account_login')}?ready")
-    return render(
-        request, "account/password.html", {"form": form, "member": member}, status=form.status
-    )
+    return render(request, "account/password.html", form=form, member=member)

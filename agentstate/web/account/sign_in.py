@@ -15,7 +15,7 @@ from django import forms
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
@@ -50,7 +50,7 @@ def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
 def _without_password(request: HttpRequest) -> HttpResponse:
     """Refuse to set a password, which would outlive their account at the identity provider."""
     sentence = "You sign in another way. If you need a password, ask an admin for a link."
-    return render(request, "error.html", {"title": "You have no password", "sentence": sentence})
+    return pages.error_page(request, 200, "You have no password", sentence)
 
 
 @pages.page()
@@ -103,7 +103,7 @@ def first_admin(request: HttpRequest, token: str) -> HttpResponse:
     form = FirstAdminForm.of(request)
     if form.submit(create):
         return redirect("members")
-    return render(request, "account/first_admin.html", {"form": form}, status=form.status)
+    return pages.render(request, "account/first_admin.html", form=form)
 
 
 def _first_admin_token() -> str:

@@ -5,10 +5,10 @@ from typing import Any
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
 from django.http import HttpRequest
-from django.shortcuts import render
 
 from agentstate.accounts import single_sign_on
 from agentstate.core.refusals import Refused
+from agentstate.web.common.pages import error_page
 
 
 class Adapter(DefaultSocialAccountAdapter):
@@ -29,5 +29,4 @@ class Adapter(DefaultSocialAccountAdapter):
 
 
 def _refused(request: HttpRequest, sentence: str) -> ImmediateHttpResponse:
-    context = {"title": "You are not signed in", "sentence": sentence}
-    return ImmediateHttpResponse(render(request, "error.html", context, status=403))
+    return ImmediateHttpResponse(error_page(request, 403, "You are not signed in", sentence))

@@ -1,7 +1,6 @@
 """An admin's pages for queues, their reviewers, and the rules that tighten tools."""
 
 from functools import partial
-from typing import Any
 
 from django import forms
 from django.db.models import Count
@@ -93,13 +92,9 @@ def reviewers(request: Request, pk: int) -> HttpResponse:
     if form.submit(partial(queues.grant, queue, by=request.user)):
         return go_to(request, request.path, "Saved.")
     form.fields["level"].widget = forms.Select(choices=[(n, n) for n in LEVELS.values()])
-    context: dict[str, Any] = {
-        "queue": queue,
-        "back": "queues",
-        "grants": [(grants.name_of(holder), level) for holder, level in queues.grants_of(queue)],
-        "holders": grants.suggestions(),
-    }
-    return render(request, "admin/reviewers.html", form=form, **context)
+    held = [(grants.name_of(holder), level) for holder, level in queues.grants_of(queue)]
+    context = {"queue": queue, "grants": held, "holders": grants.suggestions()}
+    return render(request, "admin/reviewers.html", form=form, back="queues", **context)
 
 
 @page("GET", "POST", admins_only=True)
@@ -108,13 +103,10 @@ def all_rules(request: Request) -> HttpResponse:
     listed = {rule.tool: rule for rule in organisation.rules.select_related("queue")}
     if form.submit(partial(tool_names.set_rule, by=request.user)):
         tool = form.cleaned_data["tool"]
-        kept = (
-            f" {tool} had a rule, and keeps whatever was stricter in it." if tool in listed else ""
-        )
-        return go_to(request, request.path, f"Saved.{kept}")
+        kept = f"Saved. {tool} had a rule, and keeps whatever was stricter in it."
+        return go_to(request, request.path, kept if tool in listed else "Saved.")
     rows = [(rule, tool_names.is_known(organisation.pk, tool)) for tool, rule in listed.items()]
-    context: dict[str, Any] = {"form": form, "rows": rows, "tools": tool_names.declared()}
-    return render(request, "admin/rules.html", **context)
+    return render(request, "admin/rules.html", form=form, rows=rows, tools=tool_names.declared())
 
 
 @page("GET", "POST", admins_only=True)

@@ -96,11 +96,8 @@ def arrange(request: Request, pk: UUID) -> HttpResponse:
 
 @page("POST")
 def delete(request: Request, pk: UUID) -> HttpResponse:
-    retention.delete(
-        get_object_or_404(Conversation, pk=pk),
-        by=request.user,
-        with_memories="with_memories" in request.POST,
-    )
+    conversation = get_object_or_404(Conversation, pk=pk)
+    retention.delete(conversation, by=request.user, with_memories="with_memories" in request.POST)
     return go_to(request, reverse("home"), "Deleted.")
 
 

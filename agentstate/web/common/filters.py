@@ -13,24 +13,11 @@ from agentstate.core import exact
 from agentstate.web.common import text
 
 register = template.Library()
-for function in (
-    text.markdown,
-    text.revealed,
-    text.label,
-    text.fields,
-    text.one_line,
-    exact.parsed,
-):
-    register.filter(function.__name__, function)
+for function in (text.markdown, text.revealed, text.label, text.fields, text.one_line):
+    register.filter(function)
+register.filter(exact.parsed)
 
-_UNITS = [
-    ("year", 31_557_600),
-    ("month", 2_629_800),
-    ("day", 86400),
-    ("hour", 3600),
-    ("minute", 60),
-    ("second", 1),
-]
+_SECONDS_IN = {"year": 31_557_600, "month": 2_629_800, "day": 86400, "hour": 3600, "minute": 60}
 _ICONS = {
     "approvals": "M4 13l2-8h12l2 8v6H4zM4 13h5l1 2h4l1-2h5",
     "audit": "M6 3h12v18H6zM9 8h6M9 12h6M9 16h4",
@@ -78,8 +65,8 @@ def changes_in(edit: dict[str, Any]) -> list[tuple[str, Any, Any]]:
 def span(length: timedelta) -> str:
     """A duration in its nearest whole unit. Django's `timeuntil` would call a week "6 days"."""
     seconds = abs(length.total_seconds())
-    unit, size = next((u for u in _UNITS if seconds >= u[1] * 0.99), _UNITS[-1])
-    count = max(1, round(seconds / size))
+    unit = next((unit for unit, size in _SECONDS_IN.items() if seconds >= size * 0.99), "second")
+    count = max(1, round(seconds / _SECONDS_IN.get(unit, 1)))
     return f"{count} {unit}{'' if count == 1 else 's'}"
 
 

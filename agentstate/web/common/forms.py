@@ -47,10 +47,6 @@ class Form(forms.Form):
             return False
         return True
 
-    @property
-    def status(self) -> int:
-        return 400 if self.errors else 200
-
 
 class TypedText(forms.CharField):
     """Text as it was typed: not trimmed, NUL allowed, and without the CR that browsers add."""

@@ -4,7 +4,7 @@ import zoneinfo
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from django.conf import settings
@@ -69,10 +69,10 @@ def page(
     return decorate
 
 
-def render(request: Request, template: str, **context: Any) -> HttpResponse:
+def render(request: HttpRequest, template: str, **context: Any) -> HttpResponse:
     """The status is 400 if the `form` in the context has errors."""
     status = 400 if context.get("form") and context["form"].errors else 200
-    context.setdefault("sidebar", sidebar.Sidebar(request.user))
+    context.setdefault("sidebar", sidebar.Sidebar(cast(Member, request.user)))
     with markup.budget():
         return HttpResponse(encodable(render_to_string(template, context, request)), status=status)
 
@@ -103,29 +103,33 @@ def number(text: str | None) -> int | None:
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     if isinstance(exception, RequestDataTooBig):
         limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE // 2**20
-        return _error(request, 413, "Too large", f"A request has at most {limit} MiB.")
-    return _error(request, 400, "Bad request", "The server could not make sense of that request.")
+        return error_page(request, 413, "Too large", f"A request has at most {limit} MiB.")
+    return error_page(
+        request, 400, "Bad request", "The server could not make sense of that request."
+    )
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return _error(request, 404, "Not found", "There is nothing here, or it is not yours to see.")
+    return error_page(
+        request, 404, "Not found", "There is nothing here, or it is not yours to see."
+    )
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return _error(request, 500, "Something went wrong", "It has been logged. Please try again.")
+    return error_page(request, 500, "Something went wrong", "It has been logged. Please try again.")
 
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return _error(request, 403, "This page is out of date", "Reload the page, then try again.")
+    return error_page(request, 403, "This page is out of date", "Reload the page, then try again.")
 
 
 def _refused(request: Request, refusal: Refused) -> HttpResponse:
-    return _error(
+    return error_page(
         request, errors.status_of(refusal), "That cannot be done", encodable(str(refusal))
     )
 
 
-def _error(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
+def error_page(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
     if request.path.startswith(("/api/", "/v1/")) or "HX-Request" in request.headers:
         return JsonResponse(errors.body(request.path, status, sentence), status=status)
     html = render_to_string("error.html", {"title": title, "sentence": sentence})
@@ -134,5 +138,5 @@ def _error(request: HttpRequest, status: int, title: str, sentence: str) -> Http
 
 def _to_sign_in(request: Request) -> HttpResponse:
     if request.htmx:  # A redirect would throw away what has been typed.
-        return _error(request, 401, "", "You are signed out. Sign in again in another tab.")
+        return error_page(request, 401, "", "You are signed out. Sign in again in another tab.")
     return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")

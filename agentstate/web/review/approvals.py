@@ -92,6 +92,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
     background = inbox.background(found, request.user, before=number(request.GET.get("before")))
     lines = [(line, _difference(line)) for line in inbox.history_of(found, request.user)]
     has_voted = request.user.pk in found.voters
+    obstacle = decisions.why_not_allowed(found, request.user)
     return render(
         request,
         "approvals/detail.html",
@@ -101,9 +102,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         history=lines,
         has_voted=has_voted,
         last_edit=next(((line, changes) for line, changes in reversed(lines) if changes), None),
-        obstacle="You have approved this."
-        if has_voted
-        else decisions.why_not_allowed(found, request.user),
+        obstacle="You have approved this." if has_voted else obstacle,
         is_reviewing=decisions.is_reviewing(found, request.user),
         is_stranded=queues.lacks_reviewers(found),
         **context,

@@ -16,6 +16,12 @@ PAGE = 30
 # A row shows arguments up to this long whole. Longer ones must be opened to be decided.
 MAX_SUMMARY = 300
 TABS = {"mine": "For you", "pending": "All pending", "closed": "Closed", "asked": "Your requests"}
+COLUMNS = {
+    "queue": "queue__name",
+    "user": "requester__username",
+    "tool": "tool",
+    "status": "status",
+}
 
 
 class InboxFilters(Filters):
@@ -42,13 +48,8 @@ def requests(request: Request) -> HttpResponse:
         "closed": everything.exclude(status=Status.PENDING),
         "asked": everything.filter(requester=request.user),
     }[tab]
-    columns = {
-        "queue": "queue__name",
-        "tool": "tool",
-        "user": "requester__username",
-        "status": "status",
-    }
-    listed = listed.filter(**{columns[n]: value for n, value in chosen.items() if n in columns})
+    lookups = {COLUMNS[name]: value for name, value in chosen.items() if name in COLUMNS}
+    listed = listed.filter(**lookups)
     listed = listed.prefetch_related("requester", "queue").defer("schema", "reason")
     order = "due_at" if tab in {"mine", "pending"} else "-created_at"
     rows, following = paging.page(listed, order, chosen.get("after"), PAGE)
@@ -59,7 +60,7 @@ def requests(request: Request) -> HttpResponse:
         tabs=TABS,
         tab=tab,
         chosen=chosen,
-        is_filtered=bool(chosen.keys() & columns.keys()),
+        is_filtered=bool(lookups),
         statuses=Status.choices[1:],
         queues=request.user.organisation.queues.all() if request.user.is_admin else levels,
         counts=[(queue, counts[queue.pk]) for queue in levels if queue.pk in counts],
