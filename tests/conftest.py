@@ -51,7 +51,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # So that none ends alone.
+    # Long tests go first, so that none is left running alone at the end.
+    items.sort(key=lambda item: not {"slow", "long"} & {mark.name for mark in item.iter_markers()})
     for item in items:
         if "cluster" in item.fixturenames:  # They go to one process, so that it starts once.
             item.add_marker(pytest.mark.xdist_group("cluster"))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -10,6 +11,7 @@ from tests.support.lives import Life
 from tests.support.traces import traces
 
 
+@pytest.mark.long
 def test_the_promises_hold_through_random_lives(bank, load, superuser, installed, monkeypatch):
     load(clerk)
     monkeypatch.setattr(Life, "traces", partial(traces, superuser, installed))

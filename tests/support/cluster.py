@@ -27,14 +27,15 @@ AIRLINE = Path(
     os.environ.get("SHARED_DATA", ROOT.parent / "shared/data"), "airline-conversations.json"
 )
 ENDED = {"completed", "failed", "cancelled"}
+_TLS = httpx.create_ssl_context()  # Unused over HTTP, but each client would take 50 ms to make one.
 
 
 def eventually(check, seconds=30, pause=0.05):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (found := check()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > seconds:
             raise TimeoutError(f"Still {found!r} after {seconds} seconds.")
-        time.sleep(pause)
+        time.sleep(max(pause, min(waited / 10, 0.4)))  # Asking takes time from what it waits for.
     return found
 
 
@@ -62,7 +63,7 @@ class Api:
     def __init__(self, url, key):
         headers = {"Authorization": f"Bearer {key}"}
         client = httpx.Client(
-            base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False
+            base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False, verify=_TLS
         )
         self.get, self.post, self.delete = client.get, client.post, client.delete
 

@@ -1,9 +1,11 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import send
 from tests.support.cluster import Cluster
 
 
+@pytest.mark.long
 def test_a_chat_survives_kill_9_waits_for_approval_branches_and_is_audited(browser, tmp_path):
     tmp_path.chmod(0o700)
     with Cluster(tmp_path / "a folder with spaces", "--demo") as cluster:
