@@ -52,10 +52,11 @@ def test_the_wheel_has_two_import_names(wheel):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_server_installs_and_does_its_job(tmp_path, folder, wheel, way):
+def test_the_server_installs_and_does_its_job(tmp_path, folder, wheel, demo_data, way):
     if way == "git" and not (ROOT / ".git").exists():
         missing("This is not a git checkout.")
-    cluster = Cluster(tmp_path, "--demo", "--workers", 1)
+    data = demo_data if way == "git" else None  # The wheel has shown that an install can migrate.
+    cluster = Cluster(tmp_path, "--demo", "--workers", 1, copy_of=data)
     cluster.python = install(folder, wheel if way == "wheel" else f"git+{ROOT.as_uri()}")
     cluster.cwd = tmp_path
     with cluster, httpx.Client(base_url=cluster.url, trust_env=False) as browser:

@@ -54,5 +54,6 @@ def send(page, text):
 
 
 def accessibility_faults(page):
-    violations = Axe().run(page, options={"resultTypes": ["violations"]}).response["violations"]
+    axe = Axe("null") if page.evaluate("'axe' in window") else Axe()  # Loading it is slow.
+    violations = axe.run(page, options={"resultTypes": ["violations"]}).response["violations"]
     return [(v["id"], [node["html"][:120] for node in v["nodes"]]) for v in violations]

@@ -15,8 +15,8 @@ from markdown_it.token import Token
 
 MAX_LENGTH = 200_000
 MAX_DEPTH = 90  # At 100, markdown-it drops the rest without a word.
-# Seconds of processor time. Ordinary text takes well under half of what it is allowed.
-FOR_A_TEXT, FOR_A_CHARACTER, FOR_A_PAGE = 0.1, 3e-6, 2.0
+# Seconds of processor time. A text of dense tables takes about 6e-6 for each character.
+FOR_A_TEXT, FOR_A_CHARACTER, LONGEST, FOR_A_PAGE = 0.1, 3e-5, 0.7, 2.0
 GROWTH = 20  # How many times as large as the text its HTML may be.
 REMEMBERED = 1000
 
@@ -58,7 +58,7 @@ def as_html(text: str) -> str | None:
     digest = hashlib.sha256(text.encode()).digest()
     if len(text) > MAX_LENGTH or digest in _too_costly:
         return None
-    own_end = time.thread_time() + FOR_A_TEXT + FOR_A_CHARACTER * len(text)
+    own_end = time.thread_time() + min(FOR_A_TEXT + FOR_A_CHARACTER * len(text), LONGEST)
     try:
         return _render(text, ends=min(own_end, _page_ends.get()))
     except _TooCostly:

@@ -15,7 +15,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("graphs")]
 def hosting(tmp_path_factory, pytestconfig, demo_data):
     folder, model = tmp_path_factory.mktemp("graphs"), pytestconfig.stash[PROVIDER].environment
     options = ["--agents", "tests.support.graphs"]
-    with Cluster(folder, *options, copy_of=demo_data, BANK=folder, **model) as up:
+    settings = {"BANK": folder, "AGENTSTATE_EMBEDDINGS": "none", **model}
+    with Cluster(folder, *options, copy_of=demo_data, **settings) as up:
         yield up
 
 
