@@ -46,6 +46,20 @@ def reject(
 
 
 DECISIONS = {"approve": approve, "reject": reject}
+_TURNED_DOWN = {Status.REJECTED, Status.EXPIRED, Status.CANCELLED}
+
+
+def decide_once(
+    request: ApprovalRequest, decision: str, *, by: Member, revision: int | None, comment: str
+) -> None:
+    """Decide, unless the member has made this very decision already, as with a second click."""
+    with locked(request):
+        if decision == "approve":
+            is_made = by.pk in request.voters and request.status not in _TURNED_DOWN
+        else:
+            is_made = request.activity.filter(kind=Kind.REJECTED, actor=by).exists()
+        if not (is_made and revision in {None, request.revision}):
+            DECISIONS[decision](request, by=by, revision=revision, comment=comment)
 
 
 def retract(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
@@ -77,8 +91,7 @@ def edit(
 ) -> None:
     with locked(request):
         _require_decidable(request, by, revision)
-        if request.queue is None:
-            raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
+        require_editable(request, by)
         terms = None
         if revalidate:
             arguments, terms = revalidate(arguments)
@@ -97,6 +110,12 @@ def edit(
             _change_terms(request, terms)
         request.save()
         log(request, Kind.EDITED, by=by, comment=comment, details=difference)
+
+
+def require_editable(request: ApprovalRequest, member: Member) -> None:
+    _require_decidable(request, member, request.revision)
+    if request.queue is None:
+        raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
 
 
 def add_comment(request: ApprovalRequest, text: str, *, by: Member) -> None:

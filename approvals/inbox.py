@@ -1,6 +1,8 @@
 """What a reviewer gets to see."""
 
 from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
@@ -8,6 +10,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals.decisions import is_reviewing
 from agentstate.approvals.models import Activity, ApprovalRequest, Queue, Status
+from agentstate.approvals.queues import levels_of
 from agentstate.audit.models import Event
 from agentstate.conversations import access, history
 from agentstate.conversations.changes import record_change
@@ -28,10 +31,32 @@ def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRe
     return pending.filter(mine).exclude(voters__contains=[member.pk])
 
 
+def moved_to(request_id: UUID, member: Member) -> ApprovalRequest | None:
+    """The request, if it has left one of the member's queues for one that they cannot see."""
+    with scope.of_organisation(member.organisation_id):
+        if not (
+            request := ApprovalRequest.objects.select_related("queue").filter(pk=request_id).first()
+        ):
+            return None
+        while_theirs = Event.objects.filter(
+            organisation=member.organisation_id,
+            user=request.requester_id,
+            at__gte=request.created_at,
+            approval_id=request_id,
+            facts__queue__in=[queue.name for queue in levels_of(member)],
+        )
+        return request if while_theirs.exists() else None
+
+
 def history_of(request: ApprovalRequest, viewer: Member) -> QuerySet[Activity]:
     """The request's history. Reviewers' comments are hidden from the requester."""
     lines = request.activity.select_related("actor")
     return lines if is_reviewing(request, viewer) else lines.exclude(kind=Activity.Kind.COMMENTED)
+
+
+def arguments_at(request: ApprovalRequest, revision: int) -> dict[str, Any]:
+    later = request.activity.filter(kind=Activity.Kind.EDITED, revision__gt=revision).first()
+    return dict(later.details["before"] if later and later.details else request.arguments)
 
 
 @dataclass

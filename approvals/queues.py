@@ -1,14 +1,15 @@
 """Queues, and who may review in them at which level."""
 
+from collections import Counter
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts import grants
 from agentstate.accounts.models import Group, Member, require_admin_or_operator
-from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue
+from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue, Status
 from agentstate.approvals.policy import DEFAULT_QUEUE
 from agentstate.approvals.signals import reviewers_changed
 from agentstate.audit.events import record
@@ -86,15 +87,32 @@ def lacks_reviewers(request: ApprovalRequest) -> bool:
     return request.is_pending and able_to_review(request).count() < request.reviewers
 
 
+def stranded(organisation_id: int) -> Counter[Queue]:
+    """For each queue, how many pending requests have too few people who may decide them."""
+    pending = ApprovalRequest.objects.filter(
+        organisation=organisation_id, status=Status.PENDING, queue__isnull=False
+    )
+    queues = Queue.objects.filter(organisation=organisation_id).in_bulk()
+    able: dict[tuple[int, int], set[int]] = {}
+    found = Counter[Queue]()
+    kinds = pending.values_list("queue", "level", "reviewers", "requester").annotate(Count("pk"))
+    for queue, level, needed, requester, count in kinds.order_by():
+        if (queue, level) not in able:
+            able[queue, level] = {*_with_level(queues[queue], level).values_list("pk", flat=True)}
+        if len(able[queue, level] - {requester}) < needed:
+            found[queues[queue]] += count
+    return found
+
+
 def able_to_review(request: ApprovalRequest) -> QuerySet[Member]:
     if request.queue is None:
         return Member.objects.filter(pk=request.requester_id)
-    enough = {"permission__codename__in": [p for p, n in LEVELS.items() if n >= request.level]}
-    directly = request.queue.member_grants.filter(**enough).values("user")
-    groups = request.queue.group_grants.filter(**enough).values("group")
-    return (
-        Member.objects.filter(Q(pk__in=directly) | Q(groups__in=groups))
-        .filter(organisation=request.organisation_id, is_active=True)
-        .exclude(pk=request.requester_id)
-        .distinct()
-    )
+    return _with_level(request.queue, request.level).exclude(pk=request.requester_id)
+
+
+def _with_level(queue: Queue, level: int) -> QuerySet[Member]:
+    enough = {"permission__codename__in": [p for p, n in LEVELS.items() if n >= level]}
+    directly = queue.member_grants.filter(**enough).values("user")
+    groups = queue.group_grants.filter(**enough).values("group")
+    granted = Member.objects.filter(Q(pk__in=directly) | Q(groups__in=groups))
+    return granted.filter(organisation=queue.organisation_id, is_active=True).distinct()

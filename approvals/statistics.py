@@ -4,22 +4,31 @@ from datetime import datetime
 from typing import Any
 
 from django.db.models import Count, F, Q
+from django.db.models.functions import TruncDate
 
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.audit.statistics import Percentile
 
 
 def time_to_decision(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
+    return _waits(organisation_id, since, name=F("queue__name"))
+
+
+def waits_by_day(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
+    return _waits(organisation_id, since, day=TruncDate("decided_at"))
+
+
+def _waits(organisation_id: int, since: datetime, **group: Any) -> list[dict[str, Any]]:
     decided = ApprovalRequest.objects.filter(
         organisation=organisation_id, queue__isnull=False, decided_at__gte=since
     ).exclude(status__in=[Status.EXPIRED, Status.CANCELLED])
     wait = F("decided_at") - F("created_at")
-    figures = decided.values(name=F("queue__name")).annotate(
+    figures = decided.values(**group).annotate(
         decisions=Count("*"),
         median=Percentile(wait, fraction=0.5),
         p95=Percentile(wait, fraction=0.95),
     )
-    return [dict(row) for row in figures.order_by("name")]
+    return [dict(row) for row in figures.order_by(*group)]
 
 
 def backlog(organisation_id: int, moments: list[datetime]) -> list[int]:

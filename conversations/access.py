@@ -3,6 +3,8 @@
 from datetime import timedelta
 from uuid import UUID
 
+from django.db.models import QuerySet
+
 from agentstate.accounts import grants, scope
 from agentstate.accounts.models import Group, Member
 from agentstate.conversations import cold
@@ -83,6 +85,13 @@ def share(
     require_owner(conversation, by)
     if holder == by:
         raise Invalid("This is your own conversation.", field="holder")
+    set_share(conversation, holder, right, by=by)
+
+
+def set_share(
+    conversation: Conversation, holder: Member | Group, right: str | None, *, by: Member
+) -> None:
+    """`share`, for a caller that has checked its own right."""
     with scope.of_organisation(conversation.organisation_id):
         lock(conversation.pk)
         grants.replace(holder, conversation, right, among=RIGHTS)
@@ -91,6 +100,10 @@ def share(
         action = "conversation.shared" if right else "conversation.unshared"
         record_change(action, conversation, by, facts=grants.facts(holder) | {"right": right})
         shares_changed.send(Conversation, conversation=conversation, by=by)
+
+
+def shared_with(group: Group) -> QuerySet[Conversation]:
+    return Conversation.objects.filter(group_shares__group=group.pk)
 
 
 def shares_of(conversation: Conversation) -> list[tuple[Member | Group, str]]:

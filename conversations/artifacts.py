@@ -46,11 +46,18 @@ def write(conversation: Conversation, name: str, content: bytes, key: str = "") 
     name = (
         exact.clean(" ".join(name.replace("\\", "/").rpartition("/")[2].split()))[-200:] or "file"
     )
-    if len(content) > MAX_SIZE:
-        raise Invalid(f"{name} is larger than {MAX_SIZE // 2**20} MiB.", field="file")
+    check_sizes([(name, len(content))])
     attachment = _describe(key or secrets.token_hex(8), name, content)
     default_storage.save(path_of(conversation, attachment.id), ContentFile(content))
     return attachment
+
+
+def check_sizes(files: list[tuple[str, int]]) -> None:
+    """Refuse a message's files by their names and sizes, before any of them is stored."""
+    _check_count(len(files))
+    for name, size in files:
+        if size > MAX_SIZE:
+            raise Invalid(f"{name} is larger than {MAX_SIZE // 2**20} MiB.", field="file")
 
 
 def register(conversation: Conversation, attachments: Iterable[Attachment], member_id: int) -> None:
@@ -67,8 +74,7 @@ def register(conversation: Conversation, attachments: Iterable[Attachment], memb
 
 
 def find(conversation: Conversation, keys: list[str]) -> tuple[Attachment, ...]:
-    if len(keys) > MAX_PER_MESSAGE:
-        raise Invalid(f"A message has at most {MAX_PER_MESSAGE} files.", field="artifacts")
+    _check_count(len(keys))
     known = conversation.artifacts.filter(key__in=exact.clean(keys))
     references = dict(known.values_list("key", "reference"))
     if missing := [key for key in keys if key not in references]:
@@ -83,6 +89,11 @@ def read(conversation: Conversation, attachment: Attachment) -> bytes:
 
 def path_of(conversation: Conversation, key: str) -> str:
     return f"{conversation.folder}/{key}"
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_PER_MESSAGE:
+        raise Invalid(f"A message has at most {MAX_PER_MESSAGE} files.", field="artifacts")
 
 
 def _describe(key: str, name: str, content: bytes) -> Attachment:

@@ -15,6 +15,7 @@ from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.conversations.signals import conversation_changed
 from agentstate.core import exact, prepared
 from agentstate.core.refusals import Conflict, Invalid
 
@@ -77,6 +78,7 @@ def fork(
 def switch(branch: Branch, *, by: Member) -> None:
     with taking_part(branch.conversation, by):
         make_current(branch)
+        conversation_changed.send(Conversation, conversation_id=branch.conversation_id)
 
 
 def rename(branch: Branch, name: str, *, by: Member) -> None:

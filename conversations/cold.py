@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import tempfile
 import uuid
+from collections.abc import Iterator
 from itertools import islice
 
 from django.core.files import File
@@ -67,20 +68,27 @@ def thaw(conversation: Conversation) -> None:
     if not (name := conversation.cold_file):
         return
     owner = [conversation.organisation_id, conversation.owner_id]
+    with connection.cursor() as cursor:
+        for batch in read(name):
+            cursor.execute(_RESTORE, [*owner, batch])
+    conversation.cold_file = ""
+    conversation.save(update_fields=["cold_file"])
+    storage.discard(conversation.organisation_id, name)
+    record_change("conversation.thawed", conversation, None)
+
+
+def read(name: str) -> Iterator[str]:
+    """The checkpoints in a cold file, some at a time, each batch as a JSON list."""
     try:
-        with default_storage.open(name) as file, connection.cursor() as cursor:
+        with default_storage.open(name) as file:
             if hashlib.file_digest(file, "sha256").hexdigest() not in name:
                 raise OSError("its content has changed")
             file.seek(0)
             with gzip.open(file, "rt", encoding="utf-8", newline="\n") as lines:
                 while batch := list(islice(lines, BATCH)):
-                    cursor.execute(_RESTORE, [*owner, f"[{','.join(batch)}]"])
+                    yield f"[{','.join(batch)}]"
     except OSError as error:
         cause = error.strerror or error
         raise Conflict(
             f"This conversation's file in cold storage cannot be read: {cause}."
         ) from error
-    conversation.cold_file = ""
-    conversation.save(update_fields=["cold_file"])
-    storage.discard(conversation.organisation_id, name)
-    record_change("conversation.thawed", conversation, None)

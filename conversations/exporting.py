@@ -86,6 +86,8 @@ def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _section(message: Message) -> str | None:
+    if message.role == "stopped":
+        return f"## Assistant (stopped)\n\n{message.content}"
     if message.is_bookkeeping:
         return None
     if message.role == "tool":

@@ -89,10 +89,17 @@ def id_for(owner: Member, key: str) -> uuid.UUID:
 def update(conversation: Conversation, *, by: Member, **changes: Any) -> None:
     """Change its `title`, `metadata`, `pinned` or `archived`."""
     access.require_owner(conversation, by)
-    fields = changes | (titled(changes["title"]) if "title" in changes else {})
-    _save(conversation, fields)
+    renaming = titled(changes["title"]) | {"wants_title": False} if "title" in changes else {}
+    _save(conversation, changes | renaming)
     facts = {name: new if isinstance(new, bool) else "changed" for name, new in changes.items()}
     record_change("conversation.arranged", conversation, by, facts=facts)
+
+
+def suggest_title(conversation: Conversation, title: str) -> None:
+    """Replace a title that was made of the first words, unless its owner has chosen one since."""
+    unnamed = Conversation.objects.filter(pk=conversation.pk, wants_title=True)
+    if unnamed.update(wants_title=False, **titled(title_from(title))):
+        record_change("conversation.arranged", conversation, None, facts={"title": "changed"})
 
 
 def touch(conversation: Conversation, first_words: str, *, agent: str) -> None:

@@ -52,8 +52,9 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Message:
-    # Agents see the first three. The rest: an imported prompt, a summary, an edit of the state.
-    role: Literal["user", "assistant", "tool", "system", "summary", "state"]
+    # Agents see the first three. The rest: an imported prompt, a summary, an edit of the state,
+    # and what a reply had said when it was stopped.
+    role: Literal["user", "assistant", "tool", "system", "summary", "state", "stopped"]
     content: str | None = None
 
     # From the assistant.
@@ -74,7 +75,12 @@ class Message:
 
     @property
     def is_bookkeeping(self) -> bool:
-        return self.role in {"summary", "state"}
+        """Whether it is left out of the messages that programs read."""
+        return self.role in {"summary", "state", "stopped"}
+
+    @property
+    def is_reply(self) -> bool:
+        return self.role in {"assistant", "stopped"}
 
     @property
     def tokens(self) -> tuple[int, int]:

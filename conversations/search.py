@@ -14,10 +14,9 @@ from agentstate.conversations.models import Checkpoint, Conversation, Passage
 from agentstate.core import terms
 from agentstate.core.paging import following
 from agentstate.core.planner import fetch
+from agentstate.core.searching import Search
 
-MAX_TERMS = 16
 LATELY = 50  # How many of the latest conversations are read before the index is used.
-ENDINGS = ("s", "es", "d", "ed", "ing")
 BEFORE, AFTER = 60, 180
 
 
@@ -30,7 +29,8 @@ class Hit:
 
 def terms_of(message: Message, conversation_id: UUID, owner_id: int) -> str:
     """A message's search terms. Two extra ones let the index filter by owner and conversation."""
-    if message.is_bookkeeping or not (words := terms.terms(_text(message))):
+    is_searched = message.is_reply or not message.is_bookkeeping
+    if not (is_searched and (words := terms.terms(_text(message)))):
         return ""
     return " ".join([_owner_mark(owner_id), _conversation_mark(conversation_id), *words])
 
@@ -50,7 +50,7 @@ def messages(
     **only: Any,
 ) -> list[Hit]:
     """Messages with all the words, newest first."""
-    passages = _matching(member, shared, text).filter(**only).defer("terms")
+    passages = _matching(member, shared, wanted := Search(text)).filter(**only).defer("terms")
     last = passages.filter(pk=after).first() if after else None
     newest = following(passages, "-at", last)
     # The planner cannot tell how many of one member's messages match. So first read their latest
@@ -61,7 +61,6 @@ def messages(
     if len(found) < size:
         found = fetch(newest[:size], without="indexscan")
     prefetch_related_objects(found, "conversation")
-    wanted = {form for word in _words(text) for form in word}
     checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
     warm = checkpoints.in_bulk([passage.pk for passage in found])
     return [
@@ -74,7 +73,8 @@ def conversations(
     among: QuerySet[Conversation], member: Member, shared: list[UUID], text: str, *, size: int
 ) -> QuerySet[Conversation]:
     """The latest of those with all the words in their title or in one message."""
-    passages = _matching(member, shared, text).values_list("conversation", flat=True).distinct()
+    matching = _matching(member, shared, Search(text))
+    passages = matching.values_list("conversation", flat=True).distinct()
     lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
     ids = fetch(passages.filter(conversation__in=lately), without="bitmapscan")
     if len(ids) < size and len(lately) == 2 * size:
@@ -83,42 +83,31 @@ def conversations(
 
 
 def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
-    wanted = [Q(title_terms__contains=f" {term}") for term in terms.terms(text)[:MAX_TERMS]]
+    """Those whose title has each word: in any of its forms, or as the beginning of a longer one."""
+    wanted = [
+        Q(title_terms__regex=f" ({word}|({'|'.join(forms)})( |$))")
+        for word, forms in Search(text).words.items()
+    ]
     return among.filter(*wanted) if wanted else among.none()
 
 
-def excerpt(text: str, wanted: set[str]) -> list[tuple[str, bool]]:
+def excerpt(text: str, wanted: Search) -> list[tuple[str, bool]]:
     text = text[: terms.MAX_TEXT]
-    spans = terms.spans(text, wanted.__contains__)
+    spans = wanted.spans(text)
     first = next(spans, (0, 0))
     start, end = max(0, first[0] - BEFORE), first[1] + AFTER
     pieces, done = [("…" if start else "", False)], start
     for low, high in [first, *takewhile(lambda span: span[1] <= end, spans)]:
-        pieces += [(text[done:low], False), (text[max(low, done) : high], True)]
-        done = max(done, high)
+        pieces += [(text[done:low], False), (text[low:high], True)]
+        done = high
     pieces += [(text[done:end], False), ("…" if end < len(text) else "", False)]
     return [(re.sub(r"\s+", " ", piece), matched) for piece, matched in pieces if piece]
 
 
-def _words(text: str) -> list[set[str]]:
-    """Each word of a query, with its other forms. A prefix search would read the whole index."""
-
-    def forms(word: str) -> set[str]:
-        if len(word) < 4 or not word.isalpha():
-            return {word}
-        stems = {word, word.removesuffix("s")}
-        return {stem + ending for stem in stems for ending in ("", *ENDINGS)}
-
-    return [forms(word) for word in terms.terms(text)[:MAX_TERMS]]
-
-
-def _matching(member: Member, shared: list[UUID], text: str) -> QuerySet[Passage]:
-    if not (words := _words(text)):
+def _matching(member: Member, shared: list[UUID], wanted: Search) -> QuerySet[Passage]:
+    if not wanted:
         return Passage.objects.none()
-    readable = [_owner_mark(member.pk), *map(_conversation_mark, shared)]
-    terms.search_for(
-        " & ".join(f"({terms.query(any_of, joined_by='|')})" for any_of in [*words, readable])
-    )
+    terms.search_for(wanted.tsquery([_owner_mark(member.pk), *map(_conversation_mark, shared)]))
     return Passage.objects.filter(Q(owner=member) | Q(conversation__in=shared))
 
 

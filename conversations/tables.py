@@ -24,8 +24,12 @@ def rows(text: str) -> Iterator[list[str]]:
     text = text.rstrip("\x1a")
     delimiter = max(_DELIMITERS, key=lambda candidate: _shape(text, candidate)[::-1])
     width, _ = _shape(text, delimiter)
-    # A title above the table fills one cell, however many delimiters follow it.
-    return dropwhile(lambda row: sum(map(bool, row)) < min(width, 2), _split(text, delimiter))
+
+    def is_title(row: list[str]) -> bool:
+        """A title fills one cell. So does ",Amount", but there the first column has no name."""
+        return sum(map(bool, row)) < min(width, 2) and not (width == len(row) == 2 and not row[0])
+
+    return dropwhile(is_title, _split(text, delimiter))
 
 
 def _shape(text: str, delimiter: str) -> tuple[int, int]:

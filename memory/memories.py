@@ -128,9 +128,7 @@ def remember(
 def correct(memory: Memory, text: str, *, by: Member) -> Memory:
     if memory.kind in {Kind.PREFERENCE, Kind.ITEM}:
         raise Invalid("This one has a value: set that under its key.")
-    with writing(Subject.of(memory)):
-        if not Memory.objects.filter(CURRENT, pk=memory.pk).exists():
-            raise Conflict("This memory has changed, or is gone, since you saw it.")
+    with correcting(memory):
         left = memory.expires_at - clock.now() if memory.expires_at else None
         return remember(
             text,
@@ -252,6 +250,15 @@ def writing(subject: Subject) -> Iterator[None]:
     with scope.of_organisation(subject.organisation_id):
         lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
         prepared.rows(lock, _WRITING_LOCK, repr(subject))
+        yield
+
+
+@contextmanager
+def correcting(memory: Memory) -> Iterator[None]:
+    """`writing`, for a change to the version that someone saw."""
+    with writing(Subject.of(memory)):
+        if not Memory.objects.filter(CURRENT, pk=memory.pk).exists():
+            raise Conflict("This memory has changed, or is gone, since you saw it.")
         yield
 
 

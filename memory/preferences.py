@@ -70,5 +70,10 @@ def prefer_typed(key: str, typed: str, *, by: Member) -> Memory:
     return prefer(key, value, by=by)
 
 
+def correct_typed(preference: Memory, typed: str, *, by: Member) -> Memory:
+    with memories.correcting(preference):
+        return prefer_typed(preference.key, typed, by=by)
+
+
 def _normal(key: str) -> str:
     return "_".join(key.casefold().split())

@@ -5,22 +5,21 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 from uuid import UUID
 
-import snowballstemmer
 from django.db.models import QuerySet
 
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import terms
+from agentstate.core import searching, terms
 from agentstate.memory.models import Kind, Memory, Shelf, Snippet
 
 SIZE = 700  # Bytes: about what a small embedding model takes in.
 MAX_PER_TEXT = 20
 _MAX_TERMS = 600  # An index row holds about 2,700 bytes.
+_NOBODY = "-"
 _LABEL = re.compile(r"(\w{1,32}): ")  # As in a transcript: "Name: words".
 _ENDS = re.compile(r".*[.!?。\n]\s*|.*\s", re.DOTALL)
 _STOP_WORDS = frozenset(
@@ -35,12 +34,24 @@ _STOP_WORDS = frozenset(
 
 
 def stems(text: str) -> list[str]:
-    return list(dict.fromkeys(_stem(term) for term in terms.terms(text) if term not in _STOP_WORDS))
+    words = (term for term in terms.terms(text) if term not in _STOP_WORDS)
+    return list(dict.fromkeys(map(searching.stem, words)))
 
 
 def code_of(stem: str) -> int:
     """A word's stem as a number other than 0. Numbers are compared far faster than text."""
     return zlib.crc32(stem.encode("utf-8", "replace")) or 1
+
+
+def packed_codes(text: str, speaker: str = _NOBODY) -> bytes:
+    """A snippet's `terms`."""
+    found = [speaker, *stems(text)[:_MAX_TERMS]]
+    return struct.pack(f">{len(found)}I", *map(code_of, found))
+
+
+def speaker_of(message: Message) -> str:
+    label = _LABEL.match(message.content or "")
+    return next(iter(stems(message.author or (label[1] if label else ""))), _NOBODY)
 
 
 def index_memory(memory: Memory) -> None:
@@ -70,7 +81,7 @@ def index_turns(
             position=one.position,
             run_id=one.run_id,
             is_reply=message.role == "assistant",
-            speaker=_speaker(message),
+            speaker=speaker_of(message),
             distil_at=distil_in and one.created_at + distil_in,
         )
     )
@@ -103,11 +114,10 @@ def with_codes(among: QuerySet[Snippet]) -> Iterator[tuple[int, set[int]]]:
         yield pk, {*struct.unpack(f">{len(packed) // 4}I", packed)[1:]}
 
 
-def _cut(text: str, also: str = "", speaker: str = "-", **fields: Any) -> Iterator[Snippet]:
+def _cut(text: str, also: str = "", speaker: str = _NOBODY, **fields: Any) -> Iterator[Snippet]:
     for start, end in islice(_spans(text), MAX_PER_TEXT):
         if text[start:end].strip():
-            found = [speaker, *stems(f"{text[start:end]} {also}")[:_MAX_TERMS]]
-            codes = struct.pack(f">{len(found)}I", *map(code_of, found))
+            codes = packed_codes(f"{text[start:end]} {also}", speaker)
             yield Snippet(start=start, end=end, terms=codes, **fields)
 
 
@@ -121,14 +131,3 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
         end = start + (ending.end() if ending else len(piece))
         yield start, end
         start = end
-
-
-def _speaker(message: Message) -> str:
-    label = _LABEL.match(message.content or "")
-    return next(iter(stems(message.author or (label[1] if label else ""))), "-")
-
-
-@lru_cache(maxsize=50_000)
-def _stem(term: str) -> str:
-    # A stemmer keeps state, so threads cannot share one.
-    return str(snowballstemmer.stemmer("english").stemWord(term)) if term.isascii() else term

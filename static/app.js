@@ -1,22 +1,20 @@
 // What every page needs: the time zone, CSRF for htmx, errors as sentences, and confirmations.
 
+import "./copying.js";
+import { clearNotices, say } from "./notices.js";
+import "./uploads.js";
+
+const PATIENCE = 10_000; // Milliseconds, after which the person may have stopped the request.
+
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 document.cookie = `agentstate_zone=${encodeURIComponent(zone)}; path=/; max-age=31536000; samesite=lax`;
-
-function say(sentence) {
-  const notice = Object.assign(document.createElement("p"), {
-    className: "notice error",
-    textContent: sentence,
-  });
-  document.getElementById("notices")?.replaceChildren(notice);
-}
 
 // Streams and polls mend themselves, so only what someone asked for reports a failure.
 const wasAskedFor = (ctx) => ["click", "submit"].includes(ctx?.sourceEvent?.type);
 
 document.addEventListener("htmx:config:request", ({ detail: { ctx } }) => {
   ctx.request.headers["X-CSRFToken"] = document.body.dataset.csrf;
-  if (wasAskedFor(ctx)) document.getElementById("notices")?.replaceChildren();
+  if (wasAskedFor(ctx)) clearNotices();
 });
 
 document.addEventListener("htmx:response:error", ({ detail: { ctx } }) => {
@@ -29,7 +27,7 @@ document.addEventListener("htmx:response:error", ({ detail: { ctx } }) => {
 });
 
 document.addEventListener("htmx:error", ({ detail: { ctx } }) => {
-  if (wasAskedFor(ctx)) say("The server cannot be reached. Try again in a moment.");
+  if (wasAskedFor(ctx) && !ctx.isCancelled) say("The server cannot be reached. Try again in a moment.");
 });
 
 document.addEventListener("submit", (event) => {
@@ -37,11 +35,20 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+// A form that leaves the page is sent once, however often it is clicked while the answer is on its way.
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (event.defaultPrevented || form.method !== "post") return;
+  if (form.ariaBusy) return event.preventDefault();
+  form.ariaBusy = "true";
+  setTimeout(() => (form.ariaBusy = null), PATIENCE);
+});
+
 // Unsent drafts are their writer's alone. They go at sign-out, in every tab; and if a sign-in has
 // only run out, when the next is someone else's.
 const { member } = document.body.dataset;
 for (const place of member ? Object.keys(sessionStorage) : []) {
-  if (!place.startsWith(`unsent:${member}:`)) sessionStorage.removeItem(place);
+  if (place.split(":")[1] !== member) sessionStorage.removeItem(place);
 }
 const signOuts = new BroadcastChannel("sign-outs");
 function dropDrafts() {

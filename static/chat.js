@@ -1,92 +1,84 @@
-// The composer, and keeping the newest message in view.
+// An open chat: keeping the right messages in view, and following its stream.
 
-const composer = document.getElementById("composer");
-const scroller = document.getElementById("scroller");
+import { setUp } from "./composer.js";
 
-if (composer) {
-  const { content, key, files } = composer.elements;
-  const place = `unsent:${document.body.dataset.member}:${composer.getAttribute("action")}`;
-  let sent = "";
+const [composer, scroller, stream] = ["composer", "scroller", "stream"].map((id) => document.getElementById(id));
+const toEnd = () => scroller?.scrollTo({ top: scroller.scrollHeight });
 
-  // One key for one text: a double click or a retry sends it once, a changed text is new.
-  const changed = () => {
-    key.value = crypto.getRandomValues(new Uint32Array(4)).join("-");
-    sessionStorage.setItem(place, JSON.stringify([content.value, key.value]));
-  };
-  const unsent = JSON.parse(sessionStorage.getItem(place));
-  if (unsent?.[0] && !content.value) [content.value, key.value] = unsent;
-
-  const chosen = document.getElementById("chosen");
-  const showFiles = () => {
-    chosen.firstElementChild.textContent = [...files.files].map((file) => file.name).join(", ");
-    chosen.hidden = !files.files.length;
-    changed();
-  };
-  const clearFiles = () => {
-    files.value = "";
-    showFiles();
-  };
-  files.addEventListener("change", showFiles);
-  chosen.lastElementChild.addEventListener("click", clearFiles);
-
-  content.addEventListener("input", changed);
-  content.addEventListener("keydown", (event) => {
-    const hasKeyboard = matchMedia("(hover: hover)").matches;
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || !hasKeyboard) return;
-    event.preventDefault();
-    if (content.value.trim() || files.files.length) composer.requestSubmit();
-  });
-  composer.addEventListener("htmx:config:request", (event) => {
-    if (event.target !== composer) return;
-    sent = content.value;
-    if (!sent.trim() && !files.files.length) event.preventDefault();
-  });
-  composer.addEventListener("htmx:after:request", ({ target, detail: { ctx } }) => {
-    if (target !== composer || ctx.response.status >= 400) return;
-    if (content.value.startsWith(sent)) content.value = content.value.slice(sent.length);
-    clearFiles();
-    scroller?.scrollTo({ top: scroller.scrollHeight });
-  });
-
-  for (const example of document.querySelectorAll("[data-example]")) {
-    example.addEventListener("click", () => {
-      if (content.value !== example.textContent) {
-        content.value = example.textContent;
-        changed();
-      }
-      composer.requestSubmit();
-    });
-  }
-}
+if (composer) setUp(composer, toEnd);
 
 if (scroller) {
-  const column = scroller.firstElementChild;
+  // Stop, Confirm and their like go away once they have worked, and would take the focus with them.
+  document.addEventListener("htmx:before:request", ({ target }) => {
+    if (!target.closest("#tail, #stop")) return;
+    const box = matchMedia("(hover: hover)").matches && composer?.elements.content;
+    (box || scroller).focus({ preventScroll: true });
+  });
+
+  const [column, button] = [scroller.firstElementChild, document.getElementById("to-end")];
+  const below = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+  const offerEnd = () => (button.hidden = following || below() < 200);
   let following = !location.hash;
   let lastTop = 0;
   scroller.addEventListener("scroll", () => {
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-    following = atEnd || (following && scroller.scrollTop >= lastTop);
+    following = below() < 40 || (following && scroller.scrollTop >= lastTop);
     lastTop = scroller.scrollTop;
+    offerEnd();
   });
   // Someone who opens a fold or asks for earlier messages wants to read them.
   column.addEventListener("click", ({ target }) => {
     if (target.closest("summary, #earlier, .actions")) following = false;
   });
-  new ResizeObserver(() => {
-    if (following) scroller.scrollTop = scroller.scrollHeight;
-  }).observe(column);
+  const resizes = new ResizeObserver(() => (following ? toEnd() : offerEnd()));
+  for (const element of [column, scroller]) resizes.observe(element);
+  button.addEventListener("click", () => {
+    toEnd();
+    (composer?.elements.content ?? scroller).focus();
+  });
+
+  // Earlier messages go in above the first one, which stays where it is on the screen.
+  let anchor;
+  document.addEventListener("htmx:before:swap", ({ detail: { ctx } }) => {
+    const first = ctx.sourceElement.closest("#earlier") && column.querySelector(".message:has(*)");
+    if (first) anchor = { first, top: first.getBoundingClientRect().top };
+  });
+  new MutationObserver(() => {
+    if (!anchor || document.querySelector("#earlier .htmx-request")) return;
+    scroller.scrollTop += anchor.first.getBoundingClientRect().top - anchor.top;
+    scroller.focus({ preventScroll: true });
+    anchor = null;
+  }).observe(document.getElementById("transcript"), { childList: true });
+
+  document.querySelector(".message:target mark")?.scrollIntoView({ block: "center" });
 }
 
-// The chat was deleted or is no longer shared. The page that loads says so.
-// Whoever deleted it is being taken elsewhere, and a reload would cancel that.
-let isDeleting = false;
-document.addEventListener("htmx:before:request", ({ target }) => {
-  isDeleting ||= "deletes" in target.dataset;
-});
-document.getElementById("stream")?.addEventListener("gone", () => isDeleting || location.reload());
+if (stream) {
+  // The chat has been deleted, or the member's right to it has changed. The page that loads says so.
+  // Whoever deleted it is being taken elsewhere, and a reload would cancel that.
+  let isDeleting = false;
+  document.addEventListener("htmx:before:request", ({ target }) => {
+    isDeleting ||= "deletes" in target.dataset;
+  });
+  document.addEventListener("htmx:response:error", ({ target }) => {
+    if ("deletes" in target.dataset) isDeleting = false;
+  });
+  const reload = () => isDeleting || location.reload();
+  stream.addEventListener("stale", reload);
 
-const offline = document.getElementById("offline");
-if (offline) {
-  document.addEventListener("htmx:sse:error", () => (offline.hidden = false));
-  document.addEventListener("htmx:after:sse:connection", () => (offline.hidden = true));
+  const offline = document.getElementById("offline");
+  for (const failure of ["htmx:sse:error", "htmx:response:error", "htmx:error"]) {
+    stream.addEventListener(failure, ({ detail }) => {
+      if ([401, 403, 404].includes(detail.status ?? detail.ctx?.response?.status)) reload();
+      else offline.hidden = false;
+    });
+  }
+  stream.addEventListener("htmx:after:sse:connection", () => (offline.hidden = true));
+
+  stream.addEventListener("htmx:after:sse:message", () => {
+    const { title } = document.getElementById("standing").dataset;
+    if (document.querySelector(".chat-title").textContent === title) return;
+    for (const place of document.querySelectorAll(".chat-title")) place.textContent = title;
+    document.querySelector("input[name=title]")?.setAttribute("value", title);
+    document.title = `${title} · agentstate`;
+  });
 }

@@ -10,11 +10,32 @@ const hint = document.getElementById("armed");
 let armed = null;
 let proseUntil = 0;
 
+const rows = () => [...document.querySelectorAll("[data-row]")];
+const placeOf = (element) => rows().indexOf(element?.closest("[data-row]"));
+const focusRow = (place) => rows()[Math.max(0, Math.min(rows().length - 1, place))]?.querySelector("a").focus();
+
+// Where the reviewer was in the list. After a decision they go on with the request that stands there now.
+const memo = `place:${document.body.dataset.member}`;
+let [lastPlace, hasDecided] = JSON.parse(sessionStorage.getItem(memo)) ?? [0, false];
+const remember = (isDecision) => sessionStorage.setItem(memo, JSON.stringify([lastPlace, isDecision]));
+if (document.getElementById("inbox")) {
+  if (hasDecided) focusRow(lastPlace);
+  else lastPlace = 0;
+}
+remember(false);
+document.addEventListener("focusin", ({ target }) => {
+  if (placeOf(target) < 0) return;
+  lastPlace = placeOf(target);
+  remember(false);
+});
+document.addEventListener("submit", ({ submitter }) => {
+  if (ticked().length) lastPlace = placeOf(ticked()[0]);
+  remember(submitter?.name === "decision");
+});
+
 function move(step) {
-  const rows = [...document.querySelectorAll("[data-row]")];
-  const current = rows.indexOf(document.activeElement.closest("[data-row]"));
-  const next = current < 0 ? 0 : Math.max(0, Math.min(rows.length - 1, current + step));
-  rows[next]?.querySelector("a").focus();
+  const current = placeOf(document.activeElement);
+  focusRow(current < 0 ? lastPlace : current + step);
 }
 
 // On the row in focus, or on the selection that the row is part of.

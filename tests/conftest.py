@@ -94,8 +94,8 @@ def travel(superuser):
 @pytest.fixture
 def provider(pytestconfig):
     provider = pytestconfig.stash[PROVIDER]
-    provider.script.clear()
-    provider.requests.clear()
+    for kept in (provider.script, provider.requests, provider.titles, provider.title_requests):
+        kept.clear()
     return provider
 
 

@@ -89,15 +89,12 @@ def change_member(
 
 
 @transaction.atomic
-def add_group(title: str, *, by: Member) -> Group:
-    by.require_admin()
-    group, created = by.organisation.groups.get_or_create(
-        title=title, defaults={"name": uuid.uuid4().hex}
-    )
-    if not created:
-        raise Invalid(f"There is a group called {title} already.", field="title")
-    announce("group.added", by.organisation_id, by=by, title=title)
-    return group
+def reset_second_factor(member: Member, *, by: Member | None) -> None:
+    """For someone who has lost their authenticator app and their recovery codes."""
+    require_admin_or_operator(by)
+    if member == by:  # That page asks for their password first.
+        raise Invalid("Turn your own authenticator app off under Account.")
+    announce("member.second_factor_reset", member.organisation_id, by=by, user=member)
 
 
 @transaction.atomic

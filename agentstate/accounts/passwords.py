@@ -46,7 +46,12 @@ def links_by_address(email: str) -> list[tuple[Member, str]]:
     """A link for each member at this address, except those who only use single sign-on."""
     with scope.everywhere():
         theirs = Member.objects.filter(email__iexact=email, is_active=True)
-        return [(one, link_for(one, by=None)) for one in theirs if one.has_usable_password()]
+        invited = {*theirs.filter(socialaccount=None)}  # They may have chosen none yet.
+        return [
+            (one, link_for(one, by=None))
+            for one in theirs
+            if one.has_usable_password() or one in invited
+        ]
 
 
 def member_with(token: str) -> Member | None:

@@ -12,8 +12,8 @@ from agentstate.audit.models import Event, SearchEntry
 from agentstate.core import terms
 from agentstate.core.paging import following
 from agentstate.core.planner import fetch
+from agentstate.core.searching import Search
 
-MAX_SEARCH_TERMS = 32
 LOOK_BACK = 40  # Pages of the latest events that a search reads before it uses the index.
 # What can follow a call that ended with its outcome unknown.
 SEQUELS = ["tool.settled", "tool.resumed"]
@@ -42,13 +42,11 @@ class Query:
         return found
 
     def _search(self, events: QuerySet[Event], size: int) -> list[Event]:
-        wanted = terms.terms(self.text)[:MAX_SEARCH_TERMS]
-        if self.text.strip() and not wanted:
+        if not (wanted := Search(self.text)) and self.text.strip():
             return []
-        if self.reviewer:
-            wanted.append(chain.reviewer_term(self.reviewer.pk))
+        reviewed = [[chain.reviewer_term(self.reviewer.pk)]] if self.reviewer else []
         chain.seal(self.organisation_id)  # Sealing indexes; this takes in the last second's events.
-        terms.search_for(terms.query(wanted))
+        terms.search_for(wanted.tsquery(*reviewed))
         # A common term fills the page from the latest events. For a rare one, the index is quick.
         latest = SearchEntry.objects.filter(pk__in=events.values("pk")[: size * LOOK_BACK])
         ids = fetch(latest.values_list("pk", flat=True), without="bitmapscan")

@@ -17,7 +17,7 @@ user = click.option("--user", "name", required=True, help="Whose conversations t
 @user
 @options.members_org
 def import_(file: Path, name: str, org: str | None) -> None:
-    """Import OpenAI chat JSON or JSONL, a ChatGPT or Claude export, or our own.
+    """Import an export from ChatGPT, Claude, Open WebUI, LibreChat or here, or lists of messages.
 
     Exits with 1 if anything in it could not be imported.
     """
@@ -29,11 +29,11 @@ def import_(file: Path, name: str, org: str | None) -> None:
         )
     if job.handled or not job.detail:
         click.echo(job.summary)
-    for problem in job.problems:
+    for problem in [*job.problems, *job.notes]:
         click.echo(problem, err=True)
     if job.detail:
         raise Invalid(job.detail)
-    sys.exit(1 if job.broken else 0)
+    sys.exit(1 if job.problems else 0)
 
 
 @click.command()

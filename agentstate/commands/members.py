@@ -56,6 +56,18 @@ def link(name: str, org: str | None) -> None:
 @user.command()
 @click.argument("name")
 @options.members_org
+def reset_authenticator(name: str, org: str | None) -> None:
+    """Let a member who has lost their authenticator app sign in without a code."""
+    with startup.opened(), scope.everywhere():
+        from agentstate.accounts import members
+
+        members.reset_second_factor(options.member_named(name, org), by=None)
+        click.echo(f"{name} now signs in without a code.")
+
+
+@user.command()
+@click.argument("name")
+@options.members_org
 @click.confirmation_option(prompt="This cannot be undone. Erase them?")
 def erase(name: str, org: str | None) -> None:
     """Remove a member's content everywhere, and their name."""

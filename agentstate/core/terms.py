@@ -1,33 +1,54 @@
 """Full-text search: the terms of a text, and tables of them that row-level security can search.
 
-Text is split here rather than by PostgreSQL's parser, which keeps accents and cannot split Chinese
-or Japanese. Those scripts are indexed by each character and each pair of neighbours.
+Text is split here rather than by PostgreSQL's parser, which keeps accents and cannot split scripts
+that have no spaces. Those are indexed by short runs of neighbouring characters. A change to how
+text is split needs a migration that indexes again what is stored.
 """
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
+import regex
 from django.db.models import BaseConstraint
 
 from agentstate.core import prepared
 from agentstate.core.policies import Policy
 
-# These keep a document well under the 1 MiB that a tsvector may take.
+# These keep a document under the 1 MiB that a tsvector may take.
 MAX_TERMS = 5_000
 MAX_TERM_LENGTH = 32
+MAX_GRAMS = 10_000
 MAX_TEXT = 200_000
 
 EVERYTHING = "!'!'"  # A query that all rows match.
 
 _SETTING = "agentstate.search"
-_UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
-_WORD = re.compile(f"([{_UNSPACED}]+)|(?:[^\\W_{_UNSPACED}]|[\u0300-\u036f])+")
+_CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
+_THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u1049\u1780-\u17d3"
+_UNSPACED = _CJK + _THAI_LAO_MYANMAR_KHMER
+# Marks that writers add or leave out as they like: accents, Hebrew's and Arabic's vowels, and
+# joiners. In the scripts of India and South-East Asia, a mark is part of the spelling.
+_OPTIONAL = (
+    "\u00ad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"
+    "\u06d6-\u06ed\u200c\u200d\u20d0-\u20ff\ufe00-\ufe0f"
+)
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
+WORD = regex.compile(
+    rf"(?V1)(?P<cjk>[{_CJK}]+)|(?P<unspaced>[{_THAI_LAO_MYANMAR_KHMER}]+)"
+    rf"|{_LETTER}[{_LETTER}\p{{M}}{_OPTIONAL}]*"
+)
+_CLUSTER = regex.compile(r".\p{M}{0,3}")
 _ASCII_WORD = re.compile(f"([a-z0-9]{{1,{MAX_TERM_LENGTH}}})[a-z0-9]*")
-_ACCENT = re.compile("[\u0300-\u036f]")
-_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
+_OPTIONAL_MARK = re.compile(f"[{_OPTIONAL}]")
+_SAME_LETTER = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"}
+    # Arabic's alif, ya, ta marbuta and kaf, which each have several spellings.
+    | {"\u0671": "\u0627", "\u0649": "\u064a", "\u06cc": "\u064a"}
+    | {"\u0629": "\u0647", "\u06a9": "\u0643"}
+)
 
 
 def terms(value: Any) -> list[str]:
@@ -35,23 +56,20 @@ def terms(value: Any) -> list[str]:
     text = " ".join(_texts(value))[:MAX_TEXT].casefold()
     if text.isascii():  # On every step's path, so the usual case is one call.
         return list(dict.fromkeys(_ASCII_WORD.findall(text)))[:MAX_TERMS]
-    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold().translate(_STROKED)
-    found: dict[str, None] = {}
-    for word in _WORD.finditer(unicodedata.normalize("NFC", bare)):
-        if run := word[1]:
-            found |= dict.fromkeys([*run, *map("".join, pairwise(run))])
+    bare = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFKD", text)).casefold()
+    words: dict[str, None] = {}
+    grams: dict[str, None] = {}
+    for word in WORD.finditer(unicodedata.normalize("NFC", bare.translate(_SAME_LETTER))):
+        if word["cjk"]:
+            grams |= dict.fromkeys(_grams([*word[0]], 1, 2))
+        elif word["unspaced"]:
+            # One of these letters says little by itself, unless it has a vowel or a tone on it.
+            clusters = _CLUSTER.findall(word[0])
+            singles = (one for one in clusters if len(one) > 1 or len(clusters) == 1)
+            grams |= dict.fromkeys([*singles, *_grams(clusters, 2, 3)])
         else:
-            found[word[0][:MAX_TERM_LENGTH]] = None
-    return list(islice(found, MAX_TERMS))
-
-
-def spans(text: str, is_wanted: Callable[[str], bool]) -> Iterator[tuple[int, int]]:
-    """Where in the text the wanted terms stand."""
-    for word in _WORD.finditer(text):
-        if word[1]:
-            yield from ((at, at + 1) for at in range(*word.span()) if is_wanted(text[at]))
-        elif any(map(is_wanted, [word[0].lower()] if word[0].isascii() else terms(word[0]))):
-            yield word.span()
+            words[word[0][:MAX_TERM_LENGTH]] = None
+    return [*islice(words, MAX_TERMS), *islice(grams, MAX_GRAMS)]
 
 
 def policies(table: str, visible: str) -> list[BaseConstraint]:
@@ -75,6 +93,11 @@ def query(wanted: Iterable[str], *, joined_by: str = "&") -> str:
 def search_for(tsquery: str) -> None:
     """Make search tables show the matching rows, until the next search or the commit."""
     prepared.rows("SELECT set_config($1, $2, true)", _SETTING, tsquery)
+
+
+def _grams(units: list[str], *sizes: int) -> Iterator[str]:
+    starts = range(len(units))
+    return ("".join(units[at : at + n]) for at in starts for n in sizes if at + n <= len(units))
 
 
 def _texts(value: Any) -> Iterator[str]:

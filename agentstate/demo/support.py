@@ -60,9 +60,9 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
     if last.tool == "refund":
         turn.state["order"]["stale"] = True
         return say(turn, f"Done. {last.content}")
-    order = turn.state["order"] = last.data
+    order = turn.state["order"] = last.data | {"customer": turn.user}
     if turn.state["wants"] == "refund":
-        return _ask_for_refund(turn, insists=False)
+        return _ask_for_refund(turn)
     return say(
         turn,
         f"Order **{order['order_id']}** ({order['item']}, ${order['total']}) is "
@@ -72,11 +72,15 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
 
 def _read_request(turn: Turn, text: str) -> Reply | Call | str:
     known = turn.state.get("order", {})
+    if known.get("customer") != turn.user:  # In a shared chat, each has orders of their own.
+        known = {}
     named = found[0] if (found := re.search(r"\b\d{4}\b", text)) else None
     if re.search(r"refund|money back", text):
         turn.state["wants"] = "refund"
-        if known and named in {None, known["order_id"]} and not known.get("stale"):
-            return _ask_for_refund(turn, insists="again" in text)
+        # A refund on another branch may be of this order, or of someone else's with its number.
+        is_stale = known.get("stale") or (turn.effects and "again" not in text)
+        if known and named in {None, known["order_id"]} and not is_stale:
+            return _ask_for_refund(turn)
         return Call("find_order", {"order_id": named or known.get("order_id")})
     if named or re.search(r"where|package|parcel|order|deliver|track", text):
         turn.state["wants"] = "status"
@@ -84,14 +88,10 @@ def _read_request(turn: Turn, text: str) -> Reply | Call | str:
     return say(turn, "I can tell you where an order is, or refund it. Which would you like?")
 
 
-def _ask_for_refund(turn: Turn, *, insists: bool) -> Reply | str:
+def _ask_for_refund(turn: Turn) -> Reply | str:
     order = turn.state["order"]
     number, amount = order["order_id"], order["refundable"]
-    paid_elsewhere = any(
-        effect.tool == "refund" and effect.arguments["order_id"] == number
-        for effect in turn.effects
-    )
-    if not Decimal(amount) or (paid_elsewhere and not insists):
+    if not Decimal(amount):
         return say(turn, f"A refund for order **{number}** has already been paid.")
     reason = (
         f"Order **{number}** is {order['status']}, so I am asking for a refund of ${amount}. "

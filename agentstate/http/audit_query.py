@@ -5,7 +5,10 @@ from typing import Any
 from django import forms
 
 from agentstate.accounts.models import Member
+from agentstate.audit import explorer
 from agentstate.audit.explorer import Query
+
+NAMES = ["action", "agent", "tool", "outcome"]
 
 
 class MemberField(forms.CharField):
@@ -37,6 +40,14 @@ class QueryForm(forms.Form):
         for field in self.fields.values():
             if isinstance(field, MemberField):
                 field.organisation_id = organisation_id
+
+    def clean(self) -> None:
+        """Spell each name as the record does, so that case does not matter and an index serves."""
+        for name in NAMES:
+            if typed := self.cleaned_data.get(name):
+                known = explorer.distinct(self.organisation_id, name)
+                alike = (one for one in known if one.casefold() == typed.casefold())
+                self.cleaned_data[name] = typed if typed in known else next(alike, typed)
 
     def query(self) -> Query:
         return Query(self.organisation_id, **self.cleaned_data)

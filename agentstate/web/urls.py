@@ -1,7 +1,17 @@
 from django.urls import path
 
 from agentstate.web.account import data, keys, memory, passwords, sign_in
-from agentstate.web.admin import audit, members, notifications, outcomes, queues, retention, runs
+from agentstate.web.admin import (
+    audit,
+    groups,
+    members,
+    notifications,
+    outcomes,
+    overview,
+    queues,
+    retention,
+    runs,
+)
 from agentstate.web.chat import chats, library, streams, travel
 from agentstate.web.review import approvals, inbox
 
@@ -67,12 +77,18 @@ urlpatterns = [
     path("audit/verify/", audit.verify, name="verify"),
     path("audit/export.<str:form>", audit.download, name="export_audit"),
     # Administration
+    path("overview/", overview.overview, name="overview"),
     path("runs/", runs.overview, name="runs"),
     path("runs/control/", runs.control_several, name="control_runs"),
     path("runs/<uuid:pk>/control/", runs.control, name="control_run"),
     path("settings/keys/", members.all_keys, name="all_keys"),
     path("settings/members/<int:pk>/link/", members.password_link, name="password_link"),
     path("settings/members/<int:pk>/remove/", members.remove, name="remove_member"),
+    path(
+        "settings/members/<int:pk>/reset-app/",
+        members.reset_second_factor,
+        name="reset_second_factor",
+    ),
     path("outcomes/", outcomes.unknown, name="outcomes"),
     path("outcomes/settle/", outcomes.settle_several, name="settle_several"),
     path("outcomes/<uuid:pk>/", outcomes.settle, name="settle"),
@@ -82,7 +98,10 @@ urlpatterns = [
     path("settings/members/<int:pk>/hold/", retention.hold_member, name="hold_member"),
     path("settings/members/<int:pk>/erase/", retention.erase, name="erase"),
     path("settings/retention/", retention.policy, name="retention"),
-    path("settings/groups/new/", members.add_group, name="add_group"),
+    path("settings/holds/", retention.holds, name="holds"),
+    path("settings/groups/", groups.all_groups, name="groups"),
+    path("settings/groups/<int:pk>/", groups.change, name="group"),
+    path("settings/groups/<int:pk>/delete/", groups.delete, name="delete_group"),
     path("settings/queues/", queues.all_queues, name="queues"),
     path("settings/queues/new/", queues.queue_settings, name="add_queue"),
     path("settings/queues/<int:pk>/", queues.queue_settings, name="queue"),

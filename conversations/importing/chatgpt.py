@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from agentstate.conversations.importing import trees
-from agentstate.conversations.importing.openai import text_of
+from agentstate.conversations.importing import citations, parts, trees
 from agentstate.conversations.importing.trees import BadConversation, Node, Step, Tree
 from agentstate.conversations.messages import Call, Message
+
+HIDDEN = "Context that ChatGPT hides, such as custom instructions, was left out."
 
 _NOT_SAID = {"user_editable_context", "model_editable_context", "reasoning_recap"}
 
@@ -19,10 +20,8 @@ def read(document: dict[str, Any]) -> Tree:
     rank = {
         child: n for node in mapping.values() for n, child in enumerate(node.get("children") or [])
     }
-    latest = max(nodes, key=_time_of, default=None) if any(map(_time_of, nodes)) else None
     current = document.get("current_node")
-    if current not in mapping:
-        current = (latest or nodes[-1]).id if nodes else None
+    current = current if current in mapping else trees.latest(nodes)
     nodes.sort(key=lambda node: rank.get(node.id, 0))
     identity = document.get("conversation_id") or document.get("id") or next(iter(mapping), None)
     if not identity:
@@ -37,11 +36,10 @@ def read(document: dict[str, Any]) -> Tree:
         document.get("title") or "",
         *trees.build_branches(nodes, current),
         columns,
+        notes=[HIDDEN]
+        if any(_is_hidden_context(n.get("message")) for n in mapping.values())
+        else [],
     )
-
-
-def _time_of(node: Node) -> float:
-    return node.steps[0].at.timestamp() if node.steps and node.steps[0].at else 0
 
 
 def _steps(entry: dict[str, Any] | None) -> list[Step]:
@@ -49,10 +47,18 @@ def _steps(entry: dict[str, Any] | None) -> list[Step]:
     return [Step(message, trees.parse_time(entry.get("create_time")))] if entry and message else []
 
 
+def _is_hidden_context(entry: dict[str, Any] | None) -> bool:
+    if not entry or _message(entry):
+        return False
+    content = entry.get("content") or {}
+    return "editable" in str(content.get("content_type")) or any(content.get("parts") or [])
+
+
 def _message(entry: dict[str, Any]) -> Message | None:
     content, author = entry.get("content") or {}, entry.get("author") or {}
     role, kind = author.get("role"), content.get("content_type")
-    hidden = (entry.get("metadata") or {}).get("is_visually_hidden_from_conversation")
+    metadata = entry.get("metadata") or {}
+    hidden = metadata.get("is_visually_hidden_from_conversation")
     if role == "system" or kind in _NOT_SAID or (hidden and role != "tool"):
         return None
     if kind == "thoughts":
@@ -61,9 +67,10 @@ def _message(entry: dict[str, Any]) -> Message | None:
         return Message("assistant", reasoning=reasoning) if reasoning else None
 
     texts = (content.get(name) for name in ("parts", "text", "result", "content", "summary"))
-    text = text_of(next(filter(None, texts), "")) or ""
+    text = parts.text_of(next(filter(None, texts), "")) or ""
     recipient = entry.get("recipient") or "all"
     if role == "tool":
+        text = "\n".join(filter(None, [text, *_pages(content, metadata)]))
         return Message("tool", text, tool=str(author.get("name") or ""))
     if role == "assistant" and recipient != "all":
         return Message("assistant", calls=(Call(str(recipient), text, str(entry.get("id") or "")),))
@@ -71,4 +78,14 @@ def _message(entry: dict[str, Any]) -> Message | None:
         raise BadConversation(f"a message has the role {role!r:.40}")
     if kind == "code" and text:
         text = f"```\n{text}\n```"
+    if role == "assistant":
+        text = citations.resolved(text, metadata)
+    text = "\n\n".join(filter(None, [text, *parts.named(metadata.get("attachments"), "name")]))
     return Message(role, text) if text else None
+
+
+def _pages(content: dict[str, Any], metadata: dict[str, Any]) -> list[str]:
+    """Links to what a search found, or to the page that a result quotes."""
+    groups = metadata.get("search_result_groups") or []
+    found = [content, *(page for group in groups for page in group.get("entries") or [])]
+    return [parts.link(page.get("title"), page["url"]) for page in found if page.get("url")]

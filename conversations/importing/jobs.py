@@ -1,11 +1,9 @@
 """Importing a file: at once from the command line, or in the background from an upload."""
 
 import logging
-from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import replace
 from datetime import timedelta
-from itertools import islice
+from functools import partial
 from typing import IO, Any
 
 from django.core.files import File
@@ -14,12 +12,13 @@ from django.db import DataError, transaction
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import exporting, storage
-from agentstate.conversations.importing import chatgpt, claude, files, openai, own
-from agentstate.conversations.importing.files import Document
+from agentstate.conversations import storage
+from agentstate.conversations.importing import files, formats
+from agentstate.conversations.importing.documents import Document
 from agentstate.conversations.importing.storing import store
-from agentstate.conversations.importing.trees import BadConversation, Tree
+from agentstate.conversations.importing.trees import BadConversation
 from agentstate.conversations.models import Import
+from agentstate.conversations.signals import memory_found
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Invalid, Refused
 
@@ -28,9 +27,9 @@ logger = logging.getLogger(__name__)
 LEASE = timedelta(seconds=30)
 MAX_CLAIMS = 5  # A file that kills its importer must not do so for ever.
 MAX_PROBLEMS = 100
-MAX_UNRECOGNISED = 100  # Documents of no known format, with none before them, that end the attempt.
 
-_PROGRESS = ["status", "detail", "progress", "added", "updated", "unchanged", "broken", "problems"]
+_COUNTS = ["added", "updated", "unchanged", "broken", "memories"]
+_PROGRESS = ["status", "detail", "progress", "problems", "notes", *_COUNTS]
 
 
 class _TakenOver(Exception):
@@ -79,61 +78,41 @@ def _new(name: str, owner: Member) -> Import:
 
 
 def _run(job: Import, file: IO[bytes], size: int) -> None:
+    done = job.handled
     try:
-        with closing(_conversations(file, size)) as documents:
-            for document in islice(documents, job.handled, None):
+        found = files.documents(file, size, partial(_add_once, job.notes))
+        with closing(formats.recognised(found)) as documents:
+            for document in documents:
+                is_memory = formats.is_memory(document.value)
+                if done and not is_memory:  # Reading a memory again changes nothing.
+                    done -= 1
+                    continue
                 # The count commits with the conversation, so a resume skips exactly what is done.
                 with scope.of_organisation(job.organisation_id):
-                    _import_one(job, document)
+                    job.progress = document.progress
+                    (_import_memory if is_memory else _import_conversation)(job, document)
                     _save(job, due_at=clock.after(LEASE))
         job.status, job.progress = Import.Status.COMPLETED, 1
     except Invalid as refusal:
         job.status, job.detail = Import.Status.FAILED, exact.clean(str(refusal))
 
 
-def _conversations(file: IO[bytes], size: int) -> Generator[Document, None, None]:
-    """Yield a file's conversations. Unknown documents are held until a known one comes."""
-    held: list[Document] | None = []
-    for found in files.documents(file, size):
-        inner = found.value.get("conversations") if isinstance(found.value, dict) else None
-        is_wrapper = isinstance(inner, list) and not _reader(found.value)
-        unwrapped = [replace(found, value=one) for one in inner or []] if is_wrapper else [found]
-        for document in unwrapped:
-            if isinstance(document.value, list):
-                document = replace(document, value={"messages": document.value})
-            if held is not None and not _reader(document.value):
-                held.append(replace(document, value=None))
-                if len(held) > MAX_UNRECOGNISED:
-                    raise _wrong_kind(held)
-                continue
-            yield from [*(held or []), document]
-            held = None
-    if held:
-        raise _wrong_kind(held)
-
-
-def _wrong_kind(unrecognised: list[Document]) -> Invalid:
-    first = unrecognised[0]
-    return Invalid(f"At {first.place}, {first.problem}." if first.problem else files.WRONG_KIND)
-
-
-def _reader(value: Any) -> Callable[[dict[str, Any]], Tree] | None:
-    if not isinstance(value, dict):
-        return None
-    if value.get("format") == exporting.FORMAT:
-        return own.read
-    readers = {"mapping": chatgpt.read, "chat_messages": claude.read, "messages": openai.read}
-    return next((read for key, read in readers.items() if key in value), None)
-
-
-def _import_one(job: Import, document: Document) -> None:
-    job.progress, value = document.progress, document.value
+def _import_memory(job: Import, document: Document) -> None:
+    if document.value.get("superseded_at"):
+        _add_once(job.notes, "Of a memory that was corrected, only the latest version came in.")
+        return
     try:
-        if not (read := _reader(value)):
-            raise BadConversation(document.problem or "it is not a conversation")
-        exact.check(value)
         with transaction.atomic():
-            outcome = store(read(value), job.owner)
+            answers = memory_found.send(Import, record=document.value, owner=job.owner)
+        job.memories += any(is_new for _, is_new in answers)
+    except (Refused, DataError) as error:
+        _add_problem(job, f"A memory at {document.place}", str(error))
+
+
+def _import_conversation(job: Import, document: Document) -> None:
+    try:
+        with transaction.atomic():
+            outcome = store(tree := formats.read(document), job.owner)
     except (BadConversation, Refused, DataError, ValueError) as error:
         problem = str(error)
     except KeyError as error:
@@ -142,14 +121,23 @@ def _import_one(job: Import, document: Document) -> None:
         problem = "a value in it is not of the expected type"
     else:
         setattr(job, outcome, getattr(job, outcome) + 1)
+        for note in tree.notes:
+            _add_once(job.notes, note)
         return
-    names = (value.get(key) for key in ("title", "name", "id")) if isinstance(value, dict) else ()
+    value = document.value if isinstance(document.value, dict) else {}
+    names = (value.get(key) for key in ("title", "name", "id"))
     name = next((f"“{name}”"[:100] for name in names if name), "A conversation")
     job.broken += 1
-    if len(job.problems) < MAX_PROBLEMS:
-        job.problems.append(
-            exact.clean(f"{name} at {document.place}: {problem.rstrip('.')[:300]}.")
-        )
+    _add_problem(job, f"{name} at {document.place}", problem)
+
+
+def _add_problem(job: Import, where: str, problem: str) -> None:
+    _add_once(job.problems, f"{where}: {problem.rstrip('.')[:300]}.")
+
+
+def _add_once(sentences: list[str], new: str) -> None:
+    if len(sentences) < MAX_PROBLEMS and exact.clean(new) not in sentences:
+        sentences.append(exact.clean(new))
 
 
 def _save(job: Import, **more: Any) -> None:

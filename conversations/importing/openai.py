@@ -1,30 +1,24 @@
-"""OpenAI's chat format: a list of messages, alone or under `messages`."""
+"""A list of messages with roles: OpenAI's chat format, and Anthropic's and Gemini's like it."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
-from agentstate.conversations.importing import trees
+from agentstate.conversations.importing import parts, trees
 from agentstate.conversations.importing.trees import BadConversation, Node, Step, Tree
-from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.messages import Message
 from agentstate.core import exact
 
-_ROLES: dict[str, Any] = {"developer": "system", "function": "tool"}
+_ROLES = {"developer": "system", "function": "tool", "human": "user", "model": "assistant"}
 
 
 def read(document: dict[str, Any]) -> Tree:
-    steps: list[Step] = []
-    results: dict[int, Step] = {}
-    calls: tuple[Call, ...] = ()
+    system = parts.text_of(document.get("system"))
+    steps = [Step(Message("system", system))] if system else []
     for number, entry in enumerate(document["messages"], start=1):
-        step = Step(_message(entry, number), trees.parse_time(entry.get("created_at")))
-        if step.message.role == "tool" and len(results) < len(calls):
-            # Results may come in any order, and one id may stand for two calls.
-            free = [index for index in range(len(calls)) if index not in results]
-            results[next((i for i in free if calls[i].id == step.message.call_id), free[0])] = step
-            continue
-        steps += [*_in_order(results), step]
-        results, calls = {}, step.message.calls
-    steps += _in_order(results)
+        at = trees.parse_time(entry.get("created_at"))
+        steps += [Step(message, at) for message in _messages(entry, number)]
+    steps = trees.results_in_order(steps)
 
     # Such files number their conversations as they like, so only the content tells them apart.
     identity = exact.dumps([document.get("id"), [step.message.stored() for step in steps]])
@@ -38,51 +32,29 @@ def read(document: dict[str, Any]) -> Tree:
     )
 
 
-def text_of(content: Any) -> str | None:
-    """Content is text, or a list of parts. A part that is not text leaves a note of its kind."""
-    if content is None or isinstance(content, str):
-        return content
-    if not isinstance(content, list):
-        return exact.dumps(content)
-    return "\n".join(map(_part, content))
-
-
-def _part(part: Any) -> str:
-    if not isinstance(part, dict):
-        return text_of(part) or ""
-    text = part.get("text", part.get("refusal"))
-    kind = part.get("type") or part.get("content_type") or "attachment"
-    if isinstance(text, str) or kind == "text":
-        return text if isinstance(text, str) else ""
-    return f"[{kind.removesuffix('_asset_pointer')}]"
-
-
-def _in_order(results: dict[int, Step]) -> list[Step]:
-    missing = Step(Message("tool", trees.NO_RESULT))
-    return [results.get(index, missing) for index in range(max(results, default=-1) + 1)]
-
-
-def _message(entry: dict[str, Any], number: int) -> Message:
+def _messages(entry: dict[str, Any], number: int) -> list[Message]:
+    if "role" not in entry and "type" in entry:  # A call or a result, in OpenAI's Responses API.
+        return parts.messages_of("assistant", [entry])
     named = str(entry.get("role")).lower()
     role = _ROLES.get(named, named)
     if role not in {"system", "user", "assistant", "tool"}:
         raise BadConversation(f"message {number} has the role {entry.get('role')!r:.40}")
-    content = text_of(entry.get("content") if entry.get("refusal") is None else entry["refusal"])
-    if role == "tool":
-        name, call_id = str(entry.get("name") or ""), str(entry.get("tool_call_id") or "")
-        return Message(role, content, tool=name, call_id=call_id)
-    author = str(entry.get("name") or "")[:150]
-    if role != "assistant":
-        return Message(role, content, author=author)
+    content = parts.first_of(entry, "refusal", "content")
+    content = content or parts.first_of(entry, "parts", "text") or content
     legacy = [{"function": entry["function_call"]}] if entry.get("function_call") else []
-    calls = tuple(map(_call, entry.get("tool_calls") or legacy))
-    return Message(
-        role, content, calls, text_of(entry.get("reasoning_content")) or "", author=author
-    )
+    asked = entry.get("tool_calls") or legacy
+    if not asked and not entry.keys() & {"content", "parts", "text", "refusal"}:
+        raise BadConversation(f"message {number} has no content, parts or text")
 
-
-def _call(entry: dict[str, Any]) -> Call:
-    function = entry.get("function") or entry["custom"]
-    arguments = function.get("arguments", function.get("input"))
-    written = arguments if isinstance(arguments, str) else exact.dumps(arguments or {})
-    return Call(str(function["name"]), written, str(entry.get("id") or ""))
+    name = str(entry.get("name") or "")
+    if role == "tool" and ("tool_call_id" in entry or not isinstance(content, list)):
+        call_id = str(entry.get("tool_call_id") or "")
+        return [Message("tool", parts.text_of(content), tool=name, call_id=call_id)]
+    found = parts.messages_of(role, content) or [Message("assistant")]
+    if role == "assistant":
+        calls = [(one.get("function") or one["custom"]) | {"id": one.get("id")} for one in asked]
+        thought = parts.text_of(entry.get("reasoning_content")) or found[0].reasoning
+        found[0] = replace(
+            found[0], calls=(*found[0].calls, *map(parts.call_of, calls)), reasoning=thought
+        )
+    return [one if one.role == "tool" else replace(one, author=name[:150]) for one in found]

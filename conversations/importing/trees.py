@@ -45,6 +45,7 @@ class Tree:
     own_id: str | None = None
     files: list[tuple[str, str, bytes]] = field(default_factory=list)  # Key, name and content.
     prompts: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # Sentences on what was left out.
 
 
 @dataclass
@@ -93,6 +94,32 @@ def build_branches(
     ).parsed if nodes else branches[0]
 
 
+def results_in_order(steps: list[Step]) -> list[Step]:
+    """Put results in the order of their calls. One id may stand for two calls."""
+    ordered: list[Step] = []
+    results: dict[int, Step] = {}
+    calls: tuple[Call, ...] = ()
+    for step in steps:
+        if step.message.role == "tool" and len(results) < len(calls):
+            free = [index for index in range(len(calls)) if index not in results]
+            results[next((i for i in free if calls[i].id == step.message.call_id), free[0])] = step
+        else:
+            ordered += [*_by_index(results), step]
+            results, calls = {}, step.message.calls
+    return ordered + _by_index(results)
+
+
+def node_of(key: str, parent: str | None, messages: list[Message], time: Any) -> Node:
+    at = parse_time(time)
+    return Node(key, parent, results_in_order([Step(message, at) for message in messages]))
+
+
+def latest(nodes: list[Node]) -> str | None:
+    """The id of the node that was written last, by its time or else by its place."""
+    timed = [node for node in nodes if node.steps and node.steps[0].at] or nodes
+    return max(reversed(timed), key=_time_of).id if timed else None
+
+
 def parse_time(value: Any) -> datetime | None:
     """Read seconds or milliseconds since 1970, or ISO 8601. Anything else gives None."""
     try:
@@ -104,6 +131,15 @@ def parse_time(value: Any) -> datetime | None:
         )
     except (TypeError, ValueError, OverflowError, OSError):
         return None
+
+
+def _time_of(node: Node) -> float:
+    return node.steps[0].at.timestamp() if node.steps and node.steps[0].at else 0
+
+
+def _by_index(results: dict[int, Step]) -> list[Step]:
+    missing = Step(Message("tool", NO_RESULT))
+    return [results.get(index, missing) for index in range(max(results, default=-1) + 1)]
 
 
 def _add(branches: list[ParsedBranch], end: _End, step: Step) -> _End:

@@ -51,6 +51,7 @@ class Conversation(models.Model):
     agent = models.CharField(max_length=64, blank=True)  # Blank until an imported one goes on.
     title = models.CharField(max_length=200, blank=True)
     title_terms = models.TextField(blank=True)
+    wants_title = models.BooleanField(default=False, db_default=False)  # See runtime.llm.titles.
     current_branch = models.ForeignKey("Branch", models.DO_NOTHING, null=True, related_name="+")
     metadata = ExactField(null=True)  # A program's own notes on it.
     private = models.BooleanField(default=False)  # It reads and writes no memory.

@@ -38,6 +38,8 @@ class Import(Owned):
     updated = models.PositiveIntegerField(default=0)
     unchanged = models.PositiveIntegerField(default=0)
     broken = models.PositiveIntegerField(default=0)
+    memories = models.PositiveIntegerField(default=0, db_default=0)  # Added.
+    notes = models.JSONField(default=list, db_default=[])  # What was left out, as sentences.
     problems = models.JSONField(default=list)  # The first hundred, as sentences.
     created_at = models.DateTimeField(db_default=Now())
     due_at = models.DateTimeField(null=True)  # The end of its lease; None once it has ended.
@@ -59,7 +61,10 @@ class Import(Owned):
             "could not be read": self.broken,
         }
         others = "".join(f", {count:,} {words}" for words, count in counts.items() if count)
-        return f"{self.added:,} conversation{'' if self.added == 1 else 's'} added{others}."
+        added = f"{self.added:,} conversation{'' if self.added == 1 else 's'}"
+        if self.memories:
+            added += f" and {self.memories:,} memor{'y' if self.memories == 1 else 'ies'}"
+        return f"{added} added{others}."
 
     @property
     def path(self) -> str:

@@ -8,7 +8,7 @@ import pytest
 from django.db import ProgrammingError, connection
 from django.urls import URLResolver, get_resolver
 
-from agentstate.accounts import members, scope
+from agentstate.accounts import groups, scope
 from agentstate.accounts.apps import refuse_unconfined_role
 from agentstate.accounts.models import Member
 from agentstate.approvals import rules
@@ -57,7 +57,7 @@ def ids(team, user, admin):
     user.post("threads/entries/", thread=SECRET, agent="outside", entries=[entry])
     run = chat.say([["refund", {"order": SECRET}]])
     with team.scope():
-        members.add_group(SECRET, by=admin.member)
+        groups.add(SECRET, by=admin.member)
         rules.set_rule(SECRET, by=admin.member)
         webhook = Webhook.objects.create(organisation=team.organisation, url=SECRET, secret=SECRET)
         chain.seal(team.organisation.pk)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import DatabaseError
 
-from agentstate.accounts import members
+from agentstate.accounts import groups
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import ApprovalRequest, Status
 from tests.support.races import race
@@ -112,7 +112,7 @@ def test_two_senior_reviewers_means_two_people_with_the_level(chat, team, review
 def test_an_admin_grants_a_level_to_a_group_and_rights_count_at_the_decision(chat, team, admin):
     request, person = wire(chat, amount=500), team.add("user")
     with team.scope():
-        group = members.add_group("Treasury", by=admin.member)
+        group = groups.add("Treasury", by=admin.member)
         queue = team.organisation.queues.get(name="wires")
     grants, own_page = f"/settings/queues/{queue.pk}/reviewers/", f"/approvals/{request['id']}/"
     assert "Too few people" in admin.page(own_page)
@@ -257,7 +257,7 @@ class TestVotes:
 
     def test_a_vote_goes_with_the_role_or_the_group_that_gave_the_level(self, team, user, admin):
         with team.scope():
-            group = members.add_group("Treasury", by=admin.member)
+            group = groups.add("Treasury", by=admin.member)
         team.grant(group, "default", 1)
         by_role, by_group = team.add("reviewer"), team.add("user")
         admin.browser.post(

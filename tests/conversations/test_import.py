@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentstate.conversations import storage
-from agentstate.conversations.importing import files, jobs
+from agentstate.conversations.importing import documents, files, jobs
 from agentstate.core.refusals import Invalid
 from benchmarks.replay import essence
 from tests.support import exports
@@ -123,7 +123,7 @@ def test_markdown_has_the_current_branch_with_results_fenced(chat, user):
     ids=["bom", "utf-16", "utf-16 lines", "blank lines", "wrapped", "bare lists", "zipped"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(user, content, monkeypatch):
-    monkeypatch.setattr(files, "CHUNK", 7)
+    monkeypatch.setattr(documents, "CHUNK", 7)
     assert counts(take_in(user, content)) == [2, 0, 0, 0]
     assert [chat.contents()[1] for chat in chats(user)] == ["Two", "Grüße \ud83d\0"]
 

@@ -1,7 +1,7 @@
 import pytest
 from django.db import DatabaseError
 
-from agentstate.accounts import members, scope
+from agentstate.accounts import groups, scope
 from agentstate.conversations.models import Checkpoint, Conversation, MemberShare
 from tests.support.people import Team
 
@@ -71,7 +71,7 @@ def test_the_agent_acts_for_whoever_sent_the_message(chat, user, guest, admin, t
 
 def test_a_group_shares_with_whoever_is_in_it_now(chat, user, guest, admin, team):
     with team.scope():
-        group = members.add_group("Support", by=admin.member)
+        group = groups.add("Support", by=admin.member)
     user.browser.post(f"/chats/{chat.id}/share/", {"holder": "Support (group)", "right": "read"})
     for groups, status in [([], 404), ([group.pk], 200), ([], 404)]:
         admin.browser.post(
@@ -96,7 +96,7 @@ class TestLosingTheRight:
             chat.share(guest, "take_part")
             return lambda: chat.share(guest, None if request.param == "revoked" else "read")
         with team.scope():
-            group = members.add_group("Support", by=admin.member)
+            group = groups.add("Support", by=admin.member)
         admin.browser.post(member_page, {"role": "user", "groups": group.pk})
         user.post(f"{chat.path}shares/", holder="Support (group)", right="take_part")
         return lambda: admin.browser.post(member_page, {"role": "user"})

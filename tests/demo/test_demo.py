@@ -1,7 +1,7 @@
 import pytest
 
 from agentstate import Agent
-from agentstate.demo import analysis, assistant, loans, support
+from agentstate.demo import analysis, analyst_rules, assistant, loans, support
 from agentstate.demo.models import Loan, Refund
 from agentstate.runtime.definitions import registry
 
@@ -12,7 +12,7 @@ def on_rules(monkeypatch):
     for module, agent in [
         (support, support.support),
         (loans, loans.loans),
-        (analysis, analysis.analyst),
+        (analyst_rules, analysis.analyst),
         (assistant, assistant.assistant),
     ]:
         ruled = Agent(agent.name, tools=agent.tools.values(), step=module.follow_rules)

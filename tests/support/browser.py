@@ -32,7 +32,13 @@ class Browser:
         return page
 
     def sign_in(self, cluster, name, **options):
-        sign_in(page := self.open(cluster, **options), cluster, name)
+        """The member's last session is used again if it is still alive, which saves a second."""
+        page = self.open(cluster, **options)
+        page.context.add_cookies(cluster.cookies.get(name, []))
+        page.goto("/")
+        if "/sign-in/" in page.url:
+            sign_in(page, cluster, name)
+            cluster.cookies[name] = page.context.cookies()
         return page
 
     def _note_violation(self, message):
@@ -45,7 +51,7 @@ def sign_in(page, cluster, name):
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(cluster.password(name))
     page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("heading", name="New chat")).to_be_visible()
+    expect(page.locator("#sidebar")).to_contain_text(name)
 
 
 def send(page, text):

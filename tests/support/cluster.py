@@ -108,7 +108,7 @@ class Cluster:
             "AGENTSTATE_DATA": str(self.folder / "data"),
             **{name: str(value) for name, value in environment.items()},
         }
-        self.process, self.keys = None, {}
+        self.process, self.keys, self.cookies = None, {}, {}
         if copy_of:
             shutil.copytree(copy_of, self.folder / "data")
             self.keys = json.loads((copy_of / "keys.json").read_text())

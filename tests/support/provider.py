@@ -58,6 +58,7 @@ class Provider(ThreadingHTTPServer):
     def __init__(self, answer=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script, self.requests = [], []
+        self.titles, self.title_requests = [], []  # Apart, as they may come at any time.
         self.answer = answer or self._next_in_script
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -77,6 +78,9 @@ class Provider(ThreadingHTTPServer):
         }
 
     def _next_in_script(self, request):
+        if str(request["messages"][0]["content"]).startswith("Write a title"):
+            self.title_requests.append(request)
+            return self.titles.pop(0) if self.titles else Says("A chat")
         self.requests.append(request)
         return self.script.pop(0) if self.script else Says("Done.")
 

@@ -52,7 +52,7 @@ def test_a_chat_survives_kill_9_waits_for_approval_branches_and_is_audited(brows
 
         admin = browser.sign_in(cluster, "demo-admin")
         admin.get_by_role("link", name="Audit").click()
-        refund, lookup = admin.locator("ul.rows > li").all()
+        _, refund, lookup = admin.locator("ul.rows > li").all()
         expect(lookup).to_contain_text("Wireless headphones")
         expect(refund).to_contain_text("Order id: 1042 · Amount: 59.00")
         expect(refund).to_contain_text("A refund of $59.00 for order 1042 has been paid.")

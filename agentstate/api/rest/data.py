@@ -23,6 +23,7 @@ from agentstate.runtime.privacy import erasure, retention
 
 class ImportSerializer(serializers.ModelSerializer):
     problems = serializers.ListField(child=serializers.CharField())
+    notes = serializers.ListField(child=serializers.CharField(), help_text="What was left out.")
 
     class Meta:
         model = Import

@@ -57,6 +57,17 @@ class Inspection:
     sent: list[Message]
 
 
+def is_final_answer(checkpoint: Checkpoint) -> bool:
+    """Whether it is a reply with which the agent ended its turn."""
+    if checkpoint.message.role != "assistant" or checkpoint.message.calls:
+        return False
+    if checkpoint.run_id is None:  # Imported.
+        return True
+    following = checkpoint.branch.checkpoints.filter(position=checkpoint.position + 1)
+    completed = Run.objects.filter(pk=checkpoint.run_id, status=RunStatus.COMPLETED)
+    return completed.exists() and not following.filter(run_id=checkpoint.run_id).exists()
+
+
 def inspect(checkpoint: Checkpoint) -> Inspection:
     branch, position = checkpoint.branch, checkpoint.position
     before, after = (history.state_at(branch, at) for at in (position - 1, position))

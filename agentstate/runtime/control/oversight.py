@@ -1,14 +1,16 @@
 """What an admin can see of the organisation's runs, and do to them."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Prefetch, Q, QuerySet
+from django.db.models.functions import TruncDate
 
 from agentstate.accounts.models import Member
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import Run, RunStatus, ToolCall
+from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 RESTORED = "Restored from a backup. It may have done more since; an admin must check and resume it."
@@ -22,6 +24,7 @@ def groups() -> dict[str, Q]:
         "running": unfinished & Q(status__in=[RunStatus.RUNNING, RunStatus.QUEUED]) & ~stuck,
         "waiting": unfinished & Q(status=RunStatus.WAITING) & ~stuck,
         "stuck": unfinished & stuck,
+        "paused": unfinished & Q(paused=True),
         "failed": Q(status=RunStatus.FAILED),
         "all": Q(),
     }
@@ -30,6 +33,25 @@ def groups() -> dict[str, Q]:
 def of(admin: Member, group: str) -> QuerySet[Run]:
     admin.require_admin()
     return Run.objects.filter(groups()[group], organisation=admin.organisation_id)
+
+
+def by_day(admin: Member, since: datetime) -> list[dict[str, Any]]:
+    """How many runs began on each day that had any, and how many of those have failed."""
+    days = of(admin, "all").filter(created_at__gte=since).values(day=TruncDate("created_at"))
+    figures = days.annotate(runs=Count("*"), failures=Count("pk", filter=groups()["failed"]))
+    return [dict(row) for row in figures.order_by("day")]
+
+
+def open_calls() -> Prefetch:
+    """Gives each run `open_calls`: those that have begun, and have no known outcome yet."""
+    begun = ToolCall.objects.filter(status__in=[CallStatus.STARTED, CallStatus.UNKNOWN])
+    return Prefetch("calls", begun.order_by("position"), to_attr="open_calls")
+
+
+def cut_off_in_paused_runs(admin: Member) -> QuerySet[ToolCall]:
+    """Actions that lost their worker. Nothing finds out how they ended until the run is resumed."""
+    idle = of(admin, "paused").filter(claimed_at=None, kind=RunKind.AGENT)
+    return ToolCall.objects.filter(run__in=idle, status=CallStatus.STARTED, effect="once")
 
 
 def pause(run: Run, *, by: Member) -> None:

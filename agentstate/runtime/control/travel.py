@@ -35,7 +35,7 @@ def regenerate(conversation: Conversation, checkpoint_id: int, *, by: Member, ke
         if done := submission.earlier_run(conversation):
             return done
         checkpoint = branches.checkpoint_in(conversation, checkpoint_id)
-        if checkpoint.message.role != "assistant" or checkpoint.position == 1:
+        if not checkpoint.message.is_reply or checkpoint.position == 1:
             raise Invalid("Only a reply can be regenerated.", field="checkpoint")
         branch = branches.fork(conversation, checkpoint_id, by=by, before=True)
         return runs.go_on(branch, submission)

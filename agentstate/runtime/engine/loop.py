@@ -27,7 +27,8 @@ from agentstate.runtime.engine import (
 )
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
-from agentstate.runtime.models import RunKind, RunStatus
+from agentstate.runtime.llm import titles
+from agentstate.runtime.models import Run, RunKind, RunStatus
 from agentstate.runtime.reporting import telemetry
 from agentstate.runtime.transitions import CallStatus
 
@@ -49,8 +50,18 @@ def advance(run_id: UUID) -> None:
         if lease and lease.is_crowded:  # Another of the organisation's runs may wait for its place.
             for following in wakeups.due(1, lease.run.organisation_id):
                 wakeups.wake(following)
+        if lease:
+            _name_chat(lease.run)
     except OUTAGES as error:
         logger.warning("Run %s will go on when the database is back: %s", run_id, error)
+
+
+def _name_chat(run: Run) -> None:
+    """Done once the lease has been released, so that nobody waits for it."""
+    is_answered = run.status in {RunStatus.COMPLETED, RunStatus.WAITING} and not run.backing_off
+    wants_title = run.conversation.wants_title and is_answered and not leases.draining.is_set()
+    if wants_title and (agent := registry.agents().get(run.agent)):
+        titles.write(run, agent)
 
 
 def _work(lease: Lease) -> None:

@@ -109,6 +109,7 @@ def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
         _update(run, stop_requested=True)
         record_change(run, "run.stop_requested", by)
     else:
+        _keep_draft(run)
         finish(run, RunStatus.CANCELLED, detail, by=by)
 
 
@@ -229,6 +230,15 @@ def locked(run: Run) -> Iterator[None]:
         yield
         run.refresh_from_db()
         live.notify_on_commit(run.conversation_id)
+
+
+def _keep_draft(run: Run) -> None:
+    """Save what has been shown of a reply that is about to be cut off."""
+    if run.status != RunStatus.RUNNING or (tip := Tip.of(run.branch)).asking:
+        return
+    draft = live.Draft.read(live.Draft.key_for(run.pk, run.epoch, tip.position + 1))
+    if draft.get("text", "").strip():
+        tip.append(Message("stopped", draft["text"], reasoning=draft["reasoning"]), run_id=run.pk)
 
 
 def _controlled(run: Run, member: Member) -> AbstractContextManager[None]:

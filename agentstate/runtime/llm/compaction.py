@@ -5,6 +5,7 @@ its own path, and the transcript is never cut.
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from agentstate.conversations import history
 from agentstate.conversations.messages import Message
@@ -31,7 +32,12 @@ class Window:
         summary = history.last_summary(branch, position)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
-        spoken = [one for one in history.read(branch, first, last) if one.message.is_spoken]
+        path = history.read(branch, first, last)
+        for one, following in pairwise(path):
+            # The user may refer to a stopped reply. One that was retried has been replaced.
+            if (one.message.role, following.message.role) == ("stopped", "user"):
+                one.message = Message("assistant", one.message.content)
+        spoken = [one for one in path if one.message.is_spoken]
         return cls(summary, spoken, last == position)
 
     @property

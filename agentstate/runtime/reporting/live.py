@@ -10,7 +10,7 @@ import json
 import threading
 from contextlib import suppress
 from functools import cache
-from typing import Self
+from typing import Any, Self
 from uuid import UUID
 
 import redis
@@ -36,6 +36,14 @@ class Draft:
     @staticmethod
     def key_for(run_id: UUID, epoch: int, position: int) -> str:
         return f"agentstate:draft:{run_id}:{epoch}:{position}"
+
+    @staticmethod
+    def read(key: str) -> dict[str, str]:
+        """Its `text` and `reasoning` as open pages have them, or nothing."""
+        with suppress(*valkey.OUTAGES):
+            written: Any = settings.REDIS_URL and valkey.client().get(key)
+            return dict(json.loads(written or "{}"))
+        return {}
 
     def write(self, text: str = "", reasoning: str = "") -> None:
         is_first = bool(text) and not self.text

@@ -10,7 +10,7 @@ from django.urls import reverse
 from agentstate.accounts import keys
 from agentstate.accounts.models import ApiKey, KeyScope
 from agentstate.web.common.forms import Days, Form
-from agentstate.web.common.pages import Request, go_to, page, render
+from agentstate.web.common.pages import Request, go_to, go_with_secret, page, render
 
 
 class KeyForm(Form):
@@ -29,14 +29,15 @@ class KeyForm(Form):
 
 @page("GET", "POST")
 def own_keys(request: Request) -> HttpResponse:
-    member, form, secret = request.user, KeyForm.of(request), None
+    member, form = request.user, KeyForm.of(request)
     if form.submit(partial(keys.create_key, member, by=member)):
-        form, secret = KeyForm(), form.result
+        news = "Copy your new key now. It will not be shown again."
+        return go_with_secret(request, request.path, news, form.result)
     if not member.is_admin:
         del form.fields["is_service"]
         form.fields["scopes"].choices = KeyScope.choices[:-1]
     listed = member.keys.order_by("-pk")
-    return render(request, "account/keys.html", form=form, keys=listed, secret=secret)
+    return render(request, "account/keys.html", form=form, keys=listed)
 
 
 @page("POST", admins_see_all=True)

@@ -103,10 +103,10 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     typed = preferences.shown(memory.value) if is_preference else memory.text
 
     def correct(text: str) -> None:
-        if is_preference:
-            preferences.prefer_typed(memory.key, text, by=request.user)
+        if is_preference:  # `asked_for` is the version that the page showed.
+            preferences.correct_typed(asked_for, text, by=request.user)
         else:
-            memories.correct(memory, text, by=request.user)
+            memories.correct(asked_for, text, by=request.user)
 
     form = TextForm.of(request, initial={"text": typed})
     form.fields["text"].label = "Value" if is_preference else "Text"
@@ -114,6 +114,8 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     if form.submit(correct):
         untrue = Fact.of(memory.text, corrected_to=form.cleaned_data["text"])
         return _after_change(request, began, _list_of(memory), "Saved.", untrue)
+    if form.errors and memory != asked_for:
+        form.add_error(None, f"It now says “{typed}”. Save again to replace that with yours.")
     said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
     context = {"form": form, "memory": memory, "versions": versions, "said": said}
     context["can_change"] = Subject.of(memory).is_changeable_by(request.user)

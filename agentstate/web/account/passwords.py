@@ -25,7 +25,7 @@ class PasswordForm(Form):
 @require_http_methods(["GET", "POST"])
 def forgotten(request: HttpRequest) -> HttpResponse:
     form = AddressForm.of(request)
-    if is_sent := form.is_valid():
+    if form.is_valid():
         email = form.cleaned_data["email"]
         with scope.everywhere():
             limited = ratelimit.consume_or_429(request, action="reset_password", key=email.lower())
@@ -34,7 +34,8 @@ def forgotten(request: HttpRequest) -> HttpResponse:
         for member, link in passwords.links_by_address(email):
             # In the background, or the wait would tell who is a member.
             threading.Thread(target=passwords.mail_link, args=[member, link]).start()
-    has_mail = bool(settings.EMAIL_HOST)
+        return redirect(f"{request.path}?sent")  # A reload would make a link that voids this one.
+    has_mail, is_sent = bool(settings.EMAIL_HOST), "sent" in request.GET
     return render(request, "account/forgotten.html", form=form, is_sent=is_sent, has_mail=has_mail)
 
 

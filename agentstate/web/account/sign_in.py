@@ -12,6 +12,7 @@ from allauth.mfa.recovery_codes import views as codes
 from allauth.mfa.totp import views as totp
 from allauth.socialaccount.providers.openid_connect import views as oidc
 from django import forms
+from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
@@ -23,6 +24,14 @@ from agentstate.accounts import members, scope
 from agentstate.web.common import pages
 from agentstate.web.common.forms import Form, NewPassword
 
+# After django-allauth's other actions, the next page makes it clear that it worked.
+NEWS = {
+    "account/messages/password_changed.txt": (
+        "Your password is changed, and you are signed out everywhere else."
+    ),
+    "mfa/messages/totp_deactivated.txt": "The authenticator app is turned off.",
+}
+
 
 class Adapter(DefaultAccountAdapter):
     def is_open_for_signup(self, request: HttpRequest) -> bool:
@@ -31,8 +40,16 @@ class Adapter(DefaultAccountAdapter):
     def get_password_change_redirect_url(self, request: HttpRequest) -> str:
         return reverse("mfa_index")
 
-    def add_message(self, *args: Any, **kwargs: Any) -> None:
-        """Show no message: the next page makes it clear that it worked."""
+    def add_message(
+        self,
+        request: HttpRequest,
+        level: int,
+        message_template: str = "",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if news := NEWS.get(message_template):
+            messages.success(request, news)
 
 
 def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:

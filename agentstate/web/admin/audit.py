@@ -1,10 +1,10 @@
 from datetime import timedelta
 from functools import partial
-from typing import Any
 
 from django import forms
 from django.http import Http404, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
+from django.urls import reverse
 from django.utils import timezone
 
 from agentstate.approvals import statistics as approval_statistics
@@ -14,10 +14,11 @@ from agentstate.audit.models import Event
 from agentstate.core import clock
 from agentstate.core.refusals import Invalid
 from agentstate.http import downloads
-from agentstate.http.audit_query import QueryForm
+from agentstate.http.audit_query import NAMES, QueryForm
 from agentstate.runtime.control import verification
+from agentstate.web.admin.charts import scaled
 from agentstate.web.common.forms import Form
-from agentstate.web.common.pages import Request, number, page, render
+from agentstate.web.common.pages import Request, go_to, number, page, render
 
 PAGE = 25
 PERIODS = [1, 7, 30]
@@ -26,10 +27,15 @@ IN_SENTENCES = {"decisions", "edits"}
 
 @page(admins_only=True)
 def events(request: Request) -> HttpResponse:
-    organisation_id = request.user.organisation_id
-    form = QueryForm({"action": "tool.called"} | request.GET.dict(), organisation_id)
-    for name in ("action", "agent", "tool", "outcome"):
-        values = sorted({*explorer.distinct(organisation_id, name), form.data.get(name, "")} - {""})
+    organisation_id, given = request.user.organisation_id, request.GET.dict()
+    if given.pop("today", None):
+        given |= {"since": f"{timezone.localtime(clock.now()):%Y-%m-%d}T00:00", "until": ""}
+        return go_to(request, reverse("audit", query=given))
+    form = QueryForm(shown := {"action": "tool.called"} | given, organisation_id)
+    form.is_valid()
+    for name in NAMES:
+        shown[name] = form.cleaned_data.get(name, "")
+        values = sorted({*explorer.distinct(organisation_id, name), shown[name]} - {""})
         form.fields[name].widget = forms.Select(choices=[("", "Any"), *((v, v) for v in values)])
     for name in ("since", "until"):
         form.fields[name].widget = forms.DateTimeInput({"type": "datetime-local"})
@@ -41,7 +47,6 @@ def events(request: Request) -> HttpResponse:
         form=form,
         events=found[:PAGE],
         following=found[PAGE - 1].pk if found[PAGE:] else None,
-        today=timezone.localtime(clock.now()).strftime("%Y-%m-%dT00:00"),
     )
 
 
@@ -80,10 +85,10 @@ def charts(request: Request) -> HttpResponse:
         "audit/charts.html",
         days=days,
         periods=PERIODS,
-        tools=_scaled(tools, "calls", "failures"),
-        latencies=_scaled(timed, "p95", "median"),
-        waits=_scaled(waits, "p95", "median"),
-        backlog=_scaled(
+        tools=scaled(tools, "calls", "failures"),
+        latencies=scaled(timed, "p95", "median"),
+        waits=scaled(waits, "p95", "median"),
+        backlog=scaled(
             [{"at": m, "count": n} for m, n in zip(moments, backlog, strict=True)], "count"
         ),
         peak=max(backlog),
@@ -106,15 +111,3 @@ def verify(request: Request) -> HttpResponse:
     form.submit(lambda head: check(known=Head.parse(head) if head else None))
     context = {"form": form, "head": chain.head(organisation_id), "verdict": form.result}
     return render(request, "audit/verify.html", **context)
-
-
-def _scaled(
-    rows: list[dict[str, Any]], whole: str, part: str | None = None
-) -> list[dict[str, Any]]:
-    """Adds each bar's length, and its inner bar's, in percent of the longest."""
-    longest = max((row[whole] for row in rows), default=0)
-
-    def share(value: Any) -> str:
-        return f"{100 * (value / longest):.1f}" if longest else "0"
-
-    return [row | {"whole": share(row[whole]), "part": part and share(row[part])} for row in rows]

@@ -1,7 +1,8 @@
-"""An admin's pages for members, groups and everyone's API keys."""
+"""An admin's pages for members and everyone's API keys."""
 
 from functools import partial
 
+from allauth.mfa.models import Authenticator
 from django import forms
 from django.core.paginator import Paginator
 from django.http import HttpResponse
@@ -10,8 +11,8 @@ from django.urls import reverse
 
 from agentstate.accounts import members, passwords
 from agentstate.accounts.models import ApiKey, Group, Member, Role
-from agentstate.web.common.forms import Form, NewPassword
-from agentstate.web.common.pages import Request, go_to, page, render
+from agentstate.web.common.forms import ChangeForm, Form, NewPassword
+from agentstate.web.common.pages import Request, go_to, go_with_secret, page, render
 
 
 class MemberForm(Form):
@@ -27,16 +28,12 @@ class NewMemberForm(MemberForm):
     field_order = ["name", "password"]
 
 
-class ChangeMemberForm(MemberForm):
+class ChangeMemberForm(MemberForm, ChangeForm):
     groups = forms.ModelMultipleChoiceField(
         Group.objects.filter(follows_role=False),
         required=False,
         widget=forms.CheckboxSelectMultiple,
     )
-
-
-class GroupForm(Form):
-    title = forms.CharField(label="Name", max_length=64)
 
 
 @page(admins_only=True)
@@ -48,7 +45,7 @@ def everyone(request: Request) -> HttpResponse:
         .prefetch_related("groups__group")
     )
     people = Paginator(listed, 100).get_page(request.GET.get("page"))
-    return render(request, "admin/members.html", people=people, groups=organisation.groups.all())
+    return render(request, "admin/members.html", people=people)
 
 
 @page("GET", "POST", admins_only=True)
@@ -57,15 +54,15 @@ def add(request: Request) -> HttpResponse:
     add_member = partial(members.add_member, request.user.organisation, by=request.user)
     if form.submit(lambda password, **fields: add_member(password=password or None, **fields)):
         if not form.result.has_usable_password():
-            return _link_page(request, form.result)
+            return _show_link(request, form.result)
         return go_to(request, reverse("members"), "Member added.")
-    return _form_page(request, form, "Add a member")
+    return render(request, "admin/form.html", form=form, title="Add a member", back="members")
 
 
 @page("GET", "POST", admins_only=True)
 def change(request: Request, pk: int) -> HttpResponse:
     member = get_object_or_404(Member, pk=pk, erased=False)
-    groups = list(member.groups.values_list("pk", flat=True))
+    groups = list(member.groups.order_by("pk").values_list("pk", flat=True))
     form = ChangeMemberForm.of(
         request, initial={"role": member.role, "email": member.email, "groups": groups}
     )
@@ -73,15 +70,8 @@ def change(request: Request, pk: int) -> HttpResponse:
         stepped_down = member == request.user and not member.is_admin
         return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
     context = {"form": form, "title": member.username, "back": "members", "member": member}
-    return render(request, "admin/member.html", **context)
-
-
-@page("GET", "POST", admins_only=True)
-def add_group(request: Request) -> HttpResponse:
-    form = GroupForm.of(request)
-    if form.submit(partial(members.add_group, by=request.user)):
-        return go_to(request, reverse("members"), "Group added. Put people in it from their pages.")
-    return _form_page(request, form, "Add a group")
+    has_app = Authenticator.objects.filter(user=member).exists()
+    return render(request, "admin/member.html", has_app=has_app, **context)
 
 
 @page(admins_only=True)
@@ -93,7 +83,14 @@ def all_keys(request: Request) -> HttpResponse:
 
 @page("POST", admins_only=True)
 def password_link(request: Request, pk: int) -> HttpResponse:
-    return _link_page(request, get_object_or_404(Member, pk=pk, is_active=True))
+    return _show_link(request, get_object_or_404(Member, pk=pk, is_active=True))
+
+
+@page("POST", admins_only=True)
+def reset_second_factor(request: Request, pk: int) -> HttpResponse:
+    members.reset_second_factor(member := get_object_or_404(Member, pk=pk), by=request.user)
+    news = f"{member} now signs in without a code, and can add an authenticator app again."
+    return go_to(request, reverse("change_member", args=[pk]), news)
 
 
 @page("POST", admins_only=True)
@@ -102,13 +99,11 @@ def remove(request: Request, pk: int) -> HttpResponse:
     return go_to(request, reverse("members"), "Removed.")
 
 
-def _link_page(request: Request, member: Member) -> HttpResponse:
+def _show_link(request: Request, member: Member) -> HttpResponse:
     link = passwords.link_for(member, by=request.user)
-    is_mailed = passwords.mail_link(member, link)
-    return render(
-        request, "admin/link.html", member=member, link=link, is_mailed=is_mailed, back="members"
-    )
-
-
-def _form_page(request: Request, form: Form, title: str) -> HttpResponse:
-    return render(request, "admin/form.html", form=form, title=title, back="members")
+    news = f"With this link, {member} can choose a password, once, within three days. "
+    if passwords.mail_link(member, link):
+        news += f"It has been sent to {member.email}."
+    else:
+        news += "No email was sent, so pass it on yourself."
+    return go_with_secret(request, reverse("change_member", args=[member.pk]), news, link)

@@ -11,6 +11,7 @@ from django.urls import reverse
 
 from agentstate.approvals.models import MAX_COMMENT_LENGTH
 from agentstate.core.refusals import Invalid
+from agentstate.runtime.control import oversight
 from agentstate.runtime.engine import settlement
 from agentstate.runtime.models import ToolCall
 from agentstate.web.common import selections
@@ -47,6 +48,7 @@ def unknown(request: Request) -> HttpResponse:
         calls=listed.order_by("started_at")[:PAGE],
         counts=counts.items(),
         tool=tool,
+        paused=oversight.cut_off_in_paused_runs(request.user).select_related("run__sender")[:PAGE],
         unlisted=max(0, (counts[tool] if tool else sum(counts.values())) - PAGE),
     )
 

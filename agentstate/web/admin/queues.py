@@ -14,11 +14,11 @@ from agentstate.approvals import models, queues, rules
 from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue, Rule, Status
 from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
 from agentstate.runtime.control import tool_names
-from agentstate.web.common.forms import Form, HolderField, Hours
+from agentstate.web.common.forms import ChangeForm, Form, HolderField, Hours
 from agentstate.web.common.pages import Request, go_to, page, render
 
 
-class QueueForm(Form):
+class QueueForm(ChangeForm):
     name = forms.CharField(max_length=64, validators=[validate_name])
     deadline = Hours(
         label="Deadline, in hours",
@@ -38,7 +38,7 @@ class GrantForm(Form):
     level = forms.IntegerField(min_value=0, max_value=MAX_LEVEL, initial=1)
 
 
-class TermsForm(Form):
+class TermsForm(ChangeForm):
     queue = forms.ModelChoiceField(
         Queue.objects.all(), required=False, empty_label="As the tool chooses"
     )

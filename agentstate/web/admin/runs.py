@@ -19,7 +19,7 @@ from agentstate.web.common.pages import Request, back_to_list, page, render
 
 PAGE = 30
 COUNTED = 1000
-TABS = ["running", "waiting", "stuck", "failed", "all"]
+TABS = ["running", "waiting", "stuck", "paused", "failed", "all"]
 ACTIONS = {
     "pause": (oversight.pause, "Paused. It stops at its next checkpoint."),
     "resume": (oversight.resume, "Resumed."),
@@ -45,9 +45,10 @@ class AllStuck(forms.Form):
 def overview(request: Request) -> HttpResponse:
     chosen = RunFilters.chosen(request)
     tab = chosen.get("tab", "running")
-    listed = oversight.of(request.user, tab).prefetch_related("sender", "branch").defer("input")
+    listed = oversight.of(request.user, tab).defer("input")
+    listed = listed.prefetch_related("sender", "branch", oversight.open_calls())
     rows, following = paging.page(listed, "-created_at", chosen.get("after"), PAGE)
-    counts = {name: oversight.of(request.user, name)[:COUNTED].count() for name in TABS[:3]}
+    counts = {name: oversight.of(request.user, name)[:COUNTED].count() for name in TABS[:4]}
     return render(
         request,
         "admin/runs.html",

@@ -8,9 +8,11 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from agentstate.accounts.models import Role
 from agentstate.conversations import access, artifacts, branches, history, library
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Invalid
+from agentstate.core.searching import Search
 from agentstate.memory import memories
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
@@ -22,6 +24,7 @@ from agentstate.web.common.pages import Request, go_to, number, page, render
 from agentstate.web.common.transcript import PAGE, Tail
 
 LISTED_BRANCHES = 8
+LANDINGS: dict[str, str] = {Role.REVIEWER: "inbox", Role.ADMIN: "overview"}
 
 
 class MessageForm(Form):
@@ -34,25 +37,34 @@ class MessageForm(Form):
         return self.cleaned_data["content"], self.cleaned_data["key"]
 
 
-def chat_url(branch: Branch, at: int | None = None) -> str:
-    url = f"{reverse('chat', args=[branch.conversation_id])}?branch={branch.number}"
-    return f"{url}&at={at}#message-{at}" if at else url
+def chat_url(branch: Branch, at: int | None = None, searched: str = "") -> str:
+    query = {"branch": branch.number, "at": at, "q": searched}
+    return reverse(
+        "chat",
+        args=[branch.conversation_id],
+        query={name: value for name, value in query.items() if value},
+        fragment=f"message-{at}" if at else None,
+    )
 
 
 @page()
 def home(request: Request) -> HttpResponse:
-    agents = registry.agents()
-    agent = agents.get(request.GET.get("agent", "")) or next(iter(agents.values()), None)
-    return render(request, "chat/new.html", **_composer(agent))
+    """Each role lands where its work is."""
+    landing = None if "agent" in request.GET else LANDINGS.get(request.user.role)
+    return go_to(request, reverse(landing)) if landing else _new_chat(request)
 
 
-@page("POST")
+@page("GET", "POST")
 def start(request: Request) -> HttpResponse:
+    if request.method == "GET":
+        return _new_chat(request)
     _, key = MessageForm.of(request).values()
     agent = registry.require(request.POST.get("agent", ""))
     kind: dict[str, Any] = {name: name in request.POST for name in ("private", "ephemeral")}
     with transaction.atomic():
-        conversation = library.start(request.user, agent=agent.name, key=key, **kind)
+        conversation = library.start(
+            request.user, agent=agent.name, key=key, wants_title=True, **kind
+        )
         _send(request, conversation.branch)
     return go_to(request, reverse("chat", args=[conversation.pk]))
 
@@ -87,7 +99,9 @@ def earlier(request: Request, pk: UUID, last: int) -> HttpResponse:
 
 @page("POST")
 def send(request: Request, pk: UUID) -> HttpResponse:
-    _send(request, branch := branch_of(request, pk))
+    with transaction.atomic():
+        _send(request, branch := branch_of(request, pk))
+        _make_current(request, branch)
     return _done(request, branch)
 
 
@@ -100,6 +114,7 @@ def stop(request: Request, pk: UUID) -> HttpResponse:
 @page("POST")
 def retry(request: Request, pk: UUID) -> HttpResponse:
     runs.retry(run := get_object_or_404(Run, pk=pk), by=request.user)
+    _make_current(request, run.branch)
     return _done(request, run.branch)
 
 
@@ -107,15 +122,33 @@ def branch_of(request: Request, pk: UUID) -> Branch:
     if not (conversation := library.find(pk)):
         raise Http404
     access.open_for(request.user, conversation)
+    if conversation.owner_id == request.user.pk:
+        conversation.owner = request.user  # Saves a query.
     if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
         raise Http404
     return branch
+
+
+def _new_chat(request: Request) -> HttpResponse:
+    agents = registry.agents()
+    agent = agents.get(request.GET.get("agent", "")) or next(iter(agents.values()), None)
+    return render(request, "chat/new.html", **_composer(agent))
+
+
+def _make_current(request: Request, branch: Branch) -> None:
+    """The chat opens next where it last went on, or what was said there would seem lost."""
+    conversation = branch.conversation
+    if conversation.current_branch_id != branch.pk and access.can_take_part(
+        request.user, conversation
+    ):
+        branches.switch(branch, by=request.user)
 
 
 def _send(request: Request, branch: Branch) -> None:
     content, key = MessageForm.of(request).values()
     conversation, member = branch.conversation, request.user
     chosen = request.FILES.getlist("files")
+    artifacts.check_sizes([(file.name or "", file.size or 0) for file in chosen])
     files = [artifacts.upload(conversation, f.name or "", f, by=member).id for f in chosen]
     agent = request.POST.get("agent", "")
     runs.send(
@@ -136,6 +169,7 @@ def _shown(
         "branch": branch,
         "entries": transcript.between(branch, before, last, request.user, is_forked=is_forked),
         "before": before,
+        "searched": Search(request.GET.get("q", "")),
         "right": (right := access.right_of(request.user, branch.conversation)),
         "can_write": right in access.TAKING_PART,
     }
@@ -146,6 +180,8 @@ def _composer(agent: Agent | None) -> dict[str, Any]:
         "agent": agent,
         "agents": registry.agents().values(),
         "key": uuid.uuid4().hex,
+        "max_file_size": artifacts.MAX_SIZE,
+        "max_files": artifacts.MAX_PER_MESSAGE,
         "on_rules": agent and getattr(agent.step, "stands_in_for_a_model", False),
         "lacks_model": agent and not (agent.runs_own_code or agent.chosen_model),
     }

@@ -12,6 +12,7 @@ from django.urls import reverse
 from agentstate.accounts import grants
 from agentstate.conversations import access, library, search
 from agentstate.conversations.models import Conversation
+from agentstate.core import searching
 from agentstate.core.paging import following
 from agentstate.http import downloads
 from agentstate.runtime.control import inspection
@@ -23,6 +24,7 @@ from agentstate.web.common.forms import Filters, Form, HolderField
 from agentstate.web.common.pages import Request, go_to, page, render
 from agentstate.web.common.sidebar import PAGE, Sidebar
 
+TITLES = 8  # Shown at a time in a search, above the messages.
 STATES = {
     "running": "Running",
     "waiting": "Waiting for approval",
@@ -37,7 +39,7 @@ SHELVES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 class ChatFilters(Filters):
-    q = forms.CharField(required=False, max_length=1000)
+    q = forms.CharField(required=False, max_length=searching.MAX_LENGTH)
     agent = forms.CharField(required=False)
     state = forms.ChoiceField(choices=list(STATES.items()), required=False)
     shelf = forms.ChoiceField(choices=[(name, name) for name in SHELVES], required=False)
@@ -61,15 +63,20 @@ def browse(request: Request) -> HttpResponse:
     shelf = ChatQuery(request.user, agent=chosen["agent"], state=chosen["state"], **where)
     listed = search.titled(shelf.conversations(), text) if text else shelf.conversations()
     listed = following(inspection.with_state(listed), "-updated_at", _one(chosen["after"]))
-    is_more = request.htmx and (chosen["after"] or chosen["after_hit"])
-    chats = listed.prefetch_related("owner")[: 10 if text else PAGE]
+    size = TITLES if text else PAGE
+    chats = [] if chosen["after_hit"] else list(listed.prefetch_related("owner")[: size + 1])
+    after_hit = chosen["after_hit"] or None
+    hits = [] if chosen["after"] else shelf.messages(text, size=PAGE + 1, after=after_hit)
+    part = "hits" if after_hit else "chats" if chosen["after"] else None
     return render(
         request,
-        "library/results.html" if is_more else "library/browse.html",
+        f"library/{part}.html" if part and request.htmx else "library/browse.html",
         chosen=chosen,
-        size=PAGE,
-        chats=[] if chosen["after_hit"] else chats,
-        hits=shelf.messages(text, size=PAGE, after=chosen["after_hit"] or None),
+        searched=searching.Search(text),
+        chats=chats[:size],
+        after=chats[size:] and chats[size - 1].pk,
+        hits=hits[:PAGE],
+        after_hit=hits[PAGE:] and hits[PAGE - 1].passage.pk,
         shelves={name: title for name, (title, _) in SHELVES.items()},
         states=STATES,
         agents=registry.agents(),
@@ -78,8 +85,8 @@ def browse(request: Request) -> HttpResponse:
 
 @page()
 def more_for_sidebar(request: Request, pk: UUID) -> HttpResponse:
-    chats = Sidebar(request.user).recent(after=get_object_or_404(Conversation, pk=pk))
-    return render(request, "parts/chat_links.html", chats=chats, is_endless=True)
+    chats = Sidebar(request.user).recent(after=(last := get_object_or_404(Conversation, pk=pk)))
+    return render(request, "parts/chat_links.html", chats=chats, is_recent=True, last=last)
 
 
 @page("POST")
@@ -90,7 +97,7 @@ def arrange(request: Request, pk: UUID) -> HttpResponse:
     changes: dict[str, Any] = flags or {"title": request.POST.get("title", "")}
     library.update(get_object_or_404(Conversation, pk=pk), by=request.user, **changes)
     if flags.get("archived"):
-        return go_to(request, reverse("home"), "Archived. It is under Search, in Archived.")
+        return go_to(request, reverse("start"), "Archived. It is under Search, in Archived.")
     return go_to(request, reverse("chat", args=[pk]))
 
 
@@ -98,7 +105,7 @@ def arrange(request: Request, pk: UUID) -> HttpResponse:
 def delete(request: Request, pk: UUID) -> HttpResponse:
     conversation = get_object_or_404(Conversation, pk=pk)
     retention.delete(conversation, by=request.user, with_memories="with_memories" in request.POST)
-    return go_to(request, reverse("home"), "Deleted.")
+    return go_to(request, reverse("start"), "Deleted.")
 
 
 @page("GET", "POST")

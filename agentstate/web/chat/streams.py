@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access
+from agentstate.conversations import access, library
 from agentstate.conversations.models import Branch
 from agentstate.core.database import OUTAGES
 from agentstate.http.downloads import event_stream
@@ -40,7 +40,9 @@ FOR_A_DRAFT = 0.1  # Seconds of rendering: it is done again for every few words.
 def events(request: Request, pk: UUID) -> StreamingHttpResponse:
     seen = number(request.headers.get("Last-Event-ID")) or number(request.GET.get("after")) or 0
     session = request.session.session_key
-    stream = Stream(request.user, session, branch_of(request, pk), time_zone(request), seen)
+    branch = branch_of(request, pk)
+    right = request.GET.get("as") or access.right_of(request.user, branch.conversation)
+    stream = Stream(request.user, session, branch, right, time_zone(request), seen)
     return event_stream(stream.events())
 
 
@@ -49,6 +51,7 @@ class Stream:
     member: Member
     session: str | None
     branch: Branch
+    right: str | None  # What the page was made for.
     zone: ZoneInfo
     position: int
     draft_key: str | None = None
@@ -69,7 +72,7 @@ class Stream:
                     except OUTAGES:
                         return  # The browser connects again.
                 if html is None:
-                    yield b"event: gone\ndata:\n\n"
+                    yield b"event: stale\ndata:\n\n"
                     return
                 draft = await listener.draft(self.draft_key) if self.draft_key else {}
                 if html or draft:
@@ -80,13 +83,20 @@ class Stream:
                     yield b":\n\n"
 
     def _changes(self, is_told: bool) -> str | None:
-        """The HTML of what is new. None if the member can no longer see the chat."""
+        """The HTML of what is new. None if the member's right has changed, or the chat is gone."""
         with scope.of_member(self.member), timezone.override(self.zone):
             if not access.can_still_follow(self.member, self.session, self.branch.pk):
                 return None
             # Most open chats are idle, which the outline shows far more cheaply than rendering.
             if self.at_rest and not is_told and outline.of(self.branch) == self.at_rest:
                 return ""
+            owner, conversation = (
+                self.branch.conversation.owner,
+                library.find(self.branch.conversation_id),
+            )
+            if not conversation or access.right_of(self.member, conversation) != self.right:
+                return None
+            conversation.owner, self.branch.conversation = owner, conversation
             return self._render(Tail(self.branch))
 
     def _render(self, tail: Tail) -> str:
@@ -98,7 +108,8 @@ class Stream:
                 self.branch, self.position, last, self.member, is_forked=is_forked
             ),
             "tail": tail,
-            "can_write": access.can_take_part(self.member, self.branch.conversation),
+            "right": self.right,
+            "can_write": self.right in access.TAKING_PART,
         }
         self.position, self.is_behind, self.draft_key = last, last < tail.position, tail.draft_key
         self.at_rest = None if tail.run or tail.queued else tail.outline

@@ -59,21 +59,25 @@ def compare(request: Request, pk: UUID) -> HttpResponse:
 def checkpoint(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
     found = _checkpoint(request, pk, checkpoint_id)
     conversation, inside = found.branch.conversation, inspection.inspect(found)
+    is_answer = inspection.is_final_answer(found)
 
     def resume(state: states.State, key: str) -> object:
         edited = state if states.difference(inside.state, state) else None
-        return travel.resume(conversation, found.pk, by=request.user, state=edited, key=key)
+        if is_answer:  # The agent has nothing to go on with until the next message.
+            return branches.fork(conversation, found.pk, by=request.user, state=edited)
+        return travel.resume(conversation, found.pk, by=request.user, state=edited, key=key).branch
 
     initial = {"state": exact.dumps(inside.state, indent=2), "key": uuid.uuid4().hex}
     form = ResumeForm.of(request, initial=initial)
     if form.submit(resume):
-        return go_to(request, chat_url(form.result.branch))
+        return go_to(request, chat_url(form.result))
     return render(
         request,
         "travel/checkpoint.html",
         checkpoint=found,
         conversation=conversation,
         inside=inside,
+        is_answer=is_answer,
         recalled=recollections.given_to([found], request.user).get(found.pk),
         sent=[(message, compaction.shown_text(message)) for message in inside.sent],
         form=form,
@@ -88,7 +92,8 @@ def show(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
     found = _checkpoint(request, pk, checkpoint_id)
     current = found.branch.conversation.branch
     is_on_current = current.holder_of(found.position) == found.branch_id
-    return go_to(request, chat_url(current if is_on_current else found.branch, found.position))
+    branch = current if is_on_current else found.branch
+    return go_to(request, chat_url(branch, found.position, request.GET.get("q", "")))
 
 
 @page("POST")

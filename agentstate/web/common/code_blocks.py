@@ -30,7 +30,9 @@ LANGUAGES = {
     *["Makefile", "PHP", "PowerShell", "Python", "Ruby", "Rust", "S", "SQL", "Scala", "Swift"],
     *["TOML", "TSX", "TeX", "Terraform", "TypeScript", "XML", "YAML"],
 }
-_ALIASES = {alias for name, all_, *_ in get_all_lexers(False) if name in LANGUAGES for alias in all_}
+_ALIASES = {
+    alias for name, all_, *_ in get_all_lexers(False) if name in LANGUAGES for alias in all_
+}
 
 
 def plugin(markdown: MarkdownIt) -> None:

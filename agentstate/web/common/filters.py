@@ -5,6 +5,7 @@ from typing import Any
 
 from django import template
 from django.utils import timezone
+from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -13,7 +14,7 @@ from agentstate.core import exact
 from agentstate.web.common import text
 
 register = template.Library()
-for function in (text.markdown, text.revealed, text.label, text.fields, text.one_line):
+for function in (text.markdown, text.revealed, text.label, text.fields, text.one_line, text.marked):
     register.filter(function)
 register.filter(exact.parsed)
 
@@ -24,11 +25,14 @@ _ICONS = {
     "branch": "M7 4v16M7 15c0-5 10-2 10-8V4M14 7l3-3 3 3",
     "check": "M5 13l4 4L19 7",
     "chevron": "M9 6l6 6-6 6",
+    "close": "M6 6l12 12M18 6L6 18",
+    "down": "M12 5v14M6 13l6 6 6-6",
     "file": "M7 3h7l4 4v14H7zM14 3v4h4",
     "memory": "M6 3h12v18l-6-4-6 4z",
     "menu": "M4 7h16M4 12h16M4 17h16",
     "more": "M5 12h.5M12 12h.5M19 12h.5",
     "new": "M12 5v14M5 12h14",
+    "overview": "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
     "runs": "M3 12h4l3-7 4 14 3-7h4",
     "search": "M4 10.5a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0M15.5 15.5L20 20",
     "send": "M12 19V5M6 11l6-6 6 6",
@@ -83,6 +87,17 @@ def relative(moment: datetime) -> SafeString:
     return _time(
         moment, "just now" if distance > -timedelta(minutes=1) else f"{span(distance)} ago"
     )
+
+
+@register.filter
+def day(moment: datetime | None) -> str:
+    """The name of its day, in the viewer's time zone."""
+    if not moment:
+        return ""
+    date, today = timezone.localdate(moment), timezone.localdate()
+    if (ago := (today - date).days) < 2:
+        return "Yesterday" if ago == 1 else "Today"
+    return date_format(date, "l" if ago < 7 else "j F" if date.year == today.year else "j F Y")
 
 
 @register.filter

@@ -1,5 +1,6 @@
 """What the forms share."""
 
+import hashlib
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -12,7 +13,7 @@ from django.http import HttpRequest
 from agentstate.accounts import grants
 from agentstate.approvals.policy import MAX_DEADLINE
 from agentstate.core import exact
-from agentstate.core.refusals import Refused
+from agentstate.core.refusals import Conflict, Refused
 
 
 class Renderer(TemplatesSetting):
@@ -46,6 +47,25 @@ class Form(forms.Form):
             self.add_error(field if field in self.fields else None, str(refusal))
             return False
         return True
+
+
+class ChangeForm(Form):
+    """Changes what exists already. A page that is out of date cannot undo a newer change."""
+
+    seen = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def __init__(self, data: Any, *, initial: dict[str, Any] | None = None) -> None:
+        shown = [(initial or {}).get(name) for name in self.base_fields]
+        seen = hashlib.sha256(repr(shown).encode()).hexdigest()
+        if data and data.get("seen", seen) != seen:
+            raise Conflict(
+                "Nothing was saved, because this had changed since you opened it. "
+                "Look at how it is now, then make your change again."
+            )
+        super().__init__(data, initial=(initial or {}) | {"seen": seen})
+
+    def clean(self) -> None:
+        self.cleaned_data.pop("seen", None)
 
 
 class TypedText(forms.CharField):

@@ -11,12 +11,13 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
@@ -35,6 +36,8 @@ class Request(HttpRequest):
 
 
 View = Callable[..., HttpResponseBase]
+
+GONE = "That is no longer there. It may have been removed in another tab, or by someone else."
 
 
 def page(
@@ -61,6 +64,10 @@ def page(
                     response = view(request, **arguments)
                 except Refused as refusal:
                     response = _refused(request, refusal)
+                except Http404:
+                    if not (back := _back_to_form(request, GONE)):
+                        raise
+                    response = back
             add_never_cache_headers(response)
             return response
 
@@ -81,6 +88,16 @@ def go_to(request: Request, url: str, news: str = "") -> HttpResponse:
     if news:
         messages.success(request, encodable(news))
     return HttpResponseClientRedirect(url) if request.htmx else redirect(url)
+
+
+def go_with_secret(request: Request, url: str, news: str, secret: str) -> HttpResponse:
+    """Show a secret once, on a page that can be reloaded without making another.
+
+    It travels there in the signed cookie for messages, so it is never stored here.
+    """
+    response = go_to(request, url, news)
+    messages.success(request, secret, extra_tags="secret")
+    return response
 
 
 def back_to_list(request: Request, name: str, news: str = "") -> HttpResponse:
@@ -124,9 +141,19 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def _refused(request: Request, refusal: Refused) -> HttpResponse:
-    return error_page(
-        request, errors.status_of(refusal), "That cannot be done", encodable(str(refusal))
-    )
+    sentence, status = encodable(str(refusal)), errors.status_of(refusal)
+    back = _back_to_form(request, sentence) if status != 429 else None
+    return back or error_page(request, status, "That cannot be done", sentence)
+
+
+def _back_to_form(request: Request, sentence: str) -> HttpResponse | None:
+    """Return to the page whose button was pressed, which then shows how things stand now."""
+    came_from = request.headers.get("Referer", "")
+    is_ours = url_has_allowed_host_and_scheme(came_from, request.get_host())
+    if request.method != "POST" or request.htmx or not is_ours:
+        return None
+    messages.error(request, sentence)
+    return redirect(came_from)
 
 
 def error_page(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:

@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from html import unescape
 from itertools import count
 from typing import Any
 
-from django.utils.html import escape, format_html, format_html_join
+from django.utils.html import conditional_escape, escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 
 from agentstate.core import exact
+from agentstate.core.searching import Search
 from agentstate.web.common import markup
 
 # Past these, the same is shown in a plainer form that takes less HTML.
@@ -17,6 +19,7 @@ MAX_MARKERS = 200
 
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
+_TAG_OR_FORMULA = re.compile(r'(<math\b.*?</math>|<(?:[^>"]|"[^"]*")*>)', re.DOTALL)
 # Letters, marks and symbols by category, but blank on the screen.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
@@ -34,6 +37,19 @@ def markdown(text: str | None) -> SafeString:
     if (html := markup.as_html(text)) is None:
         return format_html('<p class="plain" dir="auto">{}</p>', text)
     return mark_safe(html)
+
+
+def marked(html: str, wanted: Search | None) -> SafeString:
+    """Mark the words of a search in the text of some HTML."""
+    if not wanted:
+        return conditional_escape(html)
+    parts = _TAG_OR_FORMULA.split(conditional_escape(html))
+    for index in range(0, len(parts), 2):
+        parts[index] = "".join(
+            f"<mark>{escape(piece)}</mark>" if is_found else escape(piece)
+            for piece, is_found in wanted.pieces(unescape(parts[index]))
+        )
+    return mark_safe("".join(parts))
 
 
 def revealed(text: object) -> SafeString:

@@ -45,6 +45,12 @@ class Entry:
     settled_as: str | None = None  # For a result that says its outcome is unknown.
 
     @property
+    def has_actions(self) -> bool:
+        message = self.checkpoint.message
+        has_words = message.content and (message.is_spoken or message.is_reply)
+        return bool(self.siblings or has_words or message.attachments)
+
+    @property
     def is_cut(self) -> bool:
         return len(self.checkpoint.message.content or "") > MAX_RESULT
 

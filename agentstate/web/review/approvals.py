@@ -1,11 +1,13 @@
 """One approval request, and what can be done with it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.http import HttpResponse
+from django.contrib import messages
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
@@ -17,7 +19,7 @@ from agentstate.http.errors import status_of
 from agentstate.runtime.calls import gates
 from agentstate.web.common import transcript
 from agentstate.web.common.forms import Form, TypedText
-from agentstate.web.common.pages import Request, go_to, number, page, render
+from agentstate.web.common.pages import Request, View, back_to_list, go_to, number, page, render
 from agentstate.web.review.edit_form import EditForm
 
 PAST = {"approve": "approved", "reject": "rejected"}
@@ -36,17 +38,32 @@ class DecisionForm(Form):
         return data["decision"], data["comment"], data["revision"]
 
 
+def of_request(view: Callable[[Request, ApprovalRequest], HttpResponse]) -> View:
+    """Give the view its request, or say where that has gone."""
+
+    def find(request: Request, pk: UUID) -> HttpResponse:
+        if found := ApprovalRequest.objects.filter(pk=pk).first():
+            return view(request, found)
+        if request.htmx:
+            raise Http404
+        response = render(request, "approvals/gone.html", moved=inbox.moved_to(pk, request.user))
+        response.status_code = 404
+        return response
+
+    return find
+
+
 @page("GET", "POST", admins_see_all=True)
-def detail(request: Request, pk: UUID) -> HttpResponse:
-    found = get_object_or_404(ApprovalRequest, pk=pk)
+@of_request
+def detail(request: Request, found: ApprovalRequest) -> HttpResponse:
     if request.method == "GET":
         return _show(request, found)
     try:
         if "decision" not in request.POST:
             decisions.add_comment(found, request.POST.get("comment", ""), by=request.user)
-            return go_to(request, request.path)
+            return go_to(request, request.get_full_path(), "Your comment is in the history.")
         verdict, comment, revision = DecisionForm.of(request).values()
-        decisions.DECISIONS[verdict](found, by=request.user, revision=revision, comment=comment)
+        decisions.decide_once(found, verdict, by=request.user, revision=revision, comment=comment)
     except Refused as refusal:
         if request.htmx:
             raise
@@ -56,21 +73,36 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     if request.htmx:  # From the chat, whose stream shows what follows.
         return HttpResponse(status=204)
     news = f"You {PAST[verdict]} {found.tool} for {found.requester}."
-    if found.is_pending:
-        news += f" It has {len(found.voters)} of {found.reviewers} approvals."
-    return go_to(request, reverse("inbox"), news)
+    return back_to_list(request, "inbox", f"{news} It {tally(found)}" if found.is_pending else news)
 
 
 @page("GET", "POST", admins_see_all=True)
-def edit(request: Request, pk: UUID) -> HttpResponse:
-    found = get_object_or_404(ApprovalRequest, pk=pk)
-    form = EditForm.of(request, found)
+@of_request
+def edit(request: Request, found: ApprovalRequest) -> HttpResponse:
+    here = reverse("approval", args=[found.pk])
+    seen = number(request.POST.get("revision")) or found.revision
+    form = EditForm.of(request, found, inbox.arguments_at(found, seen))
     if form.submit_edit(partial(gates.edit, found, by=request.user)):
-        if not ApprovalRequest.objects.filter(pk=pk).exists():
+        if not ApprovalRequest.objects.filter(pk=found.pk).exists():
             return go_to(request, reverse("inbox"), f"Saved. It has moved to {found.queue}.")
-        return go_to(request, reverse("approval", args=[pk]), "Saved. It needs approving afresh.")
+        return go_to(request, here, "Saved. It needs approving afresh.")
     found.refresh_from_db()
-    return render(request, "approvals/edit.html", approval=found, form=form)
+    try:
+        decisions.require_editable(found, request.user)
+    except Refused as refusal:
+        messages.error(request, str(refusal))
+        return go_to(request, here)
+    if seen == found.revision:
+        return render(request, "approvals/edit.html", approval=found, form=form)
+    changes = difference(form.arguments, found.arguments)
+    context = {"form": form.on_latest_revision(), "is_stale": True, "changes": changes}
+    response = render(request, "approvals/edit.html", approval=found, **context)
+    response.status_code = 409
+    return response
+
+
+def tally(pending: ApprovalRequest) -> str:
+    return f"has {len(pending.voters)} of {pending.reviewers} approvals."
 
 
 @page("POST")
@@ -82,10 +114,11 @@ def withdraw(request: Request, pk: UUID) -> HttpResponse:
 
 
 @page("POST", admins_see_all=True)
-def retract(request: Request, pk: UUID) -> HttpResponse:
+@of_request
+def retract(request: Request, found: ApprovalRequest) -> HttpResponse:
     comment = request.POST.get("comment", "")[:MAX_COMMENT_LENGTH]
-    decisions.retract(get_object_or_404(ApprovalRequest, pk=pk), by=request.user, comment=comment)
-    return go_to(request, reverse("approval", args=[pk]), "You took your vote back.")
+    decisions.retract(found, by=request.user, comment=comment)
+    return go_to(request, reverse("approval", args=[found.pk]), "You took your vote back.")
 
 
 def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpResponse:
@@ -102,7 +135,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         history=lines,
         has_voted=has_voted,
         last_edit=next(((line, changes) for line, changes in reversed(lines) if changes), None),
-        obstacle="You have approved this." if has_voted else obstacle,
+        obstacle=f"You have approved this. It {tally(found)}" if has_voted else obstacle,
         is_reviewing=decisions.is_reviewing(found, request.user),
         is_stranded=queues.lacks_reviewers(found),
         **context,

@@ -22,9 +22,10 @@ class JsonChoice(forms.TypedChoiceField):
 
 
 class EditForm(Form):
-    def __init__(self, data: Any, request: ApprovalRequest) -> None:
+    def __init__(self, data: Any, request: ApprovalRequest, arguments: dict[str, Any]) -> None:
+        """`arguments` are those that the reviewer was shown."""
         super().__init__(data)
-        self.arguments, self.schema = request.arguments, request.schema or {}
+        self.request, self.arguments, self.schema = request, arguments, request.schema or {}
         declared = _object(self.schema.get("properties"))
         # Numbered, because an argument may be called anything, `comment` included.
         names = list(declared | self.arguments)[:MAX_FIELDS]
@@ -42,23 +43,42 @@ class EditForm(Form):
         def apply(comment: str, revision: int, **values: Any) -> None:
             # An untouched field keeps its value to the letter, whatever a browser made of it.
             changed = {self.names[f]: value for f, value in values.items() if self._touched(f)}
+            left_out = [self.names[field] for field in self.names if self._is_cleared(field)]
+            kept = {k: v for k, v in (self.arguments | changed).items() if k not in left_out}
             try:
-                edit(self.arguments | changed, comment=comment, revision=revision)
+                edit(kept, comment=comment, revision=revision)
             except Invalid as error:
                 error.field = {name: f for f, name in self.names.items()}.get(error.field or "")
                 raise
 
         return self.submit(apply)
 
+    def on_latest_revision(self) -> "EditForm":
+        """A form of the request as it is now, with what the reviewer had typed into this one."""
+        latest = EditForm(None, self.request, self.request.arguments)
+        typed = {
+            name: self.data[field] for field, name in self.names.items() if self._touched(field)
+        }
+        latest.initial = {
+            field: typed[name] for field, name in latest.names.items() if name in typed
+        }
+        latest.initial["comment"] = self.data.get("comment")
+        return latest
+
     def full_clean(self) -> None:
         super().full_clean()
         for field in self.names if self.is_bound else []:
-            if not self._touched(field):
+            if not self._touched(field) or self._is_cleared(field):
                 self.errors.pop(field, None)
 
     def _touched(self, field: str) -> bool:
         typed = self.data.get(field, self.fields[field].initial)
         return bool(typed.replace("\r\n", "\n") != self.fields[field].initial)
+
+    def _is_cleared(self, field: str) -> bool:
+        """Emptying a field that is not text leaves its argument out."""
+        is_json = isinstance(self.fields[field], JsonField | JsonChoice)
+        return is_json and self._touched(field) and not self.data[field].strip()
 
     def _field(self, name: str, schema: dict[str, Any]) -> forms.Field:
         value = self.arguments.get(name, _MISSING)

@@ -10,16 +10,16 @@ from agentstate.web.common import selections, text
 from agentstate.web.common.forms import Filters
 from agentstate.web.common.pages import Request, back_to_list, number, page, render
 from agentstate.web.common.sidebar import Sidebar
-from agentstate.web.review.approvals import PAST, DecisionForm
+from agentstate.web.review.approvals import PAST, DecisionForm, tally
 
 PAGE = 30
 # A row shows arguments up to this long whole. Longer ones must be opened to be decided.
 MAX_SUMMARY = 300
 TABS = {"mine": "For you", "pending": "All pending", "closed": "Closed", "asked": "Your requests"}
 COLUMNS = {
-    "queue": "queue__name",
-    "user": "requester__username",
-    "tool": "tool",
+    "queue": "queue__name__iexact",
+    "user": "requester__username__iexact",
+    "tool": "tool__iexact",
     "status": "status",
 }
 
@@ -77,11 +77,18 @@ def decide_several(request: Request) -> HttpResponse:
     seen = selections.ticked(request, "request", PAGE)
     found = ApprovalRequest.objects.filter(pk__in=seen).order_by("conversation", "pk")
     if gone := len(seen) - len(found):
-        messages.error(request, f"{gone} not decided. It is no longer in your queues.")
+        messages.error(
+            request, f"{gone} not decided. It has been escalated or moved out of your queues."
+        )
+
+    tallies: list[str] = []
 
     def decide(one: ApprovalRequest) -> None:
         revision = number(seen[one.pk]) or 0
-        decisions.DECISIONS[verdict](one, by=request.user, revision=revision, comment=comment)
+        decisions.decide_once(one, verdict, by=request.user, revision=revision, comment=comment)
+        if one.is_pending:
+            tallies.append(f"{text.label(one.tool)} for {one.requester} {tally(one)}")
 
     done = selections.act_on_each(request, found, decide, "not decided")
-    return back_to_list(request, "inbox", f"You {PAST[verdict]} {done}." if done else "")
+    news = " ".join([f"You {PAST[verdict]} {done}.", *tallies])
+    return back_to_list(request, "inbox", news if done else "")

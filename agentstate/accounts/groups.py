@@ -1,0 +1,50 @@
+"""Groups of members, with which chats are shared and to which queues are given."""
+
+import uuid
+
+from django.db import IntegrityError, transaction
+
+from agentstate.accounts import scope
+from agentstate.accounts.members import announce
+from agentstate.accounts.models import Group, Member
+from agentstate.accounts.signals import group_ending
+from agentstate.core.refusals import Invalid
+
+
+@transaction.atomic
+def add(title: str, *, by: Member) -> Group:
+    by.require_admin()
+    _save(group := Group(organisation_id=by.organisation_id, name=uuid.uuid4().hex, title=title))
+    announce("group.added", by.organisation_id, by=by, title=title)
+    return group
+
+
+@transaction.atomic
+def rename(group: Group, title: str, *, by: Member) -> None:
+    by.require_admin()
+    if title != (before := group.title):
+        group.title = title
+        _save(group)
+        announce("group.renamed", by.organisation_id, by=by, title=title, before=before)
+
+
+def delete(group: Group, *, by: Member) -> None:
+    """Its members lose what it was granted, just as if each had left it."""
+    by.require_admin()
+    if group.follows_role:
+        raise Invalid(f"{group} holds every reviewer and admin, so it cannot be deleted.")
+    with scope.of_organisation(by.organisation_id):
+        group_ending.send(Group, group=group, by=by)
+        members, title = list(group.user_set.all()), group.title
+        group.delete()
+        announce("group.deleted", by.organisation_id, by=by, title=title)
+        for member in members:
+            announce("member.changed", by.organisation_id, by=by, user=member, left_group=title)
+
+
+def _save(group: Group) -> None:
+    try:
+        with transaction.atomic():
+            group.save()
+    except IntegrityError:
+        raise Invalid(f"There is a group called {group} already.", field="title") from None

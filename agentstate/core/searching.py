@@ -1,0 +1,77 @@
+"""What someone searches for: its words in all their forms, and where they stand in a text.
+
+The forms are made here rather than indexed, because a prefix search would read the whole index.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+import snowballstemmer
+
+from agentstate.core import terms
+
+MAX_LENGTH = 1000
+MAX_TERMS = 48
+
+_ENDINGS = ("", "s", "es", "ed", "ing")
+_ARABIC = re.compile("[\u0621-\u064a]{3,}")
+# "The", alone and after "and", "in" and "for". Arabic joins them to the word.
+_ARTICLES = ("\u0627\u0644", "\u0648\u0627\u0644", "\u0628\u0627\u0644", "\u0644\u0644")
+
+
+class Search:
+    def __init__(self, text: str) -> None:
+        self.text = text = text[:MAX_LENGTH]
+        self.words = {term: _forms(term) for term in terms.terms(text)[:MAX_TERMS]}
+        self._forms = {form for forms in self.words.values() for form in forms}
+        runs = {word[0] for word in terms.WORD.finditer(text) if word.lastgroup}
+        self._runs = re.compile("|".join(sorted(runs, key=len, reverse=True)) or "(?!)")
+
+    def __bool__(self) -> bool:
+        return bool(self.words)
+
+    def tsquery(self, *also: list[str]) -> str:
+        """Matches a text that has each word in some form, and one term of each further list."""
+        choices = [*map(sorted, self.words.values()), *also]
+        return " & ".join(f"({terms.query(any_of, joined_by='|')})" for any_of in choices)
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        for word in terms.WORD.finditer(text):
+            if word.lastgroup:  # Its script has no spaces.
+                yield from (run.span() for run in self._runs.finditer(text, *word.span()))
+            elif not self._forms.isdisjoint(_terms_of(word[0])):
+                yield word.span()
+
+    def pieces(self, text: str) -> Iterator[tuple[str, bool]]:
+        """The whole text in pieces, each with whether it was searched for."""
+        done = 0
+        for start, end in self.spans(text):
+            yield from [(text[done:start], False), (text[start:end], True)]
+            done = end
+        yield text[done:], False
+
+
+@lru_cache(maxsize=50_000)
+def stem(term: str) -> str:
+    # A stemmer keeps state, so threads cannot share one.
+    return str(snowballstemmer.stemmer("english").stemWord(term)) if term.isascii() else term
+
+
+def _terms_of(word: str) -> list[str]:
+    return [word.lower()] if word.isascii() else terms.terms(word)
+
+
+def _forms(word: str) -> set[str]:
+    if _ARABIC.fullmatch(word):
+        cut = {word.removeprefix(article) for article in _ARTICLES}
+        bare = min((one for one in cut if len(one) > 2), key=len, default=word)
+        return {word, bare, *(article + bare for article in _ARTICLES)}
+    if len(word) < 3 or not (word.isascii() and word.isalpha()):
+        return {word}
+    # Every way to spell it with another ending, of which the stemmer keeps the real ones.
+    cut = {word.removesuffix(ending) for ending in _ENDINGS} - {""}
+    roots = {one for root in cut for one in (root, root[:-1], root + root[-1], root + "e")}
+    roots |= {root[:-1] + {"y": "i", "i": "y"}[root[-1]] for root in cut if root[-1] in "yi"}
+    spellings = {root + ending for root in roots for ending in _ENDINGS}
+    return {form for form in spellings if stem(form) == stem(word)}

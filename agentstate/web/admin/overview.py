@@ -1,0 +1,117 @@
+"""Where an admin lands: what needs a person now, and how the last days went."""
+
+from datetime import date, datetime, time, timedelta
+from typing import Any, NamedTuple
+
+from django.http import HttpResponse
+from django.urls import reverse
+from django.utils import timezone
+
+from agentstate.accounts.models import Member
+from agentstate.approvals import inbox, queues, statistics
+from agentstate.approvals.models import ApprovalRequest, Notification, Status
+from agentstate.core import clock
+from agentstate.runtime.control import oversight
+from agentstate.web.admin.charts import scaled
+from agentstate.web.common.pages import Request, page, render
+from agentstate.web.common.sidebar import Sidebar
+
+DAYS = 14
+LATEST_FAILURES = 5
+SOON = timedelta(hours=1)
+
+
+class Need(NamedTuple):
+    number: int
+    what: str  # With "{s}" where a plural has one.
+    advice: str
+    url: str
+
+
+@page(admins_only=True)
+def overview(request: Request) -> HttpResponse:
+    admin, sidebar = request.user, Sidebar(request.user)
+    needs = [
+        need._replace(what=need.what.replace("{s}", "" if need.number == 1 else "s"))
+        for need in _needs(admin, sidebar)
+        if need.number
+    ]
+    if request.htmx:  # Only these are refreshed. The charts cost more, and change slowly.
+        return render(request, "admin/needs.html", needs=needs)
+
+    today = timezone.localdate(clock.now())
+    days = [today - timedelta(ago) for ago in reversed(range(DAYS))]
+    since = timezone.make_aware(datetime.combine(days[0], time()))
+    runs = _each_day(days, oversight.by_day(admin, since), runs=0, failures=0)
+    waits = _each_day(days, statistics.waits_by_day(admin.organisation_id, since), median=None)
+    failed = oversight.of(admin, "failed").filter(created_at__gte=since).order_by("-created_at")
+    return render(
+        request,
+        "admin/overview.html",
+        sidebar=sidebar,
+        needs=needs,
+        runs=scaled(runs, "runs"),
+        failures=scaled(runs, "failures"),
+        waits=scaled(waits, "median"),
+        run_count=sum(row["runs"] for row in runs),
+        failure_count=sum(row["failures"] for row in runs),
+        last_wait=next((row for row in reversed(waits) if row["median"]), None),
+        failed=failed.defer("input").prefetch_related("sender", "branch")[:LATEST_FAILURES],
+    )
+
+
+def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
+    ours = {"organisation": admin.organisation_id}
+    pending = ApprovalRequest.objects.filter(status=Status.PENDING, queue__isnull=False, **ours)
+    return [
+        Need(
+            sidebar.unknown_outcomes + oversight.cut_off_in_paused_runs(admin).count(),
+            "action{s} with an unknown outcome",
+            "Check the other system, and say what happened.",
+            reverse("outcomes"),
+        ),
+        Need(
+            oversight.of(admin, "stuck").count(),
+            "stuck run{s}",
+            "Each says why: an unknown outcome, missing code, or no free worker.",
+            reverse("runs", query={"tab": "stuck"}),
+        ),
+        *(
+            Need(
+                count,
+                f"request{{s}} in {queue} that too few people may decide",
+                "Add reviewers to the queue.",
+                reverse("reviewers", args=[queue.pk]),
+            )
+            for queue, count in queues.stranded(admin.organisation_id).items()
+        ),
+        Need(
+            pending.filter(due_at__lte=clock.after(SOON)).count(),
+            "request{s} due within the hour",
+            "At its deadline, a request expires or is escalated.",
+            reverse("inbox", query={"tab": "pending"}),
+        ),
+        Need(
+            inbox.waiting_for(admin, sidebar.levels).count(),
+            "request{s} that you can decide",
+            "The soonest deadline comes first.",
+            reverse("inbox"),
+        ),
+        Need(
+            oversight.of(admin, "paused").count(),
+            "paused run{s}",
+            "Only an admin can resume one.",
+            reverse("runs", query={"tab": "paused"}),
+        ),
+        Need(
+            Notification.objects.filter(due_at__isnull=False, tries__gt=1, **ours).count(),
+            "notification{s} that cannot be delivered",
+            "The log has the last failure of each.",
+            reverse("notifications", query={"undelivered": ""}),
+        ),
+    ]
+
+
+def _each_day(days: list[date], rows: list[dict[str, Any]], **none: Any) -> list[dict[str, Any]]:
+    by_day = {row["day"]: row for row in rows}
+    return [by_day.get(day, {"day": day} | none) for day in days]

@@ -1,0 +1,71 @@
+"""Takes a member's memories back in from their export. It may have been edited, so check it."""
+
+from typing import Any
+
+import pydantic
+from pydantic import AwareDatetime, BaseModel
+
+from agentstate.accounts.models import Member
+from agentstate.core import clock, exact
+from agentstate.core.refusals import Invalid
+from agentstate.memory import memories, preferences, store
+from agentstate.memory.memories import Source, Subject
+from agentstate.memory.models import Kind, Memory, Origin
+
+
+class _Record(BaseModel):
+    kind: Kind
+    namespace: list[str] = []
+    key: str = ""
+    text: Any
+    value: Any = None
+    origin: Origin
+    created_at: AwareDatetime
+    expires_at: AwareDatetime | None = None
+
+
+def restore(record: dict[str, Any], owner: Member) -> bool:
+    """Returns whether it was added. A newer memory under the same key stays."""
+    found, now = _checked(record), clock.now()
+    if found.expires_at and found.expires_at <= now:
+        return False
+    lifetime = found.expires_at - now if found.expires_at else None
+    source = Source(found.origin, said_at=min(found.created_at, now))
+    with memories.writing(Subject.named("user", owner)):
+        if found.kind == Kind.ITEM:
+            if store.get(owner, found.namespace, found.key, refresh=False):
+                return False
+            store.put(
+                owner, found.namespace, found.key, found.value, text=found.text, lifetime=lifetime
+            )
+            return True
+        if found.kind == Kind.PREFERENCE:
+            kept = preferences.prefer(found.key, found.value, by=owner, source=source)
+        else:
+            kept = memories.remember(
+                found.text,
+                by=owner,
+                kind=found.kind,
+                key=found.key,
+                lifetime=lifetime,
+                source=source,
+            )
+        added = Memory.objects.filter(pk=kept.pk, created_at__gte=now)
+        return bool(added.update(created_at=source.said_at))
+
+
+def _checked(record: dict[str, Any]) -> _Record:
+    try:
+        exact.check(record)
+        found = _Record.model_validate(record)
+    except pydantic.ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    except ValueError as error:
+        raise Invalid(str(error)) from error
+    # Not left to pydantic, which refuses the lone surrogates that a memory may hold.
+    if not isinstance(found.text, str) or (
+        found.kind == Kind.ITEM and not isinstance(found.value, dict)
+    ):
+        raise Invalid("its text or its value is not of the expected type")
+    return found
