@@ -70,7 +70,7 @@ def main():
 def fuzz(corpus):
     with startup.opened(broker="checked"):
         settings.ALLOWED_HOSTS.append("testserver")
-        with atheris.instrument_imports(include=["conversations"]):
+        with atheris.instrument_imports(include=["agentstate.conversations"]):
             from agentstate.conversations.importing import jobs
         from django.db import transaction
 
@@ -84,6 +84,8 @@ def fuzz(corpus):
             for make in (exports.chatgpt, exports.claude, exports.openai)
         ]
         seeds += [
+            json.dumps([exports.open_webui("Hello", "Hi", "Ho")]).encode(),
+            json.dumps(exports.librechat("Hello", "Hi", "Ho")).encode(),
             chat.download("export/"),
             exports.zipped({"conversations.json": [exports.claude()]}),
         ]

@@ -77,7 +77,7 @@ class Search:
         # The two scans run side by side, unless that would hold a second connection.
         aside = None if connection.in_atomic_block else _threads.submit(self._similarities, scan)
         with scope.of_member(member):
-            rows, now = scan.words(snippets.stems(query)[:MAX_WORDS]), clock.now()
+            rows, now = scan.words(snippets.stems(query, is_query=True)[:MAX_WORDS]), clock.now()
         similarities = aside.result() if aside else self._similarities(scan)
         self._ranked = ranking.rank(rows, similarities, dates.periods(query, now))
 

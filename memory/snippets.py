@@ -33,8 +33,8 @@ _STOP_WORDS = frozenset(
 )
 
 
-def stems(text: str) -> list[str]:
-    words = (term for term in terms.terms(text) if term not in _STOP_WORDS)
+def stems(text: str, *, is_query: bool = False) -> list[str]:
+    words = (term for term in terms.terms(text, is_query=is_query) if term not in _STOP_WORDS)
     return list(dict.fromkeys(map(searching.stem, words)))
 
 

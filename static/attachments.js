@@ -47,7 +47,7 @@ export function attachTo(input, changed) {
 
   input.addEventListener("change", () => add([...input.files]));
   input.addEventListener("cancel", () => set(chosen));
-  input.form.addEventListener("reset", () => set([]));
+  input.form.addEventListener("reset", () => setTimeout(set, 0, [])); // Once the text has gone too.
 
   // Cells copied from a spreadsheet come with a picture of themselves. Their text is what was meant.
   document.addEventListener("paste", (event) => {

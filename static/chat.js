@@ -63,7 +63,7 @@ if (stream) {
     if ("deletes" in target.dataset) isDeleting = false;
   });
   const reload = () => isDeleting || location.reload();
-  stream.addEventListener("stale", reload);
+  stream.addEventListener("gone", reload);
 
   const offline = document.getElementById("offline");
   for (const failure of ["htmx:sse:error", "htmx:response:error", "htmx:error"]) {

@@ -23,7 +23,8 @@ _ARTICLES = ("\u0627\u0644", "\u0648\u0627\u0644", "\u0628\u0627\u0644", "\u0644
 class Search:
     def __init__(self, text: str) -> None:
         self.text = text = text[:MAX_LENGTH]
-        self.words = {term: _forms(term) for term in terms.terms(text)[:MAX_TERMS]}
+        asked = terms.terms(text, is_query=True)[:MAX_TERMS]
+        self.words = {term: _forms(term) for term in asked}
         self._forms = {form for forms in self.words.values() for form in forms}
         runs = {word[0] for word in terms.WORD.finditer(text) if word.lastgroup}
         self._runs = re.compile("|".join(sorted(runs, key=len, reverse=True)) or "(?!)")

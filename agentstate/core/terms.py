@@ -8,7 +8,7 @@ text is split needs a migration that indexes again what is stored.
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import regex
@@ -51,7 +51,7 @@ _SAME_LETTER = str.maketrans(
 )
 
 
-def terms(value: Any) -> list[str]:
+def terms(value: Any, *, is_query: bool = False) -> list[str]:
     """The distinct terms in a text, or in the values of a JSON document."""
     text = " ".join(_texts(value))[:MAX_TEXT].casefold()
     if text.isascii():  # On every step's path, so the usual case is one call.
@@ -63,10 +63,7 @@ def terms(value: Any) -> list[str]:
         if word["cjk"]:
             grams |= dict.fromkeys(_grams([*word[0]], 1, 2))
         elif word["unspaced"]:
-            # One of these letters says little by itself, unless it has a vowel or a tone on it.
-            clusters = _CLUSTER.findall(word[0])
-            singles = (one for one in clusters if len(one) > 1 or len(clusters) == 1)
-            grams |= dict.fromkeys([*singles, *_grams(clusters, 2, 3)])
+            grams |= dict.fromkeys(_letter_grams(word[0], is_query))
         else:
             words[word[0][:MAX_TERM_LENGTH]] = None
     return [*islice(words, MAX_TERMS), *islice(grams, MAX_GRAMS)]
@@ -93,6 +90,16 @@ def query(wanted: Iterable[str], *, joined_by: str = "&") -> str:
 def search_for(tsquery: str) -> None:
     """Make search tables show the matching rows, until the next search or the commit."""
     prepared.rows("SELECT set_config($1, $2, true)", _SETTING, tsquery)
+
+
+def _letter_grams(run: str, is_query: bool) -> Iterator[str]:
+    """These alphabets are small, so a query asks only for the longest grams that it has."""
+    clusters = _CLUSTER.findall(run)
+    if is_query:
+        return _grams(clusters, min(3, len(clusters)))
+    # One letter is a word only if it has a vowel or a tone on it.
+    singles = (one for one in clusters if len(one) > 1 or len(clusters) == 1)
+    return chain(singles, _grams(clusters, 2, 3))
 
 
 def _grams(units: list[str], *sizes: int) -> Iterator[str]:

@@ -67,7 +67,9 @@ def test_a_key_is_stored_only_as_a_digest_and_stops_working_when_revoked(user, s
 
 
 def test_the_keys_page_shows_a_new_key_once(user):
-    page = user.browser.post("/keys/", {"label": "CI", "scopes": ["conversations"]}).text
+    page = user.browser.post(
+        "/keys/", {"label": "CI", "scopes": ["conversations"]}, follow=True
+    ).text
     user.key = page.split('class="secret">')[1].split("<")[0]
     assert user.request("GET", "conversations/").status_code == 200
     assert user.key not in user.page("/keys/")

@@ -57,13 +57,14 @@ def ids(team, user, admin):
     user.post("threads/entries/", thread=SECRET, agent="outside", entries=[entry])
     run = chat.say([["refund", {"order": SECRET}]])
     with team.scope():
-        groups.add(SECRET, by=admin.member)
+        group = groups.add(SECRET, by=admin.member)
         rules.set_rule(SECRET, by=admin.member)
         webhook = Webhook.objects.create(organisation=team.organisation, url=SECRET, secret=SECRET)
         chain.seal(team.organisation.pk)
         found = {
             "keys": user.member.keys.get().pk,
             "audit": Event.objects.filter(action="tool.called").get().pk,
+            "groups": group.pk,
             "members": user.member.pk,
             "queues": team.organisation.queues.get().pk,
             "rules": team.organisation.rules.get().pk,

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -214,7 +215,9 @@ def test_a_crash_in_mid_import_loses_nothing_and_doubles_nothing(
 @settings(max_examples=60)
 @given(st.data())
 def test_no_damage_to_an_export_does_more_than_break_that_conversation(user, data):
-    document = data.draw(st.sampled_from([exports.chatgpt, exports.claude, exports.openai]))()
+    makers = [exports.chatgpt, exports.claude, exports.openai]
+    makers += [partial(make, "Hello", "Hi") for make in (exports.open_webui, exports.librechat)]
+    document = data.draw(st.sampled_from(makers))()
     holder = document
     while True:
         key = data.draw(

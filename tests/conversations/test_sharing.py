@@ -73,9 +73,9 @@ def test_a_group_shares_with_whoever_is_in_it_now(chat, user, guest, admin, team
     with team.scope():
         group = groups.add("Support", by=admin.member)
     user.browser.post(f"/chats/{chat.id}/share/", {"holder": "Support (group)", "right": "read"})
-    for groups, status in [([], 404), ([group.pk], 200), ([], 404)]:
+    for joined, status in [([], 404), ([group.pk], 200), ([], 404)]:
         admin.browser.post(
-            f"/settings/members/{guest.member.pk}/", {"role": "user", "groups": groups}
+            f"/settings/members/{guest.member.pk}/", {"role": "user", "groups": joined}
         )
         assert guest.request("GET", f"{chat.path}messages/").status_code == status
 

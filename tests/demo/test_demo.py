@@ -1,22 +1,23 @@
 import pytest
 
-from agentstate import Agent
-from agentstate.demo import analysis, analyst_rules, assistant, loans, support
 from agentstate.demo.models import Loan, Refund
-from agentstate.runtime.definitions import registry
 
 
-@pytest.fixture(autouse=True)
-def on_rules(monkeypatch):
-    monkeypatch.setattr("agentstate.demo.rules.PACE", 0)
-    for module, agent in [
-        (support, support.support),
-        (loans, loans.loans),
-        (analyst_rules, analysis.analyst),
-        (assistant, assistant.assistant),
-    ]:
-        ruled = Agent(agent.name, tools=agent.tools.values(), step=module.follow_rules)
-        monkeypatch.setitem(registry.agents(), agent.name, ruled)
+@pytest.mark.parametrize("on_a_branch", [False, True])
+def test_in_a_shared_chat_support_speaks_of_each_persons_own_order(
+    user, reviewer, team, on_a_branch
+):
+    (chat := user.chat("support")).share(guest := team.add("user"), "take_part")
+    chat.say("Where is order 1042?")
+    chat.seen_by(guest).say("Refund order 1042")
+    reviewer.decide(reviewer.pending()[0])
+    team.work()
+    chat.seen_by(guest).say("Refund it")
+    assert "already been paid" in chat.contents()[-1]
+    if on_a_branch:
+        chat.fork(chat.messages()[3])
+    assert chat.say("Refund order 1042")["status"] == "waiting"
+    assert "asking for a refund of $59.00" in chat.contents()[-1]
 
 
 def test_an_order_is_refunded_only_once_even_from_another_chat(user, reviewer, team):

@@ -11,6 +11,12 @@ from tests.support.bank import Bank
 from tests.support.cluster import ROOT, Cluster, missing
 
 RELEASE = "83ef589"
+FREEZE = """
+from accounts import scope
+from conversations import changes, cold
+with scope.everywhere():
+    cold.freeze(changes.lock("{}"))
+"""
 
 
 @pytest.fixture
@@ -39,6 +45,28 @@ def start_call(user, key):
     return user.post("calls/", json=body, headers={"Idempotency-Key": key}).json()
 
 
+def say_in_hindi(cluster, user):
+    """In two chats, of which one goes to cold storage, in a memory, and to a tool."""
+    said = "मुझे कल दिल्ली जाना है"
+    cold, warm = (user.wait_for(user.ask("scripted", said), "completed") for _ in range(2))
+    calls = json.dumps([["echo", {"value": said}]], ensure_ascii=False)
+    user.wait_for(user.send(warm["conversation"], calls), "completed")
+    user.write("memories/", text=said)
+    cluster.run("shell", "-c", FREEZE.format(cold["conversation"]))
+
+
+def finders(cluster, word):
+    user, admin = cluster.api("demo-user"), cluster.api("demo-admin")
+    recalled = user.read("memories/search/", q=word)["results"]
+    titled = "SELECT FROM conversations_conversation WHERE strpos(title_terms, %s) > 0"
+    return {
+        "titles": len(cluster.sql(titled, [word])),
+        "messages": len(user.all("conversations/search/", q=word)),
+        "recall": {"fact", "said"} <= {one["kind"] for one in recalled},
+        "audit": len(admin.all("audit/", action="tool.called", text=word)),
+    }
+
+
 @pytest.mark.slow
 def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path, released_code):
     options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
@@ -63,6 +91,7 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path, released_co
             again = user.write(f"{at}/resend/", content=first["content"])["run"]
             user.wait_for(again, "waiting")
             calls = [start_call(user, "before")]
+            say_in_hindi(old, user)
 
             new.run("migrate")  # The old processes go on for a while, as in a rolling upgrade.
             pay(user, "4")
@@ -70,6 +99,8 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path, released_co
             assert "Traceback" not in old.output
 
         with new:
+            assert finders(new, "दिल्ली") == {"titles": 2, "messages": 7, "recall": True, "audit": 1}
+            assert not any(finders(new, "दाल").values())
             assert "Sign out" in browser.get(f"/chats/{refund['conversation']}/").text
             for call in calls:
                 user.write(f"calls/{call['id']}/result/", attempt="a", result='"Shipped"')

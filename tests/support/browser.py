@@ -54,6 +54,12 @@ def sign_in(page, cluster, name):
     expect(page.locator("#sidebar")).to_contain_text(name)
 
 
+def new_chat(browser, cluster, agent, **options):
+    page = browser.sign_in(cluster, "demo-user", **options)
+    page.goto(f"/?agent={agent}")
+    return page
+
+
 def send(page, text):
     page.get_by_role("textbox", name="Message").fill(text)
     page.keyboard.press("Enter")

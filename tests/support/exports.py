@@ -1,4 +1,4 @@
-"""Small exports, written for these tests in the shapes that ChatGPT's and Claude's have."""
+"""Small exports, written for these tests in the shapes that other products' have."""
 
 import io
 import json
@@ -136,6 +136,32 @@ def openai(words="Hello", **more):
         {"role": "assistant", "content": "One more.", "tool_calls": [call("a")]},
     ]
     return {"messages": messages} | more
+
+
+def open_webui(asked="Hello", *answers):
+    keys = [f"answer-{n}" for n in range(len(answers))]
+    question = {"parentId": None, "childrenIds": keys, "role": "user", "content": asked}
+    messages = {"question": question | {"timestamp": 1760000000}} | {
+        key: {"parentId": "question", "childrenIds": [], "role": "assistant", "content": said}
+        for key, said in zip(keys, answers, strict=True)
+    }
+    history = {"currentId": [*messages][-1], "messages": messages}
+    chat = {"title": "Tea", "history": history, "messages": [question]}
+    return {"id": "w1", "created_at": 1760000000, "pinned": True, "chat": chat}
+
+
+def librechat(asked="Hello", *answers, flat=False):
+    replies = [
+        {"messageId": f"answer-{n}", "parentMessageId": "question", "isCreatedByUser": False}
+        | ({"text": said} if isinstance(said, str) else {"text": "", "content": said})
+        for n, said in enumerate(answers)
+    ]
+    question = {"messageId": "question", "parentMessageId": "0", "isCreatedByUser": True}
+    question |= {"text": asked}
+    tree = {"messagesTree": [question | {"children": replies}]}
+    return {"conversationId": "l1", "title": "Tea"} | (
+        {"messages": [question, *replies]} if flat else tree
+    )
 
 
 def zipped(files):

@@ -17,7 +17,21 @@ from tests.support.cluster import Cluster, eventually
 LOOKS = {"wide-light": (1280, 800, "light"), "narrow-dark": (360, 740, "dark")}
 FOR_SCREENSHOTS = {"wide-dark": (1280, 800, "dark"), "narrow-light": (360, 740, "light")}
 SALES = b"Region,Product,Amount\nNorth,Lamp,1200.50\nSouth,Desk,300\nNorth,Desk,99.50\n"
-MARKDOWN = "Compare:\n\n| Plan | Price |\n| - | - |\n| Basic | $5 |\n\n```python\nprint('hi')\n```"
+MARKDOWN = r"""Compare:
+
+| Plan | Price |
+| - | -: |
+| Basic | $5 |
+
+- [x] See https://example.com, where $e^{i\pi} = -1$
+- [ ] Solve it
+
+$$\begin{aligned} ax^2 + bx + c &= 0 \\ x &= \frac{-b \pm \sqrt{b^2 - 4ac}}{2a} \end{aligned}$$
+
+```python
+def greet(name, times=2):  # A comment
+    print(f"Hi {name}" * times)
+```"""
 
 
 def fill(cluster):
@@ -68,6 +82,8 @@ def fill(cluster):
     copying = user.ask("migrator", "Migrate 20,000 rows")
     eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])))
     admin.write(f"runs/{copying['id']}/pause/")
+    admin.write(f"conversations/{table}/hold/", held=True)
+    user.write(f"conversations/{table}/shares/", holder="demo-reviewer", right="take_part")
     edited = admin.all("audit/", action="approval.edited")[0]
     return {
         "demo-user": {
@@ -89,6 +105,7 @@ def fill(cluster):
             "your-data": "/imports/",
             "new-chat": "/?agent=support",
             "chat": f"/{shop}/?branch=1",
+            "chat-found": f"/{shop}/?branch=1&at=4&q=refund#message-4",
             "chat-branch": f"/{shop}/?branch=2",
             "chat-waiting": f"/chats/{loan['conversation']}/",
             "chat-attention": f"/chats/{rich['conversation']}/",
@@ -98,10 +115,16 @@ def fill(cluster):
         },
         "demo-senior-1": {
             "inbox": "/approvals/",
+            "approval-gone": f"/approvals/{table}/",
             "approval": f"/approvals/{large['id']}/",
             "approval-edit": f"/approvals/{large['id']}/edit/",
         },
         "demo-admin": {
+            "overview": "/",
+            "paused-runs": "/runs/?tab=paused",
+            "groups": "/settings/groups/",
+            "group": "/settings/groups/1/",
+            "holds": "/settings/holds/",
             "runs": "/runs/?tab=waiting",
             "stuck-runs": "/runs/?tab=stuck",
             "all-keys": "/settings/keys/",

@@ -72,7 +72,7 @@ class Stream:
                     except OUTAGES:
                         return  # The browser connects again.
                 if html is None:
-                    yield b"event: stale\ndata:\n\n"
+                    yield b"event: gone\ndata:\n\n"
                     return
                 draft = await listener.draft(self.draft_key) if self.draft_key else {}
                 if html or draft:

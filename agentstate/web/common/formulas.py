@@ -38,7 +38,7 @@ _INLINE = re.compile(
             r"\\\[(?![\w ]*\w\\\])(?P<brackets>[^`]+?)\\\]",  # Not "\[1\]", which is an escape.
             r"\\\(([^`]+?)\\\)",
             # A price has a space before the next dollar sign, or a digit after it: "$5 and $10".
-            rf"(?<![A-Za-z0-9$])\$(?!\s)({_TEX})(?<![\s(])(?<!\*\*)\$(?!{_WORD_GOES_ON})",
+            rf"(?<![A-Za-z0-9$])\$(?![\s,.;:?)/])({_TEX})(?<![\s(])(?<!\*\*)\$(?!{_WORD_GOES_ON})",
             rf"(?<![\d$] )\$ (?=[^$]*[\\^=])({_TEX}) \$(?![\w$]| \d)",
         ]
     )

@@ -1,4 +1,5 @@
 import re
+from html import unescape
 from urllib.parse import quote
 
 import pytest
@@ -68,20 +69,68 @@ def test_the_list_goes_on_page_after_page(user, monkeypatch):
         ("Das Café in Zürich", "zurich CAFE", "Das [Café] in [Zürich]"),
         ("Cafe\u0301 Łódź", "café lodz", "[Cafe\u0301] [Łódź]"),
         ("two packages came", "package", "two [packages] came"),
-        ("我想去北京大学看看", "北京", "我想去[北][京]大学看看"),
-        ("東京のガイドを予約", "ガイド", "東京の[ガ][イ][ド]を予約"),
+        ("我想去北京大学看看", "北京", "我想去[北京]大学看看"),
+        ("東京のガイドを予約", "ガイド", "東京の[ガイド]を予約"),
         ("order_id: ZFA04Y\0", "zfa04y & !('", "order_id: [ZFA04Y]\0"),
+        ("พรุ่งนี้ฉันจะไปเชียงใหม่กับเพื่อน", "เชียงใหม่", "พรุ่งนี้ฉันจะไป[เชียงใหม่]กับเพื่อน"),
+        ("ขอน้ำเย็นกับปูผัด", "น้ำ ปู", "ขอ[น้ำ]เย็นกับ[ปู]ผัด"),
+        ("मुझे कल दिल्ली जाना है", "दिल्ली", "मुझे कल [दिल्ली] जाना है"),
+        ("فِي الْمَدْرَسَةِ", "المدرسة", "فِي [الْمَدْرَسَةِ]"),
+        ("ذهبت إلى المدرسة", "مدرسة", "ذهبت إلى [المدرسة]"),
+        ("בְּרֵאשִׁית בָּרָא", "בראשית", "[בְּרֵאשִׁית] בָּרָא"),
+        ("Our refund policies changed.", "policy changes", "Our refund [policies] [changed]."),
+        ("We ship by one policy", "shipping policies", "We [ship] by one [policy]"),
         (
             "x " * 99 + "needle" + " y" * 200,
             "needle",
             "…" + "x " * 30 + "[needle]" + " y" * 90 + "…",
         ),
     ],
-    ids=range(7),
+    ids=range(15),
 )
 def test_search_finds_and_marks_the_passage(user, text, query, passage):
     said(user, text, "京北 something else")
     assert found(user, query) == [passage]
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "others"),
+    [
+        ("मुझे कल दिल्ली जाना है", "दिल्ली", ["दाल", "किला"]),
+        ("พรุ่งนี้ฉันจะไปเชียงใหม่กับเพื่อน", "เชียงใหม่", ["ภูเก็ต", "ขอนแก่น"]),
+        ("قَرَأْتُ كِتَابًا جَدِيدًا فِي الْمَدْرَسَةِ", "المدرسة", ["الجامعة"]),
+        ("Our policies on the card", "policy", ["police", "car"]),
+    ],
+    ids=["hindi", "thai", "arabic", "english"],
+)
+def test_titles_messages_recall_and_the_record_all_find_a_word(
+    user, admin, settings, text, word, others
+):
+    settings(AGENTSTATE_EMBEDDINGS="")
+    user.patch(user.chat().path, title=text)
+    user.chat().say([["echo", {"value": text}]])
+    user.post("memories/", text=text)
+
+    def finders(query):
+        return [
+            text in titles(user, f"q={quote(query)}"),
+            bool(found(user, query)),
+            text in [one["text"] for one in user.recall(query)["results"]],
+            bool(admin.all(f"audit/?text={quote(query)}")),
+        ]
+
+    assert finders(word) == [True] * 4
+    assert [finders(other)[1:] for other in others] == [[False] * 3] * len(others)
+
+
+def test_titles_go_on_past_the_first_few_and_a_hit_is_marked_in_its_chat(user):
+    chats = [user.chat(title=f"Policies {n}") for n in range(12)]
+    chats[0].say("The <b>policies</b> changed")
+    page = user.page("/chats/?q=policy").split("<main")[1]
+    more = user.page(unescape(re.search(r'hx-get="([^"]+after=[^"]+)', page)[1])).split("<main")[1]
+    assert len(re.findall(r"<mark>Policies</mark> \d+", page + more)) == 12
+    opened = user.page(re.search(r'href="([^"]+/show/[^"]*)', page)[1])
+    assert opened.count("&lt;b&gt;<mark>policies</mark>&lt;/b&gt;") == 2
 
 
 @pytest.mark.parametrize("query", ["", "   ", "&|!:*", "@", "#"])

@@ -11,6 +11,7 @@ from django.core import mail
 from django.test import Client
 from oidc_provider_mock import run_server_in_thread
 
+from agentstate.accounts import passwords
 from tests.support.cluster import eventually
 
 PASSWORD = "correct horse battery"
@@ -32,7 +33,9 @@ def link_in(text):
 def test_an_invitation_sets_a_password_once(admin, team):
     name = f"new-{admin.name}"
     link = link_in(
-        admin.browser.post("/settings/members/new/", {"name": name, "role": "user"}).text
+        admin.browser.post(
+            "/settings/members/new/", {"name": name, "role": "user"}, follow=True
+        ).text
     )
     assert "too short" in Client().post(link, {"password": "short"}).text
     assert Client().post(link, {"password": PASSWORD}).status_code == 302
@@ -42,7 +45,7 @@ def test_an_invitation_sets_a_password_once(admin, team):
 
 def test_a_newer_link_ends_the_older_one(admin, user):
     path = f"/settings/members/{user.member.pk}/link/"
-    older, newer = (link_in(admin.browser.post(path).text) for _ in range(2))
+    older, newer = (link_in(admin.browser.post(path, follow=True).text) for _ in range(2))
     assert Client().post(older, {"password": PASSWORD}).status_code == 404
     assert Client().post(newer, {"password": PASSWORD}).status_code == 302
 
@@ -55,7 +58,10 @@ def test_a_reset_goes_by_email_ends_old_sign_ins_and_tells_a_stranger_nothing(te
         type(person.member).objects.filter(pk=person.member.pk).update(email=address)
     old, _ = sign_in(person.name)
     for asked in (f"not-{address}", address.upper()):
-        assert "a link is on its way" in Client().post("/password/", {"email": asked}).text
+        assert (
+            "a link is on its way"
+            in Client().post("/password/", {"email": asked}, follow=True).text
+        )
     (sent,) = eventually(lambda: [one for one in mail.outbox if address in one.to[0]])
     Client().post(link_in(sent.body), {"password": "a brand new password"})
     assert (is_in(old), is_in(sign_in(person.name, "a brand new password")[0])) == (False, True)
@@ -78,6 +84,31 @@ def test_with_an_authenticator_app_a_password_is_not_enough(team, admin):
     again.post("/sign-in/code/", {"code": code(1)})
     assert is_in(again)
     assert admin.all("audit/?action=member.second_factor_added")
+
+    reset = f"/settings/members/{person.member.pk}/reset-app/"
+    assert (again.post(reset).status_code, is_in(sign_in(person.name)[0])) == (403, False)
+    assert reset in admin.page(f"/settings/members/{person.member.pk}/")
+    admin.browser.post(reset)
+    assert is_in(sign_in(person.name)[0])
+    assert admin.all("audit/?action=member.second_factor_reset")[0]["actor"] == admin.name
+
+
+def test_an_invited_member_can_ask_for_a_link_but_one_from_a_provider_cannot(
+    team, admin, single_sign_on
+):
+    name, _ = single_sign_on(f"sso-{admin.name}", "staff")
+    invited, address = team.add("user"), f"{admin.name}@example.com"
+    with team.scope():
+        team.organisation.members.filter(username__in=[name, invited.name]).update(email=address)
+    assert [member.username for member, _ in passwords.links_by_address(address)] == [invited.name]
+
+
+def test_a_changed_password_is_confirmed(team, admin):
+    client, _ = sign_in(team.add("user", PASSWORD).name)
+    new = dict.fromkeys(["password1", "password2"], "a brand new password")
+    page = client.post("/account/password/", {"oldpassword": PASSWORD} | new, follow=True)
+    assert "Your password is changed" in page.text
+    assert admin.all("audit/?action=member.password_set")
 
 
 @pytest.fixture
@@ -103,7 +134,7 @@ def single_sign_on(team, settings, monkeypatch):
             assert "/sign-in/sso/start/" in client.get("/sign-in/").text
             back = http.post(client.get("/sign-in/sso/start/").url, data={"sub": name})
             client.get(back.headers["Location"])
-            page = client.get("/")
+            page = client.get("/", follow=True)
             shown = re.search(r'<strong>(.*?)</strong> <span class="muted">(\w+)', page.text)
             return shown and shown.groups()
 

@@ -5,15 +5,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import exports
-from tests.support.browser import send, sign_in
+from tests.support.browser import new_chat, send, sign_in
 from tests.support.cluster import eventually
 from tests.support.provider import Says
-
-
-def new_chat(browser, cluster, agent):
-    page = browser.sign_in(cluster, "demo-user")
-    page.goto(f"/?agent={agent}")
-    return page
 
 
 def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing(
@@ -41,15 +35,49 @@ def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing
     expect(page.locator("#draft")).to_be_empty()
 
 
-def test_stop_discards_the_half_answer_and_the_run_can_go_on(browser, cluster, provider):
+def test_stop_keeps_the_half_answer_and_the_run_can_go_on(browser, cluster, provider):
     provider.script += [Says("Alpha.Omega.", hold=(hold := threading.Event())), Says("Afresh.")]
+    provider.titles.append(Says("Greek letters"))
     page = new_chat(browser, cluster, "modelled")
     send(page, "Hello")
     expect(page.locator("#draft")).to_have_text("Alpha.")
     page.get_by_role("button", name="Stop").click()
+    expect(page.locator(".message.stopped")).to_contain_text("Alpha. Stopped before its end")
+    expect(page.get_by_role("textbox", name="Message")).to_be_focused()
+    page.reload()
     page.get_by_role("button", name="Go on").click()
-    expect(page.locator(".prose")).to_have_text(["Afresh."])
+    expect(page.locator(".prose")).to_have_text(["Alpha.", "Afresh."])
     hold.set()
+
+    expect(page).to_have_title("Greek letters · agentstate")
+    expect(page.locator("h1, #sidebar [aria-current]")).to_have_text(["Greek letters"] * 2)
+
+
+def test_a_stream_that_is_slow_to_answer_shows_nothing_twice(browser, cluster):
+    user, page, held = cluster.api("demo-user"), browser.sign_in(cluster, "demo-user"), []
+    user.wait_for(run := user.ask("scripted", "One"), "completed")
+    page.route("**/events/*", lambda route: held.append(route))
+    page.clock.install()
+    page.goto(f"/chats/{run['conversation']}/")
+    eventually(lambda: page.clock.run_for(100) or held)
+    page.clock.run_for(7000)
+    page.unroute("**/events/*")  # It lets what it holds go on.
+    for words in ("Two", "Three"):
+        send(page, words)
+        expect(page.locator(".prose").last).to_have_text(f"You said: {words}")
+    expect(page.locator(".bubble")).to_have_text(["One", "Two", "Three"])
+
+
+def test_a_reply_and_its_code_are_copied_as_they_were_written(browser, cluster, provider):
+    code = 'if a < "b":\n\tprint($x$)'
+    provider.script.append(Says(reply := f"So $x^2$ is **it**:\n\n```python\n{code}\n```"))
+    page = new_chat(browser, cluster, "modelled", permissions=["clipboard-read", "clipboard-write"])
+    send(page, "Hello")
+    expect(page.locator(".message math")).to_be_visible()
+    for place, copied in [(".message .code", code), (".assistant .actions", reply)]:
+        page.locator(place).get_by_role("button", name="Copy").click()
+        expect(page.locator(place)).to_contain_text("Copied")
+        assert page.evaluate("navigator.clipboard.readText()") == copied
 
 
 def test_a_send_whose_answer_is_lost_keeps_the_text_and_is_not_doubled(browser, cluster):
@@ -81,15 +109,20 @@ def test_markup_in_a_streamed_message_stays_text(browser, cluster):
     assert not any("leak" in url for url in requested)
 
 
-def test_earlier_messages_load_on_request(browser, cluster):
+def test_earlier_messages_load_on_request_and_move_nothing(browser, cluster):
     user = cluster.api("demo-user")
     user.wait_for(run := user.ask("counter", "100"), "completed")
     page = browser.sign_in(cluster, "demo-user")
     page.goto(f"/chats/{run['conversation']}/")
     expect(page.locator(".prose").last).to_be_in_viewport()
     expect(page.locator(".prose")).to_have_count(60)
+    page.locator("#scroller").evaluate("scroller => scroller.scrollTo(0, 0)")
+    before = (first := page.locator("#message-42")).bounding_box()["y"]
     page.get_by_role("button", name="Earlier messages").click()
     expect(page.locator(".prose")).to_have_text([str(n) for n in range(1, 101)])
+    assert first.bounding_box()["y"] == pytest.approx(before, abs=2)
+    page.get_by_role("button", name="Scroll to the end").click()
+    expect(page.locator(".prose").last).to_be_in_viewport()
 
 
 def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
@@ -107,14 +140,14 @@ def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
         page.keyboard.press(key)
     expect(page.locator("#notices")).to_have_text("You approved 2.")
 
-    page.wait_for_load_state()
-    for key in ["j", "Enter"]:
-        page.keyboard.press(key)
+    expect(page.locator("[data-row] a").first).to_be_focused()
+    page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="The action")).to_be_visible()
     page.wait_for_load_state()
     for key in ["c", "N", "o", "Escape", "r", "Enter"]:
         page.keyboard.press(key)
     expect(page.locator("#notices")).to_contain_text("You rejected keys")
+    expect(page.locator("[data-row] a")).to_be_focused()
     found = [user.read(f"approvals/{request['id']}/") for request in filed]
     assert [request["status"] for request in found] == [
         "approved",
@@ -137,6 +170,14 @@ def test_editing_regenerating_and_stepping_between_versions(browser, cluster):
     expect(page.locator(".siblings")).to_have_text(["2/2", "2/2"])
     page.get_by_role("button", name="Previous version").first.click()
     expect(page.locator(".prose")).to_have_text(["You said: One"])
+
+    chat = page.url
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(chat.split("?")[0] + "tree/")
+    page.get_by_text("Name", exact=True).first.click()
+    expect(page.get_by_label("Name of branch 1")).to_be_in_viewport(ratio=1)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(chat)
 
     page.get_by_label("More").click()
     page.get_by_role("button", name="Pin").click()
@@ -165,15 +206,27 @@ def test_a_file_goes_with_a_message_and_an_import_scrolls_in_endlessly(browser, 
         eventually(lambda: last.evaluate("row => row.scrollIntoView()") or oldest.count())  # noqa: B023
 
 
-def test_revoking_a_share_ends_an_open_stream(browser, cluster):
+def test_a_shared_chat_names_its_authors_and_follows_each_change_of_rights(browser, cluster):
     user = cluster.api("demo-user")
     run = user.ask("scripted", "One")
     shares = f"conversations/{run['conversation']}/shares/"
+    owners, page = (browser.sign_in(cluster, name) for name in ("demo-user", "demo-reviewer"))
+    owners.goto(f"/chats/{run['conversation']}/")
+    expect(owners.locator(".user .caption")).to_be_hidden()
     user.write(shares, holder="demo-reviewer", right="read")
-    page = browser.sign_in(cluster, "demo-reviewer")
-    page.goto(f"/chats/{run['conversation']}/")
-    user.send(run["conversation"], "Two")
-    expect(page.locator(".prose").last).to_have_text("You said: Two")
+    page.goto(owners.url)
+    expect(page.locator("#standing")).to_contain_text("to read")
+
+    user.write(shares, holder="demo-reviewer", right="take_part")
+    expect(page.locator("#composer")).to_be_visible()
+    page.wait_for_load_state()
+    send(page, "Two")
+    for one in (page, owners):
+        expect(one.locator("#transcript .caption:visible")).to_have_text(
+            ["demo-user", "demo-reviewer"]
+        )
+    user.write(shares, holder="demo-reviewer", right="read")
+    expect(page.locator("#composer")).to_have_count(0)
     user.write(shares, holder="demo-reviewer", right=None)
     expect(page.get_by_role("heading", name="Not found")).to_be_visible(timeout=8000)
 
@@ -195,5 +248,6 @@ def test_an_unsent_draft_is_not_shown_to_the_next_person(browser, cluster, how):
     else:
         page.context.clear_cookies()
     sign_in(page, cluster, "demo-reviewer")
+    page.get_by_role("link", name="New chat").click()
     expect(box).to_have_value("")
     assert "secret" not in page.evaluate("JSON.stringify(sessionStorage)")

@@ -106,3 +106,28 @@ def test_a_slow_answer_shows_as_work_and_takes_no_second_click(inbox):
     expect(inbox.page.locator(".selection[inert]")).to_contain_text("Working on 2")
     inbox.boxes.nth(2).check()
     expect(inbox.page.locator(".selection:not([inert])")).to_contain_text("3 selected")
+
+
+def test_after_a_decision_the_next_request_has_the_focus(inbox):
+    inbox.press("j", "j", "a", "Enter")
+    inbox.has_said("You approved 1.")
+    expect(inbox.page.locator("[data-row]:focus-within")).to_contain_text("N: 2")
+
+
+def test_the_reason_box_fits_a_phone_and_a_form_takes_one_click_of_two(inbox):
+    inbox.page.set_viewport_size({"width": 360, "height": 740})
+    inbox.boxes.first.check()
+    box = inbox.page.get_by_label("Reason")
+    for reason in ("", "The order was refunded last week already, by another colleague, in full."):
+        box.fill(reason)
+        expect(box).to_be_in_viewport(ratio=1)
+        assert box.evaluate("box => box.scrollHeight <= box.clientHeight && box.clientWidth > 280")
+
+    sent = []
+    inbox.page.goto("/keys/")
+    inbox.page.route("**/keys/", lambda route: (sent.append(1), route.fulfill(status=204)))
+    inbox.page.get_by_label("What it is for").fill("CI")
+    for _ in range(2):
+        inbox.page.get_by_role("button", name="Create a key").click()
+    inbox.page.goto("/memory/")
+    assert sent == [1]
