@@ -194,6 +194,10 @@ def mentioning(member: Member, fact: Fact) -> QuerySet[Memory]:
     return own(member).filter(pk__in=Snippet.objects.filter(found).values("memory"))
 
 
+def count_from(conversation_id: UUID, member: Member) -> int:
+    return own(member).filter(conversation_id=conversation_id).count()
+
+
 def forget_all_from(conversation_id: UUID, *, by: Member) -> None:
     for memory in own(by).filter(conversation_id=conversation_id):
         forget(memory, by=by)

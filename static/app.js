@@ -2,6 +2,7 @@
 
 import "./copying.js";
 import { clearNotices, say } from "./notices.js";
+import "./sidebar.js";
 import "./uploads.js";
 
 const PATIENCE = 10_000; // Milliseconds, after which the person may have stopped the request.

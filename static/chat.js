@@ -1,6 +1,6 @@
 // An open chat: keeping the right messages in view, and following its stream.
 
-import { setUp } from "./composer.js";
+import { sendOnEnter, setUp } from "./composer.js";
 
 const [composer, scroller, stream] = ["composer", "scroller", "stream"].map((id) => document.getElementById(id));
 const toEnd = () => scroller?.scrollTo({ top: scroller.scrollHeight });
@@ -34,6 +34,21 @@ if (scroller) {
   button.addEventListener("click", () => {
     toEnd();
     (composer?.elements.content ?? scroller).focus();
+  });
+
+  // Editing a message. Its form stands in for it until it is sent or cancelled.
+  const cancelEdit = (form) => {
+    form.remove();
+    composer?.elements.content.focus({ preventScroll: true });
+  };
+  column.addEventListener("click", ({ target }) => target.matches("[data-cancel]") && cancelEdit(target.form));
+  column.addEventListener("keydown", (event) => {
+    if (!event.target.matches(".editing textarea")) return;
+    if (event.key === "Escape" && !event.isComposing) cancelEdit(event.target.form);
+    else sendOnEnter(event);
+  });
+  column.addEventListener("focusin", ({ target }) => {
+    if (target.matches(".editing textarea") && !target.selectionEnd) target.selectionStart = target.value.length;
   });
 
   // Earlier messages go in above the first one, which stays where it is on the screen.
@@ -73,6 +88,15 @@ if (stream) {
     });
   }
   stream.addEventListener("htmx:after:sse:connection", () => (offline.hidden = true));
+
+  // Of a reply that is being written, the server sends only the lines that have changed.
+  let draft = [];
+  stream.addEventListener("htmx:before:sse:message", ({ detail: { message } }) => {
+    const [changes, kept, rest] = message.data.split(/<!--draft (\d+)-->/);
+    if (!kept) return;
+    draft = [...draft.slice(0, kept), ...rest.split("\n").slice(1)];
+    message.data = changes + draft.join("\n");
+  });
 
   stream.addEventListener("htmx:after:sse:message", () => {
     const { title } = document.getElementById("standing").dataset;

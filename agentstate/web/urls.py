@@ -38,6 +38,7 @@ urlpatterns = [
     path("chats/<uuid:pk>/send/", chats.send, name="send"),
     path("chats/", library.browse, name="browse"),
     path("chats/<uuid:pk>/older/", library.more_for_sidebar, name="older_chats"),
+    path("chats/<uuid:pk>/menu/", library.menu, name="chat_menu"),
     path("chats/<uuid:pk>/arrange/", library.arrange, name="arrange"),
     path("chats/<uuid:pk>/delete/", library.delete, name="delete"),
     path("chats/<uuid:pk>/share/", library.share, name="share"),

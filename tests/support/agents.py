@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal
@@ -155,6 +156,14 @@ def count_up(turn):
     return Reply(str(turn.state["count"]), final=turn.state["count"] == turn.state["target"])
 
 
+def dictate(turn):
+    lines = [f"- Line {number}\n" for number in range(turn.last.data)]
+    for line in lines:
+        turn.write(line)
+        time.sleep(0.08)
+    return "".join(lines)
+
+
 async def recite(turn):
     return f"{len(turn.messages)} messages, {len(turn.effects)} effects, from {turn.user}"
 
@@ -166,6 +175,7 @@ scripted = Agent(
     version="7",
 )
 counter = Agent("counter", step=count_up, max_steps=20_000)
+dictating = Agent("dictating", step=dictate)
 reciter = Agent("reciter", step=recite)
 modelled = Agent("modelled", instructions="Be brief.", tools=TOOLS, max_steps=5)
 forgetful = Agent("forgetful", tools=[echo], context_tokens=1500, memory_tokens=0)

@@ -82,7 +82,7 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
         **_shown(request, branch, last, is_forked=is_forked),
         **_composer(registry.agents().get(branch.conversation.agent)),
         branches=_newest_branches(branch.conversation) if is_forked else [],
-        memories_from_here=memories.own(request.user).filter(conversation_id=pk).count(),
+        memories_from_here=memories.count_from(pk, request.user),
         tail=tail,
         at=at,
         last=last,

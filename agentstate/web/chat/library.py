@@ -15,13 +15,14 @@ from agentstate.conversations.models import Conversation
 from agentstate.core import searching
 from agentstate.core.paging import following
 from agentstate.http import downloads
+from agentstate.memory import memories
 from agentstate.runtime.control import inspection
 from agentstate.runtime.control.browsing import ChatQuery
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.privacy import retention
 from agentstate.web.chat.chats import branch_of
 from agentstate.web.common.forms import Filters, Form, HolderField
-from agentstate.web.common.pages import Request, go_to, page, render
+from agentstate.web.common.pages import Request, came_from, go_to, page, render
 from agentstate.web.common.sidebar import PAGE, Sidebar
 
 TITLES = 8  # Shown at a time in a search, above the messages.
@@ -89,6 +90,15 @@ def more_for_sidebar(request: Request, pk: UUID) -> HttpResponse:
     return render(request, "parts/chat_links.html", chats=chats, is_recent=True, last=last)
 
 
+@page()
+def menu(request: Request, pk: UUID) -> HttpResponse:
+    """The menu of one of the member's own chats, for the sidebar."""
+    conversation = get_object_or_404(request.user.conversations, pk=pk)
+    context = {"conversation": conversation, "branch": conversation.branch, "right": "own"}
+    count = memories.count_from(conversation.pk, request.user)
+    return render(request, "chat/menu.html", memories_from_here=count, **context)
+
+
 @page("POST")
 def arrange(request: Request, pk: UUID) -> HttpResponse:
     flags = {
@@ -97,15 +107,15 @@ def arrange(request: Request, pk: UUID) -> HttpResponse:
     changes: dict[str, Any] = flags or {"title": request.POST.get("title", "")}
     library.update(get_object_or_404(Conversation, pk=pk), by=request.user, **changes)
     if flags.get("archived"):
-        return go_to(request, reverse("start"), "Archived. It is under Search, in Archived.")
-    return go_to(request, reverse("chat", args=[pk]))
+        return _leave(request, pk, "Archived. It is under Search, in Archived.")
+    return go_to(request, came_from(request) or reverse("chat", args=[pk]))
 
 
 @page("POST")
 def delete(request: Request, pk: UUID) -> HttpResponse:
     conversation = get_object_or_404(Conversation, pk=pk)
     retention.delete(conversation, by=request.user, with_memories="with_memories" in request.POST)
-    return go_to(request, reverse("start"), "Deleted.")
+    return _leave(request, pk, "Deleted.")
 
 
 @page("GET", "POST")
@@ -117,7 +127,8 @@ def share(request: Request, pk: UUID) -> HttpResponse:
         return go_to(request, request.path, "Saved.")
     shares = [(grants.name_of(who), access.RIGHTS[r]) for who, r in access.shares_of(conversation)]
     context = {"conversation": conversation, "shares": shares, "holders": grants.suggestions()}
-    return render(request, "library/share.html", form=form, **context)
+    link = request.build_absolute_uri(reverse("chat", args=[pk]))
+    return render(request, "library/share.html", form=form, link=link, **context)
 
 
 @page(admins_see_all=True)
@@ -130,6 +141,12 @@ def export(request: Request, pk: UUID, form: str) -> HttpResponseBase:
 @page(admins_see_all=True)
 def artifact(request: Request, pk: UUID, key: str) -> HttpResponse:
     return downloads.artifact(branch_of(request, pk).conversation, key)
+
+
+def _leave(request: Request, pk: UUID, news: str) -> HttpResponse:
+    """Stay on the page, unless it is one of the chat that has just been put away."""
+    here = came_from(request)
+    return go_to(request, here if here and str(pk) not in here else reverse("start"), news)
 
 
 def _one(pk: UUID | str) -> Conversation | None:

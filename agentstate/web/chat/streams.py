@@ -5,7 +5,8 @@ import random
 import re
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -55,6 +56,7 @@ class Stream:
     zone: ZoneInfo
     position: int
     draft_key: str | None = None
+    draft_lines: list[str] = field(default_factory=list)
     is_behind: bool = False
     at_rest: Outline | None = None  # What was last shown, if no run was under way.
 
@@ -76,11 +78,22 @@ class Stream:
                     return
                 draft = await listener.draft(self.draft_key) if self.draft_key else {}
                 if html or draft:
-                    html += await in_thread(_draft, draft) if draft else _draft({})
-                    lines = "".join(f"data: {line}\n" for line in re.split(r"\r\n|\r|\n", html))
+                    written = await in_thread(_draft, draft) if draft else _draft({})
+                    news = [*_lines(html), *self._changed_lines(written)]
+                    lines = "".join(f"data: {line}\n" for line in news)
                     yield encodable(f"id: {self.position}\n{lines}\n").encode()
                 elif not notices:
                     yield b":\n\n"
+
+    def _changed_lines(self, draft: str) -> list[str]:
+        """How many lines of the last draft stay, then the rest. chat.js puts them together.
+
+        Sending it whole for every few words would leave a slow line further and further behind.
+        """
+        before, self.draft_lines = self.draft_lines, _lines(draft)
+        pairs = zip(before, self.draft_lines, strict=False)
+        kept = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return [f"<!--draft {kept}-->", *self.draft_lines[kept:]]
 
     def _changes(self, is_told: bool) -> str | None:
         """The HTML of what is new. None if the member's right has changed, or the chat is gone."""
@@ -115,6 +128,10 @@ class Stream:
         self.at_rest = None if tail.run or tail.queued else tail.outline
         with markup.budget():
             return render_to_string("chat/changes.html", context)
+
+
+def _lines(html: str) -> list[str]:
+    return re.split(r"\r\n|\r|\n", html)
 
 
 def _draft(draft: dict[str, str]) -> str:

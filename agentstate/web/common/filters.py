@@ -14,8 +14,8 @@ from agentstate.core import exact
 from agentstate.web.common import text
 
 register = template.Library()
-for function in (text.markdown, text.revealed, text.label, text.fields, text.one_line, text.marked):
-    register.filter(function)
+for name in ("markdown", "marked", "no_markup", "revealed", "label", "fields", "one_line"):
+    register.filter(getattr(text, name))
 register.filter(exact.parsed)
 
 _SECONDS_IN = {"year": 31_557_600, "month": 2_629_800, "day": 86400, "hour": 3600, "minute": 60}
@@ -98,6 +98,11 @@ def day(moment: datetime | None) -> str:
     if (ago := (today - date).days) < 2:
         return "Yesterday" if ago == 1 else "Today"
     return date_format(date, "l" if ago < 7 else "j F" if date.year == today.year else "j F Y")
+
+
+@register.filter
+def time_of_day(moment: datetime) -> SafeString:
+    return _time(moment, f"{day(moment)}, {timezone.localtime(moment):%H:%M}")
 
 
 @register.filter

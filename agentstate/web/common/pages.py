@@ -12,6 +12,7 @@ from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import RequestDataTooBig
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.middleware.gzip import GZipMiddleware
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import reverse
@@ -38,6 +39,7 @@ class Request(HttpRequest):
 View = Callable[..., HttpResponseBase]
 
 GONE = "That is no longer there. It may have been removed in another tab, or by someone else."
+_gzip = GZipMiddleware(HttpResponse)
 
 
 def page(
@@ -69,7 +71,11 @@ def page(
                         raise
                     response = back
             add_never_cache_headers(response)
-            return response
+            # A long chat shrinks tenfold. Django pads what it compresses, against BREACH.
+            is_page = isinstance(response, HttpResponse) and "html" in response.get(
+                "Content-Type", ""
+            )
+            return _gzip.process_response(request, response) if is_page else response
 
         return scoped
 
@@ -103,6 +109,12 @@ def go_with_secret(request: Request, url: str, news: str, secret: str) -> HttpRe
 def back_to_list(request: Request, name: str, news: str = "") -> HttpResponse:
     """Redirect to a list, with the filters that this request's URL carries."""
     return go_to(request, reverse(name, query=request.GET), news)
+
+
+def came_from(request: HttpRequest) -> str | None:
+    """The address of our own page from which the request was made."""
+    address = request.headers.get("Referer", "")
+    return address if url_has_allowed_host_and_scheme(address, request.get_host()) else None
 
 
 def time_zone(request: HttpRequest) -> zoneinfo.ZoneInfo:
@@ -148,12 +160,10 @@ def _refused(request: Request, refusal: Refused) -> HttpResponse:
 
 def _back_to_form(request: Request, sentence: str) -> HttpResponse | None:
     """Return to the page whose button was pressed, which then shows how things stand now."""
-    came_from = request.headers.get("Referer", "")
-    is_ours = url_has_allowed_host_and_scheme(came_from, request.get_host())
-    if request.method != "POST" or request.htmx or not is_ours:
+    if request.method != "POST" or request.htmx or not (back := came_from(request)):
         return None
     messages.error(request, sentence)
-    return redirect(came_from)
+    return redirect(back)
 
 
 def error_page(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:

@@ -39,6 +39,11 @@ def markdown(text: str | None) -> SafeString:
     return mark_safe(html)
 
 
+def no_markup(text: str) -> str:
+    """For an excerpt, which is too short a piece to render."""
+    return re.sub(r"(\s*\|[|\s]*(:?-{3,}:?[|\s]*)*)", " · ", re.sub(r"\*\*|`{3}|#{2,} ", "", text))
+
+
 def marked(html: str, wanted: Search | None) -> SafeString:
     """Mark the words of a search in the text of some HTML."""
     if not wanted:

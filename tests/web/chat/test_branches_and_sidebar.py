@@ -1,3 +1,4 @@
+import gzip
 import re
 from datetime import timedelta
 
@@ -10,10 +11,10 @@ from tests.support.people import take_in
 def test_a_message_sent_on_another_branch_makes_it_current(chat, user, team):
     chat.say("One")
     chat.fork(chat.messages()[0])
-    assert "not the current branch" in user.page(f"/chats/{chat.id}/?branch=1")
+    assert "until you write here" in user.page(f"/chats/{chat.id}/?branch=1")
     user.browser.post(f"/chats/{chat.id}/send/?branch=1", {"content": "Two"})
     team.work()
-    assert ("You said: Two" in chat.page(), "not the current branch" in chat.page()) == (
+    assert ("You said: Two" in chat.page(), "until you write here" in chat.page()) == (
         True,
         False,
     )
@@ -41,3 +42,15 @@ def test_the_sidebar_names_each_day_once_over_all_its_pages(user):
         *["Today", "Yesterday"],
         *[f"{days[-2]:%A}", f"{days[-1].day} {days[-1]:%B %Y}"],
     ]
+
+
+def test_a_page_is_compressed_and_its_stream_is_not(chat, user):
+    chat.say("Hello")
+    page, stream = (
+        user.browser.get(f"/chats/{chat.id}/{path}", headers={"Accept-Encoding": "gzip"})
+        for path in ("", "events/")
+    )
+    assert (b"You said" in gzip.decompress(page.content), "Content-Encoding" in stream) == (
+        True,
+        False,
+    )

@@ -9,6 +9,15 @@ from tests.support.browser import new_chat, send, sign_in
 from tests.support.cluster import eventually
 from tests.support.provider import Says
 
+RECORD_DRAFTS = """
+  window.drafts = [];
+  const record = ({ detail }) => drafts.push({ sent: detail.message.data });
+  addEventListener("htmx:before:sse:message", record, true);
+  addEventListener("htmx:after:sse:message", () => {
+    drafts.at(-1).shown = [...document.querySelectorAll("#draft li")].map((li) => li.textContent);
+  });
+"""
+
 
 def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing(
     browser, cluster, provider
@@ -66,6 +75,16 @@ def test_a_stream_that_is_slow_to_answer_shows_nothing_twice(browser, cluster):
         send(page, words)
         expect(page.locator(".prose").last).to_have_text(f"You said: {words}")
     expect(page.locator(".bubble")).to_have_text(["One", "Two", "Three"])
+
+
+def test_a_growing_draft_is_sent_only_where_it_has_changed(browser, cluster):
+    page = new_chat(browser, cluster, "dictating")
+    page.add_init_script(RECORD_DRAFTS)
+    send(page, "30")
+    expect(page.locator(".message li")).to_have_count(30)
+    drafts = [one for one in page.evaluate("drafts") if one["shown"]]
+    assert all(one["shown"] == [f"Line {n}" for n in range(len(one["shown"]))] for one in drafts)
+    assert len(drafts[-1]["shown"]) > 5 > min(one["sent"].count("Line") for one in drafts[-3:])
 
 
 def test_a_reply_and_its_code_are_copied_as_they_were_written(browser, cluster, provider):
@@ -162,9 +181,12 @@ def test_editing_regenerating_and_stepping_between_versions(browser, cluster):
     page = new_chat(browser, cluster, "scripted")
     send(page, "One")
     expect(page.locator(".prose")).to_have_text(["You said: One"])
+    page.keyboard.press("ArrowUp")
+    expect(page.get_by_label("Edited message")).to_be_focused()
+    page.keyboard.press("Escape")
     page.get_by_role("button", name="Edit").click()
     page.get_by_label("Edited message").fill("Un")
-    page.get_by_role("button", name="Resend").click()
+    page.keyboard.press("Enter")
     expect(page.locator(".prose")).to_have_text(["You said: Un"])
     page.get_by_role("button", name="Regenerate").click()
     expect(page.locator(".siblings")).to_have_text(["2/2", "2/2"])
@@ -182,9 +204,14 @@ def test_editing_regenerating_and_stepping_between_versions(browser, cluster):
     page.get_by_label("More").click()
     page.get_by_role("button", name="Pin").click()
     expect(page.locator("#sidebar")).to_contain_text("Pinned")
-    page.get_by_label("More").click()
+    page.wait_for_load_state()
+    page.keyboard.press("Control+k")
+    expect(page.get_by_role("heading", name="Search")).to_be_visible()
+    page.get_by_label("Menu of this chat").first.click()
     page.get_by_role("button", name="Delete").click()
     expect(page.locator("#notices")).to_have_text("Deleted.")
+    expect(page.get_by_role("heading", name="Search")).to_be_visible()
+    expect(page.locator("#sidebar")).not_to_contain_text("Pinned")
 
 
 def test_a_file_goes_with_a_message_and_an_import_scrolls_in_endlessly(browser, cluster, tmp_path):
@@ -236,8 +263,10 @@ def test_an_unsent_draft_is_not_shown_to_the_next_person(browser, cluster, how):
     page = browser.sign_in(cluster, "demo-user")
     box = page.get_by_role("textbox", name="Message")
     box.fill("My secret plan")
+    page.get_by_label("Private").check()
     page.reload()
     expect(box).to_have_value("My secret plan")
+    expect(page.get_by_label("Private")).to_be_checked()
 
     if how == "signs out":
         page.get_by_role("button", name="Sign out").click()
