@@ -3,7 +3,13 @@
 import { sendOnEnter, setUp } from "./composer.js";
 
 const [composer, scroller, stream] = ["composer", "scroller", "stream"].map((id) => document.getElementById(id));
-const toEnd = () => scroller?.scrollTo({ top: scroller.scrollHeight });
+let following = !location.hash; // Whether the newest message is kept in view.
+let lastTop = 0;
+
+function toEnd() {
+  scroller?.scrollTo({ top: scroller.scrollHeight });
+  [following, lastTop] = [true, scroller?.scrollTop];
+}
 
 if (composer) setUp(composer, toEnd);
 
@@ -18,8 +24,6 @@ if (scroller) {
   const [column, button] = [scroller.firstElementChild, document.getElementById("to-end")];
   const below = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
   const offerEnd = () => (button.hidden = following || below() < 200);
-  let following = !location.hash;
-  let lastTop = 0;
   scroller.addEventListener("scroll", () => {
     following = below() < 40 || (following && scroller.scrollTop >= lastTop);
     lastTop = scroller.scrollTop;

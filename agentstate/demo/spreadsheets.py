@@ -61,19 +61,30 @@ def _continues_header(header: list[str], rows: Rows) -> bool:
     if len(rows) < 2:
         return False
     is_numeric = [are_numbers(cells) for _, *cells in zip(*rows, strict=True)]
-    above = [cell for cell, numeric in zip(rows[0], is_numeric, strict=True) if numeric and cell]
-    if not above or any(re.search(r"^\W*\d|^(n/?a|null|nan|none|-)$", c, re.I) for c in above):
+    words = [
+        (cell, numeric)
+        for cell, numeric in zip(rows[0], is_numeric, strict=True)
+        if cell.strip("-")
+    ]
+    above = [cell for cell, numeric in words if numeric]
+    if not above or any(re.search(r"^\W*\d|^(n/?a|null|nan|none)$", cell, re.I) for cell in above):
         return False
-    has_gaps = len(set(header) - {""}) < len(header)
-    return has_gaps or len(above) == sum(map(bool, rows[0]))
+    return _has_merged_cells(header) or len(above) == len(words)
+
+
+def _has_merged_cells(header: list[str]) -> bool:
+    return not all(header[1:]) or len(set(header)) < len(header)
 
 
 def _joined(header: list[str], second: list[str]) -> list[str]:
-    if len(set(header) - {""}) == len(header):  # The second row has only units.
+    """The second row's names, each with the name above it if it needs that to be told apart."""
+    if not _has_merged_cells(header):  # The second row has only units.
         return header
     spread: Iterator[str] = accumulate(header, _over_merged_cells)
-    pairs = zip(spread, header, second, strict=True)
-    return [f"{over} {under}".strip() if under else own for over, own, under in pairs]
+    return [
+        f"{over} {under}".strip() if under and second.count(under) > 1 else under or own
+        for over, own, under in zip(spread, header, second, strict=True)
+    ]
 
 
 def _over_merged_cells(before: str, name: str) -> str:

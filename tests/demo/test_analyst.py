@@ -105,7 +105,9 @@ def test_it_adds_no_dollars_to_euros(user):
         (",Amount\nA,1\nB,2", {"Column 1": "A B", "Amount": "1 2"}),
         (",Item,Amount\n0,A,1\n1,B,2", {"Column 1": "0 1", "Item": "A B", "Amount": "1 2"}),
         ("Item,Amount\n,EUR\nA,1\nB,2", {"Item": "A B", "Amount": "1 2"}),
-        ("Item,Q1,\n,Net,Tax\nA,1,3\nB,2,4", {"Item": "A B", "Q1 Net": "1 2", "Q1 Tax": "3 4"}),
+        ("Item,Q1,\n,Net,Tax\nA,1,3\nB,2,4", {"Item": "A B", "Net": "1 2", "Tax": "3 4"}),
+        ("Q1,,Q2\nNet,Tax,Net\n1,2,3", {"Q1 Net": "1", "Tax": "2", "Q2 Net": "3"}),
+        (",Units,Amount\n,-,$\nA,1,2", {"Column 1": "A", "Units": "1", "Amount": "2"}),
         ("Item,Amount\nA,unknown\nB,2", {"Item": "A B", "Amount": "unknown 2"}),
         (
             "Item,Amount\nA,1\nB,2\nTOTAL:,3\nAverage,1.5\nSource: us",

@@ -115,6 +115,10 @@ def test_task_lists_and_aligned_columns():
     assert re.findall(r'<td(?: class="(\w+)")?>', html) == ["right", "center", ""]
 
 
+def test_headings_go_down_from_the_pages_own_without_a_gap():
+    assert re.findall(r"</h(\d)", text.markdown("### A\n##### B\n### C\n# D\n### E")) == [*"23223"]
+
+
 def test_a_search_marks_words_and_never_markup():
     html = text.markdown('[strong](https://example.com "a > strong") **amp** & $x$ <i>')
     marked = text.marked(html, Search("strong amp x i"))

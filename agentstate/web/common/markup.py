@@ -45,7 +45,7 @@ _SANITISER = nh3.Cleaner(
         "pre": {"tabindex": "0"},
         "table": {"tabindex": "0"},
     }
-    | {block: {"dir": "auto"} for block in ["p", "ul", "ol", "blockquote", "h1", "h2", "h3"]},
+    | {block: {"dir": "auto"} for block in ["p", "ul", "ol", "blockquote", "h2", "h3", "h4"]},
     url_schemes={"http", "https", "mailto"},
     link_rel="noopener noreferrer nofollow",
 )
@@ -139,6 +139,16 @@ def _align_by_class(state: Any) -> None:
             token.attrs["class"] = style.removeprefix("text-align:")
 
 
+def _nest_headings(state: Any) -> None:
+    """Number them from 2 with no gaps, below the page's own, as screen readers expect."""
+    open_levels: list[str] = []
+    for token in state.tokens:
+        if token.type == "heading_open":
+            open_levels = [*(tag for tag in open_levels if tag < token.tag), token.tag]
+        if token.type in {"heading_open", "heading_close"}:
+            token.tag = f"h{min(len(open_levels) + 1, 6)}"
+
+
 # With images off, `![a](url)` is a link that someone has to choose to follow.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True, "linkify": True, "tasklists": True})
 _MARKDOWN.disable("image").use(formulas.plugin).use(code_blocks.plugin)
@@ -146,5 +156,6 @@ _MARKDOWN.linkify = _BareLinks()
 # The inline rule links "https://…". This one would guess, and make a link of "README.md".
 _MARKDOWN.core.ruler.disable("linkify")
 _MARKDOWN.core.ruler.push("align_by_class", _align_by_class)
+_MARKDOWN.core.ruler.push("nest_headings", _nest_headings)
 _MARKDOWN.block.ruler.before("table", "meter", _meter, {"alt": ["paragraph", "reference"]})
 _MARKDOWN.inline.ruler.before("text", "meter", _meter)

@@ -1,5 +1,6 @@
 """A compiled LangGraph graph as an agent."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import ormsgpack
@@ -8,7 +9,9 @@ import pytest
 from agentstate import Agent, File
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import loop
+from agentstate.runtime.reporting.live import Draft
 from agentstate.testing import Harness
+from tests.support.cluster import eventually
 from tests.support.people import take_in
 from tests.support.provider import Says
 
@@ -85,6 +88,21 @@ def test_an_interrupt_is_a_request_and_two_wakings_resume_it_once(team, hosted, 
 def test_stopping_a_waiting_graph_cancels_its_request(hosted, user, reviewer):
     user.post(f"runs/{hosted('asking').say('Go')['id']}/stop/")
     assert reviewer.pending() == []
+
+
+def test_a_graph_that_is_stopped_in_mid_reply_keeps_its_words_and_can_go_on(
+    hosted, user, team, provider
+):
+    provider.script += [Says("Alpha.Omega.", hold=(hold := threading.Event())), Says("Afresh.")]
+    run = (chat := hosted("assisting")).send("Hello")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(team.work)
+        eventually(lambda: Draft.read(Draft.key_for(run["id"], 1, 2)))
+        user.post(f"runs/{run['id']}/stop/")
+        hold.set()
+    user.post(f"runs/{run['id']}/retry/")
+    team.work()
+    assert (chat.contents(), "Alpha.</p>" in chat.page()) == (["Hello", "Afresh."], True)
 
 
 def test_a_breakpoint_waits_for_a_reviewer(team, hosted, reviewer):

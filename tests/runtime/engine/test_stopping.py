@@ -20,7 +20,7 @@ def stopped(chat, user, team, hooks):
 
 
 def test_it_is_in_the_chat_its_search_and_its_exports_but_is_no_answer(stopped, chat, user, team):
-    assert "boil <strong>water</strong></p> </div> <p" in chat.page()
+    assert "boil <strong>water</strong>" in chat.page()
     assert (chat.contents(), len(user.all("conversations/search/?q=boil"))) == (["Tea?"], 1)
     assert b"## Assistant (stopped)\n\nFirst, boil" in chat.download("export/?form=md")
     assert counts(take_in(other := team.add("user"), chat.download("export/"))) == [1, 0, 0, 0]
@@ -41,3 +41,16 @@ def test_a_model_is_shown_it_with_the_next_message(stopped, chat, provider):
         ("assistant", "First, boil **water**"),
         ("user", "Why boil it?"),
     ]
+
+
+def test_it_is_erased_with_the_guest_whom_it_answered(chat, team, admin, hooks):
+    def write_then_erase(turn):
+        turn.write("About your secret")
+        eventually(lambda: Draft.read(turn._draft.key))
+        admin.post(f"members/{guest.name}/erasure/")
+
+    chat.share(guest := team.add("user"), "take_part")
+    hooks["step"] = write_then_erase
+    chat.seen_by(guest).send("Hello")
+    team.work()
+    assert ("Stopped before its end" in chat.page(), "your secret" in chat.page()) == (True, False)

@@ -142,6 +142,9 @@ def test_earlier_messages_load_on_request_and_move_nothing(browser, cluster):
     assert first.bounding_box()["y"] == pytest.approx(before, abs=2)
     page.get_by_role("button", name="Scroll to the end").click()
     expect(page.locator(".prose").last).to_be_in_viewport()
+    page.locator("#scroller").evaluate("scroller => scroller.scrollTo(0, 0)")
+    send(page, "30")
+    expect(page.locator(".prose", has_text="130")).to_be_in_viewport()
 
 
 def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
