@@ -15,7 +15,7 @@ if (composer) setUp(composer, toEnd);
 
 if (scroller) {
   // Stop, Confirm and their like go away once they have worked, and would take the focus with them.
-  document.addEventListener("htmx:before:request", ({ target }) => {
+  document.addEventListener("htmx:config:request", ({ target }) => {
     if (!target.closest("#tail, #stop")) return;
     const box = matchMedia("(hover: hover)").matches && composer?.elements.content;
     (box || scroller).focus({ preventScroll: true });
@@ -39,6 +39,11 @@ if (scroller) {
     toEnd();
     (composer?.elements.content ?? scroller).focus();
   });
+
+  // Until the stream has taken such a button away, a second click on it could only be refused.
+  const press = (isPressed) => ({ target }) => target.closest("#tail") && (target.inert = isPressed);
+  column.addEventListener("htmx:before:request", press(true));
+  for (const failure of ["htmx:response:error", "htmx:error"]) column.addEventListener(failure, press(false));
 
   // Editing a message. Its form stands in for it until it is sent or cancelled.
   const cancelEdit = (form) => {

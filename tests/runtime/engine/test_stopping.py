@@ -44,13 +44,14 @@ def test_a_model_is_shown_it_with_the_next_message(stopped, chat, provider):
 
 
 def test_it_is_erased_with_the_guest_whom_it_answered(chat, team, admin, hooks):
-    def write_then_erase(turn):
+    def write_then_stop(turn):
         turn.write("About your secret")
         eventually(lambda: Draft.read(turn._draft.key))
-        admin.post(f"members/{guest.name}/erasure/")
+        guest.post(f"runs/{run['id']}/stop/")
 
     chat.share(guest := team.add("user"), "take_part")
-    hooks["step"] = write_then_erase
-    chat.seen_by(guest).send("Hello")
+    hooks["step"] = write_then_stop
+    run = chat.seen_by(guest).send("Hello")
     team.work()
+    admin.post(f"members/{guest.name}/erasure/")
     assert ("Stopped before its end" in chat.page(), "your secret" in chat.page()) == (True, False)

@@ -77,6 +77,20 @@ def test_a_stream_that_is_slow_to_answer_shows_nothing_twice(browser, cluster):
     expect(page.locator(".bubble")).to_have_text(["One", "Two", "Three"])
 
 
+def test_a_button_in_the_chat_takes_one_press_unless_that_fails(browser, cluster):
+    page, held = new_chat(browser, cluster, "scripted"), []
+    send(page, '[["refund", {"order": "withdrawn"}]]')
+    page.route("**/withdraw/", lambda route: held.append(route))
+    page.get_by_role("button", name="Withdraw").dblclick()
+    expect(page.locator("#tail [inert]")).to_have_text("Withdraw")
+    held.pop().abort()
+    expect(page.locator("#notices")).to_contain_text("cannot be reached")
+    assert held == []
+    page.unroute("**/withdraw/")
+    page.get_by_role("button", name="Withdraw").click()
+    expect(page.locator(".prose").last).to_have_text("Done.")
+
+
 def test_a_growing_draft_is_sent_only_where_it_has_changed(browser, cluster):
     page = new_chat(browser, cluster, "dictating")
     page.add_init_script(RECORD_DRAFTS)
