@@ -41,13 +41,13 @@ SELECT (json_populate_record(model, json_build_object(
     'requester_id', (%(users)s::bigint[])[1 + n %% 200]
 ))).* FROM approvals_approvalrequest model, generate_series(1, %(count)s) n WHERE id = %(model)s
 """
-# These events have no transcript behind them, so the chain is verified without a witness.
+# These events have no transcript behind them, so the chain is verified without a cross-check.
 WHOLE_RECORD = """
 import django, sys; django.setup()
 from agentstate.audit import export, explorer, verification
 organisation = int(sys.argv[1])
 if sys.argv[2] == "verify":
-    assert not verification.verify(organisation, witness=lambda events: {}).problem
+    assert not verification.verify(organisation, cross_check=lambda events: {}).problem
 else:
     assert sum(map(len, export.export(explorer.Query(organisation), "csv", by=None)))
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import takewhile
+from os.path import commonprefix
 from typing import Any
 from uuid import UUID
 
@@ -85,7 +86,9 @@ def conversations(
 def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
     """Those whose title has each word: in any of its forms, or as the beginning of a longer one."""
     wanted = [
-        Q(title_terms__regex=f" ({word}|({'|'.join(forms)})( |$))")
+        # The first condition is far cheaper, and rules nearly every title out.
+        Q(title_terms__contains=commonprefix([*forms]))
+        & Q(title_terms__regex=f" ({word}|({'|'.join(forms)})( |$))")
         for word, forms in Search(text).words.items()
     ]
     return among.filter(*wanted) if wanted else among.none()

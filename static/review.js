@@ -19,8 +19,9 @@ const memo = `place:${document.body.dataset.member}`;
 let [lastPlace, hasDecided] = JSON.parse(sessionStorage.getItem(memo)) ?? [0, false];
 const remember = (isDecision) => sessionStorage.setItem(memo, JSON.stringify([lastPlace, isDecision]));
 if (document.getElementById("inbox")) {
+  // Going down the list would scroll a refusal out of sight.
+  if (!hasDecided || document.querySelector("#notices .error")) lastPlace = 0;
   if (hasDecided) focusRow(lastPlace);
-  else lastPlace = 0;
 }
 remember(false);
 document.addEventListener("focusin", ({ target }) => {

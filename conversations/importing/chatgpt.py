@@ -31,14 +31,13 @@ def read(document: dict[str, Any]) -> Tree:
         "updated_at": trees.parse_time(document.get("update_time")),
         "archived": document.get("is_archived") is True,
     }
+    hides = any(_is_hidden_context(node.get("message")) for node in mapping.values())
     return Tree(
         f"chatgpt:{identity}",
         document.get("title") or "",
         *trees.build_branches(nodes, current),
         columns,
-        notes=[HIDDEN]
-        if any(_is_hidden_context(n.get("message")) for n in mapping.values())
-        else [],
+        notes=[HIDDEN] if hides else [],
     )
 
 
@@ -48,18 +47,23 @@ def _steps(entry: dict[str, Any] | None) -> list[Step]:
 
 
 def _is_hidden_context(entry: dict[str, Any] | None) -> bool:
-    if not entry or _message(entry):
-        return False
-    content = entry.get("content") or {}
-    return "editable" in str(content.get("content_type")) or any(content.get("parts") or [])
+    content = (entry or {}).get("content") or {}
+    has_words = "editable" in str(content.get("content_type")) or any(content.get("parts") or [])
+    return bool(entry and has_words and _is_hidden(entry))
+
+
+def _is_hidden(entry: dict[str, Any]) -> bool:
+    role = (entry.get("author") or {}).get("role")
+    kind = (entry.get("content") or {}).get("content_type")
+    is_marked = (entry.get("metadata") or {}).get("is_visually_hidden_from_conversation")
+    return role == "system" or kind in _NOT_SAID or bool(is_marked and role != "tool")
 
 
 def _message(entry: dict[str, Any]) -> Message | None:
     content, author = entry.get("content") or {}, entry.get("author") or {}
     role, kind = author.get("role"), content.get("content_type")
     metadata = entry.get("metadata") or {}
-    hidden = metadata.get("is_visually_hidden_from_conversation")
-    if role == "system" or kind in _NOT_SAID or (hidden and role != "tool"):
+    if _is_hidden(entry):
         return None
     if kind == "thoughts":
         thoughts = [thought.get("content") for thought in content.get("thoughts") or []]

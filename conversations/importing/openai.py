@@ -10,6 +10,8 @@ from agentstate.conversations.messages import Message
 from agentstate.core import exact
 
 _ROLES = {"developer": "system", "function": "tool", "human": "user", "model": "assistant"}
+_CONTENT = ["refusal", "content", "parts", "text"]
+_ABOUT = {"role", "name", "id", "created_at", "tool_call_id", "reasoning_content"}
 
 
 def read(document: dict[str, Any]) -> Tree:
@@ -39,12 +41,11 @@ def _messages(entry: dict[str, Any], number: int) -> list[Message]:
     role = _ROLES.get(named, named)
     if role not in {"system", "user", "assistant", "tool"}:
         raise BadConversation(f"message {number} has the role {entry.get('role')!r:.40}")
-    content = parts.first_of(entry, "refusal", "content")
-    content = content or parts.first_of(entry, "parts", "text") or content
+    content = next(filter(None, map(entry.get, _CONTENT)), entry.get("content"))
     legacy = [{"function": entry["function_call"]}] if entry.get("function_call") else []
     asked = entry.get("tool_calls") or legacy
-    if not asked and not entry.keys() & {"content", "parts", "text", "refusal"}:
-        raise BadConversation(f"message {number} has no content, parts or text")
+    if not asked and entry.keys().isdisjoint(_CONTENT):  # Its words are under some other key.
+        content = {key: value for key, value in entry.items() if key not in _ABOUT} or None
 
     name = str(entry.get("name") or "")
     if role == "tool" and ("tool_call_id" in entry or not isinstance(content, list)):

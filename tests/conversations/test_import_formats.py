@@ -177,9 +177,9 @@ def test_results_find_their_calls_and_a_system_prompt_is_kept(user):
     assert chat.contents() == ["Be brief.", None, "a", "b", "And?"]
 
 
-def test_a_message_with_no_known_content_is_not_taken_for_an_empty_one(user):
-    (problem,) = take_in(user, {"messages": [USER | {"body": "Hello"}]})["problems"]
-    assert "message 1 has no content, parts or text" in problem
+def test_a_message_with_no_known_content_keeps_what_it_has(user):
+    chat = imported(user, {"messages": [USER | {"body": "Hello"}, ASSISTANT]})
+    assert chat.contents() == ['{"body":"Hello"}', None]
 
 
 @pytest.mark.parametrize(

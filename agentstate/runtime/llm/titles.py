@@ -32,7 +32,7 @@ def write(run: Run, agent: Agent) -> None:
 
     with scope.of_organisation(run.organisation_id):
         asking = Message("user", _opening(history.messages(run.branch, 1, OPENING)))
-    writer = Agent("titles", model=agent.chosen_model)
+    writer = Agent("titles", model=agent.chosen_model, model_settings=agent.model_settings)
     try:
         reply = providers.request(
             writer, [asking], instructions=INSTRUCTIONS, longest=20_000, seconds=60

@@ -103,13 +103,11 @@ class Stream:
             # Most open chats are idle, which the outline shows far more cheaply than rendering.
             if self.at_rest and not is_told and outline.of(self.branch) == self.at_rest:
                 return ""
-            owner, conversation = (
-                self.branch.conversation.owner,
-                library.find(self.branch.conversation_id),
-            )
+            conversation = library.find(self.branch.conversation_id)
             if not conversation or access.right_of(self.member, conversation) != self.right:
                 return None
-            conversation.owner, self.branch.conversation = owner, conversation
+            conversation.owner = self.branch.conversation.owner  # Saves a query.
+            self.branch.conversation = conversation
             return self._render(Tail(self.branch))
 
     def _render(self, tail: Tail) -> str:
