@@ -87,7 +87,7 @@ def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
     """Those whose title has each word: in any of its forms, or as the beginning of a longer one."""
     wanted = [
         # The first condition is far cheaper, and rules nearly every title out.
-        Q(title_terms__contains=commonprefix([*forms]))
+        Q(title_terms__contains=commonprefix([*forms]))  # noqa: RUF071 (words, not paths)
         & Q(title_terms__regex=f" ({word}|({'|'.join(forms)})( |$))")
         for word, forms in Search(text).words.items()
     ]
