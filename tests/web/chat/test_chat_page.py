@@ -77,18 +77,49 @@ def test_a_stream_that_is_slow_to_answer_shows_nothing_twice(browser, cluster):
     expect(page.locator(".bubble")).to_have_text(["One", "Two", "Three"])
 
 
+@pytest.mark.parametrize("script", ["hx-sse*", "chat.js"])
+def test_the_stream_waits_for_a_script_that_is_slow_to_arrive(browser, cluster, script):
+    user, page, held = cluster.api("demo-user"), browser.sign_in(cluster, "demo-user"), []
+    user.wait_for(run := user.ask("scripted", "One"), "completed")
+    streams = []
+    page.on("request", lambda request: "/events/" in request.url and streams.append(request))
+    page.route(f"**/{script}", lambda route: held.append(route))
+    page.goto(f"/chats/{run['conversation']}/", wait_until="commit")
+    page.wait_for_function("() => window.htmx && document.readyState === 'interactive'")
+    page.wait_for_timeout(300)
+    assert streams == []  # Nothing listens yet, so its first events would be missed.
+    held.pop().continue_()
+    user.send(run["conversation"], "Two")
+    expect(page.locator(".prose").last).to_have_text("You said: Two")
+
+
 def test_a_button_in_the_chat_takes_one_press_unless_that_fails(browser, cluster):
-    page, held = new_chat(browser, cluster, "scripted"), []
-    send(page, '[["refund", {"order": "withdrawn"}]]')
+    user, page, held = cluster.api("demo-user"), browser.sign_in(cluster, "demo-user"), []
+    user.wait_for(run := user.ask("scripted", '[["refund", {"order": "withdrawn"}]]'), "waiting")
+    page.goto(f"/chats/{run['conversation']}/")
     page.route("**/withdraw/", lambda route: held.append(route))
-    page.get_by_role("button", name="Withdraw").dblclick()
-    expect(page.locator("#tail [inert]")).to_have_text("Withdraw")
+    withdraw = page.get_by_role("button", name="Withdraw")
+    withdraw.dblclick()
+    queued = user.send(run["conversation"], "And then?")  # The stream draws the button anew.
+    expect(page.locator(f"#run-{queued['id']}")).to_be_visible()
+    withdraw.click()
     held.pop().abort()
     expect(page.locator("#notices")).to_contain_text("cannot be reached")
+    page.evaluate("fetch('/static/logo.svg')")  # By now, a click that waited its turn is sent.
     assert held == []
     page.unroute("**/withdraw/")
+    withdraw.click()
+    expect(page.locator(".prose").last).to_have_text("You said: And then?")
+
+
+def test_a_button_that_has_worked_rests_until_the_stream_takes_it_away(browser, cluster):
+    user, page = cluster.api("demo-user"), browser.sign_in(cluster, "demo-user")
+    user.wait_for(run := user.ask("scripted", '[["refund", {"order": "rested"}]]'), "waiting")
+    page.route("**/events/*", lambda route: None)
+    page.goto(f"/chats/{run['conversation']}/")
     page.get_by_role("button", name="Withdraw").click()
-    expect(page.locator(".prose").last).to_have_text("Done.")
+    user.wait_for(run, "completed")
+    expect(page.locator("#tail [inert]")).to_have_text("Withdraw")
 
 
 def test_a_growing_draft_is_sent_only_where_it_has_changed(browser, cluster):
