@@ -23,6 +23,7 @@ AGENTSTATE_URL = env.text("AGENTSTATE_URL", "http://127.0.0.1:8000").rstrip("/")
 AGENTSTATE_CACHE = env.cache_folder()
 AGENTSTATE_MAX_RUNS = env.number("AGENTSTATE_MAX_RUNS", 225)
 AGENTSTATE_MAX_REQUESTS = env.number("AGENTSTATE_MAX_REQUESTS", 60_000)
+AGENTSTATE_MAX_CUSTOMER_REQUESTS = env.number("AGENTSTATE_MAX_CUSTOMER_REQUESTS", 600)
 AGENTSTATE_METRICS_TOKEN = env.text("AGENTSTATE_METRICS_TOKEN")
 AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
     "AGENTSTATE_WEBHOOK_NETWORKS",
@@ -84,6 +85,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "agentstate.server.health.probes",
     "agentstate.server.monitoring.timing",
+    "corsheaders.middleware.CorsMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -238,6 +240,18 @@ _NOTHING = ["default-src", "base-uri", "frame-ancestors"]
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": dict.fromkeys(_NOTHING, ("'none'",)) | dict.fromkeys(_OUR_OWN, ("'self'",))
 }
+
+# Pages on these origins may call the APIs, with a key or a token but never with a cookie.
+
+CORS_ALLOWED_ORIGINS = env.parsed(
+    "AGENTSTATE_CORS_ORIGINS",
+    "",
+    lambda value: [*map(env.origin, env.words(value))],
+    "origins such as https://shop.example.com",
+)
+CORS_URLS_REGEX = r"^/(api/v1|v1|ag-ui|langgraph)/"
+CORS_ALLOW_HEADERS = ["authorization", "*"]  # SDKs add their own. The star leaves out that one.
+CORS_EXPOSE_HEADERS = ["*"]
 
 # Email is off until EMAIL_URL names a server.
 

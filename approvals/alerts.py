@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-from django.conf import settings
 from django.db.models import QuerySet
 
 from agentstate.accounts import members
@@ -71,5 +70,5 @@ def _about(request: ApprovalRequest) -> Json:
         "level": request.level,
         "revision": request.revision,
         "due_at": request.due_at.isoformat(),
-        "url": f"{settings.AGENTSTATE_URL}/approvals/{request.pk}/",
+        "url": request.link,
     }

@@ -117,7 +117,7 @@ def edit(
 
 def require_editable(request: ApprovalRequest, member: Member) -> None:
     _require_decidable(request, member, request.revision)
-    if request.queue is None:
+    if request.queue is None and not request.is_a_graphs:
         raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
 
 

@@ -3,6 +3,7 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pgtrigger
+from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -180,6 +181,19 @@ class ApprovalRequest(models.Model):
     @property
     def is_open(self) -> bool:
         return self.status in OPEN
+
+    @property
+    def link(self) -> str:
+        return f"{settings.AGENTSTATE_URL}/approvals/{self.pk}/"
+
+    @property
+    def is_a_graphs(self) -> bool:
+        """Whether it stands for a hosted graph's interrupt, whose answer is in its arguments."""
+        return bool(self.run_id and not self.call_id)
+
+    @property
+    def is_a_breakpoint(self) -> bool:
+        return self.is_a_graphs and self.tool == "breakpoint"
 
     def revise(self) -> None:
         """Start a revision, in which the votes so far do not count."""

@@ -10,7 +10,7 @@ from django.db.models import Q
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, cold, states
+from agentstate.conversations import access, cold, history, states
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
@@ -76,8 +76,18 @@ def fork(
         branch = add(conversation, checkpoint.branch, checkpoint.position - before, **naming)
         make_current(branch)
         if state is not None:
-            _replace_state(branch, state, author=access.signature(by, conversation))
+            replace_state(branch, state, author=access.signature(by, conversation))
         record_change("conversation.branched", conversation, by, checkpoint_id=checkpoint.pk)
+        return branch
+
+
+def go_back(branch: Branch, position: int, *, by: Member) -> Branch:
+    """The branch on which to go on from a position: a new one, unless nothing follows there."""
+    with taking_part(branch.conversation, by) as conversation:
+        if following := history.read(branch, position + 1, position + 1):
+            return fork(conversation, following[0].pk, by=by, before=True)
+        if conversation.current_branch_id != branch.pk:
+            switch(branch, by=by)
         return branch
 
 
@@ -161,7 +171,7 @@ def shared_length(one: Branch, other: Branch) -> int:
     )
 
 
-def _replace_state(branch: Branch, state: states.State, *, author: str) -> None:
+def replace_state(branch: Branch, state: states.State, *, author: str) -> None:
     try:
         state = states.json_copy(state)
     except states.UnstorableState as error:

@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 from agentstate.core import exact
 
+CUT_OFF = "Cut off at the model's limit of output tokens."
+
 
 @dataclass(frozen=True)
 class Call:
@@ -78,6 +80,7 @@ class Message:
     attachments: tuple[Attachment, ...] = ()
     author: str = ""  # In a shared conversation, who wrote it if not the owner.
     id: str = ""  # Internal: its name in an outside protocol, if its place does not give one.
+    client_id: str = ""  # Internal: the id that an AG-UI or LangGraph client or a graph gave it.
     is_payload: bool = False  # A hook received its content. The words of its owner are the `note`.
 
     @property
@@ -88,6 +91,10 @@ class Message:
     @property
     def is_reply(self) -> bool:
         return self.role in {"assistant", "stopped"}
+
+    @property
+    def is_cut_off(self) -> bool:
+        return CUT_OFF in self.note
 
     @property
     def tokens(self) -> tuple[int, int]:

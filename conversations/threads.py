@@ -122,6 +122,18 @@ def heads(
     return found.order_by("-pk" if by_arrival else "-key")[:limit]
 
 
+def heads_on(
+    thread: Thread, branch: models.Branch, position: int = models.LAST_POSITION
+) -> QuerySet[ThreadEntry]:
+    """A hosted graph's checkpoints along a branch's path up to a position, oldest first."""
+    ranges = branch.ranges(1, position)
+    on_path = [Q(branch_id=holder, position__lte=last) for holder, _, last in ranges]
+    roots = thread.entries.filter(
+        Q(Q(pk=None), *on_path, _connector=Q.OR), is_head=True, namespace=""
+    )
+    return roots.order_by("position", "pk")
+
+
 def remove(owner: Member, name: str, keys: Sequence[str], runs: Sequence[str]) -> int:
     """Delete a thread's heads by key, or else those of the given runs. The chat stays."""
     count = 0
@@ -156,15 +168,25 @@ def copy(source: Thread, name: str, *, by: Member) -> None:
                 tip.append(checkpoint.message, imported=True)
         library.touch(target.conversation, original.title, agent=original.agent)
         entries = list(source.entries.order_by("pk"))
-        digests = dict(source.parts.values_list("number", "digest"))
-        ThreadPart.objects.bulk_create(
-            ThreadPart(thread=target, number=n, digest=digests[n], content=b, **original.ownership)
-            for n, b in _contents(source, entries)
-        )
         for entry in entries:
-            entry.pk, entry.thread, entry.branch_id, entry.position = None, target, None, None
-        ThreadEntry.objects.bulk_create(entries, batch_size=1000)
+            entry.branch_id, entry.position = None, None
+        copy_entries(source, entries, target)
         Thread.objects.filter(pk=target.pk).update(position=tip.position)
+
+
+def copy_entries(source: Thread, entries: Sequence[ThreadEntry], target: Thread) -> None:
+    """Store entries in an empty thread, with the parts that they use."""
+    digests, ownership = (
+        dict(source.parts.values_list("number", "digest")),
+        target.conversation.ownership,
+    )
+    ThreadPart.objects.bulk_create(
+        ThreadPart(thread=target, number=n, digest=digests[n], content=content, **ownership)
+        for n, content in _contents(source, entries)
+    )
+    for entry in entries:
+        entry.pk, entry.thread = None, target
+    ThreadEntry.objects.bulk_create(entries, batch_size=1000)
 
 
 def restore_text(conversation: Conversation, checkpoint: models.Checkpoint) -> None:
@@ -260,7 +282,7 @@ def _messages(told: Json) -> list[Message]:
     if role not in ROLES or not isinstance(content, str):
         raise ValueError(f"a message has text, and one of the roles {', '.join(sorted(ROLES))}")
     if role != "tool":
-        return [Message(role, content)] if content else []
+        return [Message(role, content, client_id=str(told.get("client_id", "")))] if content else []
     call = Call(
         str(told.get("tool") or "tool"), str(told.get("arguments") or "{}"), str(told["id"])
     )

@@ -137,6 +137,11 @@ def visible_to(agent: str | None = None) -> QuerySet[Memory]:
     return Memory.objects.filter(CURRENT, keeping.known_to(agent))
 
 
+def not_for(member: Member) -> Q:
+    """The organisation's memories are its members' business. No agent gets them for a customer."""
+    return Q(owner=None, agent="") if member.is_customer else Q()
+
+
 def search(
     member: Member,
     query: str,
@@ -149,7 +154,7 @@ def search(
 ) -> tuple[list[Recalled], bool]:
     """Return the hits, and whether embeddings were used to find them."""
     looked = Search(member, query, shelves, agent)
-    known = visible_to(agent).exclude(hidden or Q())
+    known = visible_to(agent).exclude(not_for(member)).exclude(hidden or Q())
     found = looked.best(limit, among=known if looked.has_memories else None)
     found = within(tokens, found) if tokens else found
     mark_used(member, found)

@@ -31,7 +31,8 @@ def gather(
     looked = recall.Search(member, query, [Shelf.MEMORY, Shelf.TURN], agent)
     memories = []
     if looked.has_memories:
-        known = recall.visible_to(agent).exclude(kind=Kind.PREFERENCE)
+        known = recall.visible_to(agent).exclude(recall.not_for(member))
+        known = known.exclude(kind=Kind.PREFERENCE)
         memories = looked.best(MAX_MEMORIES, among=known, turns=False, relevance=-1)
     floor = CLOSE if looked.by_meaning else 0.1
     turns = looked.best(MAX_TURNS, outside=outside, relevance=floor)

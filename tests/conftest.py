@@ -196,6 +196,27 @@ def cluster(tmp_path_factory, pytestconfig, demo_data):
         yield up
 
 
+@pytest.fixture(scope="session")
+def served():
+    """The address of this process's product, for clients that need a socket."""
+    from tests.support.serving import server
+
+    with server() as url:
+        yield url
+
+
+@pytest.fixture
+def url(served, team, load):
+    """That address, with a worker for the test's organisation and an agent of every kind."""
+    from tests.support import every_kind
+    from tests.support.serving import worker
+
+    for agent in every_kind.AGENTS:
+        load(agent)
+    with worker(team):
+        yield served
+
+
 @pytest.fixture
 def client(cluster):
     with cluster.client("demo-user") as opened:

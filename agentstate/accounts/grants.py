@@ -49,7 +49,7 @@ def named(name: str) -> Holder:
 
 
 def suggestions() -> list[str]:
-    members = Member.objects.filter(is_active=True).order_by("username")[:500]
+    members = Member.objects.filter(is_active=True, external_id="").order_by("username")[:500]
     return [*map(name_of, Group.objects.all()), *map(name_of, members)]
 
 

@@ -1,20 +1,25 @@
-"""API keys. Only a digest is stored; a key is random enough to need no slow hash."""
+"""API keys, and customers' tokens.
+
+Of a key only a digest is stored; it is random enough to need no slow hash. A token is not stored at
+all. It is the digest of a service key and a customer's name, encrypted, so it ends with either.
+"""
 
 import hashlib
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 
 from agentstate.accounts.members import announce
 from agentstate.accounts.models import ApiKey, KeyScope, Member, Role
-from agentstate.core import clock, prepared
+from agentstate.core import clock, encryption, prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 
 _MEMBER = ["id", "username", "is_active", "organisation_id", "role", "legal_hold", "memory_paused"]
 PERSONAL = [KeyScope.CONVERSATIONS, KeyScope.MEMORY, KeyScope.APPROVALS]  # An end user's scopes.
+_TOKEN = "ast_"
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,15 @@ class Access:
     member: Member
     scopes: frozenset[str]
     max_requests: int | None
+    service_key: str = ""  # Its digest, if it is one and acts as its own member.
 
     def require(self, scope: str) -> None:
         if scope not in self.scopes:
             raise NotAllowed(f"This API key lacks the scope {scope}.")
+
+    def require_service_key(self) -> None:
+        if not self.service_key:
+            raise NotAllowed("Only a service key, acting as itself, can make a token.")
 
 
 @transaction.atomic
@@ -42,6 +52,7 @@ def create_key(
 ) -> str:
     if by and by != owner:
         raise NotAllowed("You can make keys only for yourself.")
+    owner.refuse_customer("have a key")
     if is_service and not owner.is_admin:
         raise NotAllowed("Only an admin can have a service key.")
     if not scopes or not {*scopes} <= {*KeyScope.values}:
@@ -67,9 +78,37 @@ def revoke_key(key: ApiKey, *, by: Member) -> None:
         announce("key.revoked", key.organisation_id, by=by, user=key.owner, key=key.prefix)
 
 
+def create_token(
+    customer: Member, *, agents: list[str] | None, lifetime: timedelta, by: Access
+) -> tuple[str, datetime]:
+    by.require_service_key()
+    expires_at = clock.now() + lifetime
+    terms = {"agents": agents, "expires_at": expires_at.isoformat()}
+    announce("token.created", customer.organisation_id, by=by.member, user=customer, **terms)
+    claims = {"service_key": by.service_key, "user": customer.username} | terms
+    return _TOKEN + encryption.encrypt(claims), expires_at
+
+
 def access_of(secret: str, user: str = "") -> Access | None:
-    """What a key may do, or None. A service key acts for `user`, with an end user's rights."""
-    row = prepared.call("key_holder", _hash(secret), user.replace("\0", " "))
+    """What a key or a token may do, or None. A service key acts for `user`, as an end user."""
+    if not secret.startswith(_TOKEN):
+        return _access_of_key(_hash(secret), user)
+    if user:
+        raise NotAllowed("A token acts only for its own customer.")
+    try:
+        claims = encryption.decrypt(secret.removeprefix(_TOKEN))
+        access = _access_of_key(claims["service_key"], claims["user"])
+    except (encryption.UnknownKey, ValueError, NotAllowed):  # Forged, or its customer is gone.
+        return None
+    if access is None or datetime.fromisoformat(claims["expires_at"]) <= clock.now():
+        return None
+    if claims["agents"] is not None:
+        access.member.token_agents = frozenset(claims["agents"])
+    return access
+
+
+def _access_of_key(digest: str, user: str) -> Access | None:
+    row = prepared.call("key_holder", digest, user.replace("\0", " "))
     if row is None:
         return None
     *columns, scopes, is_service, max_requests = row
@@ -81,7 +120,7 @@ def access_of(secret: str, user: str = "") -> Access | None:
     scopes = frozenset(scopes).intersection(PERSONAL) if user else frozenset(scopes)
     if KeyScope.ADMIN not in scopes and member.is_admin:
         member.role = Role.REVIEWER  # For this request.
-    return Access(member, scopes, max_requests)
+    return Access(member, scopes, max_requests, digest if is_service and not user else "")
 
 
 def _hash(secret: str) -> str:

@@ -80,6 +80,7 @@ def change_member(
     member: Member, *, by: Member, role: str, email: str, groups: Iterable[Group]
 ) -> None:
     by.require_admin()
+    member.refuse_customer("have a role, an address or a group")
     organisation = _lock(member.organisation_id)  # Two admins cannot demote each other at once.
     member.role, member.email = role, email
     _validate(member, unique=False)
@@ -107,7 +108,7 @@ def anonymise(member: Member, *, by: Member | None) -> None:
     if member.erased:
         raise Conflict("This member has been erased already.")
     member.username, member.email = f"erased-{member.pk}-{uuid.uuid4().hex[:6]}", ""
-    member.erased, member.last_login = True, None
+    member.erased, member.last_login, member.external_id = True, None, ""
     _deactivate(member)
     announce("member.erased", member.organisation_id, by=by, user=member)
 

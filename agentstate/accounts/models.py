@@ -12,6 +12,8 @@ from agentstate.core.encryption import EncryptedField
 from agentstate.core.policies import NOT_FOR_MEMBERS, ONLY_ONES_OWN, OWNED, Policy, in_organisation
 from agentstate.core.refusals import NotAllowed
 
+CUSTOMER_MARK = ":"  # In every customer's name, and valid in no other member's.
+
 validate_name = RegexValidator(
     r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}\Z", "Use up to 64 letters, digits, dots, - and _."
 )
@@ -58,7 +60,11 @@ class Member(auth.AbstractUser):
     password_links = models.IntegerField(db_default=0, default=0)  # How many have been made.
     # Which of their runs' events they are emailed. Members from release 0.1 have asked for none.
     run_emails = ArrayField(models.TextField(), default=usual_emails, db_default=[], blank=True)
+    # For a customer: what their product calls them. See accounts.customers.
+    external_id = models.CharField(max_length=255, blank=True, default="", db_default="")
     first_name = last_name = None  # type: ignore[assignment]
+
+    token_agents: frozenset[str] | None = None  # For this request, if its token names agents.
 
     class Meta:
         constraints = [
@@ -66,15 +72,33 @@ class Member(auth.AbstractUser):
             models.UniqueConstraint(
                 Lower("username"), name="member_name", violation_error_message="That name is taken."
             ),
+            models.UniqueConstraint(
+                fields=["organisation", "external_id"],
+                condition=~Q(external_id=""),
+                name="customer_id",
+            ),
+            models.CheckConstraint(
+                condition=Q(external_id="") | Q(role="user", password__startswith="!"),
+                name="customer_never_signs_in",
+            ),
         ]
 
     @property
     def is_admin(self) -> bool:
         return self.role == Role.ADMIN
 
+    @property
+    def is_customer(self) -> bool:
+        """Told by the name, because a key's member is read with only a few columns."""
+        return CUSTOMER_MARK in self.username
+
     def require_admin(self) -> None:
         if not self.is_admin:
             raise NotAllowed("Only an admin can do that.")
+
+    def refuse_customer(self, what: str) -> None:
+        if self.is_customer:
+            raise NotAllowed(f"A customer cannot {what}.")
 
 
 def is_erased(member_id: int) -> bool:

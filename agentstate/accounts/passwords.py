@@ -24,6 +24,7 @@ tokens = _Tokens()
 
 def link_for(member: Member, *, by: Member | None) -> str:
     require_admin_or_operator(by)
+    member.refuse_customer("sign in")
     with scope.of_organisation(member.organisation_id):
         Member.objects.filter(pk=member.pk).update(password_links=F("password_links") + 1)
         member.refresh_from_db(fields=["password_links"])

@@ -18,13 +18,22 @@ class KeyAuthentication(TokenAuthentication):
 
     def authenticate(self, request: Request) -> Any:
         self.user = request.headers.get(USER_HEADER, "")
+        if key := request.headers.get("X-Api-Key"):  # As LangGraph's SDKs send it.
+            return super().authenticate(request) or self.authenticate_credentials(key)
         return super().authenticate(request)
 
     def authenticate_credentials(self, key: str) -> tuple[Member, Access]:
+        self.key = key
         if access := keys.access_of(key, self.user):
-            throttling.count(access.member.organisation_id, access.max_requests)
+            throttling.count(access.member, access.max_requests)
             return access.member, access
         raise AuthenticationFailed("This API key is wrong, has expired or has been revoked.")
+
+
+def credentials(request: Request) -> tuple[str, str]:
+    """The key that has admitted a request, and whom it acts for, to check them again later."""
+    admitted: Any = request.successful_authenticator
+    return admitted.key, admitted.user
 
 
 class KeyScheme(OpenApiAuthenticationExtension):

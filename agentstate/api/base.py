@@ -1,8 +1,9 @@
+from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar, cast
 
 from django.http import Http404
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, views, viewsets
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,6 +13,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.keys import Access
 from agentstate.accounts.models import KeyScope, Member
 from agentstate.core.refusals import Invalid
+from agentstate.http import errors
 
 T = TypeVar("T")
 
@@ -32,6 +34,7 @@ class Route(views.APIView):
     admins_see_all = False
     holds_transaction = True
     key_scope = KeyScope.CONVERSATIONS
+    for_customers: bool | Collection[str] = False  # Or the actions that they may take.
 
     @property
     def access(self) -> Access:
@@ -60,11 +63,17 @@ class Route(views.APIView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         self.check_key()
+        self.check_customer()
         if self.holds_transaction:
             self.transaction.enter_context(self.scope())
 
     def check_key(self) -> None:
         self.access.require(self.key_scope)
+
+    def check_customer(self) -> None:
+        allowed = self.for_customers
+        if not (allowed is True or getattr(self, "action", None) in (allowed or ())):
+            self.member.refuse_customer("use this route")
 
     def found(self, thing: T | None, name: Any = "that") -> T:
         if thing is None:
@@ -88,6 +97,20 @@ class Route(views.APIView):
     def _valid(serializer: serializers.Serializer) -> dict[str, Any]:
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
+
+
+@extend_schema(exclude=True)
+class Protocol(Route):
+    """A route of someone else's protocol. Its errors are in that protocol's shape."""
+
+    for_customers = True
+
+    def handle_exception(self, error: Exception) -> Response:
+        response = super().handle_exception(error)
+        sentence = str(error) if isinstance(error, Http404) else response.data["detail"]
+        field = next(iter(response.data.get("fields", [])), None)
+        response.data = errors.body(self.request.path, response.status_code, sentence, field)
+        return response
 
 
 class Resource(Route, viewsets.GenericViewSet):

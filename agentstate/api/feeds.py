@@ -2,36 +2,63 @@
 
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from django.http import HttpRequest
+from rest_framework.request import Request
 
 from agentstate.accounts import keys, scope
-from agentstate.api.authentication import USER_HEADER
+from agentstate.accounts.models import Member
+from agentstate.api.authentication import credentials
 from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.database import OUTAGES
+from agentstate.core.exact import Json
 from agentstate.core.refusals import Refused
 from agentstate.http.threads import in_thread
+from agentstate.runtime.frontends import pauses, values
+from agentstate.runtime.frontends.pauses import Pause
 from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.reporting import live
 from agentstate.runtime.reporting.live import Draft
 
 QUIET = 5  # Seconds without news before the database is asked anyway.
+CUT_OFF = (
+    "The run can no longer be followed: the key has ended, the chat is gone, or the database is "
+    "away. This has not stopped it."
+)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     run: Run
-    checkpoints: list[Checkpoint]  # The run's, since the last look.
+    checkpoints: list[Checkpoint]  # Since the last look.
     position: int  # The branch's end.
-    draft: str = ""
+    pauses: list[Pause] = field(default_factory=list)
+    values: Json = field(default_factory=dict)
+    draft: dict[str, str] = field(default_factory=dict)  # See live.Draft.
+    events: list[tuple[str, Any]] = field(default_factory=list)  # See live.add_event.
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether the run has ended, or waits for longer than a request should stay open."""
+        return bool(self.run.finished_at or self.pauses)
 
 
 class Feed:
-    def __init__(self, request: HttpRequest, run: Run, after: int = 0) -> None:
-        self._key = request.headers["Authorization"].split()[-1]
-        self._user, self._run, self._after = request.headers.get(USER_HEADER, ""), run, after
+    def __init__(
+        self,
+        request: Request,
+        run: Run,
+        after: int = 0,
+        *,
+        with_earlier_runs: bool = False,
+        with_values: bool = False,
+        events_after: str = "",
+    ) -> None:
+        self._credentials, self._run, self._after = credentials(request), run, after
+        self._with_earlier_runs, self._with_values = with_earlier_runs, with_values
+        self._events_after = events_after
 
     async def snapshots(self) -> AsyncIterator[Snapshot]:
         """Yield each change, until the key is revoked, the run is deleted or the database fails."""
@@ -43,27 +70,39 @@ class Feed:
                     read_at = time.monotonic()
                     if not (snapshot := await in_thread(self._read)):
                         return
-                key = Draft.key_for(snapshot.run.pk, snapshot.run.epoch, snapshot.position + 1)
-                draft = (
-                    await listener.draft(key) if snapshot.run.status == RunStatus.RUNNING else {}
-                )
-                yield replace(snapshot, draft=draft.get("text", ""))
+                yield await self._with_live_news(snapshot, listener)
                 snapshot = replace(snapshot, checkpoints=[])
+
+    async def _with_live_news(self, snapshot: Snapshot, listener: live.Listener) -> Snapshot:
+        run = snapshot.run
+        key = Draft.key_for(run.pk, run.epoch, snapshot.position + 1)
+        draft = await listener.draft(key) if run.status == RunStatus.RUNNING else {}
+        events = await listener.events(run.pk, self._events_after) if self._events_after else []
+        if events:
+            self._events_after = events[-1][0]
+        return replace(snapshot, draft=draft, events=events)
 
     def _read(self) -> Snapshot | None:
         try:
-            if not (access := keys.access_of(self._key, self._user)):
+            if not (access := keys.access_of(*self._credentials)):
                 return None
             with scope.of_member(access.member):
                 # The run first, so that one which has ended has all its checkpoints.
-                runs = Run.objects.select_related("branch")
-                if not (run := runs.filter(pk=self._run.pk).first()):
-                    return None
-                _ = run.total, run.open_question  # Read now, since a stream cannot.
-                position = history.length(run.branch)
-                since = run.branch.checkpoints.filter(position__range=(self._after + 1, position))
-                checkpoints = list(since.filter(run_id=run.pk).order_by("position"))
+                run = Run.objects.select_related("branch").filter(pk=self._run.pk).first()
+                return self._look_at(run, access.member) if run else None
         except (Refused, *OUTAGES):
             return None
+
+    def _look_at(self, run: Run, viewer: Member) -> Snapshot:
+        _ = run.total, run.open_question  # Read now, since a stream cannot.
+        waits = pauses.of(run, viewer)
+        position = history.length(run.branch)
+        if self._with_earlier_runs and run.finished_at:
+            position = max(self._after, run.end)
+        if self._with_earlier_runs:
+            checkpoints = history.read(run.branch, self._after + 1, position)
+        else:
+            checkpoints = [*run.checkpoints().filter(position__range=(self._after + 1, position))]
+        state = values.at(run.branch, position) if self._with_values else {}
         self._after = max(self._after, position)
-        return Snapshot(run, checkpoints, position)
+        return Snapshot(run, checkpoints, position, waits, state)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -40,6 +41,15 @@ def choice(name: str, *choices: str) -> str:
 
 def words(value: str) -> list[str]:
     return value.replace(",", " ").split()
+
+
+def origin(value: str) -> str:
+    """As a browser sends it, from an address as people copy it."""
+    site = urlsplit(value.lower())
+    if not (site.scheme and site.hostname) or site.path.strip("/") or "*" in value:
+        raise ValueError
+    usual_port = {"http": ":80", "https": ":443"}.get(site.scheme, "")
+    return f"{site.scheme}://{site.netloc.removesuffix(usual_port)}"
 
 
 def cache_folder() -> Path:

@@ -82,6 +82,13 @@ def clean(value: Any) -> Any:
     return value
 
 
+def texts_in(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
+
+
 class ExactField(models.Field):
     """Any JSON value, with key order, NUL and lone surrogates kept. `None` is SQL's NULL."""
 

@@ -1,10 +1,12 @@
 """Turns refusals and failures into HTTP statuses, headers and bodies."""
 
+from http import HTTPStatus
 from typing import Any
 
 from agentstate.core.refusals import Conflict, NotAllowed, Refused
 from agentstate.http.throttling import TooMany
 
+PROTOCOLS = ("/v1/", "/ag-ui/", "/langgraph/")  # Their errors are never pages.
 OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
 
 _STATUSES = {NotAllowed: 403, Conflict: 409, TooMany: 429}
@@ -13,6 +15,8 @@ _OPENAI_TYPES = {
     401: "authentication_error",
     403: "permission_error",
     429: "rate_limit_error",
+    500: "server_error",
+    502: "server_error",
     503: "server_error",
 }
 
@@ -27,6 +31,8 @@ def headers_of(refusal: Refused) -> dict[str, str]:
 
 def body(path: str, status: int, sentence: str, field: str | None = None) -> dict[str, Any]:
     """An error's JSON, in the shape of the protocol at this path."""
+    if path.startswith("/ag-ui/"):
+        return {"type": "RUN_ERROR", "message": sentence, "code": HTTPStatus(status).name}
     if not path.startswith("/v1/"):
         return {"detail": sentence}
     kind, code = _OPENAI_TYPES.get(status, "invalid_request_error"), _OPENAI_CODES.get(status)

@@ -1,4 +1,7 @@
-"""Limits each organisation's requests per minute. While Valkey is down, there is no limit."""
+"""Limits each organisation's and each customer's requests per minute.
+
+While Valkey is down, there is no limit.
+"""
 
 import time
 from contextlib import suppress
@@ -6,24 +9,29 @@ from typing import Any
 
 from django.conf import settings
 
+from agentstate.accounts.models import Member
 from agentstate.core import valkey
 from agentstate.core.refusals import Refused
 
 
 class TooMany(Refused):
-    def __init__(self, limit: int) -> None:
+    def __init__(self, who: str, limit: int) -> None:
         self.wait = 60 - int(time.time()) % 60
-        super().__init__(
-            f"Your organisation may make {limit:,} requests a minute. Try again in {self.wait} s."
-        )
+        super().__init__(f"{who} may make {limit:,} requests a minute. Try again in {self.wait} s.")
 
 
-def count(organisation_id: int, limit: int | None) -> None:
-    limit = settings.AGENTSTATE_MAX_REQUESTS if limit is None else limit
-    key = f"agentstate:requests:{organisation_id}:{int(time.time()) // 60}"
+def count(member: Member, organisations_limit: int | None) -> None:
+    if member.is_customer:  # First, so that their refused requests take nothing from the others.
+        _count(f"customer:{member.pk}", "You", settings.AGENTSTATE_MAX_CUSTOMER_REQUESTS)
+    limit = settings.AGENTSTATE_MAX_REQUESTS if organisations_limit is None else organisations_limit
+    _count(str(member.organisation_id), "Your organisation", limit)
+
+
+def _count(name: str, who: str, limit: int) -> None:
+    key = f"agentstate:requests:{name}:{int(time.time()) // 60}"
     with suppress(*valkey.OUTAGES):
         made: Any = valkey.client().incr(key)
         if made == 1:
             valkey.client().expire(key, 120)
         if made > limit:
-            raise TooMany(limit)
+            raise TooMany(who, limit)

@@ -10,6 +10,7 @@ from agentstate.conversations import artifacts
 from agentstate.conversations.importing import files
 from agentstate.http import errors
 from agentstate.http.threads import in_thread
+from agentstate.http.waiting import LateJson
 
 
 class Handler(ASGIHandler):
@@ -26,7 +27,10 @@ class Handler(ASGIHandler):
         await self.handle(scope, receive, send)
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        return await in_thread(self.get_response, request)
+        response = await in_thread(self.get_response, request)
+        if isinstance(response, LateJson):
+            await response.wait_for_status()
+        return response
 
 
 _django = Handler()
@@ -68,7 +72,6 @@ def _at_most(limit: int, receive: Any) -> Any:
 def _limit(path: str) -> int:
     if path.endswith("/imports/"):
         return files.MAX_FILE
-    is_json = path.startswith(("/api/", "/v1/", "/mcp", "/hooks/")) and not path.endswith(
-        "/artifacts/"
-    )
+    is_api = path.startswith(("/api/", "/mcp", "/hooks/", *errors.PROTOCOLS))
+    is_json = is_api and not path.endswith("/artifacts/")
     return settings.DATA_UPLOAD_MAX_MEMORY_SIZE + (0 if is_json else artifacts.MAX_SIZE)

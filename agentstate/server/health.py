@@ -39,7 +39,9 @@ class OutageMiddleware(MiddlewareMixin):
             return None
         response: HttpResponse = JsonResponse(errors.body(request.path, 503, OUTAGE), status=503)
         wants_html = "text/html" in request.headers.get("Accept", "")
-        if wants_html and not ("HX-Request" in request.headers or request.path.startswith("/v1/")):
+        if wants_html and not (
+            "HX-Request" in request.headers or request.path.startswith(errors.PROTOCOLS)
+        ):
             page = render_to_string("error.html", {"title": "Back soon", "sentence": OUTAGE})
             response = HttpResponse(page, status=503)
         response["Retry-After"] = "2"

@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from agentstate.api.ag_ui import views as ag_ui
 from agentstate.api.hooks import views as hooks
 from agentstate.server import monitoring
 
@@ -7,6 +8,8 @@ urlpatterns = [
     path("metrics", monitoring.metrics),
     path("hooks/<uuid:pk>/", hooks.receive),
     path("v1/", include("agentstate.api.openai.urls")),
+    path("ag-ui/<str:name>", ag_ui.RunAgent.as_view()),
+    path("langgraph/", include("agentstate.api.langgraph.urls")),
     path("api/v1/", include("agentstate.api.rest.urls")),
     path("", include("agentstate.web.urls")),
 ]

@@ -117,6 +117,7 @@ urlpatterns = [
     path("outcomes/settle/", outcomes.settle_several, name="settle_several"),
     path("outcomes/<uuid:pk>/", outcomes.settle, name="settle"),
     path("settings/members/", members.everyone, name="members"),
+    path("settings/customers/", members.customers, name="customers"),
     path("settings/members/new/", members.add, name="add_member"),
     path("settings/members/<int:pk>/", members.change, name="change_member"),
     path("settings/members/<int:pk>/hold/", retention.hold_member, name="hold_member"),

@@ -32,6 +32,21 @@ class Team:
         member = members.add_member(self.organisation, name, role=role, password=password)
         return Person(self, member)
 
+    @cached_property
+    def service(self):
+        """An admin with a service key."""
+        admin = self.add("admin")
+        with self.scope():
+            admin.key = keys.create_key(admin.member, label="product", by=None, is_service=True)
+        return admin
+
+    def customer(self, external_id="user_42", **terms):
+        made = self.service.post("tokens/", external_id=external_id, **terms)
+        with self.scope():
+            person = Person(self, self.organisation.members.get(username=made["user"]))
+        person.key = made["token"]
+        return person
+
     def reviewer_of(self, queue, level=1):
         person = self.add("reviewer")
         self.grant(person.member, queue, level)
@@ -84,7 +99,7 @@ class Person:
     def request(self, method, path, body=None, headers=None):
         return _api.generic(
             method,
-            path if "/v1/" in path else f"/api/v1/{path}",
+            path if path.startswith(("/", "http")) else f"/api/v1/{path}",
             body if isinstance(body, bytes) else "" if body is None else json.dumps(body),
             content_type="application/json",
             headers=self._authorisation | (headers or {}),
@@ -133,6 +148,9 @@ class Person:
 
     def chat(self, agent="scripted", **more):
         return Chat(self, self.post("conversations/", agent=agent, **more)["id"])
+
+    def chats(self):
+        return [Chat(self, one["id"]) for one in self.all("conversations/")]
 
     def pending(self):
         return self.all("approvals/?status=pending")
@@ -188,6 +206,9 @@ class Chat:
 
     def results(self):
         return [(m["outcome"], m["content"]) for m in self.messages() if m["role"] == "tool"]
+
+    def branches(self):
+        return self.person.all(f"{self.path}branches/")
 
     def calls(self):
         return self.person.all(f"calls/?conversation={self.id}")

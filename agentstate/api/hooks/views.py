@@ -22,7 +22,7 @@ def receive(request: HttpRequest, pk: UUID) -> JsonResponse:
         return JsonResponse({"detail": too_large}, status=413)
     try:
         hooks.verify(hook, request.body, request.headers)
-        throttling.count(hook.organisation_id, hook.organisation.max_requests)
+        throttling.count(hook.owner, hook.organisation.max_requests)
         delivery, is_new = hooks.receive(hook, request.headers["webhook-id"], request.body)
     except Refused as refusal:
         status = _STATUSES.get(type(refusal)) or errors.status_of(refusal)

@@ -136,7 +136,7 @@ def _admitted(headers: Headers) -> Member | JSONResponse:
             access := keys.access_of(key, headers.get(USER_HEADER, ""))
         ):
             access.require(KeyScope.MEMORY)
-            throttling.count(access.member.organisation_id, access.max_requests)
+            throttling.count(access.member, access.max_requests)
             return access.member
     except Refused as refusal:
         status, more = errors.status_of(refusal), errors.headers_of(refusal)

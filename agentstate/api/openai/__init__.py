@@ -1,1 +1,1 @@
-"""OpenAI's Responses, Conversations and Models APIs at /v1, with agents for models."""
+"""OpenAI's Chat Completions, Responses, Conversations and Models APIs, with agents for models."""

@@ -1,25 +1,30 @@
 """Requests in OpenAI's shapes. What cannot be honoured is refused by its name."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from django.http import Http404
 
-from agentstate.conversations.messages import Call, Message
+from agentstate.accounts.models import Member
+from agentstate.api.contents import Transcript
+from agentstate.api.openai import references
+from agentstate.conversations.messages import Call
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 
-MAX_ITEMS = 1000
 # With these values, a parameter asks for what happens anyway.
 _DEFAULTS: dict[str, list[Any]] = {
     "store": [True],
     "tools": [[]],
-    "include": [[]],
+    "n": [1],
+    "logprobs": [False],
+    "top_logprobs": [0],
+    "modalities": [["text"]],
+    "response_format": [{"type": "text"}],
     "tool_choice": ["auto"],
     "parallel_tool_calls": [True],
-    "truncation": ["auto"],
     "service_tier": ["auto", "default"],
     "text": [{}, {"format": {"type": "text"}}],
     "stream_options": [{}, {"include_obfuscation": False}],
@@ -27,10 +32,10 @@ _DEFAULTS: dict[str, list[Any]] = {
 _KINDS = {str: "a string", bool: "a boolean", dict: "an object", list: "an array"}
 
 
-def parameters(body: Any, **kinds: Collection[type]) -> Json:
+def parameters(body: Any, ignored: Collection[str] = (), /, **kinds: Collection[type]) -> Json:
     if not isinstance(body, dict):
         raise Invalid("The body must be a JSON object.")
-    given = {name: value for name, value in body.items() if value is not None}
+    given = {name: value for name, value in body.items() if not (value is None or name in ignored)}
     for name, value in given.items():
         if name not in kinds and value not in _DEFAULTS.get(name, []):
             raise Invalid(
@@ -52,54 +57,62 @@ def id_in(name: Any, prefix: str) -> UUID:
     raise Http404(f"No item with the id '{name}' was found.")
 
 
-def messages(items: str | list[Any], field: str) -> list[Message]:
-    if isinstance(items, str):
-        return [Message("user", items)]
-    if len(items) > MAX_ITEMS:
-        raise Invalid(f"'{field}' has at most {MAX_ITEMS:,} items.", field=field)
-    found: list[Message] = []
-    calls: dict[str, Call] = {}
-    for index, item in enumerate(items):
-        found += _read(item, calls, f"{field}[{index}]")
-    if calls:
-        raise Invalid(f"No output was given for the call {next(iter(calls))}.", field=field)
+def speaker(asked: Json) -> str:
+    """Who the client says is writing, where one key serves many people."""
+    return str(asked.get("safety_identifier") or asked.get("user") or "")
+
+
+def transcript(items: str | list[Any], field: str, member: Member) -> Transcript:
+    found = Transcript(
+        [{"role": "user", "content": items}] if isinstance(items, str) else items, field
+    )
+    for item, place in found.numbered:
+        _read(item, found, place, member)
+    if found.calls:
+        raise Invalid(f"No output was given for the call {next(iter(found.calls))}.", field=field)
     return found
 
 
-def _read(item: Any, calls: dict[str, Call], field: str) -> Iterator[Message]:
+def decisions(items: str | list[Any]) -> dict[UUID, tuple[bool, str]]:
+    """The answers to confirmations with which the input ends: whether each agrees, and why."""
+    found = {}
+    for item in reversed(items) if isinstance(items, list) else []:
+        match item:
+            case {
+                "approval_request_id": name,
+                "approve": bool(agrees),
+                "type": "mcp_approval_response",
+            }:
+                found[id_in(name, "mcpr")] = agrees, str(item.get("reason") or "")
+            case _:
+                break
+    return found
+
+
+def _read(item: Any, into: Transcript, field: str, member: Member) -> None:
     match item:
         case {"role": "user" | "assistant" | "system" | "developer" as role, "content": content}:
-            yield Message("system" if role == "developer" else role, _text(content, field))
+            into.add(role, content, field)
         case {
             "type": "function_call",
             "call_id": str(key),
             "name": str(tool),
             "arguments": str(text),
         }:
-            calls[key] = Call(tool, text, key)
+            into.calls[key] = Call(tool, text, key)
         case {"type": "function_call_output", "call_id": str(key), "output": output} if (
-            key in calls
+            key in into.calls
         ):
-            yield from _exchange(calls.pop(key), _text(output, field))
+            into.add_result(key, output, field)
         case {"type": "mcp_call", "id": str(key), "name": str(tool), "arguments": str(text)}:
-            yield from _exchange(Call(tool, text, key), str(item.get("output") or ""))
+            into.calls[key] = Call(tool, text, key)
+            into.add_result(key, str(item.get("output") or ""), field)
+        case {"type": "mcp_approval_request"} | {
+            "type": "mcp_approval_response",
+            "approve": bool(),
+        }:
+            pass
+        case {"id": str(name)} if item.get("type") in (None, "item_reference"):
+            _read(references.item(name, member), into, field, member)
         case _:
             raise Invalid(f"'{field}' must be a message, or a call with its output.", field=field)
-
-
-def _exchange(call: Call, output: str) -> list[Message]:
-    asking = Message("assistant", calls=(call,))
-    return [asking, asking.result(0, "succeeded", output)]
-
-
-def _text(content: Any, field: str) -> str:
-    if isinstance(content, str):
-        return content
-    texts = []
-    for part in content if isinstance(content, list) else [None]:
-        match part:
-            case {"type": "input_text" | "output_text", "text": str(text)}:
-                texts.append(text)
-            case _:
-                raise Invalid(f"'{field}.content' may hold only text.", field=f"{field}.content")
-    return "\n".join(texts)

@@ -1,14 +1,30 @@
 """Runs and checkpoints as OpenAI's responses and items."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agentstate.conversations.models import Checkpoint, Conversation
+from agentstate.core import exact
 from agentstate.core.exact import Json
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.frontends import pauses, threads
+from agentstate.runtime.frontends.pauses import Kind, Pause
+from agentstate.runtime.models import Run
 
 _SAME_STATUSES = {"queued", "completed", "failed", "cancelled"}
+_ECHOED = ["instructions", "previous_response_id", "user", "safety_identifier", "prompt_cache_key"]
+# The schema requires these. They are the protocol's defaults, not the agent's settings.
+_FIXED: Json = {
+    "parallel_tool_calls": True,
+    "tool_choice": "auto",
+    "tools": [],
+    "store": True,
+    "service_tier": "default",
+    "text": {"format": {"type": "text"}},
+    **dict.fromkeys(["temperature", "top_p"], 1),
+    **dict.fromkeys(["presence_penalty", "frequency_penalty", "top_logprobs"], 0),
+    **dict.fromkeys(["reasoning", "max_output_tokens", "max_tool_calls"]),
+}
 
 
 def model(agent: Agent) -> Json:
@@ -27,7 +43,8 @@ def conversation(found: Conversation) -> Json:
 def response(run: Run, output: list[Json], status: str | None = None) -> Json:
     asked = run.asked_with or {}
     status = status or (run.status if run.status in _SAME_STATUSES else "in_progress")
-    used = run.total
+    is_cut_off = status == "completed" and bool(output) and output[-1]["status"] == "incomplete"
+    status, used = "incomplete" if is_cut_off else status, run.total
     cache = {"cached_tokens": used.cached_tokens, "cache_write_tokens": used.cache_write_tokens}
     usage = {
         "input_tokens": used.input_tokens,
@@ -45,39 +62,34 @@ def response(run: Run, output: list[Json], status: str | None = None) -> Json:
         "completed_at": ended_at and int(ended_at.timestamp()),
         "status": status,
         "error": {"code": "server_error", "message": run.detail} if status == "failed" else None,
-        "incomplete_details": None,
+        "incomplete_details": {"reason": "max_output_tokens"} if is_cut_off else None,
         "model": run.agent,
         "output": output,
         "usage": usage if is_over else None,
         "conversation": {"id": f"conv_{run.conversation_id.hex}"},
         "background": asked.get("background", False),
         "metadata": asked.get("metadata", {}),
-        **{name: asked.get(name) for name in ("instructions", "previous_response_id")},
-        "parallel_tool_calls": True,
-        "tool_choice": "auto",
-        "tools": [],
-        "store": True,
-        "text": {"format": {"type": "text"}},
-        "truncation": "auto",
+        **{name: asked.get(name) for name in _ECHOED},
+        "truncation": asked.get("truncation", "auto"),
+        **_FIXED,
     }
 
 
-def as_it_stands(run: Run, checkpoints: Iterable[Checkpoint]) -> Json:
-    """The response, ending in the question that it waits on. The next request answers that."""
-    return response(run, [*output(checkpoints), *filter(None, [question(run)])])
+def as_it_stands(run: Run, checkpoints: Iterable[Checkpoint], waits: Sequence[Pause]) -> Json:
+    """The response, ending in what it waits for."""
+    return response(run, [*output(checkpoints), *notices(run, waits)])
 
 
-def question(run: Run) -> Json | None:
-    if not (run.status == RunStatus.WAITING and (asked := run.open_question)):
-        return None
-    text = "\n- ".join([asked.arguments["question"], *(asked.arguments["choices"] or [])])
-    return message(f"msg_{asked.pk.hex}", "assistant", text)
-
-
-def is_resting(run: Run) -> bool:
-    """Whether the run has ended, or waits for longer than a request should stay open."""
-    waits_long = run.status == RunStatus.WAITING and not run.backing_off
-    return bool(run.finished_at) or waits_long or run.status == RunStatus.NEEDS_ATTENTION
+def notices(run: Run, waits: Sequence[Pause]) -> Iterator[Json]:
+    """A history shows that its client has seen a confirmation. Any other client must name it."""
+    takes_yes = bool((run.asked_with or {}).get("is_history"))
+    for pause in pauses.one_at_a_time(waits):
+        words = pauses.in_words(pause, takes_yes=takes_yes)
+        yield message(f"msg_{pause.id.hex}", "assistant", words)
+        if pause.kind == Kind.CONFIRMATION and pause.request and not takes_yes:
+            about = {"id": f"mcpr_{pause.id.hex}", "type": "mcp_approval_request"}
+            asked = {"name": pause.request.tool, "arguments": exact.dumps(pause.arguments)}
+            yield about | asked | {"server_label": "agentstate"}
 
 
 def output(checkpoints: Iterable[Checkpoint]) -> list[Json]:
@@ -97,17 +109,13 @@ def items(checkpoints: Iterable[Checkpoint]) -> Iterator[tuple[Checkpoint, Json]
             asked = {"name": said.tool, "arguments": calls[said.index].text}
             yield checkpoint, about | asked | outcome
         elif said.content and said.role in {"user", "assistant", "system"}:
-            yield checkpoint, message(name, said.role, said.content)
+            cut = {"status": "incomplete"} if said.is_cut_off else {}
+            yield checkpoint, message(name, said.role, said.content) | cut
 
 
 def name_of(checkpoint: Checkpoint) -> str:
     kind = "mcp" if checkpoint.message.role == "tool" else "msg"
-    return checkpoint.message.id or name_at(checkpoint.branch_id, checkpoint.position, kind)
-
-
-def name_at(branch_id: int, position: int, kind: str = "msg") -> str:
-    """An item's id comes from its position, so a reply has one while it is being written."""
-    return f"{kind}_{branch_id:012x}{position:08x}"
+    return checkpoint.message.id or threads.id_at(checkpoint.branch_id, checkpoint.position, kind)
 
 
 def message(name: str, role: str, text: str) -> Json:

@@ -10,15 +10,18 @@ from agentstate.api.openai import shapes
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
 from agentstate.core.exact import Json
+from agentstate.http.waiting import Outcome
+from agentstate.runtime.frontends import threads
 
 _DELTA = re.compile(r"\s{0,16}\S{1,16}|\s{1,16}")
-_ENDINGS = {"completed": "completed", "failed": "failed", "cancelled": "incomplete"}
+_ENDINGS = {"completed": "completed", "failed": "failed"}
 
 
 class Events:
     def __init__(self) -> None:
         self.checkpoints: list[Checkpoint] = []
         self.done: list[Json] = []
+        self.noticed: set[str] = set()  # Notices that were sent while the run went on waiting.
         self.has_begun = False
         self.writing = ""  # The id of the message that is open.
         self.written: list[str] = []
@@ -34,18 +37,32 @@ class Events:
             for item in shapes.output(self.checkpoints)[len(self.done) :]:
                 yield from self._finish(item)
         if run.finished_at:
-            yield _event(_ENDINGS[run.status], response=shapes.response(run, self.done))
-        elif asked := shapes.question(run):
-            yield from self._finish(asked)
+            response = shapes.response(run, self.done)
+            yield _event(_ENDINGS.get(response["status"], "incomplete"), response=response)
+        elif _is_users_turn(snapshot):
+            for item in shapes.notices(run, snapshot.pauses):
+                yield from self._finish(item)
             yield _event("in_progress", response=shapes.response(run, self.done))
-        elif settled := _DELTA.findall(snapshot.draft)[:-1]:  # The last may still grow.
-            yield from self._write(shapes.name_at(run.branch_id, snapshot.position + 1), settled)
+        elif settled := _DELTA.findall(snapshot.draft.get("text", ""))[:-1]:  # The last may grow.
+            yield from self._write(threads.id_at(run.branch_id, snapshot.position + 1), settled)
+
+    def while_others_decide(self, snapshot: Snapshot) -> Iterator[Json]:
+        """Says what the run waits for. The stream stays open, and the response will not have it."""
+        waits = [] if self.writing or _is_users_turn(snapshot) else snapshot.pauses
+        for item in shapes.notices(snapshot.run, waits):
+            if item["id"] not in self.noticed:
+                yield from self._finish(item)
+                self.noticed.add(self.done.pop()["id"])
+
+    @property
+    def index(self) -> int:
+        return len(self.done) + len(self.noticed)
 
     def _write(self, name: str, deltas: list[str]) -> Iterator[Json]:
         if not self.writing:
             self.writing, self.written = name, []
             item = shapes.message(name, "assistant", "") | {"status": "in_progress", "content": []}
-            yield _event("output_item.added", output_index=len(self.done), item=item)
+            yield _event("output_item.added", output_index=self.index, item=item)
             yield self._about_text("content_part.added", part=shapes.output_text(""))
         # If the model was asked again and says otherwise, only the closing events can set it right.
         if deltas[: len(self.written)] == self.written:
@@ -60,15 +77,13 @@ class Events:
             yield self._about_text("output_text.done", text=part["text"], logprobs=[])
             yield self._about_text("content_part.done", part=part)
         else:
-            yield _event("output_item.added", output_index=len(self.done), item=item)
-        yield _event("output_item.done", output_index=len(self.done), item=item)
+            yield _event("output_item.added", output_index=self.index, item=item)
+        yield _event("output_item.done", output_index=self.index, item=item)
         self.done.append(item)
         self.writing = ""
 
     def _about_text(self, kind: str, **more: Any) -> Json:
-        return _event(
-            kind, item_id=self.writing, output_index=len(self.done), content_index=0, **more
-        )
+        return _event(kind, item_id=self.writing, output_index=self.index, content_index=0, **more)
 
 
 async def stream(feed: Feed, after: int = -1) -> AsyncIterator[bytes]:
@@ -78,22 +93,33 @@ async def stream(feed: Feed, after: int = -1) -> AsyncIterator[bytes]:
         for event in events.of(snapshot):
             number += 1
             if number > after:
-                data = exact.dumps(event | {"sequence_number": number})
-                lines.append(f"event: {event['type']}\ndata: {data}\n\n")
+                lines.append(_line(event, number))
+        # A replay will not have these, so they take no numbers.
+        lines += [_line(event, number) for event in events.while_others_decide(snapshot)]
         yield ("".join(lines) or ": waiting\n\n").encode()
-        if snapshot.run.finished_at or shapes.question(snapshot.run):
+        if snapshot.run.finished_at or _is_users_turn(snapshot):
             return
 
 
-async def whole(feed: Feed, snapshot: Snapshot) -> AsyncIterator[bytes]:
-    """The whole response, once the run ends or waits. It is streamed so as to hold no thread."""
+async def whole(feed: Feed, begun: Json) -> AsyncIterator[Outcome | None]:
+    """The whole response once the run ends or waits, or `begun` if it cannot be followed."""
     checkpoints = []
     async for snapshot in feed.snapshots():
         checkpoints += snapshot.checkpoints
-        if shapes.is_resting(snapshot.run):
-            break
-        yield b" "  # After ten silent minutes, OpenAI's clients would send the request again.
-    yield exact.dumps(shapes.as_it_stands(snapshot.run, checkpoints)).encode()
+        if snapshot.is_resting:
+            yield 200, shapes.as_it_stands(snapshot.run, checkpoints, snapshot.pauses)
+            return
+        yield None
+    yield 200, begun
+
+
+def _is_users_turn(snapshot: Snapshot) -> bool:
+    return any(pause.is_own for pause in snapshot.pauses)
+
+
+def _line(event: Json, number: int) -> str:
+    data = exact.dumps(event | {"sequence_number": number})
+    return f"event: {event['type']}\ndata: {data}\n\n"
 
 
 def _event(kind: str, **fields: Any) -> Json:

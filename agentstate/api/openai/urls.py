@@ -1,16 +1,17 @@
 from django.urls import path
 
-from agentstate.api.openai import views
+from agentstate.api.openai import base, completions, conversations, responses
 
 urlpatterns = [
-    path("models", views.Models.as_view()),
-    path("models/<str:name>", views.Models.as_view()),
-    path("responses", views.Responses.as_view()),
-    path("responses/<str:name>", views.OneResponse.as_view()),
-    path("responses/<str:name>/cancel", views.Cancellation.as_view()),
-    path("responses/<str:name>/input_items", views.InputItems.as_view()),
-    path("conversations", views.Conversations.as_view()),
-    path("conversations/<str:name>", views.OneConversation.as_view()),
-    path("conversations/<str:name>/items", views.Items.as_view()),
-    path("conversations/<str:name>/items/<str:item>", views.OneItem.as_view()),
+    path("models", base.Models.as_view()),
+    path("models/<str:name>", base.Models.as_view()),
+    path("chat/completions", completions.ChatCompletions.as_view()),
+    path("responses", responses.Responses.as_view()),
+    path("responses/<str:name>", responses.OneResponse.as_view()),
+    path("responses/<str:name>/cancel", responses.Cancellation.as_view()),
+    path("responses/<str:name>/input_items", responses.InputItems.as_view()),
+    path("conversations", conversations.Conversations.as_view()),
+    path("conversations/<str:name>", conversations.OneConversation.as_view()),
+    path("conversations/<str:name>/items", conversations.Items.as_view()),
+    path("conversations/<str:name>/items/<str:item>", conversations.OneItem.as_view()),
 ]

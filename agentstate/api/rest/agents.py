@@ -37,6 +37,7 @@ class AgentMemory(serializers.Serializer):
 
 class Agents(Resource):
     serializer_class = AgentSerializer
+    for_customers = ["list"]
     filter_backends = []
     lookup_field, lookup_value_converter = "name", "str"
 

@@ -19,6 +19,7 @@ from agentstate.approvals.policy import MAX_DEADLINE, MAX_LEVEL, MAX_REVIEWERS, 
 from agentstate.conversations import threads
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.calls import gates
+from agentstate.runtime.frontends import pauses
 
 
 def _comment(**options: Any) -> Text:
@@ -155,6 +156,7 @@ class Approvals(mixins.ListModelMixin, Resource):
     ordering = ("created_at", "id")
     admins_see_all = True
     key_scope = KeyScope.APPROVALS
+    for_customers = ["list", "retrieve", "decision", "withdrawal"]
 
     def get_queryset(self) -> Any:
         found = super().get_queryset()
@@ -203,6 +205,7 @@ class Approvals(mixins.ListModelMixin, Resource):
     @action(detail=True, methods=["post"])
     def decision(self, request: Request, pk: str) -> Response:
         found, wanted = self.get_object(), self.body(Decision)
+        pauses.require_agent_of(found, self.member)
         decisions.DECISIONS[wanted.pop("decision")](found, by=self.member, **wanted)
         return self._show(found)
 

@@ -116,6 +116,7 @@ class InConversation(Resource):
 
 class Conversations(mixins.RetrieveModelMixin, InConversation):
     serializer_class = ConversationSerializer
+    for_customers = ["list", "create", "retrieve", "partial_update", "destroy", "search", "export"]
     ordering = ("-updated_at", "-id")
 
     @extend_schema(parameters=[ConversationQuery])

@@ -107,6 +107,7 @@ class Members(Resource):
     queryset = Member.objects.all()
     filter_backends = []
     lookup_field, lookup_value_converter = "username", "str"
+    for_customers = ["data"]
     key_scope = KeyScope.ADMIN
 
     def check_key(self) -> None:

@@ -112,6 +112,7 @@ class Memories(mixins.ListModelMixin, Resource):
     filterset_class = MemoryFilters
     ordering = ("-created_at", "-id")
     key_scope = KeyScope.MEMORY
+    for_customers = True
 
     def get_queryset(self) -> Any:
         if getattr(self, "swagger_fake_view", False):
@@ -213,6 +214,7 @@ class Preferences(Resource):
     filter_backends = []
     lookup_field, lookup_value_converter = "key", "str"
     key_scope = KeyScope.MEMORY
+    for_customers = True
 
     def list(self, request: Request) -> Response:
         return self.page(

@@ -46,6 +46,8 @@ def accepted(run: Run) -> Response:
 
 
 class Messages(InConversation):
+    for_customers = ["messages", "send", "upload", "artifact"]
+
     @extend_schema(parameters=[MessageQuery], responses=MessageSerializer(many=True))
     @action(detail=True)
     def messages(self, request: Request, pk: str) -> Response:

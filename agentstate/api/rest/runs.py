@@ -75,6 +75,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     serializer_class = RunSerializer
     filterset_class = RunFilters
     admins_see_all = True
+    for_customers = ["list", "retrieve", "events", "stop", "retry"]
     ordering = ("-created_at", "-id")
 
     stop, retry = _control(runs.stop), _control(runs.retry)
@@ -98,13 +99,13 @@ async def _events(feed: Feed) -> AsyncIterator[bytes]:
     async for snapshot in feed.snapshots():
         said = [one for one in snapshot.checkpoints if not one.message.is_bookkeeping]
         lines = [event(one.position, type="message", **MessageSerializer(one).data) for one in said]
-        if snapshot.draft not in {draft, ""}:
-            lines.append(event(snapshot.position, type="draft", text=snapshot.draft))
+        if (written := snapshot.draft.get("text", "")) not in {draft, ""}:
+            lines.append(event(snapshot.position, type="draft", text=written))
         if (now := (snapshot.run.status, snapshot.run.open_question)) != status:
             lines.append(
                 event(snapshot.position, type="status", **RunSerializer(snapshot.run).data)
             )
-        draft, status = snapshot.draft, now
+        draft, status = written, now
         yield ("".join(lines) or ": waiting\n\n").encode()
         if snapshot.run.finished_at:
             return

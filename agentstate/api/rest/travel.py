@@ -45,6 +45,7 @@ class Comparison(serializers.Serializer):
 
 class Travel(InConversation):
     ordering = ("number",)
+    for_customers = ["branches", "rename", "switch", "resend", "regenerate"]
 
     @extend_schema(responses=BranchSerializer(many=True))
     @action(detail=True)

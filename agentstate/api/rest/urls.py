@@ -13,6 +13,7 @@ from agentstate.api.rest import (
     memories,
     messages,
     runs,
+    tokens,
     travel,
     triggers,
     usage,
@@ -27,6 +28,7 @@ router.register("imports", data.Imports, "imports")
 router.register("organisation", data.Organisation, "organisation")
 router.register("organisation", usage.Usage, "usage")
 router.register("members", data.Members, "members")
+router.register("tokens", tokens.Tokens, "tokens")
 router.register("runs", runs.Runs, "runs")
 router.register("schedules", triggers.Schedules, "schedules")
 router.register("hooks", triggers.Hooks, "hooks")

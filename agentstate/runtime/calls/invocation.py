@@ -61,6 +61,7 @@ def context(
     run, copy = call.run, state if isinstance(state, _StateCopy) else _StateCopy(state)
     return ToolContext(
         user=run.sender.username,
+        external_id=run.sender.external_id or None,
         conversation_id=str(call.conversation_id),
         run_id=str(call.run_id),
         idempotency_key=str(call.idempotency_key),

@@ -153,6 +153,7 @@ def close(
     by: Member | None = None,
     comment: str = "",
     is_answer: bool = False,
+    client_id: str = "",
 ) -> Checkpoint:
     """Write the call's result to the transcript, the ledger, its requests and the audit record."""
     outcome = masked(call, tip, outcome)
@@ -163,6 +164,7 @@ def close(
         note=_note(call),
         attachments=outcome.attachments,
         author=author,
+        client_id=client_id,
     )
     if outcome.attachments:
         artifacts.register(call.run.conversation, outcome.attachments, call.run.sender_id)

@@ -9,7 +9,7 @@ from agentstate.conversations.changes import record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint
-from agentstate.core.refusals import Conflict, Invalid
+from agentstate.core.refusals import Conflict
 from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.models import Run
 
@@ -18,10 +18,10 @@ def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Chec
     """Append messages, marked as imported: no agent here said them or ran their calls."""
     if not messages:
         return []
-    if any(len(message.content or "") > sending.MAX_MESSAGE_LENGTH for message in messages):
-        raise Invalid(f"A message has at most {sending.MAX_MESSAGE_LENGTH:,} characters.")
+    for message in messages:
+        sending.check_length(message.content or "")
     with branches.taking_part(branch.conversation, by) as conversation:
-        _require_idle(branch)
+        require_idle(branch)
         tip = Tip.of(branch)
         tip.close_inherited_calls()
         author = access.signature(by, conversation)
@@ -39,7 +39,7 @@ def leave_out(
         unwanted, *following = history.path(branch, position)
         if unwanted.message.role == "tool":
             raise Conflict("A call that ran stays in its conversation.")
-        _require_idle(branch)
+        require_idle(branch)
         state = history.latest_state(branch)
         tip = Tip.of(without := branches.fork(conversation, unwanted.pk, by=by, before=True))
         if unwanted.message.calls:
@@ -56,7 +56,7 @@ def after_run(run: Run, *, by: Member) -> Branch:
     """The branch for a message that follows this run. It forks if other messages follow already."""
     with branches.taking_part(run.conversation, by) as conversation:
         later = run.branch.runs.filter(created_at__gt=run.created_at)
-        last = run.branch.checkpoints.filter(run_id=run.pk).order_by("position").last()
+        last = run.checkpoints().last()
         is_latest = not last or not run.finished_at or last.position == history.length(run.branch)
         if is_latest and not later.exists():
             branches.make_current(run.branch)
@@ -66,6 +66,6 @@ def after_run(run: Run, *, by: Member) -> Branch:
         return branches.fork(conversation, last.pk, by=by)
 
 
-def _require_idle(branch: Branch) -> None:
+def require_idle(branch: Branch) -> None:
     if runs.unfinished(branch, 1):
         raise Conflict("The agent is at work in this conversation. Try again when it has ended.")

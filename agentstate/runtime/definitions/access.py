@@ -33,16 +33,20 @@ def closed_to(member: Member) -> set[str]:
 
 def open_to(member: Member) -> dict[str, Agent]:
     closed = closed_to(member)
-    return {name: one for name, one in in_organisation(member).items() if name not in closed}
+    found = in_organisation(member).items()
+    return {name: one for name, one in found if name not in closed and _in_token(member, name)}
 
 
 def may_use(member: Member, name: str) -> bool:
     """An agent that is not loaded here may be elsewhere, so that alone takes no right away."""
     agent = registry.agents().get(name)
-    return (agent is None or _serves(agent, member)) and name not in closed_to(member)
+    is_served = agent is None or _serves(agent, member)
+    return is_served and _in_token(member, name) and name not in closed_to(member)
 
 
 def require_right(member: Member, name: str) -> None:
+    if not _in_token(member, name):
+        raise NotAllowed(f"This token is not for the agent {name}.")
     if not may_use(member, name):
         raise NotAllowed(f"The agent {name} is not open to {member}. An admin can change that.")
 
@@ -58,7 +62,13 @@ def require(member: Member, name: str) -> Agent:
 
 def hidden_memories(member: Member) -> Q:
     """What an agent knows is not for those who may not use it. Admins look after all of it."""
+    if member.is_customer:
+        return Q(owner=None)
     return Q(owner=None, agent__in=[] if member.is_admin else closed_to(member))
+
+
+def _in_token(member: Member, name: str) -> bool:
+    return member.token_agents is None or name in member.token_agents
 
 
 def _serves(agent: Agent, member: Member) -> bool:

@@ -12,6 +12,7 @@ from django.conf import settings
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
+from agentstate.approvals.policy import Approval
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact, names
 from agentstate.runtime.definitions import builtin, graphs, keywords, signatures
@@ -48,6 +49,10 @@ class Turn(Protocol):
     @property
     def user(self) -> str:
         """The name of the member who sent the message."""
+
+    @property
+    def external_id(self) -> str | None:
+        """If they are a customer: your product's id for them."""
 
     @property
     def context(self) -> dict[str, Any]:
@@ -122,6 +127,7 @@ class Agent:
         model_settings: Mapping[str, Any] | None = None,
         step: Step | None = None,
         graph: Any = None,
+        interrupts: Approval | None = None,
         description: str = "",
         examples: Sequence[str] = (),
         organisations: Iterable[str] | None = None,
@@ -138,6 +144,8 @@ class Agent:
             raise ValueError(f"The agent name {name!r} is not 1 to 64 letters, digits, ., - or _.")
         if sum(given is not None for given in (model, step, graph)) > 1:
             raise ValueError(f"{name}: give only one of a model, a step function and a graph.")
+        if interrupts is not None and not (graph and isinstance(interrupts, Approval)):
+            raise TypeError(f"{name}: interrupts is an Approval, for an agent with a graph.")
         if len(str(version)) > 64:
             raise ValueError(f"{name}: a version has at most 64 characters.")
         if state_version not in range(1, 2**15):
@@ -153,6 +161,7 @@ class Agent:
         self.max_tokens, self.max_time = max_tokens, max_time
         self.context_tokens, self.memory_tokens = context_tokens, memory_tokens
         self.graph, self.output = graph, None if output is None else Output(output)
+        self.interrupts = interrupts or Approval()
         self.servers: list[McpServer] = []
         self.tools: dict[str, Tool] = {}
         for given in [*tools, *(graphs.adopt(graph) if graph else [])]:

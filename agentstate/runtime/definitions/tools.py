@@ -59,6 +59,7 @@ class ToolContext:
     """What a tool knows of the call that it serves."""
 
     user: str
+    external_id: str | None  # If the user is a customer: your product's id for them.
     conversation_id: str
     run_id: str
     idempotency_key: str  # The same on every attempt at this action, and on no other.

@@ -30,6 +30,10 @@ class LeasedTurn:
     def user(self) -> str:
         return str(self._lease.run.sender)
 
+    @property
+    def external_id(self) -> str | None:
+        return self._lease.run.sender.external_id or None
+
     @cached_property
     def context(self) -> dict[str, Any]:
         return states.json_copy(self._lease.run.context)

@@ -19,8 +19,12 @@ class Submission:
     rest: dict[str, Any]  # All else that it says.
 
     @property
+    def digest(self) -> str:
+        return _digest([self.content, self.rest])
+
+    @property
     def columns(self) -> dict[str, str]:
-        return {"idempotency_key": self.key, "input_digest": _digest([self.content, self.rest])}
+        return {"idempotency_key": self.key, "input_digest": self.digest}
 
     def earlier_run(
         self, conversation: Conversation, *, branch: Branch | None = None, agent: str = ""
@@ -35,7 +39,7 @@ class Submission:
         as_in_first_release = "" if self.content is None else _digest(self.content)
         if (
             earlier.sender_id != self.sender.pk
-            or earlier.input_digest not in {self.columns["input_digest"], as_in_first_release}
+            or earlier.input_digest not in {self.digest, as_in_first_release}
             or (branch and branch.pk != run.branch_id)
             or (agent and agent != run.agent and run is earlier)
         ):

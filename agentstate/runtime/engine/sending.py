@@ -36,14 +36,16 @@ def send(
     answering: UUID | None = None,
     asked_with: dict[str, Any] | None = None,
     submission: Submission | None = None,
+    may_answer: bool = True,
+    client_id: str = "",
 ) -> Run:
     """Accept a message. It joins the transcript when the runs ahead of it have ended.
 
-    With `answering`, it is refused unless that call's question is still the open one. A caller
-    whose request says more than the message gives its `submission` in place of a `key`.
+    With `answering`, it is refused unless that call's question is still the open one. Without
+    `may_answer`, it is queued even behind a question. A caller whose request says more than the
+    message gives its `submission` in place of a `key`.
     """
-    if len(content) > MAX_MESSAGE_LENGTH:
-        raise Invalid(f"A message has at most {MAX_MESSAGE_LENGTH:,} characters.", field="content")
+    check_length(content)
     with branches.taking_part(conversation, by) as conversation:
         attachments = files.find(conversation, list(artifacts))
         if submission is None:
@@ -57,12 +59,14 @@ def send(
             raise Invalid("Write a message first.", field="content")
         branches.require_own(branch := branch or conversation.branch)
         author = access.signature(by, conversation)
-        message = Message("user", content, attachments=attachments, author=author)
+        message = Message(
+            "user", content, attachments=attachments, author=author, client_id=client_id
+        )
         first_words = content.strip() or message.attachments[0].name
         library.touch(conversation, first_words, agent=_agent_for(conversation, agent, by))
 
         active = runs.unfinished(branch, 1)
-        question = open_questions(active[0]).first() if active else None
+        question = open_questions(active[0]).first() if active and may_answer else None
         if answering and not (question and question.pk == answering):
             raise Conflict("That question is no longer open, so nothing was sent.")
         if question:
@@ -72,11 +76,23 @@ def send(
         return runs.queue(conversation, branch, by, **fields, **submission.columns)
 
 
-def go_on(branch: Branch, submission: Submission, context: dict[str, Any] | None) -> Run:
+def check_length(content: str) -> None:
+    if len(content) > MAX_MESSAGE_LENGTH:
+        raise Invalid(f"A message has at most {MAX_MESSAGE_LENGTH:,} characters.", field="content")
+
+
+def go_on(
+    branch: Branch,
+    submission: Submission,
+    context: dict[str, Any] | None,
+    *,
+    agent: str = "",
+    asked_with: dict[str, Any] | None = None,
+) -> Run:
     """Start a run with no message: the agent takes its next step from the branch's end."""
     with branches.taking_part(branch.conversation, submission.sender) as conversation:
-        library.touch(conversation, "", agent=_agent_for(conversation, "", submission.sender))
-        fields = {"own_context": context, **submission.columns}
+        library.touch(conversation, "", agent=_agent_for(conversation, agent, submission.sender))
+        fields = {"own_context": context, "asked_with": asked_with, **submission.columns}
         return runs.queue(conversation, branch, submission.sender, **fields)
 
 
@@ -91,7 +107,8 @@ def _answer(
     sender = submission.sender
     with runs.locked(asker := question.run):
         told = Outcome(CallStatus.SUCCEEDED, message.content or "", None, message.attachments)
-        result = ledger.close(question, Tip.of(asker.branch), told, by=sender, is_answer=True)
+        tip, named = Tip.of(asker.branch), message.client_id
+        result = ledger.close(question, tip, told, by=sender, is_answer=True, client_id=named)
         if context and sender.pk == run.sender_id:  # Nobody else may change what it acts on.
             for one in {run, asker}:
                 Run.objects.filter(pk=one.pk).update(own_context=(one.own_context or {}) | context)

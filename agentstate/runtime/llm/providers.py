@@ -15,7 +15,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from agentstate.accounts.models import Member, ModelConnection
 from agentstate.approvals import schemas
-from agentstate.conversations.messages import Message
+from agentstate.conversations.messages import CUT_OFF, Message
 from agentstate.memory import distillation
 from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.definitions import registry
@@ -178,7 +178,7 @@ def _checked(response: wire.ModelResponse) -> Message:
     if reason == "length":
         if message.calls or not message.content:  # A call may lack some of its arguments.
             raise StepFailed(failures.OUT_OF_TOKENS)
-        return replace(message, note="Cut off at the model's limit of output tokens.")
+        return replace(message, note=CUT_OFF)
     if not (message.content or message.calls):
         raise TryLater("The model's answer was empty.")
     return message

@@ -1,4 +1,5 @@
 from agentstate.runtime.models.agents import AgentAccess, GroupAgentGrant, MemberAgentGrant
+from agentstate.runtime.models.frontends import Assistant, Exchange
 from agentstate.runtime.models.runs import (
     CACHEABLE,
     MAY_HAVE_TAKEN_EFFECT,

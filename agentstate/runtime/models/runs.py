@@ -13,6 +13,7 @@ from django.db.models import Q
 
 from agentstate.accounts.models import Member, Organisation, unchecked_key
 from agentstate.approvals.models import ApprovalRequest
+from agentstate.conversations import history
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
 from agentstate.core.clock import Now
@@ -150,6 +151,20 @@ class Run(models.Model):
     @property
     def context(self) -> dict[str, Any]:
         return {**(self.conversation.context or {}), **(self.own_context or {})}
+
+    @property
+    def start(self) -> int:
+        """How long its branch was before it began, or is now if it has added nothing yet."""
+        first = self.checkpoints().values_list("position", flat=True).first()
+        return history.length(self.branch) if first is None else first - 1
+
+    @property
+    def end(self) -> int:
+        """The position of its last checkpoint, or 0."""
+        return self.checkpoints().values_list("position", flat=True).last() or 0
+
+    def checkpoints(self) -> models.QuerySet[Checkpoint]:
+        return Checkpoint.objects.filter(branch=self.branch_id, run_id=self.pk).order_by("position")
 
     def with_descendants(self) -> list["Run"]:
         """Itself, then the runs of its sub-agents and of theirs, oldest first."""

@@ -55,6 +55,7 @@ def erase(member: Member, *, by: Member | None) -> None:
         Spending.objects.filter(owner=member).update(owner=None)  # The month's total stands.
         member.schedules.all().delete()
         member.hooks.all().delete()
+        member.assistants.all().delete()
         unread.clear_all(member)
         memories.erase(member)
         lifecycle.erase_requests(member, by=by)

@@ -35,6 +35,7 @@ def download(member: Member) -> Iterator[bytes]:
         "other-input.jsonl": _other_input(member),
         "sensitive-values.jsonl": _sensitive_values(member),
         "triggers.jsonl": _triggers(member),
+        "assistants.jsonl": _assistants(member),
         "threads.jsonl": threads.exported(member),
         "memories.jsonl": memory_export.memories(member),
         "recall-index.jsonl": memory_export.index(member),
@@ -52,6 +53,7 @@ def _account(member: Member) -> Iterator[str]:
     with scope.of_member(member):
         account = {
             "name": member.username,
+            "external_id": member.external_id or None,
             "email": member.email,
             "role": member.role,
             "joined_at": member.date_joined,
@@ -126,6 +128,12 @@ def _triggers(member: Member) -> Iterator[str]:
         hooks = member.hooks.values(*shared, "event", "conversation")
         rows = [*({"schedule": one} for one in schedules), *({"hook": one} for one in hooks)]
     yield from map(exact.line, rows)
+
+
+def _assistants(member: Member) -> Iterator[str]:
+    with scope.of_member(member):
+        rows = list(member.assistants.order_by("pk").values("key", "version", "versions"))
+    yield from (exact.line(dict(row)) for row in rows)
 
 
 def _usage(member: Member) -> Iterator[str]:

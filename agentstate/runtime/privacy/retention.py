@@ -113,12 +113,16 @@ def delete(conversation: Conversation, *, by: Member, with_memories: bool = Fals
     access.require_owner(conversation, by)
     with scope.of_organisation(conversation.organisation_id):
         conversation = lock(conversation.pk)
-        if Conversation.objects.filter(HELD, pk=conversation.pk).exists():
-            raise Conflict("This conversation is on legal hold, so it cannot be deleted.")
+        require_unheld(conversation)
         halt(conversation, by=by)
         if with_memories:
             memories.forget_all_from(conversation.pk, by=by)
         remove(conversation, by)
+
+
+def require_unheld(conversation: Conversation) -> None:
+    if Conversation.objects.filter(HELD, pk=conversation.pk).exists():
+        raise Conflict("This conversation is on legal hold, so it cannot be deleted.")
 
 
 def halt(conversation: Conversation, *, by: Member | None) -> None:

@@ -22,6 +22,8 @@ from agentstate.core import valkey
 
 INTERVAL = 0.03
 DRAFT_SECONDS = 300
+MAX_EVENTS = 10_000
+NO_EVENT = "0-0"
 CHANGED, DRAFTED = b"changed", b"drafted"
 STARTED = b"started"  # A worker has taken a queued run, which looks no different in a chat.
 
@@ -32,6 +34,7 @@ class Draft:
     def __init__(self, topic: UUID | None = None, key: str = "") -> None:
         self.topic, self.key = topic, key
         self.text = self.reasoning = ""
+        self.about: dict[str, str] = {}  # From a graph: the message's id, and its node.
 
     @staticmethod
     def key_for(run_id: UUID, epoch: int, position: int) -> str:
@@ -51,6 +54,23 @@ class Draft:
         self.reasoning += reasoning
         if self.topic:
             _publisher().add(self.topic, self, urgent=is_first)
+
+
+def add_event(topic: UUID, run_id: UUID, event: Any) -> None:
+    """Pass on something that a graph streams. It is sent at once, to precede the run's end."""
+    with suppress(*valkey.OUTAGES), valkey.client().pipeline(False) as pipeline:
+        pipeline.xadd(_events(run_id), {"event": json.dumps(event)}, maxlen=MAX_EVENTS)
+        pipeline.expire(_events(run_id), DRAFT_SECONDS)
+        pipeline.publish(_channel(topic), DRAFTED)
+        pipeline.execute()
+
+
+def last_event(run_id: UUID) -> str:
+    with suppress(*valkey.OUTAGES):
+        latest: Any = valkey.client().xrevrange(_events(run_id), count=1)
+        for number, _ in latest:
+            return str(number.decode())
+    return NO_EVENT
 
 
 def topic_of(member_id: int) -> UUID:
@@ -105,6 +125,13 @@ class Listener:
         except valkey.OUTAGES:
             return {}
 
+    async def events(self, run_id: UUID, after: str) -> list[tuple[str, Any]]:
+        try:
+            found: Any = await self._client.xrange(_events(run_id), f"({after}")
+        except valkey.OUTAGES:
+            return []
+        return [(number.decode(), json.loads(one[b"event"])) for number, one in found]
+
     async def _unsubscribe(self) -> None:
         if self._subscription:
             await self._subscription.aclose()
@@ -144,13 +171,17 @@ class _Publisher:
             with suppress(*valkey.OUTAGES), valkey.client().pipeline(False) as pipeline:
                 for topic, news in pending:
                     if isinstance(news, Draft):
-                        written = json.dumps({"text": news.text, "reasoning": news.reasoning})
-                        pipeline.set(news.key, written, ex=DRAFT_SECONDS)
+                        written = {"text": news.text, "reasoning": news.reasoning} | news.about
+                        pipeline.set(news.key, json.dumps(written), ex=DRAFT_SECONDS)
                     pipeline.publish(_channel(topic), news if isinstance(news, bytes) else DRAFTED)
                 pipeline.execute()
 
 
 _publisher = cache(_Publisher)
+
+
+def _events(run_id: UUID) -> str:
+    return f"agentstate:events:{run_id}"
 
 
 def _channel(topic: UUID) -> str:

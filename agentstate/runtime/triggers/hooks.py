@@ -70,7 +70,7 @@ def replace_secret(hook: Hook, *, by: Member) -> str:
 def find(hook_id: UUID) -> Hook | None:
     """In any organisation, since its address names only the hook."""
     with scope.everywhere():
-        return Hook.objects.select_related("organisation").filter(pk=hook_id).first()
+        return Hook.objects.select_related("organisation", "owner").filter(pk=hook_id).first()
 
 
 def verify(hook: Hook, body: bytes, headers: Mapping[str, str]) -> None:

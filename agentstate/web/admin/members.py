@@ -5,12 +5,14 @@ from functools import partial
 from allauth.mfa.models import Authenticator
 from django import forms
 from django.core.paginator import Paginator
+from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from agentstate.accounts import members, passwords
 from agentstate.accounts.models import ApiKey, Group, Member, Role
+from agentstate.core import exact
 from agentstate.web.common.forms import ChangeForm, Form, NewPassword
 from agentstate.web.common.pages import Request, go_to, go_with_secret, page, render
 
@@ -40,12 +42,21 @@ class ChangeMemberForm(MemberForm, ChangeForm):
 def everyone(request: Request) -> HttpResponse:
     organisation = request.user.organisation
     listed = (
-        organisation.members.filter(erased=False)
+        organisation.members.filter(erased=False, external_id="")
         .order_by("-is_active", "username")
         .prefetch_related("groups__group")
     )
     people = Paginator(listed, 100).get_page(request.GET.get("page"))
     return render(request, "admin/members.html", people=people)
+
+
+@page(admins_only=True)
+def customers(request: Request) -> HttpResponse:
+    query = exact.clean(request.GET.get("q", "").strip())
+    listed = request.user.organisation.members.exclude(external_id="").order_by("-pk")
+    listed = listed.filter(Q(external_id__icontains=query) | Q(username__iexact=query))
+    people = Paginator(listed, 100).get_page(request.GET.get("page"))
+    return render(request, "admin/customers.html", people=people, query=query)
 
 
 @page("GET", "POST", admins_only=True)
@@ -69,7 +80,8 @@ def change(request: Request, pk: int) -> HttpResponse:
     if member.is_active and form.submit(partial(members.change_member, member, by=request.user)):
         stepped_down = member == request.user and not member.is_admin
         return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
-    context = {"form": form, "title": member.username, "back": "members", "member": member}
+    back = "customers" if member.is_customer else "members"
+    context = {"form": form, "title": member.username, "back": back, "member": member}
     has_app = Authenticator.objects.filter(user=member).exists()
     return render(request, "admin/member.html", has_app=has_app, **context)
 
@@ -95,8 +107,8 @@ def reset_second_factor(request: Request, pk: int) -> HttpResponse:
 
 @page("POST", admins_only=True)
 def remove(request: Request, pk: int) -> HttpResponse:
-    members.remove(get_object_or_404(Member, pk=pk), by=request.user)
-    return go_to(request, reverse("members"), "Removed.")
+    members.remove(member := get_object_or_404(Member, pk=pk), by=request.user)
+    return go_to(request, reverse("customers" if member.is_customer else "members"), "Removed.")
 
 
 def _show_link(request: Request, member: Member) -> HttpResponse:

@@ -66,7 +66,7 @@ def page(
                 timezone.override(time_zone(request)),
             ):
                 try:
-                    throttling.count(member.organisation_id, member.organisation.max_requests)
+                    throttling.count(member, member.organisation.max_requests)
                     if admins_only:
                         member.require_admin()
                     response = view(request, **arguments)
@@ -173,7 +173,7 @@ def _back_to_form(request: Request, sentence: str) -> HttpResponse | None:
 
 
 def error_page(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
-    if request.path.startswith(("/api/", "/v1/")) or "HX-Request" in request.headers:
+    if request.path.startswith(("/api/", *errors.PROTOCOLS)) or "HX-Request" in request.headers:
         return JsonResponse(errors.body(request.path, status, sentence), status=status)
     html = render_to_string("error.html", {"title": title, "sentence": sentence})
     return HttpResponse(html, status=status)

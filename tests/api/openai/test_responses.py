@@ -168,10 +168,3 @@ def test_a_long_wait_is_never_silent_so_the_client_does_not_send_it_again(ai, pr
         first = next(chunks := response.iter_bytes())
         hold.set()
         assert (first.strip(), json.loads(b"".join(chunks))["status"]) == (b"", "completed")
-
-
-def test_include_is_refused_in_a_query_too(ai):
-    with pytest.raises(openai.BadRequestError, match="'include'"):
-        ai.conversations.items.list(
-            ai.conversations.create().id, include=["message.output_text.logprobs"]
-        )

@@ -203,10 +203,10 @@ def test_a_graph_that_goes_round_too_long_fails_with_a_sentence(user, load):
 
 
 def test_nothing_that_stored_data_names_is_imported_or_unpickled(tmp_path):
-    from agentstate.runtime.drivers.graph.hosting import _strict_serializer
+    from agentstate.runtime.drivers.graph.values import strict_serializer
     from tests.support import graphs
 
-    serializer, made = _strict_serializer(graphs.counting), tmp_path / "made"
+    serializer, made = strict_serializer(graphs.counting), tmp_path / "made"
     naming = ormsgpack.packb(ormsgpack.Ext(0, ormsgpack.packb(["os", "mkdir", str(made)])))
     assert (serializer.loads_typed(("msgpack", naming)), made.exists()) == (str(made), False)
     with pytest.raises(NotImplementedError):
@@ -235,7 +235,7 @@ def test_a_graph_keeps_its_tools_state_and_its_version_past_the_hundredth_checkp
 
 
 def test_a_file_that_release_0_1_kept_in_a_graphs_state_is_still_a_file():
-    from agentstate.runtime.drivers.graph.hosting import _strict_serializer
+    from agentstate.runtime.drivers.graph.values import strict_serializer
     from tests.support.graphs import MessagesState, chain, count
 
     class State(MessagesState):
@@ -243,4 +243,4 @@ def test_a_file_that_release_0_1_kept_in_a_graphs_state_is_still_a_file():
 
     kept = ormsgpack.packb(["conversations.messages", "File", {"name": "a.txt", "content": "b"}])
     stored = ("msgpack", ormsgpack.packb(ormsgpack.Ext(2, kept)))
-    assert _strict_serializer(chain(count, state=State)).loads_typed(stored) == File("a.txt", "b")
+    assert strict_serializer(chain(count, state=State)).loads_typed(stored) == File("a.txt", "b")

@@ -1,7 +1,6 @@
 """Runs a graph under a lease, from the checkpoint that the branch has reached."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,8 +12,6 @@ from langchain_core.messages import (
     HumanMessage,
     convert_to_messages,
 )
-from langgraph._internal._serde import build_serde_allowlist
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphRecursionError
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
@@ -29,9 +26,10 @@ from agentstate.core import exact
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import masking
+from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import registry, tools
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.definitions.graphs import with_subgraphs
 from agentstate.runtime.drivers import typed_results
 from agentstate.runtime.drivers.base import Lease
 from agentstate.runtime.drivers.graph import interrupts, running
@@ -39,11 +37,13 @@ from agentstate.runtime.drivers.graph.interrupts import Question
 from agentstate.runtime.drivers.graph.metering import Meter
 from agentstate.runtime.drivers.graph.storage import FROM_TRANSCRIPT, GraphStorage, Suspended
 from agentstate.runtime.drivers.graph.tools import ToolCaller
+from agentstate.runtime.drivers.graph.values import as_json, strict_serializer
 from agentstate.runtime.errors import LeaseLost, StepFailed
 from agentstate.runtime.llm import attachments
 from agentstate.runtime.llm.compaction import shown_text
 from agentstate.runtime.llm.spending import Payer
 from agentstate.runtime.models import RunStatus
+from agentstate.runtime.reporting import live
 from agentstate.runtime.reporting.live import Draft
 from agentstate_client.langgraph import Checkpointer, Store
 
@@ -67,17 +67,22 @@ class GraphRunner:
         store = graph.store
         if store is None or isinstance(store, InMemoryStore):
             store = Store(self.storage) if registry.memory_budget(lease.run) else InMemoryStore()
-        checkpointer = Checkpointer(self.storage, serde=_strict_serializer(graph))
+        checkpointer = Checkpointer(self.storage, serde=strict_serializer(graph))
         self.graph = graph.copy({"checkpointer": checkpointer, "store": store})
-        named = {"thread_id": str(lease.run.conversation_id), "user": str(lease.run.sender)}
+        self.asked = (lease.run.asked_with or {}).get("graph", {})  # Through LangGraph's API.
+        named = self.asked.get("configurable", {}) | {
+            "thread_id": str(lease.run.conversation_id),
+            "user": str(lease.run.sender),
+            "external_id": lease.run.sender.external_id or None,
+        }
         self.config = {"configurable": named, "recursion_limit": agent.max_steps}
         self.context = running.runtime_context(graph, states.json_copy(lease.run.context))
-        self._draft: tuple[int, Draft] | None = None
+        self._drafts: dict[tuple[int, str | None], Draft] = {}  # By position and message.
 
     def advance(self) -> None:
         has_stopped = False
         if unread := self._unread():
-            has_stopped = self._run({"messages": unread})
+            has_stopped = self._run(self.asked.get("input", {}) | {"messages": unread})
         while True:
             state = self.graph.get_state(self.config)
             with self.lease.fenced():
@@ -158,18 +163,35 @@ class GraphRunner:
         config = self.config | {"callbacks": [Meter(Payer.of(self.lease.run))]}
         token = tools.hosted.set(ToolCaller(self.storage, self._make_call))
         try:
-            running.stream(self.agent, self.graph, given, config, self.context, self._show)
+            modes = ["messages", *self.asked.get("stream_mode", [])]
+            options = {"config": config, "context": self.context, "stream_mode": modes}
+            running.stream(self.agent, self.graph, given, self._show, **options)
         finally:
             tools.hosted.reset(token)
         return True
 
-    def _show(self, chunk: Any) -> None:
+    def _show(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         if self.lease.lost.is_set():
             raise LeaseLost
-        if isinstance(chunk, AIMessageChunk):
-            if not self._draft or self._draft[0] != self.lease.tip.position:
-                self._draft = (self.lease.tip.position, self.lease.new_draft())
-            self._draft[1].write(str(chunk.text))
+        if mode != "messages":
+            self._pass_on(namespace, mode, data)
+        elif isinstance(chunk := data[0], AIMessageChunk):
+            self._write(chunk, node=data[1].get("langgraph_node", ""))
+
+    def _write(self, chunk: AIMessageChunk, node: str) -> None:
+        place = (self.lease.tip.position, chunk.id)
+        if place not in self._drafts:
+            self._drafts = {at: one for at, one in self._drafts.items() if at[0] == place[0]}
+            self._drafts[place] = self.lease.new_draft()
+            self._drafts[place].about = {"client_id": chunk.id or "", "node": node}
+        blocks = [one for one in chunk.content_blocks if one["type"] == "reasoning"]
+        self._drafts[place].write(str(chunk.text), "".join(b.get("reasoning", "") for b in blocks))
+
+    @off_loop
+    def _pass_on(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
+        run = self.lease.run
+        shown = self.lease.tip.masks.mask(secrets.redactor(run).redact(as_json(data)))
+        live.add_event(run.conversation_id, run.pk, [[*namespace], mode, shown])
 
 
 @contextmanager
@@ -187,16 +209,3 @@ def _explained(agent: Agent, lease: Lease) -> Iterator[None]:
             return
         logger.exception("The graph %s failed.", agent.name)
         raise StepFailed(f"The graph failed: {type(error).__name__}: {error}"[:1000]) from error
-
-
-def _strict_serializer(graph: Any) -> JsonPlusSerializer:
-    """A serializer that never unpickles, and loads only safe types and the graph's own."""
-    allowed: set[tuple[str, ...]] = set()
-    for inner in with_subgraphs(graph):
-        schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))
-        allowed |= build_serde_allowlist(schemas=schemas, channels=inner.channels)
-    # Release 0.1 stored a File, Call or Message under this module's name without the package.
-    for _, name in [one for one in allowed if one[0] == Message.__module__]:
-        sys.modules.setdefault("conversations.messages", sys.modules[Message.__module__])
-        allowed.add(("conversations.messages", name))
-    return JsonPlusSerializer(allowed_msgpack_modules=sorted(allowed) or None)

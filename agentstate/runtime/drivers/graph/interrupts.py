@@ -8,7 +8,6 @@ from pydantic_core import to_jsonable_python
 
 from agentstate.approvals import lifecycle, rules
 from agentstate.approvals.models import ApprovalRequest, Status
-from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
 from agentstate.core.exact import Json
 from agentstate.runtime.calls import gates, masking
@@ -34,7 +33,7 @@ def answers(lease: Lease, interrupts: Iterable[Any]) -> dict[str, Any] | None:
 
 def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[ApprovalRequest]:
     """Find or file a request for each question. Each run has its own, so no branch inherits one."""
-    run, requests = lease.run, []
+    run, requests, terms = lease.run, [], registry.of(lease.run).interrupts
     for number, question in enumerate(questions):
         key = f"{run.pk}:{name}:{number}"
         request = ApprovalRequest.objects.filter(requester=run.sender, idempotency_key=key).first()
@@ -46,7 +45,7 @@ def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[Approval
                 run.sender,
                 question.tool[:64],
                 _masked_arguments(lease, question),
-                rules.tightened(run.organisation_id, question.tool, Approval()) or Approval(),
+                rules.tightened(run.organisation_id, question.tool, terms) or terms,
                 reason=lease.tip.masks.mask_text(question.reason),
                 schema=lease.tip.masks.mask(question.schema),
                 idempotency_key=key,

@@ -11,8 +11,6 @@ from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.graphs import with_subgraphs
 
-_OPTIONS = {"stream_mode": "messages", "durability": "sync", "subgraphs": True}
-
 # What is learnt of agents as they run. Async middleware, edges and tasks hide in closures.
 _needs_a_loop: set[Agent] = set()
 blocks_its_loop: set[Agent] = set()
@@ -22,12 +20,13 @@ class NeedsALoop(Exception):
     """The graph has async code after all. It goes on from its last checkpoint."""
 
 
-def stream(
-    agent: Agent, graph: Any, given: Any, config: Any, context: Any, show: Callable[[Any], None]
-) -> None:
+def stream(agent: Agent, graph: Any, given: Any, show: Callable[..., None], **options: Any) -> None:
+    """`show` gets the namespace, the mode and the data of all that is streamed."""
+    options |= {"durability": "sync", "subgraphs": True}
+
     async def on_a_loop() -> None:
-        async for _, (chunk, _) in graph.astream(given, config, context=context, **_OPTIONS):
-            show(chunk)
+        async for part in graph.astream(given, **options):
+            show(*part)
 
     if agent in blocks_its_loop:
         asyncio.run(on_a_loop())
@@ -36,8 +35,8 @@ def stream(
         event_loops.wait_for(on_a_loop(), "graphs")
     else:
         try:
-            for _, (chunk, _) in graph.stream(given, config, context=context, **_OPTIONS):
-                show(chunk)
+            for part in graph.stream(given, **options):
+                show(*part)
         except (NotImplementedError, TypeError) as error:
             if "sync" not in str(error).lower():
                 raise

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Q
 from langgraph.checkpoint.base.id import uuid6
 
 from agentstate.accounts import scope
@@ -94,16 +93,15 @@ class GraphStorage:
             if not (told and is_new(told)):
                 return None
             texts = {name: told[name] for name in ("content", "arguments") if told.get(name)}
-            return told | {name: self.lease.tip.masks.mask_text(texts[name]) for name in texts}
+            masked = {name: self.lease.tip.masks.mask_text(texts[name]) for name in texts}
+            return told | masked | {"client_id": told.get("id") or ""}
 
         parts = [part | {"message": shown(part["message"])} for part in entry["parts"]]
         return entry | {"parts": parts}
 
     def _head_on_path(self) -> ThreadEntry | None:
         branch = self.run.branch
-        on_path = [Q(branch_id=holder, position__lte=last) for holder, _, last in branch.ranges()]
-        roots = self.thread.entries.filter(Q(*on_path, _connector=Q.OR), is_head=True, namespace="")
-        head = roots.order_by("-position", "-pk").first()
+        head = threads.heads_on(self.thread, branch).last()
         if head and head.branch_id != branch.pk:
             # Under a key of its own, it has none of what the other branch's tasks went on to write.
             head.pk, head.key, head.branch_id = None, str(uuid6()), branch.pk

@@ -1,0 +1,1 @@
+"""AG-UI at /ag-ui/AGENT."""

@@ -1,0 +1,136 @@
+import uuid
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from agentstate.api.langgraph import base, shapes
+from agentstate.api.langgraph.base import LangGraph, choice, document
+from agentstate.api.wire import Text
+from agentstate.conversations import history, library
+from agentstate.conversations.models import Conversation
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.frontends import copies, pauses, threads, values
+from agentstate.runtime.privacy import retention
+
+
+class Lifetime(serializers.Serializer):
+    ttl = serializers.FloatField(min_value=1 / 60, max_value=10**7)  # Minutes.
+    strategy = choice("delete")
+
+
+class Changes(serializers.Serializer):
+    metadata = document()
+
+
+class NewThread(Changes):
+    thread_id = Text(required=False)
+    if_exists = choice("raise", "do_nothing")
+    ttl = Lifetime(required=False)
+
+
+class ThreadSearch(base.Search):
+    ids = serializers.ListField(child=Text(), max_length=1000, required=False)
+    status = choice("idle", "busy", "interrupted", "error", has_default=False)
+    sort_by = choice("updated_at", "created_at", "thread_id")
+
+
+class Pruning(serializers.Serializer):
+    thread_ids = serializers.ListField(child=Text(), max_length=1000)
+    strategy = choice("delete")
+
+
+class ThreadRoute(LangGraph):
+    def shown(self, conversation: Conversation) -> Response:
+        path = history.read(branch := conversation.branch)
+        state = shapes.values(path, values.at(branch, len(path)))
+        return Response(shapes.thread(conversation, self.member, state))
+
+    def matching(self, wanted: Json) -> Iterator[uuid.UUID]:
+        """The ids of the member's own threads. Metadata is exact JSON, which has no index."""
+        order = ("-" if wanted["sort_order"] == "desc" else "") + wanted["sort_by"]
+        own = self.member.conversations.order_by(order.replace("thread_id", "id"), "id")
+        if "ids" in wanted:
+            own = own.filter(
+                pk__in=[pk for one in wanted["ids"] for pk in threads.ids_for(self.member, one)]
+            )
+        for pk, agent, notes in own.values_list("pk", "agent", "metadata"):
+            is_match = base.contains(shapes.thread_metadata(agent, notes), wanted["metadata"])
+            if is_match and wanted["status"] in {None, wanted["status"] and self._status(pk)}:
+                yield pk
+
+    def _status(self, pk: uuid.UUID) -> str:
+        latest = threads.latest_run(self.found(library.find(pk)).branch)
+        return shapes.thread_status(latest, pauses.of(latest, self.member) if latest else [])
+
+
+class Threads(ThreadRoute):
+    def post(self, request: Request) -> Response:
+        wanted = self.body(NewThread)
+        name = wanted.get("thread_id")
+        if name and (existing := threads.find(self.member, name)):
+            if wanted["if_exists"] == "raise":
+                raise Conflict(f"There is a thread {name} already.")
+            return self.shown(existing)
+        terms: dict[str, Any] = {"agent": "", "metadata": wanted["metadata"]}
+        if "ttl" in wanted:
+            terms["lifetime"] = timedelta(minutes=wanted["ttl"]["ttl"])
+        if name:
+            return self.shown(threads.start(self.member, name, **terms))
+        return self.shown(library.start(self.member, **terms))
+
+
+class Search(ThreadRoute):
+    def post(self, request: Request) -> Response:
+        wanted = self.body(ThreadSearch)
+        ids, end = list(self.matching(wanted)), wanted["offset"] + wanted["limit"]
+        page = filter(None, map(library.find, ids[wanted["offset"] : end]))
+        shown = [base.selected(self._listed(one, wanted), wanted["select"]) for one in page]
+        return Response(shown, headers=base.pagination(len(ids), end))
+
+    def _listed(self, conversation: Conversation, wanted: Json) -> Json:
+        """Of a thread in cold storage, a list has only the title, where clients look for one."""
+        state: Json = {"messages": [{"type": "human", "content": conversation.title}]}
+        if not conversation.cold_file and "values" in (wanted["select"] or ["values"]):
+            path = history.read(branch := conversation.branch)
+            state = shapes.values(path, values.at(branch, len(path)))
+        return shapes.thread(conversation, self.member, state)
+
+
+class Count(ThreadRoute):
+    def post(self, request: Request) -> Response:
+        return Response(sum(1 for _ in self.matching(self.body(ThreadSearch))))
+
+
+class Prune(ThreadRoute):
+    def post(self, request: Request) -> Response:
+        named = (threads.find(self.member, name) for name in self.body(Pruning)["thread_ids"])
+        found = {one.pk: one for one in named if one}
+        with transaction.atomic():
+            for pk in sorted(found):
+                retention.delete(found[pk], by=self.member)
+        return Response({"pruned_count": len(found)})
+
+
+class OneThread(ThreadRoute):
+    def get(self, request: Request, thread: str) -> Response:
+        return self.shown(self.thread(thread))
+
+    def patch(self, request: Request, thread: str) -> Response:
+        conversation = self.thread(thread)
+        threads.add_metadata(conversation, self.body(Changes)["metadata"], by=self.member)
+        return self.shown(conversation)
+
+    def delete(self, request: Request, thread: str) -> Response:
+        retention.delete(self.thread(thread), by=self.member)
+        return Response(status=204)
+
+
+class Copy(ThreadRoute):
+    def post(self, request: Request, thread: str) -> Response:
+        return self.shown(copies.copy(self.thread(thread), by=self.member))

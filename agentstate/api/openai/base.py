@@ -1,0 +1,56 @@
+"""What the routes under /v1 share."""
+
+from typing import Any
+
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from agentstate.api.base import Protocol
+from agentstate.api.openai import parsing, shapes
+from agentstate.conversations import access
+from agentstate.conversations.models import Conversation
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.definitions import access as agent_access
+from agentstate.runtime.definitions.agents import Agent
+
+
+class ItemQuery(serializers.Serializer):
+    after = serializers.CharField(required=False)
+    limit = serializers.IntegerField(min_value=1, max_value=100, default=20)
+    order = serializers.ChoiceField(["asc", "desc"], default="desc")
+
+
+class OpenAi(Protocol):
+    def handle_exception(self, error: Exception) -> Response:
+        response = super().handle_exception(error)
+        if response.status_code == 409:
+            response["X-Should-Retry"] = "false"  # OpenAI's clients would send it again.
+        return response
+
+    def agent(self, asked: Json) -> Agent:
+        if "model" not in asked:
+            raise Invalid("Missing required parameter: 'model'.", field="model")
+        return self.found(agent_access.open_to(self.member).get(asked["model"]), asked["model"])
+
+    def conversation(self, name: Any) -> Conversation:
+        found = Conversation.objects.filter(pk=parsing.id_in(name, "conv")).first()
+        access.open_for(self.member, conversation := self.found(found, name))
+        return conversation
+
+    def item_page(self, items: list[Json]) -> Response:
+        wanted = self.query(ItemQuery)
+        items = items[::-1] if wanted["order"] == "desc" else items
+        if "after" in wanted:
+            after = next((item for item in items if item["id"] == wanted["after"]), None)
+            items = items[items.index(self.found(after, wanted["after"])) + 1 :]
+        return Response(shapes.page(items[: wanted["limit"]], len(items) > wanted["limit"]))
+
+
+class Models(OpenAi):
+    def get(self, request: Request, name: str | None = None) -> Response:
+        if name:
+            return Response(shapes.model(self.agent({"model": name})))
+        agents = agent_access.open_to(self.member).values()
+        return Response({"object": "list", "data": [*map(shapes.model, agents)]})

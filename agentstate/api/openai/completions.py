@@ -1,0 +1,184 @@
+"""Chat Completions. The reply is all that the agent says, and then whatever it waits for."""
+
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from typing import Any
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request
+
+from agentstate.api import feeds
+from agentstate.api.contents import Transcript
+from agentstate.api.feeds import Feed, Snapshot
+from agentstate.api.openai import parsing
+from agentstate.api.openai.base import OpenAi
+from agentstate.api.pieces import Pieces
+from agentstate.core import exact
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Invalid
+from agentstate.http import errors
+from agentstate.http.downloads import event_stream
+from agentstate.http.waiting import LateJson, Outcome
+from agentstate.runtime.frontends import histories, incoming, pauses
+from agentstate.runtime.frontends.incoming import Terms
+from agentstate.runtime.models import Run, RunStatus
+
+PATIENCE = 45  # Seconds, which is less than proxies usually wait for a first byte.
+# Chat clients send these whether or not anyone chose them. The agent's own settings hold.
+_IGNORED = {
+    *["temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop"],
+    *["max_tokens", "max_completion_tokens", "logit_bias", "reasoning_effort", "verbosity"],
+    *["store", "service_tier", "parallel_tool_calls", "tool_choice"],
+    *["prompt_cache_key", "prompt_cache_retention"],
+}
+
+
+class ChatCompletions(OpenAi):
+    def post(self, request: Request) -> HttpResponseBase:
+        asked = parsing.parameters(
+            request.data,
+            _IGNORED,
+            **dict.fromkeys(["model", "user", "safety_identifier"], (str,)),
+            **dict.fromkeys(["metadata", "stream_options"], (dict,)),
+            messages=(list,),
+            stream=(bool,),
+        )
+        agent, transcript = self.agent(asked), _transcript(asked.pop("messages", None))
+        is_stream, options = asked.pop("stream", False), asked.pop("stream_options", {})
+        incoming.check(said := transcript.said, field="messages")
+        submission = incoming.submission(self.member, self.idempotency_key, said, asked)
+        terms = Terms(
+            self.member, agent, submission, asked_with=asked, instructions=transcript.instructions
+        )
+        exchange = histories.receive(said, terms, speaker=parsing.speaker(asked))
+        run, after = exchange.run, exchange.reply_after
+        feed = Feed(request, run, after or 0, with_earlier_runs=after is not None)
+        if is_stream:
+            return event_stream(_stream(feed, run, with_usage=bool(options.get("include_usage"))))
+        response = LateJson(_whole(feed), patience=PATIENCE)
+        response["X-Should-Retry"] = "false"  # The run has tried again already.
+        return response
+
+
+def _transcript(messages: Any) -> Transcript:
+    transcript = Transcript(messages, "messages")
+    for message, field in transcript.numbered:
+        match message:
+            case {"role": "user" | "system" | "developer" as role, "content": content}:
+                transcript.add(role, content, field)
+            case {"role": "assistant"}:
+                transcript.add("assistant", message.get("content"), field)
+                transcript.add_calls(message.get("tool_calls"), field)
+            case {"role": "tool", "tool_call_id": str(call_id), "content": content}:
+                transcript.add_result(call_id, content, field)
+            case _:
+                raise Invalid(f"'{field}' must have a known role, and content.", field=field)
+    return transcript
+
+
+class _Reply:
+    def __init__(self) -> None:
+        self._pieces, self._has_text, self._needs_break = Pieces(), False, False
+        self.finish_reason = "stop"
+
+    def deltas(self, snapshot: Snapshot) -> Iterator[Json]:
+        for piece in self._pieces.of(snapshot):
+            message = piece.checkpoint.message if piece.checkpoint else None
+            if message and not message.is_reply:
+                continue
+            self._needs_break |= piece.is_first
+            if piece.reasoning:
+                yield {"reasoning_content": piece.reasoning}
+            if piece.text:
+                yield self._text(piece.text)
+            if message:
+                self.finish_reason = "length" if message.is_cut_off else "stop"
+        for words in _closing_words(snapshot):
+            self._needs_break = True
+            yield self._text(words)
+
+    def _text(self, text: str) -> Json:
+        gap = "\n\n" if self._has_text and self._needs_break else ""
+        self._has_text, self._needs_break = True, False
+        return {"content": gap + text}
+
+
+def _closing_words(snapshot: Snapshot) -> list[str]:
+    if snapshot.run.status == RunStatus.CANCELLED:
+        return [snapshot.run.detail or "This was stopped before it had ended."]
+    return [pauses.in_words(one, takes_yes=True) for one in pauses.one_at_a_time(snapshot.pauses)]
+
+
+async def _stream(feed: Feed, run: Run, *, with_usage: bool) -> AsyncIterator[bytes]:
+    head = _head(run, "chat.completion.chunk")
+
+    def chunk(delta: Json, finish_reason: str | None = None) -> str:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+        return _line(head | {"choices": [choice]})
+
+    reply = _Reply()
+    yield chunk({"role": "assistant", "content": ""}).encode()
+    async for snapshot in feed.snapshots():
+        yield ("".join(map(chunk, reply.deltas(snapshot))) or ": waiting\n\n").encode()
+        if snapshot.run.status == RunStatus.FAILED:
+            yield _line(_failure(snapshot.run.detail)).encode()
+            return
+        if snapshot.is_resting:
+            usage = (
+                _line(head | {"choices": [], "usage": _usage(snapshot.run)}) if with_usage else ""
+            )
+            yield f"{chunk({}, reply.finish_reason)}{usage}data: [DONE]\n\n".encode()
+            return
+    yield _line(_failure(feeds.CUT_OFF)).encode()
+
+
+async def _whole(feed: Feed) -> AsyncIterator[Outcome | None]:
+    checkpoints = []
+    async for snapshot in feed.snapshots():
+        checkpoints += snapshot.checkpoints
+        if snapshot.run.status == RunStatus.FAILED:
+            yield 502, _failure(snapshot.run.detail)
+            return
+        if snapshot.is_resting:
+            yield 200, _completion(replace(snapshot, checkpoints=checkpoints))
+            return
+        yield None
+    yield 503, _failure(feeds.CUT_OFF)
+
+
+def _completion(snapshot: Snapshot) -> Json:
+    reply, message = _Reply(), {"content": ""}
+    for delta in reply.deltas(snapshot):
+        message |= {name: message.get(name, "") + text for name, text in delta.items()}
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "refusal": None, **message},
+        "logprobs": None,
+        "finish_reason": reply.finish_reason,
+    }
+    run = snapshot.run
+    return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run)}
+
+
+def _head(run: Run, kind: str) -> Json:
+    created = int(run.created_at.timestamp())
+    return {"id": f"chatcmpl-{run.pk.hex}", "object": kind, "created": created, "model": run.agent}
+
+
+def _usage(run: Run) -> Json:
+    used = run.total
+    return {
+        "prompt_tokens": used.input_tokens,
+        "completion_tokens": used.output_tokens,
+        "total_tokens": used.tokens,
+        "prompt_tokens_details": {"cached_tokens": used.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
+    }
+
+
+def _failure(sentence: str) -> Json:
+    return errors.body("/v1/", 502, sentence)
+
+
+def _line(data: Json) -> str:
+    return f"data: {exact.dumps(data)}\n\n"

@@ -1,0 +1,55 @@
+"""Loads what a graph has stored, for its next step or for a front end to show."""
+
+import sys
+from typing import Any
+
+from langgraph._internal._serde import build_serde_allowlist
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from pydantic_core import to_jsonable_python
+
+from agentstate.conversations import threads
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import Branch, Thread
+from agentstate.core.exact import Json
+from agentstate.runtime.definitions.graphs import with_subgraphs
+from agentstate_client.langgraph import Checkpointer
+
+
+class _Reader:
+    def __init__(self, thread: Thread) -> None:
+        self._thread = thread
+
+    def read_thread(self, thread: str, **query: Any) -> Json:
+        return threads.read(self._thread, threads.heads(self._thread, **query))
+
+
+def at(graph: Any, branch: Branch, position: int) -> Json:
+    """The graph's output besides its messages, unmasked. Needs the organisation's scope."""
+    names = [name for name in graph.output_channels if name != "messages"]
+    hosted = Thread.objects.filter(conversation=branch.conversation_id, name="")
+    thread = hosted.first() if names else None
+    if not (thread and (head := threads.heads_on(thread, branch, position).last())):
+        return {}
+    checkpointer = Checkpointer(_Reader(thread), serde=strict_serializer(graph))
+    place = {"configurable": {"thread_id": str(thread.pk), "checkpoint_id": head.key}}
+    values = graph.copy({"checkpointer": checkpointer}).get_state(place).values
+    return {name: as_json(values[name]) for name in names if name in values}
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(
+        value, serialize_unknown=True, bytes_mode="base64", inf_nan_mode="null"
+    )
+
+
+def strict_serializer(graph: Any) -> JsonPlusSerializer:
+    """A serializer that never unpickles, and loads only safe types and the graph's own."""
+    allowed: set[tuple[str, ...]] = set()
+    for inner in with_subgraphs(graph):
+        schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))
+        allowed |= build_serde_allowlist(schemas=schemas, channels=inner.channels)
+    # Release 0.1 stored a File, Call or Message under this module's name without the package.
+    for _, name in [one for one in allowed if one[0] == Message.__module__]:
+        sys.modules.setdefault("conversations.messages", sys.modules[Message.__module__])
+        allowed.add(("conversations.messages", name))
+    return JsonPlusSerializer(allowed_msgpack_modules=sorted(allowed) or None)

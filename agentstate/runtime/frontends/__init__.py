@@ -1,0 +1,1 @@
+"""The rules that every outside protocol shares, so that each is only a translation."""

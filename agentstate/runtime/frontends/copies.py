@@ -1,0 +1,58 @@
+"""A conversation's current branch as a conversation of its own."""
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import access, artifacts, branches, history, library, states, threads
+from agentstate.conversations.history import Tip
+from agentstate.conversations.messages import Attachment
+from agentstate.conversations.models import Conversation, SensitiveValue, Thread
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.control import editing
+
+
+def copy(original: Conversation, *, by: Member) -> Conversation:
+    """Its messages keep their positions, so a hosted graph's checkpoints fit the copy too."""
+    access.require_owner(original, by)
+    with branches.taking_part(original, by) as original:
+        editing.require_idle(original.branch)  # Or the copy would ask for the same action again.
+        path = history.read(original.branch)
+        guests = original.runs.exclude(sender=by), original.answers.exclude(sender=by)
+        if any(one.exists() for one in guests) or any(one.message.author for one in path):
+            raise Conflict("Others have written in this conversation, so it cannot be copied.")
+        kept = ["agent", "title", "private", "expires_at", "metadata", "context"]
+        made = library.start(by, **{name: getattr(original, name) for name in kept})
+        _copy_sensitive_values(original, made)
+        _copy_files(original, made)
+        tip = Tip.of(made.branch)
+        for one in path:
+            tip.state_version = one.state_version
+            state = states.replay([{"snapshot": tip.state}, one.state_change])
+            tip.append(one.message, state, imported=True, covers=one.covers)
+        _copy_graph(original, made)
+        return made
+
+
+def _copy_sensitive_values(original: Conversation, made: Conversation) -> None:
+    values = list(original.sensitive_values.order_by("pk"))
+    for value in values:
+        value.pk, value.conversation = None, made
+    SensitiveValue.objects.bulk_create(values)
+
+
+def _copy_files(original: Conversation, made: Conversation) -> None:
+    for artifact in original.artifacts.filter(added_by=made.owner_id):
+        file = Attachment(**artifact.reference)
+        artifacts.write(made, file.name, artifacts.read(original, file), made.owner_id, file.id)
+        artifacts.register(made, [file], made.owner_id)
+
+
+def _copy_graph(original: Conversation, made: Conversation) -> None:
+    if source := Thread.objects.filter(conversation=original, name="").first():
+        heads = list(threads.heads_on(source, original.branch))
+        keys = [head.key for head in heads]
+        writes = source.entries.filter(is_head=False, namespace="", key__in=keys).order_by("pk")
+        for head in heads:
+            head.branch_id = made.branch.pk
+        target = Thread.objects.create(
+            conversation=made, branch_id=made.branch.pk, **made.ownership
+        )
+        threads.copy_entries(source, [*heads, *writes], target)

@@ -1,0 +1,27 @@
+"""Deleting one run, for protocols that can. Its messages cannot leave a chat that has others."""
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import access, branches
+from agentstate.conversations.changes import record_change
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import Run
+from agentstate.runtime.privacy import retention
+
+
+def is_deleted(run: Run) -> bool:
+    return bool((run.asked_with or {}).get("deleted"))
+
+
+def delete_run(run: Run, *, by: Member) -> None:
+    """Stop it, and forget its request. A chat that a request began goes with its last run."""
+    access.require_owner(run.conversation, by)
+    with branches.taking_part(run.conversation, by) as conversation:
+        retention.require_unheld(conversation)
+        runs.stop(run, by=by)
+        Run.objects.filter(pk=run.pk).update(asked_with={"deleted": True})
+        was_implicit = conversation.exchanges.exists()
+        left = conversation.runs.filter(parent=None).only("asked_with", "conversation")
+        if was_implicit and all(map(is_deleted, left)):
+            retention.delete(conversation, by=by)
+        else:
+            record_change("run.deleted", conversation, by, run_id=run.pk)

@@ -1,0 +1,216 @@
+"""Finds the chat of a client that keeps no id, and sends its whole history with each message.
+
+Each request is noted under a digest of that history. The next one begins with the same history, as
+the same client wrote it, so it is found whatever was masked, added or left out on our side.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import transaction
+
+from agentstate.conversations import access, branches, history, library, masks
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.core import clock, exact, prepared
+from agentstate.runtime.engine import runs
+from agentstate.runtime.frontends import incoming, pauses
+from agentstate.runtime.frontends.incoming import Said, Terms
+from agentstate.runtime.frontends.pauses import Kind, squeezed
+from agentstate.runtime.models import Exchange, Run, RunStatus
+
+MAX_CANDIDATES = 20
+# Later than this, the same first message begins another chat, unless its run has acted.
+REGENERATE_FIRST_WITHIN = timedelta(minutes=10)
+_REQUEST_LOCK = 5  # The first half of an advisory lock's key; the history is the second.
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A user's message in a history, and what the client has as the reply."""
+
+    index: int
+    history_digest: UUID
+    message_digest: UUID
+    reply: str
+    end: int  # The index after that reply.
+
+
+@transaction.atomic
+def receive(said: Sequence[Said], terms: Terms, *, speaker: str, is_new: bool = False) -> Exchange:
+    """`speaker` tells apart the people behind one key. With `is_new`, it is never a retry."""
+    return _Request(said, terms, speaker).receive(is_new=is_new)
+
+
+class _Request:
+    def __init__(self, said: Sequence[Said], terms: Terms, speaker: str) -> None:
+        self.said, self.terms, self.by = said, terms, terms.by
+        *self.turns, self.last = _turns(said, [terms.agent.name, speaker])
+        self.known = Exchange.objects.filter(owner=self.by).order_by("-pk")
+
+    def receive(self, *, is_new: bool) -> Exchange:
+        lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"  # A retry may overtake its request.
+        prepared.rows(lock, _REQUEST_LOCK, f"{self.by.pk} {self.last.history_digest}")
+        same = self.known.filter(history_digest=self.last.history_digest).first()
+        if same and not is_new:
+            access.open_for(self.by, same.conversation)
+            if self._is_retry(same):
+                return same
+            if same.previous_id or self._regenerates_first(same):
+                return self._send(self._in_place_of(same), self.last.index, same.previous)
+        if found := self._predecessor():
+            return self._go_on(*found)
+        key = self.terms.submission.key
+        chat = library.start(self.by, agent=self.terms.agent.name, key=key)
+        if run := self.terms.submission.earlier_run(chat):
+            return chat.exchanges.filter(run=run).first() or Exchange(run=run)
+        return self._send(chat.branch, 0, None)
+
+    def _is_retry(self, same: Exchange) -> bool:
+        if self.terms.submission.key and same.answered_at is None:
+            return bool(self.terms.submission.earlier_run(same.conversation) == same.run)
+        return incoming.take_as_retry(same.run, by=self.by)
+
+    def _regenerates_first(self, same: Exchange) -> bool:
+        chat = same.conversation
+        if self.terms.submission.key:
+            return False
+        is_fresh = clock.now() < chat.created_at + REGENERATE_FIRST_WITHIN
+        has_gone_on = chat.exchanges.exclude(previous=None).exists()
+        return (is_fresh and not has_gone_on) or incoming.has_acted(same.run)
+
+    def _predecessor(self) -> tuple[Exchange, _Turn] | None:
+        """The latest exchange that the history has in it."""
+        if not self.turns:
+            return None
+        digests = {turn.history_digest: turn for turn in self.turns}
+        noted = self.known.filter(history_digest__in=digests).values_list("history_digest")
+        turn = max((digests[one] for (one,) in noted), key=lambda one: one.index, default=None)
+        if turn is not self.turns[-1] and (found := self._before_shortened()):
+            return found, self.turns[-1]
+        if turn is None:
+            return None
+        alike = list(self.known.filter(history_digest=turn.history_digest)[:MAX_CANDIDATES])
+        return next((one for one in alike if self._gave(one, turn.reply)), alike[0]), turn
+
+    def _before_shortened(self) -> Exchange | None:
+        """For a client that drops its oldest messages: an exchange that ends as it does."""
+        before = self.turns[-1]
+        wanted = [turn.message_digest for turn in reversed(self.turns)]
+        for candidate in self.known.filter(message_digest=before.message_digest)[:MAX_CANDIDATES]:
+            pairs = zip(wanted, _message_digests_up_to(candidate), strict=False)
+            if all(one == other for one, other in pairs) and self._gave(candidate, before.reply):
+                return candidate
+        return None
+
+    def _gave(self, exchange: Exchange, reply: str) -> bool:
+        """Whether this is the exchange's reply, or its beginning, or it with something added."""
+        access.open_for(self.by, exchange.conversation)
+        texts = [_text(one, exchange) for one in _reply_of(exchange)]
+        held = squeezed(masks.unmask(reply, exchange.run))
+        if texts and held and ("".join(texts).startswith(held) or texts[-1] in held):
+            return True
+        asked = exchange.run.calls.filter(is_question=True).values_list("arguments", flat=True)
+        marks = [*(one["question"] for one in asked), *pauses.links_of(exchange.run)]
+        return any(squeezed(mark) in squeezed(reply) for mark in marks)
+
+    def _go_on(self, previous: Exchange, turn: _Turn) -> Exchange:
+        if run := self.terms.submission.earlier_run(previous.conversation):
+            return previous.conversation.exchanges.filter(run=run).first() or Exchange(run=run)
+        is_whole = previous.run.status == RunStatus.COMPLETED and previous.reply_after is None
+        if is_whole and turn.reply.strip() and not self._gave(previous, turn.reply):  # Edited.
+            return self._send(self._in_place_of(previous), turn.index, previous.previous)
+        following = previous.conversation.exchanges.filter(previous=previous).order_by("pk").first()
+        branch = self._in_place_of(following) if following else previous.run.branch
+        branches.switch(branch, by=self.by)
+        if turn.end == self.last.index and (answered := self._answer(branch, previous, turn)):
+            return answered
+        missed = self._missed_after(branch, previous, turn.reply)
+        return self._send(branch, turn.end, previous, reply_after=missed)
+
+    def _answer(self, branch: Branch, previous: Exchange, turn: _Turn) -> Exchange | None:
+        """Take the message as an answer, but only to what the client has been shown."""
+        open_now = pauses.one_at_a_time(pauses.on(branch, self.by))
+        if not (shown := [one for one in open_now if one.is_own and one.is_shown_in(turn.reply)]):
+            return None
+        position, said, waiting = history.length(branch), self.said[-1], runs.unfinished(branch)
+        if shown[0].kind == Kind.CONFIRMATION:
+            pauses.confirm_in_words(shown, said.text, by=self.by)
+        else:
+            incoming.send(branch, [said], self.terms)
+        return self._note(waiting[-1], previous, answered_at=position, reply_after=position)
+
+    def _missed_after(self, branch: Branch, previous: Exchange, reply: str) -> int | None:
+        """If the last reply ended in a wait: the position after which the client has nothing."""
+        if not pauses.is_mentioned_in(reply):
+            return None
+        start = previous.run.start if previous.reply_after is None else previous.reply_after
+        held = squeezed(masks.unmask(reply, branch))
+        for one in history.read(branch, start + 1):
+            if one.message.is_reply and _text(one, previous) not in held:
+                return one.position - 1
+        return history.length(branch)
+
+    def _in_place_of(self, exchange: Exchange) -> Branch:
+        run: Run = exchange.run
+        if exchange.answered_at is not None:
+            return branches.go_back(run.branch, exchange.answered_at, by=self.by)
+        if run.started_at:
+            return branches.go_back(run.branch, run.start, by=self.by)
+        runs.stop(run, by=self.by)  # It is still queued.
+        return run.branch
+
+    def _send(
+        self, branch: Branch, first: int, previous: Exchange | None, reply_after: int | None = None
+    ) -> Exchange:
+        run = incoming.send(branch, self.said[first:], self.terms, may_answer=False)
+        return self._note(run, previous, reply_after=reply_after)
+
+    def _note(self, run: Run, previous: Exchange | None, **places: int | None) -> Exchange:
+        return run.conversation.exchanges.create(
+            run=run,
+            previous=previous,
+            history_digest=self.last.history_digest,
+            message_digest=self.last.message_digest,
+            **places,
+            **run.conversation.ownership,
+        )
+
+
+def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:
+    """Only what was written counts. Clients differ in whether they send calls back."""
+    start = hashlib.sha256(exact.dumps(whose).encode())
+    so_far = start.copy()
+    for index, one in enumerate(said):
+        if one.message.role == "tool" or not (one.text.strip() or one.files):
+            continue
+        files = [hashlib.sha256(content).hexdigest() for _, content in one.files]
+        line = exact.dumps([one.message.role, one.text.strip(), files]).encode()
+        so_far.update(line)
+        if one.is_users:
+            (alone := start.copy()).update(line)
+            end = next((n for n in range(index + 1, len(said)) if said[n].is_users), len(said))
+            replies = [r.text for r in said[index + 1 : end] if r.message.role == "assistant"]
+            digests = (UUID(bytes=digest.digest()[:16]) for digest in (so_far, alone))
+            yield _Turn(index, next(digests), next(digests), "\n\n".join(replies), end)
+
+
+def _message_digests_up_to(exchange: Exchange) -> Iterator[UUID]:
+    """Its own, then those of the exchanges before it."""
+    rows = exchange.conversation.exchanges.values_list("pk", "previous", "message_digest")
+    by_id = {pk: (previous, digest) for pk, previous, digest in rows}
+    pk: int | None = exchange.pk
+    while pk:
+        pk, digest = by_id[pk]
+        yield digest
+
+
+def _reply_of(exchange: Exchange) -> list[Checkpoint]:
+    said = exchange.run.checkpoints().filter(position__gt=exchange.answered_at or 0)
+    return [one for one in said if one.message.is_reply and one.message.content]
+
+
+def _text(checkpoint: Checkpoint, exchange: Exchange) -> str:
+    return squeezed(masks.unmask(checkpoint.message.content or "", exchange.run))

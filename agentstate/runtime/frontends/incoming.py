@@ -1,0 +1,149 @@
+"""Messages as a front end sends them, with their files inside, and the runs that they start."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from io import BytesIO
+
+from agentstate.accounts.models import Member
+from agentstate.approvals.models import ApprovalRequest
+from agentstate.conversations import artifacts
+from agentstate.conversations.messages import Attachment, Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.core import clock, exact
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.control import editing
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine.idempotency import Submission
+from agentstate.runtime.frontends import pauses
+from agentstate.runtime.frontends.pauses import Kind
+from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, ToolCall
+
+MAX_MESSAGES = 10_000  # In one request.
+# A retry looks just like "regenerate". For so long after a run has ended, it is taken for a retry.
+RETRY_WITHIN = timedelta(seconds=15)
+RETRY_OF_ACTION_WITHIN = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Said:
+    message: Message
+    files: tuple[tuple[str, bytes], ...] = ()  # Names and contents.
+
+    @property
+    def text(self) -> str:
+        return self.message.content or ""
+
+    @property
+    def is_users(self) -> bool:
+        return self.message.role == "user"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """All that a request says besides its messages."""
+
+    by: Member
+    agent: Agent
+    submission: Submission
+    context: Json = field(default_factory=dict)
+    asked_with: Json = field(default_factory=dict)
+    instructions: str = ""
+
+    def __post_init__(self) -> None:
+        if len(exact.dumps(self.context)) > (most := sending.MAX_CONTEXT_LENGTH):
+            raise Invalid(f"A context has at most {most:,} characters of JSON.", field="context")
+        sending.check_length(self.instructions)
+
+    @property
+    def for_run(self) -> Json:
+        """A model is given the instructions. A function or a graph finds them in its context."""
+        told = {"instructions": self.instructions} if self.instructions else {}
+        context = self.context | told if self.agent.runs_own_code else self.context
+        asked_with = self.asked_with | told
+        return {"agent": self.agent.name, "context": context or None, "asked_with": asked_with}
+
+
+def submission(by: Member, key: str, said: Sequence[Said], rest: Json) -> Submission:
+    """What tells a repeat of this request from another use of its idempotency key."""
+    *earlier, last = said
+    files = [hashlib.sha256(content).hexdigest() for one in said for _, content in one.files]
+    rest = rest | {"earlier": [one.message.stored() for one in earlier]}
+    return Submission(by, key, last.text, rest | ({"files": files} if files else {}))
+
+
+def check(said: Sequence[Said], *, field: str) -> None:
+    """Refuse what cannot be sent, before any of its files is stored."""
+    if not (said and said[-1].is_users and (said[-1].text.strip() or said[-1].files)):
+        raise Invalid(f"'{field}' must end with a user's message that is not empty.", field=field)
+    for one in said:
+        sending.check_length(one.text)
+        artifacts.check_sizes([(name, len(content)) for name, content in one.files])
+
+
+def add(branch: Branch, said: Sequence[Said], *, by: Member) -> list[Checkpoint]:
+    """Put messages into the chat, without a run."""
+    chat = branch.conversation
+    messages = [replace(one.message, attachments=_upload(chat, one, by)) for one in said]
+    return editing.add(branch, messages, by=by)
+
+
+def send(branch: Branch, said: Sequence[Said], terms: Terms, *, may_answer: bool = True) -> Run:
+    """Send the last message, after putting the others into the chat."""
+    *earlier, last = said
+    add(branch, earlier, by=terms.by)
+    for pause in pauses.on(branch, terms.by) if may_answer else []:
+        if pause.kind == Kind.QUESTION and pause.request:  # A graph's. `sending` knows the others.
+            pauses.answer(pause, last.text, by=terms.by)
+            return pause.run
+    return sending.send(
+        branch.conversation,
+        last.text,
+        by=terms.by,
+        branch=branch,
+        artifacts=[file.id for file in _upload(branch.conversation, last, terms.by)],
+        submission=terms.submission,
+        client_id=last.message.client_id,
+        may_answer=may_answer,
+        **terms.for_run,
+    )
+
+
+def go_on(branch: Branch, terms: Terms) -> Run:
+    return sending.go_on(branch, terms.submission, **terms.for_run)
+
+
+def take_as_retry(run: Run, *, by: Member) -> bool:
+    """Whether the same request again is to get this run, which goes on if it has failed.
+
+    If not, the caller starts a branch, where the user is asked before any effect is repeated.
+    """
+    if run.status == RunStatus.FAILED and runs.can_retry(run):
+        runs.retry(run, by=by)
+    if not run.finished_at:
+        return True
+    is_lasting = run.status == RunStatus.COMPLETED and has_acted(run)
+    return clock.now() < run.finished_at + (RETRY_OF_ACTION_WITHIN if is_lasting else RETRY_WITHIN)
+
+
+def has_acted(run: Run) -> bool:
+    """Whether it has had an effect, or has asked anyone anything."""
+    family = [one.pk for one in run.with_descendants()]
+    calls = ToolCall.objects.filter(run__in=family)
+    acts = calls.filter(MAY_HAVE_TAKEN_EFFECT) | calls.filter(may_have_happened=True)
+    asked = ApprovalRequest.objects.filter(conversation=run.conversation_id, run_id__in=family)
+    if acts.exists() or asked.exists() or calls.filter(is_question=True).exists():
+        return True
+    # A graph's own tools are not in the ledger, so any of them may have had one.
+    results = sum(one.message.role == "tool" for one in run.checkpoints())
+    return results > calls.filter(run=run).count()
+
+
+def _upload(conversation: Conversation, said: Said, by: Member) -> tuple[Attachment, ...]:
+    return tuple(
+        artifacts.upload(conversation, name, BytesIO(content), by=by)
+        for name, content in said.files
+    )

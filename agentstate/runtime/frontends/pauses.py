@@ -1,0 +1,255 @@
+"""What a run waits for, and the only answers that a front end can give: the user's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.approvals import decisions, inbox, lifecycle
+from agentstate.approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
+from agentstate.conversations.models import Branch, Conversation
+from agentstate.core import clock, exact
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Invalid, NotAllowed
+from agentstate.runtime.definitions import access
+from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.models import Run, RunStatus, ToolCall, open_questions
+
+SHORT_WAIT = timedelta(minutes=1)  # A request stays open through it.
+_YES = {"yes", "y", "ok", "confirm", "approve"}
+
+
+class Kind(StrEnum):
+    QUESTION = "question"
+    CONFIRMATION = "confirmation"
+    REVIEW = "review"  # Someone else decides.
+    WAIT = "wait"  # For time, an event or an admin.
+
+
+@dataclass(frozen=True)
+class Pause:
+    kind: Kind
+    id: UUID
+    run: Run  # The one that the user's message began, even if a sub-agent waits.
+    text: str
+    link: str
+    request: ApprovalRequest | None = None
+    arguments: Json = field(default_factory=dict)
+    position: int | None = None  # Of its call's result, if the chat itself shows the call.
+
+    @property
+    def is_own(self) -> bool:
+        return self.kind in {Kind.QUESTION, Kind.CONFIRMATION}
+
+    @property
+    def choices(self) -> list[str]:
+        return self.arguments.get("choices") or [] if self.kind == Kind.QUESTION else []
+
+    def is_shown_in(self, text: str) -> bool:
+        is_quoted = self.kind == Kind.QUESTION and squeezed(self.text) in squeezed(text)
+        return is_quoted or bool(self.request and self.link in text)
+
+
+def of(run: Run, viewer: Member) -> list[Pause]:
+    """What holds the run up, or the run that it is queued behind. Questions go before all else."""
+    if not (run.started_at or run.finished_at):
+        run = next(iter(runs.unfinished(run.branch, 1)), run)
+    if run.status not in {RunStatus.WAITING, RunStatus.NEEDS_ATTENTION}:
+        return []
+    with scope.of_organisation(run.organisation_id):
+        family = run.with_descendants()
+        pending = ApprovalRequest.objects.filter(
+            conversation=run.conversation_id,
+            run_id__in=[one.pk for one in family],
+            status=Status.PENDING,
+        ).select_related("requester")
+        found = [_of_question(call, run) for call in open_questions(run)[:1]]
+        found += [_of_request(one, run, viewer) for one in pending.order_by("created_at", "pk")]
+        questions = [one for one in found if one.kind == Kind.QUESTION]
+        return questions or found or _other_waits(run, family)
+
+
+def on(branch: Branch, viewer: Member) -> list[Pause]:
+    return [pause for run in runs.unfinished(branch, 1) for pause in of(run, viewer)]
+
+
+def by_request(request_id: UUID, viewer: Member) -> tuple[Run, Pause | None] | None:
+    """The run behind one of the viewer's requests, and its pause if it is still open."""
+    request = ApprovalRequest.objects.filter(pk=request_id, requester=viewer).first()
+    if not (request and (asker := _asker(request))):
+        return None
+    run = asker.root or asker
+    return run, _of_request(request, run, viewer) if request.is_pending else None
+
+
+def one_at_a_time(found: Sequence[Pause]) -> Sequence[Pause]:
+    """A message can answer only one question."""
+    return found[:1] if found and found[0].kind == Kind.QUESTION else found
+
+
+def in_words(pause: Pause, *, takes_yes: bool) -> str:
+    """For a protocol that has only text. With `takes_yes`, the next message can confirm."""
+    if pause.kind == Kind.QUESTION:
+        return "\n- ".join([pause.text, *pause.choices])
+    if pause.kind != Kind.CONFIRMATION:
+        return f"{pause.text} See {pause.link}"
+    how = "Reply “yes” to go ahead. Anything else declines it." if takes_yes else ""
+    asked = exact.dumps(pause.arguments, indent=2)
+    return f"{pause.text}\n\n```json\n{asked}\n```\n\n" + f"{how} See {pause.link}".lstrip()
+
+
+def is_mentioned_in(text: str) -> bool:
+    """Whether a reply said that it waits, other than by asking a question."""
+    return any(f"{settings.AGENTSTATE_URL}/{page}/" in text for page in ("approvals", "chats"))
+
+
+def mark_of(pause_id: UUID, viewer: Member) -> str | None:
+    """What `is_shown_in` looks for, of a pause that may be over by now."""
+    if request := ApprovalRequest.objects.filter(pk=pause_id, requester=viewer).first():
+        return request.link
+    if call := ToolCall.objects.filter(pk=pause_id, is_question=True).first():
+        return str(call.arguments.get("question", ""))
+    run = Run.objects.filter(pk=pause_id).first()
+    return _chat_link(run) if run else None
+
+
+def has_been(name: str, conversation: Conversation) -> bool:
+    """Whether this can be the id of a pause in the conversation."""
+    try:
+        pk = UUID(name)
+    except ValueError:
+        return False
+    requests = ApprovalRequest.objects.filter(conversation=conversation)
+    return any(
+        one.filter(pk=pk).exists() for one in (requests, conversation.calls, conversation.runs)
+    )
+
+
+def links_of(run: Run) -> list[str]:
+    """The links that the pauses in this run's conversation have had."""
+    asked = ApprovalRequest.objects.filter(conversation=run.conversation_id)
+    return [_chat_link(run), *(one.link for one in asked.only("pk"))]
+
+
+def squeezed(text: str) -> str:
+    """Without white space, which clients trim and rewrap as they like."""
+    return "".join(text.split())
+
+
+def answer(pause: Pause, value: Any, *, by: Member) -> None:
+    _require_own(pause, Kind.QUESTION, by)
+    if pause.request:
+        _approve(pause.request, pause.request.arguments | {"answer": value}, by)
+    else:
+        text = value if isinstance(value, str) else exact.dumps(value)
+        run = pause.run
+        sending.send(run.conversation, text, by=by, branch=run.branch, answering=pause.id)
+
+
+def confirm(pause: Pause, *, by: Member, arguments: Json | None = None) -> None:
+    _require_own(pause, Kind.CONFIRMATION, by)
+    assert pause.request
+    _approve(pause.request, arguments, by)
+
+
+def decline(pause: Pause, *, by: Member, reason: str = "") -> None:
+    _require_own(pause, pause.kind, by)
+    if not pause.request:
+        answer(pause, reason or "The user did not answer.", by=by)
+        return
+    comment = reason[:MAX_COMMENT_LENGTH]
+    decisions.reject(pause.request, by=by, revision=pause.request.revision, comment=comment)
+
+
+def give_up(pause: Pause, *, by: Member) -> None:
+    """Stop waiting, without granting anything."""
+    if pause.is_own:
+        decline(pause, by=by)
+    elif pause.request:
+        lifecycle.withdraw(pause.request, by=by)
+    else:
+        runs.stop(pause.run, by=by)
+
+
+def confirm_in_words(shown: Sequence[Pause], words: str, *, by: Member) -> None:
+    for pause in shown:
+        if words.strip().rstrip(".!").lower() in _YES:
+            confirm(pause, by=by)
+        else:
+            decline(pause, by=by, reason=words)
+
+
+def refuse_to_answer(pause: Pause) -> None:
+    raise NotAllowed(f"This is not yours to answer. {in_words(pause, takes_yes=False)}")
+
+
+def require_agent_of(request: ApprovalRequest, member: Member) -> None:
+    """A token for one agent does not decide what another does."""
+    if member.token_agents is not None and (run := _asker(request)):
+        access.require_right(member, (run.root or run).agent)
+
+
+@transaction.atomic
+def _approve(request: ApprovalRequest, arguments: Json | None, by: Member) -> None:
+    if arguments is not None and exact.dumps(arguments) != exact.dumps(request.arguments):
+        decisions.edit(request, arguments, by=by, revision=request.revision)
+    decisions.approve(request, by=by, revision=request.revision)
+
+
+def _require_own(pause: Pause, kind: Kind, member: Member) -> None:
+    if not pause.is_own:
+        refuse_to_answer(pause)
+    if pause.kind != kind:
+        raise Invalid(f"That is a {pause.kind}, not a {kind}.")
+    access.require_right(member, pause.run.agent)
+
+
+def _of_question(call: ToolCall, run: Run) -> Pause:
+    question, link = call.arguments["question"], _chat_link(run)
+    return Pause(Kind.QUESTION, call.pk, run, question, link, None, call.arguments, _at(call, run))
+
+
+def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
+    arguments = inbox.as_shown_to(viewer, request, request.arguments)
+    if request.queue_id:
+        kind, text = Kind.REVIEW, f"Waiting for a reviewer\u2019s approval of {request.tool}."
+    elif request.requester_id != viewer.pk:
+        kind, text = Kind.REVIEW, f"Waiting for {request.requester} to confirm {request.tool}."
+    elif request.is_a_graphs and request.tool == "interrupt":
+        asked = arguments["question"]
+        kind, text = Kind.QUESTION, asked if isinstance(asked, str) else exact.dumps(asked)
+    else:
+        kind, text = Kind.CONFIRMATION, f"Please confirm {request.tool}."
+    call = ToolCall.objects.filter(pk=request.call_id).first() if request.call_id else None
+    if kind == Kind.CONFIRMATION and (call is None or call.confirms_repeat):
+        text = f"{text} {request.reason}".strip()  # Any other's reason is the message before it.
+    position = _at(call, run) if call else None
+    return Pause(kind, request.pk, run, text, request.link, request, arguments, position)
+
+
+def _other_waits(run: Run, family: list[Run]) -> list[Pause]:
+    soon = clock.now() + SHORT_WAIT
+    for one in family:
+        is_long = one.status == RunStatus.WAITING and (one.paused or (one.due_at or soon) > soon)
+        if is_long or one.status == RunStatus.NEEDS_ATTENTION:
+            return [Pause(Kind.WAIT, run.pk, run, one.detail or "Waiting.", _chat_link(run))]
+    return []
+
+
+def _asker(request: ApprovalRequest) -> Run | None:
+    return Run.objects.filter(pk=request.run_id).first() if request.run_id else None
+
+
+def _at(call: ToolCall, run: Run) -> int | None:
+    return call.position if call.branch_id == run.branch_id else None
+
+
+def _chat_link(run: Run) -> str:
+    return f"{settings.AGENTSTATE_URL}/chats/{run.conversation_id}/"

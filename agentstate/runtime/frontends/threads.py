@@ -1,0 +1,152 @@
+"""Chats whose client names them and their messages, as in AG-UI and LangGraph's API."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from agentstate.accounts.models import Member
+from agentstate.conversations import access, branches, history, library, masks
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.core import exact
+from agentstate.core.exact import Json
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.engine import runs
+from agentstate.runtime.frontends import incoming
+from agentstate.runtime.frontends.incoming import Said, Terms
+from agentstate.runtime.models import Run
+
+MAX_NAME_LENGTH = 255
+MAX_METADATA_LENGTH = 100_000
+
+
+def find(member: Member, name: str) -> Conversation | None:
+    """By a conversation's own id, or by the name that this member's client gave it."""
+    if found := next(filter(None, map(library.find, ids_for(member, name))), None):
+        access.open_for(member, found)
+    return found
+
+
+def ids_for(member: Member, name: str) -> list[UUID]:
+    check_name(name)
+    ids = [library.id_for(member, _key(name))]
+    with suppress(ValueError):
+        ids.append(UUID(name))
+    return ids
+
+
+def start(member: Member, name: str, *, metadata: Json | None = None, **more: Any) -> Conversation:
+    """Its id is made from the name and the member, so no client's names can meet another's."""
+    check_name(name)
+    notes = (metadata or {}) | {"thread_id": name}
+    return library.start(member, key=_key(name), metadata=notes, **more)
+
+
+def name_of(conversation: Conversation, viewer: Member) -> str:
+    name = str((conversation.metadata or {}).get("thread_id"))
+    return name if library.id_for(viewer, _key(name)) == conversation.pk else str(conversation.pk)
+
+
+def add_metadata(conversation: Conversation, notes: Json, *, by: Member) -> None:
+    """Its name stays as it is."""
+    with branches.taking_part(conversation, by) as locked:
+        old = locked.metadata or {}
+        name = {"thread_id": old["thread_id"]} if "thread_id" in old else {}
+        if len(exact.dumps(merged := old | notes | name)) > MAX_METADATA_LENGTH:
+            raise Invalid(f"Metadata has at most {MAX_METADATA_LENGTH:,} characters of JSON.")
+        library.update(conversation, by=by, metadata=merged)
+
+
+def check_name(name: str) -> None:
+    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise Invalid(f"An id is 1 to {MAX_NAME_LENGTH} printable characters.")
+
+
+def message_id(checkpoint: Checkpoint) -> str:
+    """An answer is stored as its question's result, which its client does not know by that id."""
+    given = checkpoint.message.client_id if checkpoint.message.role != "tool" else ""
+    return given or id_at(checkpoint.branch_id, checkpoint.position)
+
+
+def id_at(branch_id: int, position: int, kind: str = "msg") -> str:
+    """An id that comes from the position, so a reply has one while it is being written."""
+    return f"{kind}_{branch_id:012x}{position:08x}"
+
+
+def call_id(result_position: int) -> str:
+    """Unique along a branch, which a provider's ids are not."""
+    return f"call_{result_position}"
+
+
+def latest_run(branch: Branch) -> Run | None:
+    """The one at work or waiting, or else the last that has been."""
+    return next(iter(runs.unfinished(branch, 1)), None) or runs.last_started(branch)
+
+
+def receive(branch: Branch, said: Sequence[Said], terms: Terms, *, is_whole: bool) -> Run:
+    """Send what is new in `said`. With `is_whole`, the client has dropped what it does not send."""
+    last = said[-1]
+    with branches.taking_part(branch.conversation, terms.by) as conversation:
+        if run := terms.submission.earlier_run(conversation) or _queued(branch, last):
+            return run
+        path = history.read(branch)
+        stored = _by_id(path).get(last.message.client_id)
+        if stored and not _differs(stored, last, branch):
+            return _again(branch, path, stored, terms)
+        branch, new = place(branch, said, by=terms.by, is_whole=is_whole)
+        return incoming.send(branch, new, terms)
+
+
+def place(
+    branch: Branch, said: Sequence[Said], *, by: Member, is_whole: bool
+) -> tuple[Branch, Sequence[Said]]:
+    """The messages that the branch lacks, and where they go. An edit makes a branch."""
+    path = history.read(branch)
+    known, reached, first_new = _by_id(path), None, 0
+    for index, one in enumerate(said):
+        if stored := known.get(one.message.client_id):
+            # A whole history has replies as they were streamed, which is no edit.
+            is_editable = one.is_users or (one.message.role == "assistant" and not is_whole)
+            if is_editable and _differs(stored, one, branch):
+                return branches.go_back(branch, stored.position - 1, by=by), said[index:]
+            reached, first_new = stored.position, index + 1
+    if not (is_whole and path):
+        return branch, said[first_new:]
+    if reached is None:
+        return branch, said[-1:]
+    if dropped := next((one for one in path[reached:] if one.message.role == "user"), None):
+        branch = branches.go_back(branch, dropped.position - 1, by=by)
+    new = said[first_new:]
+    return branch, new[next(index for index, one in enumerate(new) if one.is_users) :]
+
+
+def _again(branch: Branch, path: list[Checkpoint], stored: Checkpoint, terms: Terms) -> Run:
+    """A message that the chat has already is sent again: as a retry, or to regenerate."""
+    is_last = not any(one.message.role == "user" for one in path[stored.position :])
+    is_answer = stored.message.role == "tool"
+    run = latest_run(branch)
+    if run and is_last and (incoming.take_as_retry(run, by=terms.by) or is_answer):
+        return run
+    return incoming.go_on(branches.go_back(branch, stored.position, by=terms.by), terms)
+
+
+def _queued(branch: Branch, said: Said) -> Run | None:
+    wanted = (said.message.client_id, said.message.content)
+    for run in runs.unfinished(branch) if said.message.client_id else []:
+        if run.input and (run.input.get("client_id"), run.input["content"]) == wanted:
+            return run
+    return None
+
+
+def _by_id(path: list[Checkpoint]) -> dict[str, Checkpoint]:
+    given = {one.message.client_id: one for one in path if one.message.client_id}
+    return {id_at(one.branch_id, one.position): one for one in path} | given
+
+
+def _differs(stored: Checkpoint, said: Said, branch: Branch) -> bool:
+    ours, theirs = masks.unmask([stored.message.content or "", said.text], branch)
+    return bool(ours != theirs)
+
+
+def _key(name: str) -> str:
+    return f"named:{name}"
