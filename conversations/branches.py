@@ -171,14 +171,14 @@ def shared_length(one: Branch, other: Branch) -> int:
     )
 
 
-def replace_state(branch: Branch, state: states.State, *, author: str) -> None:
+def replace_state(branch: Branch, state: states.State, *, author: str) -> Checkpoint:
     try:
         state = states.json_copy(state)
     except states.UnstorableState as error:
         raise Invalid(str(error), field="state") from error
     tip = Tip.of(branch)
     tip.close_inherited_calls()
-    tip.append(Message("state", author=author), state)
+    return tip.append(Message("state", author=author), state)
 
 
 def _fitting(name: str) -> str:

@@ -81,7 +81,7 @@ def test_the_copier_waits_for_its_event(example, user, team):
 
 
 def test_the_hosted_graph_asks_before_it_refunds(user, reviewer, team, monkeypatch):
-    exec(example_in("docs/integrations.md", 2), names := {})
+    exec(example_in("docs/langgraph.md", 1), names := {})
     (agent,) = registry._bare_graphs(names, [])
     monkeypatch.setitem(registry.agents(), "refunds", agent)
     (chat := user.chat("refunds")).say("1042")
@@ -108,33 +108,34 @@ def test_the_hook_example_starts_a_run(cluster):
 
 
 def test_the_mcp_example_declares_two_servers():
-    exec(example_in("docs/integrations.md", 5), names := {})
+    exec(example_in("docs/mcp.md"), names := {})
     assert len(names["helper"].servers) == 2
 
 
 @pytest.fixture
 def program(cluster, monkeypatch, capsys):
-    def run(number):
+    def run(page):
         monkeypatch.setenv("AGENTSTATE_URL", cluster.url)
         monkeypatch.setenv("AGENTSTATE_KEY", cluster.key("demo-user"))
-        source = example_in("docs/integrations.md", number)
-        exec(re.sub('(start\\(|model=)"assistant"', '\\1"scripted"', source), names := {})
+        source = example_in(f"docs/{page}.md")
+        exec(re.sub('(start\\(|model=|thread, )"assistant"', '\\1"scripted"', source), names := {})
         return capsys.readouterr().out, names
 
     return run
 
 
 @pytest.mark.parametrize(
-    ("number", "ending"),
+    ("page", "ending"),
     [
-        (0, "status\nCall it again once a reviewer has decided.\n"),
-        (1, "That is message 1.\n"),
-        (4, "You said: Again\n"),
+        ("client", "status\nCall it again once a reviewer has decided.\n"),
+        ("langgraph", "That is message 1.\n"),
+        ("responses", "You said: Again\n"),
+        ("chat-completions", "You said: Again\n"),
+        ("langgraph-api", "You said: Hello\n"),
     ],
-    ids=["client", "langgraph", "responses"],
 )
-def test_an_outside_program(program, cluster, number, ending):
-    assert program(number)[0].endswith(ending)
+def test_an_outside_program(program, cluster, page, ending):
+    assert program(page)[0].endswith(ending)
     reviewer = cluster.api("demo-reviewer")
     for request in reviewer.all("approvals/", status="pending", tool="refund"):
         reviewer.write(f"approvals/{request['id']}/decision/", decision="reject", comment="No")
@@ -146,7 +147,7 @@ def test_the_agents_sdk_example_pauses_and_resumes(program, cluster, provider):
     agents.set_tracing_disabled(True)
     agents.set_default_openai_api("chat_completions")
     provider.script += [Says(calls=[("c", "cancel", {"order": "1042"})]), Says("It is cancelled.")]
-    _, names = program(3)
+    _, names = program("openai-agents")
     agents.set_default_openai_client(AsyncOpenAI())  # As in a new process: the old loop is closed.
     reviewer = cluster.api("demo-reviewer")
     (request,) = reviewer.all("approvals/", status="pending", tool="cancel")

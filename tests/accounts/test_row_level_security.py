@@ -1,6 +1,7 @@
 """Promise 4: PostgreSQL keeps tenants and users apart, even where a view forgets its filter."""
 
 import re
+import uuid
 from contextlib import suppress
 
 import psycopg
@@ -64,6 +65,11 @@ def ids(team, user, admin):
     admin.browser.post("/settings/secrets/", {"name": SECRET, "value": "a token"})
     admin.put("agents/counter/access/", holders=[user.name, "Reviewers"])
     admin.put("agents/counter/memory/", kept=True)
+    user.post("/v1/responses", model="scripted", input=SECRET, background=True)
+    user.post("/langgraph/threads", thread_id=SECRET, metadata={SECRET: SECRET})
+    assistant = user.post("/langgraph/assistants", graph_id="scripted", name=SECRET)
+    item = {"namespace": ["n"], "key": "k", "value": {SECRET: SECRET}}
+    user.put("/langgraph/store/items", **item)
     run = chat.say([["refund", {"order": SECRET}]])
     with team.scope():
         group = groups.add(SECRET, by=admin.member)
@@ -81,7 +87,11 @@ def ids(team, user, admin):
         }
     checkpoint, call = chat.messages()[0]["checkpoint"], chat.calls()[0]["id"]
     yield found | {
-        **dict.fromkeys(["chats", "conversations"], chat.id),
+        **dict.fromkeys(["chats", "conversations", "threads"], chat.id),
+        "assistants": assistant["assistant_id"],
+        "subgraphs": "inner",
+        "state": uuid.UUID(int=checkpoint),
+        "langgraph": "unsupported",
         "checkpoints": checkpoint,
         "turns": turn,
         **dict.fromkeys(["calls", "outcomes"], call),
@@ -95,8 +105,8 @@ def ids(team, user, admin):
         "preferences": "colour",
         "responses": f"resp_{run['id']}",
         "items": "msg_1",
-        **dict.fromkeys(["models", "agents"], "nothing"),
-        "schedules": schedule["id"],
+        **dict.fromkeys(["models", "agents", "ui"], "nothing"),
+        **dict.fromkeys(["schedules", "crons"], schedule["id"]),
         "hooks": hook["id"],
     }
     with team.scope():
@@ -153,9 +163,22 @@ def test_a_role_that_bypasses_row_level_security_is_refused(installed):
         refuse_unconfined_role(Wrapper)
 
 
-@pytest.mark.parametrize("who", ["second user", "another organisation's admin", "nobody"])
+INTRUDERS = {
+    "second user": lambda team: team.add("user"),
+    "customer": lambda team: team.customer(),
+    "another organisation's admin": lambda team: Team().add("admin"),
+    "another organisation's customer": lambda team: Team().customer(),
+}
+
+
+def everything(team, superuser):
+    with team.scope():
+        return {table: sorted(rows_of(table)) for table in tables(superuser)}
+
+
+@pytest.mark.parametrize("who", [*INTRUDERS, "nobody"])
 def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, superuser):
-    intruder = team.add("user") if who == "second user" else Team().add("admin")
+    intruder = INTRUDERS.get(who, INTRUDERS["second user"])(team)
     if who == "nobody":
         intruder.key = "wrong"
         intruder.browser.cookies.clear()
@@ -167,11 +190,7 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
     }
     intruder.browser, intruder.key  # noqa: B018  Signing in is not part of the comparison.
 
-    def snapshot():
-        with team.scope():
-            return {table: sorted(rows_of(table)) for table in tables(superuser)}
-
-    before, tried = snapshot(), 0
+    before, tried = everything(team, superuser), 0
     for route in set(routes()) - OPEN_TO_ALL - ONLY_ONES_OWN:
         if route.startswith(BEFORE_SIGN_IN):
             continue
@@ -179,14 +198,18 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
         path = "/" + re.sub(r"(\w+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
         path = path.replace("audit/export.json", "audit/export.csv")
         path = path.replace(f"v1/members/{user.member.pk}", f"v1/members/{user.name}")
-        if is_openai := route.startswith("v1/"):
+        if route.startswith("v1/"):
             path = path.replace(
                 f"conversations/{ids['chats']}", f"conversations/conv_{ids['chats']}"
             )
         is_of_something = "<" in route and not route.startswith(("audit/export", "api/v1/pref"))
         for method in ["GET", "POST", "PATCH", "PUT", "DELETE"] if is_of_something else ["GET"]:
-            if route.startswith("api/") or is_openai:
+            if route.startswith("langgraph/"):  # It refuses a body's unknown fields.
+                response = intruder.request(method, path, {"assistant_id": "scripted"})
+            elif route.startswith(("api/", "v1/", "ag-ui/")):
                 response = intruder.request(method, path, body)
+            elif intruder.member.is_customer:
+                continue
             else:
                 response = intruder.browser.generic(method, path)
             tried += 1
@@ -196,7 +219,39 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
             elif is_of_something:
                 assert response.status_code in {403, 404, 405}, (method, path)
     assert tried > 150
-    assert snapshot() == before
+    assert everything(team, superuser) == before
+
+
+@pytest.mark.parametrize("who", INTRUDERS)
+def test_no_protocol_reaches_what_a_body_names_of_someone_elses(who, team, user, ids, superuser):
+    (intruder := INTRUDERS[who](team)).key  # noqa: B018  Making it is not part of the comparison.
+    chat, before = ids["chats"], everything(team, superuser)
+    hello = {"role": "user", "content": "Hi"}
+    request = ids["approvals"]
+    run = {"assistant_id": "scripted", "input": {"messages": [hello]}}
+    approval = {"type": "mcp_approval_response", "approve": True}
+    resume = [{"interruptId": request, "status": "resolved", "payload": True}]
+    refused = [
+        ("/v1/responses", {"input": "Hi", "conversation": f"conv_{chat}"}),
+        ("/v1/responses", {"input": "Hi", "previous_response_id": ids["responses"]}),
+        ("/v1/responses", {"input": [approval | {"approval_request_id": f"mcpr_{request}"}]}),
+        ("/ag-ui/scripted", {"threadId": chat, "runId": "r", "messages": [], "resume": resume}),
+        ("/langgraph/runs", run | {"assistant_id": ids["assistants"]}),
+        ("/langgraph/runs/cancel", {"thread_id": chat, "run_ids": [ids["runs"]]}),
+    ]
+    for path, body in refused:
+        model = {"model": "scripted"} if path.startswith("/v1/") else {}
+        assert intruder.request("POST", path, body | model).status_code == 404, (path, body)
+    empty = [
+        ("threads/search", {}),
+        ("threads/search", {"ids": [chat, SECRET]}),
+        ("threads/prune", {"thread_ids": [chat, SECRET]}),
+        ("runs/cancel", {"run_ids": [ids["runs"]]}),
+        *((path, {}) for path in ("assistants/search", "store/items/search", "store/namespaces")),
+    ]
+    for path, body in empty:
+        assert SECRET not in str(intruder.post(f"/langgraph/{path}", **body)), path
+    assert everything(team, superuser) == before
 
 
 class TestWithoutThePolicies:

@@ -115,3 +115,13 @@ class AgUiClient:
     @property
     def texts(self):
         return [one.get("content") for one in self.messages]
+
+
+def says(content, **more):
+    """The input of a LangGraph run."""
+    text = content if isinstance(content, str) else json.dumps(content)
+    return {"messages": [{"role": "user", "content": text, **more}]}
+
+
+def contents(values):
+    return [message["content"] for message in values["messages"]]

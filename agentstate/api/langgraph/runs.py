@@ -72,7 +72,8 @@ class RunRoute(LangGraph):
         self, run: Run, place: Place, modes: list[str], *, is_first: bool
     ) -> HttpResponseBase:
         stream, feed = self._follow(run, place, modes)
-        response = event_stream(stream.lines(feed, is_first=is_first))
+        is_joined = self.request.method == "GET"
+        response = event_stream(stream.lines(feed, is_first=is_first, is_joined=is_joined))
         query = urlencode({"stream_mode": exact.dumps(modes)})
         return self.located(response, run, f"/stream?{query}")
 

@@ -76,7 +76,7 @@ class Stream:
         self._has_sent_values = False
         self._subgraphs = bool((self.run.asked_with or {}).get("stream_subgraphs"))
 
-    async def lines(self, feed: Feed, *, is_first: bool) -> AsyncIterator[bytes]:
+    async def lines(self, feed: Feed, *, is_first: bool, is_joined: bool) -> AsyncIterator[bytes]:
         """Clients take `metadata` for a run's beginning, so a stream that goes on has none."""
         if is_first:
             metadata = {"run_id": str(self.run.pk), "attempt": 1}
@@ -85,6 +85,8 @@ class Stream:
         async for snapshot in feed.snapshots():
             yield ("".join(self._news(snapshot)) or ": waiting\n\n").encode()
             if snapshot.is_resting:
+                if is_joined and snapshot.run.status != RunStatus.FAILED:
+                    yield self._encoded([("", "end", None)]).encode()
                 return
         # With no last event, the SDKs ask how the run stands, and join it again.
 

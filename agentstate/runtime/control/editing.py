@@ -9,6 +9,7 @@ from agentstate.conversations.changes import record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.conversations.states import State
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.models import Run
@@ -29,6 +30,14 @@ def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Chec
         library.touch(conversation, messages[0].content or "", agent=conversation.agent)
         record_change("conversation.extended", conversation, by, checkpoint_id=added[-1].pk)
         return added
+
+
+def change_state(branch: Branch, changes: State, *, by: Member) -> None:
+    with branches.taking_part(branch.conversation, by) as conversation:
+        require_idle(branch)
+        state, author = history.latest_state(branch) | changes, access.signature(by, conversation)
+        added = branches.replace_state(branch, state, author=author)
+        record_change("conversation.extended", conversation, by, checkpoint_id=added.pk)
 
 
 def leave_out(

@@ -2,7 +2,7 @@
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, branches, history
+from agentstate.conversations import history
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Branch
 from agentstate.core.exact import Json
@@ -28,10 +28,7 @@ def change(branch: Branch, changes: Json, *, by: Member) -> None:
     if _graph_of(branch):
         names = ", ".join(changes)
         raise Invalid(f"Changing a graph's state ({names}) is not supported. Send it as input.")
-    with branches.taking_part(branch.conversation, by) as conversation:
-        editing.require_idle(branch)
-        state = history.latest_state(branch) | changes
-        branches.replace_state(branch, state, author=access.signature(by, conversation))
+    editing.change_state(branch, changes, by=by)
 
 
 def _graph_of(branch: Branch) -> object:

@@ -66,6 +66,25 @@ def withdrawn_request(chat, mark):
     chat.person.post(f"approvals/{request['id']}/withdrawal/", comment=mark)
 
 
+def ag_ui(chat, mark):
+    asked = {"threadId": chat.id, "runId": mark, "forwardedProps": {mark: mark}}
+    said = [{"id": mark, "role": role, "content": mark} for role in ("system", "user")]
+    assert (
+        chat.person.request("POST", "/ag-ui/scripted", asked | {"messages": said}).status_code
+        == 200
+    )
+
+
+def langgraph(route, make):
+    return lambda chat, mark: chat.person.post(
+        f"/langgraph/threads/{chat.id}/{route}", **make(mark)
+    )
+
+
+def run_with(**given):
+    return {"assistant_id": "scripted", "input": {"messages": ["Hi"]}} | given
+
+
 INTO_A_CHAT = {
     "api": with_a_key,
     "page": through_the_page,
@@ -91,6 +110,18 @@ INTO_A_CHAT = {
     ),
     "v1 instructions": lambda chat, mark: respond(chat, instructions=mark),
     "v1 response's metadata": lambda chat, mark: respond(chat, metadata={mark: mark}),
+    "AG-UI": ag_ui,
+    "LangGraph's input": langgraph(
+        "runs", lambda mark: run_with(input={"messages": [mark], "a": mark})
+    ),
+    "LangGraph's metadata": langgraph("runs", lambda mark: run_with(metadata={mark: mark})),
+    "LangGraph's config": langgraph(
+        "runs", lambda mark: run_with(config={"configurable": {"a": mark}})
+    ),
+    "LangGraph's state": langgraph("state", lambda mark: {"values": {"a": mark}}),
+    "LangGraph's added reply": langgraph(
+        "state", lambda mark: {"values": {"messages": [["ai", mark]]}}
+    ),
 }
 
 
@@ -110,6 +141,15 @@ OTHERS = {
     "title": lambda person, mark: person.chat(title=mark),
     "another's title": first_words_in_anothers_chat,
     "v1 metadata": lambda person, mark: person.post("/v1/conversations", metadata={mark: mark}),
+    "completion": lambda person, mark: person.request(
+        "POST",
+        "/v1/chat/completions",
+        {"model": "scripted", "messages": [{"role": "user", "content": "Hi"}], "user": mark},
+    ),
+    "thread's name": lambda person, mark: person.post("/langgraph/threads", thread_id=mark),
+    "assistant": lambda person, mark: person.post(
+        "/langgraph/assistants", graph_id="scripted", name=mark
+    ),
     "import": lambda person, mark: take_in(
         person, [{"messages": [{"role": "user", "content": mark}]}]
     ),
