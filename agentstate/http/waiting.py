@@ -15,7 +15,7 @@ class LateJson(StreamingHttpResponse):
     """`outcomes` yields None now and then, and at last the outcome.
 
     For `patience` seconds nothing is sent, so that a failure still gets its status. After that,
-    spaces keep proxies and clients from giving up, and a failure shows only in the body.
+    blank lines keep proxies and clients from giving up, and a failure shows only in the body.
     """
 
     def __init__(self, outcomes: AsyncIterator[Outcome | None], *, patience: float = 0) -> None:
@@ -34,6 +34,6 @@ class LateJson(StreamingHttpResponse):
         async for outcome in self._outcomes:
             self._outcome = outcome
             if outcome is None:
-                yield b" "
+                yield b"\n"
         assert self._outcome
         yield exact.dumps(self._outcome[1], default=str).encode()

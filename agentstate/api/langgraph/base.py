@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 from django.http import Http404
 from rest_framework import exceptions, serializers
@@ -17,6 +17,8 @@ from agentstate.core.refusals import Invalid
 from agentstate.runtime.engine.sending import MAX_CONTEXT_LENGTH
 from agentstate.runtime.frontends import assistants, threads
 from agentstate.runtime.models import Assistant
+
+T = TypeVar("T")
 
 
 def document(default: Any = dict) -> Document:
@@ -49,6 +51,11 @@ class LangGraph(Protocol):
 
     def http_method_not_allowed(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         raise exceptions.MethodNotAllowed(request.method, _unsupported(request))
+
+    def found(self, thing: T | None, name: Any = "that") -> T:
+        if thing is None:
+            raise Http404(f"'{name}' was not found.")  # Clients look for these words.
+        return thing
 
     def body(self, shape: type[serializers.Serializer]) -> Json:
         return parsed(shape, self.request.data or {})

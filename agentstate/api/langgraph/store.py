@@ -26,7 +26,7 @@ class Named(serializers.Serializer):
 
 
 class NewItem(Named):
-    value = Document(max_length=store.MAX_SIZE)
+    value = Document(max_length=store.MAX_SIZE, error_messages={"required": "Give a JSON object."})
     index = serializers.JSONField(default=True)
     ttl = serializers.FloatField(  # Minutes.
         min_value=0, max_value=memories.MAX_LIFETIME.total_seconds() / 60, default=0

@@ -188,6 +188,7 @@ class Stream:
             yield self._traced("on_tool_start", call["name"], {"input": call["args"]})
         if said.role != "user":
             yield "messages", "messages/complete", [message]
+            yield self._traced("on_chain_stream", node, {"chunk": {"messages": [message]}})
         if said.role != "user" and not self.is_graph:
             changed = {key: one for key, one in self.state.items() if before.get(key) != one}
             yield from self._step(node, message["id"], changed | {"messages": [message]})

@@ -1,6 +1,6 @@
 import uuid
-from collections.abc import Iterator
 from datetime import timedelta
+from itertools import chain
 from typing import Any
 
 from django.db import transaction
@@ -17,6 +17,9 @@ from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.frontends import copies, pauses, threads, values
 from agentstate.runtime.privacy import retention
+
+_COLUMNS = dict.fromkeys(["updated_at", "state_updated_at", "status"], "updated_at")
+_COLUMNS |= {"created_at": "created_at", "thread_id": "id"}
 
 
 class Lifetime(serializers.Serializer):
@@ -37,7 +40,7 @@ class NewThread(Changes):
 class ThreadSearch(base.Search):
     ids = serializers.ListField(child=Text(), max_length=1000, required=False)
     status = choice("idle", "busy", "interrupted", "error", has_default=False)
-    sort_by = choice("updated_at", "created_at", "thread_id")
+    sort_by = choice(*_COLUMNS)
 
 
 class Pruning(serializers.Serializer):
@@ -51,18 +54,23 @@ class ThreadRoute(LangGraph):
         state = shapes.values(path, values.at(branch, len(path)))
         return Response(shapes.thread(conversation, self.member, state))
 
-    def matching(self, wanted: Json) -> Iterator[uuid.UUID]:
+    def matching(self, wanted: Json) -> list[uuid.UUID]:
         """The ids of the member's own threads. Metadata is exact JSON, which has no index."""
-        order = ("-" if wanted["sort_order"] == "desc" else "") + wanted["sort_by"]
-        own = self.member.conversations.order_by(order.replace("thread_id", "id"), "id")
+        is_reversed, column = wanted["sort_order"] == "desc", _COLUMNS[wanted["sort_by"]]
+        own = self.member.conversations.order_by(f"-{column}" if is_reversed else column, "id")
         if "ids" in wanted:
-            own = own.filter(
-                pk__in=[pk for one in wanted["ids"] for pk in threads.ids_for(self.member, one)]
-            )
-        for pk, agent, notes in own.values_list("pk", "agent", "metadata"):
-            is_match = base.contains(shapes.thread_metadata(agent, notes), wanted["metadata"])
-            if is_match and wanted["status"] in {None, wanted["status"] and self._status(pk)}:
-                yield pk
+            named = (threads.ids_for(self.member, name) for name in wanted["ids"])
+            own = own.filter(pk__in=[*chain.from_iterable(named)])
+        found = [
+            pk
+            for pk, agent, notes in own.values_list("pk", "agent", "metadata")
+            if base.contains(shapes.thread_metadata(agent, notes), wanted["metadata"])
+        ]
+        if wanted["status"]:
+            found = [pk for pk in found if self._status(pk) == wanted["status"]]
+        if wanted["sort_by"] == "status":
+            found.sort(key=self._status, reverse=is_reversed)
+        return found
 
     def _status(self, pk: uuid.UUID) -> str:
         latest = threads.latest_run(self.found(library.find(pk)).branch)
@@ -88,7 +96,7 @@ class Threads(ThreadRoute):
 class Search(ThreadRoute):
     def post(self, request: Request) -> Response:
         wanted = self.body(ThreadSearch)
-        ids, end = list(self.matching(wanted)), wanted["offset"] + wanted["limit"]
+        ids, end = self.matching(wanted), wanted["offset"] + wanted["limit"]
         page = filter(None, map(library.find, ids[wanted["offset"] : end]))
         shown = [base.selected(self._listed(one, wanted), wanted["select"]) for one in page]
         return Response(shown, headers=base.pagination(len(ids), end))
@@ -104,7 +112,7 @@ class Search(ThreadRoute):
 
 class Count(ThreadRoute):
     def post(self, request: Request) -> Response:
-        return Response(sum(1 for _ in self.matching(self.body(ThreadSearch))))
+        return Response(len(self.matching(self.body(ThreadSearch))))
 
 
 class Prune(ThreadRoute):

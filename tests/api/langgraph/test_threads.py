@@ -35,6 +35,7 @@ def test_search_filters_sorts_and_pages(sdk, team):
     assert (found(), found(metadata={"odd": {"is": 1}})) == ([1, 0, 3, 2], [1, 3])
     assert (found(status="interrupted"), found(metadata={"graph_id": "graph"})) == ([1], [0])
     assert found(sort_by="created_at", sort_order="asc", limit=2, offset=1) == [1, 2]
+    assert found(sort_by="status")[0] == 1
     assert sdk.threads.count(status="idle") == 3
     assert sdk.threads.search(select=["thread_id"], limit=1) == [{"thread_id": made[1]}]
     with team.scope():
