@@ -192,6 +192,10 @@ class ApprovalRequest(models.Model):
         return bool(self.run_id and not self.call_id)
 
     @property
+    def is_a_question(self) -> bool:
+        return self.is_a_graphs and self.tool == "interrupt"
+
+    @property
     def is_a_breakpoint(self) -> bool:
         return self.is_a_graphs and self.tool == "breakpoint"
 

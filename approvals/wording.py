@@ -43,7 +43,7 @@ _IN_SLACK: dict[str, str] = {
 def what_is_asked(request: ApprovalRequest) -> str:
     """Its arguments, which are stored masked, and its reason. Each takes one line."""
     arguments = [*request.arguments.items()]
-    lines = [_line(f"{name}: {_as_text(value)}") for name, value in arguments[:MAX_ARGUMENTS]]
+    lines = [_line(f"{name}: {as_text(value)}") for name, value in arguments[:MAX_ARGUMENTS]]
     if more := arguments[MAX_ARGUMENTS:]:
         lines.append(f"And {len(more)} more.")
     return "\n".join(
@@ -96,5 +96,5 @@ def _cut(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}…"
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else exact.dumps(value)

@@ -30,7 +30,10 @@ class State(MessagesState):
 def follow_script(state):
     """As the scripted agent does."""
     words = state["messages"][-1].content
-    get_stream_writer()({"tone": get_config()["configurable"].get("tone")})
+    configurable = get_config()["configurable"]
+    get_stream_writer()({"tone": configurable.get("tone")})
+    if words == "Who am I?":
+        words = configurable["external_id"]
     if not words.startswith("[["):
         return {"messages": [AIMessage(f"You said: {words}")], "turns": 1}
     for name, *arguments in json.loads(words):

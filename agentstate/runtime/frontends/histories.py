@@ -82,28 +82,32 @@ class _Request:
         return (is_fresh and not has_gone_on) or incoming.has_acted(same.run)
 
     def _predecessor(self) -> tuple[Exchange, _Turn] | None:
-        """The latest exchange that the history has in it."""
-        if not self.turns:
-            return None
+        """The last exchange that the history has as it was, or the first whose reply is edited."""
+        found = self._by_beginning()
+        if not self.turns or (found and (found[1] is self.turns[-1] or self._is_edited(*found))):
+            return found
+        unchecked = [pair for pair in self._by_ending() if not found or pair[1].end > found[1].end]
+        edited = (pair for pair in unchecked if self._is_edited(*pair))
+        return next(edited, unchecked[-1] if unchecked else found)
+
+    def _by_beginning(self) -> tuple[Exchange, _Turn] | None:
         digests = {turn.history_digest: turn for turn in self.turns}
         noted = self.known.filter(history_digest__in=digests).values_list("history_digest")
         turn = max((digests[one] for (one,) in noted), key=lambda one: one.index, default=None)
-        if turn is not self.turns[-1] and (found := self._before_shortened()):
-            return found, self.turns[-1]
         if turn is None:
             return None
         alike = list(self.known.filter(history_digest=turn.history_digest)[:MAX_CANDIDATES])
         return next((one for one in alike if self._gave(one, turn.reply)), alike[0]), turn
 
-    def _before_shortened(self) -> Exchange | None:
-        """For a client that drops its oldest messages: an exchange that ends as it does."""
+    def _by_ending(self) -> list[tuple[Exchange, _Turn]]:
+        """For a client that drops or tidies old messages: exchanges that end as it does."""
         before = self.turns[-1]
-        wanted = [turn.message_digest for turn in reversed(self.turns)]
         for candidate in self.known.filter(message_digest=before.message_digest)[:MAX_CANDIDATES]:
-            pairs = zip(wanted, _message_digests_up_to(candidate), strict=False)
-            if all(one == other for one, other in pairs) and self._gave(candidate, before.reply):
-                return candidate
-        return None
+            pairs = list(zip(_back_from(candidate), reversed(self.turns), strict=False))
+            is_alike = all(one.message_digest == turn.message_digest for one, turn in pairs)
+            if is_alike and self._gave(candidate, before.reply):
+                return pairs[::-1]
+        return []
 
     def _gave(self, exchange: Exchange, reply: str) -> bool:
         """Whether this is the exchange's reply, or its beginning, or it with something added."""
@@ -112,15 +116,17 @@ class _Request:
         held = squeezed(masks.unmask(reply, exchange.run))
         if texts and held and ("".join(texts).startswith(held) or texts[-1] in held):
             return True
-        asked = exchange.run.calls.filter(is_question=True).values_list("arguments", flat=True)
-        marks = [*(one["question"] for one in asked), *pauses.links_of(exchange.run)]
-        return any(squeezed(mark) in squeezed(reply) for mark in marks)
+        return any(squeezed(mark) in squeezed(reply) for mark in pauses.marks_of(exchange.run))
+
+    def _is_edited(self, exchange: Exchange, turn: _Turn) -> bool:
+        """Only a reply that ended, and that is stored as it was sent, can be told from an edit."""
+        is_whole = exchange.run.status == RunStatus.COMPLETED and exchange.reply_after is None
+        return is_whole and bool(turn.reply.strip()) and not self._gave(exchange, turn.reply)
 
     def _go_on(self, previous: Exchange, turn: _Turn) -> Exchange:
         if run := self.terms.submission.earlier_run(previous.conversation):
             return previous.conversation.exchanges.filter(run=run).first() or Exchange(run=run)
-        is_whole = previous.run.status == RunStatus.COMPLETED and previous.reply_after is None
-        if is_whole and turn.reply.strip() and not self._gave(previous, turn.reply):  # Edited.
+        if self._is_edited(previous, turn):
             return self._send(self._in_place_of(previous), turn.index, previous.previous)
         following = previous.conversation.exchanges.filter(previous=previous).order_by("pk").first()
         branch = self._in_place_of(following) if following else previous.run.branch
@@ -197,14 +203,12 @@ def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:
             yield _Turn(index, next(digests), next(digests), "\n\n".join(replies), end)
 
 
-def _message_digests_up_to(exchange: Exchange) -> Iterator[UUID]:
-    """Its own, then those of the exchanges before it."""
-    rows = exchange.conversation.exchanges.values_list("pk", "previous", "message_digest")
-    by_id = {pk: (previous, digest) for pk, previous, digest in rows}
+def _back_from(exchange: Exchange) -> Iterator[Exchange]:
+    by_id = {one.pk: one for one in exchange.conversation.exchanges.all()}
     pk: int | None = exchange.pk
     while pk:
-        pk, digest = by_id[pk]
-        yield digest
+        yield by_id[pk]
+        pk = by_id[pk].previous_id
 
 
 def _reply_of(exchange: Exchange) -> list[Checkpoint]:

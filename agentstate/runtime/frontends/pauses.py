@@ -12,7 +12,7 @@ from django.db import transaction
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import decisions, inbox, lifecycle
+from agentstate.approvals import decisions, inbox, lifecycle, wording
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core import clock, exact
@@ -132,10 +132,16 @@ def has_been(name: str, conversation: Conversation) -> bool:
     )
 
 
-def links_of(run: Run) -> list[str]:
-    """The links that the pauses in this run's conversation have had."""
-    asked = ApprovalRequest.objects.filter(conversation=run.conversation_id)
-    return [_chat_link(run), *(one.link for one in asked.only("pk"))]
+def marks_of(run: Run) -> list[str]:
+    """What a reply may show of a run's pauses: its questions, and its chat's links."""
+    family = [one.pk for one in run.with_descendants()]
+    asked = ToolCall.objects.filter(run__in=family, is_question=True)
+    filed = ApprovalRequest.objects.filter(conversation=run.conversation_id)
+    questions = [call.arguments["question"] for call in asked]
+    questions += [
+        _question_in(one.arguments) for one in filed.filter(run_id__in=family) if one.is_a_question
+    ]
+    return [*questions, _chat_link(run), *(one.link for one in filed.only("pk"))]
 
 
 def squeezed(text: str) -> str:
@@ -148,7 +154,7 @@ def answer(pause: Pause, value: Any, *, by: Member) -> None:
     if pause.request:
         _approve(pause.request, pause.request.arguments | {"answer": value}, by)
     else:
-        text = value if isinstance(value, str) else exact.dumps(value)
+        text = wording.as_text(value)
         run = pause.run
         sending.send(run.conversation, text, by=by, branch=run.branch, answering=pause.id)
 
@@ -222,9 +228,8 @@ def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
         kind, text = Kind.REVIEW, f"Waiting for a reviewer\u2019s approval of {request.tool}."
     elif request.requester_id != viewer.pk:
         kind, text = Kind.REVIEW, f"Waiting for {request.requester} to confirm {request.tool}."
-    elif request.is_a_graphs and request.tool == "interrupt":
-        asked = arguments["question"]
-        kind, text = Kind.QUESTION, asked if isinstance(asked, str) else exact.dumps(asked)
+    elif request.is_a_question:
+        kind, text = Kind.QUESTION, _question_in(arguments)
     else:
         kind, text = Kind.CONFIRMATION, f"Please confirm {request.tool}."
     call = ToolCall.objects.filter(pk=request.call_id).first() if request.call_id else None
@@ -232,6 +237,10 @@ def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
         text = f"{text} {request.reason}".strip()  # Any other's reason is the message before it.
     position = _at(call, run) if call else None
     return Pause(kind, request.pk, run, text, request.link, request, arguments, position)
+
+
+def _question_in(arguments: Json) -> str:
+    return wording.as_text(arguments.get("question", ""))
 
 
 def _other_waits(run: Run, family: list[Run]) -> list[Pause]:

@@ -5,7 +5,7 @@ import threading
 
 import httpx
 import pytest
-from langgraph_sdk import errors
+from langgraph_sdk import errors, get_sync_client
 
 from agentstate.approvals import rules
 from tests.support.cluster import eventually
@@ -71,6 +71,13 @@ def test_a_graph_has_its_own_input_nodes_state_and_custom_events(sdk, thread):
         last["values"]["messages"][-1]["id"]
         == last["updates"]["follow_script"]["messages"][0]["id"]
     )
+
+
+def test_a_customer_cannot_tell_a_graph_who_they_are(url, team):
+    sdk = get_sync_client(url=f"{url}/langgraph", api_key=team.customer("ana").key)
+    claim = {"configurable": {"external_id": "bo", "thread_id": "theirs"}}
+    done = sdk.runs.wait(None, "graph", input=says("Who am I?"), config=claim)
+    assert contents(done)[-1] == "You said: ana"
 
 
 def test_a_graphs_state_and_events_are_masked(sdk, thread):

@@ -76,6 +76,21 @@ def test_an_edited_reply_makes_a_branch_but_a_reformatted_one_does_not(client, u
     assert len(chat.branches()) == 2
 
 
+def test_an_edit_far_back_makes_a_branch_too_but_tidying_does_not(plain, user):
+    for words in ("One", "Two", "Three"):
+        plain.say(words)
+    plain.messages[1]["content"] = "**You said: One**"
+    plain.say("Four")
+    assert len((chat := the_chat(user)).branches()) == 1
+    plain.messages[3]["content"] = "Put in its mouth"
+    plain.say("Five")
+    assert (chat.contents()[3], len(chat.contents()), len(chat.branches())) == (
+        "Put in its mouth",
+        10,
+        2,
+    )
+
+
 def test_a_client_that_drops_old_messages_or_changes_its_prompt_keeps_its_chat(plain, user):
     for number in range(5):
         plain.messages = [
