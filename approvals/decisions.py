@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from agentstate.accounts import scope
@@ -113,6 +114,19 @@ def edit(
             _change_terms(request, terms)
         request.save()
         log(request, Kind.EDITED, by=by, comment=comment, details=difference)
+
+
+@transaction.atomic
+def approve_with(request: ApprovalRequest, arguments: Arguments, *, by: Member) -> None:
+    """Approve these arguments, which are an edit if they are not the request's."""
+    if exact.dumps(arguments, sort_keys=True) != exact.dumps(request.arguments, sort_keys=True):
+        edit(request, arguments, by=by, revision=request.revision)
+    approve(request, by=by, revision=request.revision)
+
+
+def answer(request: ApprovalRequest, value: Any, *, by: Member) -> None:
+    """For a graph's question."""
+    approve_with(request, request.arguments | {"answer": value}, by=by)
 
 
 def require_editable(request: ApprovalRequest, member: Member) -> None:

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.support import exports
 from tests.support.bank import Bank
 from tests.support.browser import accessibility_faults
-from tests.support.cluster import Cluster, eventually
+from tests.support.cluster import Api, Cluster, eventually
 from tests.support.people import signed
 
 LOOKS = {"wide-light": (1280, 800, "light"), "narrow-dark": (360, 740, "dark")}
@@ -49,6 +49,8 @@ def fill(cluster):
     user, reviewer, senior, admin = (
         cluster.api(f"demo-{name}") for name in ("user", "reviewer", "senior-1", "admin")
     )
+    service = Api(cluster.url, cluster.run("key", "demo-admin", "--service").stdout.strip())
+    service.write("tokens/", external_id=f"auth0|{'5f7c8ec7c33c6c00' * 4}")
     user.wait_for(asked := user.ask("support", "Where's my package?"), "completed")
     user.wait_for(refund := user.send(asked["conversation"], "Can you refund it?"), "waiting")
     (request,) = reviewer.all("approvals/", status="pending")
@@ -182,6 +184,7 @@ def fill(cluster):
             "settle": f"/outcomes/{unknown['id']}/",
             "members": "/settings/members/",
             "member": "/settings/members/1/",
+            "customers": "/settings/customers/",
             "queues": "/settings/queues/",
             "reviewers": "/settings/queues/1/reviewers/",
             "retention": "/settings/retention/",

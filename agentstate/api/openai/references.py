@@ -20,9 +20,8 @@ def item(name: str, member: Member) -> Json:
     found = None
     if place := _AT_POSITION.fullmatch(name):
         found = _at(int(place[1], 16), int(place[2], 16), member)
-    elif pause := _OF_PAUSE.fullmatch(name):
-        if mark := pauses.mark_of(UUID(pause[2]), member):
-            found = shapes.message(name, "assistant", mark if pause[1] == "msg" else "")
+    elif (pause := _OF_PAUSE.fullmatch(name)) and (mark := pauses.mark_of(UUID(pause[2]), member)):
+        found = shapes.message(name, "assistant", mark if pause[1] == "msg" else "")
     if not found:
         raise Http404(f"No item with the id '{name}' was found.")
     return found

@@ -5,6 +5,8 @@ from typing import Any
 from uuid import UUID
 
 from agentstate.accounts.models import Member
+from agentstate.approvals import decisions
+from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import access, branches, library
 from agentstate.conversations import artifacts as files
 from agentstate.conversations.history import Tip
@@ -72,6 +74,10 @@ def send(
         if question:
             agent_access.require_right(by, active[0].agent)  # It may not be the one they named.
             return _answer(active[0], question, message, submission, context)
+        if active and may_answer and (request := _graphs_question(active[0], by)):
+            agent_access.require_right(by, active[0].agent)
+            decisions.answer(request, content, by=by)
+            return _note_answer(active[0], submission, None)
         fields = {"input": message.stored(), "own_context": context, "asked_with": asked_with}
         return runs.queue(conversation, branch, by, **fields, **submission.columns)
 
@@ -113,10 +119,22 @@ def _answer(
             for one in {run, asker}:
                 Run.objects.filter(pk=one.pk).update(own_context=(one.own_context or {}) | context)
         runs.resume(asker)
-        chat = run.conversation
-        chat.answers.create(
-            run=run, sender=sender, checkpoint_id=result.pk, **chat.ownership, **submission.columns
-        )
+    return _note_answer(run, submission, result.pk)
+
+
+def _graphs_question(run: Run, member: Member) -> ApprovalRequest | None:
+    """An interrupt that its agent puts to the user."""
+    theirs = ApprovalRequest.objects.filter(
+        conversation=run.conversation_id, requester=member, queue=None, status=Status.PENDING
+    ).filter(run_id__in=[one.pk for one in run.with_descendants()])
+    return next((one for one in theirs.order_by("created_at", "pk") if one.is_a_question), None)
+
+
+def _note_answer(run: Run, submission: Submission, checkpoint_id: int | None) -> Run:
+    chat, sender = run.conversation, submission.sender
+    chat.answers.create(
+        run=run, sender=sender, checkpoint_id=checkpoint_id, **chat.ownership, **submission.columns
+    )
     run.refresh_from_db()
     return run
 

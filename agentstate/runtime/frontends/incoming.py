@@ -18,8 +18,6 @@ from agentstate.runtime.control import editing
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.engine.idempotency import Submission
-from agentstate.runtime.frontends import pauses
-from agentstate.runtime.frontends.pauses import Kind
 from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, ToolCall
 
 MAX_MESSAGES = 10_000  # In one request.
@@ -95,10 +93,6 @@ def send(branch: Branch, said: Sequence[Said], terms: Terms, *, may_answer: bool
     """Send the last message, after putting the others into the chat."""
     *earlier, last = said
     add(branch, earlier, by=terms.by)
-    for pause in pauses.on(branch, terms.by) if may_answer else []:
-        if pause.kind == Kind.QUESTION and pause.request:  # A graph's. `sending` knows the others.
-            pauses.answer(pause, last.text, by=terms.by)
-            return pause.run
     return sending.send(
         branch.conversation,
         last.text,

@@ -8,7 +8,6 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
-from django.db import transaction
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -152,7 +151,7 @@ def squeezed(text: str) -> str:
 def answer(pause: Pause, value: Any, *, by: Member) -> None:
     _require_own(pause, Kind.QUESTION, by)
     if pause.request:
-        _approve(pause.request, pause.request.arguments | {"answer": value}, by)
+        decisions.answer(pause.request, value, by=by)
     else:
         text = wording.as_text(value)
         run = pause.run
@@ -162,7 +161,8 @@ def answer(pause: Pause, value: Any, *, by: Member) -> None:
 def confirm(pause: Pause, *, by: Member, arguments: Json | None = None) -> None:
     _require_own(pause, Kind.CONFIRMATION, by)
     assert pause.request
-    _approve(pause.request, arguments, by)
+    agreed = pause.request.arguments if arguments is None else arguments
+    decisions.approve_with(pause.request, agreed, by=by)
 
 
 def decline(pause: Pause, *, by: Member, reason: str = "") -> None:
@@ -200,13 +200,6 @@ def require_agent_of(request: ApprovalRequest, member: Member) -> None:
     """A token for one agent does not decide what another does."""
     if member.token_agents is not None and (run := _asker(request)):
         access.require_right(member, (run.root or run).agent)
-
-
-@transaction.atomic
-def _approve(request: ApprovalRequest, arguments: Json | None, by: Member) -> None:
-    if arguments is not None and exact.dumps(arguments) != exact.dumps(request.arguments):
-        decisions.edit(request, arguments, by=by, revision=request.revision)
-    decisions.approve(request, by=by, revision=request.revision)
 
 
 def _require_own(pause: Pause, kind: Kind, member: Member) -> None:

@@ -219,7 +219,7 @@ class Answer(Owned):
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="answers")
     run = unchecked_key(Run)
     sender = unchecked_key(Member)
-    checkpoint_id = models.BigIntegerField()
+    checkpoint_id = models.BigIntegerField(null=True)  # None for a graph's: its request has them.
     input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
 

@@ -36,6 +36,21 @@ def test_a_graph_chats_keeps_its_state_and_branches(hosted):
     assert chat.contents(branch=1)[-1] == "Turn 4"
 
 
+def test_the_next_message_answers_only_an_interrupt_that_is_its_senders(user, team, load):
+    from tests.support import every_kind
+
+    (chat := user.chat(load(every_kind.colours))).say("Go")
+    assert "Send your answer as a message" in chat.page()
+    chat.share(guest := team.add("user"), "take_part")
+    assert chat.seen_by(guest).say("green")["status"] == "queued"
+    for _ in range(2):
+        user.request("POST", f"{chat.path}messages/", {"content": "red"}, {"Idempotency-Key": "k"})
+        team.work()
+    assert (chat.contents(), len(user.all("runs/"))) == (["Go", "So it is red.", "green"], 2)
+    (reviewed := user.chat(load(every_kind.reviewed))).say("Go")
+    assert reviewed.say("yes")["status"] == "queued"
+
+
 def test_a_graph_goes_on_with_an_imported_chat(user, hosted):
     hosted("counting")
     take_in(
