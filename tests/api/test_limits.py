@@ -9,6 +9,7 @@ from agentstate.conversations import artifacts, branches, states, threads
 from agentstate.conversations.models import Branch
 from agentstate.memory import memories, preferences, recall, store
 from agentstate.runtime.engine import loop, runs, sending, waiting
+from agentstate.runtime.frontends import incoming
 from agentstate.runtime.llm import providers
 from tests.support.provider import Says
 
@@ -65,7 +66,7 @@ SIZES = {
         lambda n: ("{chat}branches/", {"checkpoint": "{first}", "state": {"a": "x" * (n - 8)}}),
     ),
     "openai items": (
-        1000,
+        incoming.MAX_MESSAGES,
         lambda n: ("/v1/conversations", {"items": [{"role": "user", "content": ""}] * n}),
     ),
 }

@@ -43,6 +43,7 @@ def host(team, user, reviewer, secret):
     user.post("threads/entries/", thread=secret, agent="outside", entries=[entry])
     user.post("schedules/", agent="scripted", content=secret, cron="0 0 1 1 *")
     user.post("hooks/", agent="scripted", content=secret)
+    user.post("/langgraph/assistants", graph_id="scripted", name=secret)
     user.submit("/secrets/", name=secret, value="a token")
     vectors.fill()
     user.upload("imports/", f"{secret}.json", secret.encode())
@@ -60,7 +61,7 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
     index = map(json.loads, files.pop("recall-index.jsonl").splitlines())
     assert 384 in {len(snippet.get("vector") or []) for snippet in index}
     assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
-    assert (len(files), "The host's words" in str(files)) == (8, False)
+    assert (len(files), "The host's words" in str(files)) == (9, False)
     assert counts(take_in(team.add("user"), content)) == [4, 0, 0, 0]
 
 
