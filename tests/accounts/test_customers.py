@@ -15,6 +15,7 @@ from agentstate.core.refusals import NotAllowed
 from agentstate.http import throttling
 from tests.support.agents import follow_script
 from tests.support.people import Team
+from tests.support.provider import Says
 from tests.support.traces import traces
 
 
@@ -117,6 +118,7 @@ def test_the_organisations_memories_are_not_a_customers(team, admin, user, provi
     assert [one["text"] for one in customer.all("memories/")] == ["I wear boots in size 44."]
     assert len(customer.recall("boots")["results"]) == 1
     for person in (user, customer):
+        provider.script.append(Says(calls=[("c", "recall", {"query": "margin on boots"})]))
         person.chat("modelled").say("Tell me about boots")
         told = json.dumps(provider.requests[-1])
         assert ("margin" in told, "Fridays" in told) == (person is user, True)

@@ -53,6 +53,12 @@ def test_each_mode_has_the_reply_for_every_kind_of_agent(
         assert "Done." in json.dumps([part.data for part in parts])
 
 
+def test_the_tools_mode_has_each_calls_start_and_end(sdk, thread):
+    start, end = (part.data for part in streamed(sdk, thread, "graph", "tools", input=says(ECHO)))
+    assert (start["event"], start["input"]) == ("on_tool_start", {"value": 7})
+    assert (end["toolCallId"], end["output"]["content"]) == (start["toolCallId"], "7")
+
+
 def test_values_have_calls_with_their_results_and_the_clients_ids(sdk, thread):
     *_, last = streamed(sdk, thread, "function", "values", input=says(ECHO, id="mine"))
     asked, calling, result, _ = last.data["messages"]
@@ -198,10 +204,10 @@ def test_a_command_never_stands_in_for_a_reviewer(sdk, thread, reviewer, bank, a
 def test_a_guest_who_is_a_reviewer_answers_neither_for_the_owner_nor_as_reviewer(
     sdk, user, reviewer, bank
 ):
-    for words in (CLOSE, REFUND):
-        (chat := user.chat("function")).share(reviewer, "take_part")
-        sdk.runs.wait(chat.id, "function", input=says(words))
-        asked = {"assistant_id": "function", "command": {"resume": True}}
+    for agent, words in [("function", CLOSE), ("function", REFUND), ("reviewed", "Go")]:
+        (chat := user.chat(agent)).share(reviewer, "take_part")
+        sdk.runs.wait(chat.id, agent, input=says(words))
+        asked = {"assistant_id": agent, "command": {"resume": True}}
         refused = reviewer.request("POST", f"/langgraph/threads/{chat.id}/runs", asked)
         assert (refused.status_code, bank.payments) == (403, [])
 
