@@ -121,7 +121,7 @@ def test_the_organisations_memories_are_not_a_customers(team, admin, user, provi
         provider.script.append(Says(calls=[("c", "recall", {"query": "margin on boots"})]))
         person.chat("modelled").say("Tell me about boots")
         told = json.dumps(provider.requests[-1])
-        assert ("margin" in told, "Fridays" in told) == (person is user, True)
+        assert ("is 60%" in told, "Fridays" in told) == (person is user, True)
 
 
 def test_a_token_ends_with_its_time_its_key_or_its_customer(team, admin, travel):

@@ -13,7 +13,7 @@ from uuid import UUID
 from django.db import transaction
 
 from agentstate.conversations import access, branches, history, library, masks
-from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import clock, exact, prepared
 from agentstate.runtime.engine import runs
 from agentstate.runtime.frontends import incoming, pauses
@@ -56,22 +56,26 @@ class _Request:
         same = self.known.filter(history_digest=self.last.history_digest).first()
         if same and not is_new:
             access.open_for(self.by, same.conversation)
-            if self._is_retry(same):
-                return same
+            if retried := self._retried(same):
+                return retried
             if same.previous_id or self._regenerates_first(same):
                 return self._send(self._in_place_of(same), self.last.index, same.previous)
         if found := self._predecessor():
             return self._go_on(*found)
         key = self.terms.submission.key
         chat = library.start(self.by, agent=self.terms.agent.name, key=key)
-        if run := self.terms.submission.earlier_run(chat):
-            return chat.exchanges.filter(run=run).first() or Exchange(run=run)
-        return self._send(chat.branch, 0, None)
+        return self._with_its_key(chat) or self._send(chat.branch, 0, None)
 
-    def _is_retry(self, same: Exchange) -> bool:
+    def _retried(self, same: Exchange) -> Exchange | None:
         if self.terms.submission.key and same.answered_at is None:
-            return bool(self.terms.submission.earlier_run(same.conversation) == same.run)
-        return incoming.take_as_retry(same.run, by=self.by)
+            return self._with_its_key(same.conversation)
+        return same if incoming.take_as_retry(same.run, by=self.by) else None
+
+    def _with_its_key(self, chat: Conversation) -> Exchange | None:
+        if not (run := self.terms.submission.earlier_run(chat)):
+            return None
+        noted = chat.exchanges.filter(run=run, history_digest=self.last.history_digest)
+        return noted.first() or Exchange(run=run)  # Release 0.1 noted none.
 
     def _regenerates_first(self, same: Exchange) -> bool:
         chat = same.conversation
@@ -124,8 +128,8 @@ class _Request:
         return is_whole and bool(turn.reply.strip()) and not self._gave(exchange, turn.reply)
 
     def _go_on(self, previous: Exchange, turn: _Turn) -> Exchange:
-        if run := self.terms.submission.earlier_run(previous.conversation):
-            return previous.conversation.exchanges.filter(run=run).first() or Exchange(run=run)
+        if retried := self._with_its_key(previous.conversation):
+            return retried
         if self._is_edited(previous, turn):
             return self._send(self._in_place_of(previous), turn.index, previous.previous)
         following = previous.conversation.exchanges.filter(previous=previous).order_by("pk").first()

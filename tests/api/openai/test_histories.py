@@ -164,6 +164,15 @@ def test_an_idempotency_key_alone_says_what_is_a_retry(client, user, bank):
     assert (bank.payments, len(user.chats())) == (PAID * 2, 2)
 
 
+def test_an_older_key_gets_its_own_reply_after_the_turn_was_regenerated(plain, user, provider):
+    plain.model = "model"
+    provider.script += [Says(text) for text in ("Hello", "Red", "Blue")]
+    plain.say("Hi")
+    replies = [plain.say("A colour?", extra_headers={"Idempotency-Key": "a"})]
+    replies += [plain.again(extra_headers={"Idempotency-Key": key}) for key in "ba"]
+    assert (replies, len(the_chat(user).branches())) == (["Red", "Blue", "Red"], 2)
+
+
 def test_people_behind_one_key_and_other_members_are_kept_apart(ai, team, user):
     other = team.add("user")
     ChatClient(ai).say("Hi", user="ana"), ChatClient(ai).say("Hi", user="bo")
