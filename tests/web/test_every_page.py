@@ -51,6 +51,7 @@ def fill(cluster):
     )
     service = Api(cluster.url, cluster.run("key", "demo-admin", "--service").stdout.strip())
     service.write("tokens/", external_id=f"auth0|{'5f7c8ec7c33c6c00' * 4}")
+    ((customer,),) = cluster.sql("SELECT id FROM accounts_member WHERE external_id <> ''")
     user.wait_for(asked := user.ask("support", "Where's my package?"), "completed")
     user.wait_for(refund := user.send(asked["conversation"], "Can you refund it?"), "waiting")
     (request,) = reviewer.all("approvals/", status="pending")
@@ -185,6 +186,7 @@ def fill(cluster):
             "members": "/settings/members/",
             "member": "/settings/members/1/",
             "customers": "/settings/customers/",
+            "customer": f"/settings/members/{customer}/",
             "queues": "/settings/queues/",
             "reviewers": "/settings/queues/1/reviewers/",
             "retention": "/settings/retention/",
