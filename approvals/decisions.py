@@ -103,7 +103,7 @@ def edit(
             if request.schema is not None:
                 schemas.check(unmask(arguments, request), unmask(request.schema, request))
             arguments = Masks.of(request).mask(arguments)
-        if exact.dumps(arguments, sort_keys=True) == exact.dumps(request.arguments, sort_keys=True):
+        if not _is_edit(request, arguments):
             raise Invalid("Nothing was changed.")
 
         difference = {"before": request.arguments, "after": arguments}
@@ -119,7 +119,7 @@ def edit(
 @transaction.atomic
 def approve_with(request: ApprovalRequest, arguments: Arguments, *, by: Member) -> None:
     """Approve these arguments, which are an edit if they are not the request's."""
-    if exact.dumps(arguments, sort_keys=True) != exact.dumps(request.arguments, sort_keys=True):
+    if _is_edit(request, arguments):
         edit(request, arguments, by=by, revision=request.revision)
     approve(request, by=by, revision=request.revision)
 
@@ -167,6 +167,10 @@ def why_not_allowed(request: ApprovalRequest, member: Member) -> str | None:
     if levels_of(member).get(request.queue, 0) < request.level:
         return f"This needs a reviewer with level {request.level} in {request.queue}."
     return None
+
+
+def _is_edit(request: ApprovalRequest, arguments: Arguments) -> bool:
+    return exact.dumps(arguments, sort_keys=True) != exact.dumps(request.arguments, sort_keys=True)
 
 
 def _require_decidable(request: ApprovalRequest, member: Member, revision: int | None) -> None:

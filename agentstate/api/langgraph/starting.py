@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.db import transaction
 from rest_framework import serializers
 
 from agentstate.accounts.models import Member
@@ -54,7 +53,6 @@ class Starter:
             incoming.check(self.said, field="input.messages")
         self.terms = self._terms(transcript.instructions, key)
 
-    @transaction.atomic
     def start(self, conversation: Conversation) -> Run:
         with branches.taking_part(conversation, self.by) as conversation:
             if earlier := self.terms.submission.earlier_run(conversation):

@@ -126,7 +126,8 @@ class State(StateRoute):
         said = messages.transcript(changes.pop("messages", []), "values.messages").everything
         with branches.taking_part(conversation, self.member):
             branch = branches.go_back(*place_in(conversation, wanted), by=self.member)
-            branch, new = threads.place(branch, said, by=self.member, is_whole=False)
+            path = history.read(branch)
+            branch, new = threads.place(branch, path, said, by=self.member, is_whole=False)
             incoming.add(branch, new, by=self.member)
             if changes:
                 values.change(branch, changes, by=self.member)

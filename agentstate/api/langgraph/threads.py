@@ -48,11 +48,14 @@ class Pruning(serializers.Serializer):
     strategy = choice("delete")
 
 
+def _values(conversation: Conversation) -> Json:
+    path = history.read(branch := conversation.branch)
+    return shapes.values(path, values.at(branch, len(path)))
+
+
 class ThreadRoute(LangGraph):
     def shown(self, conversation: Conversation) -> Response:
-        path = history.read(branch := conversation.branch)
-        state = shapes.values(path, values.at(branch, len(path)))
-        return Response(shapes.thread(conversation, self.member, state))
+        return Response(shapes.thread(conversation, self.member, _values(conversation)))
 
     def matching(self, wanted: Json) -> list[uuid.UUID]:
         """The ids of the member's own threads. Metadata is exact JSON, which has no index."""
@@ -105,8 +108,7 @@ class Search(ThreadRoute):
         """Of a thread in cold storage, a list has only the title, where clients look for one."""
         state: Json = {"messages": [{"type": "human", "content": conversation.title}]}
         if not conversation.cold_file and "values" in (wanted["select"] or ["values"]):
-            path = history.read(branch := conversation.branch)
-            state = shapes.values(path, values.at(branch, len(path)))
+            state = _values(conversation)
         return shapes.thread(conversation, self.member, state)
 
 

@@ -18,7 +18,7 @@ from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.idempotency import Submission
-from agentstate.runtime.models import Run, ToolCall, open_questions
+from agentstate.runtime.models import Run, ToolCall, open_questions, requests_of
 from agentstate.runtime.transitions import CallStatus
 
 MAX_MESSAGE_LENGTH = 1_000_000
@@ -124,10 +124,8 @@ def _answer(
 
 def _graphs_question(run: Run, member: Member) -> ApprovalRequest | None:
     """An interrupt that its agent puts to the user."""
-    theirs = ApprovalRequest.objects.filter(
-        conversation=run.conversation_id, requester=member, queue=None, status=Status.PENDING
-    ).filter(run_id__in=[one.pk for one in run.with_descendants()])
-    return next((one for one in theirs.order_by("created_at", "pk") if one.is_a_question), None)
+    theirs = requests_of(run).filter(requester=member, queue=None, status=Status.PENDING)
+    return next((one for one in theirs if one.is_a_question), None)
 
 
 def _note_answer(run: Run, submission: Submission, checkpoint_id: int | None) -> Run:

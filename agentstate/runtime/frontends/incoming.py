@@ -6,19 +6,21 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from io import BytesIO
 
+from django.db.models import Q
+
 from agentstate.accounts.models import Member
-from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import artifacts
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import clock, exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
+from agentstate.runtime.context.effects import UNSURE
 from agentstate.runtime.control import editing
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.engine.idempotency import Submission
-from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, ToolCall
+from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, ToolCall, requests_of
 
 MAX_MESSAGES = 10_000  # In one request.
 # A retry looks just like "regenerate". For so long after a run has ended, it is taken for a retry.
@@ -125,11 +127,9 @@ def take_as_retry(run: Run, *, by: Member) -> bool:
 
 def has_acted(run: Run) -> bool:
     """Whether it has had an effect, or has asked anyone anything."""
-    family = [one.pk for one in run.with_descendants()]
-    calls = ToolCall.objects.filter(run__in=family)
-    acts = calls.filter(MAY_HAVE_TAKEN_EFFECT) | calls.filter(may_have_happened=True)
-    asked = ApprovalRequest.objects.filter(conversation=run.conversation_id, run_id__in=family)
-    if acts.exists() or asked.exists() or calls.filter(is_question=True).exists():
+    calls = ToolCall.objects.filter(run__in=run.with_descendants())
+    acts = calls.filter(MAY_HAVE_TAKEN_EFFECT | UNSURE | Q(is_question=True))
+    if acts.exists() or requests_of(run).exists():
         return True
     # A graph's own tools are not in the ledger, so any of them may have had one.
     results = sum(one.message.role == "tool" for one in run.checkpoints())

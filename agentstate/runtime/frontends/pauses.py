@@ -19,7 +19,7 @@ from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.definitions import access
 from agentstate.runtime.engine import runs, sending
-from agentstate.runtime.models import Run, RunStatus, ToolCall, open_questions
+from agentstate.runtime.models import Run, RunStatus, ToolCall, open_questions, requests_of
 
 SHORT_WAIT = timedelta(minutes=1)  # A request stays open through it.
 _YES = {"yes", "y", "ok", "confirm", "approve"}
@@ -63,16 +63,11 @@ def of(run: Run, viewer: Member) -> list[Pause]:
     if run.status not in {RunStatus.WAITING, RunStatus.NEEDS_ATTENTION}:
         return []
     with scope.of_organisation(run.organisation_id):
-        family = run.with_descendants()
-        pending = ApprovalRequest.objects.filter(
-            conversation=run.conversation_id,
-            run_id__in=[one.pk for one in family],
-            status=Status.PENDING,
-        ).select_related("requester")
+        pending = requests_of(run).filter(status=Status.PENDING).select_related("requester")
         found = [_of_question(call, run) for call in open_questions(run)[:1]]
-        found += [_of_request(one, run, viewer) for one in pending.order_by("created_at", "pk")]
+        found += [_of_request(one, run, viewer) for one in pending]
         questions = [one for one in found if one.kind == Kind.QUESTION]
-        return questions or found or _other_waits(run, family)
+        return questions or found or _other_waits(run)
 
 
 def on(branch: Branch, viewer: Member) -> list[Pause]:
@@ -133,13 +128,10 @@ def has_been(name: str, conversation: Conversation) -> bool:
 
 def marks_of(run: Run) -> list[str]:
     """What a reply may show of a run's pauses: its questions, and its chat's links."""
-    family = [one.pk for one in run.with_descendants()]
-    asked = ToolCall.objects.filter(run__in=family, is_question=True)
+    asked = ToolCall.objects.filter(run__in=run.with_descendants(), is_question=True)
     filed = ApprovalRequest.objects.filter(conversation=run.conversation_id)
     questions = [call.arguments["question"] for call in asked]
-    questions += [
-        _question_in(one.arguments) for one in filed.filter(run_id__in=family) if one.is_a_question
-    ]
+    questions += [_question_in(one.arguments) for one in requests_of(run) if one.is_a_question]
     return [*questions, _chat_link(run), *(one.link for one in filed.only("pk"))]
 
 
@@ -236,9 +228,9 @@ def _question_in(arguments: Json) -> str:
     return wording.as_text(arguments.get("question", ""))
 
 
-def _other_waits(run: Run, family: list[Run]) -> list[Pause]:
+def _other_waits(run: Run) -> list[Pause]:
     soon = clock.now() + SHORT_WAIT
-    for one in family:
+    for one in run.with_descendants():
         is_long = one.status == RunStatus.WAITING and (one.paused or (one.due_at or soon) > soon)
         if is_long or one.status == RunStatus.NEEDS_ATTENTION:
             return [Pause(Kind.WAIT, run.pk, run, one.detail or "Waiting.", _chat_link(run))]

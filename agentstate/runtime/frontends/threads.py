@@ -93,15 +93,14 @@ def receive(branch: Branch, said: Sequence[Said], terms: Terms, *, is_whole: boo
         stored = _by_id(path).get(last.message.client_id)
         if stored and not _differs(stored, last, branch):
             return _again(branch, path, stored, terms)
-        branch, new = place(branch, said, by=terms.by, is_whole=is_whole)
+        branch, new = place(branch, path, said, by=terms.by, is_whole=is_whole)
         return incoming.send(branch, new, terms)
 
 
 def place(
-    branch: Branch, said: Sequence[Said], *, by: Member, is_whole: bool
+    branch: Branch, path: list[Checkpoint], said: Sequence[Said], *, by: Member, is_whole: bool
 ) -> tuple[Branch, Sequence[Said]]:
     """The messages that the branch lacks, and where they go. An edit makes a branch."""
-    path = history.read(branch)
     known, reached, first_new = _by_id(path), None, 0
     for index, one in enumerate(said):
         if stored := known.get(one.message.client_id):

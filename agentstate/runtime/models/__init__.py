@@ -14,6 +14,7 @@ from agentstate.runtime.models.runs import (
     ToolCall,
     Total,
     open_questions,
+    requests_of,
     with_descendants,
 )
 from agentstate.runtime.models.triggers import UNFINISHED, Delivery, Hook, Schedule, Tick

@@ -213,6 +213,13 @@ def open_questions(run: Run) -> models.QuerySet["ToolCall"]:
     return asked.filter(is_question=True).order_by("started_at")
 
 
+def requests_of(run: Run) -> models.QuerySet[ApprovalRequest]:
+    """Its own and its sub-agents', oldest first."""
+    family = [one.pk for one in run.with_descendants()]
+    filed = ApprovalRequest.objects.filter(conversation=run.conversation_id, run_id__in=family)
+    return filed.order_by("created_at", "pk")
+
+
 class Answer(Owned):
     """A message that answered a run's question. Its words are the call's result."""
 
