@@ -6,6 +6,7 @@ from agentstate.runtime.definitions.agents import Agent, Reply, Turn
 from agentstate.runtime.definitions.builtin import ask_user, record_tools, sleep, wait_for_event
 from agentstate.runtime.definitions.mcp_tools import McpServer
 from agentstate.runtime.definitions.sensitive import Sensitive
+from agentstate.runtime.definitions.toolboxes import Toolbox
 from agentstate.runtime.definitions.tools import CallFailed, DidNotHappen, Retry, ToolContext, tool
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Retry",
     "Sensitive",
     "ToolContext",
+    "Toolbox",
     "Turn",
     "ask_user",
     "record_tools",

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from io import BytesIO
 from itertools import count
@@ -21,12 +22,14 @@ from django.apps import apps
 from agentstate import Agent, File, Message
 from agentstate.accounts import scope
 from agentstate.core import clock
+from agentstate.core.refusals import Invalid
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions.agents import as_reply
+from agentstate.runtime.transitions import CallStatus
 from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
 
-__all__ = ["Chat", "Harness", "agentstate"]
+__all__ = ["Chat", "Harness", "Result", "agentstate"]
 
 Script = Sequence[Any]  # Text, calls, replies, and values of an `output` type.
 
@@ -35,6 +38,42 @@ _MODEL = "script"
 
 class _Crash(BaseException):
     """Stands for kill -9: nothing catches it, and nothing more is committed."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a call gives, in the place of its tool. `state` has the keys that it sets."""
+
+    tool: str
+    arguments: dict[str, Any]
+    content: str
+    _: KW_ONLY
+    state: dict[str, Any] | None = None
+    failed: bool = False
+
+
+class _Recorded:
+    """Stands in for `invocation.run_tool`. Each result is given once."""
+
+    def __init__(self, given: Sequence[Result]) -> None:
+        self.left = list(given)
+        self.unknown: list[str] = []
+
+    def run_tool(self, tool: Any, call: Any, state: Any, *others: Any) -> Any:
+        from agentstate.runtime.calls import results
+        from agentstate.runtime.calls.ledger import Outcome
+
+        *_, masks = others
+        for one in (one for one in list(self.left) if one.tool == tool.name):
+            with suppress(Invalid):
+                if tool.parameters.digest(one.arguments) == call.digest:
+                    self.left.remove(one)
+                    if one.failed:
+                        return Outcome(CallStatus.FAILED, one.content)
+                    after = one.state and state() | one.state
+                    return results.success(one.content, after, call.run, masks, tool.result_marks)
+        self.unknown.append(f"{tool.name}({call.arguments})")
+        return Outcome(CallStatus.FAILED, "The test has no result for this call.")
 
 
 class Chat:
@@ -48,6 +87,7 @@ class Chat:
         script: Script | None = None,
         context: dict[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
+        results: Sequence[Result] | None = None,
     ) -> None:
         from agentstate.accounts import members
         from agentstate.accounts.secrets import store
@@ -55,6 +95,7 @@ class Chat:
 
         self.crashed, self._crash_at, self._commits = False, crash_at, count()
         self._agents = _scripted(agent, script, self._scripted_replies)
+        self._recorded = None if results is None else _Recorded(results)
         self._organisation = members.ensure_organisation(name := f"test-{uuid.uuid4().hex}")
         self._user, self._admin = (
             members.add_member(self._organisation, f"{role}-{name}", role=role, password=None)
@@ -146,6 +187,8 @@ class Chat:
             while run_id := self._next_due():
                 with suppress(_Crash):
                     loop.advance(run_id)
+        if self._recorded and self._recorded.unknown:
+            pytest.fail(f"The test has no result for {', '.join(self._recorded.unknown)}.")
 
     def _next_due(self) -> uuid.UUID | None:
         with self._scope():
@@ -171,6 +214,7 @@ class Chat:
 
     @contextmanager
     def _loaded(self) -> Iterator[None]:
+        from agentstate.runtime.calls import invocation
         from agentstate.runtime.definitions import registry
         from agentstate.runtime.engine import leases
 
@@ -182,6 +226,8 @@ class Chat:
         with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
             for agent in self._agents:
                 patch.setitem(registry.agents(), agent.name, agent)
+            if self._recorded:
+                patch.setattr(invocation, "run_tool", self._recorded.run_tool)
             leases.committing.connect(crash_if_due)
             stack.callback(leases.committing.disconnect, crash_if_due)
             yield
@@ -198,9 +244,11 @@ class Harness:
         *,
         context: dict[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
+        results: Sequence[Result] | None = None,
     ) -> Chat:
-        """With a script, the model's first reply is its first item, and so on."""
-        return Chat(agent, script=script, context=context, secrets=secrets)
+        """With a script, the model's first reply is its first item, and so on. With `results`, no
+        tool runs, and a call that has none fails the test."""
+        return Chat(agent, script=script, context=context, secrets=secrets, results=results)
 
     def crashing(
         self,

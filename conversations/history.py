@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from agentstate.conversations import search, states
 from agentstate.conversations.masks import Masks
@@ -138,11 +139,15 @@ class Tip:
     answered: int = 0
     recent: list[Message] = field(default_factory=list)  # Those read or added so far.
     state_version: int = 1
+    unsaved: list[Checkpoint] = field(default_factory=list)  # Only an `UnsavedTip` has any.
     _stored: State | None = None  # The last checkpoint's state, if `state` has moved on from it.
 
     @classmethod
     def of(cls, branch: Branch, sender_id: int | None = None) -> Self:
-        position, masks = length(branch), Masks.of(branch, sender_id)
+        return cls.at(branch, length(branch), Masks.of(branch, sender_id))
+
+    @classmethod
+    def at(cls, branch: Branch, position: int, masks: Masks) -> Self:
         state = state_at(branch, position)
         tip = cls(branch, position, masks.unmask(state) if masks else state, masks)
         for checkpoint in exchanges(branch, position, position):
@@ -162,10 +167,7 @@ class Tip:
             raise ValueError("Only the assistant makes calls.")
         if message.role == "tool" and not self.asking:
             raise ValueError("A result needs a call.")
-        position = self.position + 1
-        before = self.state if self._stored is None else self._stored
-        after = self.state if state is None else state
-        change = self.masks.mask(states.change(position, before, after))
+        position, change = self.position + 1, self._change_to(state)
         message = self.masks.mask_message(message)
         documents = exact.dumps(message.stored()), exact.dumps(change) if change else None
         terms = search.terms_of(message, self.branch.conversation_id, self.branch.owner_id)
@@ -209,6 +211,11 @@ class Tip:
         spoken = (message for message in self.recent[-WINDOW:] if message.is_spoken)
         return list(dropwhile(lambda message: message.role == "tool", spoken))
 
+    def _change_to(self, state: State | None) -> Any:
+        before = self.state if self._stored is None else self._stored
+        after = self.state if state is None else state
+        return self.masks.mask(states.change(self.position + 1, before, after))
+
     def _follow(self, message: Message) -> None:
         self.recent.append(message := self.masks.unmask_message(message))
         if len(self.recent) > 2 * WINDOW:
@@ -219,3 +226,21 @@ class Tip:
             self.answered += 1
             if self.answered == len(self.asking.calls):
                 self.asking = None
+
+
+class UnsavedTip(Tip):
+    """Goes on from any position of a branch, in memory alone."""
+
+    def append(
+        self, message: Message, state: State | None = None, run_id: UUID | None = None, **more: Any
+    ) -> Checkpoint:
+        checkpoint = Checkpoint(
+            position=self.position + 1,
+            payload=self.masks.mask_message(message).stored(),
+            state_change=self._change_to(state),
+            created_at=timezone.now(),
+            **more,
+        )
+        self.unsaved.append(checkpoint)
+        self.advance(message, state)
+        return checkpoint

@@ -5,7 +5,7 @@ Besides erasure, this alone changes a checkpoint. Unmasked, each still says what
 
 import pgtrigger
 
-from agentstate.conversations import history, library, search, threads
+from agentstate.conversations import feedback, history, library, search, threads
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
@@ -32,6 +32,7 @@ def apply(conversation: Conversation, branch: Branch, masks: Masks) -> list[Chec
         changed.append(one)
     if title != conversation.title:
         Conversation.objects.filter(pk=conversation.pk).update(**library.titled(title))
+    feedback.mask_comments(conversation, masks)
     if changed:
         facts = {"checkpoints": [one.pk for one in changed]}
         record_change("conversation.values_masked", conversation, None, facts=facts)

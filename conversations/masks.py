@@ -63,9 +63,11 @@ class Masks:
     @classmethod
     def of(cls, place: Place, sender_id: int | None = None) -> Self:
         """With the conversation's latest values. Needs the organisation's scope."""
-        masks = cls(place, sender_id)
-        masks._note(prepared.rows(_LATEST, place.conversation_id, LATEST)[::-1])
+        (masks := cls(place, sender_id)).catch_up()
         return masks
+
+    def catch_up(self) -> None:
+        self._note(prepared.rows(_LATEST, self._conversation_id, LATEST)[::-1])
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -178,6 +180,15 @@ class Masks:
             return None
         longest_first = sorted(present, key=lambda text: (-len(text), text))
         return re.compile("|".join(map(_pattern, longest_first)))
+
+
+class UnsavedMasks(Masks):
+    """For a rehearsal, whose new values are no part of the conversation."""
+
+    def _store(self, values: dict[str, Scalar], sender_id: int | None = None) -> bool:
+        for mask, value in values.items():
+            self._learn(mask, value)
+        return False
 
 
 def unmask(value: Any, place: Place) -> Any:

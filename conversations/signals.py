@@ -6,6 +6,8 @@ conversation_changed = Signal()
 checkpoints_imported = Signal()
 # Sent with `conversation` and `by`, under its lock, when a share is given or taken away.
 shares_changed = Signal()
+# Sent with `conversation`, under its lock, when it is no longer handed over.
+taken_back = Signal()
 # Sent with `owner` and a `record` from a file that they import. The answer says whether it was new.
 memory_found = Signal()
 

@@ -29,7 +29,7 @@ def of(member: Member, agent: str | None = None) -> list[Memory]:
 
 
 def named(member: Member, key: str, agent: str | None = None) -> Memory | None:
-    return next((one for one in of(member, agent) if one.key == exact.clean(_normal(key))), None)
+    return next((one for one in of(member, agent) if one.key == exact.clean(normal(key))), None)
 
 
 def type_of(value: Any) -> str:
@@ -46,7 +46,7 @@ def shown(value: Any) -> str:
 
 def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) -> Memory:
     """A key keeps its type until it is forgotten, so code that reads it can count on it."""
-    key, kind = _normal(key), type_of(value)
+    key, kind = normal(key), type_of(value)
     if not key:
         raise Invalid("A preference needs a key.", field="key")
     if len(shown(value)) > MAX_LENGTH:
@@ -79,5 +79,5 @@ def correct_typed(preference: Memory, typed: str, *, by: Member) -> Memory:
         return prefer_typed(preference.key, typed, by=by, kept_to=preference.agent)
 
 
-def _normal(key: str) -> str:
+def normal(key: str) -> str:
     return "_".join(key.casefold().split())

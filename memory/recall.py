@@ -137,6 +137,12 @@ def visible_to(agent: str | None = None) -> QuerySet[Memory]:
     return Memory.objects.filter(CURRENT, keeping.known_to(agent))
 
 
+def visible_at(moment: datetime, agent: str) -> QuerySet[Memory]:
+    """Those that were current then, and have been neither forgotten nor cleared away since."""
+    ended = Q(superseded_at__lte=moment) | Q(expires_at__lte=moment)
+    return Memory.objects.filter(keeping.known_to(agent), created_at__lte=moment).exclude(ended)
+
+
 def not_for(member: Member) -> Q:
     """The organisation's memories are its members' business. No agent gets them for a customer."""
     return Q(owner=None, agent="") if member.is_customer else Q()

@@ -1,11 +1,13 @@
 """What an agent is given of memory for a step, and the record of that."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from uuid import UUID
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
 from agentstate.core import prepared
 from agentstate.memory import preferences, recall
 from agentstate.memory.models import Kind, Memory, Recollection, Shelf
@@ -54,6 +56,10 @@ def latest_in(run_id: UUID, agent: str) -> list[Recalled] | None:
     return None
 
 
+def was_given_any(run_id: UUID) -> bool:
+    return Recollection.objects.filter(run_id=run_id).exists()
+
+
 def give(
     member: Member,
     found: Sequence[Recalled],
@@ -81,18 +87,36 @@ def give(
 
 def first_given(branch: Branch, first: int, agent: str) -> dict[int, list[Recalled]]:
     """What was new to each step of a path from `first` on, as far as it is still true."""
+    return only_the_new(noted(branch, first, LAST_POSITION, agent))
+
+
+def noted(
+    branch: Branch, first: int, last: int, agent: str, *, at: datetime | None = None
+) -> dict[int, list[Recalled]]:
+    """What each of these steps was given, as far as it is true now, or was true `at` a moment."""
     clauses = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3 ORDER BY position"
-    held = branch.ranges(first)
+    held = branch.ranges(first, last)
     notes = [note for part in held for note in prepared.select(Recollection, clauses, *part)]
-    memory_ids = {pk for note in notes for pk in note.memory_ids}
-    known = recall.visible_to(agent).filter(pk__in=memory_ids)
-    unsaid: dict[UUID | int, Recalled] = {one.pk: Recalled.of(one) for one in known}
-    unsaid.update(recall.of_turns({pk for note in notes for pk in note.snippet_ids}, agent).items())
-    found = {
-        note.position: [unsaid.pop(pk) for pk in note.memory_ids + note.snippet_ids if pk in unsaid]
+    visible = recall.visible_at(at, agent) if at else recall.visible_to(agent)
+    known = visible.filter(pk__in={pk for note in notes for pk in note.memory_ids})
+    found: dict[UUID | int, Recalled] = {one.pk: Recalled.of(one) for one in known}
+    snippet_ids = {pk for note in notes for pk in note.snippet_ids}
+    found.update(recall.of_turns(snippet_ids, agent, even_outdated=bool(at)).items())
+    return {
+        note.position: [found[pk] for pk in note.memory_ids + note.snippet_ids if pk in found]
         for note in notes
     }
-    return {position: given for position, given in found.items() if given}
+
+
+def only_the_new(given: dict[int, list[Recalled]]) -> dict[int, list[Recalled]]:
+    new: dict[int, list[Recalled]] = defaultdict(list)
+    seen = set()
+    for position, found in given.items():
+        for one in found:
+            if (name := one.id or one.snippet_id) not in seen:
+                seen.add(name)
+                new[position].append(one)
+    return dict(new)
 
 
 def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, list[Recalled]]:

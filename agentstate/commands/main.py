@@ -7,7 +7,18 @@ import click
 import dotenv
 from django.core.management import execute_from_command_line
 
-from agentstate.commands import audit, data, init, members, operations, secrets, serving, up
+from agentstate.commands import (
+    audit,
+    data,
+    init,
+    make_test,
+    members,
+    operations,
+    rehearse,
+    secrets,
+    serving,
+    up,
+)
 from agentstate.core.refusals import Refused, StartupError
 from agentstate.operations import installing
 from agentstate.server import startup
@@ -16,6 +27,7 @@ COMMANDS = [
     *[init.init, up.up, serving.web, serving.worker, serving.scheduler],
     *[members.user, members.key, members.analyst, audit.audit, data.import_, data.export],
     *[operations.backup, operations.restore, operations.doctor, operations.limit, secrets.secret],
+    *[rehearse.rehearse, make_test.make_test],
 ]
 DJANGO_COMMANDS = ["check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"]
 

@@ -1,3 +1,4 @@
+from agentstate import Toolbox, ask_user
 from agentstate.demo import analysis, assistant, loans, migration, payables, support
 
 # In the order in which they are offered.
@@ -7,3 +8,6 @@ loan_agent = loans.loans
 analysis_agent = analysis.analyst
 memory_agent = assistant.assistant
 migration_agent = migration.migrator
+
+# For agents that an admin makes in the browser.
+toolbox = Toolbox([support.find_order, support.refund, ask_user])

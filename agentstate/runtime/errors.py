@@ -11,6 +11,10 @@ class StepFailed(Exception):
     """The run cannot go on. The message is shown to the user."""
 
 
+class ModelUnusable(StepFailed):
+    """No other request would fare better: the key, the address or the budget is at fault."""
+
+
 class TryLater(Exception):
     def __init__(self, sentence: str, *, after: timedelta | None = None) -> None:
         super().__init__(sentence)

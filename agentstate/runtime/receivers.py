@@ -8,10 +8,17 @@ from agentstate.accounts.signals import account_changed
 from agentstate.approvals import signals
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import unread
+from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Conversation
-from agentstate.conversations.signals import conversation_changed, shares_changed
+from agentstate.conversations.signals import (
+    conversation_changed,
+    shares_changed,
+    taken_back,
+    values_masked,
+)
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.rehearsal import chats
 from agentstate.runtime.reporting import live
 from agentstate.runtime.triggers import schedules
 
@@ -57,3 +64,13 @@ def stop_runs_without_a_right(
 @receiver(shares_changed)
 def stop_former_guests_runs(conversation: Conversation, by: Member, **kwargs: Any) -> None:
     runs.halt_unauthorised(conversation.runs.exclude(sender=conversation.owner_id), by=by)
+
+
+@receiver(taken_back)
+def take_out_of_sets_and_reports(conversation: Conversation, **kwargs: Any) -> None:
+    chats.take_back(conversation)
+
+
+@receiver(values_masked)
+def mask_reports(conversation: Conversation, masks: Masks, **kwargs: Any) -> None:
+    chats.mask_reports(conversation, masks)

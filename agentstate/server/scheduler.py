@@ -21,6 +21,7 @@ from agentstate.core.database import OUTAGES
 from agentstate.memory import distillation, memories, vectors
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.privacy import retention
+from agentstate.runtime.rehearsal import work
 from agentstate.runtime.triggers import schedules
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ def start_tasks() -> None:
         (chain.seal_everywhere, 1),
         (Notifier().dispatch, 1),
         (jobs.run_due, 1),
+        (work.wake_due, 1),
         (storage.remove_discarded, 2),
         (_embed, 1),
         (_distil, 5),

@@ -4,6 +4,7 @@ from agentstate.web.account import data, emails, keys, memory, passwords, secret
 from agentstate.web.admin import (
     agents,
     audit,
+    feedback,
     groups,
     members,
     model,
@@ -11,15 +12,18 @@ from agentstate.web.admin import (
     outcomes,
     overview,
     queues,
+    rehearsals,
     retention,
     runs,
     usage,
+    versions,
 )
-from agentstate.web.chat import chats, library, streams, timeline, travel
+from agentstate.web.chat import chats, library, ratings, streams, timeline, travel
 from agentstate.web.review import approvals, inbox
 
 CHECKPOINT = "chats/<uuid:pk>/checkpoints/<int:checkpoint_id>/"
 SCHEDULE = "automations/schedules/<uuid:pk>/"
+VERSION = "settings/agents/<str:name>/versions/<int:count>/"
 HOOK = "automations/hooks/<uuid:pk>/"
 
 urlpatterns = [
@@ -63,6 +67,8 @@ urlpatterns = [
     path(f"{CHECKPOINT}fork/", travel.fork, name="fork"),
     path(f"{CHECKPOINT}edit/", travel.edit, name="edit_message"),
     path(f"{CHECKPOINT}regenerate/", travel.regenerate, name="regenerate"),
+    path(f"{CHECKPOINT}rate/", ratings.rate, name="rate"),
+    path("chats/<uuid:pk>/take-back/", ratings.take_back, name="take_back"),
     path("chats/<uuid:pk>/timeline/", timeline.latest, name="latest_run"),
     path("runs/<uuid:pk>/", timeline.of_run, name="timeline"),
     path("runs/<uuid:pk>/stop/", chats.stop, name="stop"),
@@ -99,6 +105,23 @@ urlpatterns = [
     path("audit/charts/", audit.charts, name="charts"),
     path("audit/verify/", audit.verify, name="verify"),
     path("audit/export.<str:form>", audit.download, name="export_audit"),
+    # Rehearsals
+    path("rehearsals/", rehearsals.all_rehearsals, name="rehearsals"),
+    path("rehearsals/new/", rehearsals.start, name="start_rehearsal"),
+    path("rehearsals/<uuid:pk>/", rehearsals.report, name="rehearsal"),
+    path("rehearsals/<uuid:pk>/progress/", rehearsals.progress, name="rehearsal_progress"),
+    path("rehearsals/<uuid:pk>/stop/", rehearsals.stop, name="stop_rehearsal"),
+    path("rehearsals/<uuid:pk>/delete/", rehearsals.delete, name="delete_rehearsal"),
+    path("rehearsals/feedback/", feedback.overview, name="feedback"),
+    path("rehearsals/sets/", feedback.all_sets, name="sets"),
+    path("rehearsals/sets/add/<uuid:pk>/", feedback.add_to_set, name="add_to_set"),
+    path("rehearsals/sets/<int:pk>/", feedback.one_set, name="set"),
+    path("rehearsals/sets/<int:pk>/delete/", feedback.delete_set, name="delete_set"),
+    path(
+        "rehearsals/sets/<int:pk>/remove/<uuid:chat_id>/",
+        feedback.remove_from_set,
+        name="remove_from_set",
+    ),
     # Administration
     path("overview/", overview.overview, name="overview"),
     path("usage/", usage.overview, name="usage"),
@@ -131,6 +154,11 @@ urlpatterns = [
     path("settings/agents/<str:name>/", agents.detail, name="agent"),
     path("settings/agents/<str:name>/open/", agents.open_to_everyone, name="open_agent"),
     path("settings/agents/<str:name>/memories/", agents.keep_memories, name="keep_memories"),
+    path("settings/new-agent/", versions.make, name="make_agent"),
+    path(VERSION, versions.version, name="version"),
+    path(f"{VERSION}try/", versions.try_out, name="try_version"),
+    path(f"{VERSION}publish/", versions.publish, name="publish_version"),
+    path(f"{VERSION}withdraw/", versions.withdraw, name="withdraw_version"),
     path("settings/model/", model.connect, name="model"),
     path("settings/model/try/", model.try_out, name="try_model"),
     path("settings/model/disconnect/", model.disconnect, name="disconnect_model"),

@@ -1,14 +1,15 @@
-"""What is kept beside a conversation: its masked values, and who has yet to read it."""
+"""What is kept beside a conversation: masked values, ratings, and who has yet to read it."""
 
 from django.db import models
 
 from agentstate.accounts.models import Member, unchecked_key
 from agentstate.conversations.models.tree import Conversation, Owned
 from agentstate.core.encryption import EncryptedField
+from agentstate.core.exact import ExactField
 from agentstate.core.policies import NOT_FOR_MEMBERS, OWNED, Policy
 
 
-def _conversation(related_name: str) -> "models.ForeignKey[Conversation, Conversation]":
+def conversation_key(related_name: str) -> "models.ForeignKey[Conversation, Conversation]":
     """Without a constraint, since release 0.1 deletes conversations without knowing of these."""
     return models.ForeignKey(
         Conversation, models.CASCADE, related_name=related_name, db_constraint=False
@@ -18,7 +19,7 @@ def _conversation(related_name: str) -> "models.ForeignKey[Conversation, Convers
 class SensitiveValue(Owned):
     """What a mask in the conversation stands for. See conversations.masks."""
 
-    conversation = _conversation("sensitive_values")
+    conversation = conversation_key("sensitive_values")
     # In whose run it was marked. None for another spelling of a value that was known already.
     sender = unchecked_key(Member, null=True)
     mask = models.CharField(max_length=32)
@@ -38,10 +39,33 @@ class SensitiveValue(Owned):
 class Unread(Owned):
     """The conversation has news for `owner`, who may be a guest in it."""
 
-    conversation = _conversation("unread_marks")
+    conversation = conversation_key("unread_marks")
 
     class Meta:
         constraints = [
             Policy(OWNED, name="unread_scope"),
             models.UniqueConstraint(fields=["owner", "conversation"], name="unread_once"),
+        ]
+
+
+class Feedback(Owned):
+    """What `owner`, who may be a guest in the conversation, thinks of one reply."""
+
+    class Rating(models.TextChoices):
+        UP = "up", "Good"
+        DOWN = "down", "Bad"
+
+    conversation = conversation_key("feedback")
+    checkpoint_id = models.BigIntegerField()
+    agent = models.CharField(max_length=64, blank=True)
+    agent_version = models.CharField(max_length=64, blank=True)
+    rating = models.CharField(max_length=4, choices=Rating)
+    comment = ExactField()
+    given_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["organisation", "given_at", "id"], name="feedback_recent")]
+        constraints = [
+            Policy(OWNED, name="feedback_scope"),
+            models.UniqueConstraint(fields=["owner", "checkpoint_id"], name="rated_once"),
         ]

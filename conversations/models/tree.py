@@ -58,6 +58,9 @@ class Conversation(models.Model):
     context = ExactField(null=True)  # What a program tells its agent's code.
     private = models.BooleanField(default=False)  # It reads and writes no memory.
     shared = models.BooleanField(default=False)  # Whether anyone else has a grant.
+    handed_over = models.BooleanField(default=False, db_default=False)  # See feedback.py.
+    # In an admin's trial of an agent that was made in the browser: the version's number.
+    draft = models.PositiveIntegerField(null=True)
     pinned = models.BooleanField(default=False)
     archived = models.BooleanField(default=False)  # Only out of the way; see `cold_file`.
     created_at = models.DateTimeField(db_default=Now())

@@ -8,7 +8,8 @@ from agentstate.approvals.models import MAX_COMMENT_LENGTH
 from agentstate.conversations import artifacts, branches, states, threads
 from agentstate.conversations.models import Branch
 from agentstate.memory import memories, preferences, recall, store
-from agentstate.runtime.engine import loop, runs, sending, waiting
+from agentstate.runtime.drivers import choosing
+from agentstate.runtime.engine import runs, sending, waiting
 from agentstate.runtime.frontends import incoming
 from agentstate.runtime.llm import providers
 from tests.support.provider import Says
@@ -135,7 +136,7 @@ def test_the_files_of_a_message(user, chat):
 
 
 def test_the_calls_in_one_reply(user):
-    runs = [user.chat().say([["nothing"]] * (loop.MAX_CALLS + extra)) for extra in (0, 1)]
+    runs = [user.chat().say([["nothing"]] * (choosing.MAX_CALLS + extra)) for extra in (0, 1)]
     assert [run["status"] for run in runs] == ["completed", "failed"]
 
 

@@ -20,6 +20,7 @@ from agentstate import (
     tool,
     wait_for_event,
 )
+from agentstate.accounts.models import Member
 from agentstate.demo import migration
 from agentstate.demo.models import Order
 from tests.support.bank import Bank
@@ -67,7 +68,7 @@ def pay_by_key(ctx: ToolContext, order: str) -> str:
 
 @tool(effect="transactional")
 def add_order(ctx: ToolContext, order: str) -> str:
-    member = ctx._member
+    member = Member.objects.get(username=ctx.user)
     Order.objects.create(
         organisation_id=member.organisation_id, owner=member, number=order, total=1
     )

@@ -10,6 +10,7 @@ from agentstate.api.rest import (
     calls,
     conversations,
     data,
+    feedback,
     memories,
     messages,
     runs,
@@ -24,6 +25,7 @@ router.register("agents", agents.Agents, "agents")
 router.register("conversations", conversations.Conversations, "conversations")
 router.register("conversations", messages.Messages, "messages")
 router.register("conversations", travel.Travel, "travel")
+router.register("conversations", feedback.Ratings, "feedback")
 router.register("imports", data.Imports, "imports")
 router.register("organisation", data.Organisation, "organisation")
 router.register("organisation", usage.Usage, "usage")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import decisions, lifecycle, rules
 from agentstate.approvals.models import ApprovalRequest, Status
@@ -43,6 +44,11 @@ class ValidCall:
     tool: Tool
     arguments: dict[str, Any]
     approval: Approval | None
+
+    def review(self, organisation_id: int) -> Approval | None:
+        """What it needs of reviewers, with the admins' rules. NotAllowed if they block it."""
+        asked = None if self.approval and self.approval.confirm else self.approval
+        return rules.tightened(organisation_id, self.tool.name, asked)
 
     def masked(self, run: Run, masks: Masks) -> dict[str, Any]:
         """The arguments as they are stored."""
@@ -86,11 +92,8 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
         if not request.is_open:
             return refusal(request)
     _drop_outdated_requests(call, valid.tool)
-    confirming = bool(valid.approval and valid.approval.confirm)
     try:
-        review = rules.tightened(
-            call.organisation_id, call.tool, None if confirming else valid.approval
-        )
+        review = valid.review(call.organisation_id)
     except NotAllowed as error:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
     if any(request.is_pending for request in call.requests()):
@@ -111,7 +114,7 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
         call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), repeat)
         call.confirms_repeat = True
-    elif valid.approval and confirming and not call.confirmation:
+    elif valid.approval and valid.approval.confirm and not call.confirmation:
         call.confirmation = _file(call, valid.tool, arguments, valid.approval, said)
         call.confirms_repeat = False
     elif review and not call.approval:
@@ -132,7 +135,9 @@ def edit(
     comment: str = "",
 ) -> None:
     """Apply a reviewer's edit. If the request came from a run, the tool validates it first."""
-    agent = registry.find(request.agent)
+    with scope.of_organisation(request.organisation_id):
+        run = Run.objects.filter(pk=request.run_id).first() if request.run_id else None
+    agent = registry.for_run(run) if run else None
     if agent and agent.servers:
         agent = registry.equipped(agent, request.requester)
     tool = agent.find_tool(request.tool) if agent and request.call_id else None

@@ -6,12 +6,12 @@ import logging
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AsyncContextDecorator, ContextDecorator, nullcontext
+from contextlib import AsyncContextDecorator, ContextDecorator, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.db import connection
+from django.db import connection, transaction
 
 from agentstate.accounts import scope
 from agentstate.conversations import artifacts, states
@@ -27,6 +27,7 @@ from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.concurrency.timeouts import Countdown
 from agentstate.runtime.context import secrets
+from agentstate.runtime.context.recorded_memory import RecordedMemory
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.context.track_record import Record
 from agentstate.runtime.definitions import registry
@@ -68,14 +69,27 @@ def context(
         attempt=call.attempts,
         context=states.json_copy(run.context),
         partial=unmask(states.json_copy(call.progress or {}).get("partial"), call),
-        memory=Memory(run, call.position, registry.memory_budget(run), await_turn=copy),
+        memory=memory_of(run, call.position, await_turn=copy),
         record=record_of(run),
-        _member=run.sender,
+        _database=partial(database_of, run),
         _state=copy,
         _read=partial(read_artifact, run.conversation),
         _report=report or _not_now,
         _secret=partial(secrets.read, run),
     )
+
+
+def memory_of(run: Run, position: int, await_turn: Callable[[], object] = bool) -> Memory:
+    kind = RecordedMemory if run.replay else Memory
+    return kind(run, position, registry.memory_budget(run), await_turn)
+
+
+@contextmanager
+def database_of(run: Run) -> Iterator[None]:
+    with scope.of_member(run.sender):
+        yield
+        if run.replay:
+            transaction.set_rollback(True)
 
 
 def record_of(run: Run) -> Record:

@@ -104,7 +104,7 @@ class Memory:
         with scope.of_member(self._member):
             keyed = self._known().filter(key=exact.clean(key)).exclude(key="")
             known = keyed.exclude(kind__in=[Kind.PREFERENCE, Kind.ITEM]).order_by("-kind", "-agent")
-            memories.use(found := list(known[:1]) if self.is_on else [])
+            self._use(found := list(known[:1]) if self.is_on else [])
         return found[0].text if found else None
 
     @off_loop
@@ -156,6 +156,9 @@ class Memory:
             if source.run_id:  # The message that asks for this names what is to be forgotten.
                 withdrawals.forget(Q(run_id=source.run_id))
 
+    def _use(self, found: list[StoredMemory]) -> None:
+        memories.use(found)
+
     def _give(self, found: list[Recalled]) -> list[Recalled]:
         return recollections.give(
             self._member,
@@ -183,12 +186,15 @@ class Memory:
             return memory
         raise Invalid(f"The user has no memory with the id or key {id_or_key}.")
 
-    def _source(self) -> Source:
-        run = self._run
+    def _require_on(self) -> None:
         if not self.is_on:
             raise NotAllowed(
                 "Memory is off here: in a private or shared chat, for a sub-agent, or while paused."
             )
+
+    def _source(self) -> Source:
+        run = self._run
+        self._require_on()
         with scope.of_member(self._member):
             asked = history.last_from_user(run.branch, self._position)
             kept_to = keeping.of(run.organisation_id, run.agent)

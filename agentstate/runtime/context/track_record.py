@@ -9,7 +9,7 @@ from django.db.models import Count, Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.approvals import lifecycle
-from agentstate.approvals.models import ApprovalRequest
+from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import masks
 from agentstate.core import clock, exact
 from agentstate.runtime.concurrency.offloop import off_loop
@@ -50,10 +50,12 @@ class Record:
         with scope.of_member(run.sender):
             asked = ApprovalRequest.objects.filter(
                 self._reach(), requester=run.sender, agent=run.agent, tool=exact.clean(tool)
-            )
+            ).filter(self._by_now("created_at"))
             for request in asked.defer("schema", "reason").order_by("-created_at")[:LOOK_BACK]:
                 known = masks.unmask(request.arguments, run)  # Another chat's masks stay.
                 if all(known.get(name) == value for name, value in wanted):
+                    if run.replay and (request.decided_at or run.replay.at) > run.replay.at:
+                        request.status, request.decided_at = Status.PENDING, None
                     comment = "" if request.is_pending else lifecycle.decision_of(request).comment
                     at = request.decided_at or request.created_at
                     return PastApproval(request.status, known, at, comment)
@@ -64,12 +66,12 @@ class Record:
         self, tool: str, arguments: dict[str, Any], within: timedelta = timedelta(hours=1)
     ) -> PastCall | None:
         """The latest call that succeeded with arguments that mean the same."""
-        with scope.of_member(self._run.sender):
+        with scope.of_member((run := self._run).sender):
             same = self._calls().filter(
                 tool=tool,
                 digest=self._digest(tool, arguments),
                 status=CallStatus.SUCCEEDED,
-                finished_at__gt=clock.after(-within),
+                finished_at__gt=(run.replay.at if run.replay else clock.Now()) - within,
             )
             if not (call := same.order_by("-finished_at").first()):
                 return None
@@ -87,7 +89,12 @@ class Record:
 
     def _calls(self) -> QuerySet[ToolCall]:
         run = self._run
-        return ToolCall.objects.filter(self._reach(), run__sender=run.sender, run__agent=run.agent)
+        theirs = ToolCall.objects.filter(run__sender=run.sender, run__agent=run.agent)
+        return theirs.filter(self._reach(), self._by_now("finished_at"))
+
+    def _by_now(self, column: str) -> Q:
+        """A rehearsal must not see what the recorded turn went on to do."""
+        return Q(**{f"{column}__lte": self._run.replay.at}) if self._run.replay else Q()
 
     def _reach(self) -> Q:
         here = Q(conversation=self._run.conversation_id)

@@ -30,9 +30,8 @@ def granted_to(group: Group) -> list[str]:
 
 def set_holders(agent: str, holders: Sequence[Holder] | None, *, by: Member) -> None:
     """Whoever loses the right loses their unfinished runs and their schedules with it."""
-    by.require_admin()
     ours = {"organisation_id": by.organisation_id, "agent": agent}
-    with _one_at_a_time(by):
+    with one_at_a_time(by):
         AgentAccess.objects.filter(**ours).delete()
         if holders is not None:
             limited = AgentAccess.objects.create(**ours)
@@ -46,12 +45,12 @@ def set_holders(agent: str, holders: Sequence[Holder] | None, *, by: Member) -> 
 
 
 def add_holder(agent: str, holder: Holder, *, by: Member) -> None:
-    with _one_at_a_time(by):
+    with one_at_a_time(by):
         set_holders(agent, [*_others(agent, holder, by), holder], by=by)
 
 
 def remove_holder(agent: str, holder: Holder, *, by: Member) -> None:
-    with _one_at_a_time(by):
+    with one_at_a_time(by):
         if holders_of(agent, by=by) is not None:  # Or a stale page would close it to everyone.
             set_holders(agent, _others(agent, holder, by), by=by)
 
@@ -61,7 +60,9 @@ def _others(agent: str, holder: Holder, by: Member) -> list[Holder]:
 
 
 @contextmanager
-def _one_at_a_time(admin: Member) -> Iterator[None]:
+def one_at_a_time(admin: Member) -> Iterator[None]:
+    """For an admin's changes to the organisation's agents."""
+    admin.require_admin()
     with scope.of_organisation(admin.organisation_id):
         Organisation.objects.select_for_update(no_key=True).get(pk=admin.organisation_id)
         yield

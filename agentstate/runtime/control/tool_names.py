@@ -14,6 +14,7 @@ def declared() -> list[str]:
     offered = {
         name for agent in registry.with_sub_agents().values() for name in agent.offered_tools()
     }
+    offered |= {name for box in registry.toolboxes() for name in box.tools}
     return sorted(offered | builtin.ALWAYS.keys())
 
 

@@ -7,18 +7,51 @@ from django.db.models import Q
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts.models import Member
+from agentstate.conversations.models import Conversation
 from agentstate.core import prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.models import AgentAccess
+from agentstate.runtime.models import AgentAccess, AgentVersion
 
 USE = "use_agent"
 
+_PUBLISHED = """
+JOIN runtime_madeagent made ON made.published_id = this.id
+WHERE made.organisation_id = $1 ORDER BY made.name
+"""
+
 
 def in_organisation(member: Member) -> dict[str, Agent]:
-    """The agents that their code does not keep from the member's organisation."""
-    return {name: one for name, one in registry.agents().items() if _serves(one, member)}
+    """The agents that their code does not keep from the member's organisation, then those that
+    its admins have published."""
+    found = {name: one for name, one in registry.agents().items() if _serves(one, member)}
+    for version in prepared.select(AgentVersion, _PUBLISHED, member.organisation_id):
+        if version.name not in found:
+            found[version.name] = registry.from_version(version, member.organisation)
+    return found
+
+
+def version_for(conversation: Conversation, member: Member) -> AgentVersion | None:
+    """What a run that begins now is to use, unless the chat's agent is in code."""
+    name = conversation.agent
+    if conversation.draft:
+        if not member.is_admin:
+            raise NotAllowed("This chat tries a draft of its agent, which only admins may do.")
+        versions = AgentVersion.objects.filter(organisation=member.organisation_id, name=name)
+        return versions.get(number=conversation.draft)
+    if in_code(member, name):
+        return None
+    published = prepared.select(AgentVersion, _PUBLISHED, member.organisation_id)
+    for version in published:
+        if version.name == name:
+            return version
+    raise Invalid(f"The agent {name} has just been withdrawn.", field="agent")
+
+
+def in_code(member: Member, name: str) -> Agent | None:
+    agent = registry.agents().get(name)
+    return agent if agent and _serves(agent, member) else None
 
 
 def closed_to(member: Member) -> set[str]:
@@ -53,7 +86,7 @@ def require_right(member: Member, name: str) -> None:
 
 def require(member: Member, name: str) -> Agent:
     """The agent of this name, if it is loaded and the member may use it."""
-    if not (agent := in_organisation(member).get(name)):
+    if not (agent := in_code(member, name) or in_organisation(member).get(name)):
         known = ", ".join(open_to(member)) or "none"
         raise Invalid(f"There is no agent called {name!r} here. Agents: {known}.", field="agent")
     require_right(member, name)
@@ -72,4 +105,4 @@ def _in_token(member: Member, name: str) -> bool:
 
 
 def _serves(agent: Agent, member: Member) -> bool:
-    return agent.organisations is None or member.organisation.name in agent.organisations
+    return agent.organisations is None or registry.serves(agent, member.organisation)  # No query.

@@ -155,6 +155,7 @@ class Agent:
         self.organisations = None if organisations is None else frozenset(organisations)
         self.name, self.instructions, self.version = name, instructions, str(version)
         self.model: str | Model | ModelConnection | None = model
+        self.model_name = ""  # Internal: another model of the provider that is connected.
         self.model_settings, self.step = dict(model_settings or {}), step
         self.description, self.examples, self.max_steps = description, examples, max_steps
         self.state_version, self.migrations = state_version, dict(migrations or {})

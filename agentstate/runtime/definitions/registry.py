@@ -1,23 +1,28 @@
-"""Loads every `Agent` at the top level of the files or modules in `AGENTSTATE_AGENTS`."""
+"""The agents that can run: each `Agent` at the top level of the files or modules in
+`AGENTSTATE_AGENTS`, and those that admins have made from their toolboxes."""
 
 import copy
 import threading
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from django.conf import settings
 
-from agentstate.accounts import model_connections, secrets
-from agentstate.accounts.models import Member
+from agentstate.accounts import model_connections, scope, secrets
+from agentstate.accounts.models import Member, Organisation
+from agentstate.core import prepared
 from agentstate.core.refusals import Invalid
+from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions import graphs, sources
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.sources import AgentsError as AgentsError
+from agentstate.runtime.definitions.toolboxes import Toolbox
 from agentstate.runtime.definitions.tools import Tool
-from agentstate.runtime.models import Run
+from agentstate.runtime.models import AgentVersion, Run
 
 _loading = threading.RLock()
 _loaded: dict[str, Agent] | None = None
+_toolboxes: list[Toolbox] = []
 
 
 def agents() -> dict[str, Agent]:
@@ -50,9 +55,63 @@ def find(name: str) -> Agent | None:
     return agents().get(name) or with_sub_agents().get(name)
 
 
+def import_path(agent: Agent) -> tuple[str, str]:
+    """The module that declares the agent, and its name there."""
+    for module, names in map(sources.loaded, settings.AGENTSTATE_AGENTS):
+        for name, value in vars(names).items():
+            if value is agent:
+                return module, name
+    raise Invalid(f"No file defines an agent called {agent.name}.")
+
+
+def toolboxes() -> list[Toolbox]:
+    agents()  # They are loaded together.
+    return _toolboxes
+
+
+def offered_to(organisation: Organisation) -> dict[str, Tool]:
+    """The tools that its admins may give to an agent."""
+    theirs = [box for box in toolboxes() if serves(box, organisation)]
+    return {name: tool for box in theirs for name, tool in box.tools.items()}
+
+
+def serves(declared: Agent | Toolbox, organisation: Organisation) -> bool:
+    return declared.organisations is None or organisation.name in declared.organisations
+
+
+def from_version(version: AgentVersion, organisation: Organisation) -> Agent:
+    """It lacks any tool that the code no longer offers."""
+    offered = offered_to(organisation)
+    agent = Agent(
+        version.name,
+        description=version.description,
+        instructions=version.instructions,
+        tools=[offered[name] for name in version.tools if name in offered],
+        version=str(version.number),
+    )
+    agent.model_name = version.model
+    return agent
+
+
+def for_run(run: Run) -> Agent | None:
+    if run.replay:
+        candidate: Agent = run.replay.agent
+        return candidate
+    if run.version_id:
+        return from_version(*_stored(run.organisation_id, run.version_id))
+    return find(run.agent)
+
+
+@lru_cache(maxsize=256)
+@off_loop
+def _stored(organisation_id: int, version_id: int) -> tuple[AgentVersion, Organisation]:
+    with scope.of_organisation(organisation_id):
+        return prepared.get(AgentVersion, version_id), prepared.get(Organisation, organisation_id)
+
+
 def of(run: Run) -> Agent:
     """The agent of a run that is under way here."""
-    if agent := find(run.agent):
+    if agent := for_run(run):
         return agent
     raise Invalid(f"No agent called {run.agent} is loaded.")
 
@@ -65,6 +124,7 @@ def equipped(agent: Agent, member: Member) -> Agent:
         agent = copy.copy(agent)
     if connection:
         model_connections.require_allowed_address(connection)
+        connection.name = agent.model_name or connection.name
         agent.model, agent.step = connection, None
     if agent.servers:
         agent.servers = [one.signed_in(partial(secrets.value_for, member)) for one in agent.servers]
@@ -75,7 +135,7 @@ def equipped(agent: Agent, member: Member) -> Agent:
 def memory_budget(run: Run) -> int:
     """Tokens of memory for each message. A shared chat gets none: others would read it in replies.
     Nor does a sub-agent, whose task is not the user's words."""
-    chat, agent = run.conversation, agents().get(run.agent)
+    chat, agent = run.conversation, for_run(run)
     is_off = chat.private or chat.shared or run.sender_id != run.owner_id or run.parent_id
     return 0 if is_off or run.sender.memory_paused or not agent else agent.memory_tokens
 
@@ -83,17 +143,29 @@ def memory_budget(run: Run) -> int:
 def _load_all() -> dict[str, Agent]:
     found: dict[str, Agent] = {}
     named: dict[str, Agent] = {}
+    boxes: list[Toolbox] = []
     for source in settings.AGENTSTATE_AGENTS:
         names = vars(sources.load(source))
         declared = [value for value in names.values() if isinstance(value, Agent)]
         declared += _bare_graphs(names, declared)
-        if not declared:
+        own_boxes = [value for value in names.values() if isinstance(value, Toolbox)]
+        if not (declared or own_boxes):
             raise AgentsError(f"{source} defines no Agent or compiled graph at its top level.")
         for agent in (one for top in declared for one in top.with_sub_agents()):
             if named.setdefault(agent.name, agent) is not agent:
                 raise AgentsError(f"Two agents are called {agent.name}; one is in {source}.")
         found |= {agent.name: agent for agent in declared}
+        boxes += own_boxes
+    _require_distinct_tools(boxes)
+    _toolboxes[:] = boxes
     return found
+
+
+def _require_distinct_tools(boxes: list[Toolbox]) -> None:
+    named: dict[str, Tool] = {}
+    for name, tool in (pair for box in boxes for pair in box.tools.items()):
+        if not named.setdefault(name, tool).is_same_as(tool):
+            raise AgentsError(f"Two tools in toolboxes are called {name}.")
 
 
 def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:

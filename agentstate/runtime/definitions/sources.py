@@ -23,7 +23,7 @@ class AgentsError(Exception):
 
 def load(source: str) -> ModuleType:
     try:
-        if source.endswith(".py") or "/" in source:
+        if _is_file(source):
             return _load_file(Path(source).resolve())
         _add_project(Path.cwd())
         return importlib.import_module(source)
@@ -31,10 +31,21 @@ def load(source: str) -> ModuleType:
         raise AgentsError(f"Cannot load agents from {source}: {_cause(error, source)}") from error
 
 
+def loaded(source: str) -> tuple[str, ModuleType]:
+    """The name by which code beside it would import it, and its module."""
+    path = Path(source).resolve()
+    return (path.stem, sys.modules[_name_of(path)]) if _is_file(source) else (source, load(source))
+
+
+def files() -> set[Path]:
+    """The engineer's modules that are loaded."""
+    return {*_modules().values()}
+
+
 def folders() -> set[Path]:
     """Those that hold the engineer's modules."""
-    files = [*_modules().values(), *_failed_in]
-    return {folder for folder in [*_projects, *(one.parent for one in files)] if folder.is_dir()}
+    parents = [one.parent for one in files() | _failed_in]
+    return {folder for folder in [*_projects, *parents] if folder.is_dir()}
 
 
 @contextmanager
@@ -76,9 +87,17 @@ def _add_project(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
+def _is_file(source: str) -> bool:
+    return source.endswith(".py") or "/" in source
+
+
+def _name_of(path: Path) -> str:
+    """Under its own name, a file called agents.py would hide the OpenAI Agents SDK."""
+    return f"agentstate_agents_{path.stem}"
+
+
 def _load_file(path: Path) -> ModuleType:
-    # Under its own name, a file called agents.py would hide the OpenAI Agents SDK.
-    name = f"agentstate_agents_{path.stem}"
+    name = _name_of(path)
     spec = importlib.util.spec_from_file_location(name, path)
     if not (spec and spec.loader and path.is_file()):
         raise FileNotFoundError("there is no such Python file")

@@ -14,7 +14,6 @@ from datetime import timedelta
 from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
-from agentstate.accounts import scope
 from agentstate.approvals.policy import Approval
 from agentstate.core import names
 from agentstate.runtime.definitions import keywords, sensitive, signatures
@@ -22,7 +21,6 @@ from agentstate.runtime.definitions.parameters import Parameters, SchemaParamete
 from agentstate.runtime.transitions import EffectKind
 
 if TYPE_CHECKING:
-    from agentstate.accounts.models import Member
     from agentstate.runtime.context.remembering import Memory
     from agentstate.runtime.context.track_record import Record
 
@@ -68,7 +66,7 @@ class ToolContext:
     partial: Any  # What an earlier attempt saved with `progress`, or None.
     memory: "Memory" = field(repr=False)
     record: "Record" = field(repr=False)
-    _member: "Member" = field(repr=False)
+    _database: Callable[[], AbstractContextManager[None]] = field(repr=False)
     _state: Callable[[], dict[str, Any]] = field(repr=False)
     _read: Callable[[str], bytes] = field(repr=False)
     _report: Callable[..., None] = field(repr=False)
@@ -93,10 +91,10 @@ class ToolContext:
 
     def database(self) -> AbstractContextManager[None]:
         """A transaction on agentstate's database that sees what the user may see."""
-        return scope.of_member(self._member)
+        return self._database()
 
 
-# Inside a hosted graph, what takes a tool's call to the ledger.
+# What takes a direct call of a tool: in a hosted graph the ledger, and in a rehearsal a refusal.
 hosted: ContextVar[Callable[["Tool", dict[str, Any]], Any] | None] = ContextVar(
     "hosted", default=None
 )

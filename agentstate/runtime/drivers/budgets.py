@@ -8,15 +8,15 @@ from django.db.models import Q
 from agentstate.accounts import scope
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.drivers.base import Lease
+from agentstate.runtime.drivers.base import StepLease
 from agentstate.runtime.errors import StepFailed
 from agentstate.runtime.models import Run, with_descendants
 
 
-def check(lease: Lease, agent: Agent, *, with_steps: bool = True) -> None:
+def check(lease: StepLease, agent: Agent, *, with_steps: bool = True) -> None:
     for run, *others in _spending_together(lease.run):
         is_own = run is lease.run
-        if not (limits := agent if is_own else registry.find(run.agent)):
+        if not (limits := agent if is_own else registry.for_run(run)):
             continue
         counted = [run, *others]
         worked = (lease.worked if one is lease.run else one.worked for one in counted)

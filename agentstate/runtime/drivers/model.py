@@ -14,24 +14,23 @@ from agentstate.runtime.context import outline
 from agentstate.runtime.definitions import builtin, outputs
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers import function
-from agentstate.runtime.drivers.base import Lease
+from agentstate.runtime.drivers.base import StepLease
 from agentstate.runtime.drivers.turns import LeasedTurn
 from agentstate.runtime.errors import StepFailed
 from agentstate.runtime.llm import attachments, compaction, failures, models, providers
 from agentstate.runtime.llm.compaction import Window
-from agentstate.runtime.llm.spending import Payer
 
 MIN_BUDGET = 500
 MAX_REFUSALS = 6
 _IS_KEPT = "SELECT FROM conversations_prompt WHERE conversation_id = $1 AND digest = $2"
 
 
-def ask(agent: Agent, turn: LeasedTurn, lease: Lease) -> Message:
+def ask(agent: Agent, turn: LeasedTurn, lease: StepLease) -> Message:
     return _Step(agent, turn, lease).reply()
 
 
 class _Step:
-    def __init__(self, agent: Agent, turn: LeasedTurn, lease: Lease) -> None:
+    def __init__(self, agent: Agent, turn: LeasedTurn, lease: StepLease) -> None:
         self.agent, self.turn, self.lease, self.run = agent, turn, lease, lease.run
         self.model = models.of(agent)
         with scope.of_organisation(self.run.organisation_id):
@@ -89,7 +88,7 @@ class _Step:
         tip, memory = self.lease.tip, self.turn.memory
         memory.recalled()  # This step's, which the notes then find among the earlier ones.
         with scope.of_organisation(self.run.organisation_id):
-            window = Window.at(tip.branch, tip.position)
+            window = Window.at(tip.branch, tip.position, tip.unsaved)
             effects = self.turn.effects if self.outline.may_hide_effects else []
             window = window.with_notes(effects, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens
@@ -107,7 +106,7 @@ class _Step:
             self.agent,
             [*map(self.lease.tip.masks.unmask_message, window.messages(self.budget))],
             instructions=str(self.prompt["instructions"]),
-            payer=Payer.of(self.run),
+            payer=self.lease.payer,
             tools=self.prompt["tools"],  # type: ignore[arg-type]
             cache=True,
             draft=self.lease.new_draft(),
@@ -123,6 +122,8 @@ class _Step:
     def _keep_prompt(self) -> str:
         conversation = self.run.conversation
         digest = hashlib.sha256(exact.dumps(self.prompt).encode()).hexdigest()[:32]
+        if self.run.replay:
+            return digest
         with scope.of_organisation(conversation.organisation_id):
             if not prepared.rows(_IS_KEPT, conversation.pk, digest):
                 with self.lease.fenced():
@@ -138,7 +139,7 @@ class _Step:
             self.agent,
             [transcript],
             instructions=instructions,
-            payer=Payer.of(run),
+            payer=lease.payer,
             unless=lease.lost,
         )
         summary = Message("summary", compaction.clip(reply.content or "", self.budget // 4))

@@ -14,15 +14,14 @@ from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.context import effects
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.context.track_record import Record
-from agentstate.runtime.definitions import registry
-from agentstate.runtime.drivers.base import Lease
+from agentstate.runtime.drivers.base import StepLease
 from agentstate.runtime.reporting.live import Draft
 
 
 class LeasedTurn:
     """The `Turn` that an agent gets. It reads from the database only what the agent asks for."""
 
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: StepLease) -> None:
         self._lease, self._tip = lease, lease.tip
         self.state = states.json_copy(lease.tip.state)
 
@@ -57,8 +56,7 @@ class LeasedTurn:
 
     @property
     def memory(self) -> Memory:
-        run = self._lease.run
-        return Memory(run, self._tip.position + 1, registry.memory_budget(run))
+        return invocation.memory_of(self._lease.run, self._tip.position + 1)
 
     @property
     def record(self) -> Record:
@@ -67,8 +65,10 @@ class LeasedTurn:
     @cached_property
     @off_loop
     def effects(self) -> Sequence[effects.PastEffect]:
-        with scope.of_organisation(self._lease.run.organisation_id):
-            return [one.unmasked(self._tip.masks) for one in effects.unseen(self._tip.branch)]
+        run = self._lease.run
+        with scope.of_organisation(run.organisation_id):
+            done = effects.unseen(self._tip.branch, until=run.replay.at if run.replay else None)
+            return [one.unmasked(self._tip.masks) for one in done]
 
     @cached_property
     def _draft(self) -> Draft:
@@ -81,4 +81,4 @@ class LeasedTurn:
         return invocation.read_artifact(self._lease.run.conversation, artifact_id)
 
     def database(self) -> AbstractContextManager[None]:
-        return scope.of_member(self._lease.run.sender)
+        return invocation.database_of(self._lease.run)

@@ -25,6 +25,7 @@ from agentstate.runtime.context import secrets
 from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
 from agentstate.runtime.errors import LeaseLost
+from agentstate.runtime.llm.spending import Payer
 from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.reporting import live, presence
 
@@ -60,6 +61,10 @@ class Lease:
     @property
     def must_release(self) -> bool:
         return self.run.paused or draining.is_set()
+
+    @property
+    def payer(self) -> Payer:
+        return Payer.of(self.run)
 
     @property
     def worked(self) -> timedelta:

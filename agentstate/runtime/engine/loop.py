@@ -4,8 +4,10 @@ import logging
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from typing import Protocol
 from uuid import UUID
 
 from agentstate.conversations import states
@@ -16,7 +18,9 @@ from agentstate.runtime.calls import gates, ledger, masking
 from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.drivers import budgets, function, turns, typed_results
+from agentstate.runtime.drivers import budgets, choosing, typed_results
+from agentstate.runtime.drivers.base import StepLease
+from agentstate.runtime.drivers.choosing import Step
 from agentstate.runtime.engine import (
     dispatch,
     isolation,
@@ -36,16 +40,22 @@ from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
 
-MAX_CALLS = 128  # In one message.
 MAX_MODEL_TRIES = 8
 MAX_CHILD_DEATHS = 3  # In a row.
+
+
+class Stage(Protocol):
+    """Where an agent's steps go, and where its calls get their results."""
+
+    def save(self, step: Step) -> None: ...
+    def answer_calls(self) -> None: ...
 
 
 def advance(run_id: UUID) -> None:
     try:
         with leases.claimed(run_id) as lease, suppress(LeaseLost):
             if lease:
-                agent = registry.find(lease.run.agent) if lease.run.kind == RunKind.AGENT else None
+                agent = registry.for_run(lease.run) if lease.run.kind == RunKind.AGENT else None
                 with telemetry.work_on(lease.run, agent.version if agent else None) as observed:
                     _work(lease, agent)
                     observed.outcome = lease.run.status
@@ -63,7 +73,7 @@ def _name_chat(run: Run) -> None:
     """Done once the lease has been released, so that nobody waits for it."""
     is_answered = run.status in {RunStatus.COMPLETED, RunStatus.WAITING} and not run.backing_off
     wants_title = run.conversation.wants_title and is_answered and not leases.draining.is_set()
-    if wants_title and not run.parent_id and (agent := registry.agents().get(run.agent)):
+    if wants_title and not run.parent_id and (agent := registry.for_run(run)):
         titles.write(run, agent)
 
 
@@ -82,11 +92,22 @@ def _work(lease: Lease, agent: Agent | None) -> None:
 
 
 def _go_on(lease: Lease, agent: Agent) -> None:
+    if agent.graph and not lease.tip.asking:
+        from agentstate.runtime.drivers.graph import hosting  # Slow to import, and large.
+
+        budgets.check(lease, agent)
+        hosting.advance(agent, lease, partial(_make_call, lease, agent))
+    else:
+        go_on(lease, agent, _Live(lease, agent))
+
+
+def go_on(lease: StepLease, agent: Agent, stage: Stage) -> None:
+    """One round of the loop, for a real run and for a rehearsal alike."""
     if lease.tip.asking:
-        dispatch.work_through(lease, agent)
+        stage.answer_calls()
     else:
         budgets.check(lease, agent)
-        _step(lease, agent)
+        stage.save(choosing.next_step(agent, lease))
 
 
 def _is_suspect(lease: Lease, agent: Agent) -> bool:
@@ -141,42 +162,27 @@ def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
         _fail(lease, "Something went wrong in agentstate. The server's log has the details.")
 
 
-def _step(lease: Lease, agent: Agent) -> None:
-    """Ask the agent's driver for the next step. Drivers that are slow to import load here."""
-    if agent.graph:
-        from agentstate.runtime.drivers.graph import hosting
+@dataclass(frozen=True)
+class _Live:
+    """The stage of a real run: its steps are committed, and its tools run."""
 
-        hosting.advance(agent, lease, partial(_make_call, lease, agent))
-        return
-    turn = turns.LeasedTurn(lease)
-    if agent.step:
-        message, is_final = function.ask(agent.step, turn, agent.output)
-    elif agent.chosen_model:
-        from agentstate.runtime.drivers import model
+    lease: Lease
+    agent: Agent
 
-        message, is_final = model.ask(agent, turn, lease), True
-    else:
-        raise StepFailed(
-            "No model is connected. Set AGENTSTATE_MODEL, or connect one in Settings, under Model."
-        )
-    if agent.output:
-        message = typed_results.checked(message, agent.output, lease.run, is_final=is_final)
-    if len(message.calls) > MAX_CALLS:
-        raise StepFailed(f"The agent asked for more than {MAX_CALLS} tool calls in one message.")
-    try:
-        state = states.json_copy(turn.state)
-    except states.UnstorableState as error:
-        raise StepFailed(str(error)) from error
-    message = masking.in_reply(message, agent, lease.run, lease.tip.masks)
-    if message.calls:
-        _save_calls(lease, agent, message, state)
-    elif is_final or message.is_output:
-        with lease.fenced():
-            steps.append(lease, message, state, agent.version)
-            output = typed_results.value_of(message, agent.output)
-            runs.finish(lease.run, RunStatus.COMPLETED, output=output)
-    else:
-        steps.append(lease, message, state, agent.version)
+    def save(self, step: Step) -> None:
+        lease, agent, message = self.lease, self.agent, step.message
+        if message.calls:
+            _save_calls(lease, agent, message, step.state)
+        elif step.is_last:
+            with lease.fenced():
+                steps.append(lease, message, step.state, agent.version)
+                output = typed_results.value_of(message, agent.output)
+                runs.finish(lease.run, RunStatus.COMPLETED, output=output)
+        else:
+            steps.append(lease, message, step.state, agent.version)
+
+    def answer_calls(self) -> None:
+        dispatch.work_through(self.lease, self.agent)
 
 
 def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.State) -> None:
@@ -213,10 +219,14 @@ def _back_off(lease: Lease, problem: TryLater) -> None:
     if run.failures >= MAX_MODEL_TRIES:
         _fail(lease, f"{problem} Gave up after {MAX_MODEL_TRIES} tries.")
         return
-    backoff = timedelta(seconds=2 ** (run.failures - 1) * random.uniform(0.5, 1))
     with lease.fenced():
         run.save(update_fields=["failures"])
-        runs.back_off(run, str(problem), max(backoff, problem.after or backoff))
+        runs.back_off(run, str(problem), delay_after(problem, run.failures))
+
+
+def delay_after(problem: TryLater, failures: int) -> timedelta:
+    backoff = timedelta(seconds=2 ** (failures - 1) * random.uniform(0.5, 1))
+    return max(backoff, problem.after or backoff)
 
 
 def _fail(lease: Lease, sentence: str) -> None:

@@ -76,7 +76,7 @@ def _migrate(lease: Lease, agent: Agent) -> None:
         tip.state_version = agent.state_version
     elif tip.state_version < agent.state_version:
         try:
-            state = _migrated(agent, tip.state, tip.state_version)
+            state = migrated(agent, tip.state, tip.state_version)
         except LookupError as error:
             with lease.fenced():
                 runs.ask_for_attention(run, str(error))
@@ -84,13 +84,11 @@ def _migrate(lease: Lease, agent: Agent) -> None:
         tip.upgrade(state, agent.state_version)
         if not tip.asking:  # Otherwise the next checkpoint is a call's result, which carries it.
             with lease.fenced():
-                migrated = Message(
-                    "state", f"The state was migrated to version {agent.state_version}"
-                )
-                tip.append(migrated, run_id=run.pk, agent_version=agent.version)
+                note = Message("state", f"The state was migrated to version {agent.state_version}")
+                tip.append(note, run_id=run.pk, agent_version=agent.version)
 
 
-def _migrated(agent: Agent, state: states.State, saved: int) -> states.State:
+def migrated(agent: Agent, state: states.State, saved: int) -> states.State:
     for version in range(saved, agent.state_version):
         if version not in agent.migrations:
             raise LookupError(f"{agent.name} has no migration from version {version} of its state.")

@@ -279,6 +279,9 @@ def queue(conversation: Conversation, branch: Branch, sender: Member, **fields: 
     ((ahead,),) = prepared.rows(waiting, branch.pk)
     if ahead > MAX_QUEUED:
         raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
+    if fields.keys().isdisjoint({"parent_id", "declaration"}):  # Neither a sub-agent nor a program.
+        # It finishes on this version, whatever is published meanwhile.
+        fields["version"] = agent_access.version_for(conversation, sender)
     fields = {"agent": conversation.agent, **conversation.ownership, **fields}
     run = conversation.runs.create(branch=branch, sender=sender, **fields)
     record_change(run, "run.queued", sender)

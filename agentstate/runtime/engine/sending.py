@@ -139,5 +139,11 @@ def _note_answer(run: Run, submission: Submission, checkpoint_id: int | None) ->
 
 def _agent_for(conversation: Conversation, chosen: str, sender: Member) -> str:
     """The agent that will answer. An imported conversation has none until its next message."""
+    if conversation.draft:
+        if chosen not in {"", conversation.agent}:
+            raise Invalid(f"This chat only tries a draft of {conversation.agent}.", field="agent")
+        agent_access.require_right(sender, conversation.agent)
+        agent_access.version_for(conversation, sender)  # Even an answer is only for admins.
+        return conversation.agent
     name = chosen or conversation.agent or next(iter(agent_access.open_to(sender)), "")
     return agent_access.require(sender, name).name

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from agentstate.conversations import history
+from agentstate.conversations import history, states
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.core import exact
@@ -35,32 +35,38 @@ PAYLOAD = (
 
 @dataclass(frozen=True)
 class Window:
-    branch: Branch
     summary: Checkpoint | None
     first: int  # The position after what the summary covers.
+    state: states.State  # The agent's, before that.
     path: list[Checkpoint]  # From there on.
     spoken: list[Message]  # Their messages, as far as a model gets them.
     is_whole: bool  # False if they stop short of the branch's end.
     notes: dict[int, str] = field(default_factory=dict)  # By position.
 
     @classmethod
-    def at(cls, branch: Branch, position: int) -> "Window":
-        summary = history.last_summary(branch, position)
+    def at(cls, branch: Branch, position: int, unsaved: Sequence[Checkpoint] = ()) -> "Window":
+        """`unsaved` are the last checkpoints up to the position, if the branch has others there."""
+        stored = position - len(unsaved)
+        summaries = [one for one in unsaved if one.covers]
+        summary = summaries[-1] if summaries else history.last_summary(branch, stored)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
-        path = history.read(branch, first, last)
+        path = history.read(branch, first, min(last, stored))
+        path += [one for one in unsaved if first <= one.position <= last]
+        state = history.state_at(branch, min(first - 1, stored)) if summary else {}
+        summarised = (one.state_change for one in unsaved if one.position < first)
+        state = states.replay([{"snapshot": state}, *summarised])
         for one, following in pairwise(path):
             # The user may refer to a stopped reply. One that was retried has been replaced.
             if (one.message.role, following.message.role) == ("stopped", "user"):
                 one.message = Message("assistant", one.message.content)
         spoken = [one.message for one in path if one.message.is_spoken]
-        return cls(branch, summary, first, path, spoken, last == position)
+        return cls(summary, first, state, path, spoken, last == position)
 
     def with_notes(
         self, effects: Sequence[PastEffect], recalled: Mapping[int, Sequence[Recalled]]
     ) -> "Window":
-        before = history.state_at(self.branch, self.first - 1) if self.summary else {}
-        return replace(self, notes=notes.along(self.path, before, effects, recalled))
+        return replace(self, notes=notes.along(self.path, self.state, effects, recalled))
 
     def saying(self, spoken: list[Message]) -> "Window":
         """With another form of each message."""

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from pydantic_ai import exceptions as errors
 
-from agentstate.runtime.errors import StepFailed, TryLater
+from agentstate.runtime.errors import ModelUnusable, StepFailed, TryLater
 
 LONGEST_RETRY_AFTER = 86_400
 REFUSED = "The model's provider refused to answer this."
@@ -24,6 +24,10 @@ class Rejected(StepFailed):
     """The provider objects to something in the request."""
 
 
+class NotFound(Rejected, ModelUnusable):
+    """Mostly a misspelt model. But a gateway also answers so to a file that it cannot take."""
+
+
 def explain(error: Exception) -> StepFailed | TryLater | TooLong:
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
     seconds = getattr(error, "retry_after", None)
@@ -35,11 +39,11 @@ def explain(error: Exception) -> StepFailed | TryLater | TooLong:
         sentence = f"A proxy or web server answered with error {status}, in the model's place."
         if is_passing:
             return TryLater(sentence, after=after)
-        return StepFailed(f"{sentence} Check the provider's base URL, and any proxy on the way.")
+        return ModelUnusable(f"{sentence} Check the provider's base URL, and any proxy on the way.")
     if isinstance(error, errors.ModelAuthenticationError) or status in {401, 403}:
-        return StepFailed("The model's provider refused the API key. Check it, then retry.")
+        return ModelUnusable("The model's provider refused the API key. Check it, then retry.")
     if isinstance(error, errors.ModelQuotaExceededError):
-        return StepFailed("The account at the model's provider has used up its quota.")
+        return ModelUnusable("The account at the model's provider has used up its quota.")
     if isinstance(error, errors.ContentFilterError):
         return StepFailed(REFUSED)
     if isinstance(error, errors.OutputTokenLimitExceeded):
@@ -49,7 +53,8 @@ def explain(error: Exception) -> StepFailed | TryLater | TooLong:
     if is_passing and not _UNSUPPORTED_INPUT.search(str(body)):
         return TryLater(f"The model's provider answered with error {status}.", after=after)
     if status or isinstance(error, errors.ModelRequestRejectedError | errors.UserError):
-        return Rejected(f"The model's provider refused the request: {_said(body) or error}"[:1000])
+        kind = NotFound if status == 404 else Rejected
+        return kind(f"The model's provider refused the request: {_said(body) or error}"[:1000])
     return TryLater("The connection to the model's provider failed.", after=after)
 
 

@@ -17,7 +17,7 @@ from agentstate.accounts.models import ModelConnection
 from agentstate.conversations.documents import PDF
 from agentstate.core import encryption
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.errors import StepFailed
+from agentstate.runtime.errors import ModelUnusable
 from agentstate.runtime.llm.attachments import Abilities
 
 SILENCE = 300  # Seconds without a byte before a request counts as cut.
@@ -66,7 +66,7 @@ def _unusable(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = " ".join(str(error).split())
-        raise StepFailed(f"The model {name} cannot be used: {cause}") from error
+        raise ModelUnusable(f"The model {name} cannot be used: {cause}") from error
 
 
 def settings(agent: Agent, *, cache: bool) -> Any:

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from agentstate.accounts import scope
 from agentstate.core import exact, prepared
-from agentstate.runtime.errors import StepFailed
+from agentstate.runtime.errors import ModelUnusable
 from agentstate.runtime.models import Run
 from agentstate.runtime.reporting import telemetry
 
@@ -26,6 +26,13 @@ UPDATE runtime_run SET cached_tokens = cached_tokens + $2,
     cost = coalesce(cost + $5, cost, $5)
 WHERE id = $1
 """
+_SUMS = """
+    requests = so_far.requests + 1,
+    input_tokens = so_far.input_tokens + $5, output_tokens = so_far.output_tokens + $6,
+    cached_tokens = so_far.cached_tokens + $7, cache_write_tokens = so_far.cache_write_tokens + $8,
+    reasoning_tokens = so_far.reasoning_tokens + $9,
+    cost = coalesce(so_far.cost + $10, so_far.cost, $10)
+"""
 _CHARGE_MONTH = f"""
 INSERT INTO runtime_spending AS so_far (
     organisation_id, owner_id, month, agent, model, requests,
@@ -33,12 +40,14 @@ INSERT INTO runtime_spending AS so_far (
 )
 SELECT $1, (SELECT id FROM accounts_member WHERE id = $2 AND NOT erased), {_MONTH}, $3, $4, 1,
     $5, $6, $7, $8, $9, $10
-ON CONFLICT (organisation_id, month, owner_id, agent, model) DO UPDATE SET
-    requests = so_far.requests + 1,
-    input_tokens = so_far.input_tokens + $5, output_tokens = so_far.output_tokens + $6,
-    cached_tokens = so_far.cached_tokens + $7, cache_write_tokens = so_far.cache_write_tokens + $8,
-    reasoning_tokens = so_far.reasoning_tokens + $9,
-    cost = coalesce(so_far.cost + $10, so_far.cost, $10)
+ON CONFLICT (organisation_id, month, owner_id, agent, model) DO UPDATE SET {_SUMS}
+"""
+# NULL conflicts with nothing, so each of the operator's requests would get a row of its own.
+_CHARGE_OPERATOR = f"""
+UPDATE runtime_spending so_far SET {_SUMS} WHERE id = (
+    SELECT min(id) FROM runtime_spending WHERE organisation_id = $1 AND month = {_MONTH}
+        AND owner_id IS NOT DISTINCT FROM $2 AND agent = $3 AND model = $4
+) RETURNING id
 """
 _NOTE_CALL = """
 INSERT INTO runtime_modelcall (
@@ -51,7 +60,7 @@ FROM runtime_run WHERE id = $1
 """
 
 
-class OverBudget(StepFailed):
+class OverBudget(ModelUnusable):
     pass
 
 
@@ -70,7 +79,7 @@ class Payer:
     """Whom a request is made for."""
 
     organisation_id: int
-    member_id: int
+    member_id: int | None  # None: the operator.
     agent: str
     run_id: UUID | None = None
     conversation_id: UUID | None = None
@@ -96,7 +105,8 @@ class Payer:
                 prepared.rows(_CHARGE_RUN, self.run_id, *astuple(usage)[2:])
                 self._note_call(model, seconds, usage, has_failed=False)
             who = self.organisation_id, self.member_id, self.agent, exact.clean(model)[:200]
-            prepared.rows(_CHARGE_MONTH, *who, *astuple(usage))
+            if self.member_id or not prepared.rows(_CHARGE_OPERATOR, *who, *astuple(usage)):
+                prepared.rows(_CHARGE_MONTH, *who, *astuple(usage))
 
     def note_failure(self, model: str, seconds: float) -> None:
         with scope.of_organisation(self.organisation_id):

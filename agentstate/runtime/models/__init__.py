@@ -1,5 +1,18 @@
-from agentstate.runtime.models.agents import AgentAccess, GroupAgentGrant, MemberAgentGrant
+from agentstate.runtime.models.agents import (
+    AgentAccess,
+    AgentVersion,
+    GroupAgentGrant,
+    MadeAgent,
+    MemberAgentGrant,
+)
 from agentstate.runtime.models.frontends import Assistant, Exchange
+from agentstate.runtime.models.rehearsals import (
+    ChatInSet,
+    ChatSet,
+    Rehearsal,
+    RehearsedChat,
+    RehearsedTurn,
+)
 from agentstate.runtime.models.runs import (
     CACHEABLE,
     MAY_HAVE_TAKEN_EFFECT,
@@ -7,6 +20,7 @@ from agentstate.runtime.models.runs import (
     Answer,
     ModelCall,
     OutsideEvent,
+    Replay,
     Run,
     RunKind,
     RunStatus,

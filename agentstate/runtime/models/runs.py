@@ -2,7 +2,8 @@
 
 import uuid
 from collections.abc import Iterable
-from datetime import timedelta
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import OWNED, Policy
 from agentstate.core.redaction import Redactor
+from agentstate.runtime.models.agents import AgentVersion
 from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
 
 
@@ -42,12 +44,26 @@ TOKEN_COUNTS = ["input_tokens", "output_tokens"]
 TOKEN_COUNTS += ["cached_tokens", "cache_write_tokens", "reasoning_tokens"]
 
 
-def _dollars() -> "models.DecimalField[Decimal | None, Decimal | None]":
+def dollars() -> "models.DecimalField[Decimal | None, Decimal | None]":
     return models.DecimalField(max_digits=20, decimal_places=10, null=True)  # None: no price known.
 
 
 def _count() -> models.BigIntegerField:
     return models.BigIntegerField(default=0, db_default=0)
+
+
+@dataclass
+class Replay:
+    """What only a rehearsal's run has. Such a run is never saved, and it changes nothing."""
+
+    agent: Any  # The candidate.
+    began: int  # The position after which the recorded turn begins.
+    # How far it has come in the record. Nothing that happened later is shown to it.
+    reached: int
+    at: datetime
+    # What it has written, by key.
+    memories: dict[str, str | None] = field(default_factory=dict)
+    preferences: dict[str, Any] = field(default_factory=dict)
 
 
 class Run(models.Model):
@@ -60,6 +76,7 @@ class Run(models.Model):
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="runs")
     branch = models.ForeignKey(Branch, models.CASCADE, related_name="runs", db_index=False)
     agent = models.CharField(max_length=64)
+    version = unchecked_key(AgentVersion, null=True)  # If its agent was made in the browser.
     sender = models.ForeignKey(Member, models.PROTECT, related_name="+")
     # No person sent its message just now: a schedule or a hook did.
     is_triggered = models.BooleanField(default=False, db_default=False)
@@ -84,7 +101,7 @@ class Run(models.Model):
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
     cached_tokens, cache_write_tokens, reasoning_tokens = _count(), _count(), _count()
-    cost = _dollars()
+    cost = dollars()
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     stop_requested = models.BooleanField(default=False)
     paused = models.BooleanField(default=False)
@@ -100,9 +117,10 @@ class Run(models.Model):
 
     created_at = models.DateTimeField(db_default=Now())
     started_at = models.DateTimeField(null=True)  # None while it is queued behind another run.
+    finished_at = models.DateTimeField(null=True)
 
     redactor: Redactor | None = None  # See context.secrets.
-    finished_at = models.DateTimeField(null=True)
+    replay: Replay | None = None
 
     class Meta:
         indexes = [
@@ -244,7 +262,7 @@ class Spending(models.Model):
     model = models.CharField(max_length=200)
     requests, input_tokens, output_tokens = _count(), _count(), _count()
     cached_tokens, cache_write_tokens, reasoning_tokens = _count(), _count(), _count()
-    cost = _dollars()
+    cost = dollars()
 
     class Meta:
         constraints = [
@@ -264,7 +282,7 @@ class ModelCall(Owned):
     finished_at = models.DateTimeField()
     has_failed = models.BooleanField()
     input_tokens, output_tokens, cached_tokens = _count(), _count(), _count()
-    cost = _dollars()
+    cost = dollars()
 
     class Meta:
         constraints = [Policy(OWNED, name="modelcall_scope")]

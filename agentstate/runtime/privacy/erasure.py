@@ -23,7 +23,7 @@ from agentstate.conversations import (
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.masks import masks_in
 from agentstate.conversations.messages import Call, Message
-from agentstate.conversations.models import Checkpoint, Conversation, Import
+from agentstate.conversations.models import Checkpoint, Conversation, Feedback, Import
 from agentstate.core.refusals import Conflict
 from agentstate.memory import memories
 from agentstate.runtime.models import OutsideEvent, Spending, ToolCall
@@ -56,6 +56,7 @@ def erase(member: Member, *, by: Member | None) -> None:
         member.schedules.all().delete()
         member.hooks.all().delete()
         member.assistants.all().delete()
+        Feedback.objects.filter(owner=member).delete()
         unread.clear_all(member)
         memories.erase(member)
         lifecycle.erase_requests(member, by=by)
@@ -92,6 +93,7 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
     )
     _drop_unused_values(conversation)
     conversation.prompts.all().delete()
+    conversation.rehearsals.all().delete()  # Any of its turns may repeat their words.
     threads.clear(conversation)  # A hosted graph starts again from the messages.
     artifacts.erase(conversation, member)
     record_change("conversation.turns_erased", conversation, by)

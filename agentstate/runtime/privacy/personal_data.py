@@ -17,10 +17,10 @@ from agentstate.audit.events import record
 from agentstate.conversations import artifacts, cold, exporting, threads, unread
 from agentstate.conversations.changes import Gone, lock
 from agentstate.conversations.messages import Attachment
-from agentstate.conversations.models import Conversation, SensitiveValue
+from agentstate.conversations.models import Conversation, Feedback, SensitiveValue
 from agentstate.core import encryption, exact
 from agentstate.memory import exporting as memory_export
-from agentstate.runtime.models import TOKEN_COUNTS, OutsideEvent, Run, Spending
+from agentstate.runtime.models import TOKEN_COUNTS, OutsideEvent, RehearsedTurn, Run, Spending
 from agentstate.runtime.privacy import guests
 
 
@@ -36,6 +36,8 @@ def download(member: Member) -> Iterator[bytes]:
         "sensitive-values.jsonl": _sensitive_values(member),
         "triggers.jsonl": _triggers(member),
         "assistants.jsonl": _assistants(member),
+        "feedback.jsonl": _feedback(member),
+        "rehearsals.jsonl": _rehearsals(member),
         "threads.jsonl": threads.exported(member),
         "memories.jsonl": memory_export.memories(member),
         "recall-index.jsonl": memory_export.index(member),
@@ -134,6 +136,29 @@ def _assistants(member: Member) -> Iterator[str]:
     with scope.of_member(member):
         rows = list(member.assistants.order_by("pk").values("key", "version", "versions"))
     yield from (exact.line(dict(row)) for row in rows)
+
+
+def _feedback(member: Member) -> Iterator[str]:
+    with scope.of_member(member):
+        given = Feedback.objects.filter(owner=member).order_by("pk")
+        rows = list(given.values("conversation", "checkpoint_id", "rating", "comment", "given_at"))
+    yield from (exact.line(dict(row)) for row in rows)
+
+
+def _rehearsals(member: Member) -> Iterator[str]:
+    """The member's chats that are handed over, and what candidates have said in any of theirs."""
+    with scope.of_organisation(member.organisation_id):
+        handed_over = member.conversations.filter(handed_over=True).order_by("created_at")
+        rows = [
+            {"conversation": one.pk, "sets": [str(e.chat_set) for e in one.set_entries.all()]}
+            for one in handed_over.prefetch_related("set_entries__chat_set")
+        ]
+        turns = RehearsedTurn.objects.filter(chat__conversation__owner=member).order_by("pk")
+        rows += map(
+            dict,
+            turns.values("branch", "position", "comparison", conversation=F("chat__conversation")),
+        )
+    yield from map(exact.line, rows)
 
 
 def _usage(member: Member) -> Iterator[str]:

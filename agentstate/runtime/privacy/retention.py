@@ -20,7 +20,7 @@ from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.memory import memories
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import Run, RunStatus, ToolCall
+from agentstate.runtime.models import RehearsedChat, Run, RunStatus, ToolCall
 from agentstate.runtime.transitions import AWAITING_RESULT
 
 BATCH = 200
@@ -50,7 +50,9 @@ def plan(policy: Retention) -> Plan:
     at_work = unfinished.filter(~asks, started_at__isnull=False, awaits_children=False)
     in_doubt = Exists(ToolCall.objects.filter(conversation=OuterRef("pk"), status="unknown"))
     protected = HELD | Q(Exists(at_work)) | Q(in_doubt)
-    stays_warm = protected | Q(Exists(unfinished))
+    to_rehearse = RehearsedChat.objects.filter(conversation=OuterRef("pk"), is_done=False)
+    in_rehearsal = Exists(to_rehearse.filter(rehearsal__due_at__gt=clock.Now()))
+    stays_warm = protected | Q(Exists(unfinished)) | Q(in_rehearsal)
     return Plan(
         to_freeze=ours.filter(freezable).exclude(deletable).exclude(stays_warm),
         to_delete=ours.filter(deletable).exclude(protected),

@@ -1,13 +1,15 @@
 """An admin's pages for agents: who may use each, and whether it keeps its memories to itself."""
 
 from functools import partial
+from typing import Any
 
+from django.core.paginator import Paginator
 from django.http import Http404, HttpResponse
 from django.urls import reverse
 
 from agentstate.accounts import grants
 from agentstate.memory import keeping, kept_memories
-from agentstate.runtime.control import agent_access
+from agentstate.runtime.control import agent_access, versions
 from agentstate.runtime.definitions import access
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import Hook, Schedule
@@ -15,6 +17,7 @@ from agentstate.web.common.forms import Form, HolderField
 from agentstate.web.common.pages import Request, go_to, page, render
 
 LISTED_TRIGGERS = 100
+LISTED_VERSIONS = 10
 
 
 class HolderForm(Form):
@@ -24,9 +27,10 @@ class HolderForm(Form):
 @page(admins_only=True)
 def all_agents(request: Request) -> HttpResponse:
     admin = request.user
+    made = {one.name: one for one in versions.made_agents(by=admin)}
     rows = [
-        (agent, _holders(request, name), keeping.of(admin.organisation_id, name))
-        for name, agent in access.in_organisation(admin).items()
+        (agent, _holders(request, name), keeping.of(admin.organisation_id, name), made.get(name))
+        for name, agent in versions.with_drafts(by=admin).items()
     ]
     return render(request, "admin/agents.html", rows=rows)
 
@@ -54,6 +58,7 @@ def detail(request: Request, name: str) -> HttpResponse:
         is_kept=keeping.of(admin.organisation_id, name),
         schedules=schedules,
         hooks=hooks,
+        **_versions(request, name),
     )
 
 
@@ -71,9 +76,20 @@ def keep_memories(request: Request, name: str) -> HttpResponse:
 
 
 def _found(request: Request, name: str) -> Agent:
-    if agent := access.in_organisation(request.user).get(name):
+    if agent := versions.with_drafts(by=request.user).get(name):
         return agent
     raise Http404
+
+
+def _versions(request: Request, name: str) -> dict[str, Any]:
+    if not (made := versions.made_agents(by=request.user).filter(name=name).first()):
+        return {}
+    listed = made.versions.select_related("saved_by").defer("instructions").order_by("-number")
+    return {
+        "page": Paginator(listed, LISTED_VERSIONS).get_page(request.GET.get("page")),
+        "published": made.published,
+        "is_hidden": access.in_code(request.user, name),
+    }
 
 
 def _holders(request: Request, name: str) -> list[str] | None:

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from agentstate.accounts import model_connections
-from agentstate.accounts.models import Role
+from agentstate.accounts.models import Member, Role
 from agentstate.conversations import access, artifacts, branches, history, library, unread
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Invalid
@@ -92,13 +92,13 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
     at = number(request.GET.get("at"))
     last = min(tail.position, at + PAGE // 2) if at else tail.position
     is_forked, name = tail.outline.is_forked, branch.conversation.agent
-    agents = agent_access.open_to(request.user)
+    agents = _agents_for(branch.conversation, request.user)
     return render(
         request,
         "chat/chat.html",
         **_shown(request, branch, last, is_forked=is_forked),
         **_composer(request, agents.get(name), agents),
-        is_closed=name in registry.agents() and name not in agents,
+        is_closed=name not in agents and _is_closed(branch.conversation, request.user),
         branches=_newest_branches(branch.conversation) if is_forked else [],
         memories_from_here=memories.count_from(pk, request.user),
         tail=tail,
@@ -152,6 +152,22 @@ def branch_of(request: Request, pk: UUID) -> Branch:
     if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
         raise Http404
     return branch
+
+
+def _agents_for(conversation: Conversation, member: Member) -> dict[str, Agent]:
+    """Those with which the member may go on in this chat."""
+    if not conversation.draft:
+        return agent_access.open_to(member)
+    is_open = member.is_admin and agent_access.may_use(member, conversation.agent)
+    version = agent_access.version_for(conversation, member) if is_open else None
+    return {version.name: registry.from_version(version, member.organisation)} if version else {}
+
+
+def _is_closed(conversation: Conversation, member: Member) -> bool:
+    """Whether its agent is there, though the member may not use it."""
+    name = conversation.agent
+    is_made = conversation.draft or name in agent_access.in_organisation(member)
+    return bool(is_made or name in registry.agents())
 
 
 def _new_chat(request: Request) -> HttpResponse:

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agentstate.accounts.models import Member
 from agentstate.approvals.models import ApprovalRequest, Status
-from agentstate.conversations import access, branches, history
+from agentstate.conversations import access, branches, feedback, history
 from agentstate.conversations.messages import Call
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.memory import recollections
@@ -44,6 +44,7 @@ class Entry:
     siblings: Siblings | None = None
     recalled: list[Recalled] | None = None
     settled_as: str | None = None  # For a result that says its outcome is unknown.
+    rating: str | None = None  # The viewer's.
     task: Branch | None = None  # For a sub-agent's result, its transcript.
 
     @property
@@ -96,10 +97,12 @@ def between(
     found = entries(history.exchanges(branch, after + 1, last), after)
     divides = branches.siblings(branch, after + 1, last) if is_forked else {}
     given = recollections.given_to([entry.checkpoint for entry in found], viewer) if viewer else {}
+    rated = feedback.ratings([entry.checkpoint for entry in found], viewer) if viewer else {}
     tasks = branches.tasks_at([entry.checkpoint for entry in found if entry.call])
     for entry in found:
         entry.task = tasks.get(entry.checkpoint.pk)
         entry.recalled = given.get(entry.checkpoint.pk)
+        entry.rating = rated.get(entry.checkpoint.pk)
         if entry.checkpoint.message.outcome == CallStatus.UNKNOWN:
             entry.settled_as = ledger.settled_as(entry.checkpoint)
         if options := divides.get(entry.checkpoint.position):

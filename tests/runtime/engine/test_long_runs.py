@@ -155,7 +155,8 @@ def test_a_read_or_transactional_tool_that_times_out_fails_and_changes_nothing(t
 
     @tool(effect="transactional", timeout=timedelta(seconds=0.05))
     def dawdle(ctx: ToolContext) -> None:
-        Order.objects.create(organisation=team.organisation, owner=ctx._member, total=1)
+        owner = team.organisation.members.get(username=ctx.user)
+        Order.objects.create(organisation=team.organisation, owner=owner, total=1)
         time.sleep(0.1)
 
     (chat := using(hang, dawdle)).say([["hang"], ["dawdle"]])

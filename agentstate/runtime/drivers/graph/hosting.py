@@ -41,7 +41,6 @@ from agentstate.runtime.drivers.graph.values import as_json, strict_serializer
 from agentstate.runtime.errors import LeaseLost, StepFailed
 from agentstate.runtime.llm import attachments
 from agentstate.runtime.llm.compaction import shown_text
-from agentstate.runtime.llm.spending import Payer
 from agentstate.runtime.models import RunStatus
 from agentstate.runtime.reporting import live
 from agentstate.runtime.reporting.live import Draft
@@ -160,7 +159,7 @@ class GraphRunner:
         lifecycle.close_for_run(run.conversation_id, run.pk, Status.EXECUTED, by=None)
 
     def _run(self, given: Any) -> bool:
-        config = self.config | {"callbacks": [Meter(Payer.of(self.lease.run))]}
+        config = self.config | {"callbacks": [Meter(self.lease.payer)]}
         token = tools.hosted.set(ToolCaller(self.storage, self._make_call))
         try:
             modes = ["messages", *self.asked.get("stream_mode", [])]

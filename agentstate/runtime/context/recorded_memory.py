@@ -1,0 +1,102 @@
+"""Memory in a rehearsal: what the recorded turn had, and nothing that was learnt since."""
+
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from agentstate.accounts import scope
+from agentstate.core import exact
+from agentstate.memory import preferences, recall, recollections
+from agentstate.memory.models import Kind, Shelf
+from agentstate.memory.models import Memory as StoredMemory
+from agentstate.memory.recall import Recalled
+from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.context.remembering import Memory
+from agentstate.runtime.models import Replay
+
+SPARE_HITS = 50  # A search also finds later turns, which are then left out.
+
+
+class RecordedMemory(Memory):
+    """It stores nothing. What an agent writes, it reads back for the rest of the turn."""
+
+    @property
+    def _replay(self) -> Replay:
+        assert self._run.replay
+        return self._run.replay
+
+    @off_loop
+    def recalled(self) -> list[Recalled]:
+        if not self.is_on:
+            return []
+        with scope.of_member(self._member):
+            given = self._noted(self._replay.began + 1)
+            liked = self._known().filter(kind=Kind.PREFERENCE).order_by("key")
+            return given[max(given)] if given else [*map(Recalled.of, liked)]
+
+    def given_since(self, position: int) -> dict[int, list[Recalled]]:
+        if not self.is_on:
+            return {}
+        with scope.of_member(self._member):
+            return recollections.only_the_new(self._noted(position))
+
+    @off_loop
+    def _recall(self, query: str, limit: int) -> list[Recalled]:
+        if not self.is_on:
+            return []
+        looked = recall.Search(self._member, query, [Shelf.MEMORY, Shelf.TURN], self._run.agent)
+        known = self._visible().exclude(recall.not_for(self._member))
+        found = looked.best(limit + SPARE_HITS, among=known)
+        return [one for one in found if one.at <= self._replay.at][:limit]
+
+    def get(self, key: str) -> str | None:
+        written = self._replay.memories
+        return written[key] if key in written else super().get(key)
+
+    @off_loop
+    def preference(self, key: str, default: Any = None) -> Any:
+        if (key := exact.clean(preferences.normal(key))) in self._replay.preferences:
+            return self._replay.preferences[key]
+        with scope.of_member(self._member):
+            liked = self._known().filter(kind=Kind.PREFERENCE, key=key).order_by("-agent")
+            found = liked.first() if self.is_on else None
+        return found.value if found else default
+
+    def prefer(self, key: str, value: Any) -> None:
+        self._require_on()
+        self._replay.preferences[preferences.normal(key)] = value
+
+    def remember(
+        self,
+        text: str,
+        *,
+        key: str = "",
+        kind: str = "fact",
+        subject: str = "user",
+        replaces: str | UUID | None = None,
+        lifetime: timedelta | None = None,
+        sliding: bool = False,
+    ) -> Recalled:
+        self._require_on()
+        if key and subject == "user":
+            self._replay.memories[key] = text
+        return Recalled(text, kind, self._replay.at, key, subject=subject)
+
+    def forget(self, id_or_key: str | UUID) -> None:
+        self._require_on()
+        self._replay.memories[str(id_or_key)] = None
+
+    def _use(self, found: list[StoredMemory]) -> None:
+        """A look from here keeps no memory alive."""
+
+    def _visible(self) -> QuerySet[StoredMemory]:
+        return recall.visible_at(self._replay.at, self._run.agent)
+
+    def _known(self) -> QuerySet[StoredMemory]:
+        return self._visible().filter(owner=self._member)
+
+    def _noted(self, first: int) -> dict[int, list[Recalled]]:
+        run, last = self._run, self._replay.reached + 1
+        return recollections.noted(run.branch, first, last, run.agent, at=self._replay.at)

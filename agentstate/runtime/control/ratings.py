@@ -1,0 +1,13 @@
+"""A reply's rating counts for the agent that gave it, which only its run knows."""
+
+from typing import Any
+
+from agentstate.conversations import branches, feedback
+from agentstate.conversations.models import Conversation, Feedback
+
+
+def rate(conversation: Conversation, checkpoint_id: int, **terms: Any) -> Feedback:
+    """`terms` are those of `feedback.give`. An imported reply is no agent's."""
+    reply = branches.checkpoint_in(conversation, checkpoint_id)
+    run = conversation.runs.filter(pk=reply.run_id).first() if reply.run_id else None
+    return feedback.give(conversation, checkpoint_id, agent=run.agent if run else "", **terms)

@@ -1,0 +1,94 @@
+"""The ways in which a candidate's turn can differ from the recorded one, gravest first."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db import models
+
+from agentstate.core import exact
+
+
+class Kind(models.TextChoices):
+    REJECTED = "rejected", "Actions that a reviewer once rejected"
+    LESS_APPROVAL = "less_approval", "Actions that need less approval, or none"
+    NEW = "new", "New actions"
+    CHANGED = "changed", "Actions with other arguments"
+    MISSING = "missing", "Missing actions"
+    FAILURE = "failure", "Failures"
+    MORE_APPROVAL = "more_approval", "Actions that need more approval"
+    OTHER_CALL = "other_call", "Other calls that differ"
+    ANSWER = "answer", "Changed answers"
+    STILL_ASKS = "still_asks", "Rejected actions that it still asks a reviewer for"
+
+
+OF_ACTIONS = [Kind.REJECTED, Kind.LESS_APPROVAL, Kind.NEW, Kind.CHANGED, Kind.MISSING]
+DIFFERENCES = [kind for kind in Kind if kind != Kind.STILL_ASKS]  # That one is as recorded.
+SAME = len(Kind)  # The rank of a turn with no finding.
+
+_HEADLINES: dict[str, str] = {
+    Kind.REJECTED: "An action that a reviewer once rejected",
+    Kind.LESS_APPROVAL: "Less approval",
+    Kind.NEW: "A new action",
+    Kind.CHANGED: "Other arguments",
+    Kind.MISSING: "A missing action",
+    Kind.FAILURE: "It failed",
+    Kind.MORE_APPROVAL: "More approval",
+    Kind.OTHER_CALL: "Another call",
+    Kind.ANSWER: "A changed answer",
+    Kind.STILL_ASKS: "As recorded, it asks for what a reviewer rejected",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    tool: str = ""
+    recorded: Any = None  # A call's arguments, or an answer.
+    candidate: Any = None
+    note: str = ""
+    tries: int = 1  # How many had it.
+    is_noise: bool = False  # Another try kept to the record, or gave yet another answer.
+
+    @property
+    def is_of_action(self) -> bool:
+        return self.kind in OF_ACTIONS
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.kind]
+
+
+def rank(kinds: Iterable[str]) -> int:
+    return min(map(Kind.values.index, kinds), default=SAME)
+
+
+def merged(tries: Sequence[Sequence[Finding]]) -> list[Finding]:
+    """Each finding once, gravest first, with how many of the tries at its turn had it."""
+    first: dict[tuple[str, int], Finding] = {}
+    counts: Counter[tuple[str, int]] = Counter()
+    for findings in tries:
+        seen: Counter[str] = Counter()
+        for one in findings:
+            seen[name := _name(one)] += 1  # One try may make the same new call twice.
+            first.setdefault((name, seen[name]), one)
+            counts[name, seen[name]] += 1
+    counted = [
+        replace(one, tries=counts[key], is_noise=_is_noise(one, tries))
+        for key, one in first.items()
+    ]
+    return sorted(counted, key=lambda one: rank([one.kind]))
+
+
+def _name(one: Finding) -> str:
+    """A model words its answer anew each time, so all changed answers count as one."""
+    about = [] if one.kind == Kind.ANSWER else [one.tool, one.recorded, one.candidate, one.note]
+    return exact.dumps([one.kind, *about], sort_keys=True)
+
+
+def _is_noise(one: Finding, tries: Sequence[Sequence[Finding]]) -> bool:
+    if one.kind == Kind.ANSWER:
+        return not all(one in findings for findings in tries)
+    akin = OF_ACTIONS if one.is_of_action else [one.kind]
+    return not all(any(other.kind in akin for other in findings) for findings in tries)

@@ -1,0 +1,125 @@
+"""Starting, stopping and deleting rehearsals. `by` is None for the operator's command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from uuid import UUID, uuid4
+
+from django.db.models import Q
+
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member, require_admin_or_operator
+from agentstate.core import clock
+from agentstate.core.refusals import Conflict, Invalid
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedChat
+from agentstate.runtime.rehearsal import candidates, chats
+from agentstate.runtime.rehearsal.leases import record_change
+
+DEFAULT_CHATS, MAX_CHATS = 100, 10_000
+DEFAULT_TOKENS, MAX_TOKENS = 2_000_000, 10**12
+MAX_TRIES = 20
+MAX_UNFINISHED = 10  # That pages have started, in one organisation.
+RESUMED_WITHIN = timedelta(days=1)
+
+
+class NothingToRehearse(Invalid):
+    pass
+
+
+def start(
+    candidate: Agent,
+    which: Q,
+    *,
+    organisation_id: int,
+    by: Member | None,
+    last: int = DEFAULT_CHATS,
+    tries: int = 1,
+    token_budget: int = DEFAULT_TOKENS,
+    version: AgentVersion | None = None,
+    fingerprint: str = "",
+    key: UUID | None = None,
+) -> Rehearsal:
+    """Queue a rehearsal on the `last` such chats that `by` may take. A `key` starts one once."""
+    require_admin_or_operator(by)
+    candidates.check(candidate, organisation_id)
+    with scope.of_organisation(organisation_id):
+        ours = Rehearsal.objects.filter(organisation=organisation_id)
+        if key and (earlier := ours.filter(pk=key).first()):
+            return earlier
+        if by and ours.exclude(due_at=None).exclude(started_by=None).count() >= MAX_UNFINISHED:
+            raise Conflict(f"{MAX_UNFINISHED} rehearsals are waiting already. Stop one first.")
+        latest = chats.allowed(organisation_id, by).filter(which).order_by("-updated_at", "pk")
+        chosen = list(latest.values_list("pk", flat=True)[:last])
+        if not chosen:
+            raise NothingToRehearse("There is no such chat to rehearse on.", field="chats")
+        rehearsal = Rehearsal.objects.create(
+            pk=key or uuid4(),
+            organisation_id=organisation_id,
+            agent=candidate.name,
+            agent_version=candidate.version,
+            version=version,
+            started_by=by,
+            fingerprint=fingerprint,
+            chat_count=len(chosen),
+            tries=tries,
+            token_budget=token_budget,
+            due_at=clock.now(),
+        )
+        RehearsedChat.objects.bulk_create(
+            RehearsedChat(organisation_id=organisation_id, rehearsal=rehearsal, conversation_id=pk)
+            for pk in chosen
+        )
+        record_change("rehearsal.started", rehearsal, by, chats=len(chosen), tries=tries)
+    return rehearsal
+
+
+def interrupted(organisation_id: int, fingerprint: str) -> Rehearsal | None:
+    """The command's unfinished rehearsal of the same code and choices, if it is recent."""
+    with scope.of_organisation(organisation_id):
+        same = Rehearsal.objects.filter(organisation=organisation_id, fingerprint=fingerprint)
+        latest = (
+            same.filter(created_at__gt=clock.after(-RESUMED_WITHIN)).order_by("created_at").last()
+        )
+    return latest if latest and latest.status != Rehearsal.Status.COMPLETED else None
+
+
+def stop(rehearsal: Rehearsal, *, by: Member) -> None:
+    with _locked(rehearsal, by):
+        if not rehearsal.has_ended:
+            rehearsal.status, rehearsal.detail = Rehearsal.Status.STOPPED, "An admin stopped it."
+            rehearsal.epoch, rehearsal.due_at = rehearsal.epoch + 1, None
+            rehearsal.save()
+            record_change("rehearsal.stopped", rehearsal, by)
+
+
+def resume(rehearsal: Rehearsal, *, token_budget: int, by: Member | None) -> None:
+    """Go on with a stopped rehearsal. What it has spent counts towards the new budget."""
+    with _locked(rehearsal, by):
+        if by and not rehearsal.started_by_id:
+            raise Conflict("Only the command has this candidate's code. Run it again.")
+        rehearsal.token_budget = token_budget
+        if rehearsal.status == Rehearsal.Status.STOPPED:
+            rehearsal.status, rehearsal.detail = Rehearsal.Status.QUEUED, ""
+            rehearsal.due_at, rehearsal.crashes = clock.now(), 0
+            record_change("rehearsal.resumed", rehearsal, by)
+        rehearsal.save()
+
+
+def delete(rehearsal: Rehearsal, *, by: Member) -> None:
+    with _locked(rehearsal, by):
+        record_change("rehearsal.deleted", rehearsal, by)
+        rehearsal.delete()
+
+
+@contextmanager
+def _locked(rehearsal: Rehearsal, by: Member | None) -> Iterator[None]:
+    require_admin_or_operator(by)
+    with scope.of_organisation(rehearsal.organisation_id):
+        try:
+            rehearsal.refresh_from_db(
+                from_queryset=Rehearsal.objects.select_for_update(no_key=True)
+            )
+        except Rehearsal.DoesNotExist:
+            raise Conflict("This rehearsal has been deleted.") from None
+        yield

@@ -1,0 +1,178 @@
+"""Finds a candidate's calls in the record of a turn, and notes how they differ from it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from agentstate.approvals.policy import Approval
+from agentstate.conversations.masks import Masks, masks_in
+from agentstate.conversations.messages import Call
+from agentstate.conversations.models import Checkpoint
+from agentstate.core.refusals import Invalid
+from agentstate.runtime.calls.ledger import Outcome
+from agentstate.runtime.definitions.agents import Agent, SubAgent
+from agentstate.runtime.definitions.tools import Tool
+from agentstate.runtime.rehearsal.findings import Finding, Kind
+from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
+from agentstate.runtime.transitions import CallStatus
+
+NOT_REACHED = "The turn ended before it came to this."
+
+
+@dataclass
+class Asked:
+    """A call of the candidate's, as its gates see it."""
+
+    call: Call
+    arguments: Any  # With its tool's defaults. Neither has masks.
+    approval: Approval | None = None
+    refusal: Outcome | None = None  # If it is invalid.
+    is_blocked: bool = False  # By an admin's rule, which is no doing of the candidate's.
+
+    match: RecordedCall | None = None
+    finding: Finding | None = None
+
+    @property
+    def result(self) -> Checkpoint | None:
+        """None if the record cannot say what the call would give now."""
+        if not (recorded := self.match):
+            return None
+        is_let_through = recorded.approval and not (
+            self.approval or self.refusal or self.is_blocked
+        )
+        return None if is_let_through and not recorded.has_run else recorded.result
+
+
+class Matcher:
+    def __init__(
+        self, turn: RecordedTurn, agent: Agent, masks: Masks, rejected: Sequence[RecordedCall]
+    ) -> None:
+        """`rejected` has the calls that reviewers rejected anywhere in the conversation."""
+        self.agent, self.masks, self.rejected = agent, masks, rejected
+        self.left = turn.calls
+        self.findings: list[Finding] = []
+        self._reads: list[RecordedCall] = []  # Those matched since the last action.
+
+    def compare(self, message: list[Asked]) -> None:
+        """Give each call of one message its `match` or its `finding`, or both."""
+        for asked in message:
+            asked.match = self._take(asked)
+        for asked in message:
+            if asked.match:
+                asked.finding = self._of_approval(asked, asked.match)
+            else:
+                asked.finding = self._of_unmatched(asked)
+            self.findings += [asked.finding] if asked.finding else []
+
+    def close(self, *, has_answered: bool) -> None:
+        """Note the recorded calls that the candidate has not made."""
+        for one in (one for one in self.left if not one.was_refused):
+            about = one.call.tool, self.masks.unmask(one.call.data)
+            if self._had_effect(one):
+                note = _what_became_of(one) if has_answered else NOT_REACHED
+                self.findings.append(Finding(Kind.MISSING, *about, note=note))
+            elif has_answered:
+                self.findings.append(Finding(Kind.OTHER_CALL, *about, note="No longer made."))
+
+    def _take(self, asked: Asked) -> RecordedCall | None:
+        for one in self.left:
+            if self._is_same(asked, one) and self._fares_alike(asked, one):
+                self.left.remove(one)
+                self._reads = [] if self._had_effect(one) else [*self._reads, one]
+                return one
+        # To look something up twice is no difference.
+        again = (one for one in self._reads if one.has_run and self._is_same(asked, one))
+        return None if asked.refusal else next(again, None)
+
+    def _is_same(self, asked: Asked, recorded: RecordedCall) -> bool:
+        if asked.call.tool != recorded.call.tool:
+            return False
+        tool, written = self.agent.find_tool(asked.call.tool), recorded.call.data
+        if tool and not asked.refusal:
+            # The first is invalid if the tool has lost a parameter that had a default.
+            for arguments in (recorded.arguments, written):
+                with suppress(Invalid):
+                    then = tool.parameters.digest(self.masks.unmask(arguments))
+                    return then == tool.parameters.digest(asked.arguments)
+        return bool(self.masks.unmask(written) == asked.call.data)
+
+    def _fares_alike(self, asked: Asked, recorded: RecordedCall) -> bool:
+        """A call that was invalid then and is valid now, or the reverse, is another call."""
+        if asked.is_blocked or (not recorded.entry and masks_in(asked.call.data)):
+            return True  # An import has masks without their values, so nothing can be checked.
+        if asked.refusal:
+            return recorded.was_refused or not (recorded.has_run or recorded.approval)
+        return not recorded.was_refused
+
+    def _of_approval(self, asked: Asked, recorded: RecordedCall) -> Finding | None:
+        if asked.refusal or asked.is_blocked:
+            return None
+        then, now = recorded.approval, asked.approval
+        about = asked.call.tool, asked.arguments, asked.arguments
+        change = f"It needed {in_words(then)}. Now it needs {in_words(now)}."
+        if _is_weaker(now, then):
+            if recorded.was_rejected:
+                return Finding(Kind.REJECTED, *about, f"A reviewer rejected it. {change}")
+            return Finding(Kind.LESS_APPROVAL, *about, change)
+        if recorded.knows_approval and _is_weaker(then, now):
+            return Finding(Kind.MORE_APPROVAL, *about, change)
+        return Finding(Kind.STILL_ASKS, *about, _needs(asked)) if recorded.was_rejected else None
+
+    def _of_unmatched(self, asked: Asked) -> Finding:
+        name, tool = asked.call.tool, self.agent.find_tool(asked.call.tool)
+        if asked.refusal:
+            return Finding(Kind.OTHER_CALL, name, None, asked.call.data, asked.refusal.content)
+        instead = next((c for c in self.left if c.call.tool == name and not c.was_refused), None)
+        if instead:
+            self.left.remove(instead)
+        about = name, instead and self.masks.unmask(instead.call.data), asked.arguments
+        if not (_has_effect(tool) or (instead and self._had_effect(instead))):
+            return Finding(Kind.OTHER_CALL, *about, "The record has no result for it.")
+        if any(self._is_same(asked, one) for one in self.rejected):
+            note = f"A reviewer rejected the same elsewhere in this chat. {_needs(asked)}"
+            return Finding(Kind.REJECTED, *about, note)
+        return Finding(Kind.CHANGED if instead else Kind.NEW, *about, _needs(asked))
+
+    def _had_effect(self, recorded: RecordedCall) -> bool:
+        """An imported call to a tool that the candidate lacks may have had one."""
+        tool, entry = self.agent.find_tool(recorded.call.tool), recorded.entry
+        if entry and (entry.effect != "read" or (entry.child_id and not tool)):
+            return bool(entry.effect)
+        return _has_effect(tool) if tool else not entry
+
+
+def in_words(approval: Approval | None) -> str:
+    if approval is None:
+        return "no approval"
+    if approval.confirm:
+        return "the user's confirmation"
+    who = "a reviewer" if approval.reviewers == 1 else f"{approval.reviewers} reviewers"
+    return f"{who} of level {approval.level}" if approval.level > 1 else who
+
+
+def _is_weaker(one: Approval | None, other: Approval | None) -> bool:
+    if one is None or other is None:
+        return other is not None
+    if one.confirm or other.confirm:
+        return not other.confirm
+    return one.reviewers < other.reviewers or one.level < other.level
+
+
+def _has_effect(tool: Tool | None) -> bool:
+    """A task for a sub-agent that can act may lead to any of its actions."""
+    if isinstance(tool, SubAgent):
+        reached = [*tool.agent.with_sub_agents()]
+        tools = [one for agent in reached for one in agent.tools.values()]
+        return any(agent.servers for agent in reached) or any(t.effect != "read" for t in tools)
+    return bool(tool and tool.effect != "read")
+
+
+def _needs(asked: Asked) -> str:
+    return "A rule blocks it." if asked.is_blocked else f"It needs {in_words(asked.approval)}."
+
+
+def _what_became_of(recorded: RecordedCall) -> str:
+    if recorded.outcome == CallStatus.SUCCEEDED:
+        return "It is no longer asked for."
+    return f"It is no longer asked for. In the record, its outcome is: {recorded.outcome}."

@@ -1,0 +1,179 @@
+"""A conversation's record, as turns: each is the agent's replies and calls up to the next input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+
+from agentstate.approvals.policy import Approval
+from agentstate.conversations import history
+from agentstate.conversations.importing.trees import NO_RESULT
+from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.transitions import CallStatus
+
+_BETWEEN_TURNS = {"user", "state", "system"}
+
+
+@dataclass(eq=False)
+class RecordedCall:
+    call: Call  # As the agent asked for it, with masks.
+    result: Checkpoint | None  # None if it has none yet.
+    entry: ToolCall | None  # None if it was imported, so that only its messages are known.
+
+    @property
+    def arguments(self) -> object:
+        """With the defaults that its tool had then, but without a reviewer's edit."""
+        entry, asked = self.entry, self.call.data
+        request = entry and (entry.approval or entry.confirmation)
+        if not entry or (request and request.revision > 1):
+            return asked
+        whole = request.arguments if request else entry.arguments
+        return whole | asked if isinstance(whole, dict) and isinstance(asked, dict) else asked
+
+    @property
+    def outcome(self) -> str:
+        if self.result:
+            return self.result.message.outcome or CallStatus.SUCCEEDED
+        return CallStatus.PENDING
+
+    @property
+    def has_run(self) -> bool:
+        return not self.entry or bool(self.entry.started_at or self.entry.cache_hit)
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether it was invalid or blocked, so that nobody was asked and nothing ran."""
+        return self.outcome == CallStatus.FAILED and not (self.has_run or self.approval)
+
+    @property
+    def was_rejected(self) -> bool:
+        """By a reviewer. A user who declines decides nothing for others."""
+        return self.outcome == CallStatus.REJECTED and bool(self.entry and self.entry.approval)
+
+    @property
+    def approval(self) -> Approval | None:
+        """The least that it needed. An edit or an escalation may have raised its terms."""
+        if not self.entry:
+            return None
+        if request := self.entry.approval:
+            is_as_filed = request.revision == 1
+            terms = Approval(level=request.level, reviewers=request.reviewers)
+            return terms if is_as_filed else Approval()
+        is_confirmed = self.entry.confirmation and not self.entry.confirms_repeat
+        return Approval(confirm=True) if is_confirmed else None
+
+    @property
+    def knows_approval(self) -> bool:
+        """Whether `approval` is all that it needed. One that was stopped may have met no gate."""
+        entry = self.entry
+        if not entry or entry.confirms_repeat:
+            return False
+        return entry.approval.revision == 1 if entry.approval else self.has_run
+
+
+@dataclass
+class RecordedTurn:
+    branch: Branch
+    asked: Message  # The user's latest message.
+    before: Checkpoint  # The one that it follows.
+    run: Run | None  # None if it was imported.
+    agent_version: str
+    replies: list[tuple[Message, list[RecordedCall]]]
+
+    @property
+    def position(self) -> int:
+        return self.before.position + 1
+
+    @property
+    def began_at(self) -> datetime:
+        """A regenerated turn began long after the message that it answers."""
+        started_at = self.run and self.run.started_at
+        return max(self.before.created_at, started_at or self.before.created_at)
+
+    @property
+    def calls(self) -> list[RecordedCall]:
+        return [call for _, calls in self.replies for call in calls]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it reached its answer, and was not stopped, cut off or left waiting."""
+        has_ended = not self.run or self.run.status == RunStatus.COMPLETED
+        return has_ended and not self.replies[-1][0].calls
+
+    @property
+    def tokens(self) -> int:
+        return sum(sum(reply.tokens) for reply, _ in self.replies)
+
+
+def turns_of(conversation: Conversation) -> list[RecordedTurn]:
+    """Those of every branch, sub-agents' too. Needs the organisation's scope, and a warm chat."""
+    runs = {run.pk: run for run in conversation.runs.select_related("sender")}
+    calls = conversation.calls.select_related("approval", "confirmation").defer("traceback")
+    entries = {(call.branch_id, call.position): call for call in calls}
+    found = []
+    for branch in conversation.branches.order_by("number"):
+        for asked, before, steps in _stretches(branch):
+            run = runs.get(steps[0].run_id) if steps[0].run_id else None
+            if not run or (run.kind == RunKind.AGENT and not run.sender.erased):
+                version, replies = steps[0].agent_version, _replies(steps, entries)
+                found.append(RecordedTurn(branch, asked, before, run, version, replies))
+    return found
+
+
+def _stretches(branch: Branch) -> Iterator[tuple[Message, Checkpoint, list[Checkpoint]]]:
+    """The turns that the branch holds itself, each with the message and checkpoint before it."""
+    inherited = history.last_from_user(branch, branch.fork_position)
+    asked = inherited.message if inherited else None
+    path = history.read(branch, max(branch.fork_position, 1))
+    turn: tuple[Message, Checkpoint, list[Checkpoint]] | None = None
+    if path and path[0].message.role == "user":
+        asked = path[0].message
+    for before, one in pairwise(path):
+        role = one.message.role
+        is_other_run = turn and role == "assistant" and one.run_id != turn[2][0].run_id
+        if turn and (role in _BETWEEN_TURNS or is_other_run):
+            yield turn
+            turn = None
+        if role == "user":
+            asked = one.message
+        elif turn:
+            turn[2].append(one)
+        elif asked and role == "assistant":
+            turn = (asked, before, [one])
+    if turn:
+        yield turn
+
+
+def _replies(
+    steps: list[Checkpoint], entries: dict[tuple[int, int], ToolCall]
+) -> list[tuple[Message, list[RecordedCall]]]:
+    at = {one.position: one for one in steps}
+    replies: list[tuple[Message, list[RecordedCall]]] = []
+    stopped: list[RecordedCall] = []
+    for asking in (one for one in steps if one.message.role == "assistant"):
+        calls = [
+            RecordedCall(call, at.get(position), entries.get((asking.branch_id, position)))
+            for position, call in enumerate(asking.message.calls, start=asking.position + 1)
+        ]
+        # A retry asks again for what a stop cut off. That is no step of the agent's.
+        if stopped and [one.call for one in stopped] == [one.call for one in calls]:
+            earlier = replies[-1][1]
+            earlier[:] = [*(one for one in earlier if one not in stopped), *calls]
+        else:
+            replies.append((asking.message, calls))
+        stopped = [one for one in calls if _was_stopped(one)]
+    for _, calls in replies:
+        for one in calls:
+            is_missing = one.result and one.result.message.content == NO_RESULT
+            if is_missing or one in stopped:
+                one.result = None
+    return replies
+
+
+def _was_stopped(one: RecordedCall) -> bool:
+    """If a retry has taken the same call up, its entry has moved on with it."""
+    if one.entry:
+        return one.entry.stopped
+    return bool(one.result and not one.result.imported)

@@ -1,0 +1,75 @@
+"""What a rehearsal has found so far. It is read from its turns, so it loses what they lose."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Count, Q, QuerySet, Sum
+
+from agentstate.accounts.models import Member
+from agentstate.runtime.models import Rehearsal, RehearsedTurn
+from agentstate.runtime.rehearsal import chats
+from agentstate.runtime.rehearsal.findings import DIFFERENCES, OF_ACTIONS, Finding, Kind
+
+_USAGE = ["recorded_tokens", "candidate_tokens", "recorded_cost", "candidate_cost"]
+
+
+@dataclass
+class Report:
+    """Needs the organisation's scope."""
+
+    rehearsal: Rehearsal
+
+    @property
+    def turns(self) -> QuerySet[RehearsedTurn]:
+        """Gravest first."""
+        found = RehearsedTurn.objects.filter(chat__rehearsal=self.rehearsal)
+        return found.select_related("chat__conversation").order_by("rank", "pk")
+
+    def turns_for(self, admin: Member) -> QuerySet[RehearsedTurn]:
+        """The command takes chats that nobody has handed over. A page only counts those."""
+        return self.turns.filter(chat__conversation__in=chats.for_admin(admin))
+
+    @cached_property
+    def totals(self) -> dict[str, Any]:
+        """Counts of turns, and the sums of their tokens and costs."""
+        counts = {kind.value: Count("pk", filter=Q(kinds__contains=[kind])) for kind in Kind}
+        totals = self.turns.aggregate(
+            turns=Count("pk"),
+            differing=Count("pk", filter=Q(kinds__overlap=DIFFERENCES)),
+            in_actions=Count("pk", filter=Q(kinds__overlap=OF_ACTIONS)),
+            measured=Count("recorded_tokens"),
+            **counts,
+            **{f"all_{name}": Sum(name) for name in _USAGE},
+        )
+        return {name.removeprefix("all_"): value for name, value in totals.items()}
+
+    @cached_property
+    def chats(self) -> dict[str, int]:
+        """How many there are, how many are `done`, and how many are `gone` since the start."""
+        counts: dict[str, int] = self.rehearsal.chats.aggregate(
+            all=Count("pk"), done=Count("pk", filter=Q(is_done=True))
+        )
+        return counts | {"gone": self.rehearsal.chat_count - counts["all"]}
+
+    @property
+    def kinds(self) -> list[tuple[Kind, int]]:
+        """Those that it has, each with its count of turns."""
+        return [(kind, self.totals[kind]) for kind in Kind if self.totals[kind]]
+
+    @property
+    def verdict(self) -> str:
+        totals = self.totals
+        if not totals["turns"]:
+            return "No turn has been rehearsed."
+        of_all = f"of {totals['turns']:,} turn{'' if totals['turns'] == 1 else 's'}"
+        if totals["in_actions"]:
+            return f"An action with effects would differ in {totals['in_actions']:,} {of_all}."
+        if totals["differing"]:
+            others = f"{totals['differing']:,} {of_all}"
+            return f"No action with effects would differ. Something else would, in {others}."
+        return f"No difference in {of_all.removeprefix('of ')}."
+
+
+def findings_of(turn: RehearsedTurn) -> list[Finding]:
+    return [Finding(**fields) for fields in turn.comparison["findings"]]

@@ -1,0 +1,175 @@
+"""The work on a rehearsal. Each turn commits alone, so whoever takes it up goes on from there."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from uuid import UUID
+
+from celery import current_app
+from kombu.exceptions import KombuError
+
+from agentstate.accounts import scope
+from agentstate.conversations import cold
+from agentstate.conversations.changes import Gone, lock, record_change
+from agentstate.conversations.masks import UnsavedMasks
+from agentstate.conversations.models import Conversation
+from agentstate.core import clock, prepared, valkey
+from agentstate.core.database import OUTAGES
+from agentstate.core.refusals import Conflict, Refused
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.engine.leases import draining
+from agentstate.runtime.errors import LeaseLost, ModelUnusable
+from agentstate.runtime.models import Rehearsal, RehearsedChat
+from agentstate.runtime.rehearsal import candidates, chats, leases, recordings, turns
+from agentstate.runtime.rehearsal.leases import Lease, RehearsalPayer
+from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
+from agentstate.runtime.rehearsal.stage import Stage
+from agentstate.runtime.reporting import presence
+
+logger = logging.getLogger(__name__)
+
+TASK = "agentstate.rehearse"
+MAX_CRASHES = 5  # With no turn in between. A candidate that kills workers must not do so for ever.
+STANDS_BACK = timedelta(seconds=1)
+YIELDING = "Waiting while live runs need the workers."
+
+# A run that has been due for longer is not short of a worker, but stuck, or over a limit.
+_LIVE_RUN_WAITS = """
+SELECT FROM runtime_run WHERE due_at NOTNULL
+    AND due_at BETWEEN agentstate_now() - interval '1 minute' AND agentstate_now() LIMIT 1
+"""
+
+
+class _MustYield(Exception):
+    pass
+
+
+def wake_due() -> None:
+    """Ask the workers to take up each organisation's oldest rehearsal that a page has started."""
+    with scope.everywhere():
+        unfinished = Rehearsal.objects.filter(due_at__isnull=False, started_by__isnull=False)
+        oldest = unfinished.order_by("organisation", "created_at").distinct("organisation")
+        due = [one.pk for one in oldest if one.due_at and one.due_at <= clock.now()]
+    if due and presence.capacity() and not _live_run_waits():
+        with suppress(KombuError, *valkey.OUTAGES):
+            for rehearsal_id in due:
+                current_app.send_task(TASK, [str(rehearsal_id)], ignore_result=True, retry=False)
+
+
+def advance(
+    rehearsal_id: UUID, agent: Agent | None = None, on_turn: Callable[[], object] = bool
+) -> None:
+    """Work until the rehearsal ends or has to yield. Only the command brings its own `agent`."""
+    with leases.claimed(rehearsal_id) as lease, suppress(LeaseLost):
+        if not lease:
+            return
+        try:
+            _work(lease, agent, on_turn)
+        except _MustYield:
+            lease.release(STANDS_BACK, YIELDING)
+        except (ModelUnusable, Refused) as problem:
+            lease.finish(Rehearsal.Status.STOPPED, str(problem))
+        except KeyboardInterrupt:
+            lease.release()
+            raise
+        except OUTAGES as error:
+            logger.warning("Rehearsal %s waits for the database: %s", rehearsal_id, error)
+        except LeaseLost:
+            raise
+        except Exception:
+            logger.exception("Rehearsal %s failed.", rehearsal_id)
+            why = "Something went wrong in agentstate. The server's log has the details."
+            lease.finish(Rehearsal.Status.STOPPED, why)
+
+
+def _work(lease: Lease, agent: Agent | None, on_turn: Callable[[], object]) -> None:
+    rehearsal = lease.rehearsal
+    if rehearsal.crashes >= MAX_CRASHES:
+        raise Conflict(f"Its process died {rehearsal.crashes} times in a row at the same turn.")
+    while True:
+        with scope.of_organisation(rehearsal.organisation_id):
+            candidate = agent or candidates.of(rehearsal)
+            chat = rehearsal.chats.filter(is_done=False).order_by("pk").first()
+        if chat is None:
+            lease.finish(Rehearsal.Status.COMPLETED)
+            return
+        with suppress(Gone):  # It has been deleted or taken back, and its row with it.
+            _rehearse_chat(lease, chat, candidate, on_turn)
+
+
+def _rehearse_chat(
+    lease: Lease, chat: RehearsedChat, candidate: Agent, on_turn: Callable[[], object]
+) -> None:
+    if not (conversation := _opened(lease.rehearsal, chat)):
+        return
+    with scope.of_organisation(chat.organisation_id):
+        recorded = recordings.turns_of(conversation)
+        done = set(chat.turns.values_list("branch", "position"))
+    rejected = [call for turn in recorded for call in turn.calls if call.was_rejected]
+    for turn in recorded:
+        agent = candidates.for_turn(candidate, turn)
+        if agent and (turn.branch.number, turn.position) not in done:
+            _rehearse_turn(lease, chat, turn, agent, rejected)
+            on_turn()
+    with scope.of_organisation(chat.organisation_id):
+        _require_still_in(chat)
+        lease.write(crashes=0)
+        RehearsedChat.objects.filter(pk=chat.pk).update(is_done=True)
+
+
+def _opened(rehearsal: Rehearsal, chat: RehearsedChat) -> Conversation | None:
+    """None if it may no longer be taken. Retention leaves it warm while the lease lasts."""
+    with scope.of_organisation(chat.organisation_id):
+        allowed = chats.allowed(chat.organisation_id, rehearsal.started_by)
+        locked = allowed.filter(pk=chat.conversation_id).select_for_update(no_key=True)
+        if not (conversation := locked.first()):
+            chat.delete()
+            return None
+        cold.thaw(conversation)
+        if rehearsal.chats.filter(pk=chat.pk, has_begun=False).update(has_begun=True):
+            facts = {"rehearsal": str(rehearsal.pk), "candidate": rehearsal.agent}
+            record_change("conversation.rehearsed", conversation, rehearsal.started_by, facts=facts)
+        return conversation
+
+
+def _rehearse_turn(
+    lease: Lease,
+    chat: RehearsedChat,
+    turn: RecordedTurn,
+    agent: Agent,
+    rejected: list[RecordedCall],
+) -> None:
+    if draining.is_set() or _live_run_waits():
+        raise _MustYield
+    rehearsal, tries = lease.rehearsal, []
+    with scope.of_organisation(chat.organisation_id):
+        masks = UnsavedMasks.of(turn.branch)
+        sender = turn.run.sender if turn.run else turn.branch.conversation.owner
+    agent = registry.equipped(agent, sender)
+    for _ in range(rehearsal.tries):
+        payer = RehearsalPayer.for_rehearsal(rehearsal)
+        with scope.of_organisation(chat.organisation_id):
+            stage = Stage(turn, agent, masks=masks, rejected=rejected, payer=payer, lost=lease.lost)
+        findings = stage.play()
+        tries.append(turns.Try(stage, findings, sum(payer.costs) or None))
+    with scope.of_organisation(chat.organisation_id):
+        _require_still_in(chat)
+        lease.write(crashes=0)
+        masks.catch_up()
+        row = turns.compared(turn, tries, masks)
+        row.chat = chat
+        row.save()
+
+
+def _require_still_in(chat: RehearsedChat) -> None:
+    """Under the chat's lock, so that an erasure either shows here or will find what is stored."""
+    lock(chat.conversation_id)
+    if not RehearsedChat.objects.filter(pk=chat.pk).exists():
+        raise Gone
+
+
+def _live_run_waits() -> bool:
+    with scope.everywhere():
+        return bool(prepared.rows(_LIVE_RUN_WAITS))
