@@ -29,12 +29,12 @@ def real_texts():
 
 
 @contextmanager
-def product(agents="tests.support.agents"):
+def product(agents="tests.support.agents", **settings_given):
     """The product in this process, on fresh embedded services."""
     with tempfile.TemporaryDirectory() as folder:
         environment = clean_environment()
         os.environ.clear()
-        os.environ.update(environment, AGENTSTATE_AGENTS=agents, BANK=folder)
+        os.environ.update(environment, AGENTSTATE_AGENTS=agents, BANK=folder, **settings_given)
         with startup.opened(DataFolder(Path(folder)), broker="checked") as opened:
             from django.conf import settings
 

@@ -132,8 +132,8 @@ class _Writer:
         if len({one.outcome == CallStatus.REJECTED for one in calls}) > 1:
             raise _CannotGoOn("Some calls of one message were approved, and others rejected.")
         entry, result = calls[0].entry, calls[0].result
-        assert entry and result
-        if entry.approval and entry.confirmation and not entry.confirms_repeat:
+        assert result
+        if entry and entry.approval and entry.confirmation and not entry.confirms_repeat:
             body += ["chat.approve()  # The user confirms.", 'assert chat.status == "waiting"']
         reason = (result.message.content or "").partition(" Reason: ")[2]
         is_rejected = calls[0].outcome == CallStatus.REJECTED

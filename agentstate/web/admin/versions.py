@@ -126,7 +126,9 @@ def _compared(other: AgentVersion, shown: AgentVersion) -> dict[str, Any]:
     lines = unified_diff(other.instructions.splitlines(), shown.instructions.splitlines(), n=1)
     return {
         "other": other,
-        "changes": difference(_settings(other), _settings(shown)),
+        "changes": difference(
+            *(_settings(one) | {"tools": ", ".join(one.tools)} for one in (other, shown))
+        ),
         "lines": [(line[0], line[1:]) for line in [*lines][3:]],  # Without the headers.
     }
 
