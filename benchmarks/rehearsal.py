@@ -27,14 +27,9 @@ def with_another_amount(value):
     """The same JSON value with its first number raised, or unchanged if it has none."""
     if type(value) is int:
         return value + 50
-    items = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value * isinstance(value, list))
-        if isinstance(value, dict | list)
-        else []
-    )
-    for key, item in items:
+    if not isinstance(value, dict | list):
+        return value
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if (changed := with_another_amount(item)) != item:
             (value := value.copy())[key] = changed
             break

@@ -137,10 +137,10 @@ def visible_to(agent: str | None = None) -> QuerySet[Memory]:
     return Memory.objects.filter(CURRENT, keeping.known_to(agent))
 
 
-def visible_at(moment: datetime, agent: str) -> QuerySet[Memory]:
-    """Those that were current then, and have been neither forgotten nor cleared away since."""
+def visible_since(moment: datetime, agent: str) -> QuerySet[Memory]:
+    """Those too that have been replaced since the moment. What is forgotten is gone."""
     ended = Q(superseded_at__lte=moment) | Q(expires_at__lte=moment)
-    return Memory.objects.filter(keeping.known_to(agent), created_at__lte=moment).exclude(ended)
+    return Memory.objects.filter(keeping.known_to(agent)).exclude(ended)
 
 
 def not_for(member: Member) -> Q:

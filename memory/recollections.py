@@ -91,17 +91,18 @@ def first_given(branch: Branch, first: int, agent: str) -> dict[int, list[Recall
 
 
 def noted(
-    branch: Branch, first: int, last: int, agent: str, *, at: datetime | None = None
+    branch: Branch, first: int, last: int, agent: str, *, since: datetime | None = None
 ) -> dict[int, list[Recalled]]:
-    """What each of these steps was given, as far as it is true now, or was true `at` a moment."""
+    """What each of these steps was given, as far as it is true now or has been `since`."""
     clauses = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3 ORDER BY position"
     held = branch.ranges(first, last)
     notes = [note for part in held for note in prepared.select(Recollection, clauses, *part)]
-    visible = recall.visible_at(at, agent) if at else recall.visible_to(agent)
-    known = visible.filter(pk__in={pk for note in notes for pk in note.memory_ids})
-    found: dict[UUID | int, Recalled] = {one.pk: Recalled.of(one) for one in known}
+    found: dict[UUID | int, Recalled] = {}
+    if memory_ids := {pk for note in notes for pk in note.memory_ids}:
+        visible = recall.visible_since(since, agent) if since else recall.visible_to(agent)
+        found = {one.pk: Recalled.of(one) for one in visible.filter(pk__in=memory_ids)}
     snippet_ids = {pk for note in notes for pk in note.snippet_ids}
-    found.update(recall.of_turns(snippet_ids, agent, even_outdated=bool(at)).items())
+    found.update(recall.of_turns(snippet_ids, agent, even_outdated=bool(since)).items())
     return {
         note.position: [found[pk] for pk in note.memory_ids + note.snippet_ids if pk in found]
         for note in notes

@@ -15,6 +15,7 @@ from agentstate.core import prepared
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member
 
+_BEGIN = "SET LOCAL agentstate.organisation = '{}'; SET LOCAL agentstate.member = '{}'"
 _SET = """
 SELECT set_config('agentstate.organisation', $1, true), set_config('agentstate.member', $2, true)
 """
@@ -22,12 +23,12 @@ SELECT set_config('agentstate.organisation', $1, true), set_config('agentstate.m
 
 def of_member(member: "Member") -> AbstractContextManager[None]:
     """Show only what the member owns, has been granted, or shares with their organisation."""
-    return _entered(str(member.organisation_id), str(member.pk))
+    return _entered(f"{member.organisation_id:d}", f"{member.pk:d}")
 
 
 def of_organisation(organisation_id: int) -> AbstractContextManager[None]:
     """Show all of one organisation. For workers, and for code that has checked the right."""
-    return _entered(str(organisation_id), "")
+    return _entered(f"{organisation_id:d}", "")
 
 
 def everywhere() -> AbstractContextManager[None]:
@@ -43,12 +44,16 @@ def release_connection() -> None:
 
 @contextmanager
 def _entered(organisation: str, member: str) -> Iterator[None]:
+    """Both go into SQL as they are, so each is a number, a star or empty."""
     connection = connections["default"]
     outer = getattr(connection, "agentstate_scope", None)
-    is_change = outer != (organisation, member)
+    is_change, is_outermost = outer != (organisation, member), not connection.in_atomic_block
     try:
         with transaction.atomic():
-            if is_change:
+            if is_outermost:
+                with connection.wrap_database_errors:
+                    connection.connection.begin(_BEGIN.format(organisation, member))
+            elif is_change:
                 _apply(organisation, member)
             connection.agentstate_scope = (organisation, member)  # type: ignore[attr-defined]
             try:

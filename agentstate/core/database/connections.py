@@ -46,6 +46,12 @@ class Connection(psycopg.Connection):
         if self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,):
             self.prepare_threshold = 0  # The ORM binds its own values, so its queries never are.
 
+    def begin(self, statements: str) -> None:
+        """Begin a transaction and run these in it, in one round trip where psycopg takes two."""
+        result = self.pgconn.exec_(f"BEGIN; {statements}".encode())
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.OperationalError(result.get_error_message())
+
     def rows(self, query: str, values: Sequence[Any], binary: bool) -> list[tuple[Any, ...]]:
         """Run a query for core.prepared. Each query keeps its cursor, and with it its adapters."""
         if (cursor := self._cursors.get(query)) is None:

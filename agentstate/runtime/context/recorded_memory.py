@@ -7,6 +7,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from agentstate.accounts import scope
+from agentstate.conversations import history
 from agentstate.core import exact
 from agentstate.memory import preferences, recall, recollections
 from agentstate.memory.models import Kind, Shelf
@@ -31,16 +32,13 @@ class RecordedMemory(Memory):
     def recalled(self) -> list[Recalled]:
         if not self.is_on:
             return []
-        with scope.of_member(self._member):
-            given = self._noted(self._replay.began + 1)
-            liked = self._known().filter(kind=Kind.PREFERENCE).order_by("key")
-            return given[max(given)] if given else [*map(Recalled.of, liked)]
+        if given := self._noted(self._replay.positions.start):
+            return given[max(given)]
+        with scope.of_member(self._member):  # The recorded agent asked for none.
+            return [*map(Recalled.of, self._known().filter(kind=Kind.PREFERENCE).order_by("key"))]
 
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
-        if not self.is_on:
-            return {}
-        with scope.of_member(self._member):
-            return recollections.only_the_new(self._noted(position))
+        return recollections.only_the_new(self._noted(position)) if self.is_on else {}
 
     @off_loop
     def _recall(self, query: str, limit: int) -> list[Recalled]:
@@ -92,11 +90,18 @@ class RecordedMemory(Memory):
         """A look from here keeps no memory alive."""
 
     def _visible(self) -> QuerySet[StoredMemory]:
-        return recall.visible_at(self._replay.at, self._run.agent)
+        at = self._replay.at
+        return recall.visible_since(at, self._run.agent).filter(created_at__lte=at)
 
     def _known(self) -> QuerySet[StoredMemory]:
         return self._visible().filter(owner=self._member)
 
     def _noted(self, first: int) -> dict[int, list[Recalled]]:
-        run, last = self._run, self._replay.reached + 1
-        return recollections.noted(run.branch, first, last, run.agent, at=self._replay.at)
+        run, replay = self._run, self._replay
+        if replay.noted is None:
+            shown = replay.positions.start - history.WINDOW, replay.positions.stop - 1
+            with scope.of_member(self._member):
+                replay.noted = recollections.noted(run.branch, *shown, run.agent, since=replay.at)
+        return {
+            at: given for at, given in replay.noted.items() if first <= at <= replay.reached + 1
+        }

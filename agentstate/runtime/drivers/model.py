@@ -33,18 +33,18 @@ class _Step:
     def __init__(self, agent: Agent, turn: LeasedTurn, lease: StepLease) -> None:
         self.agent, self.turn, self.lease, self.run = agent, turn, lease, lease.run
         self.model = models.of(agent)
-        with scope.of_organisation(self.run.organisation_id):
-            self.outline = outline.of(lease.tip.branch)
-        # Stored where those who share the chat can read it, so memories are no part of it.
-        self.prompt = {"instructions": self._instructions(), "tools": self._tools()}
-        taken = compaction.tokens(exact.dumps(self.prompt))
-        self.budget = max(MIN_BUDGET, agent.context_tokens - taken)
         self.withheld: set[str] = set()  # Files that the provider has refused in this step.
+        instructions = self._instructions()
+        self.window, has_files = self._read()
+        # Stored where those who share the chat can read it, so memories are no part of it.
+        self.prompt = {"instructions": instructions, "tools": self._tools(has_files)}
+        self.prompt_json = exact.dumps(self.prompt)
+        taken = compaction.tokens(self.prompt_json)
+        self.budget = max(MIN_BUDGET, agent.context_tokens - taken)
 
     def reply(self) -> Message:
-        refusals = 0
+        window, refusals = self.window, 0
         while True:
-            window = self._window()
             try:
                 fits = window.is_whole and window.tokens <= self.budget
                 if fits or not (part := window.oldest_part(self.budget)):
@@ -58,6 +58,7 @@ class _Step:
                 if not (suspects := _suspect_files(window.spoken) - self.withheld):
                     raise
                 self.withheld |= suspects
+            window, _ = self._read()
 
     def _instructions(self) -> str:
         agent, extra = self.agent, (self.run.asked_with or {}).get("instructions")
@@ -73,23 +74,24 @@ class _Step:
         ]
         return str(exact.clean("\n\n".join(map(str, filter(None, parts)))))
 
-    def _tools(self) -> list[dict[str, Any]]:
+    def _tools(self, has_files: bool) -> list[dict[str, Any]]:
         given = builtin.memory_tools if self.turn.memory.is_on else ()
         tools = {tool.name: tool for tool in given} | self.agent.offered_tools()
         # From the start, since a new tool would void the cache. But some models take none at all.
-        if tools or self.outline.has_files:
+        if tools or has_files:
             tools.setdefault(builtin.read_artifact.name, builtin.read_artifact)
         return [
             {"name": name, "description": tool.description, "parameters": tool.parameters.schema}
             for name, tool in tools.items()
         ]
 
-    def _window(self) -> Window:
+    def _read(self) -> tuple[Window, bool]:
+        """What the model is to be shown, and whether the chat has any file."""
         tip, memory = self.lease.tip, self.turn.memory
         memory.recalled()  # This step's, which the notes then find among the earlier ones.
         with scope.of_organisation(self.run.organisation_id):
-            window = Window.at(tip.branch, tip.position, tip.unsaved)
-            effects = self.turn.effects if self.outline.may_hide_effects else []
+            about, window = outline.of(tip.branch), Window.at(tip.branch, tip.position, tip.unsaved)
+            effects = self.turn.effects if about.may_hide_effects else []
             window = window.with_notes(effects, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens
         shown = attachments.shown(self.run.conversation, window.spoken, abilities, size)
@@ -99,7 +101,8 @@ class _Step:
             if told.get("refused_by") == self.model.model_name
             for file in told["refused"]
         }
-        return window.saying([attachments.without_bytes(one, refused) for one in shown])
+        spoken = [attachments.without_bytes(one, refused) for one in shown]
+        return window.saying(spoken), about.has_files
 
     def _request(self, window: Window) -> Message:
         reply = providers.request(
@@ -121,7 +124,7 @@ class _Step:
 
     def _keep_prompt(self) -> str:
         conversation = self.run.conversation
-        digest = hashlib.sha256(exact.dumps(self.prompt).encode()).hexdigest()[:32]
+        digest = hashlib.sha256(self.prompt_json.encode()).hexdigest()[:32]
         if self.run.replay:
             return digest
         with scope.of_organisation(conversation.organisation_id):

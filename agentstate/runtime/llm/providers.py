@@ -1,12 +1,13 @@
 """Asks a model for one reply. The loop does the retries, so a wait holds no worker."""
 
+import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from pydantic_ai import messages as wire
@@ -16,6 +17,7 @@ from pydantic_ai.tools import ToolDefinition
 from agentstate.accounts.models import Member, ModelConnection
 from agentstate.approvals import schemas
 from agentstate.conversations.messages import CUT_OFF, Message
+from agentstate.core import exact
 from agentstate.memory import distillation
 from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.definitions import registry
@@ -50,7 +52,7 @@ def request(
     seconds: float = LONGEST_REQUEST,
 ) -> Message:
     model, settings = models.of(agent), models.settings(agent, cache=cache)
-    parameters = ModelRequestParameters(function_tools=[*map(_definition, tools)])
+    parameters = ModelRequestParameters(function_tools=[*_definitions(exact.dumps(tools))])
     asking = Request(model, settings, parameters, draft or Draft(), longest, seconds)
     sent = prompts.to_wire(messages, instructions, model.system)
     ask = partial(_ask, asking, agent, payer, unless)
@@ -95,12 +97,17 @@ def try_out(model: str | ModelConnection) -> str:
     return request(agent, asking, instructions="", payer=None, seconds=60).content or ""
 
 
-def _definition(tool: dict[str, Any]) -> ToolDefinition:
-    return ToolDefinition(
-        name=tool["name"],
-        description=tool["description"] or None,
-        parameters_json_schema=without_marks(schemas.portable(tool["parameters"])),
-    )
+@lru_cache(maxsize=256)
+def _definitions(tools: str) -> list[ToolDefinition]:
+    """From JSON, so that an agent's schemas are not rewritten for each of its requests."""
+    return [
+        ToolDefinition(
+            name=tool["name"],
+            description=tool["description"] or None,
+            parameters_json_schema=without_marks(schemas.portable(tool["parameters"])),
+        )
+        for tool in json.loads(tools)
+    ]
 
 
 def _whole_turn(

@@ -101,9 +101,7 @@ class Payer:
         """Under no lease: an answer costs money even if its step is never saved."""
         telemetry.count_usage(self.agent, vars(usage))
         with scope.of_organisation(self.organisation_id):
-            if self.run_id:
-                prepared.rows(_CHARGE_RUN, self.run_id, *astuple(usage)[2:])
-                self._note_call(model, seconds, usage, has_failed=False)
+            self._charge_job(model, usage, seconds)
             who = self.organisation_id, self.member_id, self.agent, exact.clean(model)[:200]
             if self.member_id or not prepared.rows(_CHARGE_OPERATOR, *who, *astuple(usage)):
                 prepared.rows(_CHARGE_MONTH, *who, *astuple(usage))
@@ -111,6 +109,11 @@ class Payer:
     def note_failure(self, model: str, seconds: float) -> None:
         with scope.of_organisation(self.organisation_id):
             self._note_call(model, seconds, Usage(0, 0), has_failed=True)
+
+    def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
+        if self.run_id:
+            prepared.rows(_CHARGE_RUN, self.run_id, *astuple(usage)[2:])
+            self._note_call(model, seconds, usage, has_failed=False)
 
     def _note_call(self, model: str, seconds: float, used: Usage, *, has_failed: bool) -> None:
         counts = used.input_tokens, used.output_tokens, used.cached_tokens, used.cost

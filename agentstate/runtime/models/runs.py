@@ -57,10 +57,11 @@ class Replay:
     """What only a rehearsal's run has. Such a run is never saved, and it changes nothing."""
 
     agent: Any  # The candidate.
-    began: int  # The position after which the recorded turn begins.
+    positions: range  # Of the recorded turn.
     # How far it has come in the record. Nothing that happened later is shown to it.
     reached: int
     at: datetime
+    noted: Any = None  # What memory gave each recorded step, once that has been read.
     # What it has written, by key.
     memories: dict[str, str | None] = field(default_factory=dict)
     preferences: dict[str, Any] = field(default_factory=dict)

@@ -11,13 +11,12 @@ from typing import Any
 from uuid import UUID
 
 from django.db import Error as DatabaseError
-from django.db.models import F, QuerySet
-from django.db.models.functions import Coalesce
+from django.db.models import F
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
-from agentstate.core import clock, exact
+from agentstate.core import clock, exact, prepared
 from agentstate.runtime.engine.leases import DURATION, RENEW_EVERY
 from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.llm.spending import OverBudget, Payer, Usage
@@ -27,20 +26,27 @@ logger = logging.getLogger(__name__)
 
 PAYS_AS = "(rehearsal)"  # In the month's usage, in the place of an agent's name.
 
+_CHARGE = """
+UPDATE runtime_rehearsal SET tokens = tokens + $2, cost = coalesce(cost + $3, cost, $3)
+WHERE id = $1
+"""
+_PROGRESS = "UPDATE runtime_rehearsal SET crashes = 0 WHERE id = $1 AND epoch = $2 RETURNING id"
+
 
 @dataclass
 class Lease:
     rehearsal: Rehearsal
     lost: threading.Event = field(default_factory=threading.Event)
 
-    @property
-    def row(self) -> QuerySet[Rehearsal]:
-        """Empty once the lease is lost."""
-        return Rehearsal.objects.filter(pk=self.rehearsal.pk, epoch=self.rehearsal.epoch)
+    def note_progress(self) -> None:
+        """Makes the transaction that it is called in commit only while the lease is ours."""
+        if not prepared.rows(_PROGRESS, self.rehearsal.pk, self.rehearsal.epoch):
+            raise LeaseLost
 
     def write(self, **fields: Any) -> None:
         with scope.of_organisation(self.rehearsal.organisation_id):
-            if not self.row.update(**fields):
+            ours = Rehearsal.objects.filter(pk=self.rehearsal.pk, epoch=self.rehearsal.epoch)
+            if not ours.update(**fields):
                 raise LeaseLost
 
     def release(self, delay: timedelta = timedelta(), detail: str = "") -> None:
@@ -70,17 +76,11 @@ class RehearsalPayer(Payer):
             raise OverBudget(f"It has used its budget of {budget:,} tokens.")
         super().require_budget()
 
-    def charge(self, model: str, usage: Usage, seconds: float) -> None:
-        """Under no lease: an answer costs money even if its turn is never saved."""
+    def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
         tokens = usage.input_tokens + usage.output_tokens
-        spent: dict[str, Any] = {"tokens": F("tokens") + tokens}
-        if usage.cost is not None:
-            spent["cost"] = Coalesce("cost", Decimal()) + usage.cost
-            self.costs.append(usage.cost)
-        with scope.of_organisation(self.organisation_id):
-            super().charge(model, usage, seconds)
-            Rehearsal.objects.filter(pk=self.rehearsal.pk).update(**spent)
+        prepared.rows(_CHARGE, self.rehearsal.pk, tokens, usage.cost)
         self.rehearsal.tokens += tokens
+        self.costs.extend([] if usage.cost is None else [usage.cost])
 
 
 def record_change(

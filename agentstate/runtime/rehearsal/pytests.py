@@ -15,7 +15,7 @@ from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import Agent, SubAgent
 from agentstate.runtime.models import RunStatus
-from agentstate.runtime.rehearsal.recordings import RecordedCall
+from agentstate.runtime.rehearsal.recordings import RecordedCall, entries_of
 from agentstate.runtime.transitions import CallStatus
 
 _DECIDED = {CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.REJECTED}
@@ -51,8 +51,7 @@ def write(conversation: Conversation, agent: Agent, module: str, name: str) -> t
 
 class _Writer:
     def __init__(self, conversation: Conversation, agent: Agent) -> None:
-        calls = conversation.calls.select_related("approval", "confirmation")
-        self.entries = {(call.branch_id, call.position): call for call in calls}
+        self.entries = entries_of(conversation)
         self.runs = conversation.runs.in_bulk()
         said = history.messages(conversation.branch)
         asks_a_model = not all(one.runs_own_code for one in agent.with_sub_agents())

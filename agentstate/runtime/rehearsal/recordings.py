@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
+from agentstate.accounts.models import Member
+from agentstate.approvals.models import ApprovalRequest
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
 from agentstate.conversations.importing.trees import NO_RESULT
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.core import prepared
 from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 _BETWEEN_TURNS = {"user", "state", "system"}
+_IN_CHAT = "WHERE conversation_id = $1"
+# The ledger has no index for all of a chat's calls, but its runs have.
+_OF_ITS_RUNS = f"WHERE run_id IN (SELECT id FROM runtime_run {_IN_CHAT})"
 
 
 @dataclass(eq=False)
@@ -79,12 +85,10 @@ class RecordedTurn:
     asked: Message  # The user's latest message.
     before: Checkpoint  # The one that it follows.
     run: Run | None  # None if it was imported.
+    sender: Member
+    positions: range
     agent_version: str
     replies: list[tuple[Message, list[RecordedCall]]]
-
-    @property
-    def position(self) -> int:
-        return self.before.position + 1
 
     @property
     def began_at(self) -> datetime:
@@ -109,17 +113,32 @@ class RecordedTurn:
 
 def turns_of(conversation: Conversation) -> list[RecordedTurn]:
     """Those of every branch, sub-agents' too. Needs the organisation's scope, and a warm chat."""
-    runs = {run.pk: run for run in conversation.runs.select_related("sender")}
-    calls = conversation.calls.select_related("approval", "confirmation").defer("traceback")
-    entries = {(call.branch_id, call.position): call for call in calls}
+    runs = {run.pk: run for run in prepared.select(Run, _IN_CHAT, conversation.pk)}
+    senders = Member.objects.in_bulk(
+        {conversation.owner_id, *(one.sender_id for one in runs.values())}
+    )
+    entries = entries_of(conversation)
     found = []
     for branch in conversation.branches.order_by("number"):
         for asked, before, steps in _stretches(branch):
             run = runs.get(steps[0].run_id) if steps[0].run_id else None
-            if not run or (run.kind == RunKind.AGENT and not run.sender.erased):
+            sender = senders[run.sender_id if run else conversation.owner_id]
+            if not (sender.erased or (run and run.kind == RunKind.PROGRAM)):
                 version, replies = steps[0].agent_version, _replies(steps, entries)
-                found.append(RecordedTurn(branch, asked, before, run, version, replies))
+                positions = range(steps[0].position, steps[-1].position + 1)
+                found.append(
+                    RecordedTurn(branch, asked, before, run, sender, positions, version, replies)
+                )
     return found
+
+
+def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
+    """Its ledger, by the branch and the position of each call's result."""
+    requests = {one.pk: one for one in prepared.select(ApprovalRequest, _IN_CHAT, conversation.pk)}
+    for call in (calls := prepared.select(ToolCall, _OF_ITS_RUNS, conversation.pk)):
+        call.approval = call.approval_id and requests.get(call.approval_id)
+        call.confirmation = call.confirmation_id and requests.get(call.confirmation_id)
+    return {(call.branch_id, call.position): call for call in calls}
 
 
 def _stretches(branch: Branch) -> Iterator[tuple[Message, Checkpoint, list[Checkpoint]]]:

@@ -51,7 +51,7 @@ class Stage:
     ) -> None:
         """Needs the organisation's scope."""
         self.turn, self.agent, self.payer, self.lost = turn, agent, payer, lost
-        self.replay = Replay(agent, turn.before.position, turn.before.position, turn.began_at)
+        self.replay = Replay(agent, turn.positions, turn.before.position, turn.began_at)
         self.run = _unsaved_run(turn, self.replay)
         self.tip: Tip = UnsavedTip.at(turn.branch, turn.before.position, masks)
         self.replies: list[tuple[Message, list[Asked]]] = []
@@ -194,7 +194,7 @@ def _unsaved_run(turn: RecordedTurn, replay: Replay) -> Run:
         conversation=chat,
         branch=turn.branch,
         agent=replay.agent.name,
-        sender=recorded.sender if recorded else chat.owner,
+        sender=turn.sender,
         own_context=recorded and recorded.own_context,
         asked_with=recorded and recorded.asked_with,
     )

@@ -48,7 +48,7 @@ def compared(turn: RecordedTurn, tries: Sequence[Try], masks: Masks) -> Rehearse
     return RehearsedTurn(
         organisation_id=turn.branch.organisation_id,
         branch=turn.branch.number,
-        position=turn.position,
+        position=turn.positions.start,
         kinds=kinds,
         rank=findings.rank(kinds),
         comparison=comparison,

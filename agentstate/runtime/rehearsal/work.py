@@ -110,12 +110,11 @@ def _rehearse_chat(
     rejected = [call for turn in recorded for call in turn.calls if call.was_rejected]
     for turn in recorded:
         agent = candidates.for_turn(candidate, turn)
-        if agent and (turn.branch.number, turn.position) not in done:
+        if agent and (turn.branch.number, turn.positions.start) not in done:
             _rehearse_turn(lease, chat, turn, agent, rejected)
             on_turn()
     with scope.of_organisation(chat.organisation_id):
-        _require_still_in(chat)
-        lease.write(crashes=0)
+        _fence(lease, chat)
         RehearsedChat.objects.filter(pk=chat.pk).update(is_done=True)
 
 
@@ -144,29 +143,27 @@ def _rehearse_turn(
     if draining.is_set() or _live_run_waits():
         raise _MustYield
     rehearsal, tries = lease.rehearsal, []
-    with scope.of_organisation(chat.organisation_id):
-        masks = UnsavedMasks.of(turn.branch)
-        sender = turn.run.sender if turn.run else turn.branch.conversation.owner
-    agent = registry.equipped(agent, sender)
+    agent, masks = registry.equipped(agent, turn.sender), UnsavedMasks(turn.branch)
     for _ in range(rehearsal.tries):
         payer = RehearsalPayer.for_rehearsal(rehearsal)
         with scope.of_organisation(chat.organisation_id):
+            masks.catch_up()
             stage = Stage(turn, agent, masks=masks, rejected=rejected, payer=payer, lost=lease.lost)
         findings = stage.play()
         tries.append(turns.Try(stage, findings, sum(payer.costs) or None))
     with scope.of_organisation(chat.organisation_id):
-        _require_still_in(chat)
-        lease.write(crashes=0)
+        _fence(lease, chat)
         masks.catch_up()
         row = turns.compared(turn, tries, masks)
         row.chat = chat
         row.save()
 
 
-def _require_still_in(chat: RehearsedChat) -> None:
+def _fence(lease: Lease, chat: RehearsedChat) -> None:
     """Under the chat's lock, so that an erasure either shows here or will find what is stored."""
     lock(chat.conversation_id)
-    if not RehearsedChat.objects.filter(pk=chat.pk).exists():
+    lease.note_progress()
+    if not prepared.rows("SELECT FROM runtime_rehearsedchat WHERE id = $1", chat.pk):
         raise Gone
 
 
