@@ -16,6 +16,7 @@ from benchmarks.replay import essence
 from tests.support.provider import Fails, Provider, Says
 
 EXPECTED = {"amount": "changed", "dropped": "missing", "added": "new", "approval": "less_approval"}
+MODEL = {"AGENTSTATE_MODEL": "openai-chat:gpt-4o"}
 GIFT = ("added", "send_certificate", '{"user_id": "nobody_0000", "amount": 500}')
 
 
@@ -217,7 +218,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     airline = Airline(recordings())
-    with Provider(airline.answer) as provider, product(**provider.environment):
+    with Provider(airline.answer) as provider, product(**provider.environment | MODEL):
         from agentstate.runtime.definitions import registry
         from tests.support.people import Team
 

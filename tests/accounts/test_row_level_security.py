@@ -17,7 +17,10 @@ from agentstate.approvals.models import Webhook
 from agentstate.audit import chain
 from agentstate.audit.models import Event
 from agentstate.conversations.models import Conversation
+from agentstate.runtime.models import ChatSet
+from tests.support.agents import scripted
 from tests.support.people import Team, deliver
+from tests.support.rehearsing import rate, rehearse
 from tests.support.schema import tables
 
 SECRET = "xyzzy"
@@ -71,6 +74,10 @@ def ids(team, user, admin):
     item = {"namespace": ["n"], "key": "k", "value": {SECRET: SECRET}}
     user.put("/langgraph/store/items", **item)
     run = chat.say([["refund", {"order": SECRET}]])
+    rate(chat, comment=SECRET, hand_over=True)
+    admin.submit(f"/rehearsals/sets/add/{chat.id}/", name=SECRET)
+    admin.submit("/settings/new-agent/", name="nothing", instructions=SECRET, follows=0)
+    rehearsal = rehearse(team, scripted).rehearsal
     with team.scope():
         group = groups.add(SECRET, by=admin.member)
         rules.set_rule(SECRET, by=admin.member)
@@ -84,10 +91,12 @@ def ids(team, user, admin):
             "queues": team.organisation.queues.get().pk,
             "rules": team.organisation.rules.get().pk,
             "webhooks": webhook.pk,
+            "sets": ChatSet.objects.get().pk,
+            "rehearsals": rehearsal.pk,
         }
     checkpoint, call = chat.messages()[0]["checkpoint"], chat.calls()[0]["id"]
     yield found | {
-        **dict.fromkeys(["chats", "conversations", "threads"], chat.id),
+        **dict.fromkeys(["chats", "conversations", "threads", "add", "remove"], chat.id),
         "assistants": assistant["assistant_id"],
         "subgraphs": "inner",
         "state": uuid.UUID(int=checkpoint),
@@ -95,7 +104,7 @@ def ids(team, user, admin):
         "checkpoints": checkpoint,
         "turns": turn,
         **dict.fromkeys(["calls", "outcomes"], call),
-        **dict.fromkeys(["branches", "against", "earlier"], 1),
+        **dict.fromkeys(["branches", "against", "earlier", "versions"], 1),
         "runs": run["id"],
         "approvals": user.pending()[0]["id"],
         "export": "json",
@@ -134,7 +143,11 @@ def test_another_organisation_sees_none_of_the_rows(superuser, team, ids):
 def test_a_second_user_sees_no_private_row(superuser, team, ids):
     with scope.of_member(team.add("user").member):
         leaking = [t for t in tables(superuser) if any(SECRET in row for row in rows_of(t))]
-    assert sorted(leaking) == ["accounts_group", "approvals_rule"]  # Settings of the organisation.
+    assert sorted(leaking) == [
+        "accounts_group",
+        "approvals_rule",
+        "runtime_agentversion",
+    ]  # Settings.
 
 
 def test_a_row_cannot_be_written_for_someone_else(team, user):

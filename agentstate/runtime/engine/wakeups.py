@@ -40,16 +40,21 @@ def wake_on_commit(run_id: UUID) -> None:
     transaction.on_commit(lambda: wake(run_id))
 
 
-def wake(run_id: UUID) -> None:
+def wake(job_id: UUID, *, task: str = TASK) -> None:
     try:
-        current_app.send_task(TASK, [str(run_id)], ignore_result=True, retry=False)
+        current_app.send_task(task, [str(job_id)], ignore_result=True, retry=False)
     except (KombuError, *valkey.OUTAGES) as error:
-        logger.warning("Run %s will start when the broker is back: %s", run_id, error)
+        logger.warning("%s will start when the broker is back: %s", job_id, error)
 
 
 def wake_due() -> None:
-    for run_id in due(BACKLOG - valkey.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)):
+    for run_id in due(BACKLOG - backlog()):
         wake(run_id)
+
+
+def backlog() -> int:
+    """How many messages no worker has taken yet."""
+    return valkey.client().llen(settings.CELERY_TASK_DEFAULT_QUEUE)
 
 
 def due(room: int, organisation_id: int | None = None) -> list[UUID]:

@@ -74,6 +74,7 @@ class Rehearsal(models.Model):
     epoch = models.IntegerField(default=0)
     due_at = models.DateTimeField(null=True)
     crashes = models.IntegerField(default=0)  # Since its last turn.
+    advanced_at = models.DateTimeField(db_default=Now())  # When it last saved a turn.
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:

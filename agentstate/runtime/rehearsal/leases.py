@@ -30,7 +30,10 @@ _CHARGE = """
 UPDATE runtime_rehearsal SET tokens = tokens + $2, cost = coalesce(cost + $3, cost, $3)
 WHERE id = $1
 """
-_PROGRESS = "UPDATE runtime_rehearsal SET crashes = 0 WHERE id = $1 AND epoch = $2 RETURNING id"
+_PROGRESS = """
+UPDATE runtime_rehearsal SET crashes = 0, advanced_at = agentstate_now()
+WHERE id = $1 AND epoch = $2 RETURNING id
+"""
 
 
 @dataclass

@@ -6,19 +6,17 @@ from contextlib import suppress
 from datetime import timedelta
 from uuid import UUID
 
-from celery import current_app
-from kombu.exceptions import KombuError
-
 from agentstate.accounts import scope
 from agentstate.conversations import cold
 from agentstate.conversations.changes import Gone, lock, record_change
 from agentstate.conversations.masks import UnsavedMasks
 from agentstate.conversations.models import Conversation
-from agentstate.core import clock, prepared, valkey
+from agentstate.core import clock, prepared
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Conflict, Refused
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.engine import wakeups
 from agentstate.runtime.engine.leases import draining
 from agentstate.runtime.errors import LeaseLost, ModelUnusable
 from agentstate.runtime.models import Rehearsal, RehearsedChat
@@ -26,7 +24,6 @@ from agentstate.runtime.rehearsal import candidates, chats, leases, recordings, 
 from agentstate.runtime.rehearsal.leases import Lease, RehearsalPayer
 from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
 from agentstate.runtime.rehearsal.stage import Stage
-from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +32,14 @@ MAX_CRASHES = 5  # With no turn in between. A candidate that kills workers must 
 STANDS_BACK = timedelta(seconds=1)
 YIELDING = "Waiting while live runs need the workers."
 
-# A run that has been due for longer is not short of a worker, but stuck, or over a limit.
-_LIVE_RUN_WAITS = """
-SELECT FROM runtime_run WHERE due_at NOTNULL
-    AND due_at BETWEEN agentstate_now() - interval '1 minute' AND agentstate_now() LIMIT 1
+# A run that has been due for over a minute is stuck, rather than short of a worker. And a server
+# that is always busy must not hold a rehearsal up for ever, so it gets a turn every half minute.
+_MUST_YIELD = """
+SELECT FROM runtime_rehearsal WHERE id = $1 AND advanced_at > agentstate_now() - interval '30s'
+AND EXISTS (
+    SELECT FROM runtime_run WHERE due_at NOTNULL
+        AND due_at BETWEEN agentstate_now() - interval '1 minute' AND agentstate_now()
+)
 """
 
 
@@ -52,10 +53,8 @@ def wake_due() -> None:
         unfinished = Rehearsal.objects.filter(due_at__isnull=False, started_by__isnull=False)
         oldest = unfinished.order_by("organisation", "created_at").distinct("organisation")
         due = [one.pk for one in oldest if one.due_at and one.due_at <= clock.now()]
-    if due and presence.capacity() and not _live_run_waits():
-        with suppress(KombuError, *valkey.OUTAGES):
-            for rehearsal_id in due:
-                current_app.send_task(TASK, [str(rehearsal_id)], ignore_result=True, retry=False)
+    for rehearsal_id in due if due and not wakeups.backlog() else []:  # Never ahead of a run.
+        wakeups.wake(rehearsal_id, task=TASK)
 
 
 def advance(
@@ -140,7 +139,7 @@ def _rehearse_turn(
     agent: Agent,
     rejected: list[RecordedCall],
 ) -> None:
-    if draining.is_set() or _live_run_waits():
+    if _must_yield(lease.rehearsal):
         raise _MustYield
     rehearsal, tries = lease.rehearsal, []
     agent, masks = registry.equipped(agent, turn.sender), UnsavedMasks(turn.branch)
@@ -167,6 +166,6 @@ def _fence(lease: Lease, chat: RehearsedChat) -> None:
         raise Gone
 
 
-def _live_run_waits() -> bool:
+def _must_yield(rehearsal: Rehearsal) -> bool:
     with scope.everywhere():
-        return bool(prepared.rows(_LIVE_RUN_WAITS))
+        return draining.is_set() or bool(prepared.rows(_MUST_YIELD, rehearsal.pk))

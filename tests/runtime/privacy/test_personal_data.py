@@ -10,7 +10,9 @@ from agentstate.audit import chain
 from agentstate.conversations import changes, cold, storage
 from agentstate.memory import vectors
 from agentstate.runtime.control import verification
+from tests.support.agents import scripted
 from tests.support.people import counts, take_in
+from tests.support.rehearsing import rate, rehearse
 from tests.support.traces import traces
 
 
@@ -30,6 +32,9 @@ def host(team, user, reviewer, secret):
         chat.say([["refund", {"order": secret}], ["note", {"key": "k", "value": secret}]])
         reviewer.decide(reviewer.pending()[0], comment=f"About {secret}")
         team.work()
+        rate(chat, comment=secret)
+    rehearse(team, scripted)
+    for chat in (own, host):
         with team.scope():
             cold.freeze(changes.lock(chat.id))
     user.chat("modelled").say(secret)
@@ -61,7 +66,7 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
     index = map(json.loads, files.pop("recall-index.jsonl").splitlines())
     assert 384 in {len(snippet.get("vector") or []) for snippet in index}
     assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
-    assert (len(files), "The host's words" in str(files)) == (9, False)
+    assert (len(files), "The host's words" in str(files)) == (11, False)
     assert counts(take_in(team.add("user"), content)) == [4, 0, 0, 0]
 
 

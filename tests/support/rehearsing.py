@@ -1,0 +1,92 @@
+"""Rehearsals in the test's own process, as the command and a worker would do them."""
+
+from datetime import timedelta
+
+from django.db.models import F, Q
+
+from agentstate import Agent, Reply
+from agentstate.accounts import scope
+from agentstate.core import clock
+from agentstate.runtime.models import Rehearsal, Run
+from agentstate.runtime.rehearsal import jobs, work
+from agentstate.runtime.rehearsal.reports import Report, findings_of
+from tests.support.agents import scripted
+
+
+class Rehearsed:
+    def __init__(self, team, rehearsal_id):
+        self.team, self.id = team, rehearsal_id
+        self.path = f"/rehearsals/{rehearsal_id}/"
+
+    def advance(self, agent=None):
+        set_other_tests_runs_aside(self.team)
+        work.advance(self.id, agent)
+        return self
+
+    @property
+    def rehearsal(self):
+        with self.team.scope():
+            return Rehearsal.objects.get(pk=self.id)
+
+    @property
+    def totals(self):
+        with self.team.scope():
+            return Report(self.rehearsal).totals
+
+    @property
+    def turns(self):
+        """In the order in which they were rehearsed."""
+        with self.team.scope():
+            return list(Report(self.rehearsal).turns.order_by("pk"))
+
+    @property
+    def kinds(self):
+        return [turn.kinds for turn in self.turns]
+
+    @property
+    def findings(self):
+        return [one for turn in self.turns for one in findings_of(turn)]
+
+
+def start(team, agent, **terms):
+    started = jobs.start(agent, Q(), organisation_id=team.organisation.pk, by=None, **terms)
+    return Rehearsed(team, started.pk)
+
+
+def rehearse(team, agent, **terms):
+    """On every chat of the team's."""
+    return start(team, agent, **terms).advance(agent)
+
+
+def start_on_the_page(admin, candidate="scripted", chats="all", **terms):
+    form = admin.browser.get("/rehearsals/new/").context["form"]
+    fields = {name: form[name].value() for name in form.fields}
+    fields |= {"candidate": candidate, "chats": chats} | terms
+    response = admin.browser.post("/rehearsals/new/", fields)
+    assert response.status_code == 302, response.context["form"].errors
+    return Rehearsed(admin.team, response.url.split("/")[2])
+
+
+def set_other_tests_runs_aside(team):
+    """A rehearsal would yield to those that they have left due."""
+    with scope.everywhere():
+        due = Run.objects.filter(due_at__lte=clock.Now()).exclude(organisation=team.organisation)
+        due.update(due_at=F("due_at") - timedelta(minutes=2))
+
+
+def candidate(step=scripted.step, *replacing, **options):
+    """Another version of the scripted agent. Tools in `replacing` take their namesakes' places."""
+    tools = scripted.tools | {one.name: one for one in replacing}
+    return Agent("scripted", step=step, tools=tools.values(), version="8", **options)
+
+
+def calling(*calls):
+    """A step that makes these calls, whatever it is told."""
+    return lambda turn: "Done." if turn.last.role == "tool" else Reply(calls=calls)
+
+
+def rate(chat, rating="down", **more):
+    """The chat's last reply."""
+    reply = [one for one in chat.messages() if one["role"] == "assistant"][-1]
+    path = f"{chat.path}checkpoints/{reply['checkpoint']}/feedback/"
+    return chat.person.request("PUT", path, {"rating": rating, **more})
