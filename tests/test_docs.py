@@ -107,6 +107,11 @@ def test_the_hook_example_starts_a_run(cluster):
     user.wait_for({"id": answer.json()["run"]}, "completed")
 
 
+def test_the_toolbox_example_offers_two_tools():
+    exec(example_in("docs/made-agents.md"), names := {})
+    assert list(names["toolbox"].tools) == ["refund", "ask_user"]
+
+
 def test_the_mcp_example_declares_two_servers():
     exec(example_in("docs/mcp.md"), names := {})
     assert len(names["helper"].servers) == 2

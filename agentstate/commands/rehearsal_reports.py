@@ -1,12 +1,14 @@
 """A rehearsal's report as text, JSON and JUnit XML."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 from xml.etree import ElementTree
 
+import click
 from django.conf import settings
 from django.urls import reverse
 
+from agentstate.accounts import scope
 from agentstate.core import exact
 from agentstate.runtime.models import RehearsedTurn
 from agentstate.runtime.rehearsal.findings import Finding, Kind
@@ -16,10 +18,21 @@ PRINTED = 10  # Of each kind that is not about actions. Those are all printed.
 WIDTH = 300
 
 
+def write(report: Report, json_file: IO[str] | None, junit_file: IO[str] | None) -> None:
+    """The text goes to standard output, unless one of the files does."""
+    is_taken = any(file and file.name == "<stdout>" for file in (json_file, junit_file))
+    with scope.of_organisation(report.rehearsal.organisation_id):
+        click.echo(as_text(report), err=is_taken)
+        if json_file:
+            json_file.write(as_json(report))
+        if junit_file:
+            junit_file.write(as_junit(report))
+
+
 def as_text(report: Report) -> str:
     rehearsal, totals = report.rehearsal, report.totals
     lines = [f"\n{rehearsal.agent}, version {rehearsal.agent_version}: {report.verdict}"]
-    if rehearsal.status != rehearsal.Status.COMPLETED:
+    if not report.is_complete:
         done = f"{report.chats['done']} of {report.chats['all']} chats"
         lines.append(f"It stopped after {done}. {rehearsal.detail} Run it again to go on.")
     for kind, count in report.kinds:
@@ -86,7 +99,7 @@ def as_junit(report: Report) -> str:
         )
         lines = (f"{one.kind}: {line}" for one in found for line in _told(one, rehearsal.tries))
         told.text = "\n".join(map(_printable, lines))
-    if rehearsal.status != rehearsal.Status.COMPLETED:
+    if not report.is_complete:
         case = ElementTree.SubElement(suite, "testcase", classname=rehearsal.agent, name="finishes")
         ElementTree.SubElement(case, "error", message=_printable(rehearsal.detail))
     for name, path in [("tests", "*"), ("failures", "*/failure"), ("errors", "*/error")]:

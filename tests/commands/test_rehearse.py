@@ -19,16 +19,15 @@ pytestmark = pytest.mark.slow
 SLOW = """
 import os, time
 from agentstate import Agent
-from tests.support.agents import TOOLS, follow_script
 
 def step(turn):
     with open(os.environ["BANK"] + "/steps", "a") as steps:
         print(turn.last.content, file=steps)
     while turn.last.content == "Two" and os.path.exists(os.environ["BANK"] + "/hold"):
         time.sleep(0.05)
-    return follow_script(turn)
+    return "Done."
 
-slow = Agent("slow", step=step, tools=TOOLS)
+slow = Agent("slow", step=step)
 """
 
 

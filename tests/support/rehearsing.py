@@ -18,9 +18,9 @@ class Rehearsed:
         self.team, self.id = team, rehearsal_id
         self.path = f"/rehearsals/{rehearsal_id}/"
 
-    def advance(self, agent=None):
+    def advance(self, agent=None, parallel=1):
         set_other_tests_runs_aside(self.team)
-        work.advance(self.id, agent)
+        work.advance(self.id, agent, parallel=parallel)
         return self
 
     @property

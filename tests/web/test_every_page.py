@@ -1,6 +1,7 @@
 """Every page passes axe-core and fits a phone. SCREENSHOTS=FOLDER saves them."""
 
 import os
+import re
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from tests.support.people import signed
 
 LOOKS = {"wide-light": (1280, 800, "light"), "narrow-dark": (360, 740, "dark")}
 FOR_SCREENSHOTS = {"wide-dark": (1280, 800, "dark"), "narrow-light": (360, 740, "light")}
+MADE = "returns_of_goods_that_were_bought_from_the_shop_over_the_counter"
 SALES = b"Region,Product,Amount\nNorth,Lamp,1200.50\nSouth,Desk,300\nNorth,Desk,99.50\n"
 SPENT = """
 UPDATE accounts_organisation SET monthly_budget = 50;
@@ -42,6 +44,30 @@ $$\begin{aligned} ax^2 + bx + c &= 0 \\ x &= \frac{-b \pm \sqrt{b^2 - 4ac}}{2a} 
 def greet(name, times=2):  # A comment
     print(f"Hi {name}" * times)
 ```"""
+
+
+def rehearsed(cluster, chat, reply):
+    """Gives the report's page."""
+    rating = {"rating": "down", "comment": "It should say when it comes.", "hand_over": True}
+    rated = f"conversations/{chat}/checkpoints/{reply}/feedback/"
+    cluster.api("demo-user").put(rated, json=rating).raise_for_status()
+    faulty = ["support", "--agents", "agentstate.demo.support_v2", "--chat", chat, "--repeat", 2]
+    return re.search(r"/rehearsals/\S+", cluster.run("rehearse", *faulty, check=False).stdout)[0]
+
+
+def make_an_agent_and_a_set(page):
+    page.goto("/settings/new-agent/")
+    page.get_by_label("Name", exact=True).fill(MADE)
+    for instructions, tool in [("Be brief.", "find_order"), ("Be kind.", "refund (")]:
+        page.get_by_label("Instructions").fill(f"You handle returns.\n{instructions}")
+        page.get_by_label(tool).check()
+        with page.expect_navigation():
+            page.get_by_role("button", name="Save").click()
+    page.goto("/rehearsals/sets/")
+    page.get_by_text("Add to a set").click()
+    page.get_by_label("Name of the set").fill("Late parcels")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
 
 
 def fill(cluster):
@@ -120,6 +146,7 @@ def fill(cluster):
     hooked = user.wait_for({"id": hooked["run"]}, "completed")
     holders = {"holders": ["demo-user", "demo-admin"]}
     admin.put("agents/payables/access/", json=holders).raise_for_status()
+    rehearsal = rehearsed(cluster, asked["conversation"], answer)
     return {
         "demo-user": {
             "secrets": "/secrets/",
@@ -194,6 +221,15 @@ def fill(cluster):
             "notifications": "/settings/notifications/",
             "agents": "/settings/agents/",
             "agent": "/settings/agents/payables/",
+            "make-agent": "/settings/new-agent/",
+            "made-agent": f"/settings/agents/{MADE}/",
+            "version": f"/settings/agents/{MADE}/versions/2/",
+            "rehearsals": "/rehearsals/",
+            "rehearse": "/rehearsals/new/",
+            "rehearsal": rehearsal,
+            "feedback": "/rehearsals/feedback/",
+            "sets": "/rehearsals/sets/",
+            "set": "/rehearsals/sets/1/",
             "open-agent": "/settings/agents/support/",
             "model": "/settings/model/",
             "shared-secrets": "/settings/secrets/",
@@ -271,6 +307,8 @@ def test_every_page_is_accessible_and_fits(browser, tmp_path, demo_data, receive
         faults += inspect_a_webhook(browser, cluster, receiver)
         for member, pages in fill(cluster).items():
             page = browser.sign_in(cluster, member)
+            if member == "demo-admin":
+                make_an_agent_and_a_set(page)
             for name, path in pages.items():
                 faults += inspect(page, name, path)
             page.close()

@@ -28,8 +28,8 @@ class Ratings(InConversation):
     @extend_schema(request=FeedbackSerializer, responses=FeedbackSerializer)
     @action(detail=True, methods=["put"], url_path=f"{CHECKPOINT}/feedback")
     def rate(self, request: Request, pk: str, checkpoint: int) -> Response:
-        wanted = self.body(FeedbackSerializer)
-        given = ratings.rate(self.get_object(), checkpoint, by=self.member, **wanted)
+        conversation, wanted = self.get_object(), self.body(FeedbackSerializer)
+        given = ratings.rate(conversation, checkpoint, by=self.member, **wanted)
         is_handed_over = self.get_object().handed_over
         return Response(FeedbackSerializer(vars(given) | {"hand_over": is_handed_over}).data)
 

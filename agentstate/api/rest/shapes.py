@@ -23,7 +23,7 @@ class ConversationSerializer(serializers.ModelSerializer):
         model = Conversation
         fields = [
             *["id", "agent", "title", "owner", "branch", "private", "pinned", "archived", "cold"],
-            *["created_at", "updated_at", "expires_at"],
+            *["created_at", "updated_at", "expires_at", "handed_over"],
         ]
 
     def get_cold(self, conversation: Conversation) -> bool:

@@ -81,7 +81,7 @@ def _work(lease: Lease, agent: Agent | None) -> None:
     with _failing_with_a_reason(lease):
         readiness.prepare(lease, agent)
         if agent and not lease.is_released:
-            agent = _equipped(lease, agent)
+            agent = equipped(lease, agent)
         while not lease.is_released:
             if lease.must_release:
                 _release(lease)
@@ -137,10 +137,10 @@ def _go_on_isolated(lease: Lease) -> bool:
 def _go_on_in_child(lease: Lease) -> None:
     agent = registry.of(lease.run)
     with _failing_with_a_reason(lease):
-        _go_on(lease, _equipped(lease, agent))
+        _go_on(lease, equipped(lease, agent))
 
 
-def _equipped(lease: Lease, agent: Agent) -> Agent:
+def equipped(lease: StepLease, agent: Agent) -> Agent:
     try:
         return registry.equipped(agent, lease.run.sender)
     except Refused as refusal:

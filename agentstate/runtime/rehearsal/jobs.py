@@ -15,16 +15,9 @@ from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedChat
 from agentstate.runtime.rehearsal import candidates, chats
 from agentstate.runtime.rehearsal.leases import record_change
+from agentstate.runtime.rehearsal.limits import DEFAULT_CHATS, DEFAULT_TOKENS, MAX_UNFINISHED
 
-DEFAULT_CHATS, MAX_CHATS = 100, 10_000
-DEFAULT_TOKENS, MAX_TOKENS = 2_000_000, 10**12
-MAX_TRIES = 20
-MAX_UNFINISHED = 10  # That pages have started, in one organisation.
 RESUMED_WITHIN = timedelta(days=1)
-
-
-class NothingToRehearse(Invalid):
-    pass
 
 
 def start(
@@ -51,8 +44,8 @@ def start(
             raise Conflict(f"{MAX_UNFINISHED} rehearsals are waiting already. Stop one first.")
         latest = chats.allowed(organisation_id, by).filter(which).order_by("-updated_at", "pk")
         chosen = list(latest.values_list("pk", flat=True)[:last])
-        if not chosen:
-            raise NothingToRehearse("There is no such chat to rehearse on.", field="chats")
+        if by and not chosen:  # The command still writes its report, for CI to read.
+            raise Invalid("There is no such chat to rehearse on.", field="chats")
         rehearsal = Rehearsal.objects.create(
             pk=key or uuid4(),
             organisation_id=organisation_id,

@@ -28,7 +28,7 @@ PAYS_AS = "(rehearsal)"  # In the month's usage, in the place of an agent's name
 
 _CHARGE = """
 UPDATE runtime_rehearsal SET tokens = tokens + $2, cost = coalesce(cost + $3, cost, $3)
-WHERE id = $1
+WHERE id = $1 RETURNING tokens
 """
 _PROGRESS = """
 UPDATE runtime_rehearsal SET crashes = 0, advanced_at = agentstate_now()
@@ -40,6 +40,7 @@ WHERE id = $1 AND epoch = $2 RETURNING id
 class Lease:
     rehearsal: Rehearsal
     lost: threading.Event = field(default_factory=threading.Event)
+    is_ending: threading.Event = field(default_factory=threading.Event)  # No new turn is to begin.
 
     def note_progress(self) -> None:
         """Makes the transaction that it is called in commit only while the lease is ours."""
@@ -81,8 +82,8 @@ class RehearsalPayer(Payer):
 
     def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
         tokens = usage.input_tokens + usage.output_tokens
-        prepared.rows(_CHARGE, self.rehearsal.pk, tokens, usage.cost)
-        self.rehearsal.tokens += tokens
+        for (in_all,) in prepared.rows(_CHARGE, self.rehearsal.pk, tokens, usage.cost):
+            self.rehearsal.tokens = in_all
         self.costs.extend([] if usage.cost is None else [usage.cost])
 
 

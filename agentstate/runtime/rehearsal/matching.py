@@ -99,8 +99,10 @@ class Matcher:
 
     def _fares_alike(self, asked: Asked, recorded: RecordedCall) -> bool:
         """A call that was invalid then and is valid now, or the reverse, is another call."""
-        if asked.is_blocked or (not recorded.entry and masks_in(asked.call.data)):
-            return True  # An import has masks without their values, so nothing can be checked.
+        # An import does not say why a call failed, and has masks without their values.
+        is_unclear = recorded.outcome == CallStatus.FAILED or masks_in(asked.call.data)
+        if asked.is_blocked or (is_unclear and not recorded.entry):
+            return True
         if asked.refusal:
             return recorded.was_refused or not (recorded.has_run or recorded.approval)
         return not recorded.was_refused

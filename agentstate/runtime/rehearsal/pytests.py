@@ -3,6 +3,7 @@
 import copy
 import re
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from agentstate.conversations import cold, history
@@ -62,7 +63,7 @@ class _Writer:
 
     def follow(self, branch: Branch, agent: Agent) -> None:
         path = history.read(branch)
-        for one, following in zip(path, [*path[1:], None], strict=True):
+        for one, following in zip_longest(path, path[1:]):
             message = one.message
             if message.role == "state" and not one.run_id:
                 raise _CannotGoOn("Its state was edited by hand.")

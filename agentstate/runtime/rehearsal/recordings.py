@@ -46,7 +46,9 @@ class RecordedCall:
 
     @property
     def has_run(self) -> bool:
-        return not self.entry or bool(self.entry.started_at or self.entry.cache_hit)
+        if not self.entry:
+            return self.outcome in {CallStatus.SUCCEEDED, CallStatus.FAILED, CallStatus.UNKNOWN}
+        return bool(self.entry.started_at or self.entry.cache_hit)
 
     @property
     def was_refused(self) -> bool:
@@ -56,13 +58,13 @@ class RecordedCall:
     @property
     def was_rejected(self) -> bool:
         """By a reviewer. A user who declines decides nothing for others."""
-        return self.outcome == CallStatus.REJECTED and bool(self.entry and self.entry.approval)
+        return self.outcome == CallStatus.REJECTED and bool(not self.entry or self.entry.approval)
 
     @property
     def approval(self) -> Approval | None:
         """The least that it needed. An edit or an escalation may have raised its terms."""
-        if not self.entry:
-            return None
+        if not self.entry:  # Only our own export tells of rejections, and of no more.
+            return Approval(confirm=True) if self.was_rejected else None
         if request := self.entry.approval:
             is_as_filed = request.revision == 1
             terms = Approval(level=request.level, reviewers=request.reviewers)
@@ -118,12 +120,14 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
         {conversation.owner_id, *(one.sender_id for one in runs.values())}
     )
     entries = entries_of(conversation)
-    found = []
+    # Otherwise a reply without a run is history that a client has brought, and no agent's turn.
+    has_own = any(run.kind == RunKind.AGENT for run in runs.values())
+    is_from_elsewhere, found = conversation.import_key or not has_own, []
     for branch in conversation.branches.order_by("number"):
         for asked, before, steps in _stretches(branch):
             run = runs.get(steps[0].run_id) if steps[0].run_id else None
             sender = senders[run.sender_id if run else conversation.owner_id]
-            if not (sender.erased or (run and run.kind == RunKind.PROGRAM)):
+            if not sender.erased and (run.kind == RunKind.AGENT if run else is_from_elsewhere):
                 version, replies = steps[0].agent_version, _replies(steps, entries)
                 positions = range(steps[0].position, steps[-1].position + 1)
                 found.append(

@@ -21,6 +21,10 @@ class Report:
     rehearsal: Rehearsal
 
     @property
+    def is_complete(self) -> bool:
+        return self.rehearsal.status == Rehearsal.Status.COMPLETED
+
+    @property
     def turns(self) -> QuerySet[RehearsedTurn]:
         """Gravest first."""
         found = RehearsedTurn.objects.filter(chat__rehearsal=self.rehearsal)

@@ -64,6 +64,7 @@ class Stage:
         findings = self._matcher.findings
         refusal = tools.hosted.set(_refuse_direct_call)
         try:
+            self.agent = self._matcher.agent = loop.equipped(self, self.agent)
             self.tip.upgrade(
                 self._migrated(self.tip.state, self.turn.before), self.agent.state_version
             )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from datetime import timedelta
 from uuid import UUID
@@ -14,7 +15,6 @@ from agentstate.conversations.models import Conversation
 from agentstate.core import clock, prepared
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Conflict, Refused
-from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.engine.leases import draining
@@ -58,14 +58,18 @@ def wake_due() -> None:
 
 
 def advance(
-    rehearsal_id: UUID, agent: Agent | None = None, on_turn: Callable[[], object] = bool
+    rehearsal_id: UUID,
+    agent: Agent | None = None,
+    *,
+    parallel: int = 1,
+    on_chat: Callable[[], object] = bool,
 ) -> None:
     """Work until the rehearsal ends or has to yield. Only the command brings its own `agent`."""
     with leases.claimed(rehearsal_id) as lease, suppress(LeaseLost):
         if not lease:
             return
         try:
-            _work(lease, agent, on_turn)
+            _work(lease, agent, parallel, on_chat)
         except _MustYield:
             lease.release(STANDS_BACK, YIELDING)
         except (ModelUnusable, Refused) as problem:
@@ -83,24 +87,41 @@ def advance(
             lease.finish(Rehearsal.Status.STOPPED, why)
 
 
-def _work(lease: Lease, agent: Agent | None, on_turn: Callable[[], object]) -> None:
+def _work(lease: Lease, agent: Agent | None, parallel: int, on_chat: Callable[[], object]) -> None:
     rehearsal = lease.rehearsal
     if rehearsal.crashes >= MAX_CRASHES:
         raise Conflict(f"Its process died {rehearsal.crashes} times in a row at the same turn.")
-    while True:
+
+    def take(chat: RehearsedChat) -> None:
+        if lease.is_ending.is_set():
+            return
         with scope.of_organisation(rehearsal.organisation_id):
             candidate = agent or candidates.of(rehearsal)
-            chat = rehearsal.chats.filter(is_done=False).order_by("pk").first()
-        if chat is None:
-            lease.finish(Rehearsal.Status.COMPLETED)
-            return
-        with suppress(Gone):  # It has been deleted or taken back, and its row with it.
-            _rehearse_chat(lease, chat, candidate, on_turn)
+        try:
+            _rehearse_chat(lease, chat, candidate)
+        except Gone:
+            pass  # It has been deleted or taken back, and its row with it.
+        except BaseException:
+            lease.is_ending.set()  # The others end the turn that they are at.
+            raise
+        on_chat()
+
+    with scope.of_organisation(rehearsal.organisation_id):
+        left = list(rehearsal.chats.filter(is_done=False).order_by("pk"))
+    threads = ThreadPoolExecutor(parallel, thread_name_prefix="rehearsal")
+    try:
+        for ended in as_completed([threads.submit(take, chat) for chat in left]):
+            ended.result()
+    except KeyboardInterrupt:
+        lease.is_ending.set()
+        lease.lost.set()  # So that no thread waits for a model.
+        raise
+    finally:
+        threads.shutdown(cancel_futures=True)
+    lease.finish(Rehearsal.Status.COMPLETED)
 
 
-def _rehearse_chat(
-    lease: Lease, chat: RehearsedChat, candidate: Agent, on_turn: Callable[[], object]
-) -> None:
+def _rehearse_chat(lease: Lease, chat: RehearsedChat, candidate: Agent) -> None:
     if not (conversation := _opened(lease.rehearsal, chat)):
         return
     with scope.of_organisation(chat.organisation_id):
@@ -108,10 +129,11 @@ def _rehearse_chat(
         done = set(chat.turns.values_list("branch", "position"))
     rejected = [call for turn in recorded for call in turn.calls if call.was_rejected]
     for turn in recorded:
+        if lease.is_ending.is_set():
+            return
         agent = candidates.for_turn(candidate, turn)
         if agent and (turn.branch.number, turn.positions.start) not in done:
             _rehearse_turn(lease, chat, turn, agent, rejected)
-            on_turn()
     with scope.of_organisation(chat.organisation_id):
         _fence(lease, chat)
         RehearsedChat.objects.filter(pk=chat.pk).update(is_done=True)
@@ -142,7 +164,7 @@ def _rehearse_turn(
     if _must_yield(lease.rehearsal):
         raise _MustYield
     rehearsal, tries = lease.rehearsal, []
-    agent, masks = registry.equipped(agent, turn.sender), UnsavedMasks(turn.branch)
+    masks = UnsavedMasks(turn.branch)
     for _ in range(rehearsal.tries):
         payer = RehearsalPayer.for_rehearsal(rehearsal)
         with scope.of_organisation(chat.organisation_id):

@@ -19,7 +19,7 @@ from agentstate.runtime.control import versions
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedTurn
-from agentstate.runtime.rehearsal import chats, jobs
+from agentstate.runtime.rehearsal import chats, jobs, limits
 from agentstate.runtime.rehearsal.findings import OF_ACTIONS, SAME, Kind
 from agentstate.runtime.rehearsal.reports import Report, findings_of
 from agentstate.web.common.forms import Filters, Form
@@ -33,8 +33,8 @@ class Budget(Form):
     token_budget = forms.IntegerField(
         label="Budget, in tokens",
         min_value=1,
-        max_value=jobs.MAX_TOKENS,
-        initial=jobs.DEFAULT_TOKENS,
+        max_value=limits.MAX_TOKENS,
+        initial=limits.DEFAULT_TOKENS,
     )
 
 
@@ -42,13 +42,16 @@ class StartForm(Budget):
     candidate = forms.ChoiceField(label="Agent")
     chats = forms.ChoiceField()
     last = forms.IntegerField(
-        label="At most this many", min_value=1, max_value=jobs.MAX_CHATS, initial=jobs.DEFAULT_CHATS
+        label="At most this many",
+        min_value=1,
+        max_value=limits.MAX_CHATS,
+        initial=limits.DEFAULT_CHATS,
     )
     tries = forms.IntegerField(
         label="Tries at each turn",
         help_text="More than one tells a change from a model's own noise.",
         min_value=1,
-        max_value=jobs.MAX_TRIES,
+        max_value=limits.MAX_TRIES,
         initial=1,
     )
     key = forms.UUIDField(initial=uuid.uuid4, widget=forms.HiddenInput)

@@ -83,9 +83,9 @@ def test_a_tool_keeps_its_approval_and_a_run_finishes_on_its_version(
     press(admin, "publish", 2, published=1), press(admin, "withdraw", 2)
     assert (run["status"], bank.payments) == ("waiting", [])
 
-    edit = f"approvals/{reviewer.pending()[0]['id']}/"
+    edit = f"approvals/{reviewer.pending()[0]['id']}/edit/"
     assert (
-        reviewer.request("PATCH", edit, {"arguments": {"order": "1", "amount": "x"}}).status_code
+        reviewer.request("POST", edit, {"arguments": {"order": "1", "amount": "x"}}).status_code
         == 400
     )
     reviewer.decide(reviewer.pending()[0])

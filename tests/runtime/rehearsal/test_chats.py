@@ -70,7 +70,8 @@ def test_only_admins_see_any_of_it(user, reviewer, admin, in_a_set):
 
 def test_a_set_takes_only_chats_that_are_handed_over(user, admin, in_a_set):
     other = said(user, "Another")
-    assert "not handed over" in admin.submit(f"/rehearsals/sets/add/{other.id}/", name="Hard ones")
+    refused = admin.browser.post(f"/rehearsals/sets/add/{other.id}/", {"name": "Hard ones"})
+    assert (refused.status_code, "not handed over" in refused.text) == (403, True)
     rate(other, hand_over=True)
     assert asked(start_on_the_page(admin, chats=in_a_set[0].pk).advance()) == [in_a_set[1]]
 

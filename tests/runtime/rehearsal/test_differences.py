@@ -12,7 +12,7 @@ from benchmarks import rehearsal as airline
 from benchmarks.harness import recordings
 from tests.support import agents
 from tests.support.agents import delegating, follow_script, modelled, scripted
-from tests.support.people import take_in
+from tests.support.people import Team, take_in
 from tests.support.provider import Says
 from tests.support.rehearsing import calling, candidate, rehearse, set_other_tests_runs_aside
 
@@ -46,8 +46,8 @@ def test_an_unchanged_agent_shows_no_difference_however_the_turn_went(
     decided(["balance", {"order": "1"}], ["remember", {"text": "I like tea"}])
     chat.say([["refund", {"order": "2"}]])
     (request,) = reviewer.pending()
-    reviewer.patch(f"approvals/{request['id']}/", arguments={"order": "2", "amount": 5})
-    reviewer.decide(reviewer.pending()[0])
+    reviewer.post(f"approvals/{request['id']}/edit/", arguments={"order": "2", "amount": 5})
+    assert team.add("reviewer").decide(request, revision=2).status_code == 200
     team.work()
     stopped = chat.say([["refund", {"order": "3"}]])
     user.post(f"runs/{stopped['id']}/stop/")
@@ -233,6 +233,22 @@ def test_an_imported_chat_is_compared_by_the_candidates_tools(team, user):
     take_in(user, [{"messages": messages}])
     assert rehearse(team, scripted).kinds == [[]]
     assert rehearse(team, candidate(lambda turn: "Done.")).kinds == [["missing"]]
+
+
+def test_our_own_export_is_rehearsed_like_the_chat(team, user, chat, decided):
+    decided(REFUND, decision="reject"), decided(["pay", {"oops": 1}], ["pay", {"order": "2"}])
+    take_in((elsewhere := Team()).add("user"), chat.download("export/"))
+    assert rehearse(elsewhere, scripted).kinds == [["still_asks"], []]
+    unguarded = candidate(follow_script, refund_needing(None))
+    assert rehearse(elsewhere, unguarded).kinds == [["rejected"], []]
+
+
+def test_history_that_a_client_brought_is_no_turn_of_the_agents(team, user):
+    said = [("user", "Earlier"), ("assistant", "Elsewhere"), ("user", "Now")]
+    messages = [{"role": role, "content": content} for role, content in said]
+    user.post("/v1/responses", model="scripted", input=messages, background=True)
+    team.work()
+    assert rehearse(team, scripted).kinds == [[]]
 
 
 def test_tokens_and_cost_are_compared_where_both_ended(team, user, provider, settings):

@@ -3,6 +3,7 @@
 import threading
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -88,6 +89,13 @@ def test_it_yields_to_a_live_run_but_not_for_ever(team, user, three_turns, trave
     team.work()
     travel(seconds=2)
     assert job.advance(agent).rehearsal.status == "completed"
+
+
+def test_chats_can_be_taken_side_by_side(team, user):
+    for _ in range(3):
+        user.chat().say("Two")
+    agent = interrupted_by(partial(threading.Barrier(3).wait, timeout=10))
+    assert start(team, agent).advance(agent, parallel=3).kinds == [[]] * 3
 
 
 def test_it_stops_at_its_budget_and_goes_on_with_more(admin, with_a_model, provider):
