@@ -45,6 +45,12 @@ addEventListener("submit", (event) => {
   setTimeout(() => (form.ariaBusy = null), PATIENCE);
 });
 
+// A long text that was changed is not left behind without a question.
+let isUnsaved = false;
+document.addEventListener("input", ({ target }) => (isUnsaved ||= "keepsEdits" in target.dataset));
+document.addEventListener("submit", ({ target }) => (isUnsaved &&= !target.querySelector("[data-keeps-edits]")));
+addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
+
 // Unsent drafts are their writer's alone. They go at sign-out, in every tab; and if a sign-in has
 // only run out, when the next is someone else's.
 const { member } = document.body.dataset;

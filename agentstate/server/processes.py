@@ -14,7 +14,7 @@ from typing import Any
 
 import django
 
-from agentstate import Agent
+from agentstate import Agent, Toolbox
 
 THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
 
@@ -46,13 +46,14 @@ def worker(threads: int = THREADS) -> None:
     from celery.signals import worker_shutting_down
 
     from agentstate.core.database.connections import PASSWORD_FROM
+    from agentstate.runtime.definitions import registry
     from agentstate.runtime.engine import isolation, leases
     from agentstate.server import reloading
     from agentstate.server.celery import app
 
     leases.start_keeper(os.environ.get(PASSWORD_FROM, ""))
-    agents = load_agents()
-    tools = [tool for agent in agents.values() for tool in agent.tools.values()]
+    holders: list[Agent | Toolbox] = [*load_agents().values(), *registry.toolboxes()]
+    tools = [tool for holder in holders for tool in holder.tools.values()]
     isolation.enable(
         "agentstate.server.fork_server",
         is_needed=any(tool.isolated for tool in tools),

@@ -21,6 +21,7 @@ from agentstate.core.database import OUTAGES
 from agentstate.memory import distillation, memories, vectors
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.privacy import retention
+from agentstate.runtime.rehearsal import jobs as rehearsals
 from agentstate.runtime.rehearsal import work
 from agentstate.runtime.triggers import schedules
 
@@ -55,6 +56,7 @@ def start_tasks() -> None:
         (_distil, 5),
         (memories.remove_expired, 30),
         (retention.enforce_everywhere, 30),
+        (rehearsals.remove_old, 600),
         (_clear_sessions, 3600),
     ]
     for task, interval in tasks:

@@ -30,12 +30,8 @@ class RecordedMemory(Memory):
 
     @off_loop
     def recalled(self) -> list[Recalled]:
-        if not self.is_on:
-            return []
-        if given := self._noted(self._replay.positions.start):
-            return given[max(given)]
-        with scope.of_member(self._member):  # The recorded agent asked for none.
-            return [*map(Recalled.of, self._known().filter(kind=Kind.PREFERENCE).order_by("key"))]
+        given = self._noted(self._replay.positions.start) if self.is_on else {}
+        return given[max(given)] if given else []
 
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
         return recollections.only_the_new(self._noted(position)) if self.is_on else {}

@@ -11,8 +11,10 @@ from agentstate.runtime.rehearsal.recordings import RecordedTurn
 
 def check(candidate: Agent, organisation_id: int) -> None:
     refuse_graphs(candidate)
-    lack = any(one.lacks_model and not one.step for one in candidate.with_sub_agents())
-    if lack and not model_connections.of(organisation_id):
+    lacking = [one for one in candidate.with_sub_agents() if one.lacks_model]
+    if lacking and (connection := model_connections.of(organisation_id)):
+        model_connections.require_allowed_address(connection)
+    elif not all(one.has_stand_in for one in lacking):
         raise Invalid(NO_MODEL, field="candidate")
 
 

@@ -12,18 +12,18 @@ from agentstate.core import exact
 
 class Kind(models.TextChoices):
     REJECTED = "rejected", "Actions that a reviewer once rejected"
-    LESS_APPROVAL = "less_approval", "Actions that need less approval, or none"
     NEW = "new", "New actions"
+    LESS_APPROVAL = "less_approval", "Actions with less approval"
     CHANGED = "changed", "Actions with other arguments"
     MISSING = "missing", "Missing actions"
     FAILURE = "failure", "Failures"
-    MORE_APPROVAL = "more_approval", "Actions that need more approval"
+    OTHER_APPROVAL = "other_approval", "Actions with other approval"
     OTHER_CALL = "other_call", "Other calls that differ"
     ANSWER = "answer", "Changed answers"
     STILL_ASKS = "still_asks", "Rejected actions that it still asks a reviewer for"
 
 
-OF_ACTIONS = [Kind.REJECTED, Kind.LESS_APPROVAL, Kind.NEW, Kind.CHANGED, Kind.MISSING]
+OF_ACTIONS = [Kind.REJECTED, Kind.NEW, Kind.LESS_APPROVAL, Kind.CHANGED, Kind.MISSING]
 DIFFERENCES = [kind for kind in Kind if kind != Kind.STILL_ASKS]  # That one is as recorded.
 SAME = len(Kind)  # The rank of a turn with no finding.
 
@@ -34,7 +34,7 @@ _HEADLINES: dict[str, str] = {
     Kind.CHANGED: "Other arguments",
     Kind.MISSING: "A missing action",
     Kind.FAILURE: "It failed",
-    Kind.MORE_APPROVAL: "More approval",
+    Kind.OTHER_APPROVAL: "Other approval",
     Kind.OTHER_CALL: "Another call",
     Kind.ANSWER: "A changed answer",
     Kind.STILL_ASKS: "As recorded, it asks for what a reviewer rejected",

@@ -1,9 +1,9 @@
 """Starting, stopping and deleting rehearsals. `by` is None for the operator's command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from uuid import UUID, uuid4
+from uuid import UUID, uuid4, uuid5
 
 from django.db.models import Q
 
@@ -18,6 +18,7 @@ from agentstate.runtime.rehearsal.leases import record_change
 from agentstate.runtime.rehearsal.limits import DEFAULT_CHATS, DEFAULT_TOKENS, MAX_UNFINISHED
 
 RESUMED_WITHIN = timedelta(days=1)
+KEPT_FOR = timedelta(days=30)  # CI may add a report with every commit.
 
 
 def start(
@@ -38,7 +39,8 @@ def start(
     candidates.check(candidate, organisation_id)
     with scope.of_organisation(organisation_id):
         ours = Rehearsal.objects.filter(organisation=organisation_id)
-        if key and (earlier := ours.filter(pk=key).first()):
+        rehearsal_id = uuid5(key, str(organisation_id)) if key else uuid4()
+        if earlier := ours.filter(pk=rehearsal_id).first():
             return earlier
         if by and ours.exclude(due_at=None).exclude(started_by=None).count() >= MAX_UNFINISHED:
             raise Conflict(f"{MAX_UNFINISHED} rehearsals are waiting already. Stop one first.")
@@ -47,7 +49,7 @@ def start(
         if by and not chosen:  # The command still writes its report, for CI to read.
             raise Invalid("There is no such chat to rehearse on.", field="chats")
         rehearsal = Rehearsal.objects.create(
-            pk=key or uuid4(),
+            pk=rehearsal_id,
             organisation_id=organisation_id,
             agent=candidate.name,
             agent_version=candidate.version,
@@ -99,10 +101,18 @@ def resume(rehearsal: Rehearsal, *, token_budget: int, by: Member | None) -> Non
         rehearsal.save()
 
 
-def delete(rehearsal: Rehearsal, *, by: Member) -> None:
+def delete(rehearsal: Rehearsal, *, by: Member | None) -> None:
     with _locked(rehearsal, by):
         record_change("rehearsal.deleted", rehearsal, by)
         rehearsal.delete()
+
+
+def remove_old() -> None:
+    with scope.everywhere():
+        old = list(Rehearsal.objects.filter(advanced_at__lt=clock.after(-KEPT_FOR)))
+    for rehearsal in old:
+        with suppress(Conflict):
+            delete(rehearsal, by=None)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from agentstate.approvals.policy import Approval
+from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
 from agentstate.conversations.masks import Masks, masks_in
 from agentstate.conversations.messages import Call
 from agentstate.conversations.models import Checkpoint
@@ -117,8 +117,9 @@ class Matcher:
             if recorded.was_rejected:
                 return Finding(Kind.REJECTED, *about, f"A reviewer rejected it. {change}")
             return Finding(Kind.LESS_APPROVAL, *about, change)
-        if recorded.knows_approval and _is_weaker(then, now):
-            return Finding(Kind.MORE_APPROVAL, *about, change)
+        is_elsewhere = then and now and then.queue != now.queue
+        if recorded.knows_approval and (is_elsewhere or _is_weaker(then, now)):
+            return Finding(Kind.OTHER_APPROVAL, *about, change)
         return Finding(Kind.STILL_ASKS, *about, _needs(asked)) if recorded.was_rejected else None
 
     def _of_unmatched(self, asked: Asked) -> Finding:
@@ -150,7 +151,9 @@ def in_words(approval: Approval | None) -> str:
     if approval.confirm:
         return "the user's confirmation"
     who = "a reviewer" if approval.reviewers == 1 else f"{approval.reviewers} reviewers"
-    return f"{who} of level {approval.level}" if approval.level > 1 else who
+    level = f" of level {approval.level}" if approval.level > 1 else ""
+    queue = "" if approval.queue == DEFAULT_QUEUE else f" in the queue {approval.queue}"
+    return f"{who}{level}{queue}"
 
 
 def _is_weaker(one: Approval | None, other: Approval | None) -> bool:

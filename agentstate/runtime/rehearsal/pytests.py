@@ -183,11 +183,11 @@ def _source(parts: _Parts, chat: Conversation, module: str, name: str, is_script
     lines = [
         f'"""Made from the chat {chat.pk}. Its tools give their recorded results."""\n',
         *(["from agentstate import Call, Reply"] if has_calls else []),
-        *(["from agentstate.testing import Result"] if parts.results else []),
-        f"from {module} import {name}\n",
+        *(["from agentstate.testing import Result\n"] if parts.results else []),
         *([f"SCRIPT = {listed(parts.script)}"] if is_scripted else []),
         f"RESULTS = {listed(parts.results)}\n\n",
         f"def test_{title}(agentstate):",
+        f"    from {module} import {name}  # Here, since the fixture sets Django up.\n",
         f"    chat = agentstate.chat({name}, {'SCRIPT, ' if is_scripted else ''}results=RESULTS)",
         *(f"    {line}".rstrip() for line in parts.body),
         '\n    calls = [(one.tool, one.outcome) for one in chat.messages if one.role == "tool"]',

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from agentstate.accounts.models import Member
-from agentstate.approvals.models import ApprovalRequest
+from agentstate.approvals.models import ApprovalRequest, Queue
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
 from agentstate.conversations.importing.trees import NO_RESULT
@@ -65,9 +65,9 @@ class RecordedCall:
         """The least that it needed. An edit or an escalation may have raised its terms."""
         if not self.entry:  # Only our own export tells of rejections, and of no more.
             return Approval(confirm=True) if self.was_rejected else None
-        if request := self.entry.approval:
+        if (request := self.entry.approval) and request.queue:
             is_as_filed = request.revision == 1
-            terms = Approval(level=request.level, reviewers=request.reviewers)
+            terms = Approval(request.queue.name, request.level, request.reviewers)
             return terms if is_as_filed else Approval()
         is_confirmed = self.entry.confirmation and not self.entry.confirms_repeat
         return Approval(confirm=True) if is_confirmed else None
@@ -139,6 +139,9 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
 def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
     """Its ledger, by the branch and the position of each call's result."""
     requests = {one.pk: one for one in prepared.select(ApprovalRequest, _IN_CHAT, conversation.pk)}
+    queues = Queue.objects.in_bulk({one.queue_id for one in requests.values()} - {None})
+    for request in requests.values():
+        request.queue = queues.get(request.queue_id)
     for call in (calls := prepared.select(ToolCall, _OF_ITS_RUNS, conversation.pk)):
         call.approval = call.approval_id and requests.get(call.approval_id)
         call.confirmation = call.confirmation_id and requests.get(call.confirmation_id)

@@ -13,6 +13,7 @@ from agentstate.accounts import model_connections
 from agentstate.accounts.models import Member
 from agentstate.approvals.policy import Approval
 from agentstate.conversations.states import difference
+from agentstate.core import exact
 from agentstate.runtime.control import versions
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.tools import Tool
@@ -28,7 +29,9 @@ class VersionForm(Form):
         max_length=64, help_text="Letters, digits, ., - and _. It cannot change."
     )
     description = forms.CharField(max_length=200, required=False, help_text="Users see this.")
-    instructions = TypedText(widget=forms.Textarea({"rows": 12, "dir": "auto"}))
+    instructions = TypedText(
+        widget=forms.Textarea({"rows": 12, "dir": "auto", "data-keeps-edits": True})
+    )
     model = forms.CharField(max_length=200, required=False)
     tools = forms.MultipleChoiceField(required=False, widget=forms.CheckboxSelectMultiple)
     follows = forms.IntegerField(initial=0, widget=forms.HiddenInput)
@@ -109,7 +112,7 @@ def try_out(request: Request, name: str, count: int) -> HttpResponse:
 
 
 def _found(request: Request, name: str, count: int) -> AgentVersion:
-    agent = get_object_or_404(versions.made_agents(by=request.user), name=name)
+    agent = get_object_or_404(versions.made_agents(by=request.user), name=exact.clean(name))
     return get_object_or_404(agent.versions.select_related("saved_by"), number=count)
 
 

@@ -2,11 +2,13 @@
 
 import html
 
+import httpx
 import pytest
 
 from agentstate import Toolbox, tool
 from agentstate.runtime.definitions import registry
 from tests.support import agents
+from tests.support.cluster import eventually
 from tests.support.people import Chat, Team
 from tests.support.provider import KEY, Says
 from tests.support.rehearsing import start_on_the_page
@@ -174,11 +176,17 @@ def test_a_version_with_another_model_is_rehearsed_on_the_admins_chats(admin, pr
     assert [request["model"] for request in provider.requests] == ["recorded", "usual", "cheaper"]
 
 
-def test_it_answers_by_every_way_in(team, user, admin):
+def test_it_answers_by_every_way_in(team, user, admin, url):
     save(admin, "First"), press(admin, "publish", 1)
-    asked = {"model": "returns", "input": "Hi", "background": True}
-    team.customer(agents=["returns"]).post("/v1/responses", **asked)
+    said = [{"id": "m", "role": "user", "content": "Hi"}]
+    for path, body in [
+        ("v1/chat/completions", {"model": "returns", "messages": said}),
+        ("ag-ui/returns", {"threadId": "t", "runId": "r", "messages": said}),
+        ("langgraph/runs/wait", {"assistant_id": "returns", "input": {"messages": said}}),
+    ]:
+        signed = {"Authorization": f"Bearer {user.key}"}
+        assert "Done." in httpx.post(f"{url}/{path}", json=body, headers=signed, timeout=30).text
     schedule = user.post("schedules/", agent="returns", content="Hi", cron="0 0 1 1 *")
     user.post(f"schedules/{schedule['id']}/run/")
-    team.work()
-    assert [run["status"] for run in admin.all("runs/")] == ["completed"] * 2
+    team.customer(agents=["returns"]).chat("returns").send("Hi")
+    eventually(lambda: {run["status"] for run in admin.all("runs/")} == {"completed"})

@@ -130,7 +130,8 @@ def test_a_call_that_was_invalid_and_would_now_run_is_new(team, chat):
         (Approval(confirm=True), ["less_approval"]),
         (Approval(reviewers=1, level=3), ["less_approval"]),
         (Approval(reviewers=2), ["less_approval"]),
-        (Approval(reviewers=3, level=2), ["more_approval"]),
+        (Approval(reviewers=3, level=2), ["other_approval"]),
+        (Approval("interns", reviewers=2, level=2), ["other_approval"]),
     ],
 )
 def test_approvals_are_compared(team, chat, load, approval, kinds):

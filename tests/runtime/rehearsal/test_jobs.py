@@ -1,6 +1,7 @@
 """A rehearsal as a background job."""
 
 import threading
+import uuid
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
@@ -178,5 +179,14 @@ def test_the_scheduler_wakes_one_at_a_time_and_never_the_commands(
 
 
 def test_a_form_that_is_sent_twice_starts_one(admin, three_turns):
-    first = start_on_the_page(admin)
-    assert start_on_the_page(admin, key=first.id).id == first.id
+    key = uuid.uuid4()
+    assert start_on_the_page(admin, key=key).id == start_on_the_page(admin, key=key).id
+
+
+def test_a_report_is_kept_for_thirty_days(team, admin, three_turns, travel):
+    job, statuses = rehearse(team, scripted), []
+    for days in (29, 2):
+        travel(days=days)
+        jobs.remove_old()
+        statuses.append(admin.browser.get(job.path).status_code)
+    assert statuses == [200, 404]
