@@ -189,7 +189,13 @@ def everything(team, superuser):
         return {table: sorted(rows_of(table)) for table in tables(superuser)}
 
 
-@pytest.mark.parametrize("who", [*INTRUDERS, "nobody"])
+@pytest.mark.parametrize(
+    "who",
+    [
+        pytest.param(who, marks=[] if who == "second user" else pytest.mark.slow)
+        for who in [*INTRUDERS, "nobody"]
+    ],
+)
 def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, superuser):
     intruder = INTRUDERS.get(who, INTRUDERS["second user"])(team)
     if who == "nobody":

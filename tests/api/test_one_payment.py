@@ -19,7 +19,7 @@ def refund(order):
     return [["refund", {"order": order}]]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_each_protocol_waits_through_a_kill_and_pays_once(tmp_path, demo_data, browser):
     options = ["--agents", "tests.support.agents", "--demo"]
     with Cluster(tmp_path, *options, copy_of=demo_data, BANK=tmp_path) as cluster:

@@ -24,6 +24,8 @@ from agentstate_client import ApiError, Client
 from agentstate_client.langgraph import Checkpointer, Store
 from tests.support.cluster import eventually
 
+pytestmark = pytest.mark.slow
+
 CHANNELS = {
     "plain": add_messages,
     "delta": DeltaChannel(

@@ -11,6 +11,8 @@ import pytest
 from agentstate_client.openai_agents import Session
 from tests.support.provider import Says
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [
     {
         "role": "user",

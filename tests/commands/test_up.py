@@ -12,6 +12,8 @@ import redis
 from agentstate.server.embedded.service import free_port
 from tests.support.cluster import Cluster, eventually
 
+pytestmark = pytest.mark.slow
+
 AGENTS = """
 from agentstate import Agent
 from beside import GREETING
@@ -37,7 +39,6 @@ def stopped(tmp_path_factory, demo_data):
     return Cluster(tmp_path_factory.mktemp("stopped"), copy_of=demo_data)
 
 
-@pytest.mark.slow
 def test_first_admin_own_agents_a_killed_supervisor_and_ctrl_c(tmp_path):
     (tmp_path / "agents.py").write_text(AGENTS)
     (tmp_path / "beside.py").write_text("GREETING = 'Hi there'")
@@ -82,7 +83,6 @@ def test_everything_listens_on_loopback_and_wants_a_password(cluster):
         assert httpx.get(f"{cluster.url}/{path}", trust_env=False).status_code == 200
 
 
-@pytest.mark.slow
 def test_outside_services_replace_the_embedded_ones_and_a_superuser_is_confined(
     tmp_path, cluster, superuser, installed
 ):
@@ -150,7 +150,6 @@ def test_a_bad_database_gets_one_sentence_without_its_password(tmp_path, url, ca
     assert (cause in said, "hunter2" in said) == (True, False)
 
 
-@pytest.mark.slow
 def test_member_and_audit_commands(cluster):
     assert (
         "Password: " in cluster.run("user", "add", "ops", "--role", "admin", "--org", "acme").stdout

@@ -1,16 +1,17 @@
 """Rehearsals in the test's own process, as the command and a worker would do them."""
 
-from datetime import timedelta
+from datetime import UTC, datetime
 
-from django.db.models import F, Q
+from django.db.models import Q
 
 from agentstate import Agent, Reply
 from agentstate.accounts import scope
-from agentstate.core import clock
 from agentstate.runtime.models import Rehearsal, Run
 from agentstate.runtime.rehearsal import jobs, work
 from agentstate.runtime.rehearsal.reports import Report, findings_of
 from tests.support.agents import scripted
+
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Rehearsed:
@@ -68,10 +69,10 @@ def start_on_the_page(admin, candidate="scripted", chats="all", **terms):
 
 
 def set_other_tests_runs_aside(team):
-    """A rehearsal would yield to those that they have left due."""
+    """A rehearsal would yield to those that they have left due, or soon to be."""
     with scope.everywhere():
-        due = Run.objects.filter(due_at__lte=clock.Now()).exclude(organisation=team.organisation)
-        due.update(due_at=F("due_at") - timedelta(minutes=2))
+        theirs = Run.objects.exclude(organisation=team.organisation)
+        theirs.filter(due_at__gt=LONG_AGO).update(due_at=LONG_AGO)
 
 
 def candidate(step=scripted.step, *replacing, **options):

@@ -149,7 +149,7 @@ def progress(request: Request, pk: UUID) -> HttpResponse:
     """For the report's page, which is loaded anew once the rehearsal has ended."""
     rehearsal = Rehearsal.objects.filter(pk=pk).first()
     if not rehearsal or rehearsal.has_ended:
-        return HttpResponse(headers={"HX-Refresh": "true"})
+        return HttpResponse(status=204 if rehearsal else 404, headers={"HX-Refresh": "true"})
     return render(
         request, "rehearsals/progress.html", rehearsal=rehearsal, report=Report(rehearsal)
     )

@@ -14,6 +14,8 @@ from tests.support.files import picture
 from tests.support.provider import Fails, Says
 from tests.support.serving import AgUiClient
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def connect(url, user):

@@ -10,7 +10,7 @@ from agentstate.memory import vectors
 from tests.support import agents, every_kind
 from tests.support.agents import follow_script, forgetful, modelled, scripted
 from tests.support.provider import Says, notes_in
-from tests.support.rehearsing import calling, candidate, rate, rehearse
+from tests.support.rehearsing import calling, candidate, rate, rehearse, set_other_tests_runs_aside
 from tests.support.schema import tables
 from tests.support.traces import traces
 
@@ -20,7 +20,7 @@ THE_RECORD = {"audit_event", "audit_content", "audit_searchentry", "audit_unseal
 
 
 @pytest.fixture
-def changed_by(superuser):
+def changed_by(team, superuser):
     def rows():
         query = "SELECT md5(string_agg(t::text, '' ORDER BY t::text)) FROM {} t"
         return {
@@ -28,6 +28,7 @@ def changed_by(superuser):
         }
 
     def changed_by(action):
+        set_other_tests_runs_aside(team)
         before = rows()
         action()
         return {name for name, digest in rows().items() if digest != before[name]} - THE_RECORD

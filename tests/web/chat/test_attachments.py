@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import new_chat, send
+
+pytestmark = pytest.mark.slow
 
 GIVE = """([how, name, size]) => {
   const data = new DataTransfer();

@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 
 from tests.support.browser import press
 
+pytestmark = pytest.mark.slow
+
 REASONS = ["already paid, as agreed", "a duplicate", "xa", "r a "]
 
 
