@@ -1,6 +1,7 @@
 """Records the airline conversations, then rehearses an unchanged agent and a faulty one on them."""
 
 import argparse
+import gc
 import inspect
 import json
 import random
@@ -182,6 +183,7 @@ def measure(airline, team, changes, seed):
         record(airline, team)
         live = time.perf_counter() - began - sum(asking)
     tools_run = airline.tools_run
+    gc.freeze()  # As a worker does, or each full collection walks all that was imported.
     with time_in_requests() as asking:
         same, seconds = rehearse(airline.with_model, team)
     also_same, with_function = rehearse(airline.with_function, team)

@@ -139,7 +139,7 @@ class Tip:
     answered: int = 0
     recent: list[Message] = field(default_factory=list)  # Those read or added so far.
     state_version: int = 1
-    unsaved: list[Checkpoint] = field(default_factory=list)  # Only an `UnsavedTip` has any.
+    in_memory: list[Checkpoint] = field(default_factory=list)  # An `UnsavedTip`'s latest ones.
     _stored: State | None = None  # The last checkpoint's state, if `state` has moved on from it.
 
     @classmethod
@@ -241,6 +241,6 @@ class UnsavedTip(Tip):
             created_at=timezone.now(),
             **more,
         )
-        self.unsaved.append(checkpoint)
+        self.in_memory.append(checkpoint)
         self.advance(message, state)
         return checkpoint

@@ -1,5 +1,6 @@
 """The work of `agentstate rehearse`, which alone has its candidate's code."""
 
+import gc
 import hashlib
 import sys
 import threading
@@ -57,6 +58,7 @@ def run(agent: str, org: str, tokens: int, parallel: int, choices: Choices) -> R
         )
     if not rehearsal.chat_count:
         click.echo(f"{agent} has no recorded chat to rehearse on.", err=True)
+    gc.freeze()  # Or each full collection walks all that was imported.
     _work_to_the_end(rehearsal, candidate, parallel)
     return Report(rehearsal)
 

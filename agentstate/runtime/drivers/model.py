@@ -90,7 +90,10 @@ class _Step:
         tip, memory = self.lease.tip, self.turn.memory
         memory.recalled()  # This step's, which the notes then find among the earlier ones.
         with scope.of_organisation(self.run.organisation_id):
-            about, window = outline.of(tip.branch), Window.at(tip.branch, tip.position, tip.unsaved)
+            about, window = (
+                outline.of(tip.branch),
+                Window.at(tip.branch, tip.position, tip.in_memory),
+            )
             effects = self.turn.effects if about.may_hide_effects else []
             window = window.with_notes(effects, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens

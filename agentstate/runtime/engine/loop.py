@@ -42,6 +42,7 @@ logger = logging.getLogger(__name__)
 
 MAX_MODEL_TRIES = 8
 MAX_CHILD_DEATHS = 3  # In a row.
+OUR_FAULT = "Something went wrong in agentstate. The server's log has the details."
 
 
 class Stage(Protocol):
@@ -159,7 +160,7 @@ def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
         raise
     except Exception:
         logger.exception("Run %s failed.", lease.run.pk)
-        _fail(lease, "Something went wrong in agentstate. The server's log has the details.")
+        _fail(lease, OUR_FAULT)
 
 
 @dataclass(frozen=True)

@@ -44,17 +44,17 @@ class Window:
     notes: dict[int, str] = field(default_factory=dict)  # By position.
 
     @classmethod
-    def at(cls, branch: Branch, position: int, unsaved: Sequence[Checkpoint] = ()) -> "Window":
-        """`unsaved` are the last checkpoints up to the position, if the branch has others there."""
-        stored = position - len(unsaved)
-        summaries = [one for one in unsaved if one.covers]
+    def at(cls, branch: Branch, position: int, in_memory: Sequence[Checkpoint] = ()) -> "Window":
+        """`in_memory` are the last checkpoints up to the position, which are then not read."""
+        stored = position - len(in_memory)
+        summaries = [one for one in in_memory if one.covers]
         summary = summaries[-1] if summaries else history.last_summary(branch, stored)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
         path = history.read(branch, first, min(last, stored))
-        path += [one for one in unsaved if first <= one.position <= last]
+        path += [one for one in in_memory if first <= one.position <= last]
         state = history.state_at(branch, min(first - 1, stored)) if summary else {}
-        summarised = (one.state_change for one in unsaved if one.position < first)
+        summarised = (one.state_change for one in in_memory if one.position < first)
         state = states.replay([{"snapshot": state}, *summarised])
         for one, following in pairwise(path):
             # The user may refer to a stopped reply. One that was retried has been replaced.

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import pairwise
 
 from agentstate.accounts.models import Member
 from agentstate.approvals.models import ApprovalRequest, Queue
@@ -85,12 +84,22 @@ class RecordedCall:
 class RecordedTurn:
     branch: Branch
     asked: Message  # The user's latest message.
-    before: Checkpoint  # The one that it follows.
+    path: list[Checkpoint]  # What its branch holds, from the checkpoint at its fork.
     run: Run | None  # None if it was imported.
     sender: Member
     positions: range
     agent_version: str
     replies: list[tuple[Message, list[RecordedCall]]]
+
+    @property
+    def before(self) -> Checkpoint:
+        """The one that it follows."""
+        return self.path[self.positions.start - self.path[0].position - 1]
+
+    @property
+    def latest_before(self) -> list[Checkpoint]:
+        count = self.positions.start - self.path[0].position
+        return self.path[max(0, count - history.WINDOW) : count]
 
     @property
     def began_at(self) -> datetime:
@@ -124,14 +133,15 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
     has_own = any(run.kind == RunKind.AGENT for run in runs.values())
     is_from_elsewhere, found = conversation.import_key or not has_own, []
     for branch in conversation.branches.order_by("number"):
-        for asked, before, steps in _stretches(branch):
+        path = history.read(branch, max(branch.fork_position, 1))
+        for asked, steps in _stretches(branch, path):
             run = runs.get(steps[0].run_id) if steps[0].run_id else None
             sender = senders[run.sender_id if run else conversation.owner_id]
             if not sender.erased and (run.kind == RunKind.AGENT if run else is_from_elsewhere):
                 version, replies = steps[0].agent_version, _replies(steps, entries)
                 positions = range(steps[0].position, steps[-1].position + 1)
                 found.append(
-                    RecordedTurn(branch, asked, before, run, sender, positions, version, replies)
+                    RecordedTurn(branch, asked, path, run, sender, positions, version, replies)
                 )
     return found
 
@@ -148,26 +158,25 @@ def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
     return {(call.branch_id, call.position): call for call in calls}
 
 
-def _stretches(branch: Branch) -> Iterator[tuple[Message, Checkpoint, list[Checkpoint]]]:
-    """The turns that the branch holds itself, each with the message and checkpoint before it."""
+def _stretches(
+    branch: Branch, path: list[Checkpoint]
+) -> Iterator[tuple[Message, list[Checkpoint]]]:
+    """The turns that the branch holds itself, each with the user's message before it."""
     inherited = history.last_from_user(branch, branch.fork_position)
     asked = inherited.message if inherited else None
-    path = history.read(branch, max(branch.fork_position, 1))
-    turn: tuple[Message, Checkpoint, list[Checkpoint]] | None = None
-    if path and path[0].message.role == "user":
-        asked = path[0].message
-    for before, one in pairwise(path):
+    turn: tuple[Message, list[Checkpoint]] | None = None
+    for one in (one for one in path if one.position > branch.fork_position):
         role = one.message.role
-        is_other_run = turn and role == "assistant" and one.run_id != turn[2][0].run_id
+        is_other_run = turn and role == "assistant" and one.run_id != turn[1][0].run_id
         if turn and (role in _BETWEEN_TURNS or is_other_run):
             yield turn
             turn = None
         if role == "user":
             asked = one.message
         elif turn:
-            turn[2].append(one)
+            turn[1].append(one)
         elif asked and role == "assistant":
-            turn = (asked, before, [one])
+            turn = (asked, [one])
     if turn:
         yield turn
 

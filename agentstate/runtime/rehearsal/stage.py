@@ -2,6 +2,7 @@
 stage that saves nothing, and that answers calls from the record."""
 
 import copy
+import logging
 import threading
 import time
 from collections.abc import Sequence
@@ -11,10 +12,12 @@ from typing import Any, NoReturn
 
 from agentstate.accounts import scope
 from agentstate.conversations import history, states
+from agentstate.conversations.changes import Gone
 from agentstate.conversations.history import Tip, UnsavedTip
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Checkpoint
+from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import NotAllowed
 from agentstate.memory import recollections
 from agentstate.runtime.calls import gates, ledger
@@ -32,6 +35,8 @@ from agentstate.runtime.rehearsal.matching import Asked, Matcher
 from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
 from agentstate.runtime.reporting.live import Draft
 from agentstate.runtime.transitions import CallStatus
+
+logger = logging.getLogger(__name__)
 
 LONGEST_WAIT = timedelta(minutes=5)  # For a provider that asks us to come back later.
 
@@ -54,6 +59,7 @@ class Stage:
         self.replay = Replay(agent, turn.positions, turn.before.position, turn.began_at)
         self.run = _unsaved_run(turn, self.replay)
         self.tip: Tip = UnsavedTip.at(turn.branch, turn.before.position, masks)
+        self.tip.in_memory += turn.latest_before
         self.replies: list[tuple[Message, list[Asked]]] = []
         self.has_answered = self._has_ended = False
         self._matcher = Matcher(turn, agent, masks, rejected)
@@ -70,11 +76,14 @@ class Stage:
             )
             while not (self._has_ended or self._is_past_the_record()):
                 self._go_on_patiently()
-        except ModelUnusable:
+        except (ModelUnusable, LeaseLost, Gone, *OUTAGES):
             raise
         except StepFailed as problem:
             said = secrets.redactor(self.run).redact(str(problem))
             findings.append(Finding(Kind.FAILURE, note=said))
+        except Exception:  # One odd turn must not keep the others from being rehearsed.
+            logger.exception("A turn of chat %s could not be rehearsed.", self.run.conversation_id)
+            findings.append(Finding(Kind.FAILURE, note=loop.OUR_FAULT))
         finally:
             tools.hosted.reset(refusal)
         self._matcher.close(has_answered=self.has_answered)

@@ -16,7 +16,7 @@ from agentstate.core import clock, prepared
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Conflict, Refused
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.engine import wakeups
+from agentstate.runtime.engine import loop, wakeups
 from agentstate.runtime.engine.leases import draining
 from agentstate.runtime.errors import LeaseLost, ModelUnusable
 from agentstate.runtime.models import Rehearsal, RehearsedChat
@@ -83,8 +83,7 @@ def advance(
             raise
         except Exception:
             logger.exception("Rehearsal %s failed.", rehearsal_id)
-            why = "Something went wrong in agentstate. The server's log has the details."
-            lease.finish(Rehearsal.Status.STOPPED, why)
+            lease.finish(Rehearsal.Status.STOPPED, loop.OUR_FAULT)
 
 
 def _work(lease: Lease, agent: Agent | None, parallel: int, on_chat: Callable[[], object]) -> None:

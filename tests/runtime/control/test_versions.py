@@ -176,7 +176,7 @@ def test_a_version_with_another_model_is_rehearsed_on_the_admins_chats(admin, pr
     assert [request["model"] for request in provider.requests] == ["recorded", "usual", "cheaper"]
 
 
-def test_it_answers_by_every_way_in(team, user, admin, url):
+def test_it_answers_by_every_way_in(team, user, admin, url, provider):
     save(admin, "First"), press(admin, "publish", 1)
     said = [{"id": "m", "role": "user", "content": "Hi"}]
     for path, body in [

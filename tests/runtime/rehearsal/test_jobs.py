@@ -5,6 +5,7 @@ import uuid
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
@@ -78,6 +79,12 @@ def test_a_candidate_that_kills_its_worker_is_given_up(team, three_turns, travel
 def test_a_worker_that_lost_its_lease_saves_nothing(team, admin, three_turns):
     job = start(team, agent := interrupted_by(lambda: admin.submit(f"{job.path}stop/")))
     assert (job.advance(agent).rehearsal.status, len(job.turns)) == ("stopped", 1)
+
+
+def test_a_fault_of_ours_fails_only_its_turn(team, three_turns, monkeypatch):
+    check = Mock(side_effect=[None, RuntimeError, None])
+    monkeypatch.setattr(loop.budgets, "check", check)
+    assert rehearse(team, scripted).kinds == [[], ["failure"], []]
 
 
 def test_it_yields_to_a_live_run_but_not_for_ever(team, user, three_turns, travel):
