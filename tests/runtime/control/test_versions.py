@@ -1,6 +1,7 @@
 """Agents that admins make in the browser."""
 
 import html
+import re
 
 import httpx
 import pytest
@@ -185,7 +186,8 @@ def test_it_answers_by_every_way_in(team, user, admin, url, provider):
         ("langgraph/runs/wait", {"assistant_id": "returns", "input": {"messages": said}}),
     ]:
         signed = {"Authorization": f"Bearer {user.key}"}
-        assert "Done." in httpx.post(f"{url}/{path}", json=body, headers=signed, timeout=30).text
+        answer = httpx.post(f"{url}/{path}", json=body, headers=signed, timeout=30).text
+        assert "Done." in ("".join(re.findall(r'"delta":"(.*?)"', answer)) or answer), answer
     schedule = user.post("schedules/", agent="returns", content="Hi", cron="0 0 1 1 *")
     user.post(f"schedules/{schedule['id']}/run/")
     team.customer(agents=["returns"]).chat("returns").send("Hi")
