@@ -18,17 +18,16 @@ from agentstate.runtime.models.runs import (
     MAY_HAVE_TAKEN_EFFECT,
     TOKEN_COUNTS,
     Answer,
-    ModelCall,
     OutsideEvent,
     Replay,
     Run,
     RunKind,
     RunStatus,
-    Spending,
     ToolCall,
     Total,
     open_questions,
     requests_of,
     with_descendants,
 )
+from agentstate.runtime.models.spending import ModelCall, Spending
 from agentstate.runtime.models.triggers import UNFINISHED, Delivery, Hook, Schedule, Tick

@@ -1,4 +1,4 @@
-"""Runs, their calls to tools and models, and what those cost."""
+"""Runs, what comes to them from outside, and their calls to tools."""
 
 import uuid
 from collections.abc import Iterable
@@ -19,7 +19,6 @@ from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
-from agentstate.core.policies import OWNED, Policy
 from agentstate.core.redaction import Redactor
 from agentstate.runtime.models.agents import AgentVersion
 from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
@@ -48,7 +47,7 @@ def dollars() -> "models.DecimalField[Decimal | None, Decimal | None]":
     return models.DecimalField(max_digits=20, decimal_places=10, null=True)  # None: no price known.
 
 
-def _count() -> models.BigIntegerField:
+def counter() -> models.BigIntegerField:
     return models.BigIntegerField(default=0, db_default=0)
 
 
@@ -101,7 +100,7 @@ class Run(models.Model):
     crashes = models.IntegerField(default=0)  # Workers that died on it since the last step.
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
-    cached_tokens, cache_write_tokens, reasoning_tokens = _count(), _count(), _count()
+    cached_tokens, cache_write_tokens, reasoning_tokens = counter(), counter(), counter()
     cost = dollars()
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     stop_requested = models.BooleanField(default=False)
@@ -251,42 +250,6 @@ class Answer(Owned):
 
     class Meta:
         constraints = shareable("answer")
-
-
-class Spending(models.Model):
-    """What one member's use of one agent and model came to in a month. It holds no content."""
-
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member, null=True)  # None once they are erased.
-    month = models.DateField()  # Its first day, in UTC.
-    agent = models.CharField(max_length=64)
-    model = models.CharField(max_length=200)
-    requests, input_tokens, output_tokens = _count(), _count(), _count()
-    cached_tokens, cache_write_tokens, reasoning_tokens = _count(), _count(), _count()
-    cost = dollars()
-
-    class Meta:
-        constraints = [
-            Policy(OWNED, name="spending_scope"),
-            models.UniqueConstraint(
-                fields=["organisation", "month", "owner", "agent", "model"], name="spending_once"
-            ),
-        ]
-
-
-class ModelCall(Owned):
-    """One request to a model, for the run's timeline. It holds no content."""
-
-    run = models.ForeignKey(Run, models.CASCADE, related_name="model_calls", db_constraint=False)
-    model = models.CharField(max_length=200)
-    started_at = models.DateTimeField()
-    finished_at = models.DateTimeField()
-    has_failed = models.BooleanField()
-    input_tokens, output_tokens, cached_tokens = _count(), _count(), _count()
-    cost = dollars()
-
-    class Meta:
-        constraints = [Policy(OWNED, name="modelcall_scope")]
 
 
 class OutsideEvent(Owned):
