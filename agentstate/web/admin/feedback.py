@@ -12,7 +12,7 @@ from agentstate.conversations import feedback
 from agentstate.conversations.models import Conversation, Feedback
 from agentstate.core import paging
 from agentstate.runtime.rehearsal import chats
-from agentstate.web.common.forms import Filters, Form
+from agentstate.web.common.forms import Cursor, Filters, Form
 from agentstate.web.common.pages import Request, came_from, go_to, page, render
 
 PAGE = 50
@@ -23,10 +23,6 @@ class FeedbackFilters(Filters):
     agent_version = forms.CharField(required=False, max_length=64)
     rating = forms.ChoiceField(required=False, choices=Feedback.Rating)
     after = forms.IntegerField(required=False, max_value=2**62)
-
-
-class ChatFilters(Filters):
-    after = forms.UUIDField(required=False)
 
 
 class SetName(Form):
@@ -91,6 +87,6 @@ def delete_set(request: Request, pk: int) -> HttpResponse:
 def _listing(request: Request, template: str, which: Q, **context: object) -> HttpResponse:
     found = chats.for_admin(request.user).filter(which).select_related("owner")
     found = found.prefetch_related("set_entries__chat_set")
-    after = ChatFilters.chosen(request).get("after")
+    after = Cursor.chosen(request).get("after")
     listed, following = paging.page(found, "-updated_at", after, PAGE)
     return render(request, template, listed=listed, following=following, **context)

@@ -22,7 +22,7 @@ from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedTurn
 from agentstate.runtime.rehearsal import chats, jobs, limits
 from agentstate.runtime.rehearsal.findings import OF_ACTIONS, SAME, Kind
 from agentstate.runtime.rehearsal.reports import Report, findings_of
-from agentstate.web.common.forms import Filters, Form
+from agentstate.web.common.forms import Cursor, Form
 from agentstate.web.common.pages import Request, go_to, page, render
 
 PAGE = 20
@@ -92,14 +92,10 @@ class StartForm(Budget):
         )
 
 
-class Listing(Filters):
-    after = forms.UUIDField(required=False)
-
-
 @page(admins_only=True)
 def all_rehearsals(request: Request) -> HttpResponse:
     ours = Rehearsal.objects.filter(organisation=request.user.organisation_id)
-    after = Listing.chosen(request).get("after")
+    after = Cursor.chosen(request).get("after")
     listed, following = paging.page(ours.select_related("started_by"), "-created_at", after, PAGE)
     acting = RehearsedTurn.objects.filter(chat__rehearsal__in=listed, kinds__overlap=OF_ACTIONS)
     counts = dict(acting.values_list("chat__rehearsal").annotate(Count("pk")))

@@ -28,6 +28,12 @@ class Filters(forms.Form):
         return {name: value for name, value in form.cleaned_data.items() if value}
 
 
+class Cursor(Filters):
+    """For a list with no filter, whose rows have UUIDs."""
+
+    after = forms.UUIDField(required=False)
+
+
 class Form(forms.Form):
     result: Any = None  # What the action returned.
 
