@@ -230,6 +230,7 @@ if _site.scheme == "https":  # A proxy in front ends TLS, and says so.
     SECURE_REDIRECT_EXEMPT = ["^metrics$"]
     SECURE_HSTS_SECONDS = 365 * 86_400
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+SESSION_ENGINE = "agentstate.accounts.sessions"
 SESSION_COOKIE_NAME = "agentstate_session"
 CSRF_COOKIE_NAME = "agentstate_csrf"
 CSRF_COOKIE_HTTPONLY = True
@@ -309,6 +310,7 @@ CELERY_BROKER_URL, CELERY_BROKER_USE_SSL = env.parsed(
     "REDIS_URL", "", valkey.for_celery, "like redis://:PASSWORD@HOST:PORT/0"
 )
 CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "ack_emulation": False,
     "max_retries": 0,
     "socket_connect_timeout": 1,
     "socket_timeout": 2,

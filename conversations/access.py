@@ -1,5 +1,6 @@
 """Who may do what with a conversation, and sharing it through django-guardian."""
 
+from collections.abc import Sized
 from datetime import timedelta
 from uuid import UUID
 
@@ -26,7 +27,7 @@ SELECT FROM conversations_branch WHERE id = $1
 
 def shared_ids() -> list[UUID]:
     """The conversations that the scope's member has been granted."""
-    return list(prepared.rows("SELECT scope_conversations()")[0][0])
+    return list(prepared.read("SELECT scope_conversations()")[0][0])
 
 
 def right_of(member: Member, conversation: Conversation) -> str | None:
@@ -40,9 +41,9 @@ def can_take_part(member: Member, conversation: Conversation) -> bool:
     return right_of(member, conversation) in TAKING_PART
 
 
-def can_still_follow(member: Member, session_key: str | None, branch_id: int) -> bool:
-    """Whether an open page may still get a branch's updates. Needs the member's scope."""
-    return bool(prepared.rows(_STILL_ALLOWED, branch_id, member.pk, session_key))
+def can_still_follow(member: Member, session_key: str | None, branch_id: int) -> Sized:
+    """True if an open page may still get a branch's updates. Needs the member's scope."""
+    return prepared.read(_STILL_ALLOWED, branch_id, member.pk, session_key)
 
 
 def signature(member: Member, conversation: Conversation) -> str:

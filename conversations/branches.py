@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -11,7 +12,7 @@ from django.db.models import Q
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, cold, history, states
-from agentstate.conversations.changes import lock, record_change
+from agentstate.conversations.changes import Gone, lock, record_change
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import FIRST_TASK, Branch, Checkpoint, Conversation
@@ -20,6 +21,8 @@ from agentstate.core import exact, prepared
 from agentstate.core.refusals import Conflict, Invalid
 
 MAX_BRANCHES = 2000
+
+_CURRENT = "WHERE id = (SELECT current_branch_id FROM conversations_conversation WHERE id = $1)"
 
 
 @contextmanager
@@ -34,17 +37,27 @@ def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversa
 
 def numbered(conversation: Conversation, number: int | None) -> Branch | None:
     """The branch with this number, or with None, the current one."""
-    which = ("id", conversation.current_branch_id) if number is None else ("number", number)
-    clauses = f"WHERE conversation_id = $1 AND {which[0]} = $2"
-    for branch in prepared.select(Branch, clauses, conversation.pk, which[1]):
+    if branch := with_number(conversation.pk, number).first():
         branch.conversation = conversation
+    return branch
+
+
+def current(conversation: Conversation) -> Branch:
+    if branch := numbered(conversation, None):
         return branch
-    return None
+    raise Gone("This conversation has been deleted.")
 
 
-def ids_in(conversation_id: UUID) -> list[int]:
+def with_number(conversation_id: UUID, number: int | None) -> prepared.Rows[Branch]:
+    if number is None:
+        return prepared.select(Branch, _CURRENT, conversation_id)
+    clauses = "WHERE conversation_id = $1 AND number = $2"
+    return prepared.select(Branch, clauses, conversation_id, number)
+
+
+def ids_in(conversation_id: UUID) -> prepared.Rows[int]:
     query = "SELECT id FROM conversations_branch WHERE conversation_id = $1 AND number < $2"
-    return [pk for (pk,) in prepared.rows(query, conversation_id, FIRST_TASK)]
+    return prepared.read(query, conversation_id, FIRST_TASK).map(itemgetter(0))
 
 
 def require_own(branch: Branch) -> None:

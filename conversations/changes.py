@@ -20,10 +20,14 @@ def lock(conversation_id: UUID) -> Conversation:
 
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
-    try:
-        return prepared.get(Conversation, conversation_id, lock=True)
-    except Conversation.DoesNotExist:
-        raise Gone("This conversation has been deleted.") from None
+    if conversation := locking(conversation_id).first():
+        return conversation
+    raise Gone("This conversation has been deleted.")
+
+
+def locking(conversation_id: UUID) -> prepared.Rows[Conversation]:
+    """`lock`, in the same round trip as the reads that follow."""
+    return prepared.select(Conversation, "WHERE id = $1", conversation_id, lock=True)
 
 
 def is_too_late(conversation_id: UUID, member_id: int) -> bool:

@@ -1,6 +1,7 @@
 """Reading a branch's path, and adding to its end."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import dropwhile
@@ -19,6 +20,12 @@ from agentstate.core import exact, prepared
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
 _RANGE = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3"
+_LENGTH = "SELECT max(position) FROM conversations_checkpoint WHERE branch_id = $1"
+# A branch's own last checkpoint, and those that have changed the state since the last snapshot.
+_END = f"""
+WHERE branch_id = $1 AND position >= ({_LENGTH}) / $2 * $2
+    AND (state_change NOTNULL OR position = ({_LENGTH})) ORDER BY position
+"""
 _ADD = """
 SELECT add_checkpoint($1, $2, $3, $4, $5, new), coalesce(new.created_at, agentstate_now())
 FROM json_populate_recordset(NULL::new_checkpoint, $6) new
@@ -37,28 +44,36 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
 
 def read(
     branch: Branch, first: int = 1, last: int = LAST_POSITION, *, only: str = "true"
-) -> list[Checkpoint]:
+) -> prepared.Rows[Checkpoint]:
     """Like `path`, with prepared statements. `only` is a further condition, in SQL."""
     clauses = f"{_RANGE} AND {only} ORDER BY position"
     ranges = branch.ranges(first, last)
-    return [one for held in ranges for one in prepared.select(Checkpoint, clauses, *held)]
+    return prepared.joined(prepared.select(Checkpoint, clauses, *held) for held in ranges)
+
+
+def of_run(branch: Branch, run_id: UUID, first: int) -> prepared.Rows[Checkpoint]:
+    clauses = "WHERE branch_id = $1 AND run_id = $2 AND position >= $3 ORDER BY position"
+    return prepared.select(Checkpoint, clauses, branch.pk, run_id, first)
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
     """A path's messages. Each range comes as one JSON text, which parses several times faster."""
     query = f"SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint {_RANGE}"
-    found = (prepared.rows(query, *held)[0][0] or [] for held in branch.ranges(first, last))
-    return [Message.restored(fields) for payloads in found for fields in payloads]
+    found = prepared.joined(prepared.read(query, *held) for held in branch.ranges(first, last))
+    return [Message.restored(fields) for (payloads,) in found for fields in payloads or []]
 
 
 def length(branch: Branch) -> int:
-    query = "SELECT max(position) FROM conversations_checkpoint WHERE branch_id = $1"
-    return int(prepared.rows(query, branch.pk)[0][0] or branch.fork_position)
+    return int(own_length(branch.pk)[0][0] or branch.fork_position)
+
+
+def own_length(branch_id: int) -> prepared.Rows[prepared.Row]:
+    return prepared.read(_LENGTH, branch_id)
 
 
 def exchanges(branch: Branch, first: int, last: int) -> list[Checkpoint]:
     """Like `path`, but starting early enough that no result comes without its call."""
-    checkpoints = read(branch, max(first, 1), last)
+    checkpoints = [*read(branch, max(first, 1), last)]
     if checkpoints and (opening := checkpoints[0]).message.role == "tool":
         asked_at = opening.position - opening.message.index - 1
         checkpoints[:0] = read(branch, asked_at, opening.position - 1)
@@ -75,12 +90,11 @@ def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
     return None
 
 
-def last_summary(branch: Branch, position: int) -> Checkpoint | None:
+def last_summaries(branch: Branch, position: int) -> prepared.Rows[Checkpoint]:
+    """The last one in each stretch of the path, latest first."""
     clauses = f"{_RANGE} AND covers NOTNULL ORDER BY position DESC LIMIT 1"
     ranges = reversed([*branch.ranges(1, position)])
-    return next(
-        (one for held in ranges for one in prepared.select(Checkpoint, clauses, *held)), None
-    )
+    return prepared.joined(prepared.select(Checkpoint, clauses, *held) for held in ranges)
 
 
 def state_at(branch: Branch, position: int) -> State:
@@ -93,7 +107,20 @@ def state_at(branch: Branch, position: int) -> State:
 
 
 def latest_state(branch: Branch) -> State:
-    return state_at(branch, length(branch))
+    return state_with(branch, end_of(branch))
+
+
+def end_of(branch: Branch) -> prepared.Rows[Checkpoint]:
+    """For most branches, all that it takes to know their length and their state."""
+    return prepared.select(Checkpoint, _END, branch.pk, states.SNAPSHOT_EVERY)
+
+
+def state_with(branch: Branch, end: Sequence[Checkpoint]) -> State:
+    changes = [one.state_change for one in end]
+    position = end[-1].position if end else branch.fork_position
+    has_snapshot = bool(changes) and "snapshot" in (changes[0] or {})
+    is_whole = has_snapshot or not (branch.fork_position or states.last_snapshot(position))
+    return states.replay(changes) if is_whole else state_at(branch, position)
 
 
 class NewCheckpoint(NamedTuple):
@@ -112,8 +139,7 @@ class NewCheckpoint(NamedTuple):
 
 def add(branch: Branch, new: list[NewCheckpoint], run_id: UUID | None = None) -> list[Checkpoint]:
     """Store checkpoints that `Tip.next` made, with their search terms."""
-    place = branch.organisation_id, branch.owner_id, branch.conversation_id, branch.pk, run_id
-    saved = prepared.rows(_ADD, *place, json.dumps([one._asdict() for one in new], default=str))
+    saved = _store(branch, new, run_id)
     ids = {"organisation_id": branch.organisation_id, "owner_id": branch.owner_id, "run_id": run_id}
     checkpoints = []
     for one, (pk, created_at) in zip(new, saved, strict=True):
@@ -122,6 +148,13 @@ def add(branch: Branch, new: list[NewCheckpoint], run_id: UUID | None = None) ->
         del columns["terms"]
         checkpoints.append(Checkpoint(pk=pk, branch=branch, **ids, **columns))
     return checkpoints
+
+
+def _store(
+    branch: Branch, new: list[NewCheckpoint], run_id: UUID | None
+) -> prepared.Rows[prepared.Row]:
+    place = branch.organisation_id, branch.owner_id, branch.conversation_id, branch.pk, run_id
+    return prepared.write(_ADD, *place, json.dumps([one._asdict() for one in new], default=str))
 
 
 @dataclass
@@ -144,13 +177,26 @@ class Tip:
 
     @classmethod
     def of(cls, branch: Branch, sender_id: int | None = None) -> Self:
-        return cls.at(branch, length(branch), Masks.of(branch, sender_id))
+        end, masks = end_of(branch), Masks.of(branch, sender_id)
+        if not end or end[-1].message.role == "tool":
+            return cls.at(branch, end[-1].position if end else branch.fork_position, masks)
+        return cls._after(end[-1:], branch, state_with(branch, end), masks)
 
     @classmethod
     def at(cls, branch: Branch, position: int, masks: Masks) -> Self:
         state = state_at(branch, position)
+        return cls._after(exchanges(branch, position, position), branch, state, masks)
+
+    @staticmethod
+    def read_ahead(branch: Branch) -> None:
+        end_of(branch)
+        Masks.latest_in(branch.conversation_id)
+
+    @classmethod
+    def _after(cls, last: Sequence[Checkpoint], branch: Branch, state: State, masks: Masks) -> Self:
+        position = last[-1].position if last else 0
         tip = cls(branch, position, masks.unmask(state) if masks else state, masks)
-        for checkpoint in exchanges(branch, position, position):
+        for checkpoint in last:
             tip._follow(checkpoint.message)
             tip.state_version = checkpoint.state_version
         return tip
@@ -190,6 +236,14 @@ class Tip:
         (checkpoint,) = add(self.branch, [self.next(message, state, **more)], run_id)
         self.advance(message, state)
         return checkpoint
+
+    def write(self, message: Message, run_id: UUID) -> Checkpoint:
+        """Like `append`, but it does not wait for the database, so the checkpoint has no id."""
+        _store(self.branch, [new := self.next(message)], run_id)
+        self.advance(message)
+        return Checkpoint(
+            branch=self.branch, position=new.position, payload=json.loads(new.payload)
+        )
 
     def close_inherited_calls(self) -> None:
         """Cancel the calls that a fork has cut off from their results. They never run here."""

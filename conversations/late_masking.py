@@ -42,4 +42,4 @@ def apply(conversation: Conversation, branch: Branch, masks: Masks) -> list[Chec
 
 def _before(branch: Branch) -> list[Checkpoint]:
     found = history.read(branch, max(1, history.length(branch) - LOOK_BACK + 1))
-    return found + (_before(branch.caller) if branch.caller else [])
+    return [*found, *(_before(branch.caller) if branch.caller else [])]

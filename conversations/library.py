@@ -69,14 +69,25 @@ def start(
 
 
 def find(conversation_id: uuid.UUID) -> Conversation | None:
-    return next(iter(prepared.select(Conversation, "WHERE id = $1", conversation_id)), None)
+    return with_id(conversation_id).first()
 
 
-def pinned(member: Member) -> list[Conversation]:
+def with_id(conversation_id: uuid.UUID) -> prepared.Rows[Conversation]:
+    return prepared.select(Conversation, "WHERE id = $1", conversation_id)
+
+
+def read_ahead(conversation_id: uuid.UUID, branch_number: int | None = None) -> None:
+    """What it takes to find a conversation and its branch, and to open it."""
+    with_id(conversation_id)
+    branches.with_number(conversation_id, branch_number)
+    clock.reading()
+
+
+def pinned(member: Member) -> prepared.Rows[Conversation]:
     return prepared.select(Conversation, _PINNED, member.pk)
 
 
-def recent(member: Member, size: int, after: Conversation | None) -> list[Conversation]:
+def recent(member: Member, size: int, after: Conversation | None) -> prepared.Rows[Conversation]:
     """The member's own that are not pinned, and those shared with them, latest first."""
     before = (after.updated_at, after.pk) if after else ("infinity", uuid.UUID(int=0))
     with scope.of_member(member):  # An admin's page may be in a wider scope.
@@ -92,7 +103,7 @@ def update(conversation: Conversation, *, by: Member, **changes: Any) -> None:
     """Change its `title`, `metadata`, `pinned` or `archived`."""
     access.require_owner(conversation, by)
     renaming = titled(changes["title"]) | {"wants_title": False} if "title" in changes else {}
-    _save(conversation, changes | renaming)
+    prepared.update(conversation, **changes | renaming)
     facts = {name: new if isinstance(new, bool) else "changed" for name, new in changes.items()}
     record_change("conversation.arranged", conversation, by, facts=facts)
 
@@ -106,11 +117,9 @@ def suggest_title(conversation: Conversation, title: str) -> None:
 
 def touch(conversation: Conversation, first_words: str, *, agent: str) -> None:
     """Note a new message. An untitled conversation is named after its first words."""
-    now = clock.now()
     title = titled(conversation.title or title_from(first_words))
-    _save(
-        conversation, {"agent": agent, "archived": False, "updated_at": now, "used_at": now} | title
-    )
+    times = {"updated_at": clock.NOW, "used_at": clock.NOW}
+    prepared.update(conversation, agent=agent, archived=False, **times, **title)
 
 
 def title_from(text: str) -> str:
@@ -122,8 +131,3 @@ def title_from(text: str) -> str:
 def titled(title: str) -> dict[str, Any]:
     title = exact.clean(" ".join(title.split()))[:200]
     return {"title": title, "title_terms": "".join(f" {term}" for term in terms(title))}
-
-
-def _save(conversation: Conversation, fields: dict[str, Any]) -> None:
-    vars(conversation).update(fields)
-    conversation.save(update_fields=fields)

@@ -5,10 +5,11 @@ exports, has only masks. Masking loses nothing: agents, tools and reviewers get 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, Self
+from uuid import UUID
 
 from django.utils.crypto import salted_hmac
 
@@ -67,7 +68,11 @@ class Masks:
         return masks
 
     def catch_up(self) -> None:
-        self._note(prepared.rows(_LATEST, self._conversation_id, LATEST)[::-1])
+        self._note(self.latest_in(self._conversation_id)[::-1])
+
+    @staticmethod
+    def latest_in(conversation_id: UUID) -> prepared.Rows[prepared.Row]:
+        return prepared.read(_LATEST, conversation_id, LATEST)
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -109,7 +114,7 @@ class Masks:
             return value
         if unread := masks - self._values.keys():
             with scope.of_organisation(self._organisation_id):
-                self._note(prepared.rows(_NAMED, self._conversation_id, [*unread]))
+                self._note(prepared.read(_NAMED, self._conversation_id, [*unread]))
 
         def in_scalar(scalar: Scalar) -> Scalar:
             if not isinstance(scalar, str):
@@ -152,9 +157,9 @@ class Masks:
         with scope.of_organisation(self._organisation_id):
             if self._sender_id and is_too_late(self._conversation_id, self._sender_id):
                 return False
-            return bool(prepared.rows(_STORE, self._conversation_id, [*values], pairs, sender_id))
+            return bool(prepared.write(_STORE, self._conversation_id, [*values], pairs, sender_id))
 
-    def _note(self, rows: list[prepared.Row]) -> None:
+    def _note(self, rows: Sequence[prepared.Row]) -> None:
         for (pair,) in rows:
             with suppress(encryption.UnknownKey):
                 self._learn(*encryption.decrypt(pair))

@@ -51,7 +51,7 @@ def index_again(conversation: Conversation, checkpoint: Checkpoint) -> None:
     forget(conversation.pk, pk=checkpoint.pk)
     if words := terms_of(checkpoint.message, conversation.pk, conversation.owner_id):
         place = conversation.organisation_id, conversation.owner_id, conversation.pk
-        prepared.rows(_INDEX, checkpoint.pk, *place, checkpoint.created_at, words.split(" "))
+        prepared.write(_INDEX, checkpoint.pk, *place, checkpoint.created_at, words.split(" "))
 
 
 def messages(

@@ -26,14 +26,14 @@ def names_in(folder: str) -> list[str]:
 
 def keep_files() -> None:
     """Keep the scheduler from deleting any file until this transaction ends."""
-    prepared.rows("SELECT pg_advisory_xact_lock_shared($1, 0)", _BACKUP_LOCK)
+    prepared.execute("SELECT pg_advisory_xact_lock_shared($1, 0)", _BACKUP_LOCK)
 
 
 def remove_discarded() -> None:
     with scope.everywhere():
         discarded = list(Discard.objects.order_by("pk"))
         # A backup that begins after this look does not name them; one that began before may.
-        if not prepared.rows("SELECT pg_try_advisory_xact_lock($1, 0)", _BACKUP_LOCK)[0][0]:
+        if not prepared.execute("SELECT pg_try_advisory_xact_lock($1, 0)", _BACKUP_LOCK)[0][0]:
             return
     for one in discarded:
         with suppress(FileNotFoundError):

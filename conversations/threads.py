@@ -32,6 +32,25 @@ MAX_NAME = 500
 WORTH_CUTTING = 24  # Bytes.
 ROLES = {"user", "assistant", "tool", "system"}
 
+_UNDER = """
+WHERE thread_id = $1 AND NOT is_head AND namespace = ANY ($2) AND key = ANY ($3) ORDER BY id
+"""
+_LAST_HEAD = """
+WHERE id = (
+    SELECT id FROM conversations_threadentry
+    JOIN unnest($2::bigint[], $3::int[]) stretch (branch_id, last) USING (branch_id)
+    WHERE thread_id = (SELECT id FROM conversations_thread WHERE conversation_id = $1)
+        AND is_head AND namespace = '' AND position <= last
+    ORDER BY position DESC, id DESC LIMIT 1
+)
+"""
+_PARTS = """
+SELECT number, content, checkpoint_id, cut_at,
+    (SELECT payload FROM conversations_checkpoint WHERE id = checkpoint_id)
+FROM unnest($2::int[], $3::int[]) wanted (low, high)
+JOIN conversations_threadpart ON thread_id = $1 AND number BETWEEN low AND high
+"""
+
 
 class Stale(Conflict):
     pass
@@ -87,17 +106,16 @@ def prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
         raise Invalid(f"An entry is malformed ({type(error).__name__}: {error}).") from error
 
 
-def read(thread: Thread, heads: QuerySet[ThreadEntry]) -> Json:
+def read(thread: Thread, heads: Sequence[ThreadEntry]) -> Json:
     """The heads, the other entries under their keys, and every part that any of them uses."""
     if thread.conversation.cold_file:
         with scope.of_organisation(thread.organisation_id):
             cold.thaw(lock(thread.conversation_id))
     found = list(heads)
     places = {(head.namespace, head.key) for head in found}
-    under = thread.entries.filter(
-        is_head=False, key__in={key for _, key in places}, namespace__in={n for n, _ in places}
-    )
-    found += [one for one in under.order_by("pk") if (one.namespace, one.key) in places]
+    namespaces, keys = [*{one.namespace for one in found}], [one.key for one in found]
+    under = prepared.select(ThreadEntry, _UNDER, thread.pk, namespaces, keys) if found else []
+    found += [one for one in under if (one.namespace, one.key) in places]
     shown = ["id", "namespace", "key", "parent", "is_head", "body", "added"]
     return {
         "entries": [{name: getattr(one, name) for name in shown} for one in found],
@@ -114,12 +132,14 @@ def heads(
     before_id: int | None = None,
     by_arrival: bool = False,
     limit: int = 100,
-) -> QuerySet[ThreadEntry]:
+) -> prepared.Rows[ThreadEntry]:
     """A thread's heads, latest first: by key, or in the order in which they came."""
-    wanted = {"namespace": namespace, "key": key, "key__lt": before, "pk__lt": before_id}
-    chosen = {name: value for name, value in wanted.items() if value is not None}
-    found = thread.entries.filter(is_head=True, **chosen)
-    return found.order_by("-pk" if by_arrival else "-key")[:limit]
+    wanted = {"namespace =": namespace, "key =": key, "key <": before, "id <": before_id}
+    chosen = {test: value for test, value in wanted.items() if value is not None}
+    tests = "".join(f" AND {test} ${number}" for number, test in enumerate(chosen, 3))
+    order = "id" if by_arrival else "key"
+    clauses = f"WHERE thread_id = $1 AND is_head{tests} ORDER BY {order} DESC LIMIT $2"
+    return prepared.select(ThreadEntry, clauses, thread.pk, limit, *chosen.values())
 
 
 def heads_on(
@@ -132,6 +152,21 @@ def heads_on(
         Q(Q(pk=None), *on_path, _connector=Q.OR), is_head=True, namespace=""
     )
     return roots.order_by("position", "pk")
+
+
+def last_head_on(
+    branch: models.Branch, position: int = models.LAST_POSITION
+) -> prepared.Rows[ThreadEntry]:
+    """The last of `heads_on`."""
+    ranges = [*branch.ranges(1, position)]
+    holders, lasts = [holder for holder, _, _ in ranges], [last for _, _, last in ranges]
+    return prepared.select(ThreadEntry, _LAST_HEAD, branch.conversation_id, holders, lasts)
+
+
+def of(conversation: Conversation) -> Thread | None:
+    if thread := prepared.select(Thread, "WHERE conversation_id = $1", conversation.pk).first():
+        thread.conversation = conversation
+    return thread
 
 
 def remove(owner: Member, name: str, keys: Sequence[str], runs: Sequence[str]) -> int:
@@ -211,13 +246,14 @@ def exported(owner: Member) -> Iterator[str]:
     for thread in theirs:
         with scope.of_member(owner):
             about = {"thread": thread.name, "conversation": str(thread.conversation_id)}
-            line = exact.dumps(about | read(thread, thread.entries.filter(is_head=True)))
+            line = exact.dumps(about | read(thread, [*thread.entries.filter(is_head=True)]))
         yield f"{line}\n"
 
 
 def _extend(owner: Member, conversation: UUID, entries: list[Json]) -> list[Any]:
-    row = prepared.call("extend_threads", owner.organisation_id, conversation, json.dumps(entries))
-    assert row
+    (row,) = prepared.call(
+        "extend_threads", owner.organisation_id, conversation, json.dumps(entries)
+    )
     if "stale" in row[0]:
         raise Stale("An entry builds on one that has been removed. Send it whole.")
     return list(row[0])
@@ -307,13 +343,10 @@ def _among(ranges: list[tuple[int, int]]) -> Q:
 
 
 def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
-    used = thread.parts.filter(_among(_ranges(entries)))
-    parts = list(used.values_list("number", "content", "checkpoint_id", "cut_at"))
-    shown = models.Checkpoint.objects.filter(pk__in=used.values("checkpoint_id"))
-    payloads = dict(shown.values_list("pk", "payload"))
-    for number, stored, checkpoint_id, at in parts:
-        content = bytes(stored)
-        if checkpoint_id:
-            text = payloads[checkpoint_id]["content"].encode("utf-8", "surrogatepass")
+    ranges = _ranges(entries)
+    lows, highs = [low for low, _ in ranges], [high for _, high in ranges]
+    for number, content, is_cut, at, payload in prepared.read(_PARTS, thread.pk, lows, highs):
+        if is_cut:
+            text = payload["content"].encode("utf-8", "surrogatepass")
             content = content[:at] + text + content[at:]
         yield number, content

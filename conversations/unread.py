@@ -13,7 +13,7 @@ _MARK = """
 INSERT INTO conversations_unread (organisation_id, owner_id, conversation_id) VALUES ($1, $2, $3)
 ON CONFLICT DO NOTHING
 """
-_CLEAR = "DELETE FROM conversations_unread WHERE owner_id = $1 AND conversation_id = $2"
+_ON_ONE = "FROM conversations_unread WHERE owner_id = $1 AND conversation_id = $2"
 _LATEST = """
 SELECT conversation_id FROM conversations_unread mark
 JOIN conversations_conversation chat ON chat.id = conversation_id
@@ -22,11 +22,15 @@ WHERE mark.owner_id = $1 AND NOT archived ORDER BY mark.id DESC LIMIT $2
 
 
 def mark(conversation_id: UUID, member: Member) -> None:
-    prepared.rows(_MARK, member.organisation_id, member.pk, conversation_id)
+    prepared.write(_MARK, member.organisation_id, member.pk, conversation_id)
 
 
 def clear(conversation_id: UUID, member: Member) -> None:
-    prepared.rows(_CLEAR, member.pk, conversation_id)
+    prepared.write(f"DELETE {_ON_ONE}", member.pk, conversation_id)
+
+
+def marks_on(conversation_id: UUID, member: Member) -> prepared.Rows[prepared.Row]:
+    return prepared.read(f"SELECT {_ON_ONE}", member.pk, conversation_id)
 
 
 def clear_all(member: Member) -> None:
@@ -36,4 +40,4 @@ def clear_all(member: Member) -> None:
 def latest(member: Member) -> set[UUID]:
     """Of the conversations that the member can still read, and has not archived."""
     with scope.of_member(member):
-        return {pk for (pk,) in prepared.rows(_LATEST, member.pk, COUNTED)}
+        return {pk for (pk,) in prepared.read(_LATEST, member.pk, COUNTED)}

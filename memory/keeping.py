@@ -9,7 +9,7 @@ _IS_KEPT = "SELECT FROM memory_keeping WHERE organisation_id = $1 AND agent = $2
 
 def of(organisation_id: int, agent: str) -> str:
     """The agent's name if what it learns is kept to it, and otherwise "". Needs a scope."""
-    return agent if prepared.rows(_IS_KEPT, organisation_id, agent) else ""
+    return agent if prepared.read(_IS_KEPT, organisation_id, agent) else ""
 
 
 def known_to(agent: str | None) -> Q:

@@ -267,7 +267,7 @@ def writing(subject: Subject) -> Iterator[None]:
     with scope.of_organisation(subject.organisation_id):
         lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
         whole = replace(subject, agent="") if subject.owner_id else subject
-        prepared.rows(lock, _WRITING_LOCK, repr(whole))
+        prepared.execute(lock, _WRITING_LOCK, repr(whole))
         yield
 
 

@@ -22,10 +22,13 @@ WHERE organisation_id = $1 AND owner_id = $2 AND kind = 'preference' AND superse
 
 def of(member: Member, agent: str | None = None) -> list[Memory]:
     """With `agent`, those that it is given: one that is kept to it replaces a shared one."""
-    found = prepared.select(Memory, _CURRENT, member.organisation_id, member.pk)
     if agent is None:
-        return found
-    return list({one.key: one for one in found if one.agent in {"", agent}}.values())
+        return [*stored(member)]
+    return list({one.key: one for one in stored(member) if one.agent in {"", agent}}.values())
+
+
+def stored(member: Member) -> prepared.Rows[Memory]:
+    return prepared.select(Memory, _CURRENT, member.organisation_id, member.pk)
 
 
 def named(member: Member, key: str, agent: str | None = None) -> Memory | None:

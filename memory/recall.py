@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import islice
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -16,6 +16,7 @@ from django.db.models import F, Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
+from agentstate.conversations import branches
 from agentstate.core import clock, prepared
 from agentstate.core.refusals import Invalid
 from agentstate.core.tokens import estimate
@@ -50,11 +51,13 @@ class Recalled:
     checkpoint_id: int | None = None
     score: float = 0
     snippet_id: int | None = None
+    slides: bool = field(default=False, repr=False, compare=False)  # Internal: see `mark_used`.
 
     @classmethod
     def of(cls, memory: Memory) -> "Recalled":
         where = (memory.subject, memory.conversation_id, memory.checkpoint_id)
-        return cls(memory.text, memory.kind, memory.said_at, memory.key, memory.pk, *where)
+        what = (memory.text, memory.kind, memory.said_at, memory.key, memory.pk)
+        return cls(*what, *where, slides=bool(memory.slides_by))
 
     @property
     def tokens(self) -> int:
@@ -68,21 +71,36 @@ class _Candidate(NamedTuple):
 
 
 class Search:
-    """One query's ranking. Embedding may take a request, so make it outside any transaction."""
+    """One query's ranking. Embedding may take a request, so make it outside any transaction.
+
+    It leaves out the turns of the conversation `outside`.
+    """
 
     def __init__(
-        self, member: Member, query: str, shelves: Sequence[Shelf], agent: str | None = None
+        self,
+        member: Member,
+        query: str,
+        shelves: Sequence[Shelf],
+        agent: str | None = None,
+        outside: UUID | None = None,
     ) -> None:
         if not query.strip() or len(query) > MAX_QUERY:
             raise Invalid(f"A query is 1 to {MAX_QUERY:,} characters.", field="q")
-        self.member, self.query, self.by_meaning = member, query, False
+        self.member, self.query = member, query
+        self.vector: list[float] | None = None
         self._agent, scan = agent, Scan(member, shelves)
         # The two scans run side by side, unless that would hold a second connection.
         aside = None if connection.in_atomic_block else _threads.submit(self._similarities, scan)
         with scope.of_member(member):
+            clock.reading()
+            self._outside = branches.ids_in(outside) if outside else []
             rows, now = scan.words(snippets.stems(query, is_query=True)[:MAX_WORDS]), clock.now()
         similarities = aside.result() if aside else self._similarities(scan)
         self._ranked = ranking.rank(rows, similarities, dates.periods(query, now))
+
+    @property
+    def by_meaning(self) -> bool:
+        return self.vector is not None
 
     @property
     def has_memories(self) -> bool:
@@ -94,27 +112,42 @@ class Search:
         *,
         among: QuerySet[Memory] | None = None,
         turns: bool = True,
-        outside: Collection[int] = (),
         relevance: float = ranking.RELATED,
-    ) -> list[Recalled]:
-        """The best of the memories `among`, and of turns that are not on the branches `outside`."""
-        ids, branches, scores, relevances = self._ranked
-        wanted = np.where(branches == 0, among is not None, turns & ~np.isin(branches, [*outside]))
+    ) -> prepared.Rows[Recalled]:
+        """The best of the memories `among`, and of the turns."""
+        ids, on, scores, relevances = self._ranked
+        wanted = np.where(on == 0, among is not None, turns & ~np.isin(on, [*self._outside]))
         chosen = np.flatnonzero(wanted & (relevances >= relevance))
-        if not len(chosen):
-            return []
         ranked = (
-            _Candidate(int(ids[n]), float(scores[n]), bool(branches[n]))
+            _Candidate(int(ids[n]), float(scores[n]), bool(on[n]))
             for n in chosen[np.argsort(-scores[chosen])]
         )
+        batches = (
+            self._read(batch, among) for batch in iter(lambda: [*islice(ranked, 2 * limit)], [])
+        )
+        found = chain(next(batches, []), chain.from_iterable(batches))  # The first is read ahead.
+        return prepared.Rows(lambda: [*islice(_distinct(found), limit)])
+
+    def _read(
+        self, batch: list[_Candidate], among: QuerySet[Memory] | None
+    ) -> prepared.Rows[Recalled]:
         with scope.of_member(self.member):
-            return list(islice(_distinct(_read(ranked, among, self._agent, 2 * limit)), limit))
+            hits = of_turns([one.snippet_id for one in batch if one.is_turn], self._agent)
+            if among is not None and (ids := [one.snippet_id for one in batch if not one.is_turn]):
+                known = among.annotate(snippet_id=F("snippets")).filter(snippet_id__in=ids)
+                hits = prepared.joined([hits, prepared.fetch(known).map(_with_its_snippet)])
+
+        def in_order() -> list[Recalled]:
+            by_id = {one.snippet_id: one for one in hits}
+            return [replace(by_id[pk], score=score) for pk, score, _ in batch if pk in by_id]
+
+        return prepared.Rows(in_order)
 
     def _similarities(self, scan: Scan) -> list[Similarities]:
         if not (model := settings.AGENTSTATE_EMBEDDINGS):
             return []
         try:
-            vector, self.by_meaning = self._embed(model), True
+            vector = self.vector = self._embed(model)
         except embedders.Unavailable as error:
             vectors.report(str(error))
             vector = [0.0]  # It matches nothing, but the scan still names the other models.
@@ -161,7 +194,7 @@ def search(
     """Return the hits, and whether embeddings were used to find them."""
     looked = Search(member, query, shelves, agent)
     known = visible_to(agent).exclude(not_for(member)).exclude(hidden or Q())
-    found = looked.best(limit, among=known if looked.has_memories else None)
+    found = [*looked.best(limit, among=known if looked.has_memories else None)]
     found = within(tokens, found) if tokens else found
     mark_used(member, found)
     return found, looked.by_meaning
@@ -177,38 +210,34 @@ def within(tokens: int, ranked: Iterable[Recalled]) -> list[Recalled]:
 
 
 def mark_used(member: Member, found: Sequence[Recalled]) -> None:
-    if ids := [one.id for one in found if one.id]:
+    if ids := [one.id for one in found if one.id and one.slides]:
         with scope.of_member(member):
-            memories.use(list(Memory.objects.filter(pk__in=ids, slides_by__isnull=False)))
+            memories.use(list(Memory.objects.filter(pk__in=ids)))
 
 
 def of_turns(
     ids: Collection[int], agent: str | None, *, even_outdated: bool = False
-) -> dict[int, Recalled]:
-    """Past turns by snippet id, oldest first. Turns in cold storage are left out."""
-    found = prepared.rows(_TURNS, [*ids], even_outdated, agent) if ids else []
-    return {
-        pk: Recalled(
-            snippets.of_turn(payload, start, end),
-            "answered" if is_reply else "said",
-            at,
-            conversation_id=conversation_id,
-            checkpoint_id=checkpoint_id,
-            snippet_id=pk,
-        )
-        for pk, is_reply, at, conversation_id, checkpoint_id, start, end, payload in found
-    }
+) -> prepared.Rows[Recalled]:
+    """Past turns by the ids of their snippets, oldest first, but for those in cold storage."""
+    if not ids:
+        return prepared.Rows(list)
+    return prepared.read(_TURNS, [*ids], even_outdated, agent).map(_turn)
 
 
-def _read(
-    ranked: Iterator[_Candidate], among: QuerySet[Memory] | None, agent: str | None, size: int
-) -> Iterator[Recalled]:
-    while batch := list(islice(ranked, size)):
-        hits = of_turns([one.snippet_id for one in batch if one.is_turn], agent)
-        if among is not None and (ids := [one.snippet_id for one in batch if not one.is_turn]):
-            known = among.annotate(snippet_id=F("snippets")).filter(snippet_id__in=ids)
-            hits |= {memory.snippet_id: Recalled.of(memory) for memory in known}
-        yield from (replace(hits[pk], score=score) for pk, score, _ in batch if pk in hits)
+def _turn(row: prepared.Row) -> Recalled:
+    pk, is_reply, at, conversation_id, checkpoint_id, start, end, payload = row
+    return Recalled(
+        snippets.of_turn(payload, start, end),
+        "answered" if is_reply else "said",
+        at,
+        conversation_id=conversation_id,
+        checkpoint_id=checkpoint_id,
+        snippet_id=pk,
+    )
+
+
+def _with_its_snippet(memory: Any) -> Recalled:
+    return replace(Recalled.of(memory), snippet_id=memory.snippet_id)
 
 
 def _distinct(ranked: Iterable[Recalled]) -> Iterator[Recalled]:

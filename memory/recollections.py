@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from uuid import UUID
 
+from django.db.models import QuerySet
+
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
@@ -25,19 +27,19 @@ SET run_id = $6, memory_ids = $7, snippet_ids = $8
 """
 
 
-def gather(
-    member: Member, agent: str, query: str, *, tokens: int, outside: Collection[int]
-) -> list[Recalled]:
+def search_for(member: Member, agent: str, message: str, conversation_id: UUID) -> recall.Search:
+    query = message.strip()[: recall.MAX_QUERY] or "?"
+    return recall.Search(member, query, [Shelf.MEMORY, Shelf.TURN], agent, conversation_id)
+
+
+def gather(looked: recall.Search, agent: str, *, tokens: int) -> list[Recalled]:
     """Choose what a step is given. The best memories are included even if they seem unrelated."""
-    query = query.strip()[: recall.MAX_QUERY] or "?"
-    looked = recall.Search(member, query, [Shelf.MEMORY, Shelf.TURN], agent)
-    memories = []
+    memories: Sequence[Recalled] = []
     if looked.has_memories:
-        known = recall.visible_to(agent).exclude(recall.not_for(member))
+        known = recall.visible_to(agent).exclude(recall.not_for(looked.member))
         known = known.exclude(kind=Kind.PREFERENCE)
         memories = looked.best(MAX_MEMORIES, among=known, turns=False, relevance=-1)
-    floor = CLOSE if looked.by_meaning else 0.1
-    turns = looked.best(MAX_TURNS, outside=outside, relevance=floor)
+    turns = looked.best(MAX_TURNS, relevance=CLOSE if looked.by_meaning else 0.1)
     first = recall.within(tokens * 2 // 3, memories)
     return recall.within(tokens, [*first, *turns, *(one for one in memories if one not in first)])
 
@@ -46,13 +48,8 @@ def latest_in(run_id: UUID, agent: str) -> list[Recalled] | None:
     """What the run was last given that is still true. None if it has been given nothing."""
     latest = "WHERE run_id = $1 ORDER BY position DESC LIMIT 1"
     for last in prepared.select(Recollection, latest, run_id):
-        known = (
-            recall.visible_to(agent).filter(pk__in=last.memory_ids).exclude(kind=Kind.PREFERENCE)
-        )
-        return [
-            *map(Recalled.of, known.order_by("said_at")),
-            *recall.of_turns(last.snippet_ids, agent).values(),
-        ]
+        known = recall.visible_to(agent).exclude(kind=Kind.PREFERENCE).order_by("said_at")
+        return [*_read(known, last.memory_ids, recall.of_turns(last.snippet_ids, agent))]
     return None
 
 
@@ -73,9 +70,9 @@ def give(
     with scope.of_member(member):
         recalled = (one for one in found if one.kind != Kind.PREFERENCE)
         given = [*map(Recalled.of, preferences.of(member, agent)), *recalled]
-        given = list({one.id or one.snippet_id: one for one in given}.values())
+        given = [*_by_id(given).values()]
         recall.mark_used(member, [one for one in given if one.kind != Kind.PREFERENCE])
-        prepared.rows(
+        prepared.write(
             _NOTE,
             *[member.organisation_id, member.pk, branch.conversation_id, branch.pk, position],
             run_id,
@@ -94,19 +91,21 @@ def noted(
     branch: Branch, first: int, last: int, agent: str, *, since: datetime | None = None
 ) -> dict[int, list[Recalled]]:
     """What each of these steps was given, as far as it is true now or has been `since`."""
-    clauses = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3 ORDER BY position"
-    held = branch.ranges(first, last)
-    notes = [note for part in held for note in prepared.select(Recollection, clauses, *part)]
-    found: dict[UUID | int, Recalled] = {}
-    if memory_ids := {pk for note in notes for pk in note.memory_ids}:
-        visible = recall.visible_since(since, agent) if since else recall.visible_to(agent)
-        found = {one.pk: Recalled.of(one) for one in visible.filter(pk__in=memory_ids)}
+    notes = notes_along(branch, first, last)
     snippet_ids = {pk for note in notes for pk in note.snippet_ids}
-    found.update(recall.of_turns(snippet_ids, agent, even_outdated=bool(since)).items())
+    turns = recall.of_turns(snippet_ids, agent, even_outdated=bool(since))
+    visible = recall.visible_since(since, agent) if since else recall.visible_to(agent)
+    found = _by_id(_read(visible, {pk for note in notes for pk in note.memory_ids}, turns))
     return {
         note.position: [found[pk] for pk in note.memory_ids + note.snippet_ids if pk in found]
         for note in notes
     }
+
+
+def notes_along(branch: Branch, first: int, last: int) -> prepared.Rows[Recollection]:
+    clauses = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3 ORDER BY position"
+    held = branch.ranges(first, last)
+    return prepared.joined(prepared.select(Recollection, clauses, *part) for part in held)
 
 
 def only_the_new(given: dict[int, list[Recalled]]) -> dict[int, list[Recalled]]:
@@ -131,15 +130,27 @@ def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, lis
         return {}
     runs = [*{one.run_id for one in replies.values()}]
     notes = prepared.select(Recollection, "WHERE run_id = ANY ($1)", runs)
-    known = Memory.objects.in_bulk({pk for note in notes for pk in note.memory_ids})
-    said = recall.of_turns(
-        {pk for note in notes for pk in note.snippet_ids}, None, even_outdated=True
-    )
+    snippet_ids = {pk for note in notes for pk in note.snippet_ids}
+    turns = recall.of_turns(snippet_ids, None, even_outdated=True)
+    memory_ids = {pk for note in notes for pk in note.memory_ids}
+    found = _by_id(_read(Memory.objects.all(), memory_ids, turns))
     return {
-        reply.pk: [
-            *(Recalled.of(known[pk]) for pk in note.memory_ids if pk in known),
-            *(said[pk] for pk in note.snippet_ids if pk in said),
-        ]
+        reply.pk: [found[pk] for pk in note.memory_ids + note.snippet_ids if pk in found]
         for note in notes
         if (reply := replies.get((note.branch_id, note.position))) and reply.run_id == note.run_id
     }
+
+
+def _read(
+    among: QuerySet[Memory], memory_ids: Collection[UUID], turns: Sequence[Recalled]
+) -> Sequence[Recalled]:
+    """These memories, and then the turns."""
+    if not memory_ids:
+        return turns
+    return prepared.joined(
+        [prepared.fetch(among.filter(pk__in=memory_ids)).map(Recalled.of), turns]
+    )
+
+
+def _by_id(found: Sequence[Recalled]) -> dict[UUID | int | None, Recalled]:
+    return {one.id or one.snippet_id: one for one in found}

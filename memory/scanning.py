@@ -84,7 +84,7 @@ class Scan:
         whose = self.member.organisation_id, self.member.pk
         # Where one member has most of the table, the planner would rather sort it all.
         with planner.ruling_out("seqscan", "bitmapscan"):
-            return prepared.rows(query.format(parts), *whose, *values, binary=True)[0]
+            return prepared.read(query.format(parts), *whose, *values, binary=True)[0]
 
 
 def _column(packed: bytes | None, kind: str) -> NDArray:

@@ -12,8 +12,7 @@ from django.db.models import QuerySet
 
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation
-from agentstate.core import searching, terms
-from agentstate.memory import keeping
+from agentstate.core import prepared, searching, terms
 from agentstate.memory.models import Kind, Memory, Shelf, Snippet
 
 SIZE = 700  # Bytes: about what a small embedding model takes in.
@@ -31,6 +30,19 @@ _STOP_WORDS = frozenset(
         what when where which who whom whose why will with would you your""",
     )
 )
+_INDEX_TURNS = f"""
+INSERT INTO memory_snippet (
+    organisation_id, owner_id, shelf, at, conversation_id, checkpoint_id, branch_id, position,
+    run_id, is_reply, kept_to, outdated, distil_at, distil_tries, start, "end", terms, model
+)
+SELECT organisation_id, owner_id, {Shelf.TURN:d}, created_at, $1, id, branch_id, position, run_id,
+    is_reply, coalesce((
+        SELECT agent FROM memory_keeping WHERE organisation_id = turn.organisation_id AND agent = $2
+    ), ''), false, created_at + $3::interval, 0, start, finish, terms, ''
+FROM unnest($4::bigint[], $5::int[], $6::bool[], $7::int[], $8::int[], $9::bytea[])
+    WITH ORDINALITY piece (branch_id, position, is_reply, start, finish, terms, number)
+JOIN conversations_checkpoint turn USING (branch_id, position) ORDER BY number
+"""
 
 
 def stems(text: str, *, is_query: bool = False) -> list[str]:
@@ -58,7 +70,10 @@ def index_memory(memory: Memory) -> None:
     shelf = Shelf.ITEM if memory.kind == Kind.ITEM else Shelf.MEMORY
     about: dict[str, Any] = {"organisation_id": memory.organisation_id, "owner_id": memory.owner_id}
     also = "" if memory.kind == Kind.ITEM else memory.key
-    Snippet.objects.bulk_create(_cut(memory.text, also, shelf=shelf, memory=memory, **about))
+    Snippet.objects.bulk_create(
+        Snippet(start=start, end=end, terms=codes, shelf=shelf, memory=memory, **about)
+        for start, end, codes in _cut(memory.text, also)
+    )
 
 
 def index_turns(
@@ -68,28 +83,15 @@ def index_turns(
     distil_in: timedelta | None = None,
 ) -> None:
     """Index what the user and the agent said. Tool results are untrusted, so never recalled."""
-    kept_to = keeping.of(conversation.organisation_id, agent or conversation.agent)
-    Snippet.objects.bulk_create(
-        snippet
+    pieces = [
+        (one.branch_id, one.position, message.role == "assistant", *piece)
         for one in checkpoints
         if (message := one.message).role in {"user", "assistant"} and message.content
-        for snippet in _cut(
-            message.content,
-            shelf=Shelf.TURN,
-            organisation_id=one.organisation_id,
-            owner_id=one.owner_id,
-            at=one.created_at,
-            conversation_id=conversation.pk,
-            kept_to=kept_to,
-            checkpoint_id=one.pk,
-            branch_id=one.branch_id,
-            position=one.position,
-            run_id=one.run_id,
-            is_reply=message.role == "assistant",
-            speaker=speaker_of(message),
-            distil_at=distil_in and one.created_at + distil_in,
-        )
-    )
+        for piece in _cut(message.content, speaker=speaker_of(message))
+    ]
+    if pieces:
+        about = conversation.pk, agent or conversation.agent, distil_in
+        prepared.write(_INDEX_TURNS, *about, *map(list, zip(*pieces, strict=True)))
 
 
 def cut_again(checkpoint: Checkpoint, conversation: Conversation) -> None:
@@ -128,11 +130,11 @@ def with_codes(among: QuerySet[Snippet]) -> Iterator[tuple[int, set[int]]]:
         yield pk, {*struct.unpack(f">{len(packed) // 4}I", packed)[1:]}
 
 
-def _cut(text: str, also: str = "", speaker: str = _NOBODY, **fields: Any) -> Iterator[Snippet]:
+def _cut(text: str, also: str = "", speaker: str = _NOBODY) -> Iterator[tuple[int, int, bytes]]:
+    """Each piece's start, end and terms."""
     for start, end in islice(_spans(text), MAX_PER_TEXT):
         if text[start:end].strip():
-            codes = packed_codes(f"{text[start:end]} {also}", speaker)
-            yield Snippet(start=start, end=end, terms=codes, **fields)
+            yield start, end, packed_codes(f"{text[start:end]} {also}", speaker)
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:

@@ -1,12 +1,14 @@
 """Gives snippets their vectors, in the background, and new ones when the model changes."""
 
 import json
+from uuid import UUID
 
 from django.conf import settings
 from django.core.cache import cache
 from django.db import connection
 
 from agentstate.accounts import scope
+from agentstate.core import prepared
 from agentstate.memory import embedders, snippets
 from agentstate.memory.models import Snippet
 
@@ -28,6 +30,13 @@ FROM json_populate_recordset(NULL::memory_snippet, %s) made WHERE memory_snippet
     SELECT id FROM memory_snippet WHERE id = made.id FOR NO KEY UPDATE SKIP LOCKED
 )
 """
+_STORE_FOR_TURN = """
+UPDATE memory_snippet SET model = $3, vector = $4 WHERE id IN (
+    SELECT id FROM memory_snippet
+    WHERE run_id = $1 AND NOT is_reply AND start = 0 AND "end" = $2 AND model = ''
+    FOR NO KEY UPDATE SKIP LOCKED
+)
+"""
 
 
 def problem() -> str:
@@ -42,6 +51,12 @@ def report(cause: str) -> None:
     if cause != problem():
         with scope.everywhere():
             cache.set(_PROBLEM, cause, timeout=4 * embedders.REST)
+
+
+def keep_for_message(run_id: UUID, message: str, vector: list[float]) -> None:
+    """A message was embedded to recall by it. If it is one snippet, that needs no second go."""
+    model = settings.AGENTSTATE_EMBEDDINGS
+    prepared.write(_STORE_FOR_TURN, run_id, len(message), model, str(vector))
 
 
 def fill() -> None:

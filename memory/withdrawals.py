@@ -56,13 +56,13 @@ def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
 
 def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:
     """Whether a reply may repeat a withdrawn turn, which its agent saw in the chat or in recall."""
-    if prepared.rows(_GIVEN_AND_GONE, reply.run_id):
-        return True
     latest = "WHERE conversation_id = $1 ORDER BY at DESC LIMIT $2"
-    ids = [
-        one.checkpoint_id for one in prepared.select(Withdrawal, latest, conversation_id, CHECKED)
-    ]
-    codes = {*map(snippets.code_of, snippets.stems(reply.message.content or ""))} if ids else set()
+    found = prepared.select(Withdrawal, latest, conversation_id, CHECKED)
+    if prepared.read(_GIVEN_AND_GONE, reply.run_id):
+        return True
+    if not (ids := [one.checkpoint_id for one in found]):
+        return False
+    codes = {*map(snippets.code_of, snippets.stems(reply.message.content or ""))}
     withdrawn = Checkpoint.objects.filter(pk__in=ids)
     return any(Fact.of(one.message.content or "").is_in(codes) for one in withdrawn)
 

@@ -108,7 +108,7 @@ def access_of(secret: str, user: str = "") -> Access | None:
 
 
 def _access_of_key(digest: str, user: str) -> Access | None:
-    row = prepared.call("key_holder", digest, user.replace("\0", " "))
+    row = prepared.call("key_holder", digest, user.replace("\0", " ")).first()
     if row is None:
         return None
     *columns, scopes, is_service, max_requests = row

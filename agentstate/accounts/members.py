@@ -60,9 +60,12 @@ def add_first_admin(name: str, *, password: str) -> Member:
 def active(member_id: int) -> Member | None:
     """Find an active member in any organisation, since a session names only the member."""
     with scope.everywhere():
-        for member in prepared.select(Member, "WHERE id = $1 AND is_active", member_id):
-            member.organisation = prepared.get(Organisation, member.organisation_id)
-            return member
+        found = prepared.select(Member, "WHERE id = $1 AND is_active", member_id)
+        theirs = "WHERE id = (SELECT organisation_id FROM accounts_member WHERE id = $1)"
+        organisations = prepared.select(Organisation, theirs, member_id)
+    for member, organisation in zip(found, organisations, strict=False):
+        member.organisation = organisation
+        return member
     return None
 
 

@@ -15,9 +15,12 @@ _THIS_MACHINE = [ip_network("127.0.0.0/8"), ip_network("::1/128")]
 
 
 def of(organisation_id: int) -> ModelConnection | None:
+    return stored(organisation_id).first()
+
+
+def stored(organisation_id: int) -> prepared.Rows[ModelConnection]:
     with scope.of_organisation(organisation_id):
-        found = prepared.select(ModelConnection, "WHERE organisation_id = $1", organisation_id)
-    return found[0] if found else None
+        return prepared.select(ModelConnection, "WHERE organisation_id = $1", organisation_id)
 
 
 def default_for(organisation_id: int) -> str | ModelConnection | None:

@@ -55,7 +55,7 @@ def remove(organisation_id: int, name: str, *, owner: Member | None, by: Member 
         announce("secret.removed", organisation_id, by=by, user=owner, name=name)
 
 
-def within_reach(member: Member) -> list[Secret]:
+def within_reach(member: Member) -> prepared.Rows[Secret]:
     """The member's own, then their organisation's. Needs the organisation's scope."""
     return prepared.select(Secret, _WITHIN_REACH, member.organisation_id, member.pk)
 

@@ -16,6 +16,7 @@ from agentstate.core.database import OUTAGES
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Refused
 from agentstate.http.threads import in_thread
+from agentstate.runtime.engine import runs
 from agentstate.runtime.frontends import pauses, values
 from agentstate.runtime.frontends.pauses import Pause
 from agentstate.runtime.models import Run, RunStatus
@@ -58,7 +59,7 @@ class Feed:
     ) -> None:
         self._credentials, self._run, self._after = credentials(request), run, after
         self._with_earlier_runs, self._with_values = with_earlier_runs, with_values
-        self._events_after = events_after
+        self._events_after, self._branch = events_after, run.branch
 
     async def snapshots(self) -> AsyncIterator[Snapshot]:
         """Yield each change, until the key is revoked, the run is deleted or the database fails."""
@@ -87,22 +88,27 @@ class Feed:
             if not (access := keys.access_of(*self._credentials)):
                 return None
             with scope.of_member(access.member):
-                # The run first, so that one which has ended has all its checkpoints.
-                run = Run.objects.select_related("branch").filter(pk=self._run.pk).first()
-                return self._look_at(run, access.member) if run else None
+                return self._look(access.member)
         except (Refused, *OUTAGES):
             return None
 
-    def _look_at(self, run: Run, viewer: Member) -> Snapshot:
+    def _look(self, viewer: Member) -> Snapshot | None:
+        branch = self._branch
+        # The run first, so that one which has ended has all its checkpoints.
+        found = runs.with_id(self._run.pk)
+        history.own_length(branch.pk)
+        if self._with_earlier_runs:
+            news = history.read(branch, self._after + 1)
+        else:
+            news = history.of_run(branch, self._run.pk, self._after + 1)
+        if not (run := found.first()):
+            return None
+        run.branch = branch
         _ = run.total, run.open_question  # Read now, since a stream cannot.
-        waits = pauses.of(run, viewer)
-        position = history.length(run.branch)
+        position = history.length(branch)
         if self._with_earlier_runs and run.finished_at:
             position = max(self._after, run.end)
-        if self._with_earlier_runs:
-            checkpoints = history.read(run.branch, self._after + 1, position)
-        else:
-            checkpoints = [*run.checkpoints().filter(position__range=(self._after + 1, position))]
-        state = values.at(run.branch, position) if self._with_values else {}
+        checkpoints = [one for one in news if one.position <= position]
+        state = values.at(branch, position) if self._with_values else {}
         self._after = max(self._after, position)
-        return Snapshot(run, checkpoints, position, waits, state)
+        return Snapshot(run, checkpoints, position, pauses.of(run, viewer), state)

@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from agentstate.commands import options
-from agentstate.server import reloading, startup, supervisor
+from agentstate.server import processes, reloading, startup, supervisor
 from agentstate.server.embedded.folder import DataFolder
 from agentstate.server.embedded.service import HOST
 
@@ -25,23 +25,28 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool, reload: bo
     folder = DataFolder.default()
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        lock = stack.enter_context(supervisor.sole_supervisor(folder))
+        stack.enter_context(supervisor.sole_supervisor(folder))
         listener = stack.enter_context(supervisor.listen(port))
-        opened = stack.enter_context(startup.opened(folder, broker="checked", is_serving=True))
-        options.check_agents()
-        if reload:
-            reloading.enable(report=partial(click.echo, err=True))
         shutil.rmtree(counts := folder.path / "metrics", ignore_errors=True)
         counts.mkdir()
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)  # For the children.
-        greeting = f"\nagentstate is running at {url}\n\n{_how_to_sign_in(folder, url, demo)}"
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)  # Before its client is imported.
+        opened = stack.enter_context(startup.opened(folder, broker="checked", is_serving=True))
+        if reload:
+            reloading.enable()
+        processes.preload()
+        sign_in = supervisor.in_child(partial(_set_up, folder, url, demo))
+        greeting = f"\nagentstate is running at {url}\n\n{sign_in}"
         supervisor.supervise(
             listener=listener,
-            lock=lock,
             workers=workers,
             services=opened.embedded,
             on_ready=lambda: click.echo(f"{greeting}Data is in {folder.path}. Ctrl-C stops it."),
         )
+
+
+def _set_up(folder: DataFolder, url: str, demo: bool) -> str:
+    options.check_agents()
+    return _how_to_sign_in(folder, url, demo)
 
 
 def _how_to_sign_in(folder: DataFolder, url: str, demo: bool) -> str:

@@ -13,10 +13,17 @@ class Now(Func):
     output_field = DateTimeField()
 
 
+NOW = prepared.Sql("agentstate_now()")  # `Now()`, for `prepared.update`.
+
+
 def after(delay: timedelta) -> Any:
     return Now() + delay
 
 
 def now() -> datetime:
-    moment: datetime = prepared.rows("SELECT agentstate_now()")[0][0]
+    moment: datetime = reading()[0][0]
     return moment
+
+
+def reading() -> prepared.Rows[prepared.Row]:
+    return prepared.read("SELECT agentstate_now()")

@@ -1,14 +1,10 @@
 """Planner hints, for the few queries whose number of rows PostgreSQL cannot estimate."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
+from django.db import connections
 from django.db.models import QuerySet
-
-from agentstate.core import prepared
-
-_SWITCH = "SELECT set_config('enable_' || scan, $2, true) FROM unnest($1::text[]) scan"
 
 
 def fetch(rows: QuerySet, *, without: str) -> list[Any]:
@@ -16,8 +12,6 @@ def fetch(rows: QuerySet, *, without: str) -> list[Any]:
         return list(rows)
 
 
-@contextmanager
-def ruling_out(*scans: str) -> Iterator[None]:
-    prepared.rows(_SWITCH, [*scans], "off")
-    yield
-    prepared.rows(_SWITCH, [*scans], None)  # Back to the default.
+def ruling_out(*scans: str) -> AbstractContextManager[None]:
+    database: Any = connections["default"]
+    return database.set_local({f"enable_{scan}": "off" for scan in scans})  # type: ignore[no-any-return]

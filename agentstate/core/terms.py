@@ -89,7 +89,7 @@ def query(wanted: Iterable[str], *, joined_by: str = "&") -> str:
 
 def search_for(tsquery: str) -> None:
     """Make search tables show the matching rows, until the next search or the commit."""
-    prepared.rows("SELECT set_config($1, $2, true)", _SETTING, tsquery)
+    prepared.write("SELECT set_config($1, $2, true)", _SETTING, tsquery)
 
 
 def _letter_grams(run: str, is_query: bool) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Whether the server can serve, and what it says while it cannot."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,12 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
-from agentstate.core import clock
+from agentstate.core import activity, clock
 from agentstate.core.database import OUTAGES
 from agentstate.http import errors
 from agentstate.http.errors import OUTAGE
+
+_has_been_ready = threading.Event()
 
 
 def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
@@ -27,7 +30,11 @@ def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest]
 def _ready() -> HttpResponse:
     """Only the database counts. Without Valkey, messages are still accepted, and run later."""
     try:
-        clock.now()
+        with activity.unnoticed():
+            # A probe is not to wake the database, once this process is known to reach it.
+            if not (_has_been_ready.is_set() and activity.idle_since()):
+                clock.now()
+                _has_been_ready.set()
     except OUTAGES:
         return JsonResponse({"detail": OUTAGE}, status=503)
     return JsonResponse({"status": "ready"})

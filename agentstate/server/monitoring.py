@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -18,7 +19,7 @@ from prometheus_client.registry import Collector
 from agentstate.accounts import scope
 from agentstate.approvals.models import ApprovalRequest, Notification, Status
 from agentstate.audit.models import Unsealed
-from agentstate.core import clock, valkey
+from agentstate.core import activity, clock, valkey
 from agentstate.core.database import OUTAGES
 from agentstate.memory.models import Snippet
 from agentstate.runtime.models import Run, ToolCall
@@ -38,7 +39,8 @@ class Backlog(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            gauges = list(self._from_database())
+            since = activity.idle_since()  # A scrape is not to wake the database.
+            gauges = _while_idle(since) if since else [*_from_database()]
         except OUTAGES:
             gauges = []
         yield from gauges
@@ -48,27 +50,33 @@ class Backlog(Collector):
             counts = {role: roles.count(role) for role in ("web", "worker", "scheduler")}
             yield _gauges("processes", "Live processes.", "role", counts)
 
-    def _from_database(self) -> Iterator[GaugeMetricFamily]:
-        with scope.everywhere():
-            runs = Run.objects.filter(finished_at=None)
-            counts = dict.fromkeys(["queued", "running", "waiting", "needs_attention"], 0)
-            counts |= dict(runs.values_list("status").annotate(Count("pk")))
-            yield _gauges("runs", "Unfinished runs.", "status", counts)
-            now = clock.now()
-            oldest = Run.objects.filter(due_at__lte=now).aggregate(at=Min("due_at"))["at"] or now
-            delay = (now - oldest).total_seconds()
-            yield _gauge("run_delay_seconds", "The longest wait for a worker.", delay)
-            pending = ApprovalRequest.objects.filter(status=Status.PENDING)
-            unknown = ToolCall.objects.filter(status=CallStatus.UNKNOWN)
-            undelivered = Notification.objects.exclude(due_at=None)
-            for name, about, rows in [
-                ("pending_approvals", "Undecided.", pending),
-                ("unknown_outcomes", "Calls to settle.", unknown),
-                ("unsealed_events", "Not yet in the audit chain.", Unsealed.objects.all()),
-                ("undelivered_notifications", "In the outbox.", undelivered),
-                ("unembedded_snippets", "Found only by keyword.", Snippet.objects.filter(model="")),
-            ]:
-                yield _gauge(name, about, rows.count())
+
+@lru_cache(maxsize=1)
+def _while_idle(since: bytes) -> list[GaugeMetricFamily]:
+    return [*_from_database()]
+
+
+def _from_database() -> Iterator[GaugeMetricFamily]:
+    with activity.unnoticed(), scope.everywhere():
+        runs = Run.objects.filter(finished_at=None)
+        counts = dict.fromkeys(["queued", "running", "waiting", "needs_attention"], 0)
+        counts |= dict(runs.values_list("status").annotate(Count("pk")))
+        yield _gauges("runs", "Unfinished runs.", "status", counts)
+        now = clock.now()
+        oldest = Run.objects.filter(due_at__lte=now).aggregate(at=Min("due_at"))["at"] or now
+        delay = (now - oldest).total_seconds()
+        yield _gauge("run_delay_seconds", "The longest wait for a worker.", delay)
+        pending = ApprovalRequest.objects.filter(status=Status.PENDING)
+        unknown = ToolCall.objects.filter(status=CallStatus.UNKNOWN)
+        undelivered = Notification.objects.exclude(due_at=None)
+        for name, about, rows in [
+            ("pending_approvals", "Undecided.", pending),
+            ("unknown_outcomes", "Calls to settle.", unknown),
+            ("unsealed_events", "Not yet in the audit chain.", Unsealed.objects.all()),
+            ("undelivered_notifications", "In the outbox.", undelivered),
+            ("unembedded_snippets", "Found only by keyword.", Snippet.objects.filter(model="")),
+        ]:
+            yield _gauge(name, about, rows.count())
 
 
 def registry(*, with_backlog: bool) -> CollectorRegistry:

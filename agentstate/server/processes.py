@@ -1,30 +1,47 @@
 """The three kinds of process: the web server, workers and the scheduler."""
 
 import gc
+import importlib
 import logging
 import os
 import resource
 import signal
 import socket
-import sys
 import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
-
-import django
 
 from agentstate import Agent, Toolbox
 
 THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
 
 
-def web(listener: socket.socket) -> None:
+# What any two of them would each import. It opens no connection and starts no thread.
+_SHARED = [
+    "agentstate.server.urls",
+    "agentstate.server.scheduler",
+    "agentstate.server.celery",
+    "agentstate.runtime.drivers.model",
+    "celery.apps.worker",
+    "kombu.transport.redis",
+]
+
+
+def preload() -> None:
+    for name in _SHARED:
+        importlib.import_module(name)
+
+
+def web(listener: socket.socket, report_reloads: Callable[[str], None] | None = None) -> None:
     import uvicorn
     from django.urls import get_resolver
 
+    from agentstate.runtime.definitions import registry
+
     get_resolver().check()  # Loads the views now, so that no user waits for it.
-    _begin("web")
+    registry.agents()
+    _begin("web", report_reloads=report_reloads)
     config = uvicorn.Config(
         "agentstate.server.asgi:application",
         lifespan="off",
@@ -66,6 +83,7 @@ def worker(threads: int = THREADS) -> None:
 
     worker_shutting_down.connect(drain)
     celery_worker.safe_say = lambda *args, **kwargs: None  # type: ignore[attr-defined]  # Not a log.
+    celery_worker.Worker.set_process_status = lambda *args: None  # type: ignore[method-assign]  # Keep its title.
     # Running as root is the operator's choice, and no pickled message is accepted.
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
     app.worker_main(
@@ -101,34 +119,20 @@ def _tools_by_agent() -> dict[str, list[str]]:
     return {name: [*agent.tools] for name, agent in load_agents().items()}
 
 
-def _begin(role: str, agents: Callable[[], dict[str, list[str]]] = dict, runs: int = 0) -> None:
+def _begin(
+    role: str,
+    agents: Callable[[], dict[str, list[str]]] = dict,
+    runs: int = 0,
+    report_reloads: Callable[[str], None] | None = None,
+) -> None:
     from agentstate.runtime.reporting import presence
     from agentstate.server import monitoring, reloading
 
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # An open stream takes two.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each open stream takes one.
     if most != resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     monitoring.export_spans()
-    reloading.follow()
+    reloading.follow(report_reloads)
     presence.announce(role, agents, runs)
     gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
     gc.set_threshold(20_000)  # Or it walks a thousand open streams every few seconds.
-
-
-def _exit_with_parent(pipe: int) -> None:
-    """Only the supervisor holds the pipe's other end, so this read ends when it dies."""
-    os.read(pipe, 1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    lifeline, name, *arguments = sys.argv[1:]
-    threading.Thread(target=_exit_with_parent, args=[int(lifeline)], daemon=True).start()
-    django.setup()
-    match name:
-        case "web":
-            web(socket.socket(fileno=int(arguments[0])))
-        case "worker":
-            worker()
-        case "scheduler":
-            scheduler()

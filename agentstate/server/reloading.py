@@ -8,18 +8,17 @@ from collections.abc import Callable
 VARIABLE = "AGENTSTATE_RELOAD"  # How the supervisor tells its children.
 
 
-def enable(report: Callable[[str], None]) -> None:
+def enable() -> None:
     os.environ[VARIABLE] = "1"
-    follow(report)
 
 
 def is_enabled() -> bool:
     return VARIABLE in os.environ
 
 
-def follow(report: Callable[[str], None] = lambda news: None) -> None:
+def follow(report: Callable[[str], None] | None) -> None:
     if is_enabled():
-        threading.Thread(target=_watch, args=[report], daemon=True).start()
+        threading.Thread(target=_watch, args=[report or (lambda news: None)], daemon=True).start()
 
 
 def _watch(report: Callable[[str], None]) -> None:

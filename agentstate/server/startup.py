@@ -56,8 +56,11 @@ def opened(
 
         if broker == "checked" and (url := os.environ.get("REDIS_URL")):
             installing.check_broker(url)
-        elif broker and not os.environ.get("REDIS_URL"):
-            embed(Valkey(installation.folder), "REDIS_URL")
+        elif not os.environ.get("REDIS_URL"):
+            # Any command tells a running server that it is at work: see core.activity.
+            has_one = (installation.folder.path / f"{Valkey.name}.pid").exists()
+            if broker or (has_one and Valkey(installation.folder).is_alive()):
+                embed(Valkey(installation.folder), "REDIS_URL")
 
         try:
             django.setup()

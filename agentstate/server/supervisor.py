@@ -1,48 +1,83 @@
 """Keeps the processes of `agentstate up` running, and stops them together."""
 
+import atexit
+import gc
+import multiprocessing
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.process import BaseProcess
+from typing import TypeVar
 
 import urllib3
+from django.db import connection
+from setproctitle import setproctitle
 
+from agentstate.core import background
 from agentstate.core.refusals import StartupError
+from agentstate.server import processes
 from agentstate.server.embedded.folder import DataFolder, try_lock
 from agentstate.server.embedded.service import HOST, Service
+
+T = TypeVar("T")
 
 GRACE = 10  # Seconds for a child to finish its step before it is killed.
 
 
+_forking = multiprocessing.get_context("fork")
+
+
 @dataclass
 class Child:
-    arguments: list[str]
-    files: list[int]
-    process: subprocess.Popen | None = None
+    role: str
+    work: Callable[[], None]
+    process: BaseProcess | None = None
     started: float = 0
 
     def keep_running(self) -> None:
         if self.process:
             # The pause keeps a child that dies at once from spinning.
-            if self.process.poll() is None or time.monotonic() < self.started + 1:
+            if self.process.is_alive() or time.monotonic() < self.started + 1:
                 return
-            _say(f"The {self.arguments[1]} process ended ({self.process.returncode}); restarting.")
+            _say(f"The {self.role} process ended ({self.process.exitcode}); restarting.")
         self.started = time.monotonic()
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "agentstate.server.processes", *self.arguments],
-            stdin=subprocess.DEVNULL,
-            pass_fds=self.files,
-            process_group=0,  # Ctrl-C reaches the supervisor alone, which stops things in order.
-        )
+        self.process = _forking.Process(target=self._live, args=[os.getpid()])
+        self.process.start()
+
+    def _live(self, supervisor: int) -> None:
+        os.setpgid(0, 0)  # Ctrl-C reaches the supervisor alone, which stops things in order.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        setproctitle(f"{processes.__name__} {self.role}")
+        background.repeat(lambda: os.getppid() == supervisor or os._exit(1), every=0.2)
+        try:
+            self.work()
+        finally:
+            atexit._run_exitfuncs()  # multiprocessing would skip them.
+
+
+def in_child(work: Callable[[], T]) -> T:
+    """For what may start a thread, or runs an engineer's code. A fork would inherit half of it."""
+    _prepare_to_fork()
+    with ProcessPoolExecutor(1, _forking) as child:
+        return child.submit(work).result()
+
+
+def _prepare_to_fork() -> None:
+    connection.close()
+    connection.close_pool()  # type: ignore[attr-defined]
+    gc.freeze()  # Or a collection in a child would copy every page.
 
 
 @contextmanager
-def sole_supervisor(folder: DataFolder) -> Iterator[int]:
+def sole_supervisor(folder: DataFolder) -> Iterator[None]:
     """Lock the data folder. Children inherit the lock, so it is free only once all have gone."""
     with folder.open_lock("up") as lock:
         deadline = time.monotonic() + 3
@@ -50,7 +85,7 @@ def sole_supervisor(folder: DataFolder) -> Iterator[int]:
             if time.monotonic() > deadline:
                 raise StartupError(f"agentstate is already running on the data in {folder.path}.")
             time.sleep(0.05)
-        yield lock.fileno()
+        yield
 
 
 def listen(port: int, host: str = HOST) -> socket.socket:
@@ -73,18 +108,17 @@ def interrupt_on_termination() -> None:
 def supervise(
     *,
     listener: socket.socket,
-    lock: int,
     workers: int,
     services: Sequence[Service],
     on_ready: Callable[[], None],
 ) -> None:
-    lifeline, _held_until_we_die = os.pipe()
-    files = [lifeline, lock]
+    """The children are forked, so they start at once and share what has been imported."""
     children = [
-        Child([str(lifeline), "web", str(listener.fileno())], [*files, listener.fileno()]),
-        Child([str(lifeline), "scheduler"], files),
-        *(Child([str(lifeline), "worker"], files) for _ in range(workers)),
+        Child("web", partial(processes.web, listener, report_reloads=_say)),
+        Child("scheduler", partial(_without, listener, processes.scheduler)),
+        *(Child("worker", partial(_without, listener, processes.worker)) for _ in range(workers)),
     ]
+    _prepare_to_fork()
     ready = False
     try:
         while True:
@@ -97,6 +131,11 @@ def supervise(
             time.sleep(0.2)
     finally:
         _stop([child.process for child in children if child.process])
+
+
+def _without(listener: socket.socket, work: Callable[[], None]) -> None:
+    listener.close()
+    work()
 
 
 def _keep_running(service: Service) -> None:
@@ -116,17 +155,17 @@ def _serves(port: int) -> bool:
     return False
 
 
-def _stop(processes: list[subprocess.Popen]) -> None:
+def _stop(running: list[BaseProcess]) -> None:
     _say("Stopping...")
-    for process in processes:
+    for process in running:
         process.terminate()
     deadline = time.monotonic() + GRACE
-    with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):  # A second Ctrl-C: stop waiting.
-        for process in processes:
-            process.wait(max(0, deadline - time.monotonic()))
-    for process in processes:
+    with suppress(KeyboardInterrupt):  # A second Ctrl-C: stop waiting.
+        for process in running:
+            process.join(max(0, deadline - time.monotonic()))
+    for process in running:
         process.kill()
-        process.wait()
+        process.join()
 
 
 def _say(sentence: str) -> None:

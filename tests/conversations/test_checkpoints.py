@@ -10,6 +10,7 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import prepared
+from agentstate.core.database.connections import Connection
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(0, 1) | st.just(1.0) | st.text(max_size=2),
@@ -81,9 +82,11 @@ def test_resuming_reads_the_same_few_rows_however_long_the_history(user, team):
         chat.say(str(length))
         with team.scope():
             branch = changes.lock(chat.id).branch
-            with mock.patch.object(prepared, "rows", wraps=prepared.rows) as asked:
+            with mock.patch.object(
+                Connection, "send", autospec=True, side_effect=Connection.send
+            ) as sent:
                 Tip.of(branch)
-            return sum(len(prepared.rows(*call.args)) for call in asked.call_args_list)
+            return sum(one.result.ntuples for call in sent.call_args_list for one in call.args[1])
 
     assert 0 < rows_read(1250) == rows_read(150)
 
@@ -121,6 +124,6 @@ def test_any_tree_reads_back_as_the_paths_that_were_written(user, choices):
 def test_the_hot_path_is_prepared_on_a_direct_connection_and_the_orm_is_not(chat, team):
     with team.scope():
         Tip.of(changes.lock(chat.id).branch)
-        statements = str(prepared.rows("SELECT statement FROM pg_prepared_statements"))
+        statements = str(prepared.execute("SELECT statement FROM pg_prepared_statements"))
     assert "SELECT max(position)" in statements
     assert '"conversations_branch"' not in statements

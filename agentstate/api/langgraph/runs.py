@@ -16,7 +16,7 @@ from agentstate.api.langgraph import base, shapes
 from agentstate.api.langgraph.base import LangGraph, choice
 from agentstate.api.langgraph.starting import NewRun, Starter
 from agentstate.api.langgraph.streaming import Modes, Place, Stream
-from agentstate.conversations import history, library
+from agentstate.conversations import branches, history, library
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact
 from agentstate.core.exact import Json
@@ -60,11 +60,14 @@ class RunRoute(LangGraph):
         """The run, and the place from which there is news of it."""
         starter = Starter(wanted, self.assistant(wanted["assistant_id"]), self.member, key)
         conversation = self._thread_for(wanted, thread, starter.agent.name, key)
-        before = conversation.branch
+        if starter.said:
+            run = starter.start(conversation)
+            return run, Place(run.start, live.NO_EVENT)
+        before = branches.current(conversation)
         waiting, length = threads.latest_run(before), history.length(before)
         event = live.last_event(waiting.pk) if waiting else live.NO_EVENT
         run = starter.start(conversation)
-        if run == waiting and not run.finished_at and not starter.said:
+        if run == waiting and not run.finished_at:
             return run, Place(length, event)
         return run, Place(run.start, live.NO_EVENT)
 
@@ -91,7 +94,7 @@ class RunRoute(LangGraph):
 
     def _follow(self, run: Run, place: Place, modes: list[str]) -> tuple[Stream, Feed]:
         agent, branch = registry.find(run.agent), run.branch
-        path = history.read(branch, 1, place.position)
+        path = [*history.read(branch, 1, place.position)]
         name, is_graph = threads.name_of(run.conversation, self.member), bool(agent and agent.graph)
         with_values = not {*modes} <= {"messages", "messages-tuple", "custom", "tools"}
         state = values.at(branch, len(path)) if with_values else {}

@@ -13,7 +13,7 @@ from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.definitions import access
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.frontends import assistants, incoming, pauses, threads
 from agentstate.runtime.frontends.incoming import Said, Terms
@@ -54,14 +54,16 @@ class Starter:
         self.terms = self._terms(transcript.instructions, key)
 
     def start(self, conversation: Conversation) -> Run:
-        with branches.taking_part(conversation, self.by) as conversation:
+        with sending.taking_turn(conversation, self.by, self.terms.submission.key) as conversation:
+            current = conversation.current_branch = branches.current(conversation)
+            self._read_ahead(current)
             if earlier := self.terms.submission.earlier_run(conversation):
                 return earlier
             if self.wanted["command"]:
-                return self._obey(conversation.branch, self.wanted["command"])
+                return self._obey(current, self.wanted["command"])
             if not self.said and states.number_in(self.wanted) is None:
-                return self._go_on(conversation.branch)
-            self._make_way(conversation.branch)
+                return self._go_on(current)
+            self._make_way(current)
             branch = self._branch(conversation)
             self._note_assistant(conversation)
             if self.said:
@@ -71,6 +73,11 @@ class Starter:
             if not history.length(branch):
                 raise Invalid("There is no message to go on from.", field="input")
             return incoming.go_on(branch, self.terms)
+
+    def _read_ahead(self, branch: Branch) -> None:
+        runs.unfinished(branch)
+        history.own_length(branch.pk)
+        history.read(branch)
 
     def _terms(self, instructions: str, key: str) -> Terms:
         wanted, saved = self.wanted, self.assistant.settings
@@ -99,6 +106,8 @@ class Starter:
 
     def _branch(self, conversation: Conversation) -> Branch:
         branch, position = states.place_in(conversation, self.wanted)
+        if branch.pk == conversation.current_branch_id and position == history.length(branch):
+            return branch
         if self.said and any(one.message.calls for one in history.read(branch, position, position)):
             # The client last looked while a call was waiting. What came of it is not to be cut off.
             position = history.length(branch)

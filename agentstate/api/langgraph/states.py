@@ -126,7 +126,7 @@ class State(StateRoute):
         said = messages.transcript(changes.pop("messages", []), "values.messages").everything
         with branches.taking_part(conversation, self.member):
             branch = branches.go_back(*place_in(conversation, wanted), by=self.member)
-            path = history.read(branch)
+            path = [*history.read(branch)]
             branch, new = threads.place(branch, path, said, by=self.member, is_whole=False)
             incoming.add(branch, new, by=self.member)
             if changes:

@@ -49,7 +49,7 @@ class Pruning(serializers.Serializer):
 
 
 def _values(conversation: Conversation) -> Json:
-    path = history.read(branch := conversation.branch)
+    path = [*history.read(branch := conversation.branch)]
     return shapes.values(path, values.at(branch, len(path)))
 
 

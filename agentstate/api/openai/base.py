@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from agentstate.api.base import Protocol
 from agentstate.api.openai import parsing, shapes
-from agentstate.conversations import access
+from agentstate.conversations import access, library
 from agentstate.conversations.models import Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
@@ -35,7 +35,8 @@ class OpenAi(Protocol):
         return self.found(agent_access.open_to(self.member).get(asked["model"]), asked["model"])
 
     def conversation(self, name: Any) -> Conversation:
-        found = Conversation.objects.filter(pk=parsing.id_in(name, "conv")).first()
+        library.read_ahead(pk := parsing.id_in(name, "conv"))
+        found = library.find(pk)
         access.open_for(self.member, conversation := self.found(found, name))
         return conversation
 

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from agentstate.api.feeds import Feed
 from agentstate.api.openai import parsing, shapes, streaming
 from agentstate.api.openai.base import OpenAi
-from agentstate.conversations import access, history
+from agentstate.conversations import access, branches, history
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.http.downloads import event_stream
@@ -99,7 +99,11 @@ class Responses(ResponseRoute):
                 conversation = (previous := self.run(asked["previous_response_id"])).conversation
         if sent := terms.submission.earlier_run(conversation):
             return sent
-        branch = editing.after_run(previous, by=self.member) if previous else conversation.branch
+        branch = (
+            editing.after_run(previous, by=self.member)
+            if previous
+            else branches.current(conversation)
+        )
         return incoming.send(branch, said, terms)
 
     def _decide(self, decided: dict[Any, tuple[bool, str]]) -> Run:

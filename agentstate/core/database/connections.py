@@ -7,6 +7,10 @@ from typing import Any, Self
 
 import psycopg
 from django.utils.module_loading import import_string
+from psycopg import abc
+from psycopg.adapt import PyFormat, Transformer
+
+from agentstate.core.database.statements import Kind, Names, Statement, pipeline
 
 PASSWORD_FROM = "AGENTSTATE_DATABASE_PASSWORD_FROM"
 TRUSTED_FOR = 10  # Seconds.
@@ -21,6 +25,7 @@ _TIMEOUTS: dict[str, Any] = {
 
 class Connection(psycopg.Connection):
     checked_at = 0.0
+    prepared_names: Names | None = None
 
     @classmethod
     def connect(cls, conninfo: str = "", **options: Any) -> Self:
@@ -44,27 +49,37 @@ class Connection(psycopg.Connection):
     def prepare_if_direct(self) -> None:
         """Prepare statements, unless a pooler shares the session. A pooler fakes the process id."""
         if self.execute("SELECT pg_backend_pid()").fetchone() == (self.info.backend_pid,):
-            self.prepare_threshold = 0  # The ORM binds its own values, so its queries never are.
+            self.prepared_names = {}
 
-    def begin(self, statements: str) -> None:
-        """Begin a transaction and run these in it, in one round trip where psycopg takes two."""
-        result = self.pgconn.exec_(f"BEGIN; {statements}".encode())
-        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
-            raise psycopg.OperationalError(result.get_error_message())
+    def statement(self, kind: Kind, query: str, values: Sequence[Any], **more: bool) -> Statement:
+        dumper = self._dumper
+        dumped = dumper.dump_sequence(values, [PyFormat.AUTO] * len(values))
+        return Statement(kind, query, dumped, dumper.types or (), dumper.formats, **more)  # type: ignore[arg-type]
 
-    def rows(self, query: str, values: Sequence[Any], binary: bool) -> list[tuple[Any, ...]]:
-        """Run a query for core.prepared. Each query keeps its cursor, and with it its adapters."""
-        if (cursor := self._cursors.get(query)) is None:
-            cursor = self._cursors[query] = psycopg.RawCursor(self)
-        result = cursor.execute(query, values, binary=binary).pgresult
-        found = [] if cursor.rownumber is None else cursor.fetchall()
-        if result:
-            result.clear()  # Or each cursor would hold on to its last.
-        return found
+    def send(self, statements: Sequence[Statement]) -> None:
+        if not statements:
+            return
+        try:
+            self.wait(pipeline(self.pgconn, statements, self.prepared_names))
+        except BaseException:
+            if (
+                not self.closed and self.pgconn.pipeline_status
+            ):  # Results may still be on their way.
+                self.pgconn.finish()
+            raise
+
+    def rows_of(self, statement: Statement) -> list[tuple[Any, ...]]:
+        if (result := statement.result) is None:
+            raise psycopg.ProgrammingError("The statement failed, or was rolled back unsent.")
+        if not result.ntuples:
+            return []
+        loader = Transformer(self)  # Another thread may have the connection by now.
+        loader.set_pgresult(result)
+        return loader.load_rows(0, result.ntuples, tuple)
 
     @cached_property
-    def _cursors(self) -> dict[str, psycopg.RawCursor]:
-        return {}
+    def _dumper(self) -> abc.Transformer:
+        return Transformer(self)
 
     def check(self) -> None:
         """Raise if the connection is dead. A quiet socket that was checked lately is trusted."""

@@ -38,7 +38,9 @@ class Outline(NamedTuple):
 
 
 def of(branch: Branch) -> Outline:
-    (row,) = prepared.rows(
-        _QUERY, branch.pk, branch.conversation_id, branch.fork_position, FIRST_TASK - 1
-    )
-    return Outline(*row)
+    return Outline(*reading(branch)[0])
+
+
+def reading(branch: Branch) -> prepared.Rows[prepared.Row]:
+    place = branch.pk, branch.conversation_id, branch.fork_position
+    return prepared.read(_QUERY, *place, FIRST_TASK - 1)

@@ -33,6 +33,9 @@ class RecordedMemory(Memory):
         given = self._noted(self._replay.positions.start) if self.is_on else {}
         return given[max(given)] if given else []
 
+    def read_ahead(self) -> None:
+        """Its notes are read once for the whole turn."""
+
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
         return recollections.only_the_new(self._noted(position)) if self.is_on else {}
 

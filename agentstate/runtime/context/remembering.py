@@ -10,10 +10,12 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
-from agentstate.conversations import branches, history
+from agentstate.conversations import history
+from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks, masks_in
-from agentstate.conversations.models import Checkpoint
-from agentstate.core import exact
+from agentstate.conversations.messages import Message
+from agentstate.conversations.models import LAST_POSITION
+from agentstate.core import exact, prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.memory import (
     distillation,
@@ -23,6 +25,7 @@ from agentstate.memory import (
     recall,
     recollections,
     snippets,
+    vectors,
     withdrawals,
 )
 from agentstate.memory.memories import Source, Subject
@@ -32,20 +35,22 @@ from agentstate.memory.recall import Recalled
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.models import Run
 
+_IS_IN_RECALL = "SELECT FROM memory_snippet WHERE run_id = $1 AND NOT outdated LIMIT 1"
 
-def note_message(run: Run, checkpoint: Checkpoint) -> None:
-    if not run.is_triggered:  # A schedule's message would fill recall with copies of itself.
-        quiet = distillation.quiet_period(run.organisation_id)
-        snippets.index_turns([checkpoint], run.conversation, run.agent, quiet)
+
+def add_message(run: Run, tip: Tip, message: Message) -> None:
+    """Add a user's message to the chat, and index it for recall."""
+    quiet = distillation.quiet_period(run.organisation_id)
+    snippets.index_turns([tip.write(message, run.pk)], run.conversation, run.agent, quiet)
 
 
 def note_answer(run: Run) -> None:
     """Index a reply for recall, unless its question is out of recall or it repeats one that is."""
-    if Snippet.objects.filter(run_id=run.pk, outdated=False).exists():
-        last = Checkpoint.objects.filter(branch=run.branch_id).latest("position")
-        is_reply = last.message.role != "user"
-        if is_reply and not withdrawals.may_repeat_one(last, run.conversation_id):
-            snippets.index_turns([last], run.conversation, run.agent)
+    end = history.end_of(run.branch)
+    if prepared.read(_IS_IN_RECALL, run.pk):
+        is_reply = end[-1].message.role != "user"
+        if is_reply and not withdrawals.may_repeat_one(end[-1], run.conversation_id):
+            snippets.index_turns(end[-1:], run.conversation, run.agent)
 
 
 class Memory:
@@ -66,16 +71,27 @@ class Memory:
         """The user's preferences, and the memories that bear on their message."""
         if not self.is_on:
             return []
-        run = self._run
+        run, asked = self._run, self._run.opening
+        if not (asked and asked.position + 1 == self._position):
+            with scope.of_member(self._member):
+                preferences.stored(self._member)
+                if (found := recollections.latest_in(run.pk, run.agent)) is not None:
+                    return self._give(found)
+                asked = history.last_from_user(run.branch, self._position)
+        message = asked.message.content or "" if asked else ""
+        looked = recollections.search_for(self._member, run.agent, message, run.conversation_id)
         with scope.of_member(self._member):
-            if (found := recollections.latest_in(run.pk, run.agent)) is not None:
-                return self._give(found)
-            asked = history.last_from_user(run.branch, self._position)
-            here = branches.ids_in(run.conversation_id)
-        query = asked.message.content or "" if asked else ""
-        return self._give(
-            recollections.gather(self._member, run.agent, query, tokens=self._tokens, outside=here)
-        )
+            preferences.stored(self._member)
+            given = self._give(recollections.gather(looked, run.agent, tokens=self._tokens))
+            if looked.vector and asked and asked.run_id == run.pk:
+                vectors.keep_for_message(run.pk, message, looked.vector)
+        return given
+
+    def read_ahead(self) -> None:
+        """Internal: for `given_since` the branch's beginning."""
+        if self.is_on:
+            with scope.of_member(self._member):
+                recollections.notes_along(self._run.branch, 1, LAST_POSITION)
 
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
         """Internal: what each step of the branch was the first to be given."""
@@ -160,6 +176,7 @@ class Memory:
         memories.use(found)
 
     def _give(self, found: list[Recalled]) -> list[Recalled]:
+        self._run.opening = None
         return recollections.give(
             self._member,
             found,

@@ -1,5 +1,6 @@
 """Looking into conversations: what is going on in each, and what one step did and was given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -33,17 +34,17 @@ def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
     return conversations.annotate(run_status=Subquery(newest))
 
 
-def add_statuses(conversations: list[Conversation]) -> list[Conversation]:
+def add_statuses(conversations: Sequence[Conversation]) -> list[Conversation]:
     """`with_state` as a prepared statement, for the list that every page has."""
     query = (
         "SELECT conversation_id, status FROM runtime_run WHERE conversation_id = ANY ($1)"
         " AND finished_at IS NULL AND started_at NOTNULL AND parent_id IS NULL ORDER BY created_at"
     )
     ids = [conversation.pk for conversation in conversations]
-    statuses: dict[UUID, str] = dict(prepared.rows(query, ids)) if ids else {}
+    statuses: dict[UUID, str] = dict(prepared.read(query, ids)) if ids else {}
     for conversation in conversations:
         vars(conversation)["run_status"] = statuses.get(conversation.pk)
-    return conversations
+    return [*conversations]
 
 
 def in_state(conversations: QuerySet[Conversation], state: str) -> QuerySet[Conversation]:

@@ -26,7 +26,7 @@ def in_organisation(member: Member) -> dict[str, Agent]:
     """The agents that their code does not keep from the member's organisation, then those that
     its admins have published."""
     found = {name: one for name, one in registry.agents().items() if _serves(one, member)}
-    for version in prepared.select(AgentVersion, _PUBLISHED, member.organisation_id):
+    for version in _published(member):
         if version.name not in found:
             found[version.name] = registry.from_version(version, member.organisation)
     return found
@@ -42,8 +42,7 @@ def version_for(conversation: Conversation, member: Member) -> AgentVersion | No
         return versions.get(number=conversation.draft)
     if in_code(member, name):
         return None
-    published = prepared.select(AgentVersion, _PUBLISHED, member.organisation_id)
-    for version in published:
+    for version in _published(member):
         if version.name == name:
             return version
     raise Invalid(f"The agent {name} has just been withdrawn.", field="agent")
@@ -56,8 +55,7 @@ def in_code(member: Member, name: str) -> Agent | None:
 
 def closed_to(member: Member) -> set[str]:
     """The names of the agents that an admin has opened only to others."""
-    limited = prepared.select(AgentAccess, "WHERE organisation_id = $1", member.organisation_id)
-    if not limited:
+    if not (limited := [*_limited(member)]):
         return set()
     checker = ObjectPermissionChecker(member)
     checker.prefetch_perms(limited)  # type: ignore[arg-type]
@@ -65,6 +63,7 @@ def closed_to(member: Member) -> set[str]:
 
 
 def open_to(member: Member) -> dict[str, Agent]:
+    read_ahead(member)
     closed = closed_to(member)
     found = in_organisation(member).items()
     return {name: one for name, one in found if name not in closed and _in_token(member, name)}
@@ -98,6 +97,19 @@ def hidden_memories(member: Member) -> Q:
     if member.is_customer:
         return Q(owner=None)
     return Q(owner=None, agent__in=[] if member.is_admin else closed_to(member))
+
+
+def read_ahead(member: Member) -> None:
+    _limited(member)
+    _published(member)
+
+
+def _limited(member: Member) -> prepared.Rows[AgentAccess]:
+    return prepared.select(AgentAccess, "WHERE organisation_id = $1", member.organisation_id)
+
+
+def _published(member: Member) -> prepared.Rows[AgentVersion]:
+    return prepared.select(AgentVersion, _PUBLISHED, member.organisation_id)
 
 
 def _in_token(member: Member, name: str) -> bool:

@@ -6,11 +6,13 @@ from itertools import takewhile
 from typing import Any
 
 from agentstate.accounts import scope
+from agentstate.conversations import history
 from agentstate.conversations.documents import PDF
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact, prepared
 from agentstate.runtime.context import outline
+from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.definitions import builtin, outputs
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers import function
@@ -22,6 +24,7 @@ from agentstate.runtime.llm.compaction import Window
 
 MIN_BUDGET = 500
 MAX_REFUSALS = 6
+SHORT = 200  # Messages. Such a chat is read whole, before it is known to have no summary.
 _IS_KEPT = "SELECT FROM conversations_prompt WHERE conversation_id = $1 AND digest = $2"
 
 
@@ -32,7 +35,7 @@ def ask(agent: Agent, turn: LeasedTurn, lease: StepLease) -> Message:
 class _Step:
     def __init__(self, agent: Agent, turn: LeasedTurn, lease: StepLease) -> None:
         self.agent, self.turn, self.lease, self.run = agent, turn, lease, lease.run
-        self.model = models.of(agent)
+        self.model, self.payer = models.of(agent), lease.payer
         self.withheld: set[str] = set()  # Files that the provider has refused in this step.
         instructions = self._instructions()
         self.window, has_files = self._read()
@@ -90,6 +93,7 @@ class _Step:
         tip, memory = self.lease.tip, self.turn.memory
         memory.recalled()  # This step's, which the notes then find among the earlier ones.
         with scope.of_organisation(self.run.organisation_id):
+            self._read_ahead(memory)
             about, window = (
                 outline.of(tip.branch),
                 Window.at(tip.branch, tip.position, tip.in_memory),
@@ -107,12 +111,23 @@ class _Step:
         spoken = [attachments.without_bytes(one, refused) for one in shown]
         return window.saying(spoken), about.has_files
 
+    def _read_ahead(self, memory: Memory) -> None:
+        branch, stored = (
+            self.lease.tip.branch,
+            self.lease.tip.position - len(self.lease.tip.in_memory),
+        )
+        self.payer.read_ahead()
+        history.last_summaries(branch, stored)
+        if stored <= SHORT:
+            history.read(branch, 1, stored)
+            memory.read_ahead()
+
     def _request(self, window: Window) -> Message:
         reply = providers.request(
             self.agent,
             [*map(self.lease.tip.masks.unmask_message, window.messages(self.budget))],
             instructions=str(self.prompt["instructions"]),
-            payer=self.lease.payer,
+            payer=self.payer,
             tools=self.prompt["tools"],  # type: ignore[arg-type]
             cache=True,
             draft=self.lease.new_draft(),
@@ -131,7 +146,7 @@ class _Step:
         if self.run.replay:
             return digest
         with scope.of_organisation(conversation.organisation_id):
-            if not prepared.rows(_IS_KEPT, conversation.pk, digest):
+            if not prepared.read(_IS_KEPT, conversation.pk, digest):
                 with self.lease.fenced():
                     conversation.prompts.get_or_create(
                         digest=digest, defaults={"body": self.prompt, **conversation.ownership}
@@ -145,7 +160,7 @@ class _Step:
             self.agent,
             [transcript],
             instructions=instructions,
-            payer=lease.payer,
+            payer=self.payer,
             unless=lease.lost,
         )
         summary = Message("summary", compaction.clip(reply.content or "", self.budget // 4))

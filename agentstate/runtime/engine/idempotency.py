@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from agentstate.accounts.models import Member
 from agentstate.conversations.models import Branch, Conversation
@@ -30,10 +31,7 @@ class Submission:
         self, conversation: Conversation, *, branch: Branch | None = None, agent: str = ""
     ) -> Run | None:
         """The run that this request repeats, if any. Raises if the key was used for another."""
-        if not self.key:
-            return None
-        earlier: Run | Answer | None = conversation.runs.filter(idempotency_key=self.key).first()
-        if not (earlier := earlier or self._earlier_answer(conversation)):
+        if not (earlier := used_for(conversation.pk, self.key).first()):
             return None
         run = earlier if isinstance(earlier, Run) else earlier.run
         as_in_first_release = "" if self.content is None else _digest(self.content)
@@ -46,9 +44,11 @@ class Submission:
             raise Conflict("This idempotency key was used for another message.")
         return run
 
-    def _earlier_answer(self, conversation: Conversation) -> Answer | None:
-        clauses = "WHERE conversation_id = $1 AND idempotency_key = $2"
-        return next(iter(prepared.select(Answer, clauses, conversation.pk, self.key)), None)
+
+def used_for(conversation_id: UUID, key: str) -> prepared.Rows[Run | Answer]:
+    clauses = "WHERE conversation_id = $1 AND idempotency_key = $2 AND idempotency_key <> ''"
+    models: list[Any] = [Run, Answer] if key else []
+    return prepared.joined(prepared.select(one, clauses, conversation_id, key) for one in models)
 
 
 def _digest(value: Any) -> str:

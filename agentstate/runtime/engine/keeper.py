@@ -19,8 +19,6 @@ from signal import SIG_IGN, SIGINT, SIGTERM, signal
 from typing import Any
 from uuid import UUID
 
-import psycopg
-
 SILENT = 1.5  # Seconds without a word, after which the keeper renews.
 HUNG = 600  # And after which it stops: the worker is not busy but stuck.
 
@@ -71,6 +69,8 @@ def _keep(worker: int, database: dict[str, Any], password_from: str, lease: floa
     def renew(seconds: float) -> None:
         values = [[run for run, _ in held], [epoch for _, epoch in held], timedelta(0, seconds)]
         with suppress(Exception):  # Then the leases run out, as they would without a keeper.
+            import psycopg  # Only now: it is most of this process's memory, and rarely needed.
+
             fresh = {"password": pkgutil.resolve_name(password_from)()} if password_from else {}
             with psycopg.connect(autocommit=True, **database | fresh) as connection:
                 connection.execute("SELECT renew_leases(%s::uuid[], %s::int[], %s)", values)

@@ -22,6 +22,7 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core import background, prepared
 from agentstate.runtime.context import secrets
+from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
 from agentstate.runtime.errors import LeaseLost
@@ -39,7 +40,7 @@ committing = Signal()  # Sent before and after each commit of a run: where tests
 
 # One statement: a transaction that a busy worker left open would hold every one of its runs.
 _RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
-_TURNED_AWAY = "SELECT conversation_id FROM runtime_run WHERE id = $1 AND status = 'queued'"
+_RELATED = "WHERE id = (SELECT {}_id FROM runtime_run WHERE id = $1)"
 
 _keeper: LeaseKeeper | None = None
 
@@ -51,6 +52,9 @@ class Lease:
         self.run, self.tip, self.epoch = run, tip, run.epoch
         self.follows_crash, self.is_crowded = follows_crash, is_crowded
         self.lost = threading.Event()
+        # Losing a right stops one's runs. But this one may have been sent at that very moment, or
+        # a deploy may have kept its agent to other organisations.
+        self.lost_right: str | None = None
         self.process_id: int | None = None  # Of a child that works under it: see isolation.py.
         self._began = time.monotonic()
 
@@ -87,7 +91,7 @@ class Lease:
         """A transaction that commits only while the lease is ours."""
         run = self.run
         with scope.of_organisation(run.organisation_id):
-            if not (row := prepared.call("fence", run.conversation_id, run.pk, self.epoch)):
+            if not (row := prepared.call("fence", run.conversation_id, run.pk, self.epoch).first()):
                 raise LeaseLost
             run.stop_requested, run.paused = row
             yield
@@ -95,16 +99,17 @@ class Lease:
             committing.send(Lease)
         committing.send(Lease)
 
-    def write(self, function: str, *values: Any) -> tuple[Any, ...]:
+    def write(self, function: str, *values: Any, is_news: bool = True) -> tuple[Any, ...]:
         """Call a SQL function that sets the scope, checks the epoch and writes, all at once."""
         run, is_whole = self.run, not connection.in_atomic_block
         if is_whole:
             committing.send(Lease)
-        row = prepared.call(function, run.organisation_id, run.pk, self.epoch, *values)
+        row = prepared.call(function, run.organisation_id, run.pk, self.epoch, *values).first()
         if row is None:
             raise LeaseLost
-        if is_whole:
+        if is_whole and is_news:
             live.notify(run.conversation_id)
+        if is_whole:
             committing.send(Lease)
         return row
 
@@ -150,19 +155,35 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
 def _claim(run_id: UUID) -> Lease | None:
     with scope.everywhere():
         limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
-        if not (row := prepared.call("claim", run_id, DURATION, *limits)):
-            for (conversation_id,) in prepared.rows(_TURNED_AWAY, run_id):
-                live.notify_on_commit(conversation_id)  # Its `detail` now says why it waits.
-            return None
-        follows_crash, is_crowded, was_queued = row
-        run = prepared.get(Run, run_id)
-        run.sender = prepared.get(Member, run.sender_id)
-        run.branch = prepared.get(Branch, run.branch_id)
-        run.conversation = run.branch.conversation = prepared.get(Conversation, run.conversation_id)
-        tip = Tip.of(run.branch, run.sender_id)
-        secrets.load(run)
+        claims = prepared.call("claim", run_id, DURATION, *limits)
+        found = runs.with_id(run_id)
+        related = {
+            name: prepared.select(model, _RELATED.format(name), run_id)
+            for name, model in [
+                ("sender", Member),
+                ("branch", Branch),
+                ("conversation", Conversation),
+            ]
+        }
+    if not claims:
+        if found and found[0].status == RunStatus.QUEUED:
+            live.notify(found[0].conversation_id)  # Its `detail` now says why it waits.
+        return None
+    (follows_crash, is_crowded, was_queued), run = claims[0], found[0]
+    for name, (instance,) in related.items():
+        setattr(run, name, instance)
+    run.branch.conversation = run.conversation
     live.notify(run.conversation_id, live.STARTED if was_queued else live.CHANGED)
-    return Lease(run, tip, follows_crash=follows_crash, is_crowded=is_crowded)
+    with scope.of_organisation(run.organisation_id):
+        Tip.read_ahead(run.branch)
+        agent_access.read_ahead(run.sender)
+        secrets.load(run)
+        tip, end = Tip.of(run.branch, run.sender_id), history.end_of(run.branch)
+        if run.epoch == 1 and end and end[-1].message.role == "user":
+            run.opening = end[-1]
+        lease = Lease(run, tip, follows_crash=follows_crash, is_crowded=is_crowded)
+        lease.lost_right = runs.lost_right(run)
+    return lease
 
 
 @cache
@@ -183,7 +204,7 @@ def _renew(held: set[Lease]) -> None:
     _tell_keeper(leases)
     run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
     try:
-        renewed = prepared.rows(_RENEW, run_ids, epochs, DURATION) if leases else []
+        renewed = prepared.execute(_RENEW, run_ids, epochs, DURATION) if leases else []
     except DatabaseError as error:
         logger.warning("Could not renew leases: %s", error)
         return

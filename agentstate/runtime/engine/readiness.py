@@ -4,7 +4,6 @@ import logging
 import random
 from datetime import timedelta
 
-from agentstate.accounts import scope
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.runtime.definitions.agents import Agent
@@ -31,7 +30,7 @@ def prepare(lease: Lease, agent: Agent | None) -> None:
     run = lease.run
     if run.paused:
         return
-    if lost := _lost_right(lease):
+    if lost := lease.lost_right:
         with lease.fenced():
             runs.finish(run, RunStatus.CANCELLED, f"Stopped: its sender {lost}.")
     elif run.crashes >= most_crashes():
@@ -57,13 +56,6 @@ def report_missing_code(lease: Lease, sentence: str, tool: str | None = None) ->
             runs.wait(lease.run, "Waiting for a worker with the right code.", delay=ELSEWHERE)
         else:
             runs.ask_for_attention(lease.run, sentence)
-
-
-def _lost_right(lease: Lease) -> str | None:
-    """Losing a right stops one's runs. But one may have been sent at that very moment, or a deploy
-    may have kept its agent to other organisations."""
-    with scope.of_organisation(lease.run.organisation_id):
-        return runs.lost_right(lease.run)
 
 
 def _migrate(lease: Lease, agent: Agent) -> None:

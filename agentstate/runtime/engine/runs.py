@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from uuid import UUID
 
-from django.db.models import F, QuerySet
-from django.db.models.functions import Coalesce
+from django.db.models import QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -31,6 +31,10 @@ from agentstate.runtime.transitions import CallStatus
 MAX_QUEUED = 100
 LONG_DELAY = timedelta(minutes=1)
 PAUSED = "Paused by an admin."
+
+_UNFINISHED = "WHERE branch_id = $1 AND finished_at IS NULL"
+_COUNT = f"SELECT count(*) FROM runtime_run {_UNFINISHED}"
+_WORKED = prepared.Sql("worked + coalesce(agentstate_now() - claimed_at, '0s')")
 
 
 def stop(run: Run, *, by: Member) -> None:
@@ -71,7 +75,7 @@ def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
     started = ToolCall.objects.filter(run__in=at_work, status=CallStatus.STARTED)
     if acting := set(started.exclude(effect="read").values_list("run", flat=True)):
         # Cutting it off would leave the outcome unknown. The worker stops once it is recorded.
-        _update(run, stop_requested=True)
+        prepared.update(run, stop_requested=True)
         record_change(run, "run.stop_requested", by)
         if run.pk not in acting:
             await_children(run)
@@ -109,8 +113,8 @@ def reopen(run: Run, *, by: Member | None) -> None:
     if run.status == RunStatus.FAILED:
         unspent = dict.fromkeys(["steps", "failures", *TOKEN_COUNTS], 0) | {"worked": timedelta()}
         for one in run.with_descendants():
-            _update(one, **unspent)
-    _update(run, finished_at=None, stop_requested=False, paused=False, crashes=0)
+            prepared.update(one, **unspent)
+    prepared.update(run, finished_at=None, stop_requested=False, paused=False, crashes=0)
     resume(run)
     record_change(run, "run.retried", by)
 
@@ -128,20 +132,30 @@ def can_retry(run: Run) -> bool:
     return last_started(run.branch) == run
 
 
+def with_id(run_id: UUID) -> prepared.Rows[Run]:
+    return prepared.select(Run, "WHERE id = $1", run_id)
+
+
 def last_started(branch: Branch) -> Run | None:
-    return branch.runs.filter(started_at__isnull=False).order_by("-created_at").first()
+    clauses = "WHERE branch_id = $1 AND started_at NOTNULL ORDER BY created_at DESC LIMIT $2"
+    return _on(branch, clauses, 1).first()
 
 
-def unfinished(branch: Branch, limit: int | None = None) -> list[Run]:
+def unfinished(branch: Branch, limit: int | None = None) -> prepared.Rows[Run]:
     """The active run, then the ones queued behind it."""
-    clauses = "WHERE branch_id = $1 AND finished_at IS NULL ORDER BY created_at LIMIT $2"
-    for run in (found := prepared.select(Run, clauses, branch.pk, limit)):
+    return _on(branch, f"{_UNFINISHED} ORDER BY created_at LIMIT $2", limit)
+
+
+def _on(branch: Branch, clauses: str, limit: int | None) -> prepared.Rows[Run]:
+    def with_branch(run: Run) -> Run:
         run.branch = branch
-    return found
+        return run
+
+    return prepared.select(Run, clauses, branch.pk, limit).map(with_branch)
 
 
 def resume(run: Run) -> None:
-    _release(run, RunStatus.QUEUED, due_at=clock.Now())
+    _release(run, RunStatus.QUEUED, due_at=clock.NOW)
     wake_on_commit(run.pk)
 
 
@@ -179,19 +193,19 @@ def wait(
     run: Run, detail: str = "", *, delay: timedelta | None = None, until: datetime | None = None
 ) -> None:
     """Release the run for a `delay`, `until` a time, or else until `resume`."""
-    _release(run, RunStatus.WAITING, detail, due_at=until if delay is None else clock.after(delay))
+    _release(run, RunStatus.WAITING, detail, due_at=until if delay is None else _after(delay))
 
 
 def lease_to_program(run: Run, period: timedelta, **fields: Any) -> None:
     """Let an outside program hold the run for a while, in place of a worker."""
-    _release(run, RunStatus.RUNNING, due_at=clock.after(period), **fields)
+    _release(run, RunStatus.RUNNING, due_at=_after(period), **fields)
 
 
 def note_progress(run: Run, tokens: tuple[int, int] = (0, 0)) -> None:
     """Reset the count of crashes and add tokens, for a checkpoint that is not a step."""
     if run.crashes or any(tokens):
         read, written = run.input_tokens + tokens[0], run.output_tokens + tokens[1]
-        _update(run, crashes=0, input_tokens=read, output_tokens=written)
+        prepared.update(run, crashes=0, input_tokens=read, output_tokens=written)
 
 
 def ask_for_attention(run: Run, detail: str) -> None:
@@ -204,7 +218,7 @@ def finish(
     run: Run, status: RunStatus, detail: str = "", *, by: Member | None = None, output: Any = None
 ) -> None:
     was_active = run.started_at is not None
-    _release(run, status, detail, finished_at=clock.Now(), output=output)
+    _release(run, status, detail, finished_at=clock.NOW, output=output)
     if was_active and status != RunStatus.COMPLETED:
         _halt_children(run, by)
         stopped_calls.close(run, by=by)
@@ -275,46 +289,43 @@ def _controlled(run: Run, member: Member) -> AbstractContextManager[None]:
 
 
 def queue(conversation: Conversation, branch: Branch, sender: Member, **fields: Any) -> Run:
-    waiting = "SELECT count(*) FROM runtime_run WHERE branch_id = $1 AND finished_at IS NULL"
-    ((ahead,),) = prepared.rows(waiting, branch.pk)
+    ahead = prepared.read(_COUNT, branch.pk)[0][0] if unfinished(branch, 1) else 0
     if ahead > MAX_QUEUED:
         raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
     if fields.keys().isdisjoint({"parent_id", "declaration"}):  # Neither a sub-agent nor a program.
         # It finishes on this version, whatever is published meanwhile.
         fields["version"] = agent_access.version_for(conversation, sender)
     fields = {"agent": conversation.agent, **conversation.ownership, **fields}
-    run = conversation.runs.create(branch=branch, sender=sender, **fields)
-    record_change(run, "run.queued", sender)
+    run = Run(
+        conversation=conversation, branch=branch, sender=sender, created_at=clock.now(), **fields
+    )
     if not ahead:
         _begin(run)
+    prepared.insert(run)
+    record_change(run, "run.queued", sender)
     live.notify_on_commit(conversation.pk)
     return run
 
 
 def _begin(run: Run) -> None:
-    tip = Tip.of(run.branch)
+    tip, now = Tip.of(run.branch), clock.now()
     tip.close_inherited_calls()
-    if run.input:
-        checkpoint = tip.append(Message.restored(run.input), run_id=run.pk)
-        if registry.memory_budget(run):
-            remembering.note_message(run, checkpoint)
-    _update(run, input=None, started_at=clock.Now(), due_at=clock.Now())
+    # A schedule's message would fill recall with copies of itself.
+    if run.input and registry.memory_budget(run) and not run.is_triggered:
+        remembering.add_message(run, tip, Message.restored(run.input))
+    elif run.input:
+        tip.write(Message.restored(run.input), run.pk)
+    prepared.update(run, input=None, started_at=now, due_at=now)
     wake_on_commit(run.pk)
 
 
 def _release(run: Run, status: RunStatus, detail: str = "", **fields: Any) -> None:
-    worked = F("worked") + Coalesce(clock.Now() - F("claimed_at"), timedelta())
     unheld = {"due_at": None, "claimed_at": None, "backing_off": False, "awaits_children": False}
-    fields = unheld | {"worked": worked} | fields
-    _update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
+    fields = unheld | {"worked": _WORKED} | fields
+    prepared.update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
     if "finished_at" not in fields:
         _tell_parent(run)
 
 
-def _update(run: Run, **fields: Any) -> None:
-    Run.objects.filter(pk=run.pk).update(**fields)
-    for name, value in fields.items():
-        if hasattr(value, "resolve_expression"):
-            vars(run).pop(name, None)  # Django loads it again if anyone asks.
-        else:
-            setattr(run, name, value)
+def _after(delay: timedelta) -> prepared.Sql:
+    return prepared.Sql("agentstate_now() + {}", (delay,))

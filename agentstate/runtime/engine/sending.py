@@ -1,22 +1,25 @@
 """A user's message: it starts a run, or answers the question that a run has asked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
+from agentstate.accounts import model_connections, scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import decisions
 from agentstate.approvals.models import ApprovalRequest, Status
-from agentstate.conversations import access, branches, library
+from agentstate.conversations import access, branches, changes, library
 from agentstate.conversations import artifacts as files
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Conversation
+from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import access as agent_access
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import idempotency, runs
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run, ToolCall, open_questions, requests_of
 from agentstate.runtime.transitions import CallStatus
@@ -48,7 +51,9 @@ def send(
     message gives its `submission` in place of a `key`.
     """
     check_length(content)
-    with branches.taking_part(conversation, by) as conversation:
+    with taking_turn(
+        conversation, by, submission.key if submission else key, branch
+    ) as conversation:
         attachments = files.find(conversation, list(artifacts))
         if submission is None:
             rest = {"files": [[file.name, file.sha256] for file in attachments]}
@@ -59,13 +64,13 @@ def send(
                 return sent
         if not (content.strip() or artifacts):
             raise Invalid("Write a message first.", field="content")
-        branches.require_own(branch := branch or conversation.branch)
+        branches.require_own(branch := branch or branches.current(conversation))
         author = access.signature(by, conversation)
         message = Message(
             "user", content, attachments=attachments, author=author, client_id=client_id
         )
         first_words = content.strip() or message.attachments[0].name
-        library.touch(conversation, first_words, agent=_agent_for(conversation, agent, by))
+        conversation.agent = _agent_for(conversation, agent, by)
 
         active = runs.unfinished(branch, 1)
         question = open_questions(active[0]).first() if active and may_answer else None
@@ -73,13 +78,36 @@ def send(
             raise Conflict("That question is no longer open, so nothing was sent.")
         if question:
             agent_access.require_right(by, active[0].agent)  # It may not be the one they named.
-            return _answer(active[0], question, message, submission, context)
-        if active and may_answer and (request := _graphs_question(active[0], by)):
+            run = _answer(active[0], question, message, submission, context)
+        elif active and may_answer and (request := _graphs_question(active[0], by)):
             agent_access.require_right(by, active[0].agent)
             decisions.answer(request, content, by=by)
-            return _note_answer(active[0], submission, None)
-        fields = {"input": message.stored(), "own_context": context, "asked_with": asked_with}
-        return runs.queue(conversation, branch, by, **fields, **submission.columns)
+            run = _note_answer(active[0], submission, None)
+        else:
+            fields = {"input": message.stored(), "own_context": context, "asked_with": asked_with}
+            run = runs.queue(conversation, branch, by, **fields, **submission.columns)
+        library.touch(conversation, first_words, agent=conversation.agent)
+        return run
+
+
+@contextmanager
+def taking_turn(
+    conversation: Conversation, by: Member, key: str, branch: Branch | None = None
+) -> Iterator[Conversation]:
+    """`branches.taking_part`. All that sending will read comes in the lock's round trip."""
+    likely = branch or Branch(pk=conversation.current_branch_id, conversation=conversation)
+    with scope.of_organisation(conversation.organisation_id):
+        changes.locking(conversation.pk)
+        clock.reading()
+        if not branch:
+            branches.with_number(conversation.pk, None)
+        idempotency.used_for(conversation.pk, key)
+        agent_access.read_ahead(by)
+        model_connections.stored(conversation.organisation_id)
+        runs.unfinished(likely, 1)
+        Tip.read_ahead(likely)
+        with branches.taking_part(conversation, by) as locked:
+            yield locked
 
 
 def check_length(content: str) -> None:

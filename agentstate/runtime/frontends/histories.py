@@ -52,7 +52,7 @@ class _Request:
 
     def receive(self, *, is_new: bool) -> Exchange:
         lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"  # A retry may overtake its request.
-        prepared.rows(lock, _REQUEST_LOCK, f"{self.by.pk} {self.last.history_digest}")
+        prepared.execute(lock, _REQUEST_LOCK, f"{self.by.pk} {self.last.history_digest}")
         same = self.known.filter(history_digest=self.last.history_digest).first()
         if same and not is_new:
             access.open_for(self.by, same.conversation)

@@ -48,10 +48,10 @@ class Window:
         """`in_memory` are the last checkpoints up to the position, which are then not read."""
         stored = position - len(in_memory)
         summaries = [one for one in in_memory if one.covers]
-        summary = summaries[-1] if summaries else history.last_summary(branch, stored)
+        summary = summaries[-1] if summaries else history.last_summaries(branch, stored).first()
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
-        path = history.read(branch, first, min(last, stored))
+        path = [*history.read(branch, first, min(last, stored))]
         path += [one for one in in_memory if first <= one.position <= last]
         state = history.state_at(branch, min(first - 1, stored)) if summary else {}
         summarised = (one.state_change for one in in_memory if one.position < first)

@@ -1,6 +1,7 @@
 """What model requests use and cost, and the organisation's monthly budget."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
 from decimal import Decimal
 from typing import Self
 from uuid import UUID
@@ -83,15 +84,21 @@ class Payer:
     agent: str
     run_id: UUID | None = None
     conversation_id: UUID | None = None
+    _read_ahead: list[Sequence[prepared.Row]] = field(default_factory=list, compare=False)
 
     @classmethod
     def of(cls, run: Run) -> Self:
         return cls(run.organisation_id, run.sender_id, run.agent, run.pk, run.conversation_id)
 
-    def require_budget(self) -> None:
+    def read_ahead(self) -> None:
+        """For the next request, which is about to be made."""
         with scope.of_organisation(self.organisation_id):
-            spent = prepared.rows(_SPENT_BUDGET, self.organisation_id)
-        if spent:
+            self._read_ahead[:] = [prepared.read(_SPENT_BUDGET, self.organisation_id)]
+
+    def require_budget(self) -> None:
+        if not self._read_ahead:
+            self.read_ahead()
+        if spent := self._read_ahead.pop():
             raise OverBudget(
                 f"The organisation has spent its monthly budget of ${spent[0][0]:,} for models. "
                 "Retry once an admin has raised it, or next month."
@@ -103,8 +110,8 @@ class Payer:
         with scope.of_organisation(self.organisation_id):
             self._charge_job(model, usage, seconds)
             who = self.organisation_id, self.member_id, self.agent, exact.clean(model)[:200]
-            if self.member_id or not prepared.rows(_CHARGE_OPERATOR, *who, *astuple(usage)):
-                prepared.rows(_CHARGE_MONTH, *who, *astuple(usage))
+            if self.member_id or not prepared.write(_CHARGE_OPERATOR, *who, *astuple(usage)):
+                prepared.write(_CHARGE_MONTH, *who, *astuple(usage))
 
     def note_failure(self, model: str, seconds: float) -> None:
         with scope.of_organisation(self.organisation_id):
@@ -112,10 +119,10 @@ class Payer:
 
     def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
         if self.run_id:
-            prepared.rows(_CHARGE_RUN, self.run_id, *astuple(usage)[2:])
+            prepared.write(_CHARGE_RUN, self.run_id, *astuple(usage)[2:])
             self._note_call(model, seconds, usage, has_failed=False)
 
     def _note_call(self, model: str, seconds: float, used: Usage, *, has_failed: bool) -> None:
         counts = used.input_tokens, used.output_tokens, used.cached_tokens, used.cost
         name = exact.clean(model)[:200]
-        prepared.rows(_NOTE_CALL, self.run_id, name, seconds, has_failed, *counts)
+        prepared.write(_NOTE_CALL, self.run_id, name, seconds, has_failed, *counts)

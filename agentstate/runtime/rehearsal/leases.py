@@ -44,7 +44,7 @@ class Lease:
 
     def note_progress(self) -> None:
         """Makes the transaction that it is called in commit only while the lease is ours."""
-        if not prepared.rows(_PROGRESS, self.rehearsal.pk, self.rehearsal.epoch):
+        if not prepared.write(_PROGRESS, self.rehearsal.pk, self.rehearsal.epoch):
             raise LeaseLost
 
     def write(self, **fields: Any) -> None:
@@ -82,7 +82,7 @@ class RehearsalPayer(Payer):
 
     def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
         tokens = usage.input_tokens + usage.output_tokens
-        for (in_all,) in prepared.rows(_CHARGE, self.rehearsal.pk, tokens, usage.cost):
+        for (in_all,) in prepared.write(_CHARGE, self.rehearsal.pk, tokens, usage.cost):
             self.rehearsal.tokens = in_all
         self.costs.extend([] if usage.cost is None else [usage.cost])
 

@@ -133,7 +133,7 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
     has_own = any(run.kind == RunKind.AGENT for run in runs.values())
     is_from_elsewhere, found = conversation.import_key or not has_own, []
     for branch in conversation.branches.order_by("number"):
-        path = history.read(branch, max(branch.fork_position, 1))
+        path = [*history.read(branch, max(branch.fork_position, 1))]
         for asked, steps in _stretches(branch, path):
             run = runs.get(steps[0].run_id) if steps[0].run_id else None
             sender = senders[run.sender_id if run else conversation.owner_id]

@@ -183,10 +183,10 @@ def _fence(lease: Lease, chat: RehearsedChat) -> None:
     """Under the chat's lock, so that an erasure either shows here or will find what is stored."""
     lock(chat.conversation_id)
     lease.note_progress()
-    if not prepared.rows("SELECT FROM runtime_rehearsedchat WHERE id = $1", chat.pk):
+    if not prepared.read("SELECT FROM runtime_rehearsedchat WHERE id = $1", chat.pk):
         raise Gone
 
 
 def _must_yield(rehearsal: Rehearsal) -> bool:
     with scope.everywhere():
-        return draining.is_set() or bool(prepared.rows(_MUST_YIELD, rehearsal.pk))
+        return draining.is_set() or bool(prepared.read(_MUST_YIELD, rehearsal.pk))

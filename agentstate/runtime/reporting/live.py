@@ -4,7 +4,6 @@ Nothing here is needed for correctness. A background thread sends it, so a step 
 Valkey nor fails with it, and a burst of changes becomes one notice.
 """
 
-import asyncio
 import atexit
 import json
 import threading
@@ -13,12 +12,11 @@ from functools import cache
 from typing import Any, Self
 from uuid import UUID
 
-import redis
-import redis.asyncio
 from django.conf import settings
 from django.db import transaction
 
 from agentstate.core import valkey
+from agentstate.core.subscriptions import Inbox, Subscriptions
 
 INTERVAL = 0.03
 DRAFT_SECONDS = 300
@@ -90,52 +88,32 @@ class Listener:
     """Waits for notices on some topics. While Valkey is down, each wait ends after a second."""
 
     def __init__(self, *topics: UUID) -> None:
-        self._channels = [*map(_channel, topics)]
-        self._client = redis.asyncio.Redis.from_url(
-            settings.REDIS_URL, retry=None, **valkey.TIMEOUTS
-        )
-        self._subscription: redis.asyncio.client.PubSub | None = None
+        self._channels = [_channel(topic).encode() for topic in topics]
+        self._inbox, self._subscriptions = Inbox(), Subscriptions.of_this_loop()
 
     async def __aenter__(self) -> Self:
+        await self._subscriptions.add(self._inbox, self._channels)
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await self._unsubscribe()
-        await self._client.aclose()
+        await self._subscriptions.remove(self._inbox, self._channels)
 
     async def wait(self, seconds: float) -> set[bytes]:
         """Return the notices that came. After any break in listening they include CHANGED."""
-        try:
-            if self._subscription is None:
-                self._subscription = self._client.pubsub()
-                await self._subscription.subscribe(*self._channels)
-            notices = set()
-            while message := await self._subscription.get_message(timeout=seconds):
-                notices.add(message["data"] if message["type"] == "message" else CHANGED)
-                seconds = 0
-        except valkey.OUTAGES:
-            await self._unsubscribe()
-            await asyncio.sleep(1)
-            return {CHANGED}
-        return notices
+        return {notice or CHANGED for notice in await self._inbox.take(seconds)}
 
     async def draft(self, key: str) -> dict[str, str]:
         try:
-            return dict(json.loads(await self._client.get(key) or "{}"))
+            return dict(json.loads(await self._subscriptions.client.get(key) or "{}"))
         except valkey.OUTAGES:
             return {}
 
     async def events(self, run_id: UUID, after: str) -> list[tuple[str, Any]]:
         try:
-            found: Any = await self._client.xrange(_events(run_id), f"({after}")
+            found: Any = await self._subscriptions.client.xrange(_events(run_id), f"({after}")
         except valkey.OUTAGES:
             return []
         return [(number.decode(), json.loads(one[b"event"])) for number, one in found]
-
-    async def _unsubscribe(self) -> None:
-        if self._subscription:
-            await self._subscription.aclose()
-            self._subscription = None
 
 
 class _Publisher:

@@ -21,9 +21,9 @@ def announce(role: str, agents: Callable[[], dict[str, list[str]]] = dict, runs:
 
     def renew() -> None:
         global _capacity
-        about = json.dumps({"name": name, "role": role, "agents": agents(), "runs": runs})
+        about = {"name": name, "role": role, "agents": agents(), "runs": runs, "reports": True}
         with suppress(*valkey.OUTAGES), valkey.client().pipeline() as pipeline:
-            pipeline.hset(_PREFIX, name, about)
+            pipeline.hset(_PREFIX, name, json.dumps(about))
             pipeline.zadd(f"{_PREFIX}seen", {name: _now()})
             pipeline.execute()
             places = [one.get("runs") for one in alive() if one["role"] == "worker"]
@@ -37,6 +37,11 @@ def alive() -> list[dict[str, Any]]:
     if gone := client.zrangebyscore(f"{_PREFIX}seen", 0, _now() - 3 * EVERY):
         client.pipeline().hdel(_PREFIX, *gone).zrem(f"{_PREFIX}seen", *gone).execute()
     return [json.loads(about) for about in client.hvals(_PREFIX)]
+
+
+def all_report_activity() -> bool:
+    """Processes of release 0.1 do not: see core.activity."""
+    return all(one.get("reports") for one in alive())
 
 
 def capacity() -> int | None:

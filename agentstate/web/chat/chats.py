@@ -88,6 +88,7 @@ def start(request: Request) -> HttpResponse:
 def chat(request: Request, pk: UUID) -> HttpResponse:
     branch = branch_of(request, pk)
     unread.clear(pk, request.user)
+    agent_access.read_ahead(request.user)
     tail = Tail(branch)
     at = number(request.GET.get("at"))
     last = min(tail.position, at + PAGE // 2) if at else tail.position
@@ -144,12 +145,13 @@ def retry(request: Request, pk: UUID) -> HttpResponse:
 
 
 def branch_of(request: Request, pk: UUID) -> Branch:
+    library.read_ahead(pk, wanted := number(request.GET.get("branch")) or None)
     if not (conversation := library.find(pk)):
         raise Http404
     access.open_for(request.user, conversation)
     if conversation.owner_id == request.user.pk:
         conversation.owner = request.user  # Saves a query.
-    if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
+    if not (branch := branches.numbered(conversation, wanted)):
         raise Http404
     return branch
 

@@ -16,8 +16,9 @@ from django.utils import timezone
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, library, unread
+from agentstate.conversations import access, history, library, unread
 from agentstate.conversations.models import Branch
+from agentstate.core import activity
 from agentstate.core.database import OUTAGES
 from agentstate.http.downloads import event_stream
 from agentstate.http.threads import in_thread
@@ -59,6 +60,7 @@ class Stream:
     draft_lines: list[str] = field(default_factory=list)
     is_behind: bool = False
     at_rest: Outline | None = None  # What was last shown, if no run was under way.
+    idle_since: bytes | None = None  # If the installation was idle at the last look.
 
     async def events(self) -> AsyncIterator[bytes]:
         topics, checked = [self.branch.conversation_id, live.topic_of(self.member.pk)], 0.0
@@ -97,28 +99,44 @@ class Stream:
 
     def _changes(self, is_told: bool) -> str | None:
         """The HTML of what is new. None if the member's right has changed, or the chat is gone."""
-        with scope.of_member(self.member), timezone.override(self.zone):
-            if not access.can_still_follow(self.member, self.session, self.branch.pk):
-                return None
+        if self.at_rest and not is_told:
+            seen, self.idle_since = self.idle_since, activity.idle_since()
+            if seen and seen == self.idle_since:
+                return ""
+        with activity.unnoticed(), scope.of_member(self.member), timezone.override(self.zone):
+            may_follow = access.can_still_follow(self.member, self.session, self.branch.pk)
             # Most open chats are idle, which the outline shows far more cheaply than rendering.
             if self.at_rest and not is_told and outline.of(self.branch) == self.at_rest:
-                return ""
+                return "" if may_follow else None
+            self._read_ahead()
             conversation = library.find(self.branch.conversation_id)
-            if not conversation or access.right_of(self.member, conversation) != self.right:
+            if not (may_follow and conversation):
+                return None
+            if access.right_of(self.member, conversation) != self.right:
                 return None
             conversation.owner = self.branch.conversation.owner  # Saves a query.
             self.branch.conversation = conversation
-            unread.clear(conversation.pk, self.member)  # News after this brings another look.
-            return self._render(Tail(self.branch))
+            is_marked = bool(unread.marks_on(conversation.pk, self.member))
+            html = self._render(Tail(self.branch))
+            if is_marked:  # News after the mark was read brings another look.
+                unread.clear(conversation.pk, self.member)
+            return html
+
+    def _read_ahead(self) -> None:
+        unread.marks_on(self.branch.conversation_id, self.member)
+        Tail.read_ahead(self.branch)
+        history.read(self.branch, self.position + 1, self.position + BATCH)
 
     def _render(self, tail: Tail) -> str:
-        last, is_forked = min(tail.position, self.position + BATCH), tail.outline.is_forked
+        end, is_forked = self.position + BATCH, tail.outline.is_forked
+        found = transcript.between(
+            self.branch, self.position, end, self.member, is_forked=is_forked
+        )
+        last = min(tail.position, end)
         context = {
             "conversation": self.branch.conversation,
             "branch": self.branch,
-            "entries": transcript.between(
-                self.branch, self.position, last, self.member, is_forked=is_forked
-            ),
+            "entries": [entry for entry in found if entry.checkpoint.position <= last],
             "tail": tail,
             "right": self.right,
             "viewer": self.member,

@@ -192,9 +192,9 @@ def test_a_listener_sleeps_through_a_quiet_spell_and_wakes_at_a_notice():
 
 def test_a_worker_that_stalls_in_a_transaction_does_not_fail_its_run(chat, team, reviewer, travel):
     def stall(*args):
-        prepared.rows("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
+        prepared.execute("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
         time.sleep(0.3)
-        prepared.rows("SELECT 1")
+        prepared.execute("SELECT 1")
 
     with mock.patch("agentstate.runtime.calls.gates.check", stall):
         run = chat.say([["refund", {"order": "1"}]])

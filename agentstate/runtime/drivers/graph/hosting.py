@@ -95,7 +95,7 @@ class GraphRunner:
     def _unread(self) -> list[BaseMessage]:
         """The chat's messages after the graph's checkpoint, if one of them is from the user."""
         with scope.of_organisation(self.lease.run.organisation_id):
-            since = list(history.path(self.lease.run.branch, self.storage.position + 1))
+            since = list(history.read(self.lease.run.branch, self.storage.position + 1))
         kinds = {"user": HumanMessage, "assistant": AIMessage}
         since = [one for one in since if one.message.role in kinds and not one.message.is_output]
         # Only as text: bytes would be stored again with the graph's state.

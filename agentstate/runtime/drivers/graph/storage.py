@@ -29,16 +29,15 @@ class GraphStorage:
     def __init__(self, lease: Lease, agent: Agent) -> None:
         self.lease, self.agent, self.run = lease, agent, lease.run
         self.turn = threading.RLock()  # Nodes run in parallel, and the transcript has one end.
-        with lease.fenced():
-            fields = {"branch_id": self.run.branch_id, **self.run.conversation.ownership}
-            self.thread, _ = Thread.objects.get_or_create(
-                conversation=self.run.conversation, defaults=fields
+        with scope.of_organisation(self.run.organisation_id):
+            heads = threads.last_head_on(self.run.branch)
+            self.thread = threads.of(self.run.conversation) or self._new_thread()
+        if self.thread.name:
+            raise StepFailed(
+                "This chat belongs to an outside program, so no graph can go on with it."
             )
-            if self.thread.name:
-                raise StepFailed(
-                    "This chat belongs to an outside program, so no graph can go on with it."
-                )
-            head = self._head_on_path()
+        if (head := heads.first()) and head.branch_id != self.run.branch_id:
+            self._bring_to_branch(head)
         self.key, self.position = (head.key, head.position or 0) if head else ("", 0)
 
     def extend_thread(self, thread: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
@@ -60,6 +59,7 @@ class GraphStorage:
                 "extend_hosted_thread",
                 *[run.conversation_id, self.agent.version, len(steps), read, written],
                 json.dumps([one.entry | place | state for one in ready]),
+                is_news=end > tip.position,
             )
             for message in (message for one in ready for message in one.messages):
                 tip.advance(message)
@@ -99,11 +99,14 @@ class GraphStorage:
         parts = [part | {"message": shown(part["message"])} for part in entry["parts"]]
         return entry | {"parts": parts}
 
-    def _head_on_path(self) -> ThreadEntry | None:
-        branch = self.run.branch
-        head = threads.heads_on(self.thread, branch).last()
-        if head and head.branch_id != branch.pk:
-            # Under a key of its own, it has none of what the other branch's tasks went on to write.
-            head.pk, head.key, head.branch_id = None, str(uuid6()), branch.pk
+    def _new_thread(self) -> Thread:
+        chat = self.run.conversation
+        with self.lease.fenced():
+            fields = {"branch_id": self.run.branch_id, **chat.ownership}
+            return Thread.objects.get_or_create(conversation=chat, defaults=fields)[0]
+
+    def _bring_to_branch(self, head: ThreadEntry) -> None:
+        """Under a key of its own, it has none of what the other branch's tasks went on to write."""
+        with self.lease.fenced():
+            head.pk, head.key, head.branch_id = None, str(uuid6()), self.run.branch_id
             head.save()
-        return head

@@ -1,6 +1,7 @@
 """Loads what a graph has stored, for its next step or for a front end to show."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 from langgraph._internal._serde import build_serde_allowlist
@@ -26,9 +27,8 @@ class _Reader:
 def at(graph: Any, branch: Branch, position: int) -> Json:
     """The graph's output besides its messages, unmasked. Needs the organisation's scope."""
     names = [name for name in graph.output_channels if name != "messages"]
-    hosted = Thread.objects.filter(conversation=branch.conversation_id, name="")
-    thread = hosted.first() if names else None
-    if not (thread and (head := threads.heads_on(thread, branch, position).last())):
+    head = threads.last_head_on(branch, position).first() if names else None
+    if not (head and (thread := threads.of(branch.conversation)) and not thread.name):
         return {}
     checkpointer = Checkpointer(_Reader(thread), serde=strict_serializer(graph))
     place = {"configurable": {"thread_id": str(thread.pk), "checkpoint_id": head.key}}
@@ -42,6 +42,7 @@ def as_json(value: Any) -> Any:
     )
 
 
+@lru_cache(maxsize=256)
 def strict_serializer(graph: Any) -> JsonPlusSerializer:
     """A serializer that never unpickles, and loads only safe types and the graph's own."""
     allowed: set[tuple[str, ...]] = set()

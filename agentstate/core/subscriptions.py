@@ -1,0 +1,101 @@
+"""One connection to Valkey that listens for all the open streams of a process."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import redis.asyncio
+from django.conf import settings
+
+from agentstate.core import valkey
+
+_ALWAYS = b"agentstate:nobody"  # With no channel left, redis-py would stop listening.
+
+
+class Inbox:
+    """Messages that have arrived. None among them means that listening has begun, or broken off."""
+
+    def __init__(self) -> None:
+        self._messages: set[bytes | None] = set()
+        self._has_any = asyncio.Event()
+
+    def put(self, message: bytes | None) -> None:
+        self._messages.add(message)
+        self._has_any.set()
+
+    async def take(self, seconds: float) -> set[bytes | None]:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._has_any.wait()
+        self._has_any.clear()
+        taken, self._messages = self._messages, set()
+        return taken
+
+
+class Subscriptions:
+    _by_loop: ClassVar[dict[asyncio.AbstractEventLoop, Any]] = {}
+
+    @classmethod
+    def of_this_loop(cls) -> Self:
+        if (loop := asyncio.get_running_loop()) not in cls._by_loop:
+            cls._by_loop[loop] = cls()
+        found: Self = cls._by_loop[loop]
+        return found
+
+    def __init__(self) -> None:
+        options = {"retry": None, "max_connections": 10_000, **valkey.TIMEOUTS}
+        self.client = redis.asyncio.Redis.from_url(settings.REDIS_URL, **options)
+        self._inboxes: dict[bytes, set[Inbox]] = {}
+        self._listening: Any = None  # While it is connected.
+        self._task = asyncio.create_task(self._listen_forever())
+
+    async def add(self, inbox: Inbox, channels: list[bytes]) -> None:
+        new = [channel for channel in channels if channel not in self._inboxes]
+        for channel in channels:
+            self._inboxes.setdefault(channel, set()).add(inbox)
+        if not new:
+            inbox.put(None)
+        elif self._listening:
+            with suppress(*valkey.OUTAGES):  # The reading fails too, and then all begins again.
+                await self._listening.subscribe(*new)
+
+    async def remove(self, inbox: Inbox, channels: list[bytes]) -> None:
+        for channel in channels:
+            self._inboxes[channel].discard(inbox)
+        unused = [channel for channel in {*channels} if not self._inboxes[channel]]
+        for channel in unused:
+            del self._inboxes[channel]
+        if unused and self._listening:
+            with suppress(*valkey.OUTAGES):
+                await self._listening.unsubscribe(*unused)
+
+    async def _listen_forever(self) -> None:
+        try:
+            while True:
+                with suppress(*valkey.OUTAGES):
+                    await self._listen()
+                await asyncio.sleep(1)
+                self._tell([*self._inboxes], None)
+        finally:
+            del self._by_loop[self._task.get_loop()]
+            await self.client.aclose()
+
+    async def _listen(self) -> None:
+        async with self.client.pubsub() as listening:
+            await listening.subscribe(_ALWAYS)
+            self._listening = listening
+            try:
+                await listening.subscribe(_ALWAYS, *self._inboxes)
+                while True:
+                    message = await listening.get_message(timeout=60)
+                    if message and message["type"] != "unsubscribe":
+                        is_news = message["type"] == "message"
+                        self._tell([message["channel"]], message["data"] if is_news else None)
+            finally:
+                self._listening = None
+
+    def _tell(self, channels: Iterable[bytes], message: bytes | None) -> None:
+        for channel in channels:
+            for inbox in self._inboxes.get(channel, ()):
+                inbox.put(message)

@@ -1,0 +1,84 @@
+"""When the scheduler stops asking the database for work, so that one which scales to zero can."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from django.conf import settings
+
+from agentstate.accounts import scope
+from agentstate.core import activity, clock, prepared, valkey
+from agentstate.core.database import OUTAGES
+from agentstate.memory import vectors
+from agentstate.runtime.reporting import presence
+
+logger = logging.getLogger(__name__)
+
+QUIET = 30  # Seconds without activity before it rests.
+LONGEST = 3600  # For retention, and for a change by something that could not reach Valkey.
+EARLY = 2  # It gives a database that has slept the time to wake.
+TICK = 0.25
+
+# An expiry that the last round has left is on legal hold, or concerns what is out of use anyway.
+_NEXT_DUE = """
+SELECT extract(epoch FROM least(
+    (SELECT min(due_at) FROM runtime_run WHERE due_at NOTNULL),
+    (SELECT min(next_at) FROM runtime_schedule),
+    (SELECT min(due_at) FROM approvals_approvalrequest WHERE status = 'pending'),
+    (SELECT min(due_at) FROM approvals_notification),
+    (SELECT min(due_at) FROM conversations_import),
+    (SELECT min(due_at) FROM runtime_rehearsal WHERE started_by_id NOTNULL),
+    (SELECT min(distil_at) FROM memory_snippet),
+    (SELECT min(expires_at) FROM memory_memory WHERE expires_at > $1),
+    (SELECT min(expires_at) FROM conversations_conversation WHERE expires_at > $1),
+    (SELECT agentstate_now() FROM audit_unsealed LIMIT 1),
+    (SELECT agentstate_now() FROM conversations_discard LIMIT 1),
+    (SELECT agentstate_now() FROM memory_snippet WHERE model = '' AND $2 LIMIT 1)
+) - agentstate_now())::float
+"""
+
+
+class Idling:
+    """`last_round` does all that is due, and says whether it could."""
+
+    def __init__(self, last_round: Callable[[], bool]) -> None:
+        self._last_round = last_round
+        self.awake = threading.Event()
+        self.awake.set()
+
+    def run_forever(self) -> None:
+        with activity.unnoticed():
+            while True:
+                mark = self._wait_for_quiet()
+                try:
+                    seconds = self._seconds_free()
+                except (*OUTAGES, *valkey.OUTAGES) as error:
+                    logger.warning("The scheduler stays awake: %s", error)
+                else:
+                    self._rest(mark, until=time.time() + seconds - EARLY)
+
+    def _wait_for_quiet(self) -> bytes:
+        mark, since = None, 0.0
+        while True:
+            if (latest := activity.mark()) != mark:
+                mark, since = latest, time.monotonic()
+            elif mark and time.monotonic() > since + QUIET:
+                return mark
+            time.sleep(TICK)
+
+    def _seconds_free(self) -> float:
+        began = clock.now()
+        if not (presence.all_report_activity() and self._last_round()):
+            return 0
+        can_embed = bool(settings.AGENTSTATE_EMBEDDINGS) and not vectors.problem()
+        with scope.everywhere():
+            ((seconds,),) = prepared.read(_NEXT_DUE, began, can_embed)
+        return LONGEST if seconds is None else min(float(seconds), LONGEST)
+
+    def _rest(self, mark: bytes, *, until: float) -> None:
+        while time.time() < until and activity.mark() == mark:
+            self.awake.clear()
+            activity.declare_idle(mark)
+            time.sleep(TICK)
+        self.awake.set()
