@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from agentstate.accounts import keys, scope
 from agentstate.accounts.models import Member
 from agentstate.api.authentication import credentials
-from agentstate.conversations import history
+from agentstate.conversations import history, library
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.database import OUTAGES
 from agentstate.core.exact import Json
@@ -109,6 +109,11 @@ class Feed:
         if self._with_earlier_runs and run.finished_at:
             position = max(self._after, run.end)
         checkpoints = [one for one in news if one.position <= position]
-        state = values.at(branch, position) if self._with_values else {}
+        state = self._values(position) if self._with_values else {}
         self._after = max(self._after, position)
         return Snapshot(run, checkpoints, position, pauses.of(run, viewer), state)
+
+    def _values(self, position: int) -> Json:
+        if conversation := library.find(self._branch.conversation_id):
+            self._branch.conversation = conversation  # It may have another agent by now.
+        return values.at(self._branch, position)

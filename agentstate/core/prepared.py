@@ -10,13 +10,14 @@ rows of one are needed, or at the commit. Outside one, each runs and commits at 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import count, islice
 from typing import Any, Generic, TypeVar, overload
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
 from django.db.models import Model, QuerySet
+from django.utils.functional import cached_property
 from psycopg import ClientCursor
 
 from agentstate.core.database.statements import Kind

@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import pgtrigger
@@ -10,6 +9,7 @@ from django.contrib.postgres.indexes import GinIndex
 from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models import Q
+from django.utils.functional import cached_property
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
 from agentstate.accounts.models import Member, Organisation, unchecked_key

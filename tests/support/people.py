@@ -5,11 +5,11 @@ import re
 import uuid
 from copy import copy
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from urllib.parse import urlencode, urlsplit
 
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
+from django.utils.functional import cached_property
 from standardwebhooks import Webhook
 
 from agentstate.accounts import groups, keys, members, scope

@@ -2,10 +2,10 @@ import os
 import select
 import time
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import psycopg
+from django.utils.functional import cached_property
 from django.utils.module_loading import import_string
 from psycopg import abc
 from psycopg.adapt import PyFormat, Transformer

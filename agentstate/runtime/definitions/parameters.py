@@ -3,11 +3,11 @@
 import hashlib
 import inspect
 from decimal import Decimal
-from functools import cached_property
 from typing import Annotated, Any
 
 import jsonschema
 import pydantic
+from django.utils.functional import cached_property
 from pydantic_core import to_jsonable_python
 from referencing import Registry
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any
+
+from django.utils.functional import cached_property
 
 from agentstate.accounts import scope
 from agentstate.conversations import states

@@ -65,6 +65,7 @@ def send(
         if not (content.strip() or artifacts):
             raise Invalid("Write a message first.", field="content")
         branches.require_own(branch := branch or branches.current(conversation))
+        branch.conversation = conversation
         author = access.signature(by, conversation)
         message = Message(
             "user", content, attachments=attachments, author=author, client_id=client_id

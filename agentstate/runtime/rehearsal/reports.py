@@ -1,10 +1,10 @@
 """What a rehearsal has found so far. It is read from its turns, so it loses what they lose."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from django.db.models import Count, Q, QuerySet, Sum
+from django.utils.functional import cached_property
 
 from agentstate.accounts.models import Member
 from agentstate.runtime.models import Rehearsal, RehearsedTurn

@@ -1,5 +1,6 @@
-from functools import cached_property
 from uuid import UUID
+
+from django.utils.functional import cached_property
 
 from agentstate.accounts.models import Member
 from agentstate.approvals import inbox, queues
