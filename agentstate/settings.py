@@ -33,8 +33,22 @@ AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
 )
 REDIS_URL = env.text("REDIS_URL")
 
-_embeddings = env.text("AGENTSTATE_EMBEDDINGS", "Xenova/all-MiniLM-L6-v2")
-AGENTSTATE_EMBEDDINGS = "" if _embeddings == "none" else _embeddings
+
+def _model(variable: str, default: str) -> str:
+    return "" if (name := env.text(variable, default)) == "none" else name
+
+
+AGENTSTATE_EMBEDDINGS = _model("AGENTSTATE_EMBEDDINGS", "Xenova/all-MiniLM-L6-v2")
+# The default reads only English. A model that the operator has chosen serves everyone.
+AGENTSTATE_MULTILINGUAL_EMBEDDINGS = _model(
+    "AGENTSTATE_MULTILINGUAL_EMBEDDINGS",
+    "none"
+    if env.text("AGENTSTATE_EMBEDDINGS")
+    else "bert:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+)
+AGENTSTATE_RERANKER = _model(
+    "AGENTSTATE_RERANKER", "cross-encoder/ms-marco-MiniLM-L6-v2" if AGENTSTATE_EMBEDDINGS else "none"
+)
 AGENTSTATE_EMBEDDINGS_URL = env.text(
     "AGENTSTATE_EMBEDDINGS_URL", env.text("OPENAI_BASE_URL", "https://api.openai.com/v1")
 ).rstrip("/")

@@ -1,39 +1,54 @@
 """Runs a small BERT from its published weights, with NumPy. PyTorch would be ten times our size."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from numpy.typing import NDArray
 from safetensors import safe_open
 from tokenizers import Encoding, Tokenizer
 
 FILES = ["config.json", "model.safetensors", "tokenizer.json"]
+AT_ONCE = 4  # More would not stay in the processor's cache.
 _WORDS = "embeddings.word_embeddings.weight"
 
 
-def folder_of(name: str) -> Path:
+def _folder_of(name: str) -> Path:
     """A folder that the operator has named, or else a model on Hugging Face, fetched once."""
     if Path(name).is_dir():
         return Path(name)
-    return Path(snapshot_download(name, allow_patterns=FILES))
+    disable_progress_bars()
+    fetch = partial(hf_hub_download, name, cache_dir=settings.AGENTSTATE_CACHE / "models")
+    try:
+        paths = [fetch(file, local_files_only=True) for file in FILES]
+    except LocalEntryNotFoundError:
+        paths = [fetch(file) for file in FILES]
+    return Path(paths[0]).parent
 
 
 class Bert:
-    def __init__(self, folder: Path, max_tokens: int) -> None:
+    def __init__(self, name: str, max_tokens: int) -> None:
+        folder = _folder_of(name)
         self._config = json.loads((folder / "config.json").read_text())
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(max_tokens)
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(max_tokens)
         stored = safe_open(folder / "model.safetensors", "numpy")
         names = {name.removeprefix("bert."): name for name in stored.keys()}  # noqa: SIM118
         self._words = stored.get_slice(names.pop(_WORDS))  # Most of the file, so it stays there.
         self._weights = {short: stored.get_tensor(name) for short, name in names.items()}
 
-    def states(self, texts: Sequence[Encoding]) -> list[NDArray]:
-        """For each text, the last layer's vector for each of its tokens."""
+    def states(self, texts: Sequence[str | tuple[str, str]]) -> Iterator[NDArray]:
+        """For each text or pair of texts, the last layer's vector for each of its tokens."""
+        for start in range(0, len(texts), AT_ONCE):
+            some = (one if isinstance(one, tuple) else (one,) for one in texts[start : start + AT_ONCE])
+            yield from self._states([self._tokenizer.encode(*one) for one in some])
+
+    def _states(self, texts: Sequence[Encoding]) -> list[NDArray]:
         ends = np.cumsum([len(one) for one in texts])[:-1]
         # End to end, so that nothing is padded. Only attention takes them one by one.
         states = np.concatenate([self._input(one) for one in texts])

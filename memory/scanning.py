@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from agentstate.accounts.models import Member
 from agentstate.core import planner, prepared
 from agentstate.memory import snippets
+from agentstate.memory.embedders import as_text
 from agentstate.memory.models import Shelf
 from agentstate.memory.ranking import Rows, Similarities
 
@@ -68,7 +69,7 @@ class Scan:
     def similarities(self, model: str, vector: list[float]) -> tuple[Similarities, set[str]]:
         """Similarities of the snippets that this model embedded, and the other models in use."""
         packed, others = self._one(
-            _SIMILARITIES, "id, model, vector", model, str(vector), len(vector)
+            _SIMILARITIES, "id, model, vector", model, as_text(vector), len(vector)
         )
         ids, distances = np.divmod(_column(packed, ">i8"), 2**16)
         return Similarities(ids, 1.01 - distances / 32000), {*(others or [])}

@@ -1,21 +1,22 @@
 """Gives snippets their vectors, in the background, and new ones when the model changes."""
 
-import json
 from uuid import UUID
 
 from django.conf import settings
 from django.core.cache import cache
-from django.db import connection
 
 from agentstate.accounts import scope
 from agentstate.core import prepared
-from agentstate.memory import embedders, snippets
+from agentstate.memory import embedders, languages, loading, snippets
 from agentstate.memory.models import Snippet
 
 BATCH = 32
 TIMEOUT = 120
 AWAY = "-"  # In place of a model, while a turn's text is in cold storage.
 _PROBLEM = "embedding-problem"
+
+Batch = dict[Snippet, str]  # With their texts.
+Owner = tuple[int, int | None]  # The organisation, and the member if there is one.
 
 _MODELS = """
 WITH RECURSIVE found(model) AS (
@@ -24,11 +25,17 @@ WITH RECURSIVE found(model) AS (
     FROM found WHERE model IS NOT NULL
 ) SELECT model FROM found WHERE model IS NOT NULL
 """
+_ANY_MODEL = """
+(SELECT model FROM memory_snippet WHERE organisation_id = $1 AND owner_id = $2 AND vector NOTNULL
+    ORDER BY shelf, at LIMIT 1)
+UNION ALL (SELECT model FROM memory_snippet
+    WHERE organisation_id = $1 AND owner_id ISNULL AND $2 ISNULL AND vector NOTNULL LIMIT 1)
+"""
 _STORE = """
-UPDATE memory_snippet SET model = %s, vector = made.vector
-FROM json_populate_recordset(NULL::memory_snippet, %s) made WHERE memory_snippet.id IN (
+UPDATE memory_snippet SET model = $1, vector = made.vector::vector
+FROM unnest($2::bigint[], $3::text[]) made (id, vector) WHERE memory_snippet.id IN (
     SELECT id FROM memory_snippet WHERE id = made.id FOR NO KEY UPDATE SKIP LOCKED
-)
+) RETURNING made.id
 """
 _STORE_FOR_TURN = """
 UPDATE memory_snippet SET model = $3, vector = $4 WHERE id IN (
@@ -50,39 +57,81 @@ def problem() -> str:
 def report(cause: str) -> None:
     if cause != problem():
         with scope.everywhere():
-            cache.set(_PROBLEM, cause, timeout=4 * embedders.REST)
+            cache.set(_PROBLEM, cause, timeout=4 * loading.REST)
 
 
-def keep_for_message(run_id: UUID, message: str, vector: list[float]) -> None:
+def keep_for_message(run_id: UUID, message: str, model: str, vector: list[float]) -> None:
     """A message was embedded to recall by it. If it is one snippet, that needs no second go."""
-    model = settings.AGENTSTATE_EMBEDDINGS
-    prepared.write(_STORE_FOR_TURN, run_id, len(message), model, str(vector))
+    prepared.write(_STORE_FOR_TURN, run_id, len(message), model, embedders.as_text(vector))
 
 
 def fill() -> None:
     """Embed new snippets, then those of another model, whose old vectors serve until then."""
-    while (model := settings.AGENTSTATE_EMBEDDINGS) and (batch := _next_batch(model)):
+    while settings.AGENTSTATE_EMBEDDINGS and (batch := _next_batch()):
+        usual, multilingual = settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS
+        owners = _in_other_languages(batch) if multilingual else set()
+        theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
         try:
-            made = embedders.embed(model, list(batch.values()), timeout=TIMEOUT)
+            stored = _embed(usual, {one: text for one, text in batch.items() if one not in theirs})
+            stored += _embed_or_put_off(multilingual, theirs)
         except embedders.Unavailable as error:
             report(str(error))
             return
-        rows = [{"id": pk, "vector": str(vector)} for pk, vector in zip(batch, made, strict=True)]
-        with scope.everywhere(), connection.cursor() as cursor:
-            stored = cursor.execute(_STORE, [model, json.dumps(rows)]).rowcount
         report("")
         if not stored:  # Others hold them for now.
             return
 
 
-def _next_batch(model: str) -> dict[int, str]:
-    with scope.everywhere(), connection.cursor() as cursor:
-        for other in [name for (name,) in cursor.execute(_MODELS) if name not in {model, AWAY}]:
+def _embed_or_put_off(model: str, batch: Batch) -> int:
+    """While this model fails, the usual one stands in, so that nothing waits behind these."""
+    try:
+        return _embed(model, batch)
+    except embedders.Unavailable:
+        stand_in = settings.AGENTSTATE_EMBEDDINGS + embedders.OUTGROWN
+        _embed(stand_in, {one: text for one, text in batch.items() if not one.model})
+        raise
+
+
+def _embed(model: str, batch: Batch) -> int:
+    if not batch:
+        return 0
+    made = embedders.embed(model, [*batch.values()], timeout=TIMEOUT)
+    with scope.everywhere():
+        ids, vectors = [one.pk for one in batch], [*map(embedders.as_text, made)]
+        stored = prepared.write(_STORE, model, ids, vectors)
+    return len(stored)
+
+
+def _in_other_languages(batch: Batch) -> set[Owner]:
+    """The owners who have written in one. All their snippets go to the multilingual model, since
+    two models' similarities cannot be compared, and a question may come in either language."""
+    usual, found = settings.AGENTSTATE_EMBEDDINGS, set()
+    signs = {settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS, usual + embedders.OUTGROWN}
+    with scope.everywhere():
+        for owner in {*map(_owner, batch)}:
+            theirs = Snippet.objects.filter(organisation=owner[0], owner=owner[1])
+            if any(languages.is_foreign(text) for one, text in batch.items() if _owner(one) == owner):
+                free = theirs.filter(model=usual).select_for_update(skip_locked=True, no_key=True)
+                theirs.filter(pk__in=free.values("pk")).update(model=usual + embedders.OUTGROWN)
+                found.add(owner)
+            elif any(model in signs for (model,) in prepared.read(_ANY_MODEL, owner[0], owner[1])):
+                found.add(owner)
+    return found
+
+
+def _owner(snippet: Snippet) -> Owner:
+    return snippet.organisation_id, snippet.owner_id
+
+
+def _next_batch() -> Batch:
+    current = {settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS} - {""}
+    with scope.everywhere():
+        for other in [name for (name,) in prepared.read(_MODELS) if name not in {*current, AWAY}]:
             waiting = Snippet.objects.filter(model=other).defer("vector", "terms").order_by("-pk")
             while found := list(waiting[:BATCH]):
                 texts = snippets.texts(found)
                 away = [one.pk for one in found if not texts.get(one.pk, "").strip()]
                 Snippet.objects.filter(pk__in=away).update(model=AWAY, vector=None)
                 if len(away) < len(found):
-                    return {pk: text for pk, text in texts.items() if pk not in away}
+                    return {one: texts[one.pk] for one in found if one.pk not in away}
     return {}

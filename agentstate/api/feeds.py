@@ -103,9 +103,8 @@ class Feed:
             news = history.of_run(branch, self._run.pk, self._after + 1)
         if not (run := found.first()):
             return None
-        run.branch = branch
+        run.branch, position = branch, history.length(branch)  # As it was before the news.
         _ = run.total, run.open_question  # Read now, since a stream cannot.
-        position = history.length(branch)
         if self._with_earlier_runs and run.finished_at:
             position = max(self._after, run.end)
         checkpoints = [one for one in news if one.position <= position]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.test import override_settings
 
-from agentstate.memory import embedders, memories, snippets, vectors
+from agentstate.memory import embedders, loading, memories, snippets, vectors
 from agentstate.memory.models import Memory, Snippet
 from tests.support.people import Team, take_in
 
@@ -220,7 +220,7 @@ def test_with_the_model_unreachable_keywords_go_on_and_the_page_says_so(user, en
         assert (found(user, "bees"), user.recall("bees")["semantic"]) == (["I keep bees"], False)
         assert "keywords alone. Its endpoint answered 503." in user.page("/memory/")
         endpoint.embeddings_fail = False
-        embedders._failures.clear()
+        loading._failures.clear()
         vectors.fill()
         assert "keywords alone" not in user.page("/memory/")
 
