@@ -47,7 +47,8 @@ AGENTSTATE_MULTILINGUAL_EMBEDDINGS = _model(
     else "bert:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 )
 AGENTSTATE_RERANKER = _model(
-    "AGENTSTATE_RERANKER", "cross-encoder/ms-marco-MiniLM-L6-v2" if AGENTSTATE_EMBEDDINGS else "none"
+    "AGENTSTATE_RERANKER",
+    "cross-encoder/ms-marco-MiniLM-L6-v2" if AGENTSTATE_EMBEDDINGS else "none",
 )
 AGENTSTATE_EMBEDDINGS_URL = env.text(
     "AGENTSTATE_EMBEDDINGS_URL", env.text("OPENAI_BASE_URL", "https://api.openai.com/v1")
@@ -334,6 +335,9 @@ CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_TASK_DEFAULT_QUEUE = "agentstate"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
+# It concerns only tasks that are acknowledged late, which ours are not. Unset, Celery warns.
+CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = True
+CELERY_WORKER_CONSUMER = "agentstate.server.celery:Consumer"
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_REDIRECT_STDOUTS = False

@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from django.conf import settings
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from numpy.typing import NDArray
 from safetensors import safe_open
@@ -45,7 +47,9 @@ class Bert:
     def states(self, texts: Sequence[str | tuple[str, str]]) -> Iterator[NDArray]:
         """For each text or pair of texts, the last layer's vector for each of its tokens."""
         for start in range(0, len(texts), AT_ONCE):
-            some = (one if isinstance(one, tuple) else (one,) for one in texts[start : start + AT_ONCE])
+            some = (
+                one if isinstance(one, tuple) else (one,) for one in texts[start : start + AT_ONCE]
+            )
             yield from self._states([self._tokenizer.encode(*one) for one in some])
 
     def _states(self, texts: Sequence[Encoding]) -> list[NDArray]:

@@ -73,7 +73,8 @@ class _Candidate(NamedTuple):
 class Search:
     """One query's ranking. Embedding may take a request, so make it outside any transaction.
 
-    It leaves out the turns of the conversation `outside`.
+    It leaves out the turns of the conversation `outside`. If there is a `gist`, that stands for the
+    query's meaning.
     """
 
     def __init__(
@@ -83,11 +84,13 @@ class Search:
         shelves: Sequence[Shelf],
         agent: str | None = None,
         outside: UUID | None = None,
+        gist: str = "",
     ) -> None:
         if not query.strip() or len(query) > MAX_QUERY:
             raise Invalid(f"A query is 1 to {MAX_QUERY:,} characters.", field="q")
-        self.member, self.query = member, query
-        self.vector: list[float] | None = None
+        self.member, self.query, self.gist = member, query, gist or query
+        self.vector: list[float] | None = None  # By the usual model.
+        self.other_models: set[str] = set()  # That the member's snippets were embedded by.
         self._agent, scan = agent, Scan(member, shelves)
         # The two scans run side by side, unless that would hold a second connection.
         aside = None if connection.in_atomic_block else _threads.submit(self._similarities, scan)
@@ -152,9 +155,9 @@ class Search:
             vectors.report(str(error))
             vector = [0.0]  # It matches nothing, but the scan still names the other models.
         with scope.of_member(self.member):
-            first, others = scan.similarities(model, vector)
+            first, self.other_models = scan.similarities(model, vector)
         found = [first]
-        for other in others:  # The model has changed, and not all is embedded anew.
+        for other in self.other_models:  # The multilingual one, or one that is being replaced.
             with suppress(embedders.Unavailable):
                 vector = self._embed(other)
                 with scope.of_member(self.member):
@@ -162,7 +165,7 @@ class Search:
         return found
 
     def _embed(self, model: str) -> list[float]:
-        return embedders.embed(model, [self.query], timeout=TIMEOUT)[0]
+        return embedders.embed(model, [self.gist], timeout=TIMEOUT)[0]
 
 
 def visible_to(agent: str | None = None) -> QuerySet[Memory]:

@@ -11,7 +11,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
 from agentstate.core import prepared
-from agentstate.memory import preferences, recall
+from agentstate.memory import preferences, recall, snippets
 from agentstate.memory.models import Kind, Memory, Recollection, Shelf
 from agentstate.memory.recall import Recalled
 
@@ -29,7 +29,8 @@ SET run_id = $6, memory_ids = $7, snippet_ids = $8
 
 def search_for(member: Member, agent: str, message: str, conversation_id: UUID) -> recall.Search:
     query = message.strip()[: recall.MAX_QUERY] or "?"
-    return recall.Search(member, query, [Shelf.MEMORY, Shelf.TURN], agent, conversation_id)
+    shelves, gist = [Shelf.MEMORY, Shelf.TURN], snippets.first_piece(message)
+    return recall.Search(member, query, shelves, agent, conversation_id, gist)
 
 
 def gather(looked: recall.Search, agent: str, *, tokens: int) -> list[Recalled]:

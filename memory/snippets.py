@@ -130,6 +130,10 @@ def with_codes(among: QuerySet[Snippet]) -> Iterator[tuple[int, set[int]]]:
         yield pk, {*struct.unpack(f">{len(packed) // 4}I", packed)[1:]}
 
 
+def first_piece(text: str) -> str:
+    return next((text[start:end] for start, end in _spans(text) if text[start:end].strip()), "")
+
+
 def _cut(text: str, also: str = "", speaker: str = _NOBODY) -> Iterator[tuple[int, int, bytes]]:
     """Each piece's start, end and terms."""
     for start, end in islice(_spans(text), MAX_PER_TEXT):

@@ -60,15 +60,20 @@ def report(cause: str) -> None:
             cache.set(_PROBLEM, cause, timeout=4 * loading.REST)
 
 
-def keep_for_message(run_id: UUID, message: str, model: str, vector: list[float]) -> None:
-    """A message was embedded to recall by it. If it is one snippet, that needs no second go."""
-    prepared.write(_STORE_FOR_TURN, run_id, len(message), model, embedders.as_text(vector))
+def keep_for_message(run_id: UUID, first_piece: str, vector: list[float]) -> None:
+    """A message's first piece was embedded by the usual model, to recall by. Once is enough."""
+    if not (settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS and languages.is_foreign(first_piece)):
+        made = settings.AGENTSTATE_EMBEDDINGS, embedders.as_text(vector)
+        prepared.write(_STORE_FOR_TURN, run_id, len(first_piece), *made)
 
 
 def fill() -> None:
     """Embed new snippets, then those of another model, whose old vectors serve until then."""
     while settings.AGENTSTATE_EMBEDDINGS and (batch := _next_batch()):
-        usual, multilingual = settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS
+        usual, multilingual = (
+            settings.AGENTSTATE_EMBEDDINGS,
+            settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS,
+        )
         owners = _in_other_languages(batch) if multilingual else set()
         theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
         try:
@@ -110,7 +115,9 @@ def _in_other_languages(batch: Batch) -> set[Owner]:
     with scope.everywhere():
         for owner in {*map(_owner, batch)}:
             theirs = Snippet.objects.filter(organisation=owner[0], owner=owner[1])
-            if any(languages.is_foreign(text) for one, text in batch.items() if _owner(one) == owner):
+            if any(
+                languages.is_foreign(text) for one, text in batch.items() if _owner(one) == owner
+            ):
                 free = theirs.filter(model=usual).select_for_update(skip_locked=True, no_key=True)
                 theirs.filter(pk__in=free.values("pk")).update(model=usual + embedders.OUTGROWN)
                 found.add(owner)

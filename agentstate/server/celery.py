@@ -1,9 +1,27 @@
+import logging
+from typing import Any
 from uuid import UUID
 
 from celery import Celery
+from celery.worker import consumer, state
 
 from agentstate.runtime.engine import loop, wakeups
 from agentstate.runtime.rehearsal import work
+
+logger = logging.getLogger(__name__)
+
+
+class Consumer(consumer.Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own waits 2 to 30 seconds between tries, and no run starts meanwhile."""
+
+        def report(error: Exception, pause: float) -> None:
+            if not pause:
+                logger.warning("This worker will go on when the broker is back: %s", error)
+
+        pauses = {"interval_start": 0, "interval_step": 0.2, "interval_max": 1}
+        return conn.ensure_connection(report, callback=state.maybe_shutdown, **pauses)
+
 
 app = Celery("agentstate", fixups=[])
 app.config_from_object("django.conf:settings", namespace="CELERY")

@@ -2,31 +2,20 @@
 
 import json
 import re
-import subprocess
 
 import httpx
 import pytest
 
+from tests.support import releases
 from tests.support.bank import Bank
-from tests.support.cluster import ROOT, Cluster, missing
+from tests.support.cluster import Cluster
 
-RELEASE = "83ef589"
 FREEZE = """
 from accounts import scope
 from conversations import changes, cold
 with scope.everywhere():
     cold.freeze(changes.lock("{}"))
 """
-
-
-@pytest.fixture
-def released_code(tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        missing(f"This checkout lacks the commit {RELEASE}.")
-    (folder := tmp_path / "released").mkdir()
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
 
 
 def sign_in(browser, cluster, name):
@@ -68,14 +57,11 @@ def finders(cluster, word):
 
 
 @pytest.mark.slow
-def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path, released_code):
+def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
     options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
     settings = {"BANK": tmp_path, "AGENTSTATE_EMBEDDINGS": "none"}
     new = Cluster(tmp_path, *options, **settings)
-    old = Cluster(
-        tmp_path, *options, PYTHONPATH=f"{released_code}:{released_code}/client", **settings
-    )
-    old.cwd, old.port, old.url, old.keys = released_code, new.port, new.url, new.keys
+    releases.run_0_1_instead(old := Cluster(tmp_path, *options, **settings), new)
 
     with httpx.Client(base_url=new.url, trust_env=False) as browser:
         with old:

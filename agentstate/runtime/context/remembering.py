@@ -83,8 +83,8 @@ class Memory:
         with scope.of_member(self._member):
             preferences.stored(self._member)
             given = self._give(recollections.gather(looked, run.agent, tokens=self._tokens))
-            if looked.vector and asked and asked.run_id == run.pk:
-                vectors.keep_for_message(run.pk, message, looked.vector)
+            if looked.vector and not looked.other_models and asked and asked.run_id == run.pk:
+                vectors.keep_for_message(run.pk, looked.gist, looked.vector)
         return given
 
     def read_ahead(self) -> None:

@@ -1,0 +1,74 @@
+"""An agent whose every run has outside effects. Release 0.1 can run it too."""
+
+import random
+import time
+
+from benchmarks.chaos.bank import Bank
+
+from agentstate import Agent, Call, DidNotHappen, Reply, ToolContext, tool
+
+DECLINED = "The bank declined it."
+
+
+def _pay(ctx, what, order):
+    time.sleep(random.uniform(0, 0.2))  # Time for a fault to land on either side of the effect.
+    if not Bank().pay(f"{what} {order}", ctx.idempotency_key):
+        raise DidNotHappen("It came too late.")
+    time.sleep(random.uniform(0, 0.2))
+    return "Paid."
+
+
+def _look_up(ctx: ToolContext) -> str:
+    Bank().note_inquiry()
+    if not Bank().has_paid(ctx.idempotency_key):
+        raise DidNotHappen("It never arrived.")
+    return "Paid."
+
+
+@tool(reconcile=_look_up)
+def charge(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "charge", order)
+
+
+@tool
+def ship(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "ship", order)
+
+
+@tool(approval=True, reconcile=_look_up)
+def refund(ctx: ToolContext, order: str) -> str:
+    if order.endswith("7"):
+        raise DidNotHappen(DECLINED)
+    return _pay(ctx, "refund", order)
+
+
+@tool(approval=True)
+def credit(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "credit", order)
+
+
+@tool(effect="idempotent")
+def reserve(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "reserve", order)
+
+
+def step(turn):
+    """The message is a list of rounds of calls. One that did not happen is asked for anew."""
+    state = turn.state
+    if turn.last.role == "user":
+        state["rounds"], again = turn.last.data, []
+    else:
+        results = turn.messages[-len(state["asked"]) :]
+        again = [call for call, one in zip(state["asked"], results, strict=True) if _failed(one)]
+    if not again and not state["rounds"]:
+        return "Done."
+    state["asked"] = again or state["rounds"].pop(0)
+    return Reply("At once.", [Call(*call) for call in state["asked"]])
+
+
+def _failed(result):
+    return result.outcome == "failed" and DECLINED not in result.content
+
+
+TOOLS = [charge, ship, refund, credit, reserve]
+shop = Agent("shop", step=step, tools=TOOLS)

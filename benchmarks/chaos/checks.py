@@ -1,0 +1,84 @@
+"""Holds what the installation says against the bank, and against what its users were told."""
+
+from collections import Counter
+
+from benchmarks.chaos import orders
+
+NO_RECONCILE = "tool IN ('ship', 'credit')"
+UNKNOWN = "SELECT id::text FROM runtime_toolcall WHERE status = 'unknown' AND "
+# A caller shows its sub-agent's status.
+_STUCK = f"""
+SELECT status, detail FROM runtime_run run WHERE status <> 'completed' AND NOT EXISTS (
+    SELECT FROM runtime_toolcall WHERE status = 'unknown' AND {NO_RECONCILE}
+    AND run.id IN (run_id, (SELECT parent_id FROM runtime_run WHERE id = run_id))
+)
+"""
+_SAID = """
+SELECT payload ->> 'content' FROM conversations_checkpoint message
+JOIN runtime_run run ON run.id = run_id WHERE payload ->> 'role' = 'user' AND parent_id ISNULL
+"""
+_ANSWERS = """
+SELECT arguments ->> 'question', payload ->> 'content' FROM runtime_toolcall call
+JOIN conversations_checkpoint USING (branch_id, position) WHERE tool = 'ask_user'
+"""
+_UNAPPROVED = """
+SELECT call.id::text FROM runtime_toolcall call
+LEFT JOIN approvals_approvalrequest request ON request.id = approval_id
+WHERE call.tool IN ('refund', 'credit') AND request.status IS DISTINCT FROM 'executed'
+"""
+
+
+def before_settling(cluster):
+    for status, detail in {*(stuck := cluster.sql(_STUCK))}:
+        print(f"A run is {status}: {detail}")
+    return {"runs left for an admin, other than by a tool with no reconcile": len(stuck)}
+
+
+def in_the_end(cluster, bank, sent, remembered):
+    """After an admin has settled the unknown outcomes, by the bank's word."""
+
+    def column(query):
+        return [value for (value,) in cluster.sql(query)]
+
+    (ticks,) = column("SELECT count(*) FROM runtime_tick")
+    due = Counter([one for order in sent for one in order.payments] + ticks * ["charge tick"])
+    # An idempotent tool may run again, under the same key.
+    payments = [one for one in bank.payments if not one[0].startswith("reserve")]
+    payments += {one for one in bank.payments if one[0].startswith("reserve")}
+    paid, keys = Counter(what for what, _ in payments), {key for _, key in payments}
+    succeeded = column(
+        "SELECT id::text FROM runtime_toolcall"
+        " WHERE status = 'succeeded' AND effect IN ('once', 'idempotent')"
+    )
+    expected = Counter([order.text for order in sent] + ticks * ["Tick"])
+    facts = Counter(column("SELECT key FROM memory_memory WHERE superseded_at ISNULL"))
+    wrong = {
+        "messages lost": expected - (said := Counter(column(_SAID))),
+        "messages doubled": said - expected,
+        "answers lost or changed": [
+            asked for asked, answer in cluster.sql(_ANSWERS) if answer != orders.answer_to(asked)
+        ],
+        "memories lost or doubled": [name for name in remembered if facts[name] != 1],
+        "effects lost": due - paid,
+        "effects doubled, or made without approval": paid - due,
+        "effects of a call that was not approved": keys & {*column(_UNAPPROVED)},
+        "effects that the ledger denies or invents": keys ^ {*succeeded},
+        "runs not completed": column("SELECT detail FROM runtime_run WHERE status <> 'completed'"),
+        "breaks in the audit chain": range(cluster.run("audit", "verify", check=False).returncode),
+    }
+    for name, found in wrong.items():
+        if found:
+            print(f"{name}: {[*found][:5]}")
+    return {name: len(found) for name, found in wrong.items()}
+
+
+def figures(cluster, bank):
+    counted = {
+        "runs": "runtime_run",
+        "    of sub-agents": "runtime_run WHERE parent_id NOTNULL",
+        "    of schedules": "runtime_tick",
+        "questions": "runtime_toolcall WHERE tool = 'ask_user'",
+        "approvals decided": "approvals_approvalrequest",
+    }
+    counts = {name: cluster.sql(f"SELECT count(*) FROM {of}")[0][0] for name, of in counted.items()}
+    return counts | {"effects": len(bank.payments), "calls of a reconcile": bank.inquiries}

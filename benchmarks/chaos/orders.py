@@ -1,0 +1,57 @@
+"""What each order asks for, and what the bank must show for it in the end."""
+
+import json
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str
+    agent: str
+    rounds: list
+    payments: list
+
+    @property
+    def text(self):
+        return json.dumps(self.rounds)
+
+
+def is_approved(name):
+    return not name.endswith("3")
+
+
+def answer_to(question):
+    return f"The answer for {question}"
+
+
+def order(number, chance, *, on_release_0_1):
+    name, payments = str(number), []
+
+    def call(tool, name=name):
+        is_refused = tool in {"refund", "credit"} and not is_approved(name)
+        if not (is_refused or (tool == "refund" and name.endswith("7"))):
+            payments.append(f"{tool} {name}")
+        return [tool, {"order": name}]
+
+    def clerk(*calls):
+        return ["clerk", {"task": json.dumps([[one] for one in calls])}]
+
+    kinds = {
+        "plain": lambda: ("shop", [[call("charge")], [call("ship")]]),
+        "refund": lambda: ("shop", [[call("ship")], [call("reserve"), call("refund")]]),
+        "credit": lambda: ("shop", [[call("charge"), call("credit")]]),
+    }
+    later = {
+        "sub-agents": lambda: (
+            "store",
+            [[clerk(call("charge"), call("refund")), clerk(call("ship"))]],
+        ),
+        "question": lambda: (
+            "store",
+            [[call("charge")], [["ask_user", {"question": name}]], [call("ship")]],
+        ),
+        "a sub-agent's wait": lambda: ("store", [[call("charge")], [clerk(call("credit"))]]),
+        "graph": lambda: ("graph", [[call("charge")]]),
+    }
+    agent, rounds = chance.choice([*(kinds if on_release_0_1 else kinds | later).values()])()
+    return Order(name, agent, rounds, payments)
