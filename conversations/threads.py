@@ -115,6 +115,7 @@ def read(thread: Thread, heads: Sequence[ThreadEntry]) -> Json:
     places = {(head.namespace, head.key) for head in found}
     namespaces, keys = [*{one.namespace for one in found}], [one.key for one in found]
     under = prepared.select(ThreadEntry, _UNDER, thread.pk, namespaces, keys) if found else []
+    _parts_of(thread, found)  # Read ahead: mostly there is nothing under them.
     found += [one for one in under if (one.namespace, one.key) in places]
     shown = ["id", "namespace", "key", "parent", "is_head", "body", "added"]
     return {
@@ -342,10 +343,14 @@ def _among(ranges: list[tuple[int, int]]) -> Q:
     return Q(singles, *(Q(number__range=r) for r in ranges if r[0] != r[1]), _connector=Q.OR)
 
 
-def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
+def _parts_of(thread: Thread, entries: Sequence[ThreadEntry]) -> Sequence[prepared.Row]:
     ranges = _ranges(entries)
     lows, highs = [low for low, _ in ranges], [high for _, high in ranges]
-    for number, content, is_cut, at, payload in prepared.read(_PARTS, thread.pk, lows, highs):
+    return prepared.read(_PARTS, thread.pk, lows, highs) if ranges else []
+
+
+def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
+    for number, content, is_cut, at, payload in _parts_of(thread, entries):
         if is_cut:
             text = payload["content"].encode("utf-8", "surrogatepass")
             content = content[:at] + text + content[at:]

@@ -67,6 +67,8 @@ class Feed:
         async with live.Listener(self._run.conversation_id) as listener:
             while True:
                 notices = await listener.wait(QUIET)
+                if snapshot:
+                    _take_note_of_start(snapshot.run, notices)
                 if not snapshot or notices - {live.DRAFTED} or time.monotonic() > read_at + QUIET:
                     read_at = time.monotonic()
                     if not (snapshot := await in_thread(self._read)):
@@ -116,3 +118,10 @@ class Feed:
         if conversation := library.find(self._branch.conversation_id):
             self._branch.conversation = conversation  # It may have another agent by now.
         return values.at(self._branch, position)
+
+
+def _take_note_of_start(run: Run, notices: set[bytes]) -> None:
+    """That notice says all that has changed, so it needs no look at the database."""
+    if run.status == RunStatus.QUEUED and live.started(run.pk, run.epoch + 1) in notices:
+        run.status, run.epoch, run.detail = RunStatus.RUNNING, run.epoch + 1, ""
+    notices.discard(live.started(run.pk, run.epoch))

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 import httpx
 
 from agentstate import Agent, Approval, Call, tool
-from agentstate.server.idling import QUIET
 from tests.support.cluster import eventually
 from tests.support.database_proxy import behind_a_proxy
 
+QUIET = 30  # Seconds before the scheduler rests, as the manual says.
 SILENCE = 4  # Seconds. Awake, the scheduler asks twice a second.
 AHEAD = timedelta(seconds=QUIET + 3 * SILENCE)
 

@@ -15,7 +15,7 @@ from agentstate.api.feeds import Feed
 from agentstate.api.langgraph import base, shapes
 from agentstate.api.langgraph.base import LangGraph, choice
 from agentstate.api.langgraph.starting import NewRun, Starter
-from agentstate.api.langgraph.streaming import Modes, Place, Stream
+from agentstate.api.langgraph.streaming import Modes, Place, Stream, modes_for_graph
 from agentstate.conversations import branches, history, library
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact
@@ -104,7 +104,7 @@ class RunRoute(LangGraph):
             len(path),
             with_earlier_runs=True,
             with_values=with_values,
-            events_after=place.event if is_graph else "",
+            events_after=place.event if is_graph and modes_for_graph(modes) else "",
         )
         return Stream(run, name, modes, is_graph, place, path, state), feed
 

@@ -23,7 +23,6 @@ DRAFT_SECONDS = 300
 MAX_EVENTS = 10_000
 NO_EVENT = "0-0"
 CHANGED, DRAFTED = b"changed", b"drafted"
-STARTED = b"started"  # A worker has taken a queued run, which looks no different in a chat.
 
 
 class Draft:
@@ -47,7 +46,8 @@ class Draft:
         return {}
 
     def write(self, text: str = "", reasoning: str = "") -> None:
-        is_first = bool(text) and not self.text
+        # Some streams hold a word back until the next one begins.
+        is_first = bool(text) and len(self.text) <= 16 and len(self.text.split()) < 2
         self.text += text
         self.reasoning += reasoning
         if self.topic:
@@ -69,6 +69,11 @@ def last_event(run_id: UUID) -> str:
         for number, _ in latest:
             return str(number.decode())
     return NO_EVENT
+
+
+def started(run_id: UUID, epoch: int) -> bytes:
+    """The notice that a worker has taken a queued run, which looks no different in a chat."""
+    return f"started {run_id} {epoch}".encode()
 
 
 def topic_of(member_id: int) -> UUID:

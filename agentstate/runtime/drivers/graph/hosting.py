@@ -94,8 +94,12 @@ class GraphRunner:
 
     def _unread(self) -> list[BaseMessage]:
         """The chat's messages after the graph's checkpoint, if one of them is from the user."""
-        with scope.of_organisation(self.lease.run.organisation_id):
-            since = list(history.read(self.lease.run.branch, self.storage.position + 1))
+        run, first = self.lease.run, self.storage.position + 1
+        if run.opening and run.opening.position == first == self.lease.tip.position:
+            since = [run.opening]
+        else:
+            with scope.of_organisation(run.organisation_id):
+                since = list(history.read(run.branch, first))
         kinds = {"user": HumanMessage, "assistant": AIMessage}
         since = [one for one in since if one.message.role in kinds and not one.message.is_output]
         # Only as text: bytes would be stored again with the graph's state.
@@ -183,14 +187,20 @@ class GraphRunner:
             self._drafts = {at: one for at, one in self._drafts.items() if at[0] == place[0]}
             self._drafts[place] = self.lease.new_draft()
             self._drafts[place].about = {"client_id": chunk.id or "", "node": node}
-        blocks = [one for one in chunk.content_blocks if one["type"] == "reasoning"]
-        self._drafts[place].write(str(chunk.text), "".join(b.get("reasoning", "") for b in blocks))
+        self._drafts[place].write(str(chunk.text), _reasoning_in(chunk))
 
     @off_loop
     def _pass_on(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         run = self.lease.run
         shown = self.lease.tip.masks.mask(secrets.redactor(run).redact(as_json(data)))
         live.add_event(run.conversation_id, run.pk, [[*namespace], mode, shown])
+
+
+def _reasoning_in(chunk: AIMessageChunk) -> str:
+    if isinstance(chunk.content, str) and not chunk.additional_kwargs:  # Blocks are slow to make.
+        return ""
+    blocks = (one for one in chunk.content_blocks if one["type"] == "reasoning")
+    return "".join(one.get("reasoning", "") for one in blocks)
 
 
 @contextmanager

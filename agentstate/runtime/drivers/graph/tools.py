@@ -8,6 +8,7 @@ from contextvars import Context, copy_context
 from itertools import pairwise
 from typing import Any
 
+from django.utils.functional import cached_property
 from langgraph.config import get_config
 from pydantic_core import to_jsonable_python
 
@@ -26,9 +27,12 @@ class ToolCaller:
         self._make_call = make_call
         self.storage, self.lease, self.agent = storage, storage.lease, storage.agent
         self._asked: Counter[str] = Counter()
-        # A call that a stop cut off is asked for again on a retry, and its last result counts.
-        latest = {found[0].id: found for found in self._results_since(storage.position)}
-        self._earlier = list(latest.values())
+        self._checkpoint_at, self._began_at = storage.position, self.lease.tip.position
+
+    @cached_property
+    def _earlier(self) -> list[tuple[Call, Message, bool]]:
+        """A call that a stop cut off is asked for again on a retry, and its last result counts."""
+        return [*{found[0].id: found for found in self._results_at_the_start()}.values()]
 
     def __call__(self, tool: Tool, arguments: dict[str, Any]) -> Any:
         if asyncio._get_running_loop():  # An async node calls a tool that it cannot await.
@@ -71,11 +75,12 @@ class ToolCaller:
             raise Suspended
         return lease.tip.recent[-1]
 
-    def _results_since(self, position: int) -> Iterator[tuple[Call, Message, bool]]:
+    def _results_at_the_start(self) -> Iterator[tuple[Call, Message, bool]]:
         branch = self.lease.run.branch
         with scope.of_organisation(branch.organisation_id):
-            last = history.last_from_user(branch, self.lease.tip.position)
-            since = list(history.path(branch, max(position, last.position if last else 0) + 1))
+            last = history.last_from_user(branch, self._began_at)
+            first = max(self._checkpoint_at, last.position if last else 0) + 1
+            since = [*history.read(branch, first, self._began_at)]
         unmasked = self.lease.tip.masks.unmask_message
         for asking, result in pairwise(since):
             is_inherited = result.branch_id != branch.pk
