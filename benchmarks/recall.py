@@ -1,12 +1,31 @@
-"""Recall@10 on LoCoMo-shaped conversations, imported as chats and asked through the REST API."""
+"""Recall on LoCoMo-shaped conversations, imported as chats and asked through the REST API.
+
+It also fits the reranker's weights, and prints them.
+"""
 
 import argparse
 import json
 import statistics
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
-from benchmarks.harness import LONG_CONVERSATIONS, product, report
+import numpy as np
+
+from benchmarks.harness import LONG_CONVERSATIONS, product, report, spread, timed
+
+BUDGETS = [250, 500, 1000]  # Tokens, as `?tokens=` counts them.
+
+
+class Asked(NamedTuple):
+    """One question, with the reranker's candidates."""
+
+    conversation: int
+    candidates: list  # Each one's share of the evidence, and its tokens.
+    signals: dict
+    as_shipped: float
+    milliseconds: float
 
 
 def as_chats(conversation):
@@ -38,31 +57,111 @@ def stored_for(user, conversation):
     }
 
 
-def recalls(user, turns, questions):
-    for asked in questions:
-        hits = user.recall(asked["question"], limit=10)["results"]
-        found = {turns[hit["source"]["checkpoint"]] for hit in hits}
-        yield len(found & set(asked["evidence"])) / len(asked["evidence"])
+def ask(user, turns, number, question):
+    from agentstate.memory import recall, reranking
+
+    evidence, seen, answers = question["evidence"], [], []
+
+    def hits(**how):
+        found = user.recall(question["question"], **how)["results"]
+        return [
+            (
+                (turns[hit["source"]["checkpoint"]] in evidence) / len(evidence),
+                recall.Recalled(hit["text"], "", None).tokens,
+            )
+            for hit in found
+        ]
+
+    def noted(*given, signals=reranking.signals):
+        seen.append(signals(*given))
+        return seen[-1]
+
+    first = hits(limit=reranking.CANDIDATES, rerank=False)
+    with patch.object(reranking, "signals", noted):
+        took = timed(lambda: answers.append(hits(limit=10)))
+    signals = seen[0] if seen else {}  # With ten candidates or fewer there is nothing to choose.
+    return Asked(number, first, signals, at_ten(answers[0]), took)
+
+
+def at_ten(hits):
+    return sum(share for share, _ in hits[:10])
+
+
+def within(budget, hits):
+    total = 0
+    for share, tokens in hits:
+        if tokens <= budget:
+            total, budget = total + share, budget - tokens
+    return total
+
+
+def fit(questions, names, steps=150):
+    """Gradient descent, by Adam, on the logarithm of how many others outrank each evidence."""
+    full = max(len(one.candidates) for one in questions)
+    questions = [one for one in questions if len(one.candidates) == full]
+    signals = np.array([[one.signals[name] for name in names] for one in questions]).swapaxes(1, 2)
+    shares = np.array([[share for share, _ in one.candidates] for one in questions])
+    signals = signals / (scale := signals.std(axis=(0, 1)) + 1e-9)
+    asked, right = np.nonzero(shares)
+    margins = signals[asked] - signals[asked, right][:, None]
+    weights, mean, square = np.zeros((3, len(names)))
+    for step in range(1, steps + 1):
+        outranks = (shares[asked] == 0) / (1 + np.exp(-margins @ weights))
+        urgency = shares[asked, right] / (8 + outranks.sum(axis=1))
+        pull = outranks * (1 - outranks) * urgency[:, None]
+        slope = np.einsum("en,ens->s", pull, margins) / len(questions) + 1e-3 * weights
+        mean, square = 0.9 * mean + 0.1 * slope, 0.99 * square + 0.01 * slope**2
+        weights -= 0.05 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
+    return dict(zip(names, weights / scale, strict=True))
+
+
+def reranked(question, weights):
+    if not question.signals:
+        return question.candidates
+    total = sum(weight * question.signals[name] for name, weight in weights.items())
+    return [question.candidates[n] for n in np.argsort(-total)]
+
+
+def show(name, questions, hits, **target):
+    shares = np.array([*map(at_ten, hits)])
+    of = np.array([one.conversation for one in questions])
+    each = spread([shares[of == number].mean() for number in {*of}])
+    report(f"{name}: recall@10, by conversation {each}", shares.mean(), **target)
+    for budget in BUDGETS:
+        share = statistics.mean(within(budget, one) for one in hits)
+        report(f"    evidence within {budget:,} tokens", share)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, nargs="?", default=LONG_CONVERSATIONS)
-    conversations = json.loads(parser.parse_args().file.read_text())
+    conversations, questions = json.loads(parser.parse_args().file.read_text()), []
     with product():
-        from agentstate.memory import vectors
+        from django.conf import settings
+
+        from agentstate.memory import loading, reranking, vectors
         from tests.support.people import Team
 
-        everything = []
-        for conversation in conversations:
+        loading.ask(settings.AGENTSTATE_RERANKER, reranking.load, bool, timeout=600)
+        for number, conversation in enumerate(conversations):
             turns = stored_for(user := Team().add("user"), conversation)
             vectors.fill()
             assert not vectors.problem(), vectors.problem()
-            everything += (shares := list(recalls(user, turns, conversation["questions"])))
-            print(f"{conversation['id']}: {statistics.mean(shares):.3f}")
-    report(
-        f"recall@10 over {len(everything)} questions", statistics.mean(everything), at_least=0.76
-    )
+            questions += [ask(user, turns, number, one) for one in conversation["questions"]]
+    names = [*next(one.signals for one in questions if one.signals)]
+    without = [
+        fit([one for one in questions if one.conversation != number], names)
+        for number in range(len(conversations))
+    ]
+    print(f"{len(questions)} questions")
+    show("before a reply", questions, [one.candidates for one in questions])
+    held_out = [reranked(one, without[one.conversation]) for one in questions]
+    show("reranked, cross-validated", questions, held_out, at_least=0.86)
+    shipped = statistics.mean(one.as_shipped for one in questions)
+    report("through the API, with the weights that were fitted on all", shipped)
+    report("    a search, median", statistics.median(one.milliseconds for one in questions), "ms")
+    for name, weight in fit(questions, names).items():
+        print(f'    "{name}": {weight:.3f},')
 
 
 if __name__ == "__main__":

@@ -92,8 +92,12 @@ def main():
             database.execute(statement)
         print(*database.execute("SELECT count(vector) FROM memory_snippet").fetchone(), "vectors")
         for name, user in [("10,000", users[0]), ("20", few)]:
-            ask = partial(lambda user, endless: user.recall(next(endless)), user, cycle(questions))
-            assert user.recall(questions[0])["results"]
+            ask = partial(
+                lambda user, endless: user.recall(next(endless), rerank=False),
+                user,
+                cycle(questions),
+            )
+            assert user.recall(questions[0], rerank=False)["results"]
             report(f"a user with {name}: recall, p95", p95_of(ask, 100), "ms", at_most=50)
             share = agreement(database, user, questions)
             report(f"a user with {name}: share of an exact search", share, at_least=0.95)

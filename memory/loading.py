@@ -1,4 +1,4 @@
-"""Loads each small model when it is first asked, in the background, and leaves a failed one alone."""
+"""Loads each small model when it is first asked, and leaves one that has failed alone."""
 
 import logging
 import threading

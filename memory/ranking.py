@@ -60,14 +60,14 @@ def rank(rows: Rows, similarities: Sequence[Similarities], periods: Sequence[Per
     is_turn = rows.branch != 0
     meaning, closeness = _meaning(rows, similarities)
     words, timely = _words(rows), _timeliness(rows.at, periods)
-    own = meaning + WORDS * _standard(words)
+    own = meaning + WORDS * standard(words)
     scores = (
         own
         + np.where(is_turn, _context(own, rows.branch), _context_of_memories(own))
         + SPEAKER * rows.speaks.any(axis=1)
         + DATE * timely
-        + SUBSTANCE * _standard(np.log1p(rows.length)) * is_turn
-        + RECENCY * _standard(rows.at)
+        + SUBSTANCE * standard(np.log1p(rows.length)) * is_turn
+        + RECENCY * standard(rows.at)
     )
     relevance = np.maximum(closeness, RELATED * ((words > 0) | (timely > 0)))
     # An answer such as "Yes, twice" is only as relevant as what it answers.
@@ -77,13 +77,13 @@ def rank(rows: Rows, similarities: Sequence[Similarities], periods: Sequence[Per
 
 def _meaning(rows: Rows, similarities: Sequence[Similarities]) -> tuple[Scores, Scores]:
     """Each model has a scale of its own. A snippet with no vector yet counts as average."""
-    standard, raw = np.zeros(len(rows.id)), np.zeros(len(rows.id))
+    scaled, raw = np.zeros(len(rows.id)), np.zeros(len(rows.id))
     for found in similarities:
         _, ours, theirs = np.intersect1d(rows.id, found.id, True, return_indices=True)
         if len(ours):
             raw[ours] = found.value[theirs]
-            standard[ours] = _standard(raw[ours])
-    return standard, raw
+            scaled[ours] = standard(raw[ours])
+    return scaled, raw
 
 
 def _words(rows: Rows) -> Scores:
@@ -123,5 +123,5 @@ def _shifted(values: Scores, branches: NDArray, by: int) -> Scores:
     return shifted
 
 
-def _standard(values: NDArray) -> Scores:
+def standard(values: NDArray) -> Scores:
     return np.asarray((values - values.mean()) / (values.std() + 1e-9))

@@ -20,7 +20,17 @@ from agentstate.conversations import branches
 from agentstate.core import clock, prepared
 from agentstate.core.refusals import Invalid
 from agentstate.core.tokens import estimate
-from agentstate.memory import dates, embedders, keeping, memories, ranking, snippets, vectors
+from agentstate.memory import (
+    dates,
+    embedders,
+    keeping,
+    loading,
+    memories,
+    ranking,
+    reranking,
+    snippets,
+    vectors,
+)
 from agentstate.memory.models import CURRENT, Memory, Shelf
 from agentstate.memory.ranking import Similarities
 from agentstate.memory.scanning import MAX_WORDS, Scan
@@ -34,6 +44,11 @@ SELECT s.id, s.is_reply, s.at, s.conversation_id, s.checkpoint_id, s.start, s."e
 FROM memory_snippet s JOIN conversations_checkpoint c ON c.id = s.checkpoint_id
 WHERE s.id = ANY ($1::bigint[]) AND ($2 OR NOT s.outdated)
     AND ($3::text IS NULL OR s.kept_to IN ('', $3)) ORDER BY s.at
+"""
+_PLACES = """
+SELECT id, branch_id, position,
+    CASE WHEN model = $2 AND vector_dims(vector) = $3 THEN vector::real[] END
+FROM memory_snippet WHERE id = ANY ($1::bigint[])
 """
 
 
@@ -62,6 +77,12 @@ class Recalled:
     @property
     def tokens(self) -> int:
         return 20 + estimate(self.text)
+
+
+class Results(NamedTuple):
+    found: list[Recalled]
+    by_meaning: bool
+    is_reranked: bool
 
 
 class _Candidate(NamedTuple):
@@ -131,6 +152,29 @@ class Search:
         found = chain(next(batches, []), chain.from_iterable(batches))  # The first is read ahead.
         return prepared.Rows(lambda: [*islice(_distinct(found), limit)])
 
+    def reranked(
+        self, found: list[Recalled], until: datetime | None = None
+    ) -> list[Recalled] | None:
+        """The same memories, with better turns in the places of these. None if it cannot choose."""
+        wanted = sum(not one.id for one in found)
+        if not (0 < wanted < reranking.CANDIDATES and reranking.can_read(self.query)):
+            return None
+        turns = [one for one in self.best(reranking.CANDIDATES) if not until or one.at <= until]
+        if len(turns) <= wanted:
+            return None
+        with scope.of_member(self.member):
+            model = settings.AGENTSTATE_EMBEDDINGS, len(self.vector or [])
+            rows = prepared.read(_PLACES, [one.snippet_id for one in turns], *model)
+        places = {pk: place for pk, *place in rows}
+        if any(one.snippet_id not in places for one in turns):  # One has just been forgotten.
+            return None
+        described = [reranking.Turn(one.text, one.score, *places[one.snippet_id]) for one in turns]
+        try:
+            best = (turns[n] for n in reranking.order(self.query, self.vector, described))
+        except loading.Unavailable:
+            return None
+        return [one if one.id else replace(next(best), score=one.score) for one in found]
+
     def _read(
         self, batch: list[_Candidate], among: QuerySet[Memory] | None
     ) -> prepared.Rows[Recalled]:
@@ -193,14 +237,15 @@ def search(
     agent: str | None = None,
     shelves: Sequence[Shelf] = (Shelf.MEMORY, Shelf.TURN),
     hidden: Q | None = None,
-) -> tuple[list[Recalled], bool]:
-    """Return the hits, and whether embeddings were used to find them."""
+    rerank: bool = True,
+) -> Results:
     looked = Search(member, query, shelves, agent)
     known = visible_to(agent).exclude(not_for(member)).exclude(hidden or Q())
     found = [*looked.best(limit, among=known if looked.has_memories else None)]
+    found = (reranked := looked.reranked(found) if rerank else None) or found
     found = within(tokens, found) if tokens else found
     mark_used(member, found)
-    return found, looked.by_meaning
+    return Results(found, looked.by_meaning, bool(reranked))
 
 
 def within(tokens: int, ranked: Iterable[Recalled]) -> list[Recalled]:

@@ -62,8 +62,14 @@ def packed_codes(text: str, speaker: str = _NOBODY) -> bytes:
 
 
 def speaker_of(message: Message) -> str:
-    label = _LABEL.match(message.content or "")
-    return next(iter(stems(message.author or (label[1] if label else ""))), _NOBODY)
+    if message.author:
+        return next(iter(stems(message.author)), _NOBODY)
+    return labelled_speaker(message.content or "")
+
+
+def labelled_speaker(text: str) -> str:
+    label = _LABEL.match(text)
+    return next(iter(stems(label[1] if label else "")), _NOBODY)
 
 
 def index_memory(memory: Memory) -> None:

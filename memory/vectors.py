@@ -74,7 +74,7 @@ def fill() -> None:
             settings.AGENTSTATE_EMBEDDINGS,
             settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS,
         )
-        owners = _in_other_languages(batch) if multilingual else set()
+        owners = _in_other_languages(batch) if multilingual not in {"", usual} else set()
         theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
         try:
             stored = _embed(usual, {one: text for one, text in batch.items() if one not in theirs})

@@ -3,9 +3,8 @@
 import random
 import time
 
-from benchmarks.chaos.bank import Bank
-
 from agentstate import Agent, Call, DidNotHappen, Reply, ToolContext, tool
+from benchmarks.chaos.bank import Bank
 
 DECLINED = "The bank declined it."
 

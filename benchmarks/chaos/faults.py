@@ -109,9 +109,10 @@ class Faults:
         for process in [*psutil.Process(self.cluster.process.pid).children(), *self.others]:
             with suppress(psutil.Error):
                 words = " ".join(process.cmdline())
-                if (f" {role}" if is_ours else role) in words and process.status() != "stopped":
-                    if not is_ours or process.num_threads() > (6 if role == "worker" else 4):
-                        found.append(process)
+                has_begun = not is_ours or process.num_threads() > (6 if role == "worker" else 4)
+                has_role = (f" {role}" if is_ours else role) in words
+                if has_role and has_begun and process.status() != "stopped":
+                    found.append(process)
         return found
 
 

@@ -88,7 +88,7 @@ class Trial:
         with suppress(psycopg.OperationalError):
             self.faults.cluster.sql("CHECKPOINT")  # Or a recovery would replay the migrations.
         while (done := self.faults.done.total()) < total:
-            eventually(lambda: self.bank.size * FAULTS_AN_EFFECT + 60 >= done, 120)  # noqa: B023
+            eventually(lambda: self.bank.size * FAULTS_AN_EFFECT + 60 >= done, 120)
             if len(self.sent) * FAULTS_AN_ORDER <= done:
                 self._send_one(on_release_0_1)
             self._keep_running(beside)

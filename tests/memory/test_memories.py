@@ -206,7 +206,7 @@ def test_snippets_cover_a_text_and_fit_an_index_row():
 
 @pytest.fixture
 def endpoint(provider, monkeypatch):
-    monkeypatch.setattr(embedders, "_failures", {})
+    monkeypatch.setattr(loading, "_failures", {})
     yield provider
     provider.embeddings_fail = False
     vectors.report("")

@@ -67,6 +67,7 @@ class RecallSerializer(serializers.Serializer):
     results = RecalledSerializer(many=True)
     next = serializers.CharField(allow_null=True)
     semantic = serializers.BooleanField(help_text="False if only keywords could be used.")
+    reranked = serializers.BooleanField(help_text="Whether the reranker chose the turns.")
 
 
 class NewMemory(serializers.Serializer):
@@ -92,6 +93,7 @@ class RecallQuery(serializers.Serializer):
     tokens = serializers.IntegerField(min_value=1, max_value=10**6, required=False)
     agent = serializers.CharField(required=False, help_text="Leave out other agents' memories.")
     only = serializers.ChoiceField(list(SHELVES), required=False)
+    rerank = serializers.BooleanField(default=True, help_text="Takes up to a second.")
 
 
 class Pause(serializers.Serializer):
@@ -162,10 +164,9 @@ class Memories(mixins.ListModelMixin, Resource):
         shelves = SHELVES.get(wanted.pop("only", ""), [Shelf.MEMORY, Shelf.TURN])
         with self.scope():
             wanted["hidden"] = access.hidden_memories(self.member)
-        found, semantic = recall.search(self.member, wanted.pop("q"), shelves=shelves, **wanted)
-        return Response(
-            RecallSerializer({"results": found, "next": None, "semantic": semantic}).data
-        )
+        hits = recall.search(self.member, wanted.pop("q"), shelves=shelves, **wanted)
+        how = {"semantic": hits.by_meaning, "reranked": hits.is_reranked}
+        return Response(RecallSerializer({"results": hits.found, "next": None, **how}).data)
 
     @extend_schema(responses=WithdrawalSerializer(many=True), filters=False)
     @action(detail=False, ordering=("-checkpoint_id",))

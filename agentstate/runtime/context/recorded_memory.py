@@ -45,8 +45,9 @@ class RecordedMemory(Memory):
             return []
         looked = recall.Search(self._member, query, [Shelf.MEMORY, Shelf.TURN], self._run.agent)
         known = self._visible().exclude(recall.not_for(self._member))
-        found = looked.best(limit + SPARE_HITS, among=known)
-        return [one for one in found if one.at <= self._replay.at][:limit]
+        hits = looked.best(limit + SPARE_HITS, among=known)
+        found = [one for one in hits if one.at <= self._replay.at][:limit]
+        return looked.reranked(found, until=self._replay.at) or found
 
     def get(self, key: str) -> str | None:
         written = self._replay.memories

@@ -108,7 +108,7 @@ class Memory:
     def _recall(self, query: str, limit: int) -> list[Recalled]:
         if not self.is_on:
             return []
-        found, _ = recall.search(self._member, query, limit=limit, agent=self._run.agent)
+        found = recall.search(self._member, query, limit=limit, agent=self._run.agent).found
         with scope.of_member(self._member):
             earlier = recollections.latest_in(self._run.pk, self._run.agent) or []
             self._give(recall.within(2 * self._tokens, [*found, *earlier]))

@@ -173,7 +173,9 @@ def _claim(run_id: UUID) -> Lease | None:
     for name, (instance,) in related.items():
         setattr(run, name, instance)
     run.branch.conversation = run.conversation
-    live.notify(run.conversation_id, live.started(run.pk, run.epoch) if was_queued else live.CHANGED)
+    live.notify(
+        run.conversation_id, live.started(run.pk, run.epoch) if was_queued else live.CHANGED
+    )
     with scope.of_organisation(run.organisation_id):
         Tip.read_ahead(run.branch)
         agent_access.read_ahead(run.sender)

@@ -79,6 +79,7 @@ def overview(request: Request) -> HttpResponse:
     mine = known.filter(owner=member, kind__in=KINDS.get(tab, [Kind.ITEM]))
     listed = known.none() if query else known.filter(owner=None) if tab == "common" else mine
     rows, following = paging.page(listed, "-created_at", chosen.get("after"), PAGE)
+    searched = query and recall.search(member, query, limit=20, hidden=hidden, rerank=False)
     return render(
         request,
         "memory/overview.html",
@@ -86,7 +87,7 @@ def overview(request: Request) -> HttpResponse:
         tabs=TABS.items(),
         tab=tab,
         query=query,
-        hits=recall.search(member, query, limit=20, hidden=hidden)[0] if query else [],
+        hits=searched.found if searched else [],
         rows=rows,
         following=following,
         embedding_problem=vectors.problem(),
