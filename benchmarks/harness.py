@@ -28,6 +28,10 @@ def real_texts():
     return [m["content"] for c in recordings() for m in c["messages"][1:] if m["content"]]
 
 
+def users_texts():
+    return [m["content"] for c in recordings() for m in c["messages"] if m["role"] == "user"]
+
+
 @contextmanager
 def product(agents="tests.support.agents", **settings_given):
     """The product in this process, on fresh embedded services."""

@@ -40,12 +40,12 @@ def decision_to_tool(cluster, user, reviewer):
 def main():
     with tempfile.TemporaryDirectory() as folder, Provider() as provider:
         with Cluster(folder, "--demo") as cluster:
-            report("idle memory", idle_memory(cluster), "MiB", at_most=700)
+            report("idle memory", idle_memory(cluster), "MiB", at_most=400)
         options = ["--demo", "--agents", "tests.support.agents"]
         cluster = Cluster(folder, *options, BANK=folder, **provider.environment)
         try:
-            report("warm start, with a model set", timed(cluster.start) / 1000, "s", at_most=10)
-            report("idle memory, with a model set", idle_memory(cluster), "MiB", at_most=700)
+            report("warm start, with a model set", timed(cluster.start) / 1000, "s", at_most=4)
+            report("idle memory, with a model set", idle_memory(cluster), "MiB", at_most=400)
             user, reviewer = cluster.api("demo-user"), cluster.api("demo-reviewer")
             waits = [decision_to_tool(cluster, user, reviewer) for _ in range(100)]
             report("decision to tool, p95 of 100", p95(waits), "ms", at_most=250)

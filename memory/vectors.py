@@ -69,22 +69,25 @@ def keep_for_message(run_id: UUID, first_piece: str, vector: list[float]) -> Non
 
 def fill() -> None:
     """Embed new snippets, then those of another model, whose old vectors serve until then."""
-    while settings.AGENTSTATE_EMBEDDINGS and (batch := _next_batch()):
-        usual, multilingual = (
-            settings.AGENTSTATE_EMBEDDINGS,
-            settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS,
-        )
-        owners = _in_other_languages(batch) if multilingual not in {"", usual} else set()
-        theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
+    done, stored = {AWAY}, 0
+    while settings.AGENTSTATE_EMBEDDINGS and (batch := _next_batch(but_for=done)):
         try:
-            stored = _embed(usual, {one: text for one, text in batch.items() if one not in theirs})
-            stored += _embed_or_put_off(multilingual, theirs)
+            stored += (count := _embed_each_by_its_model(batch))
         except embedders.Unavailable as error:
             report(str(error))
             return
+        if not count or len(batch) < BATCH:  # Others hold the rest, or a trickle can gather first.
+            done |= {one.model for one in batch}
+    if stored:
         report("")
-        if not stored:  # Others hold them for now.
-            return
+
+
+def _embed_each_by_its_model(batch: Batch) -> int:
+    usual, multilingual = settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS
+    owners = _in_other_languages(batch) if multilingual not in {"", usual} else set()
+    theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
+    others = {one: text for one, text in batch.items() if one not in theirs}
+    return _embed(usual, others) + _embed_or_put_off(multilingual, theirs)
 
 
 def _embed_or_put_off(model: str, batch: Batch) -> int:
@@ -130,10 +133,10 @@ def _owner(snippet: Snippet) -> Owner:
     return snippet.organisation_id, snippet.owner_id
 
 
-def _next_batch() -> Batch:
+def _next_batch(but_for: set[str]) -> Batch:
     current = {settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS} - {""}
     with scope.everywhere():
-        for other in [name for (name,) in prepared.read(_MODELS) if name not in {*current, AWAY}]:
+        for other in [name for (name,) in prepared.read(_MODELS) if name not in current | but_for]:
             waiting = Snippet.objects.filter(model=other).defer("vector", "terms").order_by("-pk")
             while found := list(waiting[:BATCH]):
                 texts = snippets.texts(found)

@@ -193,6 +193,8 @@ class Stream:
             changed = {key: one for key, one in self.state.items() if before.get(key) != one}
             yield from self._step(node, message["id"], changed | {"messages": [message]})
         yield self._values()
+        if not {"checkpoints", "debug"} & {*self.modes}:
+            return
         state = shapes.state(self.thread_id, self.path, self._values()[2])
         payload = state | {
             "config": {"configurable": state["checkpoint"]},

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import uvloop
+
 from agentstate.runtime.concurrency.timeouts import TICK, Countdown
 
 T = TypeVar("T")
@@ -65,7 +67,8 @@ async def awaited(work: Awaitable[T]) -> T:
 def _named(name: str) -> asyncio.AbstractEventLoop:
     with _starting:
         if name not in _loops:
-            _loops[name] = asyncio.new_event_loop()
+            # uvloop is faster, but a library that a tool uses may patch the standard one.
+            _loops[name] = (asyncio if name == "tools" else uvloop).new_event_loop()
             # The default has a few threads for each core, and these wait far more than they work.
             _loops[name].set_default_executor(concurrent.futures.ThreadPoolExecutor(THREADS))
             threading.Thread(target=_loops[name].run_forever, name=name, daemon=True).start()

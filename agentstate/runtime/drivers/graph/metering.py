@@ -1,5 +1,6 @@
 """Charges the requests that a graph's own models make, and holds them to the monthly budget."""
 
+import asyncio
 import time
 from contextlib import suppress
 from typing import Any
@@ -14,11 +15,16 @@ from agentstate.runtime.llm.spending import Payer, Usage
 
 
 class Meter(BaseCallbackHandler):
-    raise_error = True
+    raise_error = ignore_chain = True
 
     def __init__(self, payer: Payer) -> None:
         self._payer = payer
         self._began: dict[UUID, float] = {}
+
+    @property
+    def on_llm_new_token(self) -> Any:
+        """On an event loop, LangChain would hand each token to a thread, only to have it ignored."""
+        return _ignore_on_a_loop if asyncio._get_running_loop() else super().on_llm_new_token
 
     @off_loop
     def on_chat_model_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
@@ -35,6 +41,10 @@ class Meter(BaseCallbackHandler):
                 about = message.response_metadata
                 model = str(about.get("model_name") or about.get("model") or "unknown")
                 self._payer.charge(model, _usage(model, counted), seconds)
+
+
+async def _ignore_on_a_loop(*args: Any, **kwargs: Any) -> None:
+    pass
 
 
 def _usage(model: str, counted: dict[str, Any]) -> Usage:
