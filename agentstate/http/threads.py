@@ -1,8 +1,11 @@
 """The pool of threads in which views run, and in which open streams look at the database."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from asgiref.sync import sync_to_async
 
@@ -10,6 +13,10 @@ from agentstate.accounts import scope
 
 T = TypeVar("T")
 
+AT_ONCE = 4
+TURN = 0.25  # Seconds. Work that takes longer is probably waiting, so it no longer counts.
+
+_places: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 # It starts a thread only when none is idle. A request that waits for a decision holds one.
 _threads = ThreadPoolExecutor(2000, thread_name_prefix="request")
 
@@ -21,4 +28,24 @@ async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
         finally:
             scope.release_connection()  # Sessions are read and saved outside any scope.
 
-    return await sync_to_async(work_and_release, thread_sensitive=False, executor=_threads)()
+    async with _in_turn():
+        return await sync_to_async(work_and_release, thread_sensitive=False, executor=_threads)()
+
+
+@asynccontextmanager
+async def _in_turn() -> AsyncIterator[None]:
+    """First come, first served. A burst that ran all at once would all finish last."""
+    loop = asyncio.get_running_loop()
+    await (places := _places.setdefault(loop, asyncio.Semaphore(AT_ONCE))).acquire()
+    held = [places]
+
+    def release() -> None:
+        if held:
+            held.pop().release()
+
+    timer = loop.call_later(TURN, release)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        release()

@@ -15,6 +15,7 @@ from typing import Any
 from agentstate import Agent, Toolbox
 
 THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
+WORKER_NICENESS = 8  # On a busy machine, pages and new messages go before runs.
 
 
 # What any two of them would each import. It opens no connection and starts no thread.
@@ -69,6 +70,7 @@ def worker(threads: int = THREADS) -> None:
     from agentstate.server.celery import app
 
     leases.start_keeper(os.environ.get(PASSWORD_FROM, ""))
+    os.nice(WORKER_NICENESS)  # After the keeper has started, which must not wait.
     holders: list[Agent | Toolbox] = [*load_agents().values(), *registry.toolboxes()]
     tools = [tool for holder in holders for tool in holder.tools.values()]
     isolation.enable(

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from urllib.parse import urlencode
 
 import httpx
 
@@ -79,16 +80,28 @@ class User:
 
     async def open(self, chat):
         page = (await self.http.get(f"/chats/{chat}/")).raise_for_status()
-        self.http.headers["X-CSRFToken"] = re.search('data-csrf="(.*?)"', page.text)[1]
+        self.token = re.search('data-csrf="(.*?)"', page.text)[1]
 
     async def send(self, chat, text):
-        sent = await self.http.post(
-            f"/chats/{chat}/send/", data={"content": text}, headers={"HX-Request": "true"}
-        )
-        sent.raise_for_status()
+        """On a bare socket, as `listen` is, so that this process takes little of the machine."""
+        reader, writer = await asyncio.open_connection(self.url.host, self.url.port)
+        body = urlencode({"content": text})
+        headers = {
+            "Host": self.url.host,
+            "Cookie": "; ".join(f"{one.name}={one.value}" for one in self.http.cookies.jar),
+            "X-CSRFToken": self.token,
+            "HX-Request": "true",
+            "Content-Type": "application/x-www-form-urlencoded",
+            "Content-Length": len(body),
+            "Connection": "close",
+        }
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        writer.write(f"POST /chats/{chat}/send/ HTTP/1.1\r\n{lines}\r\n{body}".encode())
+        answer = await reader.read()
+        writer.close()
+        assert answer.startswith(b"HTTP/1.1 20"), answer[:500]
 
     async def listen(self, chat, stack):
-        """On a bare socket, so that this process takes little of the machine."""
         reader, writer = await asyncio.open_connection(self.url.host, self.url.port, limit=2**22)
         stack.callback(writer.close)
         writer.write(
