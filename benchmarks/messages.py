@@ -43,7 +43,9 @@ async def time_and_cpu(cluster, model):
         used = cpu(cluster) - before
         first = statistics.median(1000 * (heard - sent) for sent, _, heard in times)
         report(f"{name}: send to first token, median of {len(times)}", first, "ms", at_most=50)
-        report("    CPU for one message, all processes", used.total() / len(times), "ms", at_most=70)
+        report(
+            "    CPU for one message, all processes", used.total() / len(times), "ms", at_most=70
+        )
         for role, spent in used.most_common():
             report(f"        {role}", spent / len(times), "ms")
 

@@ -116,7 +116,7 @@ def show(figures, sizes):
             alone = [(a - b) / c for a, b, c in zip(both, reply, dbos, strict=True)]
             checks += [
                 ("a once tool call with its reply", *against(size, "step", CALL, ["DBOS"]), None),
-                ("a once tool call less its reply", "against DBOS", alone, 1.5),
+                ("a once tool call less its reply", "against DBOS", alone, 1.3),
             ]
         if size == 1000:
             for name in [OURS, FLOOR, *PEERS]:

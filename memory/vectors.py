@@ -83,7 +83,10 @@ def fill() -> None:
 
 
 def _embed_each_by_its_model(batch: Batch) -> int:
-    usual, multilingual = settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS
+    usual, multilingual = (
+        settings.AGENTSTATE_EMBEDDINGS,
+        settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS,
+    )
     owners = _in_other_languages(batch) if multilingual not in {"", usual} else set()
     theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
     others = {one: text for one, text in batch.items() if one not in theirs}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.released.make import OPTIONS, SETTINGS
 from tests.support.cluster import ROOT, Cluster
 from tests.support.people import Chat, counts, take_in
 
@@ -13,8 +14,7 @@ each_release = pytest.mark.parametrize(
 @pytest.mark.slow
 @each_release
 def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
-    options = ["--agents", "tests.released.agents", "--workers", 1]
-    cluster = Cluster(tmp_path, *options, AGENTSTATE_EMBEDDINGS="none")
+    cluster = Cluster(tmp_path, *OPTIONS, "--workers", 1, **SETTINGS)
     cluster.run("restore", kept / "backup.zip")
     with cluster:
         user, admin = cluster.api("a-user"), cluster.api("an-admin")
@@ -24,7 +24,23 @@ def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
         run = user.wait_for({"id": request["run"]}, "completed")
         assert user.messages(run)[-1]["content"] == "Refunded 1042 for a-user. That took 2 steps."
         assert user.read("memories/search/", q="zurich")["results"][0]["text"].endswith("Zürich.")
+        if kept.name != "0.1":
+            check_what_came_with_0_2(user, admin)
         assert "intact" in cluster.run("audit", "verify").stdout
+
+
+def check_what_came_with_0_2(user, admin):
+    (asking,) = [one for one in user.all("runs/") if one["question"]]
+    admin.write(f"runs/{asking['id']}/resume/")
+    user.wait_for(user.send(asking["conversation"], "Sales"), "completed")
+    assert (
+        user.messages(asking)[-1]["content"] == "Paid from Sales to CH, with a token of 9 letters."
+    )
+    assert "CH9300762011623852957" not in str(user.messages(asking))
+    (checker,) = user.all("runs/", parent=asking["id"])
+    assert (checker["agent"], checker["status"]) == ("checker", "completed")
+    assert [one["status"] for one in user.all("schedules/")] == ["paused"]
+    assert [one["agent"] for one in user.all("hooks/")] == ["desk"]
 
 
 @each_release

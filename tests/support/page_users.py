@@ -111,5 +111,3 @@ class User:
         assert b" 200 " in await reader.readline()
         await reader.readuntil(b"id: ")
         return reader
-
-
