@@ -23,7 +23,7 @@ class Meter(BaseCallbackHandler):
 
     @property
     def on_llm_new_token(self) -> Any:
-        """On an event loop, LangChain would hand each token to a thread, only to have it ignored."""
+        """On an event loop, LangChain would hand each token to a thread that ignores it."""
         return _ignore_on_a_loop if asyncio._get_running_loop() else super().on_llm_new_token
 
     @off_loop
