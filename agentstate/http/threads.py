@@ -14,7 +14,7 @@ from agentstate.accounts import scope
 T = TypeVar("T")
 
 AT_ONCE = 4
-TURN = 0.25  # Seconds. Work that takes longer is probably waiting, so it no longer counts.
+TURN = 0.05  # Seconds. Work that takes longer is probably waiting, so it no longer counts.
 
 _places: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 # It starts a thread only when none is idle. A request that waits for a decision holds one.
@@ -22,14 +22,18 @@ _threads = ThreadPoolExecutor(2000, thread_name_prefix="request")
 
 
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    async with _in_turn():
+        return await in_thread_at_once(work, *arguments)
+
+
+async def in_thread_at_once(work: Callable[..., T], *arguments: Any) -> T:
     def work_and_release() -> T:
         try:
             return work(*arguments)
         finally:
             scope.release_connection()  # Sessions are read and saved outside any scope.
 
-    async with _in_turn():
-        return await sync_to_async(work_and_release, thread_sensitive=False, executor=_threads)()
+    return await sync_to_async(work_and_release, thread_sensitive=False, executor=_threads)()
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ import agentstate.server.celery  # noqa: F401  Views send tasks through it.
 from agentstate.conversations import artifacts
 from agentstate.conversations.importing import files
 from agentstate.http import errors
-from agentstate.http.threads import in_thread
+from agentstate.http.threads import in_thread, in_thread_at_once
 from agentstate.http.waiting import LateJson
 
 
@@ -27,7 +27,8 @@ class Handler(ASGIHandler):
         await self.handle(scope, receive, send)
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        response = await in_thread(self.get_response, request)
+        run = in_thread_at_once if request.path in {"/healthz", "/readyz"} else in_thread
+        response = await run(self.get_response, request)
         if isinstance(response, LateJson):
             await response.wait_for_status()
         return response
