@@ -146,7 +146,7 @@ def insert(instance: Model) -> None:
 
 def update(instance: Model, **fields: Any) -> None:
     """Change these fields of the instance, and of its row if it has one yet."""
-    if instance._state.adding:
+    if instance._state.adding or not fields:
         vars(instance).update(fields)
         return
     expressions, values = _assign(instance, fields)

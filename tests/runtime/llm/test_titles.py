@@ -42,6 +42,11 @@ def test_a_title_chosen_while_the_agent_works_stays(user, provider, hooks):
     assert (title_of(chat), len(provider.title_requests)) == ("Mine", 1)
 
 
+def test_a_change_of_nothing_keeps_the_title(user, provider):
+    chat = begin(user)
+    assert title_of(chat) == user.patch(chat.path)["title"] == "A chat"
+
+
 def test_no_model_is_asked_for_a_programs_chat_or_a_private_one_that_has_no_model(user, provider):
     user.chat("modelled").say("Hello")
     assert (title_of(begin(user, "scripted", private="on")), provider.title_requests) == (
