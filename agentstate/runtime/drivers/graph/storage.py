@@ -38,7 +38,7 @@ class GraphStorage:
             )
         if (head := heads.first()) and head.branch_id != self.run.branch_id:
             self._bring_to_branch(head)
-        self._first_head = head
+        self._unread_head = head
         self.key, self.position = (head.key, head.position or 0) if head else ("", 0)
 
     def extend_thread(self, thread: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
@@ -75,7 +75,9 @@ class GraphStorage:
         known = []
         if query.get("namespace") == "" and query["limit"] == 1:
             query["key"] = query.get("key") or self.key  # The latest on this branch, not of all.
-            known = [one for one in [self._first_head] if one and one.key == query["key"]]
+            # It is given out once, since LangGraph changes the checkpoint that it is given.
+            head, self._unread_head = self._unread_head, None
+            known = [head] if head and head.key == query["key"] else []
         with scope.of_organisation(self.run.organisation_id):
             return threads.read(self.thread, known or threads.heads(self.thread, **query))
 
