@@ -36,7 +36,7 @@ class Faults:
     def __init__(self, cluster, seed, pause):
         self.cluster, self.random, self.done = cluster, random.Random(seed), Counter()
         self.others = []  # Processes of ours that are not the cluster's.
-        self._pause = pause
+        self.on_others, self._pause = 0, pause
 
     def strike(self):
         (name,) = self.random.choices(list(self.WEIGHTS), list(self.WEIGHTS.values()))
@@ -101,6 +101,7 @@ class Faults:
     def _signal(self, role, number):
         if victim := (found := self._at_work(role)) and self.random.choice(found):
             victim.send_signal(number)
+            self.on_others += victim in self.others
         return victim
 
     def _at_work(self, role):

@@ -68,6 +68,7 @@ class Trial:
                 for process in self.faults.others:
                     process.kill()
                 self.faults.others = []
+            assert self.faults.on_others, "No process of this release worked beside release 0.1."
 
     def _cluster(self, agents):
         settings = {"BANK": self.folder, "AGENTSTATE_EMBEDDINGS": "none"}
@@ -101,7 +102,7 @@ class Trial:
                 command = [self.cluster.python, "-m", "agentstate", role]
                 log = self._stack.enter_context((self.folder / "beside.log").open("a"))
                 options = {
-                    "env": self.cluster.environment,
+                    "env": self.cluster.joining,
                     "stdout": log,
                     "stderr": subprocess.STDOUT,
                 }
@@ -147,6 +148,7 @@ class Trial:
         figures = {
             "faults": self.faults.done.total(),
             **{f"    {name}": self.faults.done[name] for name in Faults.WEIGHTS},
+            "faults of this release's processes beside release 0.1": self.faults.on_others,
             "requests acknowledged": self.ways_used.total(),
             **{f"    {name}": self.ways_used[name] for name in (*Ways.NAMES, "mcp")},
             **checks.figures(self.cluster, self.bank),

@@ -216,6 +216,16 @@ class Cluster:
     def valkey(self):
         return self.service(Valkey)
 
+    @property
+    def joining(self):
+        """The environment of a separate process that works with this cluster."""
+        return self.environment | {
+            "DATABASE_URL": self.postgres.url,
+            "REDIS_URL": self.valkey.url,
+            "AGENTSTATE_SECRET_KEY": DataFolder(self.folder / "data").secret("secret_key"),
+            "AGENTSTATE_STORAGE": str(self.folder / "data/files"),
+        }
+
     def sql(self, query, values=None):
         with psycopg.connect(self.postgres.superuser_url(), autocommit=True) as database:
             cursor = database.execute(query, values)

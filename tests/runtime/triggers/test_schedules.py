@@ -227,13 +227,9 @@ def test_a_form_that_is_sent_twice_makes_one(user):
 def test_each_tick_runs_once_with_two_schedulers_and_kill_9(tmp_path, demo_data):
     options = ["--agents", "tests.support.agents", "--workers", 1]
     with Cluster(tmp_path, *options, copy_of=demo_data, BANK=tmp_path) as cluster:
-        user, (first,) = (
-            cluster.api("demo-user"),
-            cluster.processes("server.processes", "scheduler"),
-        )
-        command = [cluster.python, "-m", "agentstate", "scheduler"]
-        shared = first.environ() | {"AGENTSTATE_STORAGE": str(tmp_path / "data/files")}
-        with subprocess.Popen(command, env=shared, cwd=cluster.cwd) as second:
+        user = cluster.api("demo-user")
+        command = [cluster.python, "-m", "agentstate", "scheduler", *options[:2]]
+        with subprocess.Popen(command, env=cluster.joining, cwd=cluster.cwd) as second:
             try:
                 for _ in range(20):
                     user.write("schedules/", agent="scripted", content="Hi", cron="@yearly")

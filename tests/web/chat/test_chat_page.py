@@ -48,7 +48,7 @@ def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing
 
 def test_stop_keeps_the_half_answer_and_the_run_can_go_on(browser, cluster, provider):
     provider.script += [Says("Alpha.Omega.", hold=(hold := threading.Event())), Says("Afresh.")]
-    provider.titles.append(Says("Greek letters"))
+    provider.titles += [Says("Greek letters")] * 3  # An earlier test's chat may still ask for one.
     page = new_chat(browser, cluster, "modelled")
     send(page, "Hello")
     expect(page.locator("#draft")).to_have_text("Alpha.")
