@@ -1,5 +1,6 @@
 """The `agentstate` command. Each subcommand sets Django up once its services are running."""
 
+import gc
 import sys
 from contextlib import nullcontext
 
@@ -39,6 +40,8 @@ def agentstate() -> None:
 
 
 def main() -> None:
+    # At Python's 700 it walks all that is imported again and again, and later every open stream.
+    gc.set_threshold(20_000)
     try:
         _read_env_file()
         if sys.argv[1:] and sys.argv[1] in DJANGO_COMMANDS:

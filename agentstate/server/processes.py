@@ -88,13 +88,18 @@ def worker(threads: int = THREADS) -> None:
     celery_worker.Worker.set_process_status = lambda *args: None  # type: ignore[method-assign]  # Keep its title.
     # Running as root is the operator's choice, and no pickled message is accepted.
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
-    app.worker_main(
-        [
-            *["--quiet", "worker", "--pool=threads", f"--concurrency={threads}"],
-            *[f"--hostname=worker-{os.getpid()}@%h", "--prefetch-multiplier=1"],
-            *["--without-gossip", "--without-mingle", "--without-heartbeat"],
-        ]
-    )
+    # Not through Celery's command line, whose imports take 8 MiB in each worker.
+    app.Worker(
+        hostname=f"worker-{os.getpid()}@{socket.gethostname()}",
+        pool_cls="threads",
+        concurrency=threads,
+        prefetch_multiplier=1,
+        loglevel="WARNING",
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    ).start()
 
 
 def scheduler() -> None:
@@ -137,4 +142,3 @@ def _begin(
     reloading.follow(report_reloads)
     presence.announce(role, agents, runs)
     gc.freeze()  # Or every full collection walks all that was imported, while requests wait.
-    gc.set_threshold(20_000)  # Or it walks a thousand open streams every few seconds.

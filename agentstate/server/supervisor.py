@@ -128,7 +128,7 @@ def supervise(
                 child.keep_running()
             if not ready and (ready := _serves(listener.getsockname()[1])):
                 on_ready()
-            time.sleep(0.2)
+            time.sleep(0.2 if ready else 0.05)
     finally:
         _stop([child.process for child in children if child.process])
 
