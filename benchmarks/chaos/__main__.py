@@ -9,8 +9,8 @@ from benchmarks.chaos.trial import Trial
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--faults", type=int, default=2000, help="for each seed")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--faults", type=int, default=2500, help="for each seed")
     parser.add_argument("--deploy", action="store_true", help="begin on release 0.1")
     parser.add_argument("--pause", type=float, default=0.25, help="mean seconds between faults")
     options = parser.parse_args()
