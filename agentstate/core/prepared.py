@@ -20,7 +20,7 @@ from django.db.models import Model, QuerySet
 from django.utils.functional import cached_property
 from psycopg import ClientCursor
 
-from agentstate.core.database.statements import Kind
+from agentstate.core.database.statements import Kind, Statement
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -122,7 +122,8 @@ def fetch(queryset: QuerySet[M]) -> Rows[M]:
     except EmptyResultSet:
         return Rows(list)
     database.ensure_connection()
-    query = ClientCursor(database.connection).mogrify(sql, values)
+    with database.wrap_database_errors:
+        query = ClientCursor(database.connection).mogrify(sql, values)
     found = _run(Kind.READ, query, (), recurs=False)
     fields = {compiler.select[n][0].target.attname: n for n in compiler.klass_info["select_fields"]}
 
@@ -182,7 +183,7 @@ def _run(kind: Kind, query: str, values: Sequence[Any], **more: bool) -> Rows[Ro
         if transaction := database.transaction:
             statement = database.connection.statement(kind, query, values, **more)
             statement = transaction.add(statement, database.local_settings)
-            return Rows(partial(_fetch, database, database.connection, statement))
+            return Rows(partial(_fetch, database, statement))
         # Straight from the pool: Django's own checkout costs as much as a write.
         pool = database.pool
         if pool.closed:
@@ -192,14 +193,14 @@ def _run(kind: Kind, query: str, values: Sequence[Any], **more: bool) -> Rows[Ro
             pooled.send([statement := pooled.statement(kind, query, values, **more)])
         finally:
             pool.putconn(pooled)
-        return Rows(partial(pooled.rows_of, statement))
+        return Rows(statement.rows)
 
 
-def _fetch(database: Any, connection: Any, statement: Any) -> list[Row]:
+def _fetch(database: Any, statement: Statement) -> list[Row]:
     if statement.result is None and database.transaction:
         with database.wrap_database_errors:
             database.transaction.send()
-    return list(connection.rows_of(statement))
+    return statement.rows()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.db import DataError, OperationalError, connection, transaction
@@ -127,3 +128,10 @@ def test_the_rest_of_a_transaction_is_not_stored_after_its_connection_is_lost(ta
     with pytest.raises(OperationalError):
         store()
     assert not prepared.read(f"SELECT FROM {table}")
+
+
+def test_rows_can_be_read_once_their_connection_has_closed():
+    rows = prepared.read("SELECT interval '1 day', timestamptz 'epoch', ARRAY['é']")
+    connection.close()
+    connection.close_pool()
+    assert [*rows] == [(timedelta(days=1), datetime(1970, 1, 1, tzinfo=UTC), ["é"])]

@@ -67,15 +67,11 @@ class Connection(psycopg.Connection):
             ):  # Results may still be on their way.
                 self.pgconn.finish()
             raise
-
-    def rows_of(self, statement: Statement) -> list[tuple[Any, ...]]:
-        if (result := statement.result) is None:
-            raise psycopg.ProgrammingError("The statement failed, or was rolled back unsent.")
-        if not result.ntuples:
-            return []
-        loader = Transformer(self)  # Another thread may have the connection by now.
-        loader.set_pgresult(result)
-        return loader.load_rows(0, result.ntuples, tuple)
+        # Now, because the connection may be closed by the time that the rows are wanted.
+        for one in statements:
+            if one.result is not None and one.result.ntuples:
+                one.loader = Transformer(self)
+                one.loader.set_pgresult(one.result)
 
     @cached_property
     def _dumper(self) -> abc.Transformer:

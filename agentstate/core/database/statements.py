@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from psycopg import errors, generators, pq
-from psycopg.abc import PQGen
+from psycopg.abc import PQGen, Transformer
 from psycopg.pq.abc import PGconn, PGresult
 
 # The names under which a connection has prepared statements, by their text and their types.
@@ -30,6 +30,12 @@ class Statement:
     binary: bool = False  # Of its result.
     recurs: bool = False  # Whether it is worth preparing.
     result: PGresult | None = None
+    loader: Transformer | None = None  # Of its rows, if it has any.
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        if self.result is None:
+            raise errors.ProgrammingError("The statement failed, or was rolled back unsent.")
+        return self.loader.load_rows(0, self.result.ntuples, tuple) if self.loader else []
 
 
 def pipeline(pgconn: PGconn, statements: Sequence[Statement], names: Names | None) -> PQGen[None]:
