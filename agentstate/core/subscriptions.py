@@ -10,8 +10,6 @@ from django.conf import settings
 
 from agentstate.core import valkey
 
-_ALWAYS = b"agentstate:nobody"  # With no channel left, redis-py would stop listening.
-
 
 class Inbox:
     """Messages that have arrived. None among them means that listening has begun, or broken off."""
@@ -47,7 +45,7 @@ class Subscriptions:
         options = {"retry": None, "max_connections": 10_000, **valkey.TIMEOUTS}
         self.client = redis.asyncio.Redis.from_url(settings.REDIS_URL, **options)
         self._inboxes: dict[bytes, set[Inbox]] = {}
-        self._listening: Any = None  # While it is connected.
+        self._connection: Any = None  # While it is listening.
         self._task = asyncio.create_task(self._listen_forever())
 
     async def add(self, inbox: Inbox, channels: list[bytes]) -> None:
@@ -56,9 +54,7 @@ class Subscriptions:
             self._inboxes.setdefault(channel, set()).add(inbox)
         if not new:
             inbox.put(None)
-        elif self._listening:
-            with suppress(*valkey.OUTAGES):  # The reading fails too, and then all begins again.
-                await self._listening.subscribe(*new)
+        await self._send("SUBSCRIBE", new)
 
     async def remove(self, inbox: Inbox, channels: list[bytes]) -> None:
         for channel in channels:
@@ -66,9 +62,12 @@ class Subscriptions:
         unused = [channel for channel in {*channels} if not self._inboxes[channel]]
         for channel in unused:
             del self._inboxes[channel]
-        if unused and self._listening:
-            with suppress(*valkey.OUTAGES):
-                await self._listening.unsubscribe(*unused)
+        await self._send("UNSUBSCRIBE", unused)
+
+    async def _send(self, command: str, channels: list[bytes]) -> None:
+        if channels and self._connection and self._connection.is_connected:
+            with suppress(*valkey.OUTAGES):  # The reading fails too, and then all begins again.
+                await self._connection.send_command(command, *channels)
 
     async def _listen_forever(self) -> None:
         try:
@@ -82,18 +81,21 @@ class Subscriptions:
             await self.client.aclose()
 
     async def _listen(self) -> None:
-        async with self.client.pubsub() as listening:
-            await listening.subscribe(_ALWAYS)
-            self._listening = listening
-            try:
-                await listening.subscribe(_ALWAYS, *self._inboxes)
-                while True:
-                    message = await listening.get_message(timeout=60)
-                    if message and message["type"] != "unsubscribe":
-                        is_news = message["type"] == "message"
-                        self._tell([message["channel"]], message["data"] if is_news else None)
-            finally:
-                self._listening = None
+        """Not with redis-py's PubSub, in which a sender reconnects under the one who reads."""
+        connection = self.client.connection_pool.make_connection()
+        try:
+            await connection.connect()
+            self._connection = connection
+            await self._send("SUBSCRIBE", [*self._inboxes])
+            while True:
+                match await connection.read_response(timeout=60, push_request=True):
+                    case [b"subscribe", channel, _]:
+                        self._tell([channel], None)
+                    case [b"message", channel, message]:
+                        self._tell([channel], message)
+        finally:
+            self._connection = None
+            await connection.disconnect(nowait=True)
 
     def _tell(self, channels: Iterable[bytes], message: bytes | None) -> None:
         for channel in channels:
