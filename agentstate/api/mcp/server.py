@@ -120,6 +120,8 @@ async def _for_member(work: Callable[[Member], T]) -> T:
         return await in_thread(work, member)
     except Refused as refusal:
         raise ToolError(exact.clean(str(refusal))) from refusal
+    except OUTAGES as outage:
+        raise ToolError(errors.OUTAGE) from outage
 
 
 def _own_origins() -> set[str]:

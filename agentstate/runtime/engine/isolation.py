@@ -143,13 +143,20 @@ def _work_in_child(
         try:
             registry.reload()
         except registry.AgentsError:
-            pipe.send("declined")  # Only the worker has the last agents that loaded.
+            _tell(pipe, "declined")  # Only the worker has the last agents that loaded.
             return
-    pipe.send("began")
+    _tell(pipe, "began")
     with suppress(LeaseLost, *OUTAGES):  # The worker meets these itself.
         work(lease, *arguments)
     sys.stdout.flush()
-    pipe.send("ended")
+    _tell(pipe, "ended")
+
+
+def _tell(pipe: Connection, news: str) -> None:
+    try:
+        pipe.send(news)
+    except OSError:  # The worker has died.
+        os._exit(0)
 
 
 def _listen_to_worker(pipe: Connection, lease: Lease) -> None:
