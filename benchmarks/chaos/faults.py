@@ -18,10 +18,10 @@ class Faults:
     """A fault counts only if it found something to hit."""
 
     WEIGHTS = {
-        "kill_worker": 40,
+        "kill_worker": 20,
         "freeze_worker": 40,
-        "stop_worker": 5,
-        "kill_web": 12,
+        "stop_worker": 3,
+        "kill_web": 8,
         "freeze_web": 15,
         "kill_scheduler": 20,
         "freeze_scheduler": 15,

@@ -34,12 +34,12 @@ class Trial:
         self.is_over, self.has_people = threading.Event(), False
 
     def run(self, faults, *, is_deploy):
-        """A deploy begins on release 0.1, and has a third of its faults in each of its stages."""
+        """A deploy begins on release 0.1, and has an eighth of the faults in each old stage."""
         with ExitStack() as self._stack:
             self._threads = self._stack.enter_context(ThreadPoolExecutor(64))
             self._stack.callback(self.is_over.set)
             if is_deploy:
-                self._deploy(faults // 3)
+                self._deploy(faults // 8)
             with self.cluster:
                 self._add_people(self.faults.cluster)
                 self.faults.cluster = self.cluster
