@@ -13,11 +13,12 @@ def main():
     parser.add_argument("--faults", type=int, default=2500, help="for each seed")
     parser.add_argument("--deploy", action="store_true", help="begin on release 0.1")
     parser.add_argument("--pause", type=float, default=0.25, help="mean seconds between faults")
+    parser.add_argument("--kills", type=float, default=1, help="how often, against the usual mix")
     options = parser.parse_args()
     for seed in options.seeds:
         folder = tempfile.mkdtemp()
         print(f"Seed {seed}. Its data and log are in {folder}, and stay if it fails.", flush=True)
-        trial = Trial(folder, seed, options.pause)
+        trial = Trial(folder, seed, options.pause, options.kills)
         figures, problems = trial.run(options.faults, is_deploy=options.deploy)
         for name, count in (figures | problems).items():
             print(f"{name:<64}{count:>6}", flush=True)

@@ -33,13 +33,17 @@ class Faults:
         "cut_a_busy_connection": 150,
     }
 
-    def __init__(self, cluster, seed, pause):
+    def __init__(self, cluster, seed, pause, kills):
         self.cluster, self.random, self.done = cluster, random.Random(seed), Counter()
         self.others = []  # Processes of ours that are not the cluster's.
         self.on_others, self._pause = 0, pause
+        self._weights = [  # Starting a process again takes far longer than any other recovery.
+            weight * (kills if name.startswith(("kill", "stop")) else 1)
+            for name, weight in self.WEIGHTS.items()
+        ]
 
     def strike(self):
-        (name,) = self.random.choices(list(self.WEIGHTS), list(self.WEIGHTS.values()))
+        (name,) = self.random.choices(list(self.WEIGHTS), self._weights)
         with suppress(psutil.Error, psycopg.OperationalError, redis.RedisError):
             if getattr(self, name)():
                 self.done[name] += 1

@@ -26,10 +26,10 @@ _OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL AND status <> 'needs_a
 
 
 class Trial:
-    def __init__(self, folder, seed, pause):
+    def __init__(self, folder, seed, pause, kills):
         self.folder, self.bank, self.chance = Path(folder), Bank(folder), random.Random(seed)
         self.cluster = self._cluster("benchmarks.chaos.later_agents")
-        self.faults = Faults(self.cluster, seed, pause)
+        self.faults = Faults(self.cluster, seed, pause, kills)
         self.sent, self.remembered, self.sending, self.ways_used = [], [], [], Counter()
         self.is_over, self.has_people = threading.Event(), False
 
