@@ -7,15 +7,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import httpx2
 import pytest
+from django.db import OperationalError
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import Tool
 
 from agentstate import Agent, McpServer
+from agentstate.api.mcp import server as mcp_server
+from agentstate.http.errors import OUTAGE
 from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.definitions import mcp_tools
 from agentstate.runtime.engine import loop
@@ -190,6 +195,17 @@ def test_a_page_of_another_origin_cannot_use_it(cluster):
 
     origins = [cluster.url, "https://other.example", "null", f"{cluster.url}0"]
     assert list(map(status, origins)) == [200, 403, 403, 403]
+
+
+def test_an_outage_is_named_to_the_client(user, monkeypatch):
+    monkeypatch.setattr(mcp_server.memories, "remember", Mock(side_effect=OperationalError))
+
+    async def remember():
+        mcp_server._member.set(user.member)
+        await mcp_server.remember("I like tea.")
+
+    with pytest.raises(ToolError, match=OUTAGE):
+        asyncio.run(remember())
 
 
 def test_tools_come_over_streamable_http(cluster, using):
