@@ -4,14 +4,8 @@ from collections import Counter
 
 from benchmarks.chaos import orders
 
-NO_RECONCILE = "tool IN ('ship', 'credit')"
-UNKNOWN = "SELECT id::text FROM runtime_toolcall WHERE status = 'unknown' AND "
-# A caller shows its sub-agent's status.
-_STUCK = f"""
-SELECT status, detail FROM runtime_run run WHERE status <> 'completed' AND NOT EXISTS (
-    SELECT FROM runtime_toolcall WHERE status = 'unknown' AND {NO_RECONCILE}
-    AND run.id IN (run_id, (SELECT parent_id FROM runtime_run WHERE id = run_id))
-)
+TO_SETTLE = """
+SELECT id::text FROM runtime_toolcall WHERE status = 'unknown' AND tool IN ('ship', 'credit')
 """
 _SAID = """
 SELECT payload ->> 'content' FROM conversations_checkpoint message
@@ -28,14 +22,8 @@ WHERE call.tool IN ('refund', 'credit') AND request.status IS DISTINCT FROM 'exe
 """
 
 
-def before_settling(cluster):
-    for status, detail in {*(stuck := cluster.sql(_STUCK))}:
-        print(f"A run is {status}: {detail}")
-    return {"runs left for an admin, other than by a tool with no reconcile": len(stuck)}
-
-
 def in_the_end(cluster, bank, sent, remembered):
-    """After an admin has settled the unknown outcomes, by the bank's word."""
+    """After an admin has settled, by the bank's word, the calls of tools with no reconcile."""
 
     def column(query):
         return [value for (value,) in cluster.sql(query)]
@@ -63,7 +51,9 @@ def in_the_end(cluster, bank, sent, remembered):
         "effects doubled, or made without approval": paid - due,
         "effects of a call that was not approved": keys & {*column(_UNAPPROVED)},
         "effects that the ledger denies or invents": keys ^ {*succeeded},
-        "runs not completed": column("SELECT detail FROM runtime_run WHERE status <> 'completed'"),
+        "runs not completed, or left for an admin": cluster.sql(
+            "SELECT id::text, status, detail FROM runtime_run WHERE status <> 'completed'"
+        ),
         "breaks in the audit chain": range(cluster.run("audit", "verify", check=False).returncode),
     }
     for name, found in wrong.items():

@@ -22,7 +22,7 @@ from tests.support.cluster import Cluster, eventually
 FAULTS_AN_ORDER = 4
 FAULTS_AN_EFFECT = 3  # At most. More would keep it down, where a fault proves nothing.
 SCHEDULES = 8
-_OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL AND status <> 'needs_attention'"
+_OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL"
 
 
 class Trial:
@@ -31,12 +31,12 @@ class Trial:
         self.cluster = self._cluster("benchmarks.chaos.later_agents")
         self.faults = Faults(self.cluster, seed, pause, kills)
         self.sent, self.remembered, self.sending, self.ways_used = [], [], [], Counter()
-        self.is_over, self.has_people = threading.Event(), False
+        self.is_over, self.has_people, self.settled = threading.Event(), False, set()
 
     def run(self, faults, *, is_deploy):
         """A deploy begins on release 0.1, and has an eighth of the faults in each old stage."""
         with ExitStack() as self._stack:
-            self._threads = self._stack.enter_context(ThreadPoolExecutor(64))
+            self._threads = self._stack.enter_context(ThreadPoolExecutor(200))
             self._stack.callback(self.is_over.set)
             if is_deploy:
                 self._deploy(faults // 8)
@@ -130,21 +130,22 @@ class Trial:
             for run in self.user.request("GET", "runs/", status="waiting")["results"]:
                 if question := run.get("question"):
                     self.user.send(run["conversation"], orders.answer_to(question), key=run["id"])
+            self._settle()
+
+    def _settle(self):
+        """Only where a tool has no reconcile. Any other run that needs an admin stays as it is."""
+        with suppress(psycopg.OperationalError):
+            for (call,) in self.faults.cluster.sql(checks.TO_SETTLE):
+                settlement = {"happened": self.bank.has_paid(call)}
+                with suppress(ApiError):  # A late result has settled it, or the answer was lost.
+                    self.admin.request("POST", f"calls/{call}/settlement/", settlement)
+                self.settled.add(call)
 
     def _check(self):
-        for sent in self.sending:
-            sent.result()
         self._wait_for_rest()
-        problems, settled = checks.before_settling(self.cluster), 0
-        while unknown := self.cluster.sql(checks.UNKNOWN + "true"):
-            for (call,) in unknown:
-                settlement = {"happened": self.bank.has_paid(call)}
-                self.admin.request("POST", f"calls/{call}/settlement/", settlement)
-            settled += len(unknown)
-            self._wait_for_rest()
         self.is_over.set()
         self.attending.result()
-        problems |= checks.in_the_end(self.cluster, self.bank, self.sent, self.remembered)
+        problems = checks.in_the_end(self.cluster, self.bank, self.sent, self.remembered)
         figures = {
             "faults": self.faults.done.total(),
             **{f"    {name}": self.faults.done[name] for name in Faults.WEIGHTS},
@@ -152,17 +153,17 @@ class Trial:
             "requests acknowledged": self.ways_used.total(),
             **{f"    {name}": self.ways_used[name] for name in (*Ways.NAMES, "mcp")},
             **checks.figures(self.cluster, self.bank),
-            "unknown outcomes with no reconcile, settled by an admin": settled,
+            "unknown outcomes with no reconcile, settled by an admin": len(self.settled),
         }
         return figures, problems
 
     def _wait_for_rest(self):
         def is_at_rest():
-            if self.attending.done():
-                self.attending.result()
+            for done in (one for one in [self.attending, *self.sending] if one.done()):
+                done.result()
             with suppress(psycopg.OperationalError):
-                return not self.cluster.sql(_OPEN)
+                return all(one.done() for one in self.sending) and not self.cluster.sql(_OPEN)
             return False
 
         with suppress(TimeoutError):  # The checks name what is left.
-            eventually(is_at_rest, 90, 0.5)
+            eventually(is_at_rest, 240, 0.5)

@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 
 from agentstate_client import Client
 
-PATIENCE = timedelta(minutes=10)
+PATIENCE = timedelta(minutes=5)
 
 
 class Interrupted(Exception):
