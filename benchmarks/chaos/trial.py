@@ -3,6 +3,7 @@
 import random
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -19,8 +20,9 @@ from benchmarks.chaos.ways import PATIENCE, Ways
 from tests.support import releases
 from tests.support.cluster import Cluster, eventually
 
-FAULTS_AN_ORDER = 4
-FAULTS_AN_EFFECT = 3  # At most. More would keep it down, where a fault proves nothing.
+FAULTS_A_STAGE = 200  # Of a deploy: on release 0.1 alone, and on both releases.
+FAULTS_AN_ORDER = 10
+FAULTS_AN_EFFECT = 6  # At most. More would keep it down, where a fault proves nothing.
 SCHEDULES = 8
 _OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL"
 
@@ -33,13 +35,13 @@ class Trial:
         self.sent, self.remembered, self.sending, self.ways_used = [], [], [], Counter()
         self.is_over, self.has_people, self.settled = threading.Event(), False, set()
 
-    def run(self, faults, *, is_deploy):
-        """A deploy begins on release 0.1, and has an eighth of the faults in each old stage."""
+    def run(self, faults, *, is_deploy, minutes):
+        self._deadline = time.monotonic() + 60 * minutes
         with ExitStack() as self._stack:
             self._threads = self._stack.enter_context(ThreadPoolExecutor(200))
             self._stack.callback(self.is_over.set)
             if is_deploy:
-                self._deploy(faults // 8)
+                self._deploy(FAULTS_A_STAGE)
             with self.cluster:
                 self._add_people(self.faults.cluster)
                 self.faults.cluster = self.cluster
@@ -63,7 +65,9 @@ class Trial:
             self._strike_until(faults, on_release_0_1=True)
             eventually(lambda: not self.cluster.run("migrate", check=False).returncode, 120)
             try:
-                self._strike_until(2 * faults, on_release_0_1=True, beside=["worker", "scheduler"])
+                self._keep_running(beside := ["worker", "scheduler"])
+                eventually(lambda: all(one.num_threads() > 4 for one in self.faults.others), 120)
+                self._strike_until(2 * faults, on_release_0_1=True, beside=beside)
             finally:
                 for process in self.faults.others:
                     process.kill()
@@ -88,8 +92,8 @@ class Trial:
         """Orders are let in as faults happen, so that every fault meets work."""
         with suppress(psycopg.OperationalError):
             self.faults.cluster.sql("CHECKPOINT")  # Or a recovery would replay the migrations.
-        while (done := self.faults.done.total()) < total:
-            eventually(lambda: self.bank.size * FAULTS_AN_EFFECT + 60 >= done, 120)
+        while (done := self.faults.done.total()) < total and time.monotonic() < self._deadline:
+            eventually(lambda: self.bank.size * FAULTS_AN_EFFECT + 120 >= done, 120)
             if len(self.sent) * FAULTS_AN_ORDER <= done:
                 self._send_one(on_release_0_1)
             self._keep_running(beside)
