@@ -103,11 +103,12 @@ def test_organisations_take_turns_to_be_woken(user, superuser):
     assert set(map(str, wakeups.due(2))) == {flood[0], late}
 
 
-def test_requests_past_the_rate_are_refused_for_that_organisation_only(team, user):
+def test_requests_past_the_rate_are_refused_for_that_organisation_only(team, user, monkeypatch):
+    monkeypatch.setattr("agentstate.http.throttling.time", type("Still", (), {"time": lambda: 30}))
     user.key, user.browser  # noqa: B018
     with team.scope():
         members.set_limits(team.organisation, max_requests=3)
-    responses = [user.request("GET", "agents/") for _ in range(8)]  # They may span two minutes.
+    responses = [user.request("GET", "agents/") for _ in range(8)]
     assert (responses[0].status_code, responses[-1].status_code) == (200, 429)
     assert 0 < int(responses[-1]["Retry-After"]) <= 60
     assert 429 in {user.browser.get("/").status_code for _ in range(4)}
