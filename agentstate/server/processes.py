@@ -117,8 +117,11 @@ def load_agents() -> dict[str, Agent]:
     from agentstate.runtime.definitions import registry
 
     agents = registry.with_sub_agents()
+    # Slow to import, so not left for a user to wait for.
     if not all(agent.runs_own_code for agent in agents.values()):
-        import agentstate.runtime.drivers.model  # noqa: F401  So that no user waits for it.
+        importlib.import_module("agentstate.runtime.drivers.model")
+    if any(agent.graph for agent in agents.values()):
+        importlib.import_module("agentstate.runtime.drivers.graph.hosting")
     return agents
 
 

@@ -23,6 +23,7 @@ from agentstate.runtime.drivers.base import StepLease
 from agentstate.runtime.drivers.choosing import Step
 from agentstate.runtime.engine import (
     dispatch,
+    handover,
     isolation,
     leases,
     readiness,
@@ -79,13 +80,14 @@ def _name_chat(run: Run) -> None:
 
 
 def _work(lease: Lease, agent: Agent | None) -> None:
-    with _failing_with_a_reason(lease):
+    with handover.after_an_outage(lease), _failing_with_a_reason(lease):
         readiness.prepare(lease, agent)
         if agent and not lease.is_released:
             agent = equipped(lease, agent)
         while not lease.is_released:
             if lease.must_release:
-                _release(lease)
+                with lease.fenced():
+                    handover.release(lease)
             elif agent is None:
                 remote.check_on(lease)
             elif not (_is_suspect(lease, agent) and _go_on_isolated(lease)):
@@ -204,14 +206,6 @@ def _make_call(lease: Lease, agent: Agent, message: Message) -> None:
     with lease.fenced():
         ledger.enter(asked, steps.append(lease, message, lease.tip.state, agent.version))
     dispatch.work_through(lease, agent)
-
-
-def _release(lease: Lease) -> None:
-    with lease.fenced():
-        if lease.run.paused:
-            runs.wait(lease.run, runs.PAUSED)
-        else:
-            runs.resume(lease.run)
 
 
 def _back_off(lease: Lease, problem: TryLater) -> None:

@@ -164,13 +164,14 @@ class GraphRunner:
 
     def _run(self, given: Any) -> bool:
         config = self.config | {"callbacks": [Meter(self.lease.payer)]}
-        token = tools.hosted.set(ToolCaller(self.storage, self._make_call))
+        token = tools.hosted.set(caller := ToolCaller(self.storage, self._make_call))
         try:
             modes = ["messages", *self.asked.get("stream_mode", [])]
             options = {"config": config, "context": self.context, "stream_mode": modes}
             running.stream(self.agent, self.graph, given, self._show, **options)
         finally:
             tools.hosted.reset(token)
+            caller.close()
         return True
 
     def _show(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:

@@ -16,6 +16,7 @@ from agentstate.accounts import scope
 from agentstate.conversations import history
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact
+from agentstate.core.database import OUTAGES
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions.tools import CallFailed, Tool
 from agentstate.runtime.drivers.graph import running
@@ -28,6 +29,15 @@ class ToolCaller:
         self.storage, self.lease, self.agent = storage, storage.lease, storage.agent
         self._asked: Counter[str] = Counter()
         self._checkpoint_at, self._began_at = storage.position, self.lease.tip.position
+        self._is_closed = False
+        self._outage: Exception | None = None
+
+    def close(self) -> None:
+        """Wait for a call that a cancelled async node left running, and allow no more."""
+        with self.storage.turn:
+            self._is_closed = True
+        if self._outage:
+            raise self._outage
 
     @cached_property
     def _earlier(self) -> list[tuple[Call, Message, bool]]:
@@ -46,7 +56,13 @@ class ToolCaller:
         call = Call(tool.name, exact.dumps(to_jsonable_python(arguments), sort_keys=True))
         with self.storage.turn:
             call = Call(call.tool, call.text, node.run(self._name, call))
-            result = self._recorded(call) or self._make(call)
+            try:
+                result = self._recorded(call) or self._make(call)
+            except (
+                OUTAGES
+            ) as error:  # The node might catch it, and go on as if the tool had failed.
+                self._is_closed, self._outage = True, error
+                raise Suspended from error
         if result.outcome != "succeeded":
             raise CallFailed(result.content)
         return result.content if tool.returns_text else result.data
@@ -68,7 +84,7 @@ class ToolCaller:
 
     def _make(self, call: Call) -> Message:
         lease = self.lease
-        if lease.is_released or lease.tip.asking:
+        if self._is_closed or lease.is_released or lease.tip.asking:
             raise Suspended
         self._make_call(Message("assistant", calls=(call,)))
         if lease.is_released or lease.tip.asking:
