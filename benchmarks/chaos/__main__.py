@@ -9,20 +9,16 @@ from benchmarks.chaos.trial import Trial
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--faults", type=int, default=5000, help="for each seed")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4])
+    parser.add_argument("--faults", type=int, default=2500, help="for each seed")
     parser.add_argument("--deploy", action="store_true", help="begin on release 0.1")
     parser.add_argument("--pause", type=float, default=0.15, help="mean seconds between faults")
-    parser.add_argument("--kills", type=float, default=0.3, help="scales their share")
-    parser.add_argument("--minutes", type=float, default=60, help="the most for a seed's faults")
     options = parser.parse_args()
     for seed in options.seeds:
         folder = tempfile.mkdtemp()
         print(f"Seed {seed}. Its data and log are in {folder}, and stay if it fails.", flush=True)
-        trial = Trial(folder, seed, options.pause, options.kills)
-        figures, problems = trial.run(
-            options.faults, is_deploy=options.deploy, minutes=options.minutes
-        )
+        trial = Trial(folder, seed, options.pause)
+        figures, problems = trial.run(options.faults, is_deploy=options.deploy)
         for name, count in (figures | problems).items():
             print(f"{name:<64}{count:>6}", flush=True)
         if any(problems.values()):

@@ -17,33 +17,30 @@ OURS = "usename = 'agentstate' AND backend_type = 'client backend'"
 class Faults:
     """A fault counts only if it found something to hit."""
 
+    # Starting a process again takes far longer than any other recovery, so kills are rarer.
     WEIGHTS = {
-        "kill_worker": 20,
+        "kill_worker": 14,
         "freeze_worker": 40,
         "stop_worker": 3,
-        "kill_web": 8,
+        "kill_web": 4,
         "freeze_web": 15,
-        "kill_scheduler": 20,
+        "kill_scheduler": 6,
         "freeze_scheduler": 15,
         "empty_valkey": 70,
-        "kill_valkey": 8,
+        "kill_valkey": 4,
         "freeze_valkey": 8,
         "crash_postgres": 3,
         "cut_all_connections": 40,
         "cut_a_busy_connection": 150,
     }
 
-    def __init__(self, cluster, seed, pause, kills):
+    def __init__(self, cluster, seed, pause):
         self.cluster, self.random, self.done = cluster, random.Random(seed), Counter()
         self.others = []  # Processes of ours that are not the cluster's.
         self.on_others, self._pause = 0, pause
-        self._weights = [  # Starting a process again takes far longer than any other recovery.
-            weight * (kills if name.startswith(("kill", "stop")) else 1)
-            for name, weight in self.WEIGHTS.items()
-        ]
 
     def strike(self):
-        (name,) = self.random.choices(list(self.WEIGHTS), self._weights)
+        (name,) = self.random.choices([*self.WEIGHTS], [*self.WEIGHTS.values()])
         with suppress(psutil.Error, psycopg.OperationalError, redis.RedisError):
             if getattr(self, name)():
                 self.done[name] += 1

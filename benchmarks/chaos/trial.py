@@ -21,24 +21,25 @@ from tests.support import releases
 from tests.support.cluster import Cluster, eventually
 
 FAULTS_A_STAGE = 200  # Of a deploy: on release 0.1 alone, and on both releases.
-FAULTS_AN_ORDER = 10
+FAULTS_AN_ORDER = 8
 FAULTS_AN_EFFECT = 6  # At most. More would keep it down, where a fault proves nothing.
 SCHEDULES = 8
+REPORT_EVERY = 250
 _OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL"
 
 
 class Trial:
-    def __init__(self, folder, seed, pause, kills):
+    def __init__(self, folder, seed, pause):
         self.folder, self.bank, self.chance = Path(folder), Bank(folder), random.Random(seed)
         self.cluster = self._cluster("benchmarks.chaos.later_agents")
-        self.faults = Faults(self.cluster, seed, pause, kills)
+        self.faults = Faults(self.cluster, seed, pause)
         self.sent, self.remembered, self.sending, self.ways_used = [], [], [], Counter()
         self.is_over, self.has_people, self.settled = threading.Event(), False, set()
 
-    def run(self, faults, *, is_deploy, minutes):
-        self._deadline = time.monotonic() + 60 * minutes
+    def run(self, faults, *, is_deploy):
         with ExitStack() as self._stack:
-            self._threads = self._stack.enter_context(ThreadPoolExecutor(200))
+            self._threads = ThreadPoolExecutor(200)
+            self._stack.callback(self._threads.shutdown, wait=False)  # A failure is told at once.
             self._stack.callback(self.is_over.set)
             if is_deploy:
                 self._deploy(FAULTS_A_STAGE)
@@ -92,12 +93,19 @@ class Trial:
         """Orders are let in as faults happen, so that every fault meets work."""
         with suppress(psycopg.OperationalError):
             self.faults.cluster.sql("CHECKPOINT")  # Or a recovery would replay the migrations.
-        while (done := self.faults.done.total()) < total and time.monotonic() < self._deadline:
+        while (done := self.faults.done.total()) < total:
             eventually(lambda: self.bank.size * FAULTS_AN_EFFECT + 120 >= done, 120)
             if len(self.sent) * FAULTS_AN_ORDER <= done:
                 self._send_one(on_release_0_1)
             self._keep_running(beside)
             self.faults.strike()
+            if self.faults.done.total() > done and (done + 1) % REPORT_EVERY == 0:
+                self._report()
+
+    def _report(self):
+        waiting = sum(not one.done() for one in self.sending)
+        counts = f"{self.faults.done.total()} faults, {self.bank.size} effects"
+        print(f"{time.strftime('%X')} {counts}, {waiting} requests open", flush=True)
 
     def _keep_running(self, roles):
         others = self.faults.others
@@ -150,6 +158,10 @@ class Trial:
         self.is_over.set()
         self.attending.result()
         problems = checks.in_the_end(self.cluster, self.bank, self.sent, self.remembered)
+        failed = [one for one in self.sending if not one.done() or one.exception()]
+        problems["requests that were never acknowledged"] = len(failed)
+        for one in failed[:5]:
+            print(repr(one.exception()) if one.done() else "A request is still open.")
         figures = {
             "faults": self.faults.done.total(),
             **{f"    {name}": self.faults.done[name] for name in Faults.WEIGHTS},
@@ -163,8 +175,6 @@ class Trial:
 
     def _wait_for_rest(self):
         def is_at_rest():
-            for done in (one for one in [self.attending, *self.sending] if one.done()):
-                done.result()
             with suppress(psycopg.OperationalError):
                 return all(one.done() for one in self.sending) and not self.cluster.sql(_OPEN)
             return False

@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 
 from agentstate_client import Client
 
-PATIENCE = timedelta(minutes=30)  # A stream lasts as long as its run, which faults hold up.
+PATIENCE = timedelta(minutes=15)  # A stream lasts as long as its run, which faults hold up.
 
 
 class Interrupted(Exception):
