@@ -19,9 +19,9 @@ class Faults:
 
     # Starting a process again takes far longer than any other recovery, so kills are rarer.
     WEIGHTS = {
-        "kill_worker": 14,
+        "kill_worker": 8,
         "freeze_worker": 40,
-        "stop_worker": 3,
+        "stop_worker": 2,
         "kill_web": 4,
         "freeze_web": 15,
         "kill_scheduler": 6,
@@ -29,8 +29,8 @@ class Faults:
         "empty_valkey": 70,
         "kill_valkey": 4,
         "freeze_valkey": 8,
-        "crash_postgres": 3,
-        "cut_all_connections": 40,
+        "crash_postgres": 2,
+        "cut_all_connections": 25,
         "cut_a_busy_connection": 150,
     }
 

@@ -22,7 +22,7 @@ from tests.support.cluster import Cluster, eventually
 
 FAULTS_A_STAGE = 200  # Of a deploy: on release 0.1 alone, and on both releases.
 FAULTS_AN_ORDER = 8
-FAULTS_AN_EFFECT = 6  # At most. More would keep it down, where a fault proves nothing.
+MOST_OPEN = 30  # Runs. Beyond it the faults pause: to keep it down would prove nothing.
 SCHEDULES = 8
 REPORT_EVERY = 250
 _OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL"
@@ -94,13 +94,18 @@ class Trial:
         with suppress(psycopg.OperationalError):
             self.faults.cluster.sql("CHECKPOINT")  # Or a recovery would replay the migrations.
         while (done := self.faults.done.total()) < total:
-            eventually(lambda: self.bank.size * FAULTS_AN_EFFECT + 120 >= done, 120)
             if len(self.sent) * FAULTS_AN_ORDER <= done:
+                eventually(self._is_keeping_up, 240, 0.3)
                 self._send_one(on_release_0_1)
             self._keep_running(beside)
             self.faults.strike()
             if self.faults.done.total() > done and (done + 1) % REPORT_EVERY == 0:
                 self._report()
+
+    def _is_keeping_up(self):
+        with suppress(psycopg.OperationalError):
+            return len(self.faults.cluster.sql(_OPEN)) <= MOST_OPEN
+        return False
 
     def _report(self):
         waiting = sum(not one.done() for one in self.sending)
