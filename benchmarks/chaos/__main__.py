@@ -9,8 +9,8 @@ from benchmarks.chaos.trial import Trial
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4])
-    parser.add_argument("--faults", type=int, default=2500, help="for each seed")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 9))
+    parser.add_argument("--faults", type=int, default=1250, help="for each seed")
     parser.add_argument("--deploy", action="store_true", help="begin on release 0.1")
     parser.add_argument("--pause", type=float, default=0.15, help="mean seconds between faults")
     options = parser.parse_args()

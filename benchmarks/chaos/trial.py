@@ -21,7 +21,7 @@ from tests.support import releases
 from tests.support.cluster import Cluster, eventually
 
 FAULTS_A_STAGE = 200  # Of a deploy: on release 0.1 alone, and on both releases.
-FAULTS_AN_ORDER = 8
+FAULTS_AN_ORDER = 10
 MOST_OPEN = 30  # Runs. Beyond it the faults pause: to keep it down would prove nothing.
 SCHEDULES = 8
 REPORT_EVERY = 250
