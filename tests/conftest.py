@@ -92,6 +92,12 @@ def travel(superuser):
 
 
 @pytest.fixture
+def mid_minute(monkeypatch):
+    """Holds the rate limits' clock still, since a test could span two of their minutes."""
+    monkeypatch.setattr("agentstate.http.throttling.time", type("Still", (), {"time": lambda: 30}))
+
+
+@pytest.fixture
 def provider(pytestconfig):
     provider = pytestconfig.stash[PROVIDER]
     for kept in (provider.script, provider.requests, provider.titles, provider.title_requests):

@@ -1,11 +1,11 @@
 """The `agentstate` command. Each subcommand sets Django up once its services are running."""
 
-import gc
 import sys
 from contextlib import nullcontext
 
 import click
 import dotenv
+import psycopg
 from django.core.management import execute_from_command_line
 
 from agentstate.commands import (
@@ -20,6 +20,7 @@ from agentstate.commands import (
     serving,
     up,
 )
+from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Refused, StartupError
 from agentstate.operations import installing
 from agentstate.server import startup
@@ -40,8 +41,7 @@ def agentstate() -> None:
 
 
 def main() -> None:
-    # At Python's 700 it walks all that is imported again and again, and later every open stream.
-    gc.set_threshold(20_000)
+    startup.collect_garbage_less_often()
     try:
         _read_env_file()
         if sys.argv[1:] and sys.argv[1] in DJANGO_COMMANDS:
@@ -50,6 +50,8 @@ def main() -> None:
             agentstate(prog_name="agentstate")
     except (StartupError, Refused) as error:
         sys.exit(f"agentstate: {error}")
+    except (*OUTAGES, psycopg.OperationalError) as error:
+        sys.exit(f"agentstate: The database failed: {error}")
 
 
 def _run_djangos(command: str) -> None:

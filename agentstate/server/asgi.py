@@ -11,6 +11,7 @@ from agentstate.conversations.importing import files
 from agentstate.http import errors
 from agentstate.http.threads import in_thread, in_thread_at_once
 from agentstate.http.waiting import LateJson
+from agentstate.server.health import PROBES
 
 
 class Handler(ASGIHandler):
@@ -27,7 +28,7 @@ class Handler(ASGIHandler):
         await self.handle(scope, receive, send)
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        run = in_thread_at_once if request.path in {"/healthz", "/readyz"} else in_thread
+        run = in_thread_at_once if request.path in PROBES else in_thread
         response = await run(self.get_response, request)
         if isinstance(response, LateJson):
             await response.wait_for_status()

@@ -4,11 +4,15 @@ from uuid import UUID
 
 from celery import Celery
 from celery.worker import consumer, state
+from kombu.transport import virtual
 
 from agentstate.runtime.engine import loop, wakeups
 from agentstate.runtime.rehearsal import work
 
 logger = logging.getLogger(__name__)
+
+# The scheduler sends a lost message again. kombu would leave it in a temporary file besides.
+virtual.QoS.restore_at_shutdown = False
 
 
 class Consumer(consumer.Consumer):

@@ -7,7 +7,9 @@ import signal
 import django
 from django.conf import settings
 
-gc.set_threshold(20_000)  # As `commands.main` does. Runs wait for these imports.
+from agentstate.server import startup
+
+startup.collect_garbage_less_often()
 # A child ends with its worker, which may have calls to finish first.
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 # Each child would leave files of metrics behind.

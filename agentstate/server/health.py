@@ -13,6 +13,8 @@ from agentstate.core.database import OUTAGES
 from agentstate.http import errors
 from agentstate.http.errors import OUTAGE
 
+PROBES = ALIVE, READY = "/healthz", "/readyz"
+
 _has_been_ready = threading.Event()
 
 
@@ -20,9 +22,9 @@ def probes(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest]
     """Middleware for the probes. It comes first: a load balancer sends no host name or TLS."""
 
     def answer(request: HttpRequest) -> Any:
-        if request.path == "/healthz":
+        if request.path == ALIVE:
             return JsonResponse({"status": "alive"})
-        return _ready() if request.path == "/readyz" else get_response(request)
+        return _ready() if request.path == READY else get_response(request)
 
     return answer
 

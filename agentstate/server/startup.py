@@ -1,5 +1,6 @@
 """What every command does first: find its secrets, start its services and set Django up."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,11 @@ class Installation:
     folder: DataFolder
     embedded: list[Service] = field(default_factory=list)
     privileged_url: str = ""  # The most powerful way into the database that we were given.
+
+
+def collect_garbage_less_often() -> None:
+    """At Python's 700 it walks all that is imported again and again, and later every stream."""
+    gc.set_threshold(20_000)
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from agentstate import Agent, ToolContext, tool
 from agentstate.accounts import keys, passwords
 from agentstate.core import environment
 from agentstate.core.refusals import NotAllowed
-from agentstate.http import throttling
 from tests.support.agents import follow_script
 from tests.support.people import Team
 from tests.support.provider import Says
@@ -181,10 +180,9 @@ def test_a_customer_has_their_download_and_can_be_erased(team, superuser, instal
     assert status(customer) == 401
 
 
-def test_each_customer_has_a_rate_of_their_own(team, settings, monkeypatch):
+def test_each_customer_has_a_rate_of_their_own(team, settings, mid_minute):
     greedy, again, other = team.customer("a"), team.customer("a"), team.customer("b")
     settings(AGENTSTATE_MAX_CUSTOMER_REQUESTS=2)
-    monkeypatch.setattr(throttling, "time", type("Still", (), {"time": lambda: 30}))
     assert [status(one) for one in (greedy, again, greedy, other)] == [200, 200, 429, 200]
     refused = greedy.request("GET", "/v1/models")
     assert (refused["Retry-After"], refused.json()["error"]["type"]) == ("30", "rate_limit_error")

@@ -103,8 +103,7 @@ def test_organisations_take_turns_to_be_woken(user, superuser):
     assert set(map(str, wakeups.due(2))) == {flood[0], late}
 
 
-def test_requests_past_the_rate_are_refused_for_that_organisation_only(team, user, monkeypatch):
-    monkeypatch.setattr("agentstate.http.throttling.time", type("Still", (), {"time": lambda: 30}))
+def test_requests_past_the_rate_are_refused_for_that_organisation_only(team, user, mid_minute):
     user.key, user.browser  # noqa: B018
     with team.scope():
         members.set_limits(team.organisation, max_requests=3)
