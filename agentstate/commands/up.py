@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from agentstate.commands import options
+from agentstate.operations import installing
 from agentstate.server import processes, reloading, startup, supervisor
 from agentstate.server.embedded.folder import DataFolder
 from agentstate.server.embedded.service import HOST
@@ -21,16 +22,17 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool, reload: bo
     """Run the database, the web server, workers and the scheduler, until Ctrl-C."""
     supervisor.interrupt_on_termination()
     options.use_agents([*sources, *(["agentstate.demo.agents"] if demo else [])])
-    url = os.environ.setdefault("AGENTSTATE_URL", f"http://{HOST}:{port}")
+    url = os.environ.setdefault("AGENTSTATE_URL", local_url := f"http://{HOST}:{port}")
     folder = DataFolder.default()
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.enter_context(supervisor.sole_supervisor(folder))
         listener = stack.enter_context(supervisor.listen(port))
+        folder.remember("url", lambda known: local_url)
         shutil.rmtree(counts := folder.path / "metrics", ignore_errors=True)
         counts.mkdir()
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)  # Before its client is imported.
-        opened = stack.enter_context(startup.opened(folder, broker="checked", is_serving=True))
+        opened = stack.enter_context(startup.opened(folder, broker="checked", migrated=False))
         if reload:
             reloading.enable()
         processes.preload()
@@ -45,6 +47,7 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool, reload: bo
 
 
 def _set_up(folder: DataFolder, url: str, demo: bool) -> str:
+    installing.migrate(is_serving=True)  # In the supervisor, its litter would be in every fork.
     options.check_agents()
     return _how_to_sign_in(folder, url, demo)
 

@@ -45,6 +45,8 @@ def opened(
     os.environ["AGENTSTATE_DATA"] = str(installation.folder.path)
     if not os.environ.get("AGENTSTATE_SECRET_KEY"):
         os.environ["AGENTSTATE_SECRET_KEY"] = installation.folder.secret("secret_key")
+    if not (is_serving or os.environ.get("AGENTSTATE_URL")):  # Links lead to where `up` serves.
+        os.environ["AGENTSTATE_URL"] = installation.folder.remember("url", lambda url: url or "")
 
     with ExitStack() as stack:
 

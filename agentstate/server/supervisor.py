@@ -56,7 +56,7 @@ class Child:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         setproctitle(f"{processes.__name__} {self.role}")
-        background.repeat(lambda: os.getppid() == supervisor or os._exit(1), every=0.2)
+        _end_with(supervisor)
         try:
             self.work()
         finally:
@@ -66,8 +66,12 @@ class Child:
 def in_child(work: Callable[[], T]) -> T:
     """For what may start a thread, or runs an engineer's code. A fork would inherit half of it."""
     _prepare_to_fork()
-    with ProcessPoolExecutor(1, _forking) as child:
+    with ProcessPoolExecutor(1, _forking, _end_with, (os.getpid(),)) as child:
         return child.submit(work).result()
+
+
+def _end_with(supervisor: int) -> None:
+    background.repeat(lambda: os.getppid() == supervisor or os._exit(1), every=0.2)
 
 
 def _prepare_to_fork() -> None:

@@ -2,6 +2,7 @@
 
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
@@ -13,6 +14,13 @@ from agentstate.server.embedded.service import free_port
 from tests.support.cluster import Cluster, eventually
 
 pytestmark = pytest.mark.slow
+
+SLOW_TO_LOAD = """
+import os, pathlib, time
+
+pathlib.Path(__file__).with_name(f"{os.getpid()}.loading").touch()
+time.sleep(60)
+"""
 
 AGENTS = """
 from agentstate import Agent
@@ -148,6 +156,23 @@ def test_a_bad_database_gets_one_sentence_without_its_password(tmp_path, url, ca
         cluster = Cluster(tmp_path, DATABASE_URL=url.format(not_listening.getsockname()[1]))
         said = one_sentence(cluster, "up", "--port", cluster.port)
     assert (cause in said, "hunter2" in said) == (True, False)
+
+
+def test_a_commands_links_lead_to_the_port_that_up_serves_on(cluster):
+    code = "from django.conf import settings; print(settings.AGENTSTATE_URL)"
+    assert cluster.run("shell", "--no-imports", "-c", code).stdout == f"{cluster.url}\n"
+
+
+def test_a_supervisor_that_is_killed_while_it_sets_up_leaves_no_child(tmp_path):
+    (tmp_path / "agents.py").write_text(SLOW_TO_LOAD)
+    cluster = Cluster(tmp_path, "--agents", tmp_path / "agents.py", "--workers", 0)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(cluster.start)
+        child = psutil.Process(int(eventually(lambda: [*tmp_path.glob("*.loading")], 120)[0].stem))
+        cluster.process.kill()
+        eventually(lambda: is_gone(child), 5)
+    with Cluster(tmp_path, "--workers", 0):  # It takes the services over, and stops them.
+        pass
 
 
 def test_member_and_audit_commands(cluster):
