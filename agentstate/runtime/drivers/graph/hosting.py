@@ -171,7 +171,8 @@ class GraphRunner:
             running.stream(self.agent, self.graph, given, self._show, **options)
         finally:
             tools.hosted.reset(token)
-            caller.close()
+            if caller.outage:
+                raise caller.outage
         return True
 
     def _show(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:

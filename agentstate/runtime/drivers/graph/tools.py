@@ -29,15 +29,7 @@ class ToolCaller:
         self.storage, self.lease, self.agent = storage, storage.lease, storage.agent
         self._asked: Counter[str] = Counter()
         self._checkpoint_at, self._began_at = storage.position, self.lease.tip.position
-        self._is_closed = False
-        self._outage: Exception | None = None
-
-    def close(self) -> None:
-        """Wait for a call that a cancelled async node left running, and allow no more."""
-        with self.storage.turn:
-            self._is_closed = True
-        if self._outage:
-            raise self._outage
+        self.outage: Exception | None = None  # To be raised once the graph has stopped.
 
     @cached_property
     def _earlier(self) -> list[tuple[Call, Message, bool]]:
@@ -58,10 +50,9 @@ class ToolCaller:
             call = Call(call.tool, call.text, node.run(self._name, call))
             try:
                 result = self._recorded(call) or self._make(call)
-            except (
-                OUTAGES
-            ) as error:  # The node might catch it, and go on as if the tool had failed.
-                self._is_closed, self._outage = True, error
+            except OUTAGES as error:
+                # The node might catch it, and go on as if the tool had failed.
+                self.outage = error
                 raise Suspended from error
         if result.outcome != "succeeded":
             raise CallFailed(result.content)
@@ -84,7 +75,7 @@ class ToolCaller:
 
     def _make(self, call: Call) -> Message:
         lease = self.lease
-        if self._is_closed or lease.is_released or lease.tip.asking:
+        if self.outage or lease.is_released or lease.tip.asking:
             raise Suspended
         self._make_call(Message("assistant", calls=(call,)))
         if lease.is_released or lease.tip.asking:
