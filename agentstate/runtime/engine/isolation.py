@@ -52,7 +52,7 @@ def enable(preload: str, *, is_needed: bool, is_reloading: bool = False) -> None
     _enabled.set()
     if is_reloading:
         _reloading.set()
-    background.repeat(suspects.fetch, every=1)
+    background.repeat(suspects.follow, every=1)
     if is_needed:  # Otherwise the server starts at its first use, and most workers never have one.
         forkserver.ensure_running()
 
