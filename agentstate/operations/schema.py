@@ -68,8 +68,11 @@ Definitions = dict[str, str]
 
 class Unservable(StartupError):
     def __init__(self, finding: str, remedy: str) -> None:
-        super().__init__(f"{finding} {remedy}")
+        super().__init__(finding, remedy)  # Both, or it cannot be unpickled from a child process.
         self.finding, self.remedy = finding, remedy
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.remedy}"
 
 
 def require_not_newer() -> None:

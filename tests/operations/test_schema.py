@@ -1,6 +1,7 @@
 """A server refuses a schema that is too new, or that was changed by hand."""
 
 import json
+import pickle
 
 import pytest
 
@@ -35,7 +36,7 @@ def refusal():
         installing.migrate(is_serving=True)
     with pytest.raises(doctor.CheckFailed):
         doctor.schema()
-    return str(refused.value)
+    return str(pickle.loads(pickle.dumps(refused.value)))  # As it comes from a child of `up`.
 
 
 def test_a_newer_schema_is_served_only_if_it_says_that_this_release_can(change):
