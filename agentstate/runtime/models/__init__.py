@@ -5,6 +5,7 @@ from agentstate.runtime.models.agents import (
     MadeAgent,
     MemberAgentGrant,
 )
+from agentstate.runtime.models.calls import CACHEABLE, MAY_HAVE_TAKEN_EFFECT, ToolCall
 from agentstate.runtime.models.frontends import Assistant, Exchange
 from agentstate.runtime.models.rehearsals import (
     ChatInSet,
@@ -14,8 +15,6 @@ from agentstate.runtime.models.rehearsals import (
     RehearsedTurn,
 )
 from agentstate.runtime.models.runs import (
-    CACHEABLE,
-    MAY_HAVE_TAKEN_EFFECT,
     TOKEN_COUNTS,
     Answer,
     OutsideEvent,
@@ -23,7 +22,6 @@ from agentstate.runtime.models.runs import (
     Run,
     RunKind,
     RunStatus,
-    ToolCall,
     Total,
     open_questions,
     requests_of,

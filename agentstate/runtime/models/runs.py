@@ -1,4 +1,4 @@
-"""Runs, what comes to them from outside, and their calls to tools."""
+"""Runs, and what comes to them from outside."""
 
 import uuid
 from collections.abc import Iterable
@@ -15,14 +15,14 @@ from django.utils.functional import cached_property
 from agentstate.accounts.models import Member, Organisation, unchecked_key
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import history
-from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
 from agentstate.core import prepared
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.redaction import Redactor
 from agentstate.runtime.models.agents import AgentVersion
-from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
+from agentstate.runtime.models.calls import ToolCall
+from agentstate.runtime.transitions import CallStatus
 
 
 class RunStatus(models.TextChoices):
@@ -209,7 +209,7 @@ class Run(models.Model):
         return Total(self.with_descendants())
 
     @cached_property
-    def open_question(self) -> "ToolCall | None":
+    def open_question(self) -> ToolCall | None:
         """The `ask_user` call, its own or a sub-agent's, that the next message answers."""
         if self.finished_at or not (self.has_children or self.status == RunStatus.WAITING):
             return None
@@ -239,7 +239,7 @@ class Total:
         self.cost = sum(costs, Decimal()) if costs else None
 
 
-def open_questions(run: Run) -> models.QuerySet["ToolCall"]:
+def open_questions(run: Run) -> models.QuerySet[ToolCall]:
     asked = ToolCall.objects.filter(run__in=run.with_descendants(), status=CallStatus.PENDING)
     return asked.filter(is_question=True).order_by("started_at")
 
@@ -278,126 +278,3 @@ class OutsideEvent(Owned):
 
     class Meta:
         constraints = shareable("outsideevent")
-
-
-MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
-CACHEABLE = Q(status="succeeded", effect="read", cache_hit=False)
-
-
-def _follows_transitions() -> pgtrigger.Trigger:
-    moves = (f"{old} {new} {kind}" for (old, new), kinds in TRANSITIONS.items() for kind in kinds)
-    return pgtrigger.Trigger(
-        name="transitions",
-        when=pgtrigger.Before,
-        operation=pgtrigger.UpdateOf("status"),
-        func=f"""
-            IF concat_ws(' ', OLD.status, NEW.status, NEW.effect) NOT IN {tuple(sorted(moves))} THEN
-                RAISE EXCEPTION 'This call cannot go from % to %.', OLD.status, NEW.status;
-            END IF;
-            RETURN NEW;
-        """,
-    )
-
-
-class ToolCall(models.Model):
-    """The ledger. A call's result is the checkpoint at `position` on its branch."""
-
-    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member)
-    conversation = unchecked_key(Conversation, related_name="calls")
-    branch = unchecked_key(Branch, related_name="calls")
-    run = models.ForeignKey(Run, models.CASCADE, related_name="calls")
-    checkpoint_id = models.BigIntegerField()  # The message that asked for it.
-    position = models.IntegerField()
-    agent_version = models.CharField(max_length=64)
-
-    tool = models.CharField(max_length=64)
-    effect = models.CharField(max_length=13, blank=True)
-    arguments = ExactField(null=True)  # As asked for; from the start on, as run.
-    digest = models.CharField(max_length=64, blank=True)  # Recognises a repeat.
-    confirmation = unchecked_key(ApprovalRequest, null=True)
-    # Its confirmation warned the user that it may repeat an effect.
-    confirms_repeat = models.BooleanField(default=False, db_default=False)
-    approval = unchecked_key(ApprovalRequest, null=True)
-
-    status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
-    attempts = models.SmallIntegerField(default=0)
-    progress = ExactField(null=True)  # Its last report: see engine.progress.
-    cache_hit = models.BooleanField(default=False)
-    created_at = models.DateTimeField(db_default=Now())
-    # Both are the latest attempt's, so a duration includes no wait for a person or a retry.
-    started_at = models.DateTimeField(null=True)
-    finished_at = models.DateTimeField(null=True)
-    # Its run ended while the outcome was unknown, so no branch's messages tell what happened.
-    unreported = models.BooleanField(default=False)
-    # Its result says only that its run was stopped, so a retry of the run takes it up again.
-    stopped = models.BooleanField(default=False, db_default=False)
-    late_result = ExactField(null=True)  # From an attempt that was given up on.
-    early_result = ExactField(null=True)  # A read's, while the calls before it have none.
-    child = unchecked_key(Run, null=True)  # If its tool is an agent.
-    is_question = models.BooleanField(default=False, db_default=False)  # Put to the user.
-    # It failed, but not with `DidNotHappen`: a tool can act, and then trip on the answer.
-    may_have_happened = models.BooleanField(db_default=False, default=False)
-    inherited_key = models.UUIDField(null=True)  # From such a failure, if it is idempotent.
-    # Where its last failed attempt raised. Without the messages, so it holds nobody's data.
-    traceback = models.TextField(blank=True, db_default="")
-
-    class Meta:
-        indexes = [
-            models.Index(
-                fields=["conversation", "branch", "position"],
-                condition=MAY_HAVE_TAKEN_EFFECT,
-                name="call_effects",
-            ),
-            models.Index(
-                fields=["conversation", "digest"],
-                condition=MAY_HAVE_TAKEN_EFFECT,
-                name="call_repeats",
-            ),
-            models.Index(fields=["digest", "started_at"], condition=CACHEABLE, name="call_cache"),
-            models.Index(fields=["conversation"], condition=Q(unreported=True), name="call_untold"),
-            models.Index(
-                fields=["conversation"], condition=Q(may_have_happened=True), name="call_unsure"
-            ),
-            models.Index(
-                fields=["organisation"], condition=Q(status="unknown"), name="call_unknown"
-            ),
-        ]
-        constraints = [
-            *shareable("toolcall"),
-            models.UniqueConstraint(fields=["branch", "position"], name="one_call_per_result"),
-        ]
-        triggers = [_follows_transitions()]
-
-    def may_become(self, status: CallStatus) -> bool:
-        return self.effect in TRANSITIONS.get((self.status, status), ())
-
-    @property
-    def idempotency_key(self) -> uuid.UUID:
-        return self.inherited_key or self.pk
-
-    @property
-    def can_take_effect(self) -> bool:
-        """Whether it may have changed something that no rollback undoes."""
-        return self.effect in LASTING
-
-    @property
-    def is_safe_to_repeat(self) -> bool:
-        return self.effect in TRANSITIONS["started", "started"]
-
-    @property
-    def tries(self) -> int:
-        """Attempts since it last made progress."""
-        return self.attempts - int(self.progress["attempt"] - 1 if self.progress else 0)
-
-    def result(self) -> Message | None:
-        """None while it has none, or while its conversation is in cold storage."""
-        found = Checkpoint.objects.filter(branch=self.branch_id, position=self.position).first()
-        return found.message if found else None
-
-    def requests(self) -> list[ApprovalRequest]:
-        return [request for request in (self.confirmation, self.approval) if request]
-
-    def pending_request(self) -> ApprovalRequest | None:
-        return next((request for request in self.requests() if request.is_pending), None)
