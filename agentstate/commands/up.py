@@ -1,11 +1,13 @@
 import os
 import shutil
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 
 import click
 
 from agentstate.commands import options
+from agentstate.core.refusals import StartupError
 from agentstate.operations import installing
 from agentstate.server import processes, reloading, startup, supervisor
 from agentstate.server.embedded.folder import DataFolder
@@ -36,7 +38,13 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool, reload: bo
         if reload:
             reloading.enable()
         processes.preload()
-        sign_in = supervisor.in_child(partial(_set_up, folder, url, demo))
+        try:
+            sign_in = supervisor.in_child(partial(_set_up, folder, url, demo))
+        except BrokenExecutor as error:
+            raise StartupError(
+                "Python crashed or was killed while it migrated the database or loaded your"
+                " agents; set PYTHONFAULTHANDLER=1 to see where it crashes."
+            ) from error
         greeting = f"\nagentstate is running at {url}\n\n{sign_in}"
         supervisor.supervise(
             listener=listener,

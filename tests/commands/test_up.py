@@ -132,6 +132,7 @@ def test_a_second_up_on_the_same_data_gets_one_sentence(cluster):
     [
         ("x = 1\nimport missing", "ModuleNotFoundError: No module named 'missing' (line 2)."),
         ("def broken(:", "SyntaxError"),
+        ("raise SystemExit", "mine.py: SystemExit (line 1)."),
         ("x = 1", "defines no Agent"),
         (None, "there is no such Python file"),
     ],
@@ -141,6 +142,12 @@ def test_an_agents_file_that_does_not_load_gets_one_sentence(stopped, tmp_path, 
         (tmp_path / "mine.py").write_text(source)
     said = one_sentence(stopped, "up", "--port", stopped.port, "--agents", tmp_path / "mine.py")
     assert ("mine.py" in said, cause in said) == (True, True)
+
+
+def test_an_agents_file_that_crashes_python_gets_one_sentence(stopped, tmp_path):
+    (tmp_path / "mine.py").write_text("import os\nos.kill(os.getpid(), 9)")
+    said = one_sentence(stopped, "up", "--port", stopped.port, "--agents", tmp_path / "mine.py")
+    assert "crashed or was killed" in said
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def _cause(error: BaseException, source: str) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         said = error.msg
         places.append((error.filename, error.lineno, error.text))
-    sentence = f"{type(error).__name__}: {' '.join(said.split()).rstrip('.')}"
+    sentence = f"{type(error).__name__}: {' '.join(said.split()).rstrip('.')}".removesuffix(": ")
     if not (theirs := [place for place in places if _is_theirs(place[0])] or places[:1]):
         return f"{sentence}."
     file, number, line = theirs[-1]
