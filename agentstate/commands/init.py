@@ -7,7 +7,8 @@ import click
 from agentstate.core.refusals import Conflict, StartupError
 
 TEMPLATES = Path(__file__).with_name("project")
-FILES = ["agents.py", "test_agents.py", "conftest.py", ".env", ".gitignore"]
+# Not agents.py, which would hide the package of the OpenAI Agents SDK.
+FILES = ["my_agents.py", "test_my_agents.py", "conftest.py", ".env", ".gitignore"]
 
 
 @click.command()

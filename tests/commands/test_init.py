@@ -1,12 +1,13 @@
 """An engineer's first day: `init`, its test, `.env`, `secret` and `up --reload`."""
 
+import importlib.metadata
 import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
 
-from agentstate.commands.init import init
+from agentstate.commands.init import FILES, init
 from agentstate.core.refusals import Conflict
 from tests.support.cluster import Cluster, clean_environment, eventually
 
@@ -29,9 +30,9 @@ def test_it_overwrites_nothing(tmp_path):
     (tmp_path / ".gitignore").write_text("mine")
     assert CliRunner().invoke(init, [str(tmp_path)]).exit_code == 0
     assert (tmp_path / ".gitignore").read_text().splitlines()[:2] == ["mine", ".env"]
-    (tmp_path / "agents.py").write_text("# Mine")
+    (tmp_path / "my_agents.py").write_text("# Mine")
     assert isinstance(CliRunner().invoke(init, [str(tmp_path)]).exception, Conflict)
-    assert (tmp_path / "agents.py").read_text() == "# Mine"
+    assert (tmp_path / "my_agents.py").read_text() == "# Mine"
 
 
 @pytest.mark.slow
@@ -62,7 +63,7 @@ def test_the_project_passes_its_test_serves_and_reloads(tmp_path):
         assert cluster.run("secret", "list").stdout == "erp\n"
 
         (project / "words.py").write_text("WORD = 'one'")
-        (project / "agents.py").write_text(AGENTS)
+        (project / "my_agents.py").write_text(AGENTS)
         eventually(
             lambda: (
                 "Reloaded hello." in cluster.output and user.all("agents/")[0]["name"] == "hello"
@@ -78,3 +79,8 @@ def test_the_project_passes_its_test_serves_and_reloads(tmp_path):
         (project / "words.py").write_text("WORD = 'ten'")
         eventually(lambda: answer() == "ten ten 6")
         assert "process ended" not in cluster.output
+
+
+def test_the_project_hides_no_installed_package():
+    modules = [name.removesuffix(".py") for name in FILES if name.endswith(".py")]
+    assert {*modules} & importlib.metadata.packages_distributions().keys() == set()
