@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 import pgtrigger
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -21,9 +21,11 @@ from agentstate.conversations.masks import Masks
 from agentstate.core import clock, exact, prepared
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
+from agentstate.core.sweeps import Sweep
 
 Kind = Activity.Kind
 BLOCKED = {"blocked": True}  # The details of a cancellation that an admin's block caused.
+_deadlines = Sweep("Enforcing a request's deadline")
 
 
 def file(
@@ -132,25 +134,27 @@ def close_blocked(tool: str, *, by: Member) -> None:
 
 
 def erase_requests(requester: Member, *, by: Member | None) -> None:
-    """Erase what the member asked and the comments on it. Who decided, and when, stays."""
-    theirs = ApprovalRequest.objects.filter(requester=requester)
-    for request in theirs.filter(status__in=OPEN):
+    erase(ApprovalRequest.objects.filter(requester=requester), by=by)
+    models.Notification.objects.filter(Q(sender=requester) | Q(recipient=requester)).delete()
+
+
+def erase(requests: QuerySet[ApprovalRequest], *, by: Member | None) -> None:
+    """Erase what was asked and the comments on it. Who decided, and when, stays."""
+    for request in requests.filter(status__in=OPEN):
         with locked(request):
             if request.is_open:
                 close(request, Status.CANCELLED, by=by)
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
-        theirs.update(arguments={}, reason="", schema=None, idempotency_key="")
-    Activity.objects.filter(request__in=theirs).update(comment="", details=None)
-    about_them = Q(request__in=theirs) | Q(sender=requester) | Q(recipient=requester)
-    models.Notification.objects.filter(about_them).delete()
+        requests.update(arguments={}, reason="", schema=None, idempotency_key="")
+    Activity.objects.filter(request__in=requests).update(comment="", details=None)
+    models.Notification.objects.filter(request__in=requests).delete()
 
 
 def enforce_deadlines(limit: int = 200) -> None:
     with scope.everywhere():
         pending = ApprovalRequest.objects.filter(status=Status.PENDING, due_at__lte=clock.Now())
-        overdue = list(pending.order_by("due_at")[:limit])
-    for request in overdue:
-        enforce_deadline(request)
+        overdue = list(pending.exclude(pk__in=_deadlines.postponed()).order_by("due_at")[:limit])
+    _deadlines.run(enforce_deadline, overdue)
 
 
 def enforce_deadline(request: ApprovalRequest) -> None:

@@ -56,8 +56,15 @@ def freeze(conversation: Conversation) -> None:
                     position = rows[-1][0]
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-        name = f"{conversation.folder}/{uuid.uuid4().hex[:8]}-{digest}.jsonl.gz"
-        conversation.cold_file = default_storage.save(name, File(file))
+        # Not named .gz: that would be stored as an encoding, which some stores undo on the way out.
+        name = f"{conversation.folder}/{uuid.uuid4().hex[:8]}-{digest}.cold"
+        name = default_storage.save(name, File(file))
+    try:
+        next(read(name), None)  # The rows go only once the file has come back whole.
+    except Conflict:
+        default_storage.delete(name)
+        raise
+    conversation.cold_file = name
     conversation.save(update_fields=["cold_file"])
     Checkpoint.objects.filter(branch__in=branch_ids).delete()
     record_change("conversation.frozen", conversation, None, facts={"sha256": digest})

@@ -1,14 +1,14 @@
 """Taking files out of Django's storage once the rows that named them are gone."""
 
-from contextlib import suppress
-
 from django.core.files.storage import default_storage
 
 from agentstate.accounts import scope
 from agentstate.conversations.models import Discard
 from agentstate.core import prepared
+from agentstate.core.sweeps import Sweep
 
 _BACKUP_LOCK = 4
+_removals = Sweep("Deleting a discarded file")
 
 
 def discard(organisation_id: int, path: str) -> None:
@@ -35,10 +35,19 @@ def remove_discarded() -> None:
         # A backup that begins after this look does not name them; one that began before may.
         if not prepared.execute("SELECT pg_try_advisory_xact_lock($1, 0)", _BACKUP_LOCK)[0][0]:
             return
-    for one in discarded:
-        with suppress(FileNotFoundError):
-            for name in names_in(one.path) if one.path.endswith("/") else []:
-                default_storage.delete(one.path + name)
-            default_storage.delete(one.path)
-        with scope.everywhere():
-            one.delete()
+    _removals.run(_remove, discarded)
+
+
+def _remove(discarded: Discard) -> None:
+    path = discarded.path
+    paths = [*(path + name for name in names_in(path)), path] if path.endswith("/") else [path]
+    failures = []
+    for file in paths:
+        try:
+            default_storage.delete(file)
+        except Exception as error:  # The folder's other files still go.
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    with scope.everywhere():
+        discarded.delete()

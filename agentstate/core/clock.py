@@ -1,6 +1,6 @@
 """The database's clock. Leases and deadlines use no other, so machines need not agree."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db.models import DateTimeField, Func
@@ -27,3 +27,9 @@ def now() -> datetime:
 
 def reading() -> prepared.Rows[prepared.Row]:
     return prepared.read("SELECT agentstate_now()")
+
+
+def in_words(moment: datetime) -> str:
+    """For text whose reader's time zone is not known."""
+    utc = moment.astimezone(UTC)
+    return f"{utc.day} {utc:%B %Y at %H:%M} UTC"

@@ -11,6 +11,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member, require_admin_or_operator
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
+from agentstate.core.sweeps import Sweep
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedChat
 from agentstate.runtime.rehearsal import candidates, chats
@@ -110,9 +111,12 @@ def delete(rehearsal: Rehearsal, *, by: Member | None) -> None:
 def remove_old() -> None:
     with scope.everywhere():
         old = list(Rehearsal.objects.filter(advanced_at__lt=clock.after(-KEPT_FOR)))
-    for rehearsal in old:
-        with suppress(Conflict):
-            delete(rehearsal, by=None)
+    Sweep("Deleting an old rehearsal").run(_delete_unless_gone, old)
+
+
+def _delete_unless_gone(rehearsal: Rehearsal) -> None:
+    with suppress(Conflict):
+        delete(rehearsal, by=None)
 
 
 @contextmanager
