@@ -45,7 +45,8 @@ def rehearse(
 ) -> None:
     """Try a new version of AGENT on recorded chats. No tool runs.
 
-    Exits with 1 if an action with effects would differ, and with 2 if it could not finish.
+    Exits with 1 if an action with effects would differ. Exits with 2 if it could not finish, had no
+    turn to try, or the candidate failed.
     """
     options.use_agents(sources)
     try:
@@ -58,4 +59,4 @@ def rehearse(
     except (Refused, StartupError) as error:
         click.echo(f"agentstate: {error}", err=True)
         sys.exit(UNFINISHED)
-    sys.exit(1 if report.totals["in_actions"] else 0 if report.is_complete else UNFINISHED)
+    sys.exit(1 if report.totals["in_actions"] else 0 if report.is_conclusive else UNFINISHED)

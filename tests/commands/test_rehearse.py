@@ -47,7 +47,7 @@ def test_the_readme_shows_the_refund_that_the_faulty_version_would_have_paid(
         r"agentstate (rehearse support .*?)(  +#.*)?\n", (ROOT / "README.md").read_text()
     )
     command = shlex.split(readme[1])
-    assert "no recorded chat" in demo.run(*command).stderr
+    assert "no recorded chat" in demo.run(*command, check=False).stderr
     page = new_chat(browser, demo, "support")
     send(page, "Where's my package?")
     page.get_by_role("button", name="Bad answer").click()
@@ -101,14 +101,22 @@ def test_the_readme_shows_the_refund_that_the_faulty_version_would_have_paid(
 def test_what_cannot_be_rehearsed_exits_with_2(demo, tmp_path):
     (tmp_path / "broken.py").write_text("1 / 0")
     slow = ["slow", "--agents", tmp_path / "slow.py"]
+    (crashing := tmp_path / "crashing.py").write_text(
+        "from agentstate import Agent\n"
+        "new, support = (Agent(name, step=lambda turn: 1 / 0) for name in ('new', 'support'))"
+    )
+    (user := demo.api("demo-user")).wait_for(user.ask("support", "Hello"), "completed")
     for arguments, why in [
+        (["new", "--agents", crashing, "--no-imported"], "has no recorded chat"),
+        (["support", "--agents", crashing], "The candidate failed"),
         (["slow", "--agents", tmp_path / "broken.py"], "ZeroDivisionError"),
         (["nobody", *slow[1:]], "There is no agent called nobody. Agents: slow."),
         ([*slow, "--set", "none"], "There is no set called none."),
         (["modelled", "--agents", "tests.support.agents"], "No model is connected"),
     ]:
         done = demo.run("rehearse", *arguments, check=False)
-        assert (done.returncode, why in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+        assert (done.returncode, why in done.stderr + done.stdout) == (2, True)
+        assert "Traceback" not in done.stderr or arguments[0] == "support"
 
 
 def test_it_survives_kill_9_as_a_command_and_in_a_worker(demo, browser, tmp_path):

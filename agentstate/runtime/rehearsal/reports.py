@@ -25,6 +25,11 @@ class Report:
         return self.rehearsal.status == Rehearsal.Status.COMPLETED
 
     @property
+    def is_conclusive(self) -> bool:
+        """Whether there was a turn to try, and the candidate got through every one."""
+        return self.is_complete and self.totals["turns"] > 0 and not self.totals[Kind.FAILURE]
+
+    @property
     def turns(self) -> QuerySet[RehearsedTurn]:
         """Gravest first."""
         found = RehearsedTurn.objects.filter(chat__rehearsal=self.rehearsal)
@@ -69,6 +74,8 @@ class Report:
         of_all = f"of {totals['turns']:,} turn{'' if totals['turns'] == 1 else 's'}"
         if totals["in_actions"]:
             return f"An action with effects would differ in {totals['in_actions']:,} {of_all}."
+        if totals[Kind.FAILURE]:
+            return f"The candidate failed in {totals[Kind.FAILURE]:,} {of_all}."
         if totals["differing"]:
             others = f"{totals['differing']:,} {of_all}"
             return f"No action with effects would differ. Something else would, in {others}."
