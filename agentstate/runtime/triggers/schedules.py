@@ -4,7 +4,6 @@ So each tick runs once, however many schedulers there are and whenever one is ki
 cannot run yet stays due, and when it does run it stands for all that have come since.
 """
 
-import logging
 import uuid
 import zoneinfo
 from collections.abc import Iterator
@@ -16,22 +15,32 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
+from agentstate.approvals.models import Status as RequestStatus
 from agentstate.conversations import library
 from agentstate.conversations.messages import Message
 from agentstate.core import clock
-from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
-from agentstate.runtime.models import UNFINISHED, Run, Schedule, Tick
+from agentstate.core.sweeps import Sweep
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import (
+    UNFINISHED,
+    Run,
+    RunStatus,
+    Schedule,
+    Tick,
+    open_questions,
+    requests_of,
+)
 from agentstate.runtime.triggers import cron as crontab
 from agentstate.runtime.triggers import ownership
-
-logger = logging.getLogger(__name__)
 
 Status = Schedule.Status
 
 HISTORY = 500  # Ticks that are kept for each schedule. The audit record has them all.
 MAX_MISSED = 10_000  # They are counted no further.
 RESTORED = "Restored from a backup. It may have run since, so check that before you resume it."
+UNANSWERED = "Stopped: its schedule's next run was due, and its question had no answer."
+_ticks, _questions = Sweep("A schedule's tick"), Sweep("Stopping a tick that has no answer")
 
 
 def create(
@@ -105,19 +114,33 @@ def hold_restored() -> int:
 
 
 def run_due() -> None:
+    with scope.everywhere():
+        waiting = Tick.objects.filter(schedule__in=_due(), run__status=RunStatus.WAITING)
+        asking = [
+            tick.run
+            for tick in waiting.select_related("run")
+            if tick.run and tick.run.open_question
+        ]
+    _questions.run(_stop_if_unanswered, asking)
     at_work = Exists(Tick.objects.filter(UNFINISHED, schedule=OuterRef("pk")))
     with scope.everywhere():
-        due = list(_due().filter(~at_work).order_by("next_at").values_list("organisation", "pk"))
-    for organisation_id, pk in due:
-        try:
-            with scope.of_organisation(organisation_id):
-                # Another scheduler may have it, or have had it since it was listed.
-                if schedule := _due().select_for_update(skip_locked=True).filter(pk=pk).first():
-                    _tick(schedule)
-        except OUTAGES:
-            raise
-        except Exception:  # It must not keep the others from running.
-            logger.exception("Schedule %s failed.", pk)
+        due = list(_due().filter(~at_work).order_by("next_at").only("organisation"))
+    _ticks.run(_tick_if_still_due, due)
+
+
+def _stop_if_unanswered(run: Run) -> None:
+    """A question has no deadline, so it would hold its schedule up for ever."""
+    with runs.locked(run):
+        is_in_review = requests_of(run).filter(status=RequestStatus.PENDING).exists()
+        if run.status == RunStatus.WAITING and open_questions(run).exists() and not is_in_review:
+            runs.halt(run, by=None, detail=UNANSWERED)
+
+
+def _tick_if_still_due(listed: Schedule) -> None:
+    with scope.of_organisation(listed.organisation_id):
+        # Another scheduler may have it, or have had it since it was listed.
+        if schedule := _due().select_for_update(skip_locked=True).filter(pk=listed.pk).first():
+            _tick(schedule)
 
 
 def _tick(schedule: Schedule) -> None:
@@ -148,7 +171,9 @@ def _run(
 ) -> Run:
     local = now.astimezone(zoneinfo.ZoneInfo(schedule.timezone))
     title = f"{library.title_from(schedule.content)} · {local.day} {local:%b, %H:%M}"
-    run = ownership.start_run(schedule, Message("user", schedule.content), title=title)
+    when = f"{local:%A}, {local.day} {local:%B %Y at %H:%M}, {schedule.timezone} time"
+    message = Message("user", schedule.content, note=f"Sent by a schedule on {when}.")
+    run = ownership.start_run(schedule, message, title=title)
     schedule.ticks.create(due_at=due_at, missed=missed, run=run)
     Tick.objects.filter(pk__in=schedule.ticks.order_by("-pk").values("pk")[HISTORY:]).delete()
     about = {"run_id": run.pk, "conversation_id": run.conversation_id, "facts": {"missed": missed}}

@@ -1,3 +1,4 @@
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -5,10 +6,12 @@ from itertools import islice
 
 import pytest
 
+from agentstate import Agent, ask_user
 from agentstate.accounts import members, scope
 from agentstate.core import clock
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.triggers import cron, ownership, schedules
+from tests.support.agents import follow_script
 from tests.support.cluster import Cluster, eventually
 from tests.support.people import Chat
 
@@ -247,3 +250,30 @@ def test_each_tick_runs_once_with_two_schedulers_and_kill_9(tmp_path, demo_data)
         assert cluster.sql("SELECT status, count(*) FROM runtime_run GROUP BY 1") == [
             ("completed", 80)
         ]
+
+
+def test_a_question_that_nobody_answers_gives_way_to_the_next_tick(user, load, wait):
+    agent = load(Agent("asking", step=follow_script, tools=[ask_user]))
+    user.post(
+        "schedules/",
+        agent=agent,
+        content='[["ask_user", {"question": "Which?"}]]',
+        cron="0 * * * *",
+    )
+    for _ in range(2):
+        wait(hours=1)
+    latest, first = user.all("runs/")
+    assert (latest["status"], first["status"], first["detail"]) == (
+        "waiting",
+        "cancelled",
+        schedules.UNANSWERED,
+    )
+
+
+def test_a_ticks_model_is_told_the_date_and_the_zone(user, wait, provider):
+    user.post(
+        "schedules/", agent="modelled", content="Report", cron="0 * * * *", timezone="Asia/Tokyo"
+    )
+    wait(hours=1)
+    told = str(provider.requests[0]["messages"][-1]["content"])
+    assert re.search(r"day, \d+ \w+ \d{4} at \d\d:\d\d, Asia/Tokyo time", told)
