@@ -1,6 +1,7 @@
 """Django's settings, all from the environment. docs/operations.md lists the variables."""
 
 import ipaddress
+import json
 import os
 import warnings
 from datetime import timedelta
@@ -146,8 +147,12 @@ _database["DISABLE_SERVER_SIDE_CURSORS"] = True
 _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
     "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "max_idle": 60, "reconnect_timeout": 3}
 }
-if _role := env.text("AGENTSTATE_DATABASE_ROLE"):  # Django's `assume_role` deadlocks its pool.
-    _database["OPTIONS"]["options"] = f"{_database['OPTIONS'].get('options', '')} -c role={_role}"
+# How to connect as a role that row-level security binds: see operations.installing.
+_confined = json.loads(env.text("AGENTSTATE_DATABASE_CONFINED") or "{}")
+if "options" in _confined:  # Django's `assume_role` deadlocks its pool.
+    _database["OPTIONS"]["options"] = _confined["options"]
+elif _confined:
+    _database |= {"USER": _confined["user"], "PASSWORD": _confined["password"]}
 DATABASES = {"default": _database}
 # Holds the counts of failed sign-ins, which must outlast an emptied Valkey.
 CACHES = {
@@ -161,6 +166,7 @@ CACHES = {
 # Files: artifacts, uploads to import, and cold storage
 
 _storage = env.text("AGENTSTATE_STORAGE") or str(Path(env.text("AGENTSTATE_DATA"), "files"))
+AGENTSTATE_FOLDERS = [env.text("AGENTSTATE_DATA"), _storage]  # /readyz checks their disks.
 _files: dict[str, Any] = {
     "BACKEND": "agentstate.conversations.filesystem.DurableStorage",
     "OPTIONS": {"location": _storage, "file_permissions_mode": 0o600},

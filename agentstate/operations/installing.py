@@ -1,9 +1,11 @@
 """Checks the database and the broker that an operator gave, and brings the schema up to date."""
 
+import hmac
+import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psycopg
 import redis
@@ -12,25 +14,30 @@ from django.db import ProgrammingError, connection
 from django.db.migrations.executor import MigrationExecutor
 from psycopg import sql
 
-from agentstate.core.database.connections import Connection
+from agentstate.core.database.connections import PASSWORD_FROM, Connection
 from agentstate.core.refusals import StartupError
 
 CONFINED_ROLE = "agentstate_app"
+CONFINED = "AGENTSTATE_DATABASE_CONFINED"  # Tells the settings how to connect as that role.
 MIGRATION_LOCK = 0xA6E7_57A7E
-_TRY_TO_LOCK = "SELECT pg_try_advisory_xact_lock(%s)"
+_LOCK, _TRY_TO_LOCK = "SELECT pg_advisory_xact_lock(%s)", "SELECT pg_try_advisory_xact_lock(%s)"
+_SEARCH_PATH = "current_setting('search_path')"
 
 
 def check_database(url: str) -> None:
+    os.environ.pop(CONFINED, None)
     try:
-        with Connection.connect(url, autocommit=True, connect_timeout=30) as database:
+        with _connect(url) as database:
             if database.info.server_version < 15_00_00:
                 raise StartupError("The database in DATABASE_URL must be PostgreSQL 15 or newer.")
-            _require_pgvector(database)
+            schema = _require_pgvector(database)
+            _put_on_search_path(database, schema)
             powers = database.execute(
                 "SELECT rolsuper, rolbypassrls FROM pg_roles WHERE rolname = current_user"
             ).fetchone()
             if powers and any(powers):
-                _confine(database)
+                _add_confined_role(database, schema)
+                os.environ[CONFINED] = json.dumps(_confined_login(database, url))
     except psycopg.ProgrammingError as error:  # Its message may quote the password.
         raise StartupError(
             "DATABASE_URL should look like postgresql://USER:PASSWORD@HOST:PORT/NAME."
@@ -40,8 +47,18 @@ def check_database(url: str) -> None:
         raise StartupError(f"Cannot reach the database in DATABASE_URL: {cause}.") from error
 
 
-def _require_pgvector(database: psycopg.Connection) -> None:
-    if not database.execute("SELECT to_regtype('vector')::text").fetchall()[0][0]:
+def _connect(url: str, **options: str) -> Connection:
+    return Connection.connect(url, autocommit=True, connect_timeout=30, **options)
+
+
+def _value(database: psycopg.Connection, expression: str) -> str:
+    return str(database.execute(f"SELECT {expression}").fetchall()[0][0] or "")
+
+
+def _require_pgvector(database: psycopg.Connection) -> str:
+    """Returns its schema, quoted."""
+    schema = "(SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector')"
+    if not _value(database, schema):
         try:
             database.execute("CREATE EXTENSION vector")
         except psycopg.errors.UniqueViolation:  # Another process has just done it.
@@ -52,23 +69,76 @@ def _require_pgvector(database: psycopg.Connection) -> None:
                 "superuser run CREATE EXTENSION vector there."
             ) from error
 
+    return _value(database, schema)
 
-def _confine(database: psycopg.Connection) -> None:
-    """Switch to a role that row-level security applies to, since this one bypasses it."""
-    role = sql.Identifier(CONFINED_ROLE)
+
+def _put_on_search_path(database: psycopg.Connection, schema: str) -> None:
+    """Supabase keeps pgvector in the schema `extensions`."""
+    if _value(database, "to_regtype('vector')::text"):
+        return
+    path = f"{_value(database, _SEARCH_PATH)}, {schema}"
+    _set_search_path(database, _value(database, "current_user"), path)
+    database.execute(f"SET search_path = {path}")
+    if not _value(database, "to_regtype('vector')::text"):
+        raise StartupError(f"The role in DATABASE_URL needs USAGE on pgvector's schema, {schema}.")
+
+
+def _set_search_path(database: psycopg.Connection, role: str, path: str) -> None:
+    names = sql.Identifier(role), sql.Identifier(_value(database, "current_database()"))
+    alter = sql.SQL("ALTER ROLE {} IN DATABASE {} SET search_path = {}")
+    with database.transaction():
+        database.execute(_LOCK, [MIGRATION_LOCK])
+        database.execute(alter.format(*names, sql.SQL(path)))
+
+
+def _add_confined_role(database: psycopg.Connection, pgvector_schema: str) -> None:
+    """Make a role that row-level security applies to, since this one bypasses it."""
+    # By name: granting to the keyword `current_user` crashes some versions of Supabase.
+    role, owner = sql.Identifier(CONFINED_ROLE), sql.Identifier(_value(database, "current_user"))
     try:
         with database.transaction():
-            database.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION_LOCK])
+            database.execute(_LOCK, [MIGRATION_LOCK])
             exists = "SELECT FROM pg_roles WHERE rolname = %s"
             if not database.execute(exists, [CONFINED_ROLE]).rowcount:
                 database.execute(sql.SQL("CREATE ROLE {}").format(role))
-                database.execute(sql.SQL("GRANT {} TO current_user").format(role))
+                database.execute(sql.SQL("GRANT {} TO {}").format(role, owner))
+            usage = sql.SQL("GRANT USAGE ON SCHEMA {} TO {}")
+            database.execute(usage.format(sql.SQL(pgvector_schema), role))
             database.execute(sql.SQL("GRANT ALL ON SCHEMA public TO {}").format(role))
     except psycopg.errors.InsufficientPrivilege as error:
         raise StartupError(
             "The role in DATABASE_URL bypasses row-level security; use one without BYPASSRLS."
         ) from error
-    os.environ["AGENTSTATE_DATABASE_ROLE"] = CONFINED_ROLE
+
+
+def _confined_login(database: psycopg.Connection, url: str) -> dict[str, str]:
+    """Connection options that are seen to give the confined role."""
+    switch = {"options": f"{database.info.options} -c role={CONFINED_ROLE}".strip()}
+    if _is_confined(url, switch):
+        return switch
+    # A pooler refuses that option, or drops it without a word. So the role signs in itself.
+    _, dot, project = database.info.user.partition(".")  # Supabase's pooler routes by this.
+    password = hmac.digest(database.info.password.encode(), b"agentstate", "sha256").hex()
+    login = {"user": f"{CONFINED_ROLE}{dot}{project}", "password": password}
+    if _is_confined(url, login):
+        return login
+    if database.info.password and not os.environ.get(PASSWORD_FROM):
+        with suppress(psycopg.errors.InsufficientPrivilege), database.transaction():
+            _set_search_path(database, CONFINED_ROLE, _value(database, _SEARCH_PATH))
+            alter = sql.SQL("ALTER ROLE {} LOGIN PASSWORD {}")
+            database.execute(alter.format(sql.Identifier(CONFINED_ROLE), password))
+        if _is_confined(url, login):
+            return login
+    raise StartupError(
+        "The role in DATABASE_URL bypasses row-level security, and its pooler lets "
+        f"{CONFINED_ROLE} not connect. Use a direct address, or a role without BYPASSRLS."
+    )
+
+
+def _is_confined(url: str, options: dict[str, str]) -> bool:
+    with suppress(psycopg.OperationalError), _connect(url, **options) as database:
+        return _value(database, "current_user") == CONFINED_ROLE
+    return False
 
 
 def check_broker(url: str) -> None:

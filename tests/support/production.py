@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 
 from agentstate.server.embedded import programs
 from agentstate.server.embedded.postgres import Postgres
@@ -28,22 +29,37 @@ class Postgres15(Postgres):
 @contextmanager
 def pgbouncer(postgres, folder):
     """In transaction mode, with so few server connections that all clients share them."""
+    with _pooler(postgres, folder, {"agentstate": postgres.password}, "") as port:
+        yield f"postgresql://agentstate@{HOST}:{port}/agentstate"
+
+
+def managed_pooler(postgres, folder, settings):
+    """One that takes any role of the database, as a managed service's does. It gives its port."""
+    root = conninfo_to_dict(postgres.superuser_url())
+    lookup = f"auth_user = {root['user']}\n{settings}"
+    return _pooler(postgres, folder, {root["user"]: root["password"]}, lookup)
+
+
+@contextmanager
+def _pooler(postgres, folder, passwords, settings):
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     if not program:
         missing("No pgbouncer: apt-get install it.")
     port = free_port()
-    (folder / "users").write_text(f'"agentstate" "{postgres.password}"\n')
+    (folder / "users").write_text(
+        "".join(f'"{name}" "{word}"\n' for name, word in passwords.items())
+    )
     (folder / "pgbouncer.ini").write_text(
-        f"[databases]\nagentstate = host={HOST} port={postgres.port}\n"
+        f"[databases]\n* = host={HOST} port={postgres.port}\n"
         f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\n"
         f"auth_type = scram-sha-256\nauth_file = {folder}/users\npool_mode = transaction\n"
-        "default_pool_size = 3\nserver_login_retry = 0.2\nquery_wait_timeout = 3\n"
+        f"default_pool_size = 3\nserver_login_retry = 0.2\nquery_wait_timeout = 3\n{settings}"
         + ("user = nobody\n" if os.geteuid() == 0 else "")
     )
     with subprocess.Popen([program, "--quiet", folder / "pgbouncer.ini"]) as process:
         try:
             eventually(lambda: not is_free(port))
-            yield f"postgresql://agentstate@{HOST}:{port}/agentstate"
+            yield port
         finally:
             process.kill()
 
