@@ -13,6 +13,7 @@ from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 from agentstate.accounts.models import Member, Organisation, unchecked_key, validate_name
 from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
 from agentstate.conversations.models import Conversation
+from agentstate.core import encryption
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import NOT_FOR_MEMBERS, Policy, follows, in_organisation, owned
@@ -267,8 +268,11 @@ class Webhook(models.Model):
         SLACK = "slack", "Slack, as an incoming webhook"
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="webhooks")
-    url = models.CharField(max_length=2000)
-    secret = models.CharField(max_length=100)
+    # The address is a secret too: whoever has Slack's can post to the channel.
+    encrypted_url = encryption.EncryptedField(db_column="url")
+    encrypted_secret = encryption.EncryptedField(db_column="secret")
+    is_gone = models.BooleanField(default=False, db_default=False)  # It has answered 410.
+    paused_until = models.DateTimeField(null=True)  # As its `Retry-After` asked.
     kind = models.CharField(max_length=8, choices=Kind, db_default=Kind.STANDARD.value)
     topics = ArrayField(models.TextField(), db_default=[Topic.APPROVALS.value])
     created_at = models.DateTimeField(db_default=Now())
@@ -278,12 +282,28 @@ class Webhook(models.Model):
         constraints = [Policy(NOT_FOR_MEMBERS, name="webhook_scope")]
 
     @property
+    def url(self) -> str:
+        return _decrypted(self.encrypted_url)
+
+    @property
+    def secret(self) -> str:
+        return _decrypted(self.encrypted_secret)
+
+    @property
     def host(self) -> str:
         return urlsplit(self.url).netloc
 
     @property
     def topic_labels(self) -> list[str]:
         return [topic.label for topic in Topic if topic in self.topics]
+
+
+def _decrypted(ciphertext: str) -> str:
+    """Blank without its key, so that an admin can still open the page and remove the webhook."""
+    try:
+        return str(encryption.decrypt(ciphertext))
+    except encryption.UnknownKey:
+        return ""
 
 
 class Notification(models.Model):

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.mail import EmailMessage
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -21,7 +21,7 @@ LONGEST_RETRY = timedelta(hours=1)
 LEASE = timedelta(minutes=1)  # If the sender dies, another tries after this long.
 TIME_TO_SEE = timedelta(seconds=5)  # Whoever has the chat open needs no email about it.
 
-_ASKING = "WHERE organisation_id = $1 AND $2 = ANY (topics)"
+_ASKING = "WHERE organisation_id = $1 AND $2 = ANY (topics) AND NOT is_gone"
 
 
 def destinations(
@@ -63,7 +63,8 @@ def deliver_to(webhook_id: int | None) -> None:
     while notification := _claim(webhook_id):
         if _has_been_seen(notification):
             continue
-        error = _send(notification)
+        failure = _send(notification)
+        error = ascii(str(failure) or type(failure).__name__)[1:-1][:500] if failure else ""
         backoff = min(FIRST_RETRY * 2 ** min(notification.tries, 20), LONGEST_RETRY)
         with scope.of_organisation(notification.organisation_id):
             # Nothing is updated if its webhook was removed meanwhile.
@@ -73,19 +74,31 @@ def deliver_to(webhook_id: int | None) -> None:
                 words=notification.words if error else None,
             ):
                 notification.attempts.create(error=error)
+            if isinstance(failure, webhooks.Undelivered):
+                _heed(failure, notification)
         if error:
             return
+
+
+def _heed(answer: webhooks.Undelivered, notification: Notification) -> None:
+    """What a receiver asks holds for all its notifications."""
+    pause = clock.after(answer.retry_after) if answer.retry_after else None
+    Webhook.objects.filter(pk=notification.webhook_id or 0).update(
+        is_gone=answer.is_gone, paused_until=pause
+    )
 
 
 def retry_now(*, by: Member) -> int:
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
+        Webhook.objects.filter(organisation=by.organisation_id).update(paused_until=None)
         ours = Notification.objects.filter(organisation=by.organisation_id)
         return ours.filter(due_at__isnull=False, tries__gt=0).update(due_at=clock.Now())
 
 
 def _due() -> QuerySet[Notification]:
-    return Notification.objects.filter(due_at__lte=clock.Now())
+    resting = Webhook.objects.filter(Q(is_gone=True) | Q(paused_until__gt=clock.Now()))
+    return Notification.objects.filter(due_at__lte=clock.Now()).exclude(webhook__in=resting)
 
 
 def _claim(webhook_id: int | None) -> Notification | None:
@@ -113,8 +126,8 @@ def _has_been_seen(notification: Notification) -> bool:
     return is_seen
 
 
-def _send(notification: Notification) -> str:
-    """Send one notification. Returns the error, or "" if there was none."""
+def _send(notification: Notification) -> Exception | None:
+    """Send one notification. Returns the error, if there is one."""
     try:
         if hook := notification.webhook:
             is_slack = hook.kind == Webhook.Kind.SLACK
@@ -123,8 +136,8 @@ def _send(notification: Notification) -> str:
         elif notification.recipient:
             _mail(notification, notification.recipient)
     except Exception as error:  # Whatever it is, it goes in the log and is tried again.
-        return ascii(str(error) or type(error).__name__)[1:-1][:500]
-    return ""
+        return error
+    return None
 
 
 def _mail(notification: Notification, recipient: Member) -> None:

@@ -4,8 +4,11 @@ import base64
 import json
 import secrets
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
 
 import standardwebhooks
 import urllib3
@@ -15,15 +18,28 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals.models import Topic, Webhook
 from agentstate.audit.events import record
-from agentstate.core import addresses
+from agentstate.core import addresses, encryption
 
 TIMEOUT = 10
+LONGEST_PAUSE = timedelta(days=1)
+
+
+class Undelivered(ConnectionError):
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        super().__init__(f"The receiver answered {response.status}.")
+        self.is_gone, self.retry_after = response.status == 410, timedelta()
+        with suppress(urllib3.exceptions.InvalidHeader, OverflowError):
+            seconds = urllib3.Retry().get_retry_after(response) or 0
+            self.retry_after = min(timedelta(seconds=seconds), LONGEST_PAUSE)
 
 
 def add_webhook(url: str, *, by: Member, kind: str = "", topics: Sequence[str] = ()) -> Webhook:
     by.require_admin()
     target = addresses.parse(url)
-    addresses.allowed_for(target)
+    if _proxy_for(target):
+        addresses.require_allowed_through_proxy(target)
+    else:
+        addresses.allowed_for(target)
     terms = {
         "kind": kind or Webhook.Kind.STANDARD,
         "topics": [*map(str, topics or [Topic.APPROVALS])],
@@ -38,7 +54,10 @@ def add_webhook(url: str, *, by: Member, kind: str = "", topics: Sequence[str] =
             facts=terms,
         )
         return Webhook.objects.create(
-            organisation_id=by.organisation_id, url=url, secret=new_secret(), **terms
+            organisation_id=by.organisation_id,
+            encrypted_url=encryption.encrypt(url),
+            encrypted_secret=encryption.encrypt(new_secret()),
+            **terms,
         )
 
 
@@ -49,8 +68,8 @@ def new_secret() -> str:
 def change_webhook(webhook: Webhook, *, topics: list[str], by: Member) -> None:
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
-        webhook.topics = topics
-        webhook.save(update_fields=["topics"])
+        webhook.topics, webhook.is_gone = topics, False
+        webhook.save(update_fields=["topics", "is_gone"])
         about = {"content": {"host": webhook.host}, "facts": {"topics": topics}}
         record("webhook.changed", by.organisation_id, actor=by, **about)
 
@@ -63,7 +82,8 @@ def remove_webhook(webhook: Webhook, *, by: Member) -> None:
 
 
 def post(webhook: Webhook, message_id: str, payload: dict[str, Any]) -> None:
-    target, body, now = addresses.parse(webhook.url), json.dumps(payload), datetime.now(UTC)
+    url = encryption.decrypt(webhook.encrypted_url)
+    target, body, now = addresses.parse(url), json.dumps(payload), datetime.now(UTC)
     headers = {
         "Host": target.netloc or "",
         "Content-Type": "application/json",
@@ -72,6 +92,10 @@ def post(webhook: Webhook, message_id: str, payload: dict[str, Any]) -> None:
         "webhook-timestamp": str(int(now.timestamp())),
         "webhook-signature": standardwebhooks.Webhook(webhook.secret).sign(message_id, now, body),
     }
+    if proxy := _proxy_for(target):
+        addresses.require_allowed_through_proxy(target)
+        with proxy:
+            return _post(proxy, target.url, headers, body)
     *others, last = addresses.allowed_for(target)
     for address in others:
         try:
@@ -90,16 +114,29 @@ def _post_to(address: str, target: Url, headers: dict[str, str], body: str) -> N
     else:
         pool = urllib3.HTTPConnectionPool(address, target.port or 80)
     with pool:
-        response = pool.urlopen(
-            "POST",
-            target.request_uri,
-            body,
-            headers,
-            timeout=TIMEOUT,
-            retries=False,
-            redirect=False,
-            preload_content=False,
-        )
-        response.close()
+        _post(pool, target.request_uri, headers, body)
+
+
+def _proxy_for(target: Url) -> urllib3.ProxyManager | None:
+    """By `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`."""
+    if not (address := getproxies().get(target.scheme or "")) or proxy_bypass(target.netloc or ""):
+        return None
+    proxy = urllib3.util.parse_url(address if "://" in address else f"http://{address}")
+    login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
+    return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login)
+
+
+def _post(pool: Any, url: str, headers: dict[str, str], body: str) -> None:
+    response = pool.urlopen(
+        "POST",
+        url,
+        body=body,
+        headers=headers,
+        timeout=TIMEOUT,
+        retries=False,
+        redirect=False,
+        preload_content=False,
+    )
+    response.close()
     if not 200 <= response.status < 300:
-        raise ConnectionError(f"The receiver answered {response.status}.")
+        raise Undelivered(response)

@@ -40,6 +40,15 @@ def allowed_for(target: Url, *, also: Sequence[Network] = (), field: str = "url"
     return found
 
 
+def require_allowed_through_proxy(target: Url) -> None:
+    """Behind a proxy, public names often resolve only there. Then the proxy's own rules decide."""
+    try:
+        allowed_for(target)
+    except Invalid as refusal:
+        if not isinstance(refusal.__cause__, socket.gaierror):
+            raise
+
+
 def is_allowed(address: IPv4Address | IPv6Address, also: Sequence[Network] = ()) -> bool:
     if isinstance(address, IPv6Address):  # Judge the IPv4 address that it may stand for.
         translated = IPv4Address(int(address) % 2**32) if address in _NAT64 else None

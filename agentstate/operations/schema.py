@@ -17,7 +17,7 @@ from agentstate.operations.analysts import VIEWS
 # A server that lacks one of these cannot serve this schema. One that lacks only later migrations
 # can, which is what lets a rolling deploy restart the last release's processes. So add a migration
 # here if it breaks the code from before it.
-NEEDED = ["accounts.0005_secrets_and_connections"]
+NEEDED = ["accounts.0005_secrets_and_connections", "approvals.0004_encrypted_webhooks"]
 
 SHOWN = 5
 

@@ -26,7 +26,11 @@ SELECT extract(epoch FROM least(
     (SELECT min(due_at) FROM runtime_run WHERE due_at NOTNULL),
     (SELECT min(next_at) FROM runtime_schedule),
     (SELECT min(due_at) FROM approvals_approvalrequest WHERE status = 'pending'),
-    (SELECT min(due_at) FROM approvals_notification),
+    (
+        SELECT min(greatest(due_at, paused_until)) FROM approvals_notification
+        LEFT JOIN approvals_webhook hook ON hook.id = webhook_id
+        WHERE due_at NOTNULL AND is_gone IS NOT TRUE
+    ),
     (SELECT min(due_at) FROM conversations_import),
     (SELECT min(due_at) FROM runtime_rehearsal WHERE started_by_id NOTNULL),
     (SELECT min(distil_at) FROM memory_snippet),

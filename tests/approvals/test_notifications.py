@@ -1,3 +1,5 @@
+import io
+import zipfile
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -7,6 +9,7 @@ from django.test import override_settings
 from agentstate.approvals import webhooks
 from agentstate.approvals.models import Notification
 from agentstate.core import addresses
+from agentstate.operations import backups
 from agentstate.server.scheduler import Notifier
 from tests.support.cluster import eventually
 from tests.support.listeners import deliver, with_email
@@ -113,3 +116,58 @@ def test_the_guard_applies_when_a_webhook_is_added_and_again_when_it_is_used(use
         deliver()
     assert receiver.received == []
     assert "private or link-local" in admin.page("/settings/notifications/")
+
+
+def test_addresses_and_secrets_are_stored_and_backed_up_encrypted(admin, receiver):
+    hook = webhooks.add_webhook(f"{receiver.url}/T0KEN", kind="slack", by=admin.member)
+    backups.back_up(file := io.BytesIO())
+    archive = zipfile.ZipFile(file)
+    (table,) = (archive.read(name) for name in archive.namelist() if "approvals_webhook" in name)
+    assert (len(table) > 200, b"T0KEN" in table, hook.secret.encode() in table) == (
+        True,
+        False,
+        False,
+    )
+
+
+def test_a_receiver_that_is_gone_gets_nothing_until_an_admin_saves_it_again(
+    user, admin, receiver, travel
+):
+    hook = webhooks.add_webhook(receiver.url, by=admin.member)
+    receiver.statuses.append(410)
+    for _ in range(2):
+        user.file()
+        deliver()
+        travel(days=1)
+    assert (len(receiver.received), "410 Gone" in admin.page("/settings/notifications/")) == (
+        1,
+        True,
+    )
+    webhooks.change_webhook(hook, topics=hook.topics, by=admin.member)
+    deliver()
+    assert len(receiver.received) == 2
+
+
+def test_retry_after_holds_for_all_of_a_receivers_notifications(user, admin, receiver, travel):
+    webhooks.add_webhook(receiver.url, by=admin.member)
+    receiver.statuses.append(429)
+    user.file(), user.file()
+    counts = []
+    for minutes in (0, 9, 2):
+        travel(minutes=minutes)
+        deliver()
+        counts.append(len(receiver.received))
+    assert counts == [1, 1, 3]
+
+
+def test_deliveries_go_through_the_proxy_of_the_environment(user, admin, receiver, monkeypatch):
+    monkeypatch.setenv("http_proxy", receiver.url.replace("//", "//ida:word@"))
+    monkeypatch.setenv("https_proxy", receiver.url)
+    monkeypatch.setenv("no_proxy", "")
+    for scheme in ("http", "https"):
+        webhooks.add_webhook(f"{scheme}://127.0.0.1:{receiver.server_port}/in", by=admin.member)
+    user.file()
+    deliver()
+    (path, _, headers), (tunnel, *_) = sorted(receiver.received, reverse=True)
+    assert (path, headers["proxy-authorization"]) == (f"{receiver.url}/in", "Basic aWRhOndvcmQ=")
+    assert tunnel == f"127.0.0.1:{receiver.server_port}"

@@ -28,9 +28,15 @@ class Hook(BaseHTTPRequestHandler):
             self.server.awake.wait(30)
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.received.append((self.path, body, dict(self.headers)))
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        self.send_response(status := self.server.statuses.pop(0) if self.server.statuses else 204)
         self.send_header("Location", "/elsewhere")
+        if status == 429:
+            self.send_header("Retry-After", "600")
         self.end_headers()
+
+    def do_CONNECT(self):
+        self.server.received.append((self.path, b"", dict(self.headers)))
+        self.send_error(502)
 
     def log_message(self, *args):
         pass

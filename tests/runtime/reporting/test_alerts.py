@@ -50,10 +50,7 @@ def fail(chat, hooks):
 def test_a_webhook_gets_only_the_types_that_it_asked_for(
     team, user, admin, agent, bank, hooks, receiver, superuser
 ):
-    superuser.execute(  # As release 0.1 made it.
-        "INSERT INTO approvals_webhook (organisation_id, url, secret) VALUES (%s, %s, 'AAAA')",
-        [team.organisation.pk, f"{receiver.url}/old"],
-    )
+    webhooks.add_webhook(f"{receiver.url}/old", by=admin.member)
     admin.submit("/settings/notifications/", url=f"{receiver.url}/all", topics=Topic.values)
     done = user.chat(agent).say([["scripted", {"task": "Hi"}]])
     fail(user.chat(agent), hooks)
