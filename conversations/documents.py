@@ -1,4 +1,4 @@
-"""Reading images and PDFs for a model. What cannot be read raises `Unreadable`, with a sentence."""
+"""Reading PDFs and text for a model. What cannot be read raises `Unreadable`, with a sentence."""
 
 import io
 from dataclasses import dataclass
@@ -8,9 +8,6 @@ from itertools import islice
 from agentstate.conversations import tables
 
 PDF = "application/pdf"
-MAX_PIXELS = 80_000_000
-LONGEST_SIDE = 1568  # Pixels. Providers scale larger images down to about this.
-MAX_IMAGE_SIZE = 2**20  # A larger one is encoded anew.
 # A PDF is read until it passes any of these.
 MAX_PAGES = 500
 MAX_TEXT = 2_000_000
@@ -22,19 +19,10 @@ _SIGNATURES = {
     b"GIF8": "gif",
     b"WEBP": "webp",
 }
-_FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP"]
-_ORIENTATION = 0x0112  # In EXIF.
 
 
 class Unreadable(ValueError):
     pass
-
-
-@dataclass(frozen=True)
-class Picture:
-    content: bytes
-    media_type: str
-    pixels: int
 
 
 @dataclass(frozen=True)
@@ -91,34 +79,3 @@ def read_pdf(content: bytes) -> Pdf:
     if parts and len(pages) < count:
         parts.append(f"[Pages {len(pages) + 1} to {count} were not read.]")
     return Pdf("\n\n".join(parts), count, reader.is_encrypted)
-
-
-def read_image(content: bytes) -> Picture:
-    """The image upright, and in a size and a format that every provider takes."""
-    from PIL import Image, ImageOps
-
-    too_large = Unreadable(f"The image has more than {MAX_PIXELS // 10**6} megapixels.")
-    try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise too_large
-        is_fit = max(image.size) <= LONGEST_SIDE and len(content) <= MAX_IMAGE_SIZE
-        is_plain = image.format in {"PNG", "JPEG"} and image.mode != "CMYK"
-        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        image.load()
-        pixels = image.width * image.height
-        if is_fit and is_plain and image.getexif().get(_ORIENTATION, 1) == 1:
-            return Picture(content, Image.MIME[image.format or ""], pixels)
-        if image.mode.startswith("I;16"):  # Converting would clip its greys, not scale them.
-            image = image.convert("I").point(lambda grey: grey / 256)
-        upright = ImageOps.exif_transpose(image).convert("RGBA")
-    except Unreadable:
-        raise
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except Exception as error:
-        kinds = "PNG, JPEG, GIF, WebP, TIFF or BMP"
-        raise Unreadable(f"The image is damaged, or is not {kinds}.") from error
-    on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
-    on_white.convert("RGB").save(encoded := io.BytesIO(), "JPEG", quality=88)
-    return Picture(encoded.getvalue(), "image/jpeg", pixels)

@@ -15,7 +15,7 @@ SHARED = ["DATABASE_URL", "REDIS_URL", "AGENTSTATE_SECRET_KEY", "AGENTSTATE_STOR
 
 
 def _common(command: Callable[..., None]) -> Any:
-    about = "Serve this process's Prometheus metrics here, to anyone who can reach it."
+    about = "Serve this process's Prometheus metrics here: on loopback, or with a token everywhere."
     metrics = click.option("--metrics-port", type=click.IntRange(1, 65535), help=about)
     return click.command()(options.agents(metrics(command)))
 
@@ -55,11 +55,8 @@ def _ready(role: str, sources: tuple[str, ...], metrics_port: int | None) -> Ite
 
         options.check_agents()
         if metrics_port:
-            from prometheus_client import start_http_server
-
             try:
-                shown = monitoring.registry(with_backlog=role == "scheduler")
-                start_http_server(metrics_port, registry=shown)
+                monitoring.serve(metrics_port, with_backlog=role == "scheduler")
             except OSError as error:
                 raise StartupError(f"Cannot use --metrics-port: {error.strerror}.") from error
         yield

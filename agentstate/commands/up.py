@@ -1,7 +1,9 @@
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import click
@@ -31,9 +33,8 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool, reload: bo
         stack.enter_context(supervisor.sole_supervisor(folder))
         listener = stack.enter_context(supervisor.listen(port))
         folder.remember("url", lambda known: local_url)
-        shutil.rmtree(counts := folder.path / "metrics", ignore_errors=True)
-        counts.mkdir()
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)  # Before its client is imported.
+        if os.environ.get("AGENTSTATE_METRICS_TOKEN"):  # Before Prometheus's client is imported.
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(_metrics_folder(folder))
         opened = stack.enter_context(startup.opened(folder, broker="checked", migrated=False))
         if reload:
             reloading.enable()
@@ -52,6 +53,21 @@ def up(port: int, sources: tuple[str, ...], workers: int, demo: bool, reload: bo
             services=opened.embedded,
             on_ready=lambda: click.echo(f"{greeting}Data is in {folder.path}. Ctrl-C stops it."),
         )
+
+
+@contextmanager
+def _metrics_folder(folder: DataFolder) -> Iterator[str]:
+    """In memory. The processes map its files, and on a full disk a write to one is a SIGBUS."""
+
+    def replace(left_by_a_kill: str | None) -> str:
+        shutil.rmtree(left_by_a_kill or "", ignore_errors=True)
+        return tempfile.mkdtemp(prefix="agentstate-metrics-", dir="/dev/shm")
+
+    path = folder.remember("metrics", replace)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _set_up(folder: DataFolder, url: str, demo: bool) -> str:

@@ -8,6 +8,7 @@ from agentstate.http.throttling import TooMany
 
 PROTOCOLS = ("/v1/", "/ag-ui/", "/langgraph/")  # Their errors are never pages.
 OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
+DISK_FULL = "The server's disk is full, so nothing more can be stored. Try again later."
 
 _STATUSES = {NotAllowed: 403, Conflict: 409, TooMany: 429}
 _OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}

@@ -1,16 +1,15 @@
+import errno
 import json
 from typing import Any
 
-from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpRequest, HttpResponseBase
 
 import agentstate.server.celery  # noqa: F401  Views send tasks through it.
-from agentstate.conversations import artifacts
-from agentstate.conversations.importing import files
 from agentstate.http import errors
 from agentstate.http.threads import in_thread, in_thread_at_once
 from agentstate.http.waiting import LateJson
+from agentstate.server import uploads
 from agentstate.server.health import PROBES
 
 
@@ -39,16 +38,24 @@ _django = Handler()
 
 
 async def application(scope: Any, receive: Any, send: Any) -> Any:
-    """Django spools a body to disk before it looks at it, so one too large is refused here."""
-    length, limit = int(dict(scope["headers"]).get(b"content-length", 0)), _limit(scope["path"])
-    if length <= limit:
-        return await _handler(scope["path"])(scope, _at_most(limit, receive), send)
-    sentence = f"This request may have at most {limit // 2**20:,} MiB."
-    body = json.dumps(errors.body(scope["path"], 413, sentence)).encode()
+    length = int(dict(scope["headers"]).get(b"content-length", 0))
+    if length > (limit := uploads.limit_for(scope["path"])):
+        return await _refuse(
+            scope, send, 413, f"This request may have at most {limit // 2**20:,} MiB."
+        )
+    try:
+        return await _handler(scope["path"])(scope, uploads.guarded(scope, receive), send)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        return await _refuse(scope, send, 507, errors.DISK_FULL)  # The body could not be spooled.
+
+
+async def _refuse(scope: Any, send: Any, status: int, sentence: str) -> None:
+    body = json.dumps(errors.body(scope["path"], status, sentence)).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": 413, "headers": headers})
+    await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
-    return None
 
 
 def _handler(path: str) -> Any:
@@ -57,23 +64,3 @@ def _handler(path: str) -> Any:
     from agentstate.api.mcp import server  # Slow to import, and rarely needed.
 
     return server.application
-
-
-def _at_most(limit: int, receive: Any) -> Any:
-    """Cut off a body that runs past the limit. It may not have stated its length."""
-
-    async def counted() -> Any:
-        nonlocal limit
-        message = await receive()
-        limit -= len(message.get("body", b""))
-        return message if limit >= 0 else {"type": "http.disconnect"}
-
-    return counted
-
-
-def _limit(path: str) -> int:
-    if path.endswith("/imports/"):
-        return files.MAX_FILE
-    is_api = path.startswith(("/api/", "/mcp", "/hooks/", *errors.PROTOCOLS))
-    is_json = is_api and not path.endswith("/artifacts/")
-    return settings.DATA_UPLOAD_MAX_MEMORY_SIZE + (0 if is_json else artifacts.MAX_SIZE)

@@ -1,11 +1,13 @@
 """Prometheus metrics, and the export of OpenTelemetry spans."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+from wsgiref.simple_server import make_server
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -92,12 +94,34 @@ def registry(*, with_backlog: bool) -> CollectorRegistry:
 
 
 def metrics(request: HttpRequest) -> HttpResponse:
-    if not (token := settings.AGENTSTATE_METRICS_TOKEN):
+    if not settings.AGENTSTATE_METRICS_TOKEN:
         raise Http404
-    if not constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}"):
+    if not _has_token(request.headers.get("Authorization", "")):
         return HttpResponse(status=401, headers={"WWW-Authenticate": "Bearer"})
     body = exposition.generate_latest(registry(with_backlog=True))
     return HttpResponse(body, content_type=exposition.CONTENT_TYPE_LATEST)
+
+
+def serve(port: int, *, with_backlog: bool) -> None:
+    """Serve this process's metrics: to whoever has the token, or with none set, on loopback."""
+    report = exposition.make_wsgi_app(registry(with_backlog=with_backlog))
+    needs_token = bool(settings.AGENTSTATE_METRICS_TOKEN)
+
+    def guarded(environ: dict[str, Any], start_response: Any) -> Any:
+        if needs_token and not _has_token(environ.get("HTTP_AUTHORIZATION", "")):
+            start_response("401 Unauthorized", [("WWW-Authenticate", "Bearer")])
+            return []
+        return report(environ, start_response)
+
+    host = "" if needs_token else "127.0.0.1"
+    server = make_server(
+        host, port, guarded, exposition.ThreadingWSGIServer, exposition._SilentHandler
+    )
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def _has_token(authorization: str) -> bool:
+    return constant_time_compare(authorization, f"Bearer {settings.AGENTSTATE_METRICS_TOKEN}")
 
 
 def timing(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import redis
 from django.core.management import call_command
 
 from agentstate.accounts import scope
-from agentstate.accounts.models import Member
 from agentstate.approvals import lifecycle, outbox
 from agentstate.audit import chain
 from agentstate.conversations import storage
@@ -94,10 +94,10 @@ def _embed() -> None:
 
 
 def _distil() -> None:
-    def ask(instructions: str, material: str, member: Member) -> str:
+    def ask(*asked: Any) -> str:
         from agentstate.runtime.llm import providers  # Slow to import, and large.
 
-        return providers.distil(instructions, material, member)
+        return providers.distil(*asked)
 
     distillation.distil_due(ask)
 

@@ -186,7 +186,7 @@ def test_metrics_spans_and_logs_tell_of_a_run_and_not_of_its_content(moved, user
 
 
 def test_the_doctor_finds_all_well_and_then_says_how_to_mend_what_is_not(moved):
-    assert [line[:2] for line in moved.run("doctor").stdout.splitlines()] == ["ok"] * 9
+    assert [line[:2] for line in moved.run("doctor").stdout.splitlines()] == ["ok"] * 10
     moved.sql("ALTER TABLE memory_memory NO FORCE ROW LEVEL SECURITY")
     with patch.dict(moved.environment, OPENAI_API_KEY="wrong", AGENTSTATE_ENCRYPTION_KEYS=""):
         ill = moved.run("doctor", check=False)

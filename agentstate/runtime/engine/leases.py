@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -43,6 +42,8 @@ _RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
 _RELATED = "WHERE id = (SELECT {}_id FROM runtime_run WHERE id = $1)"
 
 _keeper: LeaseKeeper | None = None
+_held: set["Lease"] = set()  # This process's leases, which one thread renews together.
+_has_renewer = threading.Lock()  # Taken once, and never released.
 
 
 class Lease:
@@ -144,12 +145,13 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
     if lease is None:
         yield None
         return
-    _held().add(lease)
-    _tell_keeper(list(_held()))
+    _held.add(lease)
+    _start_renewer()
+    _tell_keeper(list(_held))
     try:
         yield lease
     finally:
-        _held().discard(lease)
+        _held.discard(lease)
 
 
 def _claim(run_id: UUID) -> Lease | None:
@@ -188,12 +190,9 @@ def _claim(run_id: UUID) -> Lease | None:
     return lease
 
 
-@cache
-def _held() -> set[Lease]:
-    """This process's leases, which one thread renews together."""
-    leases: set[Lease] = set()
-    background.repeat(lambda: _renew(leases), every=RENEW_EVERY)
-    return leases
+def _start_renewer() -> None:
+    if _has_renewer.acquire(blocking=False):
+        background.repeat(lambda: _renew(_held), every=RENEW_EVERY)
 
 
 def _tell_keeper(leases: list[Lease]) -> None:

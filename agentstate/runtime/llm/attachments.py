@@ -7,7 +7,7 @@ from functools import lru_cache
 from django.core.files.storage import default_storage
 
 from agentstate.accounts import scope
-from agentstate.conversations import artifacts, documents
+from agentstate.conversations import artifacts, documents, pictures
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact
@@ -36,7 +36,7 @@ class ShownFile(Attachment):
     tokens: int = 0  # What it takes up as bytes. 0 if it is not sent so.
     problem: str = ""  # Why the model learns nothing of what is in it.
     path: str = ""
-    picture: documents.Picture | None = None
+    picture: pictures.Picture | None = None
 
     def without_bytes(self, why: str = "") -> "ShownFile":
         problem = why or (NO_IMAGES if self.picture else NO_TEXT)
@@ -94,7 +94,7 @@ def _shown(attachment: Attachment, path: str, abilities: Abilities, budget: int)
     found = _opened(path, file.media_type == documents.PDF, characters=budget)
     if isinstance(found, str):
         return replace(file, problem=found)
-    if isinstance(found, documents.Picture):
+    if isinstance(found, pictures.Picture):
         tokens = max(found.pixels // PIXELS_A_TOKEN, len(found.content) // BYTES_A_TOKEN)
         file = replace(file, picture=found, tokens=max(tokens, TOKENS_AN_IMAGE))
         return file if abilities.images else file.without_bytes()
@@ -106,10 +106,10 @@ def _shown(attachment: Attachment, path: str, abilities: Abilities, budget: int)
 
 
 @lru_cache(maxsize=128)  # Every step sends them again, and a stored file never changes.
-def _opened(path: str, is_pdf: bool, characters: int) -> documents.Picture | documents.Pdf | str:
+def _opened(path: str, is_pdf: bool, characters: int) -> pictures.Picture | documents.Pdf | str:
     try:
         if not is_pdf:
-            return documents.read_image(_read(path))
+            return pictures.read(_read(path))
         pdf = documents.read_pdf(_read(path))
     except documents.Unreadable as problem:
         return str(problem)

@@ -160,7 +160,12 @@ class _Publisher:
                 pipeline.execute()
 
 
-_publisher = cache(_Publisher)
+_first_publisher, _starting = cache(_Publisher), threading.Lock()
+
+
+def _publisher() -> _Publisher:
+    with _starting:  # `cache` alone lets two threads each make one.
+        return _first_publisher()
 
 
 def _events(run_id: UUID) -> str:
