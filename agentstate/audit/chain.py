@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Self
+from typing import Any, Self
 
 import pgtrigger
 from django.db import connection
@@ -15,11 +15,13 @@ from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.audit.models import Content, Event, Link, SearchEntry, Unsealed
 from agentstate.core.refusals import Invalid
+from agentstate.core.sweeps import Sweep
 from agentstate.core.terms import query, search_for, terms
 
 BATCH = 500
 ERASURE = "audit.content_erased"
 _SEALING_LOCK = 1  # The first half of an advisory lock's key; the organisation is the second.
+_sealing = Sweep("Sealing an organisation's record")
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,7 @@ def head(organisation_id: int) -> Head:
 def seal_everywhere() -> None:
     with scope.everywhere():
         waiting = list(Unsealed.objects.values_list("organisation", flat=True).distinct())
-    for organisation_id in waiting:
-        seal(organisation_id)
+    _sealing.run(seal, waiting)
 
 
 def seal(organisation_id: int) -> None:
@@ -87,7 +88,7 @@ def seal(organisation_id: int) -> None:
 def erase_content(member: Member, *, by: Member | None) -> None:
     """Delete the content of a member's events. The chain covers only its salted digests."""
     seal(member.organisation_id)  # It also keeps the sealer from indexing what is being erased.
-    search_for(query([_user_term(member.pk)]))
+    search_for(query([user_term(member.pk)]))
     theirs = Event.objects.filter(organisation=member.organisation_id, user=member)
     SearchEntry.objects.filter(event__in=theirs).delete()
     with pgtrigger.ignore("audit.Content:append_only"):
@@ -99,7 +100,7 @@ def reviewer_term(member_id: int) -> str:
     return f"reviewer:{member_id}"  # No text splits into a term with a colon.
 
 
-def _user_term(member_id: int | None) -> str:
+def user_term(member_id: int | None) -> str:
     return f"user:{member_id}"
 
 
@@ -111,29 +112,39 @@ def _seal_batch(organisation_id: int) -> int:
         if not ids:
             return 0
         events = Event.objects.filter(pk__in=ids, link=None).select_related("content")
-        last, links, entries = head(organisation_id), [], []
+        last, links, entries = head(organisation_id), [], {}
         for event in events.order_by("pk").iterator(chunk_size=50):
             digest = digest_of(event)
             last = last.extended(digest)
             links.append(
                 Link(event=event, organisation_id=organisation_id, digest=digest, **vars(last))
             )
-            entries.append({"id": event.pk, "terms": _search_terms(event)})
+            entries[event.pk] = _search_terms(event, event.body)
         Link.objects.bulk_create(links)
+        _add_entries(organisation_id, entries)
+        Unsealed.objects.filter(pk__in=ids).delete()
+    return len(ids)
+
+
+def index_without_content(organisation_id: int, events: list[Event]) -> None:
+    _add_entries(organisation_id, {event.pk: _search_terms(event, {}) for event in events})
+
+
+def _add_entries(organisation_id: int, terms_by_id: dict[int, list[str]]) -> None:
+    entries = [{"id": pk, "terms": found} for pk, found in terms_by_id.items()]
+    with connection.cursor() as cursor:
         cursor.execute(
             "INSERT INTO audit_searchentry (event_id, organisation_id, terms)"
             " SELECT id, %s, array_to_tsvector(terms)"
             " FROM json_to_recordset(%s) AS entry(id bigint, terms text[])",
             [organisation_id, json.dumps(entries)],
         )
-        Unsealed.objects.filter(pk__in=ids).delete()
-    return len(ids)
 
 
-def _search_terms(event: Event) -> list[str]:
+def _search_terms(event: Event, content: dict[str, Any]) -> list[str]:
     reviewers = [reviewer_term(member_id) for member_id in event.facts.get("reviewers", [])]
     return [
-        _user_term(event.user_id),
+        user_term(event.user_id),
         *reviewers,
-        *terms([event.action, event.agent, event.tool, event.body]),
+        *terms([event.action, event.agent, event.tool, content]),
     ]

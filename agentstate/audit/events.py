@@ -3,17 +3,40 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.core import exact, prepared
+
+T = TypeVar("T")
 
 
 def record(action: str, organisation_id: int, **about: Any) -> None:
     """Add an event. Call this in the transaction of the change that the event describes."""
     prepared.call("record_event", as_json(action, organisation_id, **about))
+
+
+def recorded(pieces: Iterable[T], action: str, organisation_id: int, **about: Any) -> Iterator[T]:
+    """An export, with its event. That comes first, so that nothing leaves unrecorded. If the
+    export then breaks off, a second event says so."""
+
+    def note(what: str) -> None:
+        with scope.of_organisation(organisation_id):
+            record(what, organisation_id, **about)
+
+    def watched() -> Iterator[T]:
+        try:
+            yield from pieces
+        except Exception:
+            note(f"{action}_in_part")
+            raise
+
+    note(action)
+    return watched()
 
 
 @dataclass

@@ -89,7 +89,7 @@ def add_sequels(events: list[Event]) -> None:
         action__in=SEQUELS,
         call_id__in=[event.call_id for event in open_ended],
     )
-    sequels = list(later.select_related("actor", "content").order_by("pk"))
+    sequels = list(later.select_related("actor", "user", "content").order_by("pk"))
     for event in open_ended:
         ours = (one for one in sequels if one.call_id == event.call_id and one.pk > event.pk)
         event.sequel = next(ours, None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member, require_admin_or_operator
-from agentstate.audit.events import record
+from agentstate.audit.events import recorded
 from agentstate.audit.explorer import Query
 from agentstate.audit.models import Event
 from agentstate.core import exact
@@ -24,15 +24,18 @@ _COLUMNS = [*_HEAD, *_CONTENT, *_FACTS, *_IDS, "other"]
 
 def export(query: Query, form: str, *, by: Member | None) -> Iterator[str]:
     require_admin_or_operator(by)
-    with scope.of_organisation(query.organisation_id):
-        record("audit.exported", query.organisation_id, actor=by, facts={"format": form})
-    return _as_csv(query) if form == "csv" else map(_json_lines, _batches(query))
+    pieces = _as_csv(query) if form == "csv" else map(_json_lines, _batches(query))
+    return recorded(
+        pieces, "audit.exported", query.organisation_id, actor=by, facts={"format": form}
+    )
 
 
 def about(member: Member) -> Iterator[str]:
-    """A member's own events, without the reviewers' comments to each other."""
+    """A member's own events, without the reviewers' comments to each other. A customer's have no
+    content, since that quotes calls."""
     for batch in _batches(Query(member.organisation_id, user=member)):
-        yield _json_lines(event for event in batch if event["action"] != "approval.commented")
+        hidden: dict[str, Any] = {"content": {}} if member.is_customer else {}
+        yield _json_lines(one | hidden for one in batch if one["action"] != "approval.commented")
 
 
 def described(event: Event) -> dict[str, Any]:
@@ -62,10 +65,11 @@ def _batches(query: Query) -> Iterator[list[dict[str, Any]]]:
     while True:
         with scope.of_organisation(query.organisation_id):
             events = query.page(BATCH, after=last)
+            batch = [described(event) for event in events]
         if not events:
             return
         last = events[-1]
-        yield [described(event) for event in events]
+        yield batch
 
 
 def _json_lines(events: Iterable[dict[str, Any]]) -> str:

@@ -73,7 +73,9 @@ class Event(models.Model):
             _by("tool", condition=~Q(tool="")),
             _by("outcome", condition=~Q(outcome="")),
             models.Index(
-                fields=["conversation_id"], condition=Q(action__in=REMOVALS), name="event_removal"
+                fields=["conversation_id"],
+                condition=~Q(conversation_id=None),
+                name="event_by_conversation",
             ),
         ]
         constraints = _written_by_all("event")

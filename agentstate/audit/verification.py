@@ -7,7 +7,7 @@ from django.db.models import F, TextField
 from django.db.models.functions import Cast
 
 from agentstate.accounts import scope
-from agentstate.audit import chain
+from agentstate.audit import chain, removal
 from agentstate.audit.chain import Head
 from agentstate.audit.events import content_digest
 from agentstate.audit.models import Event, Link
@@ -65,12 +65,15 @@ def verify(organisation_id: int, *, cross_check: CrossCheck, known: Head | None 
 
 def _erased(organisation_id: int, events: Iterable[Event]) -> set[int]:
     """The ids of the events whose missing content a later erasure event accounts for."""
-    bare = [event for event in events if vars(event)["text"] is None and event.user_id]
+    bare = [event for event in events if vars(event)["text"] is None]
+    if not bare:
+        return set()
     erasures = Event.objects.filter(
         organisation=organisation_id, action=chain.ERASURE, user__in={e.user_id for e in bare}
     )
     last = dict(erasures.order_by("pk").values_list("user", "pk"))
-    return {event.pk for event in bare if event.pk < last.get(event.user_id or 0, 0)}
+    with_their_member = {event.pk for event in bare if event.pk < last.get(event.user_id or 0, 0)}
+    return with_their_member | removal.accounted_for(organisation_id, bare)
 
 
 def _fault(link: Link, event: Event | None, expected: Head, *, is_erased: bool) -> str | None:

@@ -16,8 +16,11 @@ from agentstate.conversations.signals import (
     taken_back,
     values_masked,
 )
+from agentstate.memory.models import Memory
+from agentstate.memory.signals import forgotten
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.privacy import leftovers
 from agentstate.runtime.rehearsal import chats
 from agentstate.runtime.reporting import live
 from agentstate.runtime.triggers import schedules
@@ -74,3 +77,8 @@ def take_out_of_sets_and_reports(conversation: Conversation, **kwargs: Any) -> N
 @receiver(values_masked)
 def mask_reports(conversation: Conversation, masks: Masks, **kwargs: Any) -> None:
     chats.mask_reports(conversation, masks)
+
+
+@receiver(forgotten)
+def erase_from_the_record(versions: list[Memory], **kwargs: Any) -> None:
+    leftovers.erase_forgotten(versions)

@@ -14,4 +14,4 @@ from agentstate.conversations.models.tree import (
     Prompt,
     shareable,
 )
-from agentstate.conversations.models.upkeep import Discard, Import, Retention
+from agentstate.conversations.models.upkeep import DeletedConversation, Discard, Import, Retention

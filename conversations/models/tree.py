@@ -57,6 +57,10 @@ class Conversation(models.Model):
     metadata = ExactField(null=True)  # A program's own notes on it.
     context = ExactField(null=True)  # What a program tells its agent's code.
     private = models.BooleanField(default=False)  # It reads and writes no memory.
+    # Whose it is, where its owner's key serves many people: see runtime.frontends.speakers.
+    speaker = models.CharField(max_length=16, blank=True, default="", db_default="")
+    # The first chat that had the same request, if its client cannot say whether this is a new one.
+    repeats = models.UUIDField(null=True)
     shared = models.BooleanField(default=False)  # Whether anyone else has a grant.
     handed_over = models.BooleanField(default=False, db_default=False)  # See feedback.py.
     # In an admin's trial of an agent that was made in the browser: the version's number.

@@ -1,5 +1,6 @@
 """What the scheduler works through: files to discard, imports, and periods of retention."""
 
+import math
 import uuid
 from datetime import timedelta
 
@@ -71,6 +72,19 @@ class Import(Owned):
         return f"{self.organisation_id}/imports/{self.pk}"
 
 
+QUOTES_FOR = timedelta(days=90)
+
+
+class DeletedConversation(Owned):
+    """One that the audit record and approval requests still quote: see `Retention.quotes_for`."""
+
+    conversation_id = models.UUIDField()
+    deleted_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = [Policy(OWNED, name="deletedconversation_scope")]
+
+
 class Retention(models.Model):
     """An organisation's periods, counted from a conversation's last use. None is never."""
 
@@ -80,9 +94,18 @@ class Retention(models.Model):
     cold_after = models.DurationField(null=True)
     delete_after = models.DurationField(null=True)
     ephemeral_for = models.DurationField(default=timedelta(hours=24))
+    # From a conversation's deletion until its calls' arguments and results leave the record.
+    quotes_for = models.DurationField(default=QUOTES_FOR, db_default=QUOTES_FOR)
 
     class Meta:
         constraints = [Policy(in_organisation(), name="retention_scope")]
+
+    @property
+    def notice(self) -> str:
+        """For whoever deletes a chat, or starts a temporary one."""
+        days = math.ceil(self.quotes_for / timedelta(days=1))
+        period = f"{days:,} more day{'' if days == 1 else 's'}"
+        return f"Its tool calls stay in the admins\u2019 audit record for {period}."
 
     @classmethod
     def of(cls, organisation_id: int) -> "Retention":

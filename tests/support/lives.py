@@ -4,7 +4,9 @@ The machine keeps its own account of who has which right, who has voted for what
 blocked. What the bank saw is held against that account, and not against the product's.
 """
 
+import io
 import json
+import zipfile
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import timedelta
@@ -14,6 +16,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from agentstate.accounts import scope
+from agentstate.audit import export
+from agentstate.audit.explorer import Query
 from agentstate.conversations import storage
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core import clock
@@ -356,7 +360,23 @@ class Life(RuleBasedStateMachine):
         self.head = verdict.head
 
     def teardown(self):
-        """Every run can come to its end."""
+        self.bring_every_run_to_its_end()
+        self.export_everything()
+
+    def export_everything(self):
+        record = {
+            form: "".join(export.export(Query(self.team.organisation.pk), form, by=None))
+            for form in export.FORMATS
+        }
+        assert all(json.loads(line)["action"] for line in record["jsonl"].split("\n")[:-1])
+        for person in (self.owner, self.guest):
+            if person.request("GET", "agents/").status_code == 200:  # Or they have been erased.
+                assert (
+                    zipfile.ZipFile(io.BytesIO(person.download("members/me/data/"))).testzip()
+                    is None
+                )
+
+    def bring_every_run_to_its_end(self):
         for _ in range(200):
             self.work(None)
             if not self.unfinished():

@@ -58,6 +58,11 @@ class RetentionSerializer(serializers.Serializer):
     cold_after_seconds = Seconds(source="cold_after", allow_null=True, default=None)
     delete_after_seconds = Seconds(source="delete_after", allow_null=True, default=None)
     ephemeral_for_seconds = Seconds(source="ephemeral_for", default=24 * 3600)
+    quotes_for_seconds = Seconds(
+        source="quotes_for",
+        required=False,
+        help_text="How long the record keeps a deleted chat's calls. Left out, it stays as it is.",
+    )
 
 
 class Affected(serializers.Serializer):

@@ -26,7 +26,7 @@ from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Checkpoint, Conversation, Feedback, Import
 from agentstate.core.refusals import Conflict
 from agentstate.memory import memories
-from agentstate.runtime.models import OutsideEvent, Spending, ToolCall
+from agentstate.runtime.models import McpSession, OutsideEvent, Spending, ToolCall
 from agentstate.runtime.privacy import guests, retention
 
 ERASED = "[erased]"
@@ -57,6 +57,7 @@ def erase(member: Member, *, by: Member | None) -> None:
         member.hooks.all().delete()
         member.assistants.all().delete()
         Feedback.objects.filter(owner=member).delete()
+        McpSession.objects.filter(owner=member).delete()
         unread.clear_all(member)
         memories.erase(member)
         lifecycle.erase_requests(member, by=by)

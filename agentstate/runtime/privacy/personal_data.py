@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.db.models import F
@@ -13,24 +14,26 @@ from agentstate.accounts.models import Member
 from agentstate.approvals import inbox
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.audit import export
-from agentstate.audit.events import record
+from agentstate.audit.events import recorded
 from agentstate.conversations import artifacts, cold, exporting, threads, unread
 from agentstate.conversations.changes import Gone, lock
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Conversation, Feedback, SensitiveValue
 from agentstate.core import encryption, exact
 from agentstate.memory import exporting as memory_export
+from agentstate.runtime.definitions import access
 from agentstate.runtime.models import TOKEN_COUNTS, OutsideEvent, RehearsedTurn, Run, Spending
 from agentstate.runtime.privacy import guests
 
 
 def download(member: Member) -> Iterator[bytes]:
     with scope.of_member(member):
-        record("member.data_downloaded", member.organisation_id, actor=member, user_id=member.pk)
         conversations = list(member.conversations.order_by("created_at"))
     files = {
         "account.json": _account(member),
-        "conversations.json": exporting.as_json(conversations, by=member),
+        "conversations.json": exporting.as_json(
+            conversations, by=member, visibility=partial(access.visibility, member)
+        ),
         "messages-to-others.jsonl": _messages_to_others(member),
         "other-input.jsonl": _other_input(member),
         "sensitive-values.jsonl": _sensitive_values(member),
@@ -45,10 +48,15 @@ def download(member: Member) -> Iterator[bytes]:
         "usage.jsonl": _usage(member),
         "audit.jsonl": export.about(member),
     }
+    if member.is_customer:  # What tools and graphs had is not a customer's to see.
+        del files["sensitive-values.jsonl"], files["threads.jsonl"], files["rehearsals.jsonl"]
     archive = ZipStream(compress_type=ZIP_DEFLATED)
     for name, pieces in files.items():
         archive.add(map(str.encode, pieces), name)
-    return (chunk for chunk in archive if chunk)
+    about = {"actor": member, "user_id": member.pk}
+    return recorded(
+        filter(None, archive), "member.data_downloaded", member.organisation_id, **about
+    )
 
 
 def _account(member: Member) -> Iterator[str]:
@@ -174,5 +182,10 @@ def _requests(member: Member) -> Iterator[str]:
         for request in ApprovalRequest.objects.filter(requester=member).order_by("created_at"):
             names = ["id", "tool", "arguments", "reason", "status"]
             history = list(inbox.history_of(request, member).values("kind", "at", "comment"))
-            lines.append({name: getattr(request, name) for name in names} | {"history": history})
+            line = {name: getattr(request, name) for name in names} | {"history": history}
+            lines.append(
+                line
+                if access.shows_arguments(member, request)
+                else line | {"arguments": {}, "reason": ""}
+            )
     yield from map(exact.line, lines)

@@ -3,10 +3,13 @@
 It is here, above the conversations, because only the runtime knows whether one is still in use.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
+from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -15,16 +18,20 @@ from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.conversations import access, cold, search, storage
 from agentstate.conversations.changes import Gone, lock, record_change
-from agentstate.conversations.models import Conversation, Retention
+from agentstate.conversations.models import Conversation, DeletedConversation, Retention
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
+from agentstate.core.sweeps import Sweep
 from agentstate.memory import memories
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import RehearsedChat, Run, RunStatus, ToolCall
+from agentstate.runtime.privacy import leftovers
 from agentstate.runtime.transitions import AWAITING_RESULT
 
 BATCH = 200
 HELD = Q(legal_hold=True) | Q(owner__legal_hold=True)
+_organisations = Sweep("An organisation's retention")
+_deletions, _freezes = Sweep("Deleting a conversation"), Sweep("Moving one to cold storage")
 
 
 @dataclass(frozen=True)
@@ -65,25 +72,35 @@ def enforce_everywhere() -> None:
         expired = Conversation.objects.filter(expires_at__lte=clock.Now())
         organisations = {*Retention.objects.values_list("pk", flat=True)}
         organisations |= {*expired.values_list("organisation", flat=True).distinct()}
-    for organisation_id in organisations:
-        enforce(organisation_id)
+    _organisations.run(enforce, organisations)
+    leftovers.erase_due()
 
 
 def enforce(organisation_id: int) -> None:
-    for which, act in [("to_delete", _stop_and_remove), ("to_freeze", cold.freeze)]:
+    with scope.of_organisation(organisation_id):
+        due = plan(Retention.of(organisation_id))
+    for sweep, chats, act in [
+        (_deletions, due.to_delete, _stop_and_remove),
+        (_freezes, due.to_freeze, cold.freeze),
+    ]:
         with scope.of_organisation(organisation_id):
-            due = getattr(plan(Retention.of(organisation_id)), which)
-            conversation_ids = list(due.values_list("pk", flat=True)[:BATCH])
-        for conversation_id in conversation_ids:
-            with suppress(Gone), scope.of_organisation(organisation_id):
-                conversation = lock(conversation_id)
-                if due.filter(pk=conversation_id).exists():  # Still, now that it is locked.
-                    act(conversation)
+            ids = list(chats.exclude(pk__in=sweep.postponed()).values_list("pk", flat=True)[:BATCH])
+        sweep.run(partial(_act_if_still_due, organisation_id, chats, act), ids)
+
+
+def _act_if_still_due(
+    organisation_id: int, due: QuerySet[Conversation], act: Callable[[Conversation], None], pk: UUID
+) -> None:
+    with suppress(Gone), scope.of_organisation(organisation_id):
+        conversation = lock(pk)
+        if due.filter(pk=pk).exists():
+            act(conversation)
 
 
 def propose(*, by: Member, **periods: Any) -> Retention:
     by.require_admin()
-    policy = Retention(pk=by.organisation_id, **periods)
+    unchanged = {"quotes_for": Retention.of(by.organisation_id).quotes_for}
+    policy = Retention(pk=by.organisation_id, **unchanged | periods)
     if policy.cold_after and policy.delete_after and policy.delete_after <= policy.cold_after:
         raise Invalid("Deletion must come later than cold storage.", field="delete_after")
     return policy
@@ -108,6 +125,8 @@ def set_hold(target: Conversation | Member, held: bool, *, by: Member) -> None:
             record(action, by.organisation_id, actor=by, user_id=target.pk)
         else:
             record_change(action, target, by)
+        if not held:
+            leftovers.erase_what_was_held(by.organisation_id)
 
 
 def delete(conversation: Conversation, *, by: Member, with_memories: bool = False) -> None:
@@ -150,4 +169,5 @@ def remove(conversation: Conversation, by: Member | None = None) -> None:
     record_change("conversation.deleted", conversation, by)
     search.forget(conversation.pk)
     storage.discard(conversation.organisation_id, f"{conversation.folder}/")
+    DeletedConversation.objects.create(conversation_id=conversation.pk, **conversation.ownership)
     conversation.delete()

@@ -21,6 +21,9 @@ class RetentionForm(ChangeForm):
     cold_after = Days(label="Move to cold storage after this many idle days", required=False)
     delete_after = Days(label="Delete after this many idle days", required=False)
     ephemeral_for = Hours(label="Delete temporary chats after this many hours")
+    quotes_for = Days(
+        label="Erase a deleted chat's tool calls from the audit record after this many days"
+    )
 
 
 @page("GET", "POST", admins_only=True)

@@ -10,9 +10,11 @@ from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import inbox
 from agentstate.approvals.models import ApprovalRequest
+from agentstate.conversations.models import Retention
 from agentstate.conversations.states import difference
 from agentstate.core import exact
 from agentstate.runtime.triggers import cron
@@ -149,3 +151,9 @@ def absolute(moment: datetime) -> SafeString:
 def _time(moment: datetime, words: str) -> SafeString:
     full = f"{timezone.localtime(moment):%d %B %Y, %H:%M:%S %Z}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), full, words)
+
+
+@register.filter
+def record_notice(organisation_id: int) -> str:
+    with scope.of_organisation(organisation_id):
+        return Retention.of(organisation_id).notice

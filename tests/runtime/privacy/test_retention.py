@@ -131,7 +131,9 @@ def test_the_dry_run_shows_what_then_goes_and_what_is_in_use_or_held_stays(
 
     trial = admin.post("organisation/retention/dry-run/", delete_after_seconds=2 * DAY)
     assert (trial["to_delete"]["conversations"], trial["kept"]["count"]) == ([gone.id], 3)
-    page = admin.browser.post("/settings/retention/", {"delete_after": 2, "ephemeral_for": 1}).text
+    page = admin.browser.post(
+        "/settings/retention/", {"delete_after": 2, "ephemeral_for": 1, "quotes_for": 90}
+    ).text
     assert "Would be deleted: 1" in page
     sweep(days=0)
     assert (len(user.all("conversations/")), len(stored())) == (4, 1)
