@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
+from uuid import UUID
 
 import pydantic
 from django.conf import settings
@@ -49,7 +50,8 @@ class NotNow(Exception):
     """Raised by `Ask` if no request may be made for the time being. It counts as no try."""
 
 
-Ask = Callable[[str, str, Member], str]  # Instructions, material, and whom it is for.
+# Instructions, material, whom it is for, and the runs whose turns it has.
+Ask = Callable[[str, str, Member, set[UUID]], str]
 
 
 class Finding(pydantic.BaseModel):
@@ -89,7 +91,10 @@ def distil_due(ask: Ask) -> None:
             ],
         }
         try:
-            answer = ask(INSTRUCTIONS, exact.dumps(material), member) if turns_read else "[]"
+            run_ids = {one.run_id for one in turns_read if one.run_id}
+            answer = (
+                ask(INSTRUCTIONS, exact.dumps(material), member, run_ids) if turns_read else "[]"
+            )
             findings = _parse(answer)
         except NotNow:
             with memories.writing(Subject.named("user", member)):

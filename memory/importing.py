@@ -8,9 +8,11 @@ from pydantic import AwareDatetime, BaseModel
 from agentstate.accounts.models import Member
 from agentstate.core import clock, exact, names
 from agentstate.core.refusals import Invalid
-from agentstate.memory import memories, preferences, store
+from agentstate.memory import keeping, memories, preferences, store
 from agentstate.memory.memories import Source, Subject
 from agentstate.memory.models import Kind, Memory, Origin
+
+_KEPT_TO = f"{names.AGENT}({keeping.MARK}[0-9a-f]{{16}})?"  # See `keeping.name_for`.
 
 
 class _Record(BaseModel):
@@ -20,7 +22,7 @@ class _Record(BaseModel):
     text: Any
     value: Any = None
     origin: Origin
-    agent: str = pydantic.Field("", pattern=f"^({names.AGENT})?$")  # The one that it is kept to.
+    agent: str = pydantic.Field("", pattern=f"^({_KEPT_TO})?$", max_length=64)
     created_at: AwareDatetime
     expires_at: AwareDatetime | None = None
 

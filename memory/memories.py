@@ -20,6 +20,7 @@ from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 from agentstate.memory import keeping, mentions, models, snippets, withdrawals
 from agentstate.memory.mentions import Fact
 from agentstate.memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Shelf, Snippet
+from agentstate.memory.signals import forgotten
 
 MAX_TEXT = 10_000
 MAX_KEY = 200
@@ -157,6 +158,7 @@ def forget(memory: Memory, *, by: Member) -> None:
         if not (versions := list(history(memory))):
             return
         withdrawals.forget(_turns_about(versions))
+        forgotten.send(Memory, versions=versions)
         discard(memory, by=by)
         for restated in _restatements(versions[0]):
             forget(restated, by=by)
@@ -356,7 +358,10 @@ def _turns_about(versions: Sequence[Memory], corrected_to: str | None = None) ->
         given = given.filter(owner=latest.owner_id)
     if latest.owner_id and latest.kind != Kind.ITEM:
         facts = [Fact.of(version.text, corrected_to) for version in versions]
-        about |= withdrawals.mentioning(latest.organisation_id, latest.owner_id, facts, Shelf.TURN)
+        mentioned = withdrawals.mentioning(
+            latest.organisation_id, latest.owner_id, facts, Shelf.TURN
+        )
+        about |= mentioned & keeping.same_person("kept_to", latest.agent)
     return about | withdrawals.echoing(given, " ".join(version.text for version in versions))
 
 
@@ -368,6 +373,7 @@ def _restatements(memory: Memory) -> QuerySet[Memory]:
         memory.organisation_id, memory.owner_id, [Fact.of(memory.text)], Shelf.MEMORY
     )
     others = Memory.objects.filter(pk__in=Snippet.objects.filter(near).values("memory"))
+    others = others.filter(keeping.same_person("agent", memory.agent))
     if memory.key:  # Under another key, the same words are another fact.
         others = others.filter(key="")
     same = [one.pk for one in others if mentions.says_the_same(one.text, memory.text)]

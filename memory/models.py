@@ -101,6 +101,12 @@ class Memory(models.Model):
         ]
 
     @property
+    def audience(self) -> str:
+        """For people to read, if it is kept to an agent."""
+        agent, _, speaker = self.agent.partition("~")
+        return f"{agent}, with user {speaker[:6]} of your key" if speaker else agent
+
+    @property
     def subject(self) -> str:
         return "user" if self.owner_id else "agent" if self.agent else "organisation"
 

@@ -5,7 +5,7 @@ from typing import Any
 from agentstate.accounts.models import Member
 from agentstate.core import exact, prepared
 from agentstate.core.refusals import Invalid
-from agentstate.memory import memories
+from agentstate.memory import keeping, memories
 from agentstate.memory.memories import Source, Subject
 from agentstate.memory.models import Kind, Memory
 
@@ -24,7 +24,8 @@ def of(member: Member, agent: str | None = None) -> list[Memory]:
     """With `agent`, those that it is given: one that is kept to it replaces a shared one."""
     if agent is None:
         return [*stored(member)]
-    return list({one.key: one for one in stored(member) if one.agent in {"", agent}}.values())
+    names = keeping.names_read_by(agent)
+    return list({one.key: one for one in stored(member) if one.agent in names}.values())
 
 
 def stored(member: Member) -> prepared.Rows[Memory]:
@@ -57,7 +58,10 @@ def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) ->
     with memories.writing(Subject.named("user", by)):
         if (old := named(by, key, source.kept_to if source else "")) and type_of(old.value) != kind:
             raise Invalid(f"{key} takes the type {type_of(old.value)}, not {kind}.", field="value")
-        if not old and len(of(by)) >= MAX_COUNT:
+        theirs = memories.own(by).filter(
+            keeping.same_person("agent", source.kept_to if source else "")
+        )
+        if not old and theirs.filter(kind=Kind.PREFERENCE).count() >= MAX_COUNT:
             raise Invalid(f"A user has at most {MAX_COUNT} preferences.", field="key")
         return memories.remember(
             f"{key}: {shown(value)}",

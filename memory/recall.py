@@ -43,7 +43,7 @@ _TURNS = """
 SELECT s.id, s.is_reply, s.at, s.conversation_id, s.checkpoint_id, s.start, s."end", c.payload
 FROM memory_snippet s JOIN conversations_checkpoint c ON c.id = s.checkpoint_id
 WHERE s.id = ANY ($1::bigint[]) AND ($2 OR NOT s.outdated)
-    AND ($3::text IS NULL OR s.kept_to IN ('', $3)) ORDER BY s.at
+    AND ($3::text[] IS NULL OR s.kept_to = ANY ($3)) ORDER BY s.at
 """
 _PLACES = """
 SELECT id, branch_id, position,
@@ -269,7 +269,8 @@ def of_turns(
     """Past turns by the ids of their snippets, oldest first, but for those in cold storage."""
     if not ids:
         return prepared.Rows(list)
-    return prepared.read(_TURNS, [*ids], even_outdated, agent).map(_turn)
+    names = None if agent is None else keeping.names_read_by(agent)
+    return prepared.read(_TURNS, [*ids], even_outdated, names).map(_turn)
 
 
 def _turn(row: prepared.Row) -> Recalled:

@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core import prepared, searching, terms
+from agentstate.memory import keeping
 from agentstate.memory.models import Kind, Memory, Shelf, Snippet
 
 SIZE = 700  # Bytes: about what a small embedding model takes in.
@@ -38,7 +39,7 @@ INSERT INTO memory_snippet (
 SELECT organisation_id, owner_id, {Shelf.TURN:d}, created_at, $1, id, branch_id, position, run_id,
     is_reply, coalesce((
         SELECT agent FROM memory_keeping WHERE organisation_id = turn.organisation_id AND agent = $2
-    ), ''), false, created_at + $3::interval, 0, start, finish, terms, ''
+    ), $10), false, created_at + $3::interval, 0, start, finish, terms, ''
 FROM unnest($4::bigint[], $5::int[], $6::bool[], $7::int[], $8::int[], $9::bytea[])
     WITH ORDINALITY piece (branch_id, position, is_reply, start, finish, terms, number)
 JOIN conversations_checkpoint turn USING (branch_id, position) ORDER BY number
@@ -96,8 +97,10 @@ def index_turns(
         for piece in _cut(message.content, speaker=speaker_of(message))
     ]
     if pieces:
-        about = conversation.pk, agent or conversation.agent, distil_in
-        prepared.write(_INDEX_TURNS, *about, *map(list, zip(*pieces, strict=True)))
+        name = keeping.name_for(agent or conversation.agent, conversation.speaker)
+        columns = map(list, zip(*pieces, strict=True))
+        kept_to = name if conversation.speaker else ""
+        prepared.write(_INDEX_TURNS, conversation.pk, name, distil_in, *columns, kept_to)
 
 
 def cut_again(checkpoint: Checkpoint, conversation: Conversation) -> None:

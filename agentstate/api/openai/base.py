@@ -1,11 +1,13 @@
 """What the routes under /v1 share."""
 
+from dataclasses import replace
 from typing import Any
 
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from agentstate.api.authentication import USER_HEADER
 from agentstate.api.base import Protocol
 from agentstate.api.openai import parsing, shapes
 from agentstate.conversations import access, library
@@ -14,6 +16,7 @@ from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.frontends.speakers import Speaker
 
 
 class ItemQuery(serializers.Serializer):
@@ -33,6 +36,26 @@ class OpenAi(Protocol):
         if "model" not in asked:
             raise Invalid("Missing required parameter: 'model'.", field="model")
         return self.found(agent_access.open_to(self.member).get(asked["model"]), asked["model"])
+
+    def speaker(self, asked: Json, instructions: str) -> Speaker:
+        headers = self.request.headers
+        name = (
+            asked.get("safety_identifier")
+            or asked.get("user")
+            or headers.get("X-OpenWebUI-User-Id", "")
+        )
+        named = Speaker(name, headers.get("X-OpenWebUI-Chat-Id", ""))
+        if self.member.is_customer or USER_HEADER in headers:  # The credentials name the person.
+            return named
+        # A client that offers tools of its own is a chat front end, such as Open WebUI.
+        body: Any = self.request.data
+        is_one_of_many = bool(self.access.service_key or body.get("tools"))
+        return replace(named, instructions=instructions, is_one_of_many=is_one_of_many)
+
+    @property
+    def is_clients_retry(self) -> bool:
+        """OpenAI's clients say so when they send a request again by themselves."""
+        return self.request.headers.get("X-Stainless-Retry-Count", "0") != "0"
 
     def conversation(self, name: Any) -> Conversation:
         library.read_ahead(pk := parsing.id_in(name, "conv"))

@@ -1,10 +1,12 @@
 """Chat Completions. The reply is all that the agent says, and then whatever it waits for."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from django.http import HttpResponseBase
+from django.utils import timezone
 from rest_framework.request import Request
 
 from agentstate.api import feeds
@@ -13,24 +15,32 @@ from agentstate.api.feeds import Feed, Snapshot
 from agentstate.api.openai import parsing
 from agentstate.api.openai.base import OpenAi
 from agentstate.api.pieces import Pieces
-from agentstate.core import exact
+from agentstate.core import clock, exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.http import errors
 from agentstate.http.downloads import event_stream
+from agentstate.http.threads import in_thread_at_once
 from agentstate.http.waiting import LateJson, Outcome
-from agentstate.runtime.frontends import histories, incoming, pauses
+from agentstate.runtime.definitions.mcp_tools import MISSING_TOOLS
+from agentstate.runtime.frontends import histories, incoming, pauses, side_requests
 from agentstate.runtime.frontends.incoming import Terms
-from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.models import Exchange, Run, RunStatus
 
 PATIENCE = 45  # Seconds, which is less than proxies usually wait for a first byte.
 # Chat clients send these whether or not anyone chose them. The agent's own settings hold.
 _IGNORED = {
     *["temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop"],
     *["max_tokens", "max_completion_tokens", "logit_bias", "reasoning_effort", "verbosity"],
-    *["store", "service_tier", "parallel_tool_calls", "tool_choice"],
+    *["store", "service_tier", "parallel_tool_calls", "tool_choice", "tools"],
     *["prompt_cache_key", "prompt_cache_retention"],
 }
+
+
+_LATE = (
+    "This is the reply to the same message of {when}. Nothing has been done again. "
+    "If you want it done again, send the message once more."
+)
 
 
 class ChatCompletions(OpenAi):
@@ -46,16 +56,26 @@ class ChatCompletions(OpenAi):
         agent, transcript = self.agent(asked), _transcript(asked.pop("messages", None))
         is_stream, options = asked.pop("stream", False), asked.pop("stream_options", {})
         incoming.check(said := transcript.said, field="messages")
-        submission = incoming.submission(self.member, self.idempotency_key, said, asked)
-        terms = Terms(
-            self.member, agent, submission, asked_with=asked, instructions=transcript.instructions
+        told = transcript.instructions
+        if side_requests.is_one(said, told):
+            answer = partial(side_requests.answer, agent, said[-1].text, told, by=self.member)
+            return _side_response(answer, agent.name, is_stream=is_stream)
+        rest = asked | ({"instructions": told} if told else {})
+        submission = incoming.submission(self.member, self.idempotency_key, said, rest)
+        terms = Terms(self.member, agent, submission, asked_with=asked, instructions=told)
+        exchange = histories.receive(
+            said,
+            terms,
+            self.speaker(asked, told),
+            is_retry=self.is_clients_retry or None,
+            may_be_late=True,
         )
-        exchange = histories.receive(said, terms, speaker=parsing.speaker(asked))
-        run, after = exchange.run, exchange.reply_after
+        run, after, reply = exchange.run, exchange.reply_after, _Reply(exchange)
         feed = Feed(request, run, after or 0, with_earlier_runs=after is not None)
         if is_stream:
-            return event_stream(_stream(feed, run, with_usage=bool(options.get("include_usage"))))
-        response = LateJson(_whole(feed), patience=PATIENCE)
+            with_usage = bool(options.get("include_usage"))
+            return event_stream(_stream(feed, run, reply, with_usage=with_usage))
+        response = LateJson(_whole(feed, reply), patience=PATIENCE)
         response["X-Should-Retry"] = "false"  # The run has tried again already.
         return response
 
@@ -76,12 +96,37 @@ def _transcript(messages: Any) -> Transcript:
     return transcript
 
 
+def _side_response(answer: Callable[[], str], agent: str, *, is_stream: bool) -> HttpResponseBase:
+    run = Run(agent=agent, created_at=timezone.now())  # It is never saved.
+
+    async def whole() -> AsyncIterator[Outcome | None]:
+        message = {"role": "assistant", "content": await in_thread_at_once(answer)}
+        yield 200, _head(run, "chat.completion") | _choices(message=message, finish_reason="stop")
+
+    async def streamed() -> AsyncIterator[bytes]:
+        delta = {"role": "assistant", "content": await in_thread_at_once(answer)}
+        chunk = _head(run, "chat.completion.chunk") | _choices(delta=delta, finish_reason="stop")
+        yield f"{_line(chunk)}data: [DONE]\n\n".encode()
+
+    return event_stream(streamed()) if is_stream else LateJson(whole(), patience=PATIENCE)
+
+
+def _choices(**choice: Any) -> Json:
+    return {"choices": [{"index": 0, "logprobs": None, **choice}]}
+
+
 class _Reply:
-    def __init__(self) -> None:
+    def __init__(self, exchange: Exchange) -> None:
+        self._opening = (
+            _LATE.format(when=clock.in_words(exchange.run.created_at)) if exchange.is_late else ""
+        )
         self._pieces, self._has_text, self._needs_break = Pieces(), False, False
         self.finish_reason = "stop"
 
     def deltas(self, snapshot: Snapshot) -> Iterator[Json]:
+        if opening := self._opening:
+            self._opening = ""
+            yield self._text(opening)
         for piece in self._pieces.of(snapshot):
             message = piece.checkpoint.message if piece.checkpoint else None
             if message and not message.is_reply:
@@ -91,6 +136,9 @@ class _Reply:
                 yield {"reasoning_content": piece.reasoning}
             if piece.text:
                 yield self._text(piece.text)
+            if message and MISSING_TOOLS in message.note:
+                self._needs_break = True
+                yield self._text(message.note)
             if message:
                 self.finish_reason = "length" if message.is_cut_off else "stop"
         for words in _closing_words(snapshot):
@@ -109,14 +157,12 @@ def _closing_words(snapshot: Snapshot) -> list[str]:
     return [pauses.in_words(one, takes_yes=True) for one in pauses.one_at_a_time(snapshot.pauses)]
 
 
-async def _stream(feed: Feed, run: Run, *, with_usage: bool) -> AsyncIterator[bytes]:
+async def _stream(feed: Feed, run: Run, reply: _Reply, *, with_usage: bool) -> AsyncIterator[bytes]:
     head = _head(run, "chat.completion.chunk")
 
     def chunk(delta: Json, finish_reason: str | None = None) -> str:
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-        return _line(head | {"choices": [choice]})
+        return _line(head | _choices(delta=delta, finish_reason=finish_reason))
 
-    reply = _Reply()
     yield chunk({"role": "assistant", "content": ""}).encode()
     async for snapshot in feed.snapshots():
         yield ("".join(map(chunk, reply.deltas(snapshot))) or ": waiting\n\n").encode()
@@ -132,7 +178,7 @@ async def _stream(feed: Feed, run: Run, *, with_usage: bool) -> AsyncIterator[by
     yield _line(_failure(feeds.CUT_OFF)).encode()
 
 
-async def _whole(feed: Feed) -> AsyncIterator[Outcome | None]:
+async def _whole(feed: Feed, reply: _Reply) -> AsyncIterator[Outcome | None]:
     checkpoints = []
     async for snapshot in feed.snapshots():
         checkpoints += snapshot.checkpoints
@@ -140,24 +186,20 @@ async def _whole(feed: Feed) -> AsyncIterator[Outcome | None]:
             yield 502, _failure(snapshot.run.detail)
             return
         if snapshot.is_resting:
-            yield 200, _completion(replace(snapshot, checkpoints=checkpoints))
+            yield 200, _completion(replace(snapshot, checkpoints=checkpoints), reply)
             return
         yield None
     yield 503, _failure(feeds.CUT_OFF)
 
 
-def _completion(snapshot: Snapshot) -> Json:
-    reply, message = _Reply(), {"content": ""}
+def _completion(snapshot: Snapshot, reply: _Reply) -> Json:
+    message = {"content": ""}
     for delta in reply.deltas(snapshot):
         message |= {name: message.get(name, "") + text for name, text in delta.items()}
-    choice = {
-        "index": 0,
-        "message": {"role": "assistant", "refusal": None, **message},
-        "logprobs": None,
-        "finish_reason": reply.finish_reason,
-    }
-    run = snapshot.run
-    return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run)}
+    choices = _choices(
+        message={"role": "assistant", "refusal": None, **message}, finish_reason=reply.finish_reason
+    )
+    return _head(snapshot.run, "chat.completion") | choices | {"usage": _usage(snapshot.run)}
 
 
 def _head(run: Run, kind: str) -> Json:

@@ -39,9 +39,15 @@ class OneConversation(OpenAi):
         return Response({"id": name, "object": "conversation.deleted", "deleted": True})
 
 
-class Items(OpenAi):
+class ItemRoute(OpenAi):
+    def _items(self, branch: Branch) -> list[tuple[Checkpoint, Json]]:
+        shown = self.visibility(branch.conversation_id).of_checkpoints(history.path(branch))
+        return list(shapes.items(shown))
+
+
+class Items(ItemRoute):
     def get(self, request: Request, name: str) -> Response:
-        return self.item_page([item for _, item in _items(self.conversation(name).branch)])
+        return self.item_page([item for _, item in self._items(self.conversation(name).branch)])
 
     def post(self, request: Request, name: str) -> Response:
         branch = self.conversation(name).branch
@@ -51,7 +57,7 @@ class Items(OpenAi):
         return Response(shapes.page([item for _, item in shapes.items(added)]))
 
 
-class OneItem(OpenAi):
+class OneItem(ItemRoute):
     def get(self, request: Request, name: str, item: str) -> Response:
         return Response(self._find(self.conversation(name).branch, item)[1])
 
@@ -68,9 +74,5 @@ class OneItem(OpenAi):
 
     def _find(self, branch: Branch, name: str) -> tuple[Checkpoint, Json]:
         return self.found(
-            next((pair for pair in _items(branch) if pair[1]["id"] == name), None), name
+            next((pair for pair in self._items(branch) if pair[1]["id"] == name), None), name
         )
-
-
-def _items(branch: Branch) -> list[tuple[Checkpoint, Json]]:
-    return list(shapes.items(history.path(branch)))

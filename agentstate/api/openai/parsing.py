@@ -57,11 +57,6 @@ def id_in(name: Any, prefix: str) -> UUID:
     raise Http404(f"No item with the id '{name}' was found.")
 
 
-def speaker(asked: Json) -> str:
-    """Who the client says is writing, where one key serves many people."""
-    return str(asked.get("safety_identifier") or asked.get("user") or "")
-
-
 def transcript(items: str | list[Any], field: str, member: Member) -> Transcript:
     found = Transcript(
         [{"role": "user", "content": items}] if isinstance(items, str) else items, field

@@ -10,6 +10,7 @@ from agentstate.api.openai import shapes
 from agentstate.conversations import access, history
 from agentstate.conversations.models import Branch
 from agentstate.core.exact import Json
+from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.frontends import pauses
 
 _AT_POSITION = re.compile(r"(?:msg|mcp)_([0-9a-f]{12})([0-7][0-9a-f]{7})")
@@ -31,5 +32,8 @@ def _at(branch_id: int, position: int, member: Member) -> Json | None:
     if not (branch := Branch.objects.filter(pk=branch_id).first()):
         return None
     access.open_for(member, branch.conversation)
-    items = shapes.items(history.exchanges(branch, position, position))
+    visibility = agent_access.visibility(member, branch.conversation_id)
+    if branch.caller_id and not visibility.calls:
+        return None
+    items = shapes.items(visibility.of_checkpoints(history.exchanges(branch, position, position)))
     return next((item for checkpoint, item in items if checkpoint.position == position), None)

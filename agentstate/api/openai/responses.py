@@ -38,7 +38,8 @@ class ResponseRoute(OpenAi):
         return run
 
     def shown(self, run: Run) -> Json:
-        return shapes.as_it_stands(run, run.checkpoints(), pauses.of(run, self.member))
+        shown = self.visibility(run.conversation_id).of_checkpoints(run.checkpoints())
+        return shapes.as_it_stands(run, shown, pauses.of(run, self.member))
 
 
 class Responses(ResponseRoute):
@@ -82,8 +83,8 @@ class Responses(ResponseRoute):
         if not is_stateless:
             return self._go_on(asked, said, terms), None
         # Text alone is no history: the same text again is another request, unless a client says so.
-        is_new = not is_history and self.request.headers.get("X-Stainless-Retry-Count", "0") == "0"
-        exchange = histories.receive(said, terms, speaker=parsing.speaker(asked), is_new=is_new)
+        is_retry = self.is_clients_retry or (None if is_history else False)
+        exchange = histories.receive(said, terms, self.speaker(asked, told), is_retry=is_retry)
         return exchange.run, exchange.reply_after
 
     def _go_on(self, asked: Json, said: list[Said], terms: Terms) -> Run:
@@ -97,8 +98,12 @@ class Responses(ResponseRoute):
                 conversation = self.conversation(name)
             case _:
                 conversation = (previous := self.run(asked["previous_response_id"])).conversation
-        if sent := terms.submission.earlier_run(conversation):
-            return sent
+        with branches.taking_part(conversation, self.member):  # A retry may overtake its request.
+            if sent := terms.submission.earlier_run(conversation):
+                return sent
+            if self.is_clients_retry and (sent := terms.submission.latest_alike(conversation)):
+                return sent
+            self.speaker(asked, terms.instructions).join(conversation)
         branch = (
             editing.after_run(previous, by=self.member)
             if previous
@@ -143,4 +148,5 @@ class InputItems(ResponseRoute):
         run = self.run(name)
         first = run.checkpoints().first()
         given = history.path(run.branch, 1, first.position) if first else []
-        return self.item_page([item for _, item in shapes.items(given)])
+        shown = self.visibility(run.conversation_id).of_checkpoints(given)
+        return self.item_page([item for _, item in shapes.items(shown)])

@@ -53,6 +53,18 @@ def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
     return calls.filter(MAY_HAVE_TAKEN_EFFECT, beyond | Q(unreported=True))
 
 
+def in_repeated_chats(chat: Conversation) -> QuerySet[ToolCall]:
+    """Calls that may have had effects in the other chats that began as this one did."""
+    if not chat.repeats:
+        return ToolCall.objects.none()
+    alike = Conversation.objects.filter(
+        Q(pk=chat.repeats) | Q(repeats=chat.repeats), owner=chat.owner_id
+    )
+    return ToolCall.objects.filter(
+        MAY_HAVE_TAKEN_EFFECT | UNSURE, conversation__in=alike.exclude(pk=chat.pk)
+    )
+
+
 def unsure_failures(tip: Tip, tool: str, *digests: str) -> list[ToolCall]:
     """The same call's failures that may have happened all the same, oldest first. Not those that
     the user had before them when they last wrote."""

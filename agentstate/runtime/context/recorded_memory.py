@@ -43,7 +43,9 @@ class RecordedMemory(Memory):
     def _recall(self, query: str, limit: int) -> list[Recalled]:
         if not self.is_on:
             return []
-        looked = recall.Search(self._member, query, [Shelf.MEMORY, Shelf.TURN], self._run.agent)
+        looked = recall.Search(
+            self._member, query, [Shelf.MEMORY, Shelf.TURN], self._run.memory_name
+        )
         known = self._visible().exclude(recall.not_for(self._member))
         hits = looked.best(limit + SPARE_HITS, among=known)
         found = [one for one in hits if one.at <= self._replay.at][:limit]
@@ -91,7 +93,7 @@ class RecordedMemory(Memory):
 
     def _visible(self) -> QuerySet[StoredMemory]:
         at = self._replay.at
-        return recall.visible_since(at, self._run.agent).filter(created_at__lte=at)
+        return recall.visible_since(at, self._run.memory_name).filter(created_at__lte=at)
 
     def _known(self) -> QuerySet[StoredMemory]:
         return self._visible().filter(owner=self._member)
@@ -101,7 +103,9 @@ class RecordedMemory(Memory):
         if replay.noted is None:
             shown = replay.positions.start - history.WINDOW, replay.positions.stop - 1
             with scope.of_member(self._member):
-                replay.noted = recollections.noted(run.branch, *shown, run.agent, since=replay.at)
+                replay.noted = recollections.noted(
+                    run.branch, *shown, run.memory_name, since=replay.at
+                )
         return {
             at: given for at, given in replay.noted.items() if first <= at <= replay.reached + 1
         }

@@ -75,14 +75,16 @@ class Memory:
         if not (asked and asked.position + 1 == self._position):
             with scope.of_member(self._member):
                 preferences.stored(self._member)
-                if (found := recollections.latest_in(run.pk, run.agent)) is not None:
+                if (found := recollections.latest_in(run.pk, run.memory_name)) is not None:
                     return self._give(found)
                 asked = history.last_from_user(run.branch, self._position)
         message = asked.message.content or "" if asked else ""
-        looked = recollections.search_for(self._member, run.agent, message, run.conversation_id)
+        looked = recollections.search_for(
+            self._member, run.memory_name, message, run.conversation_id
+        )
         with scope.of_member(self._member):
             preferences.stored(self._member)
-            given = self._give(recollections.gather(looked, run.agent, tokens=self._tokens))
+            given = self._give(recollections.gather(looked, run.memory_name, tokens=self._tokens))
             if looked.vector and not looked.other_models and asked and asked.run_id == run.pk:
                 vectors.keep_for_message(run.pk, looked.gist, looked.vector)
         return given
@@ -98,7 +100,7 @@ class Memory:
         if not self.is_on:
             return {}
         with scope.of_member(self._member):
-            return recollections.first_given(self._run.branch, position, self._run.agent)
+            return recollections.first_given(self._run.branch, position, self._run.memory_name)
 
     def recall(self, query: str, limit: int = 10) -> list[Recalled]:
         self._await_turn()  # It adds to what the calls before it have found.
@@ -108,9 +110,9 @@ class Memory:
     def _recall(self, query: str, limit: int) -> list[Recalled]:
         if not self.is_on:
             return []
-        found = recall.search(self._member, query, limit=limit, agent=self._run.agent).found
+        found = recall.search(self._member, query, limit=limit, agent=self._run.memory_name).found
         with scope.of_member(self._member):
-            earlier = recollections.latest_in(self._run.pk, self._run.agent) or []
+            earlier = recollections.latest_in(self._run.pk, self._run.memory_name) or []
             self._give(recall.within(2 * self._tokens, [*found, *earlier]))
         return found
 
@@ -126,7 +128,9 @@ class Memory:
     @off_loop
     def preference(self, key: str, default: Any = None) -> Any:
         with scope.of_member(self._member):
-            found = preferences.named(self._member, key, self._run.agent) if self.is_on else None
+            found = (
+                preferences.named(self._member, key, self._run.memory_name) if self.is_on else None
+            )
         return found.value if found else default
 
     @off_loop
@@ -180,7 +184,7 @@ class Memory:
         return recollections.give(
             self._member,
             found,
-            agent=self._run.agent,
+            agent=self._run.memory_name,
             branch=self._run.branch,
             position=self._position,
             run_id=self._run.pk,
@@ -192,7 +196,7 @@ class Memory:
                 raise NotAllowed("That holds a sensitive value, which is kept for no other chat.")
 
     def _known(self) -> QuerySet[StoredMemory]:
-        return memories.own(self._member, self._run.agent)
+        return memories.own(self._member, self._run.memory_name)
 
     def _find(self, id_or_key: str | UUID) -> Any:
         own = self._known().exclude(kind=Kind.ITEM).order_by("-agent")
@@ -214,7 +218,7 @@ class Memory:
         self._require_on()
         with scope.of_member(self._member):
             asked = history.last_from_user(run.branch, self._position)
-            kept_to = keeping.of(run.organisation_id, run.agent)
+            kept_to = keeping.of(run.organisation_id, run.memory_name)
             here = partial(Source, Origin.AGENT, run.conversation_id, kept_to=kept_to)
             if asked is None or asked.run_id == run.pk:
                 return here(asked.pk if asked else None, run.pk)

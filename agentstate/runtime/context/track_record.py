@@ -98,4 +98,8 @@ class Record:
 
     def _reach(self) -> Q:
         here = Q(conversation=self._run.conversation_id)
-        return here | ~Q(conversation__private=True) if self._sees_other_chats else here
+        if not self._sees_other_chats:
+            return here
+        if speaker := self._run.conversation.speaker:
+            return here | Q(conversation__speaker=speaker, conversation__private=False)
+        return here | ~(Q(conversation__private=True) | Q(conversation__speaker__gt=""))

@@ -44,6 +44,14 @@ class Submission:
             raise Conflict("This idempotency key was used for another message.")
         return run
 
+    def latest_alike(self, conversation: Conversation) -> Run | None:
+        """For a retry with no key: the run that the sender's last message began or answered, if
+        that message said the same. Otherwise the first try never arrived."""
+        theirs = {"conversation": conversation, "sender": self.sender}
+        run = Run.objects.filter(**theirs, parent=None).order_by("created_at").last()
+        answer = Answer.objects.filter(**theirs, run=run).order_by("pk").last() if run else None
+        return run if run and (answer or run).input_digest == self.digest else None
+
 
 def used_for(conversation_id: UUID, key: str) -> prepared.Rows[Run | Answer]:
     clauses = "WHERE conversation_id = $1 AND idempotency_key = $2 AND idempotency_key <> ''"

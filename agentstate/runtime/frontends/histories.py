@@ -7,7 +7,6 @@ the same client wrote it, so it is found whatever was masked, added or left out 
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from uuid import UUID
 
 from django.db import transaction
@@ -15,15 +14,15 @@ from django.db import transaction
 from agentstate.conversations import access, branches, history, library, masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import clock, exact, prepared
+from agentstate.core.exact import Json
 from agentstate.runtime.engine import runs
 from agentstate.runtime.frontends import incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
 from agentstate.runtime.frontends.pauses import Kind, squeezed
-from agentstate.runtime.models import Exchange, Run, RunStatus
+from agentstate.runtime.frontends.speakers import Speaker
+from agentstate.runtime.models import Exchange, Run, RunStatus, requests_of
 
 MAX_CANDIDATES = 20
-# Later than this, the same first message begins another chat, unless its run has acted.
-REGENERATE_FIRST_WITHIN = timedelta(minutes=10)
 _REQUEST_LOCK = 5  # The first half of an advisory lock's key; the history is the second.
 
 
@@ -39,37 +38,71 @@ class _Turn:
 
 
 @transaction.atomic
-def receive(said: Sequence[Said], terms: Terms, *, speaker: str, is_new: bool = False) -> Exchange:
-    """`speaker` tells apart the people behind one key. With `is_new`, it is never a retry."""
-    return _Request(said, terms, speaker).receive(is_new=is_new)
+def receive(
+    said: Sequence[Said],
+    terms: Terms,
+    speaker: Speaker,
+    *,
+    is_retry: bool | None,
+    may_be_late: bool = False,
+) -> Exchange:
+    """`is_retry` is None unless the client says. With `may_be_late`, the caller tells its client
+    of an exchange that `is_late`."""
+    return _Request(said, terms, speaker, is_retry, may_be_late).receive()
 
 
 class _Request:
-    def __init__(self, said: Sequence[Said], terms: Terms, speaker: str) -> None:
-        self.said, self.terms, self.by = said, terms, terms.by
-        *self.turns, self.last = _turns(said, [terms.agent.name, speaker])
+    def __init__(
+        self,
+        said: Sequence[Said],
+        terms: Terms,
+        speaker: Speaker,
+        is_retry: bool | None,
+        may_be_late: bool,
+    ) -> None:
+        self.said, self.terms, self.by, self.speaker = said, terms, terms.by, speaker
+        self.is_retry, self.may_be_late = is_retry, may_be_late
+        whose = [terms.agent.name, speaker.name, *filter(None, [speaker.chat])]
+        *self.turns, self.last = _turns(said, whose)
         self.known = Exchange.objects.filter(owner=self.by).order_by("-pk")
 
-    def receive(self, *, is_new: bool) -> Exchange:
+    def receive(self) -> Exchange:
         lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"  # A retry may overtake its request.
         prepared.execute(lock, _REQUEST_LOCK, f"{self.by.pk} {self.last.history_digest}")
-        same = self.known.filter(history_digest=self.last.history_digest).first()
-        if same and not is_new:
-            access.open_for(self.by, same.conversation)
-            if retried := self._retried(same):
-                return retried
-            if same.previous_id or self._regenerates_first(same):
-                return self._send(self._in_place_of(same), self.last.index, same.previous)
-        if found := self._predecessor():
+        identical = {
+            "history_digest": self.last.history_digest,
+            "request_digest": self.terms.submission.digest,
+        }
+        same = self.known.filter(**identical).first()
+        if same is None or self.is_retry is False:
+            return self._place(self._predecessor())
+        access.open_for(self.by, same.conversation)
+        if retried := self._retried(same):
+            return retried
+        found = self._predecessor()
+        if same.previous_id and (not found or found[0].conversation_id == same.conversation_id):
+            return self._send(self._in_place_of(same), self.last.index, same.previous)
+        self._ask_before_repeating(same, (placed := self._place(found)).run.conversation_id)
+        return placed
+
+    def _place(self, found: tuple[Exchange, _Turn] | None) -> Exchange:
+        if found:
             return self._go_on(*found)
-        key = self.terms.submission.key
-        chat = library.start(self.by, agent=self.terms.agent.name, key=key)
+        whose: Json = {"speaker": self.speaker.digest, "private": self.speaker.is_unknown}
+        chat = library.start(
+            self.by, agent=self.terms.agent.name, key=self.terms.submission.key, **whose
+        )
         return self._with_its_key(chat) or self._send(chat.branch, 0, None)
 
     def _retried(self, same: Exchange) -> Exchange | None:
         if self.terms.submission.key and same.answered_at is None:
             return self._with_its_key(same.conversation)
-        return same if incoming.take_as_retry(same.run, by=self.by) else None
+        if not incoming.take_as_retry(same.run, by=self.by, is_same_message=bool(self.is_retry)):
+            same.is_late = self.may_be_late and _is_owed(same)
+            if not same.is_late:
+                return None
+        prepared.update(same, asked_at=clock.NOW)
+        return same
 
     def _with_its_key(self, chat: Conversation) -> Exchange | None:
         if not (run := self.terms.submission.earlier_run(chat)):
@@ -77,13 +110,13 @@ class _Request:
         noted = chat.exchanges.filter(run=run, history_digest=self.last.history_digest)
         return noted.first() or Exchange(run=run)  # Release 0.1 noted none.
 
-    def _regenerates_first(self, same: Exchange) -> bool:
-        chat = same.conversation
-        if self.terms.submission.key:
-            return False
-        is_fresh = clock.now() < chat.created_at + REGENERATE_FIRST_WITHIN
-        has_gone_on = chat.exchanges.exclude(previous=None).exists()
-        return (is_fresh and not has_gone_on) or incoming.has_acted(same.run)
+    def _ask_before_repeating(self, same: Exchange, conversation_id: UUID) -> None:
+        """The same request may be "regenerate", a new chat or another person. So its chat knows
+        nothing of the earlier one, and the user is asked before an action is repeated."""
+        earlier = same.conversation
+        if not self.terms.submission.key and (earlier.repeats or incoming.has_acted(same.run)):
+            chat = Conversation.objects.filter(pk=conversation_id).exclude(pk=earlier.pk)
+            chat.update(repeats=earlier.repeats or earlier.pk)
 
     def _predecessor(self) -> tuple[Exchange, _Turn] | None:
         """The last exchange that the history has as it was, or the first whose reply is edited."""
@@ -101,17 +134,32 @@ class _Request:
         if turn is None:
             return None
         alike = list(self.known.filter(history_digest=turn.history_digest)[:MAX_CANDIDATES])
-        return next((one for one in alike if self._gave(one, turn.reply)), alike[0]), turn
+        if chosen := self._the_speakers([one for one in alike if self._gave(one, turn.reply)]):
+            return chosen, turn
+        return next(((one, turn) for one in alike if self._has_same_instructions(one)), None)
 
     def _by_ending(self) -> list[tuple[Exchange, _Turn]]:
         """For a client that drops or tidies old messages: exchanges that end as it does."""
         before = self.turns[-1]
+        found = {}
         for candidate in self.known.filter(message_digest=before.message_digest)[:MAX_CANDIDATES]:
             pairs = list(zip(_back_from(candidate), reversed(self.turns), strict=False))
             is_alike = all(one.message_digest == turn.message_digest for one, turn in pairs)
             if is_alike and self._gave(candidate, before.reply):
-                return pairs[::-1]
-        return []
+                found[candidate] = pairs[::-1]
+        return found[chosen] if (chosen := self._the_speakers([*found])) else []
+
+    def _the_speakers(self, alike: list[Exchange]) -> Exchange | None:
+        """Of exchanges that all fit the history, this person's. If that cannot be told, none."""
+        for exchange in alike:
+            if self._has_same_instructions(exchange):
+                return exchange
+        is_clear = self.speaker.name or len({one.conversation_id for one in alike}) == 1
+        return alike[0] if alike and is_clear else None
+
+    def _has_same_instructions(self, exchange: Exchange) -> bool:
+        earlier, now = exchange.run.asked_with or {}, self.terms.for_run["asked_with"]
+        return bool(earlier.get("instructions") == now.get("instructions"))
 
     def _gave(self, exchange: Exchange, reply: str) -> bool:
         """Whether this is the exchange's reply, or its beginning, or it with something added."""
@@ -184,9 +232,21 @@ class _Request:
             previous=previous,
             history_digest=self.last.history_digest,
             message_digest=self.last.message_digest,
+            request_digest=self.terms.submission.digest,
             **places,
             **run.conversation.ownership,
         )
+
+
+def _is_owed(exchange: Exchange) -> bool:
+    """Whether its client was last told to wait, or gave up, and so has never had the reply."""
+    run = exchange.run
+    if not run.finished_at or exchange.conversation.exchanges.filter(previous=exchange).exists():
+        return False
+    was_reviewed_since = (
+        requests_of(run).exclude(queue=None).filter(decided_at__gt=exchange.asked_at)
+    )
+    return run.finished_at > exchange.asked_at + pauses.SHORT_WAIT or was_reviewed_since.exists()
 
 
 def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:

@@ -25,7 +25,7 @@ from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, Too
 MAX_MESSAGES = 10_000  # In one request.
 # A retry looks just like "regenerate". For so long after a run has ended, it is taken for a retry.
 RETRY_WITHIN = timedelta(seconds=15)
-RETRY_OF_ACTION_WITHIN = timedelta(days=1)
+RETRY_OF_ACTION_WITHIN = timedelta(days=1)  # Where the message's id shows that it is the same one.
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,18 @@ class Terms:
     @property
     def for_run(self) -> Json:
         """A model is given the instructions. A function or a graph finds them in its context."""
-        told = {"instructions": self.instructions} if self.instructions else {}
-        context = self.context | told if self.agent.runs_own_code else self.context
-        asked_with = self.asked_with | told
+        context, asked_with = self.context, self.asked_with
+        if self.by.is_customer:  # They instruct no agent, under any name.
+            context, asked_with = without_instructions(context), without_instructions(asked_with)
+        elif self.instructions:
+            told = {"instructions": self.instructions}
+            context = context | told if self.agent.runs_own_code else context
+            asked_with = asked_with | told
         return {"agent": self.agent.name, "context": context or None, "asked_with": asked_with}
+
+
+def without_instructions(given: Json) -> Json:
+    return {name: value for name, value in given.items() if name != "instructions"}
 
 
 def submission(by: Member, key: str, said: Sequence[Said], rest: Json) -> Submission:
@@ -112,7 +120,7 @@ def go_on(branch: Branch, terms: Terms) -> Run:
     return sending.go_on(branch, terms.submission, **terms.for_run)
 
 
-def take_as_retry(run: Run, *, by: Member) -> bool:
+def take_as_retry(run: Run, *, by: Member, is_same_message: bool) -> bool:
     """Whether the same request again is to get this run, which goes on if it has failed.
 
     If not, the caller starts a branch, where the user is asked before any effect is repeated.
@@ -121,7 +129,7 @@ def take_as_retry(run: Run, *, by: Member) -> bool:
         runs.retry(run, by=by)
     if not run.finished_at:
         return True
-    is_lasting = run.status == RunStatus.COMPLETED and has_acted(run)
+    is_lasting = is_same_message and run.status == RunStatus.COMPLETED and has_acted(run)
     return clock.now() < run.finished_at + (RETRY_OF_ACTION_WITHIN if is_lasting else RETRY_WITHIN)
 
 
@@ -129,11 +137,7 @@ def has_acted(run: Run) -> bool:
     """Whether it has had an effect, or has asked anyone anything."""
     calls = ToolCall.objects.filter(run__in=run.with_descendants())
     acts = calls.filter(MAY_HAVE_TAKEN_EFFECT | UNSURE | Q(is_question=True))
-    if acts.exists() or requests_of(run).exists():
-        return True
-    # A graph's own tools are not in the ledger, so any of them may have had one.
-    results = sum(one.message.role == "tool" for one in run.checkpoints())
-    return results > calls.filter(run=run).count()
+    return acts.exists() or requests_of(run).exists()
 
 
 def _upload(conversation: Conversation, said: Said, by: Member) -> tuple[Attachment, ...]:

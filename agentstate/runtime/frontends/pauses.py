@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db.models import BooleanField, Exists, ExpressionWrapper, OuterRef, Q
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -17,11 +18,14 @@ from agentstate.conversations.models import Branch, Conversation
 from agentstate.core import clock, exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid, NotAllowed
+from agentstate.runtime.calls import gates
 from agentstate.runtime.definitions import access
 from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.models import Run, RunStatus, ToolCall, open_questions, requests_of
+from agentstate.runtime.transitions import CallStatus
 
 SHORT_WAIT = timedelta(minutes=1)  # A request stays open through it.
+_AT_REST = [RunStatus.WAITING, RunStatus.NEEDS_ATTENTION]
 _YES = {"yes", "y", "ok", "confirm", "approve"}
 
 
@@ -60,7 +64,7 @@ def of(run: Run, viewer: Member) -> list[Pause]:
     """What holds the run up, or the run that it is queued behind. Questions go before all else."""
     if not (run.started_at or run.finished_at):
         run = next(iter(runs.unfinished(run.branch, 1)), run)
-    if run.status not in {RunStatus.WAITING, RunStatus.NEEDS_ATTENTION}:
+    if run.status not in _AT_REST:
         return []
     with scope.of_organisation(run.organisation_id):
         pending = requests_of(run).filter(status=Status.PENDING).select_related("requester")
@@ -68,6 +72,19 @@ def of(run: Run, viewer: Member) -> list[Pause]:
         found += [_of_request(one, run, viewer) for one in pending]
         questions = [one for one in found if one.kind == Kind.QUESTION]
         return questions or found or _other_waits(run)
+
+
+def has_any() -> ExpressionWrapper:
+    """For a query of many runs: whether `of` would find a pause."""
+    family = Run.objects.filter(
+        Q(pk=OuterRef("pk")) | Q(root=OuterRef("pk")), conversation=OuterRef("conversation")
+    )
+    asks = Q(calls__is_question=True, calls__status=CallStatus.PENDING)
+    filed = ApprovalRequest.objects.filter(
+        conversation=OuterRef("conversation"), run_id=OuterRef("pk"), status=Status.PENDING
+    )
+    held_up = Exists(family.filter(asks | Q(Exists(filed)) | _waits_long()))
+    return ExpressionWrapper(Q(held_up, status__in=_AT_REST), BooleanField())
 
 
 def on(branch: Branch, viewer: Member) -> list[Pause]:
@@ -208,7 +225,8 @@ def _of_question(call: ToolCall, run: Run) -> Pause:
 
 
 def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
-    arguments = inbox.as_shown_to(viewer, request, request.arguments)
+    is_shown = access.shows_arguments(viewer, request)
+    arguments = inbox.as_shown_to(viewer, request, request.arguments) if is_shown else {}
     if request.queue_id:
         kind, text = Kind.REVIEW, f"Waiting for a reviewer\u2019s approval of {request.tool}."
     elif request.requester_id != viewer.pk:
@@ -218,7 +236,9 @@ def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
     else:
         kind, text = Kind.CONFIRMATION, f"Please confirm {request.tool}."
     call = ToolCall.objects.filter(pk=request.call_id).first() if request.call_id else None
-    if kind == Kind.CONFIRMATION and (call is None or call.confirms_repeat):
+    if kind == Kind.CONFIRMATION and (
+        call is None or call.confirms_repeat or request.reason == gates.EDITED_SINCE
+    ):
         text = f"{text} {request.reason}".strip()  # Any other's reason is the message before it.
     position = _at(call, run) if call else None
     return Pause(kind, request.pk, run, text, request.link, request, arguments, position)
@@ -229,12 +249,16 @@ def _question_in(arguments: Json) -> str:
 
 
 def _other_waits(run: Run) -> list[Pause]:
-    soon = clock.now() + SHORT_WAIT
-    for one in run.with_descendants():
-        is_long = one.status == RunStatus.WAITING and (one.paused or (one.due_at or soon) > soon)
-        if is_long or one.status == RunStatus.NEEDS_ATTENTION:
-            return [Pause(Kind.WAIT, run.pk, run, one.detail or "Waiting.", _chat_link(run))]
-    return []
+    family = Run.objects.filter(pk__in=[one.pk for one in run.with_descendants()])
+    held_up = family.filter(_waits_long()).order_by("created_at")[:1]
+    return [
+        Pause(Kind.WAIT, run.pk, run, one.detail or "Waiting.", _chat_link(run)) for one in held_up
+    ]
+
+
+def _waits_long() -> Q:
+    is_long = Q(paused=True) | Q(due_at__gt=clock.after(SHORT_WAIT))
+    return Q(is_long, status=RunStatus.WAITING) | Q(status=RunStatus.NEEDS_ATTENTION)
 
 
 def _asker(request: ApprovalRequest) -> Run | None:

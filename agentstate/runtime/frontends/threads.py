@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Exists, OuterRef, QuerySet
+
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches, history, library, masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
@@ -12,9 +14,9 @@ from agentstate.core import exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.engine import runs
-from agentstate.runtime.frontends import incoming
+from agentstate.runtime.frontends import incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
-from agentstate.runtime.models import Run
+from agentstate.runtime.models import Run, RunStatus
 
 MAX_NAME_LENGTH = 255
 MAX_METADATA_LENGTH = 100_000
@@ -85,6 +87,16 @@ def latest_run(branch: Branch) -> Run | None:
     return next(iter(runs.unfinished(branch, 1)), None) or runs.last_started(branch)
 
 
+def unsettled_runs(among: QuerySet[Conversation]) -> list[tuple[Run, bool]]:
+    """Each chat's latest run if it is unfinished or has failed, and whether it has a pause."""
+    started = Run.objects.filter(started_at__isnull=False)
+    later = started.filter(branch=OuterRef("branch"), created_at__gt=OuterRef("created_at"))
+    latest = started.filter(~Exists(later), branch__in=among.values("current_branch"))
+    found = latest.exclude(status__in=[RunStatus.COMPLETED, RunStatus.CANCELLED])
+    found = found.annotate(has_pause=pauses.has_any()).only("conversation", "status", "finished_at")
+    return [(run, vars(run)["has_pause"]) for run in found]
+
+
 def receive(branch: Branch, said: Sequence[Said], terms: Terms, *, is_whole: bool) -> Run:
     """Send what is new in `said`. With `is_whole`, the client has dropped what it does not send."""
     last = said[-1]
@@ -127,7 +139,11 @@ def _again(branch: Branch, path: list[Checkpoint], stored: Checkpoint, terms: Te
     is_last = not any(one.message.role == "user" for one in path[stored.position :])
     is_answer = stored.message.role == "tool"
     run = latest_run(branch)
-    if run and is_last and (incoming.take_as_retry(run, by=terms.by) or is_answer):
+    if (
+        run
+        and is_last
+        and (incoming.take_as_retry(run, by=terms.by, is_same_message=True) or is_answer)
+    ):
         return run
     return incoming.go_on(branches.go_back(branch, stored.position, by=terms.by), terms)
 

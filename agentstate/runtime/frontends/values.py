@@ -8,7 +8,7 @@ from agentstate.conversations.models import Branch
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.control import editing
-from agentstate.runtime.definitions import registry
+from agentstate.runtime.definitions import access, registry
 
 
 def at(branch: Branch, position: int) -> Json:
@@ -21,6 +21,10 @@ def at(branch: Branch, position: int) -> Json:
     with scope.of_organisation(branch.organisation_id):
         found = values.at(graph, branch, position)
         return state | (Masks.of(branch).mask(found) if found else {})
+
+
+def shown_to(viewer: Member, branch: Branch, position: int) -> Json:
+    return at(branch, position) if access.visibility(viewer, branch.conversation_id).state else {}
 
 
 def change(branch: Branch, changes: Json, *, by: Member) -> None:

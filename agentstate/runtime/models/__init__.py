@@ -5,7 +5,7 @@ from agentstate.runtime.models.agents import (
     MadeAgent,
     MemberAgentGrant,
 )
-from agentstate.runtime.models.calls import CACHEABLE, MAY_HAVE_TAKEN_EFFECT, ToolCall
+from agentstate.runtime.models.calls import CACHEABLE, MAY_HAVE_TAKEN_EFFECT, McpSession, ToolCall
 from agentstate.runtime.models.frontends import Assistant, Exchange
 from agentstate.runtime.models.rehearsals import (
     ChatInSet,

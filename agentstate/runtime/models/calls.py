@@ -9,9 +9,10 @@ from django.db.models import Q
 from agentstate.accounts.models import Member, Organisation, unchecked_key
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.messages import Message
-from agentstate.conversations.models import Branch, Checkpoint, Conversation, shareable
+from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
+from agentstate.core.policies import OWNED, Policy
 from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
 
 MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
@@ -135,3 +136,21 @@ class ToolCall(models.Model):
 
     def pending_request(self) -> ApprovalRequest | None:
         return next((request for request in self.requests() if request.is_pending), None)
+
+
+class McpSession(Owned):
+    """That a member has a session with an MCP server in a chat, so that its loss can be told."""
+
+    id = models.UUIDField(primary_key=True)
+    conversation = models.ForeignKey(
+        Conversation, models.CASCADE, related_name="+", db_constraint=False, db_index=False
+    )
+    server = models.CharField(max_length=64)
+
+    class Meta:
+        constraints = [
+            Policy(OWNED, name="mcpsession_scope"),
+            models.UniqueConstraint(
+                fields=["conversation", "owner", "server"], name="one_mcp_session"
+            ),
+        ]

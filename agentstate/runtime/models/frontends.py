@@ -22,10 +22,14 @@ class Exchange(Owned):
     previous = unchecked_key("self", null=True)
     history_digest = models.UUIDField()
     message_digest = models.UUIDField()  # Of its last message alone.
+    request_digest = models.CharField(max_length=64, blank=True, db_default="")  # Of all it said.
+    asked_at = models.DateTimeField(db_default=Now())  # The last time, if it was retried.
     # If its message answered a run that waited, and began none: how long the branch was then.
     answered_at = models.PositiveIntegerField(null=True)
     # If its reply has more than the run's own messages: the position after which it begins.
     reply_after = models.PositiveIntegerField(null=True)
+
+    is_late = False  # For this request: it gets the reply of a run that ended a while ago.
 
     class Meta:
         indexes = [

@@ -20,6 +20,7 @@ from agentstate.core import prepared
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.redaction import Redactor
+from agentstate.memory import keeping
 from agentstate.runtime.models.agents import AgentVersion
 from agentstate.runtime.models.calls import ToolCall
 from agentstate.runtime.transitions import CallStatus
@@ -178,6 +179,11 @@ class Run(models.Model):
     @property
     def context(self) -> dict[str, Any]:
         return {**(self.conversation.context or {}), **(self.own_context or {})}
+
+    @property
+    def memory_name(self) -> str:
+        """The name under which its agent recalls and remembers."""
+        return keeping.name_for(self.agent, self.conversation.speaker)
 
     @property
     def start(self) -> int:

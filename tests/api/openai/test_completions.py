@@ -109,7 +109,6 @@ def test_a_stream_whose_key_is_revoked_ends_in_an_error(ai, admin, user, provide
 @pytest.mark.parametrize(
     ("given", "param"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         ({"n": 2}, "n"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
         ({"messages": []}, "messages"),

@@ -1,6 +1,7 @@
 """A client that sends its whole history each time, to either of OpenAI's APIs."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -117,9 +118,68 @@ def test_a_history_from_elsewhere_is_taken_in_once(plain, user):
 
 def test_a_retry_gets_the_same_reply_and_pays_once(client, user, bank, travel):
     first = client.say(PAY)
-    travel(hours=23)
+    travel(seconds=10)
     assert (client.again(), bank.payments) == (first, PAID)
     assert len(the_chat(user).branches()) == 1
+
+
+def test_a_retry_that_the_client_marks_as_one_may_come_much_later(client, bank, travel):
+    first = client.say(PAY)
+    travel(hours=2)
+    assert client.again(extra_headers={"X-Stainless-Retry-Count": "1"}) == first
+    assert bank.payments == PAID
+
+
+@pytest.mark.parametrize("opening", [[], ["Hi"]])
+def test_yesterdays_message_in_a_new_chat_says_when_it_was_done_and_asks(
+    ai, user, bank, travel, opening
+):
+    for day in range(2):
+        today = ChatClient(ai)
+        reply = [today.say(words) for words in [*opening, PAY]][-1]
+        travel(hours=20 - day * 20)
+    assert len(user.chats()) == 2
+    assert re.search(r"did this on \d+ \w+ \d{4} at \d\d:\d\d UTC", reply)
+    assert bank.payments == PAID
+    assert (today.say("yes"), bank.payments) == ("Done.", PAID * 2)
+
+
+def test_a_reply_that_waited_for_a_reviewer_is_given_once_with_its_date(
+    plain, user, reviewer, bank, travel
+):
+    plain.say(REFUND)
+    approve(reviewer, user)
+    travel(hours=20)
+    late = plain.again()
+    assert (
+        late.startswith("This is the reply to the same message of"),
+        late.endswith("Done."),
+    ) == (True, True)
+    assert ("was sent before" in plain.again(), bank.payments) == (True, PAID)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_people_with_different_system_prompts_each_get_their_own_chat(ai, user, bank, api):
+    people = {name: ChatClient(ai, api=api) for name in ("Ana", "Bo")}
+    for name, person in people.items():
+        person.messages.append({"role": "system", "content": f"The user is {name}."})
+        person.say(PAY)
+    for name, person in people.items():
+        person.say(name)
+    assert bank.payments == PAID * 2
+    assert sorted(chat.contents()[-2] for chat in user.chats()) == ["Ana", "Bo"]
+    assert [len(chat.branches()) for chat in user.chats()] == [1, 1]
+
+
+def test_a_history_that_fits_several_peoples_chats_goes_on_in_none(ai, user):
+    people = [ChatClient(ai), ChatClient(ai)]
+    for number, person in enumerate(people):
+        person.messages.append({"role": "system", "content": f"User {number}, at 9."})
+        person.say("Hi")
+    people[0].messages[0]["content"] = "User 0, at 10."
+    people[0].say("Private")
+    assert sorted(len(chat.contents()) for chat in user.chats()) == [2, 2, 4]
+    assert len(user.all("runs/")) == 3
 
 
 def test_retries_at_once_are_one_request(ai, user, bank):
@@ -131,7 +191,11 @@ def test_retries_at_once_are_one_request(ai, user, bank):
 def test_days_later_the_same_request_asks_before_it_pays_again(client, bank, travel):
     client.say(PAY)
     travel(days=30)
-    assert "has already done this" in client.again()
+    assert "was sent before" in client.again()
+    client.say("No")
+    travel(days=1)
+    del client.messages[2:]
+    assert "was sent before" in client.again()
     assert bank.payments == PAID
     assert (client.say("Yes."), bank.payments) == ("Done.", PAID * 2)
 
@@ -189,7 +253,7 @@ def test_a_chat_in_cold_storage_is_found(plain, user, team):
 
 
 def test_a_masked_value_does_not_lose_the_chat(plain, user, provider):
-    plain.model, iban = "model", "CH9300762011623852957"
+    plain.model, iban = "teller", "CH9300762011623852957"
     provider.script += [Says(calls=[("c", "transfer", {"iban": iban})]), Says(f"Sent to {iban}.")]
     assert plain.say(f"Pay {iban}").startswith("Sent to [masked ")
     plain.messages[-1]["content"] = f"Sent to {iban}."  # As it may have been streamed.

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from agentstate import Agent
 from agentstate.memory import distillation, vectors
 from agentstate.runtime.llm import providers
+from tests.support import graphs
 from tests.support.provider import Fails, Says, notes_in
 
 
@@ -216,7 +218,7 @@ def test_distillation_supersedes_what_is_older_and_not_what_is_newer(user, chat,
         {"text": "Likes tea", "key": "drink"},
     ]
 
-    def answer(instructions, material, member):
+    def answer(instructions, material, member, run_ids):
         number = next(k["number"] for k in json.loads(material)["known"] if "Bern" in k["text"])
         findings[0]["replaces"] = number
         return f"```json\n{json.dumps({'memories': findings})}\n```"
@@ -252,10 +254,10 @@ def test_distillation_gives_up_on_the_record(chat, admin, distil):
 def test_a_crashed_distillation_goes_on_and_one_overtaken_by_a_deletion_keeps_nothing(
     user, chat, distil, travel
 ):
-    def crash(instructions, material, member):
+    def crash(instructions, material, member, run_ids):
         raise SystemExit
 
-    def overtaken(instructions, material, member):
+    def overtaken(instructions, material, member, run_ids):
         user.request("DELETE", chat.path)
         return json.dumps(finding("The user plays the oboe"))
 
@@ -271,3 +273,15 @@ def test_a_crashed_distillation_goes_on_and_one_overtaken_by_a_deletion_keeps_no
 def test_with_no_model_distillation_is_off_and_the_page_says_so(user, settings):
     settings(AGENTSTATE_MODEL="")
     assert "off, because no model is set" in user.page("/memory/")
+
+
+def test_turns_are_distilled_by_their_agents_own_model_and_a_graphs_by_none(
+    user, load, distil, provider
+):
+    user.chat(load(Agent("pinned", model="openai-chat:local"))).say("I live in Bern")
+    user.chat(load(Agent("graph", graph=graphs.counting))).say("I live in Chur")
+    (material,) = distil({"memories": []})
+    assert (provider.requests[-1]["model"], material["turns"][0]["text"]) == (
+        "local",
+        "I live in Bern",
+    )
