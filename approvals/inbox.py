@@ -15,7 +15,7 @@ from agentstate.audit.models import Event
 from agentstate.conversations import access, history
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.masks import masks_in, unmask
-from agentstate.conversations.models import Checkpoint
+from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core.refusals import NotAllowed
 
 PAGE = 40
@@ -57,7 +57,9 @@ def history_of(request: ApprovalRequest, viewer: Member) -> QuerySet[Activity]:
 
 def as_shown_to(viewer: Member, request: ApprovalRequest, value: Any) -> Any:
     """A part of the request, such as its arguments. Only those who decide it see past masks."""
-    is_revealed = masks_in(value) and why_not_allowed(request, viewer) is None
+    is_revealed = (
+        request.is_pending and masks_in(value) and why_not_allowed(request, viewer) is None
+    )
     return unmask(value, request) if is_revealed else value
 
 
@@ -90,7 +92,13 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
             tool=request.tool,
             at__lt=request.created_at,
         )
-        related_calls = list(calls.select_related("content").order_by("-at")[:5])
+        # Of private chats only this one's. A deleted chat may have been private.
+        open_chats = Conversation.objects.filter(private=False).values("pk")
+        shown = Q(conversation_id__in=open_chats) | Q(conversation_id=request.conversation_id)
+        was_reviewed = Q(approval_id__in=[one.pk for one in earlier_requests if one.queue_id])
+        related_calls = list(
+            calls.filter(shown | was_reviewed).select_related("content").order_by("-at")[:5]
+        )
         chat = request.conversation
         transcript, lead_up = list[Checkpoint](), list[Checkpoint]()
         # Having asked gives no right to read: the requester may have been a guest.

@@ -2,20 +2,27 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from uuid import UUID
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, artifacts, history
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.conversations.visibility import WHOLE, Visibility
 from agentstate.core import exact
 
 FORMAT, VERSION = "agentstate", 1
 
 
-def as_json(conversations: Iterable[Conversation], *, by: Member) -> Iterator[str]:
+def as_json(
+    conversations: Iterable[Conversation],
+    *,
+    by: Member,
+    visibility: Callable[[UUID], Visibility] = lambda _: WHOLE,
+) -> Iterator[str]:
     """Stream a JSON list, one conversation to a line. It opens its own scopes as it goes."""
     yield "["
     separator = "\n"
@@ -23,7 +30,7 @@ def as_json(conversations: Iterable[Conversation], *, by: Member) -> Iterator[st
         with scope.of_organisation(listed.organisation_id):
             if conversation := Conversation.objects.filter(pk=listed.pk).first():
                 access.open_for(by, conversation, is_use=False)
-                document = _document(conversation, by)
+                document = _document(conversation, by, visibility(conversation.pk))
         if conversation:
             for file in document["artifacts"]:
                 content = artifacts.read(conversation, Attachment(**file["reference"]))
@@ -33,16 +40,28 @@ def as_json(conversations: Iterable[Conversation], *, by: Member) -> Iterator[st
     yield "\n]\n"
 
 
-def as_markdown(branch: Branch) -> str:
+def as_markdown(branch: Branch, visibility: Visibility = WHOLE) -> str:
     sections = [f"# {branch.conversation}"]
     for checkpoint in history.path(branch).iterator():
-        if section := _section(checkpoint.message):
+        if section := _section(visibility.of_message(checkpoint.message)):
             sections.append(section)
     return str(exact.clean("\n\n".join(sections) + "\n"))
 
 
-def _document(conversation: Conversation, reader: Member) -> dict[str, Any]:
-    branches = list(conversation.branches.order_by("number"))
+def _document(conversation: Conversation, reader: Member, visibility: Visibility) -> dict[str, Any]:
+    branches = [
+        one
+        for one in conversation.branches.order_by("number")
+        if visibility.calls or not one.caller_id
+    ]
+    said = {
+        one.pk: visibility.of_checkpoints(one.checkpoints.order_by("position")) for one in branches
+    }
+    files = conversation.artifacts.order_by("pk")
+    if not visibility.calls:
+        shown = (one.message for checkpoints in said.values() for one in checkpoints)
+        files = files.filter(key__in=[file.id for message in shown for file in message.attachments])
+    prompts = conversation.prompts.none() if reader.is_customer else conversation.prompts.all()
     numbers = {branch.pk: branch.number for branch in branches}
     return {
         "format": FORMAT,
@@ -68,12 +87,12 @@ def _document(conversation: Conversation, reader: Member) -> dict[str, Any]:
                 "caller": numbers.get(branch.caller_id or 0),
                 "call_position": branch.call_position,
                 "created_at": branch.created_at.isoformat(),
-                "checkpoints": list(map(_checkpoint, branch.checkpoints.order_by("position"))),
+                "checkpoints": list(map(_checkpoint, said[branch.pk])),
             }
             for branch in branches
         ],
-        "prompts": dict(conversation.prompts.order_by("pk").values_list("digest", "body")),
-        "artifacts": list(conversation.artifacts.order_by("pk").values("reference")),
+        "prompts": dict(prompts.order_by("pk").values_list("digest", "body")),
+        "artifacts": list(files.values("reference")),
     }
 
 

@@ -13,7 +13,8 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from agentstate.accounts.members import announce
-from agentstate.accounts.models import ApiKey, KeyScope, Member, Role
+from agentstate.accounts.models import ApiKey, KeyScope, Member, Organisation, Role
+from agentstate.accounts.scope import of_member
 from agentstate.core import clock, encryption, prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 
@@ -120,6 +121,11 @@ def _access_of_key(digest: str, user: str) -> Access | None:
     scopes = frozenset(scopes).intersection(PERSONAL) if user else frozenset(scopes)
     if KeyScope.ADMIN not in scopes and member.is_admin:
         member.role = Role.REVIEWER  # For this request.
+    if member.is_customer:
+        with of_member(member):
+            member.token_agents = frozenset(
+                prepared.get(Organisation, member.organisation_id).customer_agents
+            )
     return Access(member, scopes, max_requests, digest if is_service and not user else "")
 
 

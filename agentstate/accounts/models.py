@@ -34,6 +34,11 @@ class Organisation(models.Model):
     # Its admins' limit on what models may cost in a calendar month, in US dollars.
     monthly_budget = models.DecimalField(max_digits=12, decimal_places=2, null=True, blank=True)
 
+    # The agents that a customer reaches with a token that names none.
+    customer_agents = ArrayField(
+        models.CharField(max_length=64), default=list, db_default=[], blank=True
+    )
+
     class Meta:
         constraints = [Policy(in_organisation("id"), name="organisation_scope")]
 
@@ -64,7 +69,7 @@ class Member(auth.AbstractUser):
     external_id = models.CharField(max_length=255, blank=True, default="", db_default="")
     first_name = last_name = None  # type: ignore[assignment]
 
-    token_agents: frozenset[str] | None = None  # For this request, if its token names agents.
+    token_agents: frozenset[str] | None = None  # For a customer's request: those that it reaches.
 
     class Meta:
         constraints = [

@@ -1,6 +1,7 @@
 from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from django.http import Http404
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -12,8 +13,10 @@ from rest_framework.utils.urls import replace_query_param
 from agentstate.accounts import scope
 from agentstate.accounts.keys import Access
 from agentstate.accounts.models import KeyScope, Member
+from agentstate.conversations.visibility import Visibility
 from agentstate.core.refusals import Invalid
 from agentstate.http import errors
+from agentstate.runtime.definitions import access as agent_access
 
 T = TypeVar("T")
 
@@ -74,6 +77,9 @@ class Route(views.APIView):
         allowed = self.for_customers
         if not (allowed is True or getattr(self, "action", None) in (allowed or ())):
             self.member.refuse_customer("use this route")
+
+    def visibility(self, conversation_id: UUID) -> Visibility:
+        return agent_access.visibility(self.member, conversation_id)
 
     def found(self, thing: T | None, name: Any = "that") -> T:
         if thing is None:

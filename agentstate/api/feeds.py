@@ -12,10 +12,12 @@ from agentstate.accounts.models import Member
 from agentstate.api.authentication import credentials
 from agentstate.conversations import history, library
 from agentstate.conversations.models import Checkpoint
+from agentstate.conversations.visibility import Visibility
 from agentstate.core.database import OUTAGES
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Refused
 from agentstate.http.threads import in_thread
+from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.engine import runs
 from agentstate.runtime.frontends import pauses, values
 from agentstate.runtime.frontends.pauses import Pause
@@ -39,6 +41,7 @@ class Snapshot:
     values: Json = field(default_factory=dict)
     draft: dict[str, str] = field(default_factory=dict)  # See live.Draft.
     events: list[tuple[str, Any]] = field(default_factory=list)  # See live.add_event.
+    visibility: Visibility = field(default_factory=Visibility)
 
     @property
     def is_resting(self) -> bool:
@@ -56,7 +59,10 @@ class Feed:
         with_earlier_runs: bool = False,
         with_values: bool = False,
         events_after: str = "",
+        with_graph_drafts: bool = False,
     ) -> None:
+        """A graph's drafts are what any of its models writes, which may never become a message."""
+        self._with_graph_drafts = with_graph_drafts
         self._credentials, self._run, self._after = credentials(request), run, after
         self._with_earlier_runs, self._with_values = with_earlier_runs, with_values
         self._events_after, self._branch = events_after, run.branch
@@ -83,6 +89,13 @@ class Feed:
         events = await listener.events(run.pk, self._events_after) if self._events_after else []
         if events:
             self._events_after = events[-1][0]
+        visibility = snapshot.visibility
+        if "node" in draft and not (self._with_graph_drafts and visibility.is_whole):
+            draft = {}
+        elif draft and not visibility.calls:
+            draft["reasoning"] = ""
+        if not visibility.is_whole:  # A node's updates have its state and its tools' results.
+            events = [(number, event) for number, event in events if event[1] == "custom"]
         return replace(snapshot, draft=draft, events=events)
 
     def _read(self) -> Snapshot | None:
@@ -109,10 +122,15 @@ class Feed:
         _ = run.total, run.open_question  # Read now, since a stream cannot.
         if self._with_earlier_runs and run.finished_at:
             position = max(self._after, run.end)
-        checkpoints = [one for one in news if one.position <= position]
-        state = self._values(position) if self._with_values else {}
+        visibility = agent_access.visibility(viewer, run.conversation_id)
+        if run.parent_id and not visibility.calls:
+            return None
+        checkpoints = visibility.of_checkpoints(one for one in news if one.position <= position)
+        state = self._values(position) if self._with_values and visibility.state else {}
         self._after = max(self._after, position)
-        return Snapshot(run, checkpoints, position, pauses.of(run, viewer), state)
+        return Snapshot(
+            run, checkpoints, position, pauses.of(run, viewer), state, visibility=visibility
+        )
 
     def _values(self, position: int) -> Json:
         if conversation := library.find(self._branch.conversation_id):

@@ -1,6 +1,7 @@
 """Responses that hand over files and streams, for pages and the API alike."""
 
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any
 
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
@@ -15,6 +16,7 @@ from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Conflict
 from agentstate.http.threads import in_thread
 from agentstate.memory import exporting as memory_export
+from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.privacy import personal_data
 
 
@@ -41,11 +43,15 @@ def artifact(conversation: Conversation, key: str) -> HttpResponse:
 def exported(branch: Branch, form: str, *, by: Member) -> HttpResponseBase:
     name = slugify(branch.conversation.title, allow_unicode=True) or "conversation"
     if form == "md":
-        markdown = exporting.as_markdown(branch)
+        markdown = exporting.as_markdown(
+            branch, agent_access.visibility(by, branch.conversation_id)
+        )
         return HttpResponse(
             markdown, "text/markdown; charset=utf-8", headers=_headers(f"{name}.md")
         )
-    chunks = exporting.as_json([branch.conversation], by=by)
+    chunks = exporting.as_json(
+        [branch.conversation], by=by, visibility=partial(agent_access.visibility, by)
+    )
     return streamed(chunks, f"{name}.json", "application/json")
 
 

@@ -154,6 +154,7 @@ urlpatterns = [
     path("settings/agents/<str:name>/", agents.detail, name="agent"),
     path("settings/agents/<str:name>/open/", agents.open_to_everyone, name="open_agent"),
     path("settings/agents/<str:name>/memories/", agents.keep_memories, name="keep_memories"),
+    path("settings/agents/<str:name>/customers/", agents.open_to_customers, name="agent_customers"),
     path("settings/new-agent/", versions.make, name="make_agent"),
     path(VERSION, versions.version, name="version"),
     path(f"{VERSION}try/", versions.try_out, name="try_version"),

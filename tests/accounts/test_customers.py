@@ -46,7 +46,7 @@ def test_a_tool_and_a_step_are_told_the_products_id(team, user, load):
     def who(ctx: ToolContext) -> list:
         return [ctx.external_id]
 
-    name = load(Agent("curious", step=follow_script, tools=[who]))
+    name = load(Agent("curious", step=follow_script, tools=[who], show_customers=["calls"]))
     for person, known_as in [(team.customer("auth0|a/b"), "auth0|a/b"), (user, None)]:
         (chat := person.chat(name)).say([["who"]])
         assert json.loads(chat.results()[0][1]) == [known_as]

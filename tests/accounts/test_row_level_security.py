@@ -81,7 +81,9 @@ def ids(team, user, admin):
     with team.scope():
         group = groups.add(SECRET, by=admin.member)
         rules.set_rule(SECRET, by=admin.member)
-        webhook = Webhook.objects.create(organisation=team.organisation, url=SECRET, secret=SECRET)
+        webhook = Webhook.objects.create(
+            organisation=team.organisation, encrypted_url=SECRET, encrypted_secret=SECRET
+        )
         chain.seal(team.organisation.pk)
         found = {
             "keys": user.member.keys.get().pk,

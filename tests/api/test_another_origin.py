@@ -47,7 +47,9 @@ def test_a_customer_chats_from_a_listed_origin_and_from_no_other(tmp_path, demo_
             service = Api(cluster.url, cluster.run("key", "demo-admin", "--service").stdout.strip())
             html = PAGE.replace("https://agents.example.com", cluster.url)
             files["/"] = lambda: html.replace('model: "assistant"', 'model: "scripted"')
-            files["/token"] = lambda: service.write("tokens/", external_id="ana")["token"]
+            files["/token"] = lambda: service.write(
+                "tokens/", external_id="ana", agents=["scripted"]
+            )["token"]
 
             page = browser.open(cluster)
             page.goto(listed)

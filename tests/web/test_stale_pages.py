@@ -62,7 +62,7 @@ def test_every_form_that_changes_settings_notices_a_newer_change(admin):
     admin.page("/settings/queues/")
     admin.browser.post("/settings/rules/", {"tool": "pay", "level": 1, "reviewers": 1})
     changes = {
-        "/settings/retention/": {"ephemeral_for": 5, "save": ""},
+        "/settings/retention/": {"ephemeral_for": 5, "quotes_for": 90, "save": ""},
         re.search(r"/settings/queues/\d+/(?=\")", admin.page("/settings/queues/"))[0]: {
             "deadline": 5
         },

@@ -7,6 +7,7 @@ from typing import Literal, Self
 import jsonpatch
 from ag_ui import core
 
+from agentstate.accounts.models import Member
 from agentstate.api import feeds
 from agentstate.api.ag_ui import shapes
 from agentstate.api.feeds import Feed, Snapshot
@@ -15,6 +16,7 @@ from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
 from agentstate.core.exact import Json
+from agentstate.runtime.definitions import access
 from agentstate.runtime.frontends import threads, values
 from agentstate.runtime.models import Run, RunStatus
 
@@ -30,17 +32,27 @@ class Opening:
     is_queued: bool
 
     @classmethod
-    def of(cls, asked: core.RunAgentInput, held: list[Json], run: Run | None) -> Self:
+    def of(
+        cls, asked: core.RunAgentInput, held: list[Json], run: Run | None, viewer: Member
+    ) -> Self:
         if run is None:
             return cls(asked, held, [], {}, False)
-        path = history.read(run.branch)
+        path = access.visibility(viewer, run.conversation_id).of_checkpoints(
+            history.read(run.branch)
+        )
         has = {_gist(one) for one in held}
         after = (run if run.started_at else threads.latest_run(run.branch) or run).start
         for checkpoint in path[after:]:
             if (shown := shapes.message(checkpoint)) and _gist(shown) not in has:
                 break
             after = checkpoint.position
-        return cls(asked, held, path[:after], values.at(run.branch, after), not run.started_at)
+        return cls(
+            asked,
+            held,
+            path[:after],
+            values.shown_to(viewer, run.branch, after),
+            not run.started_at,
+        )
 
     @property
     def after(self) -> int:

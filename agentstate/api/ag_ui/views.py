@@ -7,6 +7,7 @@ from django.db import transaction
 from django.http import HttpResponseBase
 from rest_framework.request import Request
 
+from agentstate.accounts.models import Member
 from agentstate.api.ag_ui import shapes, streaming
 from agentstate.api.base import Protocol
 from agentstate.api.contents import Transcript
@@ -32,7 +33,7 @@ class RunAgent(Protocol):
         transcript = _transcript(held)
         with transaction.atomic():
             run = self._run(agent, asked, transcript)
-        opening = streaming.Opening.of(asked, held, run)
+        opening = streaming.Opening.of(asked, held, run, self.member)
         if run is None:
             return event_stream(streaming.without_a_run(opening))
         feed = Feed(request, run, opening.after, with_earlier_runs=True, with_values=True)
@@ -55,7 +56,7 @@ class RunAgent(Protocol):
             self.member,
             agent,
             replace(submission, key=submission.digest),
-            context=_context(asked, branch),
+            context=_context(asked, branch, self.member),
             instructions="\n\n".join(filter(None, [transcript.instructions, *described])),
         )
         branch = branch or threads.start(self.member, asked.thread_id, agent=agent.name).branch
@@ -116,8 +117,10 @@ def _transcript(messages: list[Json]) -> Transcript:
     return transcript
 
 
-def _context(asked: RunAgentInput, branch: Branch | None) -> Json:
+def _context(asked: RunAgentInput, branch: Branch | None, sender: Member) -> Json:
     """The agent's code decides what to make of a state that its client has changed."""
     context = dict(asked.forwarded_props) if isinstance(asked.forwarded_props, dict) else {}
-    stored = values.at(branch, history.length(branch)) if branch and asked.state else None
+    stored = (
+        values.shown_to(sender, branch, history.length(branch)) if branch and asked.state else None
+    )
     return context | ({"state": asked.state} if asked.state and asked.state != stored else {})

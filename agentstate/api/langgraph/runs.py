@@ -94,14 +94,17 @@ class RunRoute(LangGraph):
 
     def _follow(self, run: Run, place: Place, modes: list[str]) -> tuple[Stream, Feed]:
         agent, branch = registry.find(run.agent), run.branch
-        path = [*history.read(branch, 1, place.position)]
+        path = self.visibility(branch.conversation_id).of_checkpoints(
+            history.read(branch, 1, place.position)
+        )
         name, is_graph = threads.name_of(run.conversation, self.member), bool(agent and agent.graph)
         with_values = not {*modes} <= {"messages", "messages-tuple", "custom", "tools"}
-        state = values.at(branch, len(path)) if with_values else {}
+        state = values.shown_to(self.member, branch, len(path)) if with_values else {}
         feed = Feed(
             self.request,
             run,
             len(path),
+            with_graph_drafts=True,
             with_earlier_runs=True,
             with_values=with_values,
             events_after=place.event if is_graph and modes_for_graph(modes) else "",

@@ -41,10 +41,10 @@ def thread_metadata(agent: str, notes: Json | None) -> Json:
     return named | (notes or {}) | ({"graph_id": agent} if agent else {})
 
 
-def thread_status(latest: Run | None, waits: Sequence[Pause]) -> str:
+def thread_status(latest: Run | None, is_paused: bool) -> str:
     if latest is None or latest.finished_at:
         return "error" if latest and latest.status == RunStatus.FAILED else "idle"
-    return "interrupted" if waits else "busy"
+    return "interrupted" if is_paused else "busy"
 
 
 def thread(conversation: Conversation, viewer: Member, values: Json) -> Json:
@@ -55,7 +55,7 @@ def thread(conversation: Conversation, viewer: Member, values: Json) -> Json:
         "created_at": conversation.created_at,
         "updated_at": conversation.updated_at,
         "metadata": thread_metadata(conversation.agent, conversation.metadata),
-        "status": thread_status(latest, waits),
+        "status": thread_status(latest, bool(waits)),
         "values": values,
         "interrupts": {str(latest.pk): interrupts.shown(waits)} if latest and waits else {},
     }

@@ -21,6 +21,7 @@ from agentstate.conversations import branches, history
 from agentstate.conversations.models import FIRST_TASK, Branch, Checkpoint, Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
+from agentstate.runtime.definitions import access
 from agentstate.runtime.frontends import incoming, pauses, threads, values
 
 MAX_MESSAGES = 100_000  # In one page of history, since each state has all before it.
@@ -86,12 +87,14 @@ class States:
     def __init__(self, conversation: Conversation, viewer: Member) -> None:
         self.conversation, self.viewer = conversation, viewer
         self.name = threads.name_of(conversation, viewer)
-        self._path = cache(history.read)
+        self._visibility = access.visibility(viewer, conversation.pk)
+        self._path = cache(lambda branch: self._visibility.of_checkpoints(history.read(branch)))
 
     def at(self, branch: Branch, position: int) -> Json:
         whole = self._path(branch)
         path = whole[:position]
-        state = shapes.state(self.name, path, shapes.values(path, values.at(branch, position)))
+        shown = shapes.values(path, values.shown_to(self.viewer, branch, position))
+        state = shapes.state(self.name, path, shown)
         if position == len(whole) and (latest := threads.latest_run(branch)):
             state |= shapes.unfinished(latest, pauses.of(latest, self.viewer))
         return state

@@ -15,7 +15,7 @@ from agentstate.conversations import history, library
 from agentstate.conversations.models import Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict
-from agentstate.runtime.frontends import copies, pauses, threads, values
+from agentstate.runtime.frontends import copies, threads, values
 from agentstate.runtime.privacy import retention
 
 _COLUMNS = dict.fromkeys(["updated_at", "state_updated_at", "status"], "updated_at")
@@ -48,14 +48,15 @@ class Pruning(serializers.Serializer):
     strategy = choice("delete")
 
 
-def _values(conversation: Conversation) -> Json:
-    path = [*history.read(branch := conversation.branch)]
-    return shapes.values(path, values.at(branch, len(path)))
-
-
 class ThreadRoute(LangGraph):
+    def values_of(self, conversation: Conversation) -> Json:
+        path = self.visibility(conversation.pk).of_checkpoints(
+            history.read(branch := conversation.branch)
+        )
+        return shapes.values(path, values.shown_to(self.member, branch, len(path)))
+
     def shown(self, conversation: Conversation) -> Response:
-        return Response(shapes.thread(conversation, self.member, _values(conversation)))
+        return Response(shapes.thread(conversation, self.member, self.values_of(conversation)))
 
     def matching(self, wanted: Json) -> list[uuid.UUID]:
         """The ids of the member's own threads. Metadata is exact JSON, which has no index."""
@@ -69,15 +70,16 @@ class ThreadRoute(LangGraph):
             for pk, agent, notes in own.values_list("pk", "agent", "metadata")
             if base.contains(shapes.thread_metadata(agent, notes), wanted["metadata"])
         ]
-        if wanted["status"]:
-            found = [pk for pk in found if self._status(pk) == wanted["status"]]
+        if not (wanted["status"] or wanted["sort_by"] == "status"):
+            return found
+        statuses = dict.fromkeys(found, "idle") | {
+            run.conversation_id: shapes.thread_status(run, is_paused)
+            for run, is_paused in threads.unsettled_runs(own)
+        }
+        found = [pk for pk in found if statuses[pk] == (wanted["status"] or statuses[pk])]
         if wanted["sort_by"] == "status":
-            found.sort(key=self._status, reverse=is_reversed)
+            found.sort(key=statuses.__getitem__, reverse=is_reversed)
         return found
-
-    def _status(self, pk: uuid.UUID) -> str:
-        latest = threads.latest_run(self.found(library.find(pk)).branch)
-        return shapes.thread_status(latest, pauses.of(latest, self.member) if latest else [])
 
 
 class Threads(ThreadRoute):
@@ -108,7 +110,7 @@ class Search(ThreadRoute):
         """Of a thread in cold storage, a list has only the title, where clients look for one."""
         state: Json = {"messages": [{"type": "human", "content": conversation.title}]}
         if not conversation.cold_file and "values" in (wanted["select"] or ["values"]):
-            state = _values(conversation)
+            state = self.values_of(conversation)
         return shapes.thread(conversation, self.member, state)
 
 
@@ -143,4 +145,6 @@ class OneThread(ThreadRoute):
 
 class Copy(ThreadRoute):
     def post(self, request: Request, thread: str) -> Response:
-        return self.shown(copies.copy(self.thread(thread), by=self.member))
+        if not self.visibility((original := self.thread(thread)).pk).is_whole:
+            self.member.refuse_customer("copy a chat whose agent hides some of its work")
+        return self.shown(copies.copy(original, by=self.member))

@@ -35,6 +35,10 @@ class AgentMemory(serializers.Serializer):
     kept = serializers.BooleanField(help_text="What it learns is recalled by no other agent.")
 
 
+class AgentCustomers(serializers.Serializer):
+    open = serializers.BooleanField(help_text="A customer's token that names no agents reaches it.")
+
+
 class Agents(Resource):
     serializer_class = AgentSerializer
     for_customers = ["list"]
@@ -70,6 +74,20 @@ class Agents(Resource):
         agent = self._administered(name)
         kept_memories.change(agent, kept=self.body(AgentMemory)["kept"], by=self.member)
         return self.memory(request, name)
+
+    @extend_schema(responses=AgentCustomers)
+    @action(**FOR_ADMINS)  # type: ignore[arg-type]
+    def customers(self, request: Request, name: str) -> Response:
+        return Response(
+            {"open": self._administered(name) in self.member.organisation.customer_agents}
+        )
+
+    @extend_schema(request=AgentCustomers, responses=AgentCustomers)
+    @customers.mapping.put
+    def set_customers(self, request: Request, name: str) -> Response:
+        agent, wanted = self._administered(name), self.body(AgentCustomers)
+        agent_access.set_open_to_customers(agent, wanted["open"], by=self.member)
+        return Response(wanted)
 
     def _administered(self, name: str) -> str:
         self.member.require_admin()

@@ -19,6 +19,7 @@ from agentstate.approvals.policy import MAX_DEADLINE, MAX_LEVEL, MAX_REVIEWERS, 
 from agentstate.conversations import threads
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.calls import gates
+from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.frontends import pauses
 
 
@@ -53,8 +54,15 @@ class ApprovalSerializer(serializers.ModelSerializer):
         return len(request.voters)
 
     def to_representation(self, request: ApprovalRequest) -> dict[str, Any]:
-        arguments = inbox.as_shown_to(self.context["member"], request, request.arguments)
-        return super().to_representation(request) | {"arguments": arguments}
+        shown, viewer = super().to_representation(request), self.context["member"]
+        if agent_access.shows_arguments(viewer, request):
+            return shown | {"arguments": inbox.as_shown_to(viewer, request, request.arguments)}
+        if "history" in shown:  # An edit's details, and a schema, may quote the arguments.
+            shown |= {
+                "schema": None,
+                "history": [one | {"details": None} for one in shown["history"]],
+            }
+        return shown | {"arguments": {}, "reason": ""}
 
 
 class ActivitySerializer(serializers.ModelSerializer):

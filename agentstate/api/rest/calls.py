@@ -63,6 +63,11 @@ class NewCall(Attempt):
     arguments = Document()
     effect = serializers.ChoiceField(["read", "idempotent", "once"], default="once")
     approval = Terms(allow_null=True, default=None)
+    approved_in = serializers.UUIDField(
+        allow_null=True,
+        default=None,
+        help_text="A request of yours for this call, which is approved.",
+    )
     reason = Text(default="", max_length=10_000)
     agent = serializers.CharField(default="program", validators=[validate_name])
 

@@ -18,6 +18,7 @@ from agentstate.api.rest.shapes import ConversationSerializer
 from agentstate.api.wire import Document, Text
 from agentstate.conversations import access, branches, library
 from agentstate.conversations.models import Branch, Conversation
+from agentstate.conversations.search import Hit
 from agentstate.http import downloads
 from agentstate.runtime.control import inspection
 from agentstate.runtime.control.browsing import ChatQuery
@@ -111,7 +112,11 @@ class InConversation(Resource):
         return conversation
 
     def branch_numbered(self, number: int | None) -> Branch:
-        return self.found(branches.numbered(self.conversation(), number), f"branch {number}")
+        branch = branches.numbered(self.conversation(), number)
+        is_hidden = (
+            branch and branch.caller_id and not self.visibility(branch.conversation_id).calls
+        )
+        return self.found(None if is_hidden else branch, f"branch {number}")
 
 
 class Conversations(mixins.RetrieveModelMixin, InConversation):
@@ -157,9 +162,23 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
     def search(self, request: Request) -> Response:
         wanted = self.query(SearchQuery)
         text, size, after = wanted.pop("q"), wanted.pop("limit"), wanted.pop("cursor", None)
-        hits = ChatQuery(self.member, **wanted).messages(text, size=size + 1, after=after)
+        query, hits = ChatQuery(self.member, **wanted), list[Hit]()
+        while len(hits) <= size:
+            found = query.messages(text, size=size + 1, after=after)
+            hits += filter(self._is_visible, found)
+            if len(found) <= size:
+                break
+            after = found[-1].passage.pk
         following = {"cursor": hits[size - 1].passage.pk} if hits[size:] else {}
         return self.page(HitSerializer(hits[:size], many=True).data, **following)
+
+    def _is_visible(self, hit: Hit) -> bool:
+        """That a hidden text has a word would tell some of it."""
+        if self.visibility(hit.passage.conversation_id).calls:
+            return True
+        found = hit.checkpoint
+        is_plain = found and found.message.role in {"user", "assistant"} and not found.message.calls
+        return bool(found and is_plain and not found.branch.caller_id)
 
     @extend_schema(responses=Share(many=True))
     @action(detail=True)

@@ -54,7 +54,8 @@ class Messages(InConversation):
         wanted = self.query(MessageQuery)
         branch = self.branch_numbered(wanted.get("branch"))
         last = wanted["cursor"] + wanted["limit"]
-        found = list(history.path(branch, wanted["cursor"] + 1, last + 1))
+        path = history.path(branch, wanted["cursor"] + 1, last + 1)
+        found = self.visibility(branch.conversation_id).of_checkpoints(path)
         said = [one for one in found[: wanted["limit"]] if not one.message.is_bookkeeping]
         following = {"branch": branch.number, "cursor": last} if found[wanted["limit"] :] else {}
         return self.page(MessageSerializer(said, many=True).data, **following)

@@ -1,6 +1,7 @@
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
@@ -81,6 +82,11 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     stop, retry = _control(runs.stop), _control(runs.retry)
     pause, resume = _control(oversight.pause), _control(oversight.resume)
 
+    def get_queryset(self) -> QuerySet[Run]:
+        """A sub-agent's task and result are a call's arguments and result."""
+        found = super().get_queryset()
+        return found.filter(parent=None) if getattr(self.member, "is_customer", False) else found
+
     @extend_schema(responses={(200, "text/event-stream"): str})
     @action(detail=True, admins_see_all=False)
     def events(self, request: Request, pk: str) -> StreamingHttpResponse:
@@ -88,7 +94,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
         run, seen = self.get_object(), request.headers.get("Last-Event-ID", "")
         access.open_for(self.member, run.conversation)
         after = int(seen) if seen.isascii() and seen.isdigit() and len(seen) < 10 else 0
-        return event_stream(_events(Feed(request, run, after)))
+        return event_stream(_events(Feed(request, run, after, with_graph_drafts=True)))
 
 
 async def _events(feed: Feed) -> AsyncIterator[bytes]:

@@ -49,6 +49,7 @@ class MessageSerializer(serializers.Serializer):
     name = Text(required=False)
     outcome = Text(required=False)
     reasoning = Text(required=False)
+    note = Text(required=False, help_text="Such as that a reply was cut off, or lacked some tools.")
     artifacts = AttachmentSerializer(many=True, required=False)
     imported = serializers.BooleanField(required=False)
     is_output = serializers.BooleanField(required=False, help_text="The run's `output`, as JSON.")
@@ -59,6 +60,7 @@ class MessageSerializer(serializers.Serializer):
         extras = {
             "outcome": message.outcome,
             "reasoning": message.reasoning,
+            "note": message.note,
             "artifacts": message.attachments
             and AttachmentSerializer(message.attachments, many=True).data,
             "imported": checkpoint.imported,

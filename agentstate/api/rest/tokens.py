@@ -20,7 +20,7 @@ class NewToken(serializers.Serializer):
         max_length=MAX_AGENTS,
         allow_null=True,
         default=None,
-        help_text="By default, all that are open to everyone.",
+        help_text="By default, those that an admin has opened to customers.",
     )
     ttl_seconds = serializers.IntegerField(min_value=1, max_value=24 * 3600, default=3600)
 

@@ -41,7 +41,23 @@ def set_holders(agent: str, holders: Sequence[Holder] | None, *, by: Member) -> 
         about = {"actor": by, "agent": agent, "facts": {"holders": named}}
         record("agent.access_set", by.organisation_id, **about)
         schedules.end_unauthorised(Schedule.objects.filter(**ours), by=by)
-        runs.halt_unauthorised(Run.objects.filter(**ours, parent=None), by=by)
+        runs.halt_unauthorised(Run.objects.filter(**ours), by=by)
+
+
+def set_open_to_customers(agent: str, is_open: bool, *, by: Member) -> None:
+    """Whether a customer's token that names no agents reaches this one."""
+    with one_at_a_time(by):
+        organisation = Organisation.objects.get(pk=by.organisation_id)
+        others = {*organisation.customer_agents} - {agent}
+        organisation.customer_agents = sorted(others | {agent} if is_open else others)
+        organisation.save(update_fields=["customer_agents"])
+        record(
+            "agent.customers_set",
+            by.organisation_id,
+            actor=by,
+            agent=agent,
+            facts={"open": is_open},
+        )
 
 
 def add_holder(agent: str, holder: Holder, *, by: Member) -> None:

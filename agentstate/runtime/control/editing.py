@@ -16,7 +16,13 @@ from agentstate.runtime.models import Run
 
 
 def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Checkpoint]:
-    """Append messages, marked as imported: no agent here said them or ran their calls."""
+    """Append messages, marked as imported: no agent here said them or ran their calls.
+
+    Of a customer's, only the words are taken. They could make up any result or instruction.
+    """
+    if by.is_customer:
+        spoken = (one for one in messages if one.role == "user" or (one.is_reply and one.content))
+        messages = [replace(one, calls=()) for one in spoken]
     if not messages:
         return []
     for message in messages:

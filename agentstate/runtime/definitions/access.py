@@ -1,18 +1,22 @@
-"""Which agents a member may use. A sub-agent is reached by the right to the agent that calls it.
+"""Which agents a member may use, and how much of their work a customer is shown.
 
 These need the scope of the member, or of their organisation.
 """
+
+from uuid import UUID
 
 from django.db.models import Q
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts.models import Member
+from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.models import Conversation
+from agentstate.conversations.visibility import WHOLE, Visibility
 from agentstate.core import prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.models import AgentAccess, AgentVersion
+from agentstate.runtime.models import AgentAccess, AgentVersion, Run
 
 USE = "use_agent"
 
@@ -90,6 +94,23 @@ def require(member: Member, name: str) -> Agent:
         raise Invalid(f"There is no agent called {name!r} here. Agents: {known}.", field="agent")
     require_right(member, name)
     return agent
+
+
+def visibility(viewer: Member, conversation_id: UUID) -> Visibility:
+    """A customer sees what every agent that has answered in the chat shows to customers."""
+    if not viewer.is_customer:
+        return WHOLE
+    runs = Run.objects.filter(conversation=conversation_id, parent=None)
+    agents = [registry.find(name) for name in runs.values_list("agent", flat=True).distinct()]
+    shown = {"calls", "state"}.intersection(*(one.show_customers if one else () for one in agents))
+    return Visibility(calls="calls" in shown, state="state" in shown)
+
+
+def shows_arguments(viewer: Member, request: ApprovalRequest) -> bool:
+    """Nobody confirms what they cannot see. A review's arguments are a call's like any other."""
+    if not (viewer.is_customer and request.queue_id):
+        return True
+    return bool(request.conversation_id and visibility(viewer, request.conversation_id).calls)
 
 
 def hidden_memories(member: Member) -> Q:

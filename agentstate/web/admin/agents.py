@@ -56,6 +56,7 @@ def detail(request: Request, name: str) -> HttpResponse:
         holders=_holders(request, name),
         suggestions=grants.suggestions(),
         is_kept=keeping.of(admin.organisation_id, name),
+        is_open_to_customers=name in admin.organisation.customer_agents,
         schedules=schedules,
         hooks=hooks,
         **_versions(request, name),
@@ -72,6 +73,13 @@ def open_to_everyone(request: Request, name: str) -> HttpResponse:
 def keep_memories(request: Request, name: str) -> HttpResponse:
     is_kept = request.POST.get("kept") == "1"
     kept_memories.change(_found(request, name).name, kept=is_kept, by=request.user)
+    return go_to(request, reverse("agent", args=[name]), "Saved.")
+
+
+@page("POST", admins_only=True)
+def open_to_customers(request: Request, name: str) -> HttpResponse:
+    is_open = request.POST.get("open") == "1"
+    agent_access.set_open_to_customers(_found(request, name).name, is_open, by=request.user)
     return go_to(request, reverse("agent", args=[name]), "Saved.")
 
 

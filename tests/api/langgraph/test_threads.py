@@ -1,11 +1,15 @@
 """Threads under /langgraph, and their states."""
 
 import base64
+import json
+from collections import Counter
 
 import pytest
 from langgraph_sdk import errors, get_sync_client
 
 from agentstate.conversations import changes, cold
+from agentstate.runtime.frontends import pauses
+from tests.support import every_kind
 from tests.support.every_kind import PAY, REFUND
 from tests.support.people import Team
 from tests.support.serving import contents, node, says
@@ -140,3 +144,26 @@ def test_whoever_may_only_read_changes_nothing(user, team):
         ("DELETE", path, {}),
     ]
     assert [reader.request(*one).status_code for one in changing] == [403] * len(changing)
+
+
+def test_a_search_by_status_agrees_with_each_thread_and_opens_none(user, load, monkeypatch):
+    for agent in every_kind.AGENTS:
+        load(agent)
+    refund = [["refund", {"order": "1"}]]
+    for words in (
+        "Hi",
+        refund,
+        every_kind.ASK,
+        [["sleep", {"seconds": 900}]],
+        [["sleep", {"seconds": 30}]],
+        [[]],
+    ):
+        user.chat("function").say(words)
+    user.chat("chief").say([["function", {"task": json.dumps(refund)}]])
+    user.chat("function"), user.chat("function").send("Queued")
+    shown = Counter(one["status"] for one in user.post("/langgraph/threads/search", limit=50))
+    assert shown == {"idle": 2, "interrupted": 4, "busy": 2, "error": 1}
+    monkeypatch.delattr(pauses, "of")
+    assert {
+        status: user.post("/langgraph/threads/count", status=status) for status in shown
+    } == shown

@@ -113,12 +113,17 @@ def test_losing_it_stops_runs_queued_messages_and_schedules(team, user, admin, c
     assert admin.request("POST", f"runs/{waiting['id']}/retry/").status_code == 409
 
 
-def test_a_sub_agent_is_reached_by_its_parents_right(user, close):
+def test_a_sub_agent_that_is_closed_to_someone_does_not_work_for_them(user, close):
+    waiting = (earlier := user.chat("delegating")).say(
+        [["scripted", {"task": '[["refund", {"order": "1"}]]'}]]
+    )
     close()
-    assert (chat := user.chat("delegating")).say([["scripted", {"task": "Hi"}]])[
-        "status"
-    ] == "completed"
-    assert chat.results() == [("succeeded", "You said: Hi")]
+    user.team.work()
+    assert (earlier.run(waiting)["status"], earlier.results()[0][0]) == ("completed", "cancelled")
+    (chat := user.chat("delegating")).say([["scripted", {"task": "Hi"}]])
+    assert chat.results() == [
+        ("failed", f"Not run. The agent scripted is not open to {user.name}.")
+    ]
 
 
 def test_code_keeps_it_to_named_organisations(team, user, admin, load):
