@@ -1,10 +1,11 @@
 """Checks of an installation. Each returns what it found, or raises `CheckFailed`."""
 
+import copy
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
-import httpx
 from django.apps import apps
 from django.conf import settings
 from django.core.files.base import ContentFile
@@ -12,13 +13,18 @@ from django.core.files.storage import default_storage
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from agentstate.accounts import model_connections, scope
+from agentstate.accounts import secrets as stored_secrets
+from agentstate.accounts.models import Member, ModelConnection, Organisation
 from agentstate.core import valkey
 from agentstate.core.policies import Policy
+from agentstate.core.refusals import Refused
 from agentstate.memory import embedders
 from agentstate.operations import encrypted
 from agentstate.operations import schema as schemas
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.mcp_tools import McpServer
 from agentstate.runtime.reporting import presence
 
 _POLICIES = """
@@ -132,10 +138,7 @@ def model() -> str:
     from agentstate.runtime.errors import StepFailed, TryLater
     from agentstate.runtime.llm import providers
 
-    try:
-        agents = list(registry.with_sub_agents().values())
-    except registry.AgentsError as error:
-        raise CheckFailed(str(error), "Mend the file, or correct AGENTSTATE_AGENTS.") from error
+    agents = _agents()
     chosen = [agent.chosen_model for agent in agents]
     names = sorted(
         {name for name in [*chosen, settings.AGENTSTATE_MODEL] if name and type(name) is str}
@@ -149,30 +152,63 @@ def model() -> str:
     for agent in agents:
         if agent.chosen_model:
             _check_ollamas_context(agent)
-    return (
-        f"{', '.join(names)} answered."
-        if names
-        else "None is set here; admins may connect their own."
-    )
+    with scope.everywhere():
+        connections = list(ModelConnection.objects.select_related("organisation"))
+    for connected in [] if settings.AGENTSTATE_MODEL else connections:  # The variable comes first.
+        names.append(name := f"{connected}, of {connected.organisation},")
+        try:
+            model_connections.require_allowed_address(connected)
+            providers.try_out(connected)
+        except (StepFailed, TryLater, Refused) as error:
+            remedy = "Have an admin correct it in Settings, under Model."
+            raise CheckFailed(f"{name} does not answer: {error}", remedy) from error
+        for agent in (copy.copy(one) for one in agents if one.lacks_model):
+            agent.model, agent.step = connected, None
+            _check_ollamas_context(agent)
+    return f"{' and '.join(names)} answered." if names else "None is set or connected."
+
+
+def mcp() -> str:
+    servers = {server: agent for agent in _agents() for server in agent.servers}
+    for declared, agent in servers.items():
+        for server in _as_members_reach(declared) if declared.needs_secrets else [declared]:
+            server.refresh()
+            server.close()
+            if server.problem:
+                remedy = "Start the server, or correct its command, address or headers."
+                raise CheckFailed(f"{agent.name}: {server.problem}", remedy)
+    return f"Servers that list their tools: {len(servers)}."
+
+
+def _as_members_reach(server: McpServer) -> Iterator[McpServer]:
+    """With each organisation's own secrets. A member's are for their runs alone."""
+    with scope.everywhere():
+        organisation_ids = list(Organisation.objects.values_list("pk", flat=True))
+    for pk in organisation_ids:
+        with suppress(LookupError, Refused):
+            yield server.signed_in(
+                partial(stored_secrets.value_for, Member(pk=0, organisation_id=pk))
+            )
+
+
+def _agents() -> list[Agent]:
+    try:
+        return list(registry.with_sub_agents().values())
+    except registry.AgentsError as error:
+        raise CheckFailed(str(error), "Mend the file, or correct AGENTSTATE_AGENTS.") from error
 
 
 def _check_ollamas_context(agent: Agent) -> None:
-    """Ollama drops the beginning of a prompt that is too long for it, and reports no error."""
     from agentstate.runtime.llm import models
 
     if not models.is_ollama(asked := models.of(agent)):
         return
-    size = None
-    with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
-        root = str(asked.base_url).rstrip("/").removesuffix("/v1")
-        loaded = httpx.get(f"{root}/api/ps", timeout=10).json()["models"]
-        sizes = {one["name"].removesuffix(":latest"): one["context_length"] for one in loaded}
-        size = int(sizes[asked.model_name.removesuffix(":latest")])
+    size = models.ollamas_context(asked)
     if size is None or size < agent.context_tokens:
         holds = f"holds {size:,} tokens of" if size else "does not say how much it holds of"
         raise CheckWarned(
-            f"Ollama {holds} {asked.model_name}'s context, and silently cuts a longer prompt. "
-            f"{agent.name} may send {agent.context_tokens:,} tokens.",
+            f"Ollama {holds} {asked.model_name}'s context. "
+            f"{agent.name} is meant to send up to {agent.context_tokens:,} tokens.",
             "Raise OLLAMA_CONTEXT_LENGTH where Ollama runs, or lower the agent's context_tokens.",
         )
 
@@ -199,5 +235,6 @@ CHECKS: list[Callable[[], str]] = [
     workers,
     storage,
     model,
+    mcp,
     embeddings,
 ]

@@ -21,8 +21,6 @@ from mcp.types import Tool
 from agentstate import Agent, McpServer
 from agentstate.api.mcp import server as mcp_server
 from agentstate.http.errors import OUTAGE
-from agentstate.runtime.concurrency import event_loops
-from agentstate.runtime.definitions import mcp_tools
 from agentstate.runtime.engine import loop
 from tests.support.agents import follow_script
 from tests.support.cluster import ROOT, eventually
@@ -30,22 +28,6 @@ from tests.support.files import picture
 from tests.support.provider import Says
 
 WAREHOUSE = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
-
-
-@pytest.fixture
-def using(user, load):
-    servers = []
-
-    def chat_with(step=follow_script, **options):
-        servers.append(McpServer(**options))
-        return user.chat(load(Agent("mcp", step=step, tools=servers[-1:])))
-
-    async def close():
-        for server in servers:
-            server._disconnect()
-
-    yield chat_with
-    event_loops.wait_for(close(), mcp_tools.LOOP)
 
 
 def test_untrusted_tools_are_once_and_need_approval(team, using, reviewer, provider):
@@ -116,14 +98,14 @@ def test_tools_with_the_same_name_are_told_apart():
 
 def test_a_server_that_hangs_dies_or_changes_fails_one_call(team, using, reviewer):
     chat = using(command=WAREHOUSE, trust_hints=True, timeout=timedelta(seconds=2))
-    for call in (["hang"], ["die"], ["stock", {"item": "nails"}]):
+    for call in (["hang"], ["die"], *[["stock", {"item": "nails"}]] * 2):
         chat.say([call])
-    assert [outcome for outcome, _ in chat.results()] == ["failed", "failed", "succeeded"]
+    assert [outcome for outcome, _ in chat.results()] == [*["failed"] * 3, "succeeded"]
+    assert "session with the MCP server was lost" in chat.results()[2][1]
     assert chat.results()[0][1] == "TimeoutError: The MCP server took over 2 seconds."
     assert "The MCP server broke off" in chat.results()[1][1]
 
-    chat.say([["ship", {"item": "nails"}]])
-    chat.person.chat("mcp").say([["change"]])
+    chat.say([["change"], ["ship", {"item": "nails"}]])
     reviewer.decide(reviewer.pending()[0])
     team.work()
     assert chat.results()[-1] == (
@@ -150,9 +132,10 @@ def test_one_calls_timeout_does_not_cut_another_runs_call(using, user):
     assert (stuck.results()[0][0], other.results()) == ("failed", [("succeeded", "Rested.")])
 
 
-def test_a_server_that_does_not_start_costs_the_run_nothing_else(using):
+def test_a_server_that_does_not_start_is_named_in_the_result(using):
     run = (chat := using(command=[sys.executable, "-c", "pass"])).say([["stock", {"item": "x"}]])
     assert (run["status"], chat.results()[0][0]) == ("completed", "failed")
+    assert "Some tools are not available" in chat.results()[0][1]
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
