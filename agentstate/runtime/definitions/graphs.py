@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentstate.runtime.definitions.tools import CallFailed, Tool
+from agentstate.runtime.definitions.tools import CallFailed, Tool, hosted
 
 
 def is_graph(value: Any) -> bool:
@@ -22,16 +22,27 @@ def adopt(graph: Any) -> Iterator[Tool]:
     for inner in with_subgraphs(graph):
         for node in inner.nodes.values():
             for wrapper in getattr(node.bound, "tools_by_name", {}).values():
-                function = getattr(wrapper, "func", None)
-                if isinstance(tool := getattr(function, "tool", function), Tool):
+                if tool := our_tool_in(wrapper):
                     wrapper.func = _for_a_model(tool)
                     yield tool
+
+
+def our_tool_in(langchain_tool: Any) -> Tool | None:
+    function = getattr(langchain_tool, "func", None)
+    return tool if isinstance(tool := getattr(function, "tool", function), Tool) else None
+
+
+def own_limit(graph: Any) -> int | None:
+    """The graph's recursion limit. `create_agent` sets 9,999 to mean that it has none."""
+    limit = (graph.config or {}).get("recursion_limit") if graph else None
+    return None if limit == 9_999 else limit
 
 
 def _for_a_model(tool: Tool) -> Any:
     def call(**arguments: Any) -> Any:
         try:
-            return tool(**arguments)
+            through_ledger = hosted.get()
+            return through_ledger(tool, arguments) if through_ledger else tool(**arguments)
         except CallFailed as failure:
             return str(failure)
 

@@ -2,16 +2,14 @@
 
 import asyncio
 import copy
-import dis
 import inspect
 import re
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
-from types import FrameType, MethodType
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
 from agentstate.approvals.policy import Approval
@@ -98,6 +96,10 @@ class ToolContext:
 hosted: ContextVar[Callable[["Tool", dict[str, Any]], Any] | None] = ContextVar(
     "hosted", default=None
 )
+
+
+# In a hosted graph: the calls of async tools, by which one that nothing awaited is noticed.
+handed_out: ContextVar[list[tuple[str, Coroutine[Any, Any, Any]]]] = ContextVar("handed_out")
 
 
 class Tool:
@@ -195,7 +197,7 @@ class Tool:
     @property
     def argument_marks(self) -> dict[str, Any] | None:
         """The schema of its parameters, if any of them is `Sensitive`."""
-        return self.parameters.schema if self.parameters.has_marks else None
+        return self.parameters.marks if self.parameters.has_marks else None
 
     @property
     def mentions_state(self) -> bool:
@@ -210,8 +212,10 @@ class Tool:
         if not (through_ledger := hosted.get()):
             return self.function(*args, **kwargs)
         arguments = self.__signature__.bind(*args, **kwargs).arguments
-        if signatures.is_async(self.function) and _is_awaited(sys._getframe(1)):
-            return asyncio.to_thread(through_ledger, self, arguments)
+        if signatures.is_async(self.function):
+            awaitable = asyncio.to_thread(through_ledger, self, arguments)
+            handed_out.get([]).append((self.name, awaitable))
+            return awaitable
         return through_ledger(self, arguments)
 
     def __repr__(self) -> str:
@@ -244,6 +248,7 @@ class SchemaTool(Tool):
 
     def _describe(self, function: Callable[..., Any]) -> None:
         """There is no signature to read."""
+        self.context_name = "ctx"
 
     def renamed(self, name: str) -> Self:
         other = copy.copy(self)
@@ -253,13 +258,7 @@ class SchemaTool(Tool):
     def bind(
         self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext
     ) -> dict[str, Any]:
-        return values
-
-
-def _is_awaited(caller: FrameType) -> bool:
-    """Whether the call is written after `await`. Graphs for release 0.1 take the plain result."""
-    following = (one for one in dis.get_instructions(caller.f_code) if one.offset > caller.f_lasti)
-    return next(following).opname == "GET_AWAITABLE"
+        return values if function is self.function else super().bind(function, values, context)
 
 
 @overload

@@ -1,8 +1,12 @@
 """Hosted graphs with async code, a context, questions, typed results and a price."""
 
 import asyncio
+import operator
+import threading
 from dataclasses import dataclass
+from typing import Annotated, Any
 
+import pydantic
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware, wrap_model_call
@@ -10,8 +14,10 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_openai import ChatOpenAI
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
+from langgraph.types import Send
 
 from agentstate import Agent, ask_user, tool
+from agentstate.runtime.definitions import registry
 from tests.support.agents import echo, follow_script, pay
 from tests.support.files import pdf
 from tests.support.provider import Says
@@ -70,9 +76,9 @@ def test_an_async_node_awaits_tools_on_a_loop_that_lasts(hosting, team, reviewer
     assert (chat.contents()[-1], paid, len(loops)) == ("Refunded 7.", ["7"], 1)
 
 
-def test_an_async_node_may_still_call_a_tool_without_await(hosting, bank):
+def test_an_async_node_calls_a_sync_tool_without_await(hosting, bank):
     async def node(state):
-        return says(echo(pay(order=state["messages"][-1].content)))
+        return says(await echo(pay(order=state["messages"][-1].content)))
 
     chat = hosting(graph_of(node).compile(), tools=[pay, echo])
     assert [chat.say(order)["status"] for order in "12"] == ["completed"] * 2
@@ -123,3 +129,88 @@ def test_a_graphs_own_model_is_charged_and_held_to_the_budget(hosting, admin, pr
     chat = hosting(create_agent(ChatOpenAI(model="gpt-4o", stream_usage=True)))
     assert chat.say("a")["cost"] == 2.5
     assert ("monthly budget" in chat.say("b")["detail"], len(provider.requests)) == (True, 1)
+
+
+def test_async_tools_can_be_gathered(hosting):
+    async def node(state):
+        return says(" ".join(await asyncio.gather(echo("A"), echo("B"))))
+
+    (chat := hosting(graph_of(node).compile(), tools=[echo])).say("Go")
+    assert (chat.contents()[-1], len(chat.calls())) == ("A B", 2)
+
+
+def test_an_async_tool_that_nothing_awaits_fails_the_run(hosting):
+    run = hosting(graph_of(lambda state: says(echo("A"))).compile(), tools=[echo]).say("Go")
+    assert (run["status"], "echo did not run" in run["detail"]) == ("failed", True)
+
+
+def test_a_node_runs_once_whatever_its_error_says(hosting):
+    ran = []
+
+    def node(state):
+        ran.append(1)
+        raise TypeError("sync_customer() is missing an argument")
+
+    assert (hosting(graph_of(node).compile()).say("Go")["status"], ran) == ("failed", [1])
+
+
+def test_a_node_before_an_async_edge_runs_once(hosting):
+    ran = []
+
+    async def route(state):
+        return END
+
+    routed = graph_of(lambda state: says(ran.append(1))).add_conditional_edges("node", route)
+    assert (hosting(routed.compile()).say("Go")["status"], ran) == ("completed", [1])
+
+
+class Parts(MessagesState):
+    parts: Annotated[list, operator.add]
+    notes: dict[str, Any]
+
+
+class Basket(pydantic.BaseModel):
+    owner: str
+
+
+def test_nodes_ask_models_in_parallel(hosting, provider):
+    model, together = ChatOpenAI(model="recorded", use_responses_api=False), threading.Barrier(4)
+
+    def read(job):
+        together.wait(10)
+        return {"parts": [model.invoke("Sum it up.").text for _ in range(5)]}
+
+    builder = StateGraph(Parts).add_node(read).add_node("join", lambda s: says(len(s["parts"])))
+    builder.add_conditional_edges(START, lambda state: [Send("read", {}) for _ in range(4)])
+    (chat := hosting(builder.add_edge("read", "join").compile())).say("Go")
+    assert chat.contents() == ["Go", "20"]
+
+
+def test_objects_in_a_loosely_typed_field_come_back_as_they_were(hosting):
+    def shop(state):
+        if "notes" in state:
+            return says(f"{state['notes']['basket'].owner} {state['notes']['greeting'].words}")
+        return {"notes": {"basket": Basket(owner="Ida"), "greeting": Greeting()}}
+
+    chat = hosting(StateGraph(Parts).add_node(shop).add_edge(START, "shop").compile())
+    chat.say("One"), chat.say("Two")
+    assert chat.contents()[-1] == "Ida Hello."
+
+
+@pytest.mark.parametrize(("options", "status"), [({}, "completed"), ({"max_steps": 50}, "failed")])
+def test_a_graphs_own_recursion_limit_holds_unless_the_agent_has_one(hosting, options, status):
+    builder = StateGraph(Parts).add_node("add", lambda state: {"parts": [1]}).add_edge(START, "add")
+    builder.add_conditional_edges("add", lambda state: END if len(state["parts"]) == 120 else "add")
+    chat = hosting(builder.compile().with_config(recursion_limit=500), **options)
+    assert chat.say("Go")["status"] == status
+
+
+def test_a_graph_in_an_agent_may_call_the_tools_of_its_file(tmp_path, settings, monkeypatch):
+    (tmp_path / "wrapped.py").write_text(
+        "from agentstate import Agent\n"
+        "from tests.support.graphs import paying, pay\n"
+        "wrapped = Agent('wrapped', graph=paying)"
+    )
+    settings(AGENTSTATE_AGENTS=[str(tmp_path / "wrapped.py")])
+    monkeypatch.setattr(registry, "_toolboxes", [])
+    assert [*registry._load_all()["wrapped"].tools] == ["pay"]

@@ -158,7 +158,7 @@ def test_the_middlewares_reviews_and_our_tools_both_reach_the_inbox(
     assert "Not him" in str(provider.requests[-1])
     assert (chat.contents()[-1], [call["tool"] for call in chat.calls()]) == (
         "All done.",
-        ["refund"],
+        ["refund", "send_email"],
     )
 
 

@@ -1,8 +1,10 @@
 """Runs a graph under a lease, from the checkpoint that the branch has reached."""
 
+import inspect
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from typing import Any
 
 from langchain_core.messages import (
@@ -15,13 +17,11 @@ from langchain_core.messages import (
 from langgraph.errors import GraphRecursionError
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
-from pydantic_core import to_jsonable_python
 
 from agentstate.accounts import scope
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import history, states
-from agentstate.conversations.messages import Message
 from agentstate.core import exact
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Invalid, NotAllowed
@@ -31,9 +31,10 @@ from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import registry, tools
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers import typed_results
-from agentstate.runtime.drivers.base import Lease
-from agentstate.runtime.drivers.graph import interrupts, running
+from agentstate.runtime.drivers.base import GraphCalls, Lease
+from agentstate.runtime.drivers.graph import interrupts, langchain_tools, running
 from agentstate.runtime.drivers.graph.interrupts import Question
+from agentstate.runtime.drivers.graph.langchain_calls import LangChainCall
 from agentstate.runtime.drivers.graph.metering import Meter
 from agentstate.runtime.drivers.graph.storage import FROM_TRANSCRIPT, GraphStorage, Suspended
 from agentstate.runtime.drivers.graph.tools import ToolCaller
@@ -49,19 +50,16 @@ from agentstate_client.langgraph import Checkpointer, Store
 logger = logging.getLogger(__name__)
 
 
-def advance(agent: Agent, lease: Lease, make_call: Callable[[Message], None]) -> None:
-    """Run until the run ends, waits or must be released. `make_call` takes a call to its result."""
+def advance(agent: Agent, lease: Lease, calls: GraphCalls) -> None:
+    """Run until the run ends, waits or must be released."""
     with suppress(Suspended), _explained(agent, lease):
-        try:
-            GraphRunner(agent, lease, make_call).advance()
-        except running.NeedsALoop:
-            GraphRunner(agent, lease, make_call).advance()
+        GraphRunner(agent, lease, calls).advance()
 
 
 class GraphRunner:
-    def __init__(self, agent: Agent, lease: Lease, make_call: Callable[[Message], None]) -> None:
-        self.lease, self.storage, self._make_call = lease, GraphStorage(lease, agent), make_call
-        self.agent = agent
+    def __init__(self, agent: Agent, lease: Lease, calls: GraphCalls) -> None:
+        self.agent, self.lease, self._calls = agent, lease, calls
+        self.storage = GraphStorage(lease, agent)
         graph: Any = agent.graph
         store = graph.store
         if store is None or isinstance(store, InMemoryStore):
@@ -138,14 +136,14 @@ class GraphRunner:
         if not (output := self.agent.output):
             return None
         if (given := values.get("structured_response")) is not None:
-            arguments = output.arguments_for(to_jsonable_python(given, by_alias=True))
+            arguments = output.arguments_of(given)
         else:
             arguments = output.arguments_in(str(convert_to_messages(values["messages"])[-1].text))
         try:
             value = output.value(arguments)
         except Invalid as problem:
             raise StepFailed(f"The graph ended with no valid result. {problem}") from problem
-        value = masking.masked(value, output.marks, self.lease.run, self.lease.tip.masks)
+        value = masking.masked(value, output.result_marks, self.lease.run, self.lease.tip.masks)
         if not output.is_text:
             about = {"run_id": self.lease.run.pk, "agent_version": self.agent.version}
             self.lease.tip.append(typed_results.as_message(value), **about)  # type: ignore[arg-type]
@@ -160,20 +158,33 @@ class GraphRunner:
 
     def _close_requests(self) -> None:
         run = self.lease.run
+        interrupts.close_those_that_failed(run)
         lifecycle.close_for_run(run.conversation_id, run.pk, Status.EXECUTED, by=None)
 
     def _run(self, given: Any) -> bool:
+        copy_context().run(self._run_with_ledger, given)
+        return True
+
+    def _run_with_ledger(self, given: Any) -> None:
+        tools.hosted.set(caller := ToolCaller(self.storage, self._calls))
+        tools.handed_out.set([])
+        langchain_tools.through_ledger.set(
+            lambda invoked: LangChainCall(caller, self.graph.checkpointer, invoked).make()
+        )
         config = self.config | {"callbacks": [Meter(self.lease.payer)]}
-        token = tools.hosted.set(caller := ToolCaller(self.storage, self._make_call))
+        modes = ["messages", *self.asked.get("stream_mode", [])]
+        options = {"config": config, "context": self.context, "stream_mode": modes}
         try:
-            modes = ["messages", *self.asked.get("stream_mode", [])]
-            options = {"config": config, "context": self.context, "stream_mode": modes}
             running.stream(self.agent, self.graph, given, self._show, **options)
         finally:
-            tools.hosted.reset(token)
             if caller.outage:
                 raise caller.outage
-        return True
+        for name, awaitable in tools.handed_out.get():
+            if inspect.getcoroutinestate(awaitable) == inspect.CORO_CREATED:
+                awaitable.close()
+                raise StepFailed(
+                    f"{name} did not run: it is async, and the graph did not await it."
+                )
 
     def _show(self, namespace: tuple[str, ...], mode: str, data: Any) -> None:
         if self.lease.lost.is_set():
@@ -187,7 +198,9 @@ class GraphRunner:
         place = (self.lease.tip.position, chunk.id)
         if place not in self._drafts:
             self._drafts = {at: one for at, one in self._drafts.items() if at[0] == place[0]}
-            self._drafts[place] = self.lease.new_draft()
+            self._drafts[place] = masking.draft_for(
+                self.agent, self.lease.tip.masks, self.lease.new_draft()
+            )
             self._drafts[place].about = {"client_id": chunk.id or "", "node": node}
         self._drafts[place].write(str(chunk.text), _reasoning_in(chunk))
 

@@ -13,6 +13,8 @@ from agentstate.core.exact import Json
 from agentstate.runtime.calls import gates, masking
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.drivers.base import Lease
+from agentstate.runtime.models import Run
+from agentstate.runtime.transitions import CallStatus
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,21 @@ def _answer(value: Any, requests: list[ApprovalRequest]) -> Any:
 
 
 def is_granted(request: ApprovalRequest) -> bool:
-    return request.status in {Status.APPROVED, Status.EXECUTED}
+    return request.status in {Status.APPROVED, Status.EXECUTED, Status.FAILED}
+
+
+def close_those_that_failed(run: Run) -> None:
+    """A request from LangChain's middleware is no call's own, so no call's failure closes it."""
+    approved = ApprovalRequest.objects.filter(
+        conversation=run.conversation_id, run_id=run.pk, call_id=None, status=Status.APPROVED
+    )
+    for request in approved:
+        since = run.calls.filter(tool=request.tool, created_at__gte=request.created_at)
+        same = [
+            call for call in since if request.arguments.items() <= (call.arguments or {}).items()
+        ]
+        if same and not any(call.status == CallStatus.SUCCEEDED for call in same):
+            lifecycle.close(request, Status.FAILED, by=None)
 
 
 def _decision(request: ApprovalRequest) -> Json:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -11,6 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 
 from agentstate.runtime.concurrency.offloop import off_loop
+from agentstate.runtime.llm import prices
 from agentstate.runtime.llm.spending import Payer, Usage
 
 
@@ -55,7 +55,5 @@ def _usage(model: str, counted: dict[str, Any]) -> Usage:
         "cache_read_tokens": read.get("cache_read") or 0,
         "cache_write_tokens": read.get("cache_creation") or 0,
     }
-    cost = None
-    with suppress(LookupError, ValueError):  # The model has no known price.
-        cost = genai_prices.calc_price(genai_prices.Usage(**tokens), model).total_price
+    cost = prices.by_name(genai_prices.Usage(**tokens), model)
     return Usage(*tokens.values(), reasoning_tokens=written.get("reasoning") or 0, cost=cost)  # type: ignore[misc]

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from django.utils.functional import cached_property
 from langgraph.checkpoint.base.id import uuid6
 
 from agentstate.accounts import scope
 from agentstate.conversations import states, threads
 from agentstate.conversations.models import Thread, ThreadEntry
-from agentstate.core import exact
+from agentstate.core import exact, names
 from agentstate.core.exact import Json
 from agentstate.memory import store
 from agentstate.runtime.definitions.agents import Agent
@@ -40,6 +41,12 @@ class GraphStorage:
             self._bring_to_branch(head)
         self._unread_head = head
         self.key, self.position = (head.key, head.position or 0) if head else ("", 0)
+
+    @cached_property
+    def ledger_tools(self) -> set[str]:
+        """The tools whose calls the transcript has from the ledger, and not from the graph."""
+        with scope.of_organisation(self.run.organisation_id):
+            return {*self.agent.tools, *self.run.calls.values_list("tool", flat=True).distinct()}
 
     def extend_thread(self, thread: str, agent: str, entries: Sequence[Json]) -> list[list[int]]:
         run, tip = self.run, self.lease.tip
@@ -82,7 +89,7 @@ class GraphStorage:
             return threads.read(self.thread, known or threads.heads(self.thread, **query))
 
     def operate_store(self, operations: Sequence[Json]) -> list[Any]:
-        return store.perform(self.run.sender, operations, self.agent.name)
+        return store.perform(self.run.sender, operations, self.run.memory_name)
 
     def _between_steps(self) -> None:
         if self.lease.must_release:
@@ -91,7 +98,10 @@ class GraphStorage:
 
     def _unshown(self, entry: Json) -> Json:
         def is_new(told: Json) -> bool:
-            is_ours = told["role"] == "tool" and told.get("tool") in self.agent.tools
+            is_ours = (
+                told["role"] == "tool"
+                and names.for_tool(str(told.get("tool"))[:64]) in self.ledger_tools
+            )
             return not (is_ours or str(told.get("id")).startswith(FROM_TRANSCRIPT))
 
         def shown(told: Json | None) -> Json | None:

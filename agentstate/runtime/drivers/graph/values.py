@@ -1,11 +1,14 @@
 """Loads what a graph has stored, for its next step or for a front end to show."""
 
+import dataclasses
 import sys
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+import pydantic
 from langgraph._internal._serde import build_serde_allowlist
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer, _create_msgpack_ext_hook
 from pydantic_core import to_jsonable_python
 
 from agentstate.conversations import threads
@@ -44,7 +47,7 @@ def as_json(value: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def strict_serializer(graph: Any) -> JsonPlusSerializer:
-    """A serializer that never unpickles, and loads only safe types and the graph's own."""
+    """A serializer that never unpickles, and loads only safe types and classes of data."""
     allowed: set[tuple[str, ...]] = set()
     for inner in with_subgraphs(graph):
         schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))
@@ -53,4 +56,15 @@ def strict_serializer(graph: Any) -> JsonPlusSerializer:
     for _, name in [one for one in allowed if one[0] == Message.__module__]:
         sys.modules.setdefault("conversations.messages", sys.modules[Message.__module__])
         allowed.add(("conversations.messages", name))
-    return JsonPlusSerializer(allowed_msgpack_modules=sorted(allowed) or None)
+    return JsonPlusSerializer(__unpack_ext_hook__=_create_msgpack_ext_hook(_Loadable(allowed)))
+
+
+class _Loadable(set[tuple[str, ...]]):
+    """The types in a graph's schemas, and any model, dataclass, enum or named tuple that is
+    imported already: a loosely typed field may hold one."""
+
+    def __contains__(self, key: Any) -> bool:
+        kind = vars(sys.modules[key[0]]).get(key[1]) if key[0] in sys.modules else None
+        if super().__contains__(key) or not isinstance(kind, type):
+            return super().__contains__(key)
+        return dataclasses.is_dataclass(kind) or issubclass(kind, pydantic.BaseModel | Enum | tuple)
