@@ -78,14 +78,16 @@ class _Routes(Generic[Answer]):
         effect: tools.EffectKind = "once",
         approval: tools.Policy = None,
         key: Callable[..., str] | None = None,
-        wait: timedelta = timedelta(),
+        wait: timedelta | float = 0,
         agent: str = "program",
     ) -> Callable[[tools.Function], tools.Function]:
         """Puts a function, sync or async, under the server's ledger and approvals.
 
-        Calls with the same `key` are one call; by default that is those with the same arguments.
-        `wait` is how long a call waits for a decision before it raises `Pending`.
+        Calls with the same `key` are one call. With no key, a repeat of a call that has succeeded
+        raises `AlreadyDone`. `wait`, a timedelta or seconds, is how long a call waits for a
+        decision before it raises `Pending`.
         """
+        wait = wait if isinstance(wait, timedelta) else timedelta(seconds=wait)
         options = tools.ToolOptions(
             self._blocking().request, name, effect, approval, key, wait, agent
         )

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any
 
 
@@ -29,3 +30,16 @@ class CallFailed(CallError):
 
 class OutcomeUnknown(CallError):
     """An earlier attempt may have taken effect. It is not run again; an admin has to settle it."""
+
+
+class AlreadyDone(CallError):
+    """A call with no `key` repeats one that has succeeded, so it did not run."""
+
+    def __init__(self, call: dict[str, Any], result: Any) -> None:
+        self.result = result
+        self.at = datetime.fromisoformat(call["finished_at"].replace("Z", "+00:00"))
+        super().__init__(
+            f"{call['tool']} was done with these arguments on {self.at:%Y-%m-%d at %H:%M %Z}, and "
+            "was not done again. If this is another action, tell the two apart with `key=`.",
+            call,
+        )

@@ -13,6 +13,7 @@ from typing import Any
 from agents import Agent, Runner, RunResult, RunState, SessionABC, SessionSettings
 from agents.items import TResponseInputItem
 
+from agentstate_client import approved_calls
 from agentstate_client.client import AsyncClient, Client
 from agentstate_client.errors import Pending
 from agentstate_client.tools import Approval, Attempt, ToolOptions
@@ -84,28 +85,42 @@ class Session(SessionABC):
             if waiting := next((one for one in requests if one["status"] == "pending"), None):
                 raise Pending(f"{waiting['tool']} waits for a decision.", waiting)
             state = await RunState.from_json(agent, paused["state"])
+            approved: dict[str, Attempt] = {}
             for item, request in zip(state.get_interruptions(), requests, strict=True):
                 if objection := _objection(request):
                     state.reject(item, rejection_message=objection)
                 else:
                     state.approve(item)
-            terms = ToolOptions(
-                self._client.request, None, "once", None, None, timedelta(), self._agent
-            )
-            once = Attempt(terms, "resume_run", {"session": self.session_id, "pause": key})
+                    if getattr(item.raw_item, "type", "") == "function_call":
+                        approved[item.call_id or ""] = self._attempt_at(request)
+            once = Attempt(self._terms, "resume_run", {"session": self.session_id, "pause": key})
             result = None
             if await asyncio.to_thread(once.begin):
                 # If this raises, approved tools may have run: the outcome is left unknown.
-                with once.holding():
+                with once.holding(), approved_calls.through_ledger(approved):
+                    options["hooks"] = approved_calls.Hooks(options.get("hooks"))
                     result = await Runner.run(agent, state, session=self, **options)
                 await self.submit(result, Approval(**_terms(paused["approval"])))
                 await asyncio.to_thread(once.succeed, "Resumed.")
+            # The ledger closes the requests of the calls that it has had.
+            in_ledger = {one.body["approved_in"]: one.call for one in approved.values()}
             for request in (one for one in requests if one["status"] == "approved"):
-                outcome = {"outcome": "failed" if _objection(request) else "executed"}
-                await self._request("POST", f"approvals/{request['id']}/outcome/", outcome)
+                if not in_ledger.get(request["id"]):
+                    has_run = not (_objection(request) or request["id"] in in_ledger)
+                    outcome = {"outcome": "executed" if has_run else "failed"}
+                    await self._request("POST", f"approvals/{request['id']}/outcome/", outcome)
             await self._remove(key)
             return result
         return None
+
+    @property
+    def _terms(self) -> ToolOptions:
+        return ToolOptions(self._client.request, None, "once", None, None, timedelta(), self._agent)
+
+    def _attempt_at(self, request: Json) -> Attempt:
+        attempt = Attempt(self._terms, request["tool"], request["arguments"])
+        attempt.body["approved_in"] = request["id"]
+        return attempt
 
     async def _requests(self, key: str, paused: Json) -> list[Json]:
         """File a request for each paused call. Filing again under the same key only looks it up."""
@@ -167,7 +182,7 @@ class Session(SessionABC):
 
 def _objection(request: Json) -> str | None:
     """Why a call may not run, if so. The SDK cannot edit arguments, so the model calls again."""
-    if request["status"] not in {"approved", "executed"}:
+    if request["status"] not in {"approved", "executed", "failed"}:
         why = next(
             (line["comment"] for line in reversed(request["history"]) if line["comment"]), ""
         )

@@ -20,7 +20,8 @@ from typing import Any, Literal, TypeVar, cast
 import httpx
 
 from agentstate_client import doubt
-from agentstate_client.errors import ApiError, CallFailed, OutcomeUnknown, Pending
+from agentstate_client.arguments import dumps, split
+from agentstate_client.errors import AlreadyDone, ApiError, CallFailed, OutcomeUnknown, Pending
 
 RENEW_EVERY = 3
 
@@ -112,15 +113,16 @@ class Attempt:
     def __init__(self, options: ToolOptions, tool: str, values: dict[str, Any]) -> None:
         self.options, self.id = options, uuid.uuid4().hex
         self.call: dict[str, Any] = {}
-        arguments = _dumps(values)
+        arguments, contexts = split(values)
         asked = _asked(options.approval, values) if callable(options.approval) else options.approval
         approval = Approval() if asked is True else asked or None
-        by_default = self.id if options.effect == "read" and not approval else arguments
-        key = _dumps(_asked(options.key, values)) if options.key else by_default
+        identity = dumps([arguments, contexts] if contexts else arguments)
+        by_default = self.id if options.effect == "read" and not approval else identity
+        key = dumps(_asked(options.key, values)) if options.key else by_default
         self.key = hashlib.sha256(key.encode()).hexdigest()
         self.body = {
             "tool": tool,
-            "arguments": json.loads(arguments),
+            "arguments": json.loads(dumps(arguments)),
             "effect": options.effect,
             "approval": approval and approval.as_json(),
             "agent": options.agent,
@@ -129,10 +131,13 @@ class Attempt:
 
     @property
     def earlier_result(self) -> Any:
-        try:
-            return json.loads(self.call["result"])
-        except ValueError:  # An admin settled it, in words.
-            return self.call["result"]
+        """Only a key says that a repeat is the same action. Without one, the program decides."""
+        result = self.call["result"]
+        with suppress(TypeError, ValueError):  # An admin settled it in words, or it was erased.
+            result = json.loads(result)
+        if not self.options.key:
+            raise AlreadyDone(self.call, result)
+        return result
 
     def begin(self) -> bool:
         """True if the function is to run now, False if it has run."""
@@ -170,7 +175,7 @@ class Attempt:
     def succeed(self, result: Any) -> Any:
         """Report the result, and return it even if the server cannot be told."""
         with suppress(ApiError, httpx.HTTPError):
-            self._post("result", result=_dumps(result))
+            self._post("result", result=dumps(result))
         return result
 
     def fail(self, error: Exception) -> None:
@@ -199,14 +204,3 @@ def _asked(function: Callable[..., Any], values: dict[str, Any]) -> Any:
     named = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
     return function(**{name: value for name, value in values.items() if takes_all or name in named})
-
-
-def _dumps(value: Any) -> str:
-    def plain(other: Any) -> Any:
-        if dataclasses.is_dataclass(other) and not isinstance(other, type):
-            return dataclasses.asdict(other)
-        if isinstance(other, set | frozenset):
-            return sorted(other, key=str)
-        return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
-
-    return json.dumps(value, default=plain, sort_keys=True)

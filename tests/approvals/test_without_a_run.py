@@ -70,3 +70,21 @@ def test_a_bad_request_is_refused_with_the_cause(user, more, problem):
 def test_an_admins_rule_binds_outside_programs_too(user, admin):
     admin.browser.post("/settings/rules/", {"tool": "wire", "level": 4, "reviewers": 1})
     assert user.file()["level"] == 4
+
+
+def test_one_approval_covers_one_call_with_its_arguments(user, reviewer, team):
+    request = user.file()
+
+    def call(person=user, key="a", amount=5):
+        body = {
+            "tool": "wire",
+            "arguments": {"amount": amount},
+            "attempt": key,
+            "approved_in": request["id"],
+        }
+        return person.request("POST", "calls/", body, {"Idempotency-Key": key})
+
+    assert call().status_code == 409
+    reviewer.decide(request)
+    assert [call(amount=500).status_code, call(team.add("user")).status_code] == [409, 409]
+    assert [call(key=key).json()["yours"] for key in "ab"] == [True, False]

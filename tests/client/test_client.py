@@ -10,11 +10,15 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
+import pydantic_ai
 import pytest
+from pydantic_ai.models.test import TestModel as ScriptedModel
 
 from agentstate_client import (
+    AlreadyDone,
     Approval,
     AsyncClient,
     CallFailed,
@@ -100,7 +104,9 @@ def test_a_function_waits_for_approval_and_runs_once_however_often_it_is_called(
     paid, reviewer = [], cluster.api("demo-reviewer")
 
     @client.tool(
-        approval=lambda amount: Approval() if amount > 100 else None, wait=timedelta(seconds=20)
+        approval=lambda amount: Approval() if amount > 100 else None,
+        key=lambda order, amount: f"{order} {amount}",
+        wait=timedelta(seconds=20),
     )
     def refund(order: str, amount: int) -> dict:
         paid.append((amount, idempotency_key()))
@@ -136,6 +142,9 @@ def test_a_rejected_function_never_runs(cluster, client, order):
     cluster.api("demo-reviewer").write(path, decision="reject", comment="Keep it")
     with pytest.raises(CallFailed, match="Reason: Keep it"):
         asyncio.run(close(order))
+    with pytest.raises(Pending) as again:  # It has been told, so it may ask anew.
+        asyncio.run(close(order))
+    assert again.value.call["approval"] != waiting.value.call["approval"]
     with pytest.raises(Exception, match="409"):
         asyncio.run(close(order, "other arguments under the same key"))
 
@@ -177,7 +186,7 @@ def test_a_generator_is_recorded_only_once_it_has_run(client, order):
         yield "packing"
         shipped.append(order)
 
-    assert ([ship(order), ship(order)], shipped) == ([["packing"]] * 2, [order])
+    assert (ship(order), shipped) == (["packing"], [order])
 
     @client.tool()
     def forgetful(order: str):
@@ -229,4 +238,39 @@ def test_a_program_that_is_killed_after_its_effect_does_not_repeat_it(cluster, o
     )
     assert "OutcomeUnknown" in program()
     admin.write(f"calls/{call['id']}/settlement/", happened=True, result="Receipt 7")
-    assert program() == "Receipt 7\n"
+    assert "AlreadyDone: pay was done" in program()
+
+
+def test_a_repeat_with_no_key_says_that_it_was_done_and_when(client, order):
+    paid = []
+
+    class Landlord:
+        @client.tool(wait=0)
+        def pay_rent(self, flat: str) -> dict:
+            return paid.append(flat) or {"receipt": 7}
+
+    (first := Landlord()).pay_rent(order)
+    with pytest.raises(AlreadyDone) as repeat:
+        Landlord().pay_rent(order)
+    assert (first and repeat.value.result, paid) == ({"receipt": 7}, [order])
+    assert abs(datetime.now(UTC) - repeat.value.at) < timedelta(minutes=1)
+
+
+def test_a_tool_takes_pydantic_ais_context(client, order):
+    @dataclass
+    class Deps:
+        user: str
+        lock: object
+
+    agent = pydantic_ai.Agent(ScriptedModel(), deps_type=Deps)
+
+    @agent.tool
+    @client.tool()
+    def greet(ctx: pydantic_ai.RunContext[Deps], word: str) -> str:
+        return f"Hello, {ctx.deps.user}."
+
+    for user in (f"a{order}", f"b{order}"):
+        assert user in agent.run_sync("Go", deps=Deps(user, threading.Lock())).output
+    with pytest.raises(AlreadyDone) as repeat:
+        agent.run_sync("Go", deps=Deps(user, threading.Lock()))
+    assert [*repeat.value.call["arguments"]] == ["word"]

@@ -7,6 +7,8 @@ import sys
 import uuid
 
 import pytest
+from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
+from openai import AsyncOpenAI
 
 from agentstate_client.openai_agents import Session
 from tests.support.provider import Says
@@ -120,3 +122,47 @@ def test_a_paused_run_goes_to_the_inbox_and_resumes_once_in_another_process(clus
     ) == (1, 0, 1)
     assert "It has shipped" in str(provider.requests[-1]["messages"])
     assert reviewer.read(f"approvals/{first['id']}/")["status"] == "executed"
+
+
+@pytest.mark.parametrize(
+    ("error", "statuses"),
+    [
+        (None, ("succeeded", "executed")),
+        (ValueError, ("failed", "failed")),
+        (TimeoutError, ("unknown", "approved")),
+    ],
+)
+def test_an_approved_call_is_in_the_ledger_with_what_came_of_it(
+    cluster, client, provider, error, statuses
+):
+    order, reviewer = uuid.uuid4().hex, cluster.api("demo-reviewer")
+
+    @function_tool(needs_approval=True)
+    def ship(order: str) -> str:
+        if error:
+            raise error
+        return "Shipped."
+
+    async def live():
+        agent = Agent(
+            "shop", tools=[ship], model=OpenAIChatCompletionsModel("recorded", AsyncOpenAI())
+        )
+        session, config = Session(order, client), RunConfig(tracing_disabled=True)
+        (request,) = await session.submit(
+            await Runner.run(agent, "Go", session=session, run_config=config)
+        )
+        reviewer.write(f"approvals/{request['id']}/decision/", decision="approve")
+        assert (await session.resume(agent, run_config=config)).final_output == "Done."
+        return request
+
+    provider.script.append(Says(calls=[("c", "ship", {"order": order})]))
+    request = asyncio.run(live())
+    (call,) = (
+        one
+        for one in cluster.api("demo-user").all("calls/", tool="ship")
+        if one["approval"] == request["id"]
+    )
+    assert (call["status"], reviewer.read(f"approvals/{request['id']}/")["status"]) == statuses
+    assert call["arguments"] == {"order": order}
+    if error is TimeoutError:
+        cluster.api("demo-admin").write(f"calls/{call['id']}/settlement/", happened=True)

@@ -14,6 +14,7 @@ from django.db import transaction
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import lifecycle
+from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
 from agentstate.audit.models import Event
 from agentstate.conversations import cold, library
@@ -34,6 +35,7 @@ from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus, EffectKi
 
 HOLD = timedelta(seconds=15)
 IDLE = "Waiting for its program to call again."
+_REFUSED = {CallStatus.REJECTED, CallStatus.EXPIRED, CallStatus.CANCELLED}
 
 
 class CallState(NamedTuple):
@@ -51,25 +53,30 @@ def start(
     attempt: str,
     effect: EffectKind = "once",
     approval: Approval | None = None,
+    approved_in: UUID | None = None,
     reason: str = "",
     agent: str = "program",
 ) -> CallState:
     """Find or make the call with this key, and start it if it may run. Asking twice is safe."""
     with scope.of_organisation(member.organisation_id):
         lifecycle.require_queues(member.organisation_id, approval)
-        name = f"call:{tool}:{key}"
+        # By its request, so that one approval covers one call.
+        name = f"approved call:{approved_in}" if approved_in else f"call:{tool}:{key}"
         started = library.start(
             member, agent=agent, title=tool, key=name, private=True, archived=True
         )
         cold.thaw(conversation := lock(started.pk))
         call = conversation.calls.order_by("-created_at").first()
         if not call and (done := _deleted(member, conversation.pk, tool)):
-            _require_same(_canonical(done.call.arguments, done.call.effect), arguments, effect)
+            if done.call.arguments is not None:  # Or retention has erased them.
+                _require_same(_canonical(done.call.arguments, done.call.effect), arguments, effect)
             transaction.set_rollback(True)  # Its conversation stays deleted.
             return done
-        # The program has seen the failure, so a new attempt is a new call, which is reviewed anew.
-        if not call or (call.status == CallStatus.FAILED and _holder(call.run) != attempt):
+        if not call or _is_asked_anew(call, attempt):
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
+            if approved_in:
+                call.approval = _approval_of(call, approved_in, member)
+                call.save(update_fields=["approval"])
         with runs.locked(run := call.run):
             _require_same(run.declaration["asked"], arguments, effect)
             yours = call.status == CallStatus.STARTED and _is_held_by(run, attempt)
@@ -80,7 +87,29 @@ def start(
                 if yours := calls.admit(call, Tip.of(run.branch), valid):
                     declaration = run.declaration | {"attempt": attempt}
                     runs.lease_to_program(run, HOLD, declaration=declaration)
+            if call.status in _REFUSED:
+                Run.objects.filter(pk=run.pk).update(
+                    declaration=run.declaration | {"told": attempt}
+                )
             return CallState(call, yours, ledger.result_of(call))
+
+
+def _is_asked_anew(call: ToolCall, attempt: str) -> bool:
+    """Once the program has been told that its call came to nothing, another attempt is a new call,
+    which is reviewed anew."""
+    if call.status in _REFUSED:
+        return bool(call.run.declaration.get("told", attempt) != attempt)
+    return call.status == CallStatus.FAILED and _holder(call.run) != attempt
+
+
+def _approval_of(call: ToolCall, request_id: UUID, member: Member) -> ApprovalRequest:
+    own = ApprovalRequest.objects.filter(pk=request_id, requester=member, run_id=None)
+    request = own.filter(status=Status.APPROVED, tool=call.tool).first()
+    if request is None or request.arguments != call.arguments:
+        raise Conflict(
+            "That is not an approved request of yours for this tool and these arguments."
+        )
+    return request
 
 
 def renew(call: ToolCall, attempt: str, *, by: Member) -> None:
