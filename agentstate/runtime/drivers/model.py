@@ -1,6 +1,7 @@
 """A model-driven step: fit the history into the model's context, then ask for a reply."""
 
 import hashlib
+import math
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -11,6 +12,7 @@ from agentstate.conversations.documents import PDF
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact, prepared
+from agentstate.runtime.calls import masking
 from agentstate.runtime.context import outline
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.definitions import builtin, outputs
@@ -42,8 +44,11 @@ class _Step:
         # Stored where those who share the chat can read it, so memories are no part of it.
         self.prompt = {"instructions": instructions, "tools": self._tools(has_files)}
         self.prompt_json = exact.dumps(self.prompt)
-        taken = compaction.tokens(self.prompt_json)
-        self.budget = max(MIN_BUDGET, agent.context_tokens - taken)
+        self.budget = self._budget()
+
+    def _budget(self) -> int:
+        size = min(self.agent.context_tokens, models.ollamas_context(self.model) or math.inf)
+        return max(MIN_BUDGET, int(size) - compaction.tokens(self.prompt_json))
 
     def reply(self) -> Message:
         window, refusals = self.window, 0
@@ -51,8 +56,13 @@ class _Step:
             try:
                 fits = window.is_whole and window.tokens <= self.budget
                 if fits or not (part := window.oldest_part(self.budget)):
-                    return self._request(window)
-                self._summarise(window, part)
+                    reply, sent = self._request(window), min(window.tokens, self.budget)
+                    # Ollama tells its size only once this request has loaded the model.
+                    self.budget = min(self.budget, self._budget())
+                    if sent <= self.budget:
+                        return reply
+                else:
+                    self._summarise(window, part)
             except failures.TooLong as error:  # The model's real limit is lower than the budget.
                 self.budget, refusals = min(self.budget, window.tokens) // 2, refusals + 1
                 if refusals == MAX_REFUSALS:
@@ -73,6 +83,7 @@ class _Step:
                 for server in agent.servers
                 if server.instructions
             ),
+            agent.missing_tools and f"{agent.missing_tools} Say so if the user needs them.",
             extra and f"The program that sent the message adds: {extra}",
         ]
         return str(exact.clean("\n\n".join(map(str, filter(None, parts)))))
@@ -130,7 +141,7 @@ class _Step:
             payer=self.payer,
             tools=self.prompt["tools"],  # type: ignore[arg-type]
             cache=True,
-            draft=self.lease.new_draft(),
+            draft=masking.draft_for(self.agent, self.lease.tip.masks, self.lease.new_draft()),
             unless=self.lease.lost,
         )
         # With these two, the checkpoint's page can show again what the model was sent.

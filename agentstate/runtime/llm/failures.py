@@ -12,6 +12,8 @@ REFUSED = "The model's provider refused to answer this."
 OUT_OF_TOKENS = "The model ran out of output tokens. Raise max_tokens in its model_settings."
 
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|body|title|h1)\b", re.IGNORECASE)
+# llama.cpp's words, and OpenAI's in a 429 for a request that alone passes the tokens a minute.
+_TOO_LONG = re.compile(r"exceed_context_size_error|Request too large for")
 # llama.cpp and Ollama answer 500 to an image for a model that has no eyes.
 _UNSUPPORTED_INPUT = re.compile(r"image input|unsupported content", re.IGNORECASE)
 
@@ -29,6 +31,8 @@ class NotFound(Rejected, ModelUnusable):
 
 
 def explain(error: Exception) -> StepFailed | TryLater | TooLong:
+    if isinstance(error, ExceptionGroup):  # Every model of a `FallbackModel` has failed.
+        return min(map(explain, error.exceptions), key=_hopelessness)
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
     seconds = getattr(error, "retry_after", None)
     after = timedelta(seconds=min(seconds, LONGEST_RETRY_AFTER)) if seconds else None
@@ -58,9 +62,18 @@ def explain(error: Exception) -> StepFailed | TryLater | TooLong:
     return TryLater("The connection to the model's provider failed.", after=after)
 
 
+def _hopelessness(failure: StepFailed | TryLater | TooLong) -> tuple[int, timedelta]:
+    """Of several models' failures, the run goes by the one that it can do most about."""
+    if isinstance(failure, TryLater):
+        return 0, failure.after or timedelta()
+    if isinstance(failure, TooLong):
+        return 1, timedelta()
+    return (3 if isinstance(failure, ModelUnusable) else 2), timedelta()
+
+
 def _is_too_long(error: Exception) -> bool:
-    is_llama_cpps = "exceed_context_size_error" in str(getattr(error, "body", ""))
-    return is_llama_cpps or isinstance(error, errors.ModelContextWindowExceededError)
+    is_said = _TOO_LONG.search(str(getattr(error, "body", "")))
+    return bool(is_said) or isinstance(error, errors.ModelContextWindowExceededError)
 
 
 def _said(body: object) -> object:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx
 import httpx2
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.fallback import FallbackModel
@@ -94,6 +95,17 @@ def abilities(model: Model) -> Abilities:
 
 def is_ollama(model: Model) -> bool:
     return model.system == "ollama" or urlsplit(model.base_url or "").port == OLLAMAS_PORT
+
+
+def ollamas_context(model: Model) -> int | None:
+    """In tokens, if it is Ollama's and is loaded. Ollama cuts a longer prompt with no error."""
+    if is_ollama(model):
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+            root = str(model.base_url).rstrip("/").removesuffix("/v1")
+            loaded = httpx.get(f"{root}/api/ps", timeout=10).json()["models"]
+            sizes = {one["name"].removesuffix(":latest"): one["context_length"] for one in loaded}
+            return int(sizes[model.model_name.removesuffix(":latest")])
+    return None
 
 
 def _members(model: Model) -> list[Model]:

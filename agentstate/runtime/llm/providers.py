@@ -9,11 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
+from uuid import UUID
 
 from pydantic_ai import messages as wire
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member, ModelConnection
 from agentstate.approvals import schemas
 from agentstate.conversations.messages import CUT_OFF, Message
@@ -24,9 +26,10 @@ from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.sensitive import without_marks
 from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
-from agentstate.runtime.llm import failures, models, prompts
+from agentstate.runtime.llm import failures, models, prices, prompts
 from agentstate.runtime.llm.spending import OverBudget, Payer, Usage
 from agentstate.runtime.llm.streaming import Request
+from agentstate.runtime.models import Run
 from agentstate.runtime.reporting import telemetry
 from agentstate.runtime.reporting.live import Draft
 
@@ -71,11 +74,20 @@ def request(
     return replace(reply, provider=(reply.provider or {}) | {"nudged": True})
 
 
-def distil(instructions: str, material: str, member: Member) -> str:
-    """Ask the default model to distil memories, with a bound on its answer."""
-    agent = registry.equipped(Agent("distillation", model_settings={"max_tokens": 4000}), member)
-    if not agent.chosen_model:
+def distil(instructions: str, material: str, member: Member, run_ids: set[UUID]) -> str:
+    """Ask the model of these runs' agent to distil their turns, with a bound on its answer."""
+    with scope.of_member(member):
+        agents = [
+            *map(registry.for_run, Run.objects.filter(pk__in=run_ids).distinct("agent", "version"))
+        ]
+    if not (agents and all(agents)):  # Which model is theirs is not known here.
         raise distillation.NotNow
+    first, *others = filter(None, agents)
+    if first.graph or any(one.graph or one.model != first.model for one in others):
+        return "[]"  # No one model may be sent them all.
+    if not (agent := registry.plain_model_of(first, member)):
+        raise distillation.NotNow
+    agent.model_settings["max_tokens"] = 4000
     try:
         reply = request(
             agent,
@@ -152,14 +164,16 @@ def _ask(
         raise failures.explain(error) from error
     if payer:
         name = response.model_name or asking.model.model_name
-        payer.charge(name, _usage(response), time.monotonic() - began)
+        payer.charge(name, _usage(response, asking.model), time.monotonic() - began)
     return response
 
 
-def _usage(response: wire.ModelResponse) -> Usage:
+def _usage(response: wire.ModelResponse, model: Model) -> Usage:
     used, cost = response.usage, response.usage.cost  # A gateway may have said what it charged.
-    with suppress(LookupError, ValueError):  # The model has no known price.
+    with suppress(LookupError, ValueError):  # No price is known for it at this address.
         cost = response.cost().total_price if cost is None else cost
+    if cost is None and not models.is_ollama(model):
+        cost = prices.by_name(used, response.model_name or "", model.model_name)
     cached = used.cache_read_tokens, used.cache_write_tokens
     return Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens, cost)
 

@@ -91,14 +91,15 @@ class Payer:
         return cls(run.organisation_id, run.sender_id, run.agent, run.pk, run.conversation_id)
 
     def read_ahead(self) -> None:
-        """For the next request, which is about to be made."""
+        """For the next request, which this thread is about to make."""
+        self._read_ahead[:] = [self._spent_budget()]
+
+    def _spent_budget(self) -> Sequence[prepared.Row]:
         with scope.of_organisation(self.organisation_id):
-            self._read_ahead[:] = [prepared.read(_SPENT_BUDGET, self.organisation_id)]
+            return prepared.read(_SPENT_BUDGET, self.organisation_id)
 
     def require_budget(self) -> None:
-        if not self._read_ahead:
-            self.read_ahead()
-        if spent := self._read_ahead.pop():
+        if spent := self._read_ahead.pop() if self._read_ahead else self._spent_budget():
             raise OverBudget(
                 f"The organisation has spent its monthly budget of ${spent[0][0]:,} for models. "
                 "Retry once an admin has raised it, or next month."

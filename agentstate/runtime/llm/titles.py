@@ -27,14 +27,12 @@ INSTRUCTIONS = (
 def write(run: Run, agent: Agent) -> None:
     """If this fails, the chat keeps its first words for a title, and its next run tries again."""
     conversation = run.conversation
-    writer = Agent("titles", model_settings=agent.model_settings)
-    writer.model = None if agent.runs_own_code else agent.model
     try:
-        writer = registry.equipped(writer, run.sender)
+        writer = registry.plain_model_of(agent, run.sender)
     except Refused:  # The run has said why.
         return
     # A private chat's words go to no model but its agent's own.
-    if not writer.chosen_model or (agent.runs_own_code and conversation.private):
+    if not writer or (agent.runs_own_code and conversation.private):
         return
     from agentstate.runtime.llm import failures, providers  # Slow to import, and large.
 
