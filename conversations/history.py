@@ -190,7 +190,7 @@ class Tip:
     @staticmethod
     def read_ahead(branch: Branch) -> None:
         end_of(branch)
-        Masks.latest_in(branch.conversation_id)
+        Masks.stored_in(branch.conversation_id)
 
     @classmethod
     def _after(cls, last: Sequence[Checkpoint], branch: Branch, state: State, masks: Masks) -> Self:

@@ -3,6 +3,8 @@
 Besides erasure, this alone changes a checkpoint. Unmasked, each still says what it said.
 """
 
+from collections.abc import Sequence
+
 import pgtrigger
 
 from agentstate.conversations import feedback, history, library, search, threads
@@ -11,13 +13,16 @@ from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.conversations.signals import values_masked
 
-LOOK_BACK = 200  # Messages of the branch, and of each branch that called it.
+# Messages of the branch, and of each branch that called it. The search index finds any others.
+LOOK_BACK = 200
 
 
-def apply(conversation: Conversation, branch: Branch, masks: Masks) -> list[Checkpoint]:
+def apply(
+    conversation: Conversation, branch: Branch, masks: Masks, new: Sequence[object]
+) -> list[Checkpoint]:
     """Returns the checkpoints that it changed. The caller holds the conversation's lock."""
     changed, title = [], masks.mask(conversation.title)
-    for one in _before(branch):
+    for one in _candidates(conversation, branch, new):
         message, change = masks.mask_message(one.message), masks.mask(one.state_change)
         if (message, change) == (one.message, one.state_change):
             continue
@@ -38,6 +43,16 @@ def apply(conversation: Conversation, branch: Branch, masks: Masks) -> list[Chec
         record_change("conversation.values_masked", conversation, None, facts=facts)
     values_masked.send(Conversation, conversation=conversation, checkpoints=changed, masks=masks)
     return changed
+
+
+def _candidates(
+    conversation: Conversation, branch: Branch, new: Sequence[object]
+) -> list[Checkpoint]:
+    latest = _before(branch)
+    if len(latest) < LOOK_BACK and conversation.branches.count() == 1:
+        return latest
+    holding = {pk for value in new for pk in search.holding(conversation.pk, str(value))}
+    return [*Checkpoint.objects.filter(pk__in=holding - {one.pk for one in latest}), *latest]
 
 
 def _before(branch: Branch) -> list[Checkpoint]:

@@ -19,16 +19,13 @@ from agentstate.conversations.messages import Message
 from agentstate.core import encryption, exact, prepared, redaction
 
 MASK = re.compile(r"\[masked [0-9a-f]{12}\]")
-LATEST = 200  # How many of a conversation's values are looked for in whatever it stores.
 SHORTEST = 4  # A shorter value is masked only where it is marked.
 LONG = 8  # From this length on, a value is also found with other spacing, and in another case.
 
 _AROUND_MASKS = re.compile(f"({MASK.pattern})")
 _SEPARATOR = r"[\s\-]"
 _NOT_IN_A_WORD = r"(?!(?<=[A-Za-z0-9])[A-Za-z0-9])"
-_LATEST = """
-SELECT pair FROM conversations_sensitivevalue WHERE conversation_id = $1 ORDER BY id DESC LIMIT $2
-"""
+_ALL = "SELECT pair FROM conversations_sensitivevalue WHERE conversation_id = $1"
 _NAMED = """
 SELECT pair FROM conversations_sensitivevalue WHERE conversation_id = $1 AND mask = ANY ($2)
 """
@@ -63,16 +60,16 @@ class Masks:
 
     @classmethod
     def of(cls, place: Place, sender_id: int | None = None) -> Self:
-        """With the conversation's latest values. Needs the organisation's scope."""
+        """With the conversation's values. Needs the organisation's scope."""
         (masks := cls(place, sender_id)).catch_up()
         return masks
 
     def catch_up(self) -> None:
-        self._note(self.latest_in(self._conversation_id)[::-1])
+        self._note(self.stored_in(self._conversation_id))
 
     @staticmethod
-    def latest_in(conversation_id: UUID) -> prepared.Rows[prepared.Row]:
-        return prepared.read(_LATEST, conversation_id, LATEST)
+    def stored_in(conversation_id: UUID) -> prepared.Rows[prepared.Row]:
+        return prepared.read(_ALL, conversation_id)
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -167,7 +164,6 @@ class Masks:
     def _learn(self, mask: str, value: Scalar) -> None:
         if mask not in self._values and len(text := _as_text(value)) >= LONG:
             redaction.keep_out_of_logs(text, mask)
-        self._values.pop(mask, None)
         self._values[mask] = value
 
     def _fill(self, text: str) -> str:
@@ -175,7 +171,7 @@ class Masks:
 
     def _pattern_for(self, value: Any) -> re.Pattern[str] | None:
         """It matches the known values that this one may hold."""
-        known = [*self._values.values()][-LATEST:]
+        known = [*self._values.values()]  # A copy, since another thread may add to them.
         texts = {_as_text(one) for one in known if not isinstance(one, bool)}
         held = _squeezed("\0".join(map(_as_text, _scalars(value))))
         present = [

@@ -54,6 +54,14 @@ def index_again(conversation: Conversation, checkpoint: Checkpoint) -> None:
         prepared.write(_INDEX, checkpoint.pk, *place, checkpoint.created_at, words.split(" "))
 
 
+def holding(conversation_id: UUID, text: str) -> list[int]:
+    """The ids of a conversation's checkpoints that have all the words of a text."""
+    if not (wanted := Search(text)):
+        return []
+    terms.search_for(wanted.tsquery([_conversation_mark(conversation_id)]))
+    return [*Passage.objects.filter(conversation=conversation_id).values_list("pk", flat=True)]
+
+
 def messages(
     member: Member,
     shared: list[UUID],

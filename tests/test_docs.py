@@ -171,7 +171,7 @@ def test_the_manual_names_the_whole_public_surface():
     ] == []
     read = re.findall(r'"(AGENTSTATE_\w+)"', (ROOT / "agentstate/settings.py").read_text())
     assert {name for name in read if name not in manual} == {
-        "AGENTSTATE_DATABASE_ROLE"
+        "AGENTSTATE_DATABASE_CONFINED"
     }  # Internal.
 
 

@@ -77,6 +77,11 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
         size = re.search(r"\d[\d,]{0,8}", last.content or "")
         show_plan(turn, PLAN, done=0)
         return Call("count_rows", {"at_least": int(size[0].replace(",", ""))} if size else {})
+    if (last.tool, last.outcome) == ("copy_rows", "failed") and not turn.state.get("copies_again"):
+        turn.state["copies_again"] = True
+        return Reply(
+            say(turn, "The copy did not finish, so I am making it again."), [Call("copy_rows")]
+        )
     if last.outcome != "succeeded":
         return say(turn, f"I stopped. The old table is still the live one.\n\n> {last.content}")
     show_plan(

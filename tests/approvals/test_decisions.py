@@ -282,3 +282,17 @@ class TestVotes:
         assert second.decide(voted).json()["status"] == "pending"
         assert first.decide(voted).json()["status"] == "approved"
         assert first.request("POST", f"{path}retraction/", {}).status_code == 409
+
+
+def test_a_reviewer_sees_no_call_from_a_private_or_a_deleted_chat(user, team):
+    chats = {
+        "open": user.chat(),
+        "private": user.chat(private=True),
+        "gone": user.chat(ephemeral=True),
+    }
+    for name, chat in chats.items():
+        chat.say([["wire", {"amount": 5, "note": f"{name}-note"}]])
+    user.request("DELETE", chats["gone"].path)
+    user.chat().say([["wire", {"amount": 500}]])
+    page = team.reviewer_of("wires").page(f"/approvals/{user.pending()[0]['id']}/")
+    assert [name for name in chats if f"{name}-note" in page] == ["open"]

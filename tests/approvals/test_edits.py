@@ -1,5 +1,7 @@
 import pytest
 
+from agentstate import Agent, Approval, tool
+from tests.support.agents import follow_script
 from tests.support.provider import Says
 
 
@@ -99,3 +101,33 @@ def test_an_invalid_edit_keeps_the_form_and_names_the_field(senior, asked, chang
     assert problem in response.context["form"].errors[field][0]
     assert all(typed in response.text for typed in changes.values())
     assert senior.pending()[0]["revision"] == 1
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+def test_an_edit_of_what_the_user_confirmed_needs_a_new_confirmation(
+    team, user, admin, reviewer, load, decision
+):
+    sent = []
+
+    @tool(approval=Approval(confirm=True))
+    def send(amount: int) -> None:
+        sent.append(amount)
+
+    chat = user.chat(load(Agent("sender", step=follow_script, tools=[send])))
+    admin.submit("/settings/rules/", tool="send", level=1, reviewers=1)
+    run = chat.say([["send", {"amount": 5}]])
+    user.decide(user.pending()[0])
+    team.work()
+    (review,) = reviewer.pending()
+    reviewer.post(f"approvals/{review['id']}/edit/", arguments={"amount": 500})
+    reviewer.decide(review, revision=2)
+    team.work()
+    (again,) = user.pending()
+    assert (again["arguments"], "A reviewer changed this" in chat.page(), sent) == (
+        {"amount": 500},
+        True,
+        [],
+    )
+    user.decide(again, decision)
+    team.work()
+    assert (sent, chat.run(run)["status"]) == ([500] if decision == "approve" else [], "completed")

@@ -1,5 +1,7 @@
 """An agent of each kind, for the protocols' tests."""
 
+import asyncio
+import inspect
 import json
 import operator
 from typing import Annotated
@@ -37,7 +39,8 @@ def follow_script(state):
     if not words.startswith("[["):
         return {"messages": [AIMessage(f"You said: {words}")], "turns": 1}
     for name, *arguments in json.loads(words):
-        BY_NAME[name](**dict(*arguments))
+        if inspect.iscoroutine(result := BY_NAME[name](**dict(*arguments))):
+            asyncio.run(result)
     return {"messages": [AIMessage("Done.")], "turns": 1}
 
 
@@ -51,7 +54,8 @@ def tell_context(turn):
 
 OWN = Approval(confirm=True)
 function = Agent("function", step=agents.follow_script, tools=TOOLS)
-model = Agent("model", tools=TOOLS, memory_tokens=0)
+model = Agent("model", tools=[one for one in TOOLS if one is not transfer], memory_tokens=0)
+teller = Agent("teller", tools=[transfer], memory_tokens=0)
 graph = Agent("graph", graph=graphs.chain(follow_script, state=State), tools=TOOLS)
 chief = Agent("chief", step=agents.follow_script, tools=[function])
 colours = Agent("colours", graph=graphs.chain(ask_colour), interrupts=OWN)

@@ -16,6 +16,7 @@ from agentstate.accounts import groups, keys, members, scope
 from agentstate.approvals import queues
 from agentstate.conversations.importing import jobs
 from agentstate.core import clock
+from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import loop
 from agentstate.runtime.models import Run
 
@@ -41,6 +42,8 @@ class Team:
         return admin
 
     def customer(self, external_id="user_42", **terms):
+        """Their token names every agent that is loaded, unless `agents` says otherwise."""
+        terms.setdefault("agents", [*registry.agents()])
         made = self.service.post("tokens/", external_id=external_id, **terms)
         with self.scope():
             person = Person(self, self.organisation.members.get(username=made["user"]))

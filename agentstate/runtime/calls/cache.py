@@ -5,11 +5,15 @@ from datetime import timedelta
 from django.db.models import Q
 
 from agentstate.audit.models import Event
+from agentstate.conversations import history
 from agentstate.conversations.masks import masks_in
+from agentstate.conversations.states import State
 from agentstate.core import clock
 from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.models import CACHEABLE, ToolCall
+from agentstate.runtime.models import CACHEABLE, Run, ToolCall
 from agentstate.runtime.transitions import CallStatus
+
+LOOK_BACK = 20  # Calls with the same arguments, whose contexts may differ.
 
 
 def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
@@ -28,7 +32,8 @@ def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
     same = same.filter(
         here if chat.private or chat.shared else here | Q(conversation__private=False)
     )
-    if not (earlier := same.order_by("-started_at").first()):
+    latest = same.select_related("run__conversation").order_by("-started_at")[:LOOK_BACK]
+    if not (earlier := next((one for one in latest if _has_same_caller(one.run, call.run)), None)):
         return None
     since = Event.objects.filter(
         organisation=call.organisation_id, user=call.run.sender_id, at__gte=earlier.started_at
@@ -36,9 +41,20 @@ def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
     attempts = since.filter(action__startswith="tool.", facts__attempts__gt=0)
     if attempts.exclude(facts__effect="read").exists():
         return None
+    if _state_before(earlier) != _state_before(call):  # The tool may have read it.
+        return None
     # Files belong to the conversation that they were made in.
     if not (result := earlier.result()) or result.attachments:
         return None
     if earlier.conversation_id != call.conversation_id and masks_in(result.content):  # So do masks.
         return None
     return Outcome(CallStatus.SUCCEEDED, result.content or "")
+
+
+def _has_same_caller(earlier: Run, run: Run) -> bool:
+    is_same_speaker = earlier.conversation.speaker == run.conversation.speaker
+    return is_same_speaker and earlier.context == run.context
+
+
+def _state_before(call: ToolCall) -> State:
+    return history.state_at(call.branch, call.position - 1)

@@ -14,7 +14,7 @@ from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks, unmask
 from agentstate.conversations.states import State
-from agentstate.core import exact
+from agentstate.core import clock, exact
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import invocation, masking
 from agentstate.runtime.calls.ledger import Outcome
@@ -27,9 +27,16 @@ from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
 
-REPEAT = "This conversation has already done this, and going back did not undo it. Do it again?"
+REPEAT = "This conversation has already done this, on {when}, and that was not undone. Do it again?"
+REPEAT_OF_CHAT = "The same request was sent before, and did this on {when}. Do it again?"
+REPEAT_OF_NODE = (
+    "A step that ran again asks for this, though it has used this tool already. Go ahead?"
+)
 REPEAT_OF_FAILURE = "This was tried and failed, but may have taken effect anyway. Do it again?"
 REPEAT_OF_ERASED = "This may have been done here already, but the details were erased. Do it again?"
+
+
+EDITED_SINCE = "A reviewer changed this after you had confirmed it."
 
 
 class Gate(Enum):
@@ -60,7 +67,8 @@ def validate(agent: Agent, call: ToolCall, state: State) -> ValidCall | Outcome:
     tool = agent.find_tool(call.tool)
     if tool is None:
         known = ", ".join(agent.offered_tools()) or "none"
-        return Outcome(CallStatus.FAILED, f"There is no tool called {call.tool}. Tools: {known}.")
+        said = f"There is no tool called {call.tool}. Tools: {known}. {agent.missing_tools}"
+        return Outcome(CallStatus.FAILED, said.strip())
     try:
         return _validated(tool, call, call.arguments, state)
     except Invalid as error:
@@ -75,7 +83,7 @@ def ungated_tool(agent: Agent, call: ToolCall, state: State, masks: Masks) -> To
     if not tool or tool.approval is True or tool.cache or isinstance(tool, builtin.Wait | SubAgent):
         return None
     valid = validate(agent, call, state)
-    if isinstance(valid, Outcome) or valid.approval:
+    if isinstance(valid, Outcome) or valid.approval or call.run.conversation.repeats:
         return None
     call.digest = tool.parameters.digest(valid.arguments)
     call.arguments = valid.masked(call.run, masks)
@@ -108,7 +116,7 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
         return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
 
     said = tip.masks.mask_text(tip.asking.content or tip.asking.reasoning) if tip.asking else ""
-    if repeat := _unconfirmed_repeat(call, valid.tool, tip, digest):
+    if repeat := unconfirmed_repeat(call, valid.tool, tip, digest):
         if call.confirmation:
             why = "Replaced by a new confirmation."
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
@@ -117,6 +125,10 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
     elif valid.approval and valid.approval.confirm and not call.confirmation:
         call.confirmation = _file(call, valid.tool, arguments, valid.approval, said)
         call.confirms_repeat = False
+    elif call.confirmation and _differs(call.confirmation, valid.tool, tip, digest):
+        lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=EDITED_SINCE)
+        call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), EDITED_SINCE)
+        call.confirms_repeat = False
     elif review and not call.approval:
         call.approval = _file(call, valid.tool, arguments, review, said)
     else:
@@ -124,6 +136,13 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
         return Gate.OPEN
     call.save(update_fields=["confirmation", "confirms_repeat", "approval"])
     return Gate.WAITING
+
+
+def ask_user_first(call: ToolCall, valid: ValidCall, masks: Masks, reason: str) -> None:
+    arguments = valid.masked(call.run, masks)
+    call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), reason)
+    call.confirms_repeat = True
+    call.save(update_fields=["confirmation", "confirms_repeat"])
 
 
 def edit(
@@ -175,6 +194,10 @@ def _validated(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Vali
     return ValidCall(tool, tool.parameters.complete(arguments), approval)
 
 
+def _differs(confirmation: ApprovalRequest, tool: Tool, tip: Tip, digest: str) -> bool:
+    return tool.parameters.digest(tip.masks.unmask(confirmation.arguments)) != digest
+
+
 def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
     """Cancel the call's requests if a deploy has changed the tool's parameters since."""
 
@@ -194,21 +217,28 @@ def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
         call.save(update_fields=["confirmation", "approval"])
 
 
-def _unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str | None:
+def unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str | None:
     """What to ask the user, if the call may repeat an effect that they have not been told of."""
     if tool.is_repeatable:
         return None
     same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
     done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest__in=same)
     failed = effects.unsure_failures(tip, call.tool, *same) if tool.effect == "once" else []
+    elsewhere = effects.in_repeated_chats(call.run.conversation).filter(
+        tool=call.tool, digest=digest
+    )
     confirmed = call.confirmation if call.confirms_repeat else None
     if confirmed and (call.approval or confirmed).arguments == confirmed.arguments:
         done = done.filter(started_at__gt=confirmed.created_at)
+        elsewhere = elsewhere.filter(started_at__gt=confirmed.created_at)
         failed = [one for one in failed if one.started_at and one.started_at > confirmed.created_at]
-    digests = set(done.values_list("digest", flat=True))
-    if digest in digests:
-        return REPEAT
-    if any(one.digest for one in failed):
+    digests = dict(done.order_by("started_at").values_list("digest", "started_at"))
+    if when := digests.get(digest):
+        return REPEAT.format(when=clock.in_words(when))
+    earlier = elsewhere.order_by("started_at").last()
+    if earlier and earlier.started_at and earlier.status == CallStatus.SUCCEEDED:
+        return REPEAT_OF_CHAT.format(when=clock.in_words(earlier.started_at))
+    if earlier or any(one.digest for one in failed):
         return REPEAT_OF_FAILURE
     return REPEAT_OF_ERASED if digests or failed else None
 

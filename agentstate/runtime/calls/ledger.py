@@ -19,6 +19,7 @@ from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.conversations.states import State
 from agentstate.core import clock, exact
 from agentstate.runtime.context import effects
+from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import DidNotHappen, Tool
 from agentstate.runtime.models import Run, ToolCall
@@ -260,9 +261,16 @@ def about(
             "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
             "reviewers": list(dict.fromkeys(line.actor_id for line in [*votes, *edits])),
         },
-        "content": {"arguments": call.arguments, "decisions": [_decision(vote) for vote in votes]}
+        "content": _arguments(call)
+        | {"decisions": [_decision(vote) for vote in votes]}
         | {name: value for name, value in content.items() if value or name == "result"},
     }
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    """Not those of `forget`, which name what has just been erased from the record."""
+    is_forgetting = (call.tool, call.effect) == (builtin.forget.name, builtin.forget.effect)
+    return {} if is_forgetting else {"arguments": call.arguments}
 
 
 def _verdicts(request: ApprovalRequest) -> QuerySet[Activity]:

@@ -11,9 +11,11 @@ from agentstate.conversations import changes, late_masking
 from agentstate.conversations.masks import MASK, Masks
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact
+from agentstate.runtime.calls.late_masking import mask_records
 from agentstate.runtime.definitions import sensitive
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import Run
+from agentstate.runtime.reporting.live import Draft
 
 Schema = dict[str, Any] | None
 
@@ -56,10 +58,18 @@ def in_reply(reply: Message, agent: Agent, run: Run, masks: Masks) -> Message:
     output = agent.output
     if reply.calls:
         reply = replace(reply, calls=tuple(map(in_call, reply.calls)))
-    elif output and output.marks and reply.content and (reply.is_output or output.is_text):
-        value = masked(reply.data if reply.is_output else reply.content, output.marks, run, masks)
+    elif output and output.result_marks and reply.content and (reply.is_output or output.is_text):
+        value = masked(
+            reply.data if reply.is_output else reply.content, output.result_marks, run, masks
+        )
         reply = replace(reply, content=exact.dumps(value) if reply.is_output else value)
     return masks.mask_message(reply)
+
+
+def draft_for(agent: Agent, masks: Masks, shown: Draft) -> Draft:
+    """Where a reply is written. Half a value cannot be masked, so one that may hold a sensitive
+    value is shown only once it is whole."""
+    return Draft() if masks or agent.can_write_sensitive else shown
 
 
 def _learn(values: list[Any], run: Run, masks: Masks) -> list[str]:
@@ -67,8 +77,6 @@ def _learn(values: list[Any], run: Run, masks: Masks) -> list[str]:
         conversation = changes.lock(run.conversation_id)
         names, is_news = masks.mask_all(values, run.sender_id)
         if is_news:
-            earlier = late_masking.apply(conversation, run.branch, masks)
-            asked = conversation.calls.filter(checkpoint_id__in=[one.pk for one in earlier])
-            for call in asked:
-                asked.filter(pk=call.pk).update(arguments=masks.mask(call.arguments))
+            earlier = late_masking.apply(conversation, run.branch, masks, values)
+            mask_records(conversation, earlier, masks)
     return names

@@ -35,7 +35,7 @@ def reopen(run: Run, *, by: Member | None) -> None:
     last = history.exchanges(run.branch, tip.position, tip.position)
     results = {one.position: one.message for one in last}
     calls = list(run.calls.filter(stopped=True, position__in=results).order_by("position"))
-    if not (calls and all(map(_is_safe_to_repeat, calls))):
+    if not calls:
         return
     asking = last[0]
     asked = tuple(asking.message.calls[results[call.position].index] for call in calls)
@@ -43,22 +43,32 @@ def reopen(run: Run, *, by: Member | None) -> None:
         Message("assistant", calls=asked), run_id=run.pk, agent_version=asking.agent_version
     )
     for position, call in enumerate(calls, start=again.position + 1):
-        if call.status == CallStatus.UNKNOWN:
-            _carry_on(call, again.pk, position, by)
-        else:
+        if call.status == CallStatus.CANCELLED:
             _ask_anew(call, again.pk, position)
+        else:
+            _take_up(call, tip, again.pk, position, by)
 
 
-def _is_safe_to_repeat(call: ToolCall) -> bool:
-    return call.status == CallStatus.CANCELLED or call.may_become(CallStatus.STARTED)
+def _take_up(
+    call: ToolCall, tip: Tip, checkpoint_id: int, position: int, by: Member | None
+) -> None:
+    """Move a call that was cut off to the new message, with its key, progress and approval.
 
-
-def _carry_on(call: ToolCall, checkpoint_id: int, position: int, by: Member | None) -> None:
-    """Resume the same call, so that it keeps its key, its progress and its approval."""
+    If it has been settled since, the agent is given the settlement. If not, an idempotent call goes
+    on, and any other makes the run wait for an admin.
+    """
+    settlement = None if call.status == CallStatus.UNKNOWN else ledger.result_of(call) or ""
     call.checkpoint_id, call.position = checkpoint_id, position
-    call.status, call.unreported, call.stopped = CallStatus.STARTED, False, False
-    call.save(update_fields=["checkpoint_id", "position", "status", "unreported", "stopped"])
-    ledger.record_call(call, "tool.resumed", by)
+    call.unreported = call.stopped = False
+    moved = ["checkpoint_id", "position", "unreported", "stopped"]
+    if call.may_become(CallStatus.STARTED):
+        call.status, moved = CallStatus.STARTED, [*moved, "status"]
+    call.save(update_fields=moved)
+    if call.status == CallStatus.STARTED:
+        ledger.record_call(call, "tool.resumed", by)
+    elif settlement is not None:
+        result = tip.result(call.status, settlement)
+        tip.append(result, run_id=call.run_id, agent_version=call.agent_version)
 
 
 def _ask_anew(call: ToolCall, checkpoint_id: int, position: int) -> None:

@@ -2,21 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 from django.conf import settings
 from pydantic import Field
-from pydantic_core import to_jsonable_python
 
 from agentstate.approvals.policy import Approval
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact, names
 from agentstate.runtime.definitions import builtin, graphs, keywords, signatures
-from agentstate.runtime.definitions.mcp_tools import McpServer
+from agentstate.runtime.definitions.mcp_tools import MISSING_TOOLS, McpServer
 from agentstate.runtime.definitions.outputs import Output
 from agentstate.runtime.definitions.tools import Tool
 
@@ -28,6 +27,9 @@ if TYPE_CHECKING:
     from agentstate.runtime.context.effects import PastEffect
     from agentstate.runtime.context.remembering import Memory
     from agentstate.runtime.context.track_record import Record
+
+
+MAX_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,7 @@ def as_reply(answer: object, output: Output | None = None) -> Reply:
         case [Call(), *_] if isinstance(answer, Sequence):
             return Reply(calls=answer)
         case _ if output and not output.is_text:
-            value = to_jsonable_python(answer, by_alias=True)
-            return Reply(calls=[Call(output.tool.name, exact.dumps(output.arguments_for(value)))])
+            return Reply(calls=[Call(output.tool.name, exact.dumps(output.arguments_of(answer)))])
     raise TypeError(f"a step returns text, a Call, a list of them or a Reply, not {answer!r:.80}")
 
 
@@ -131,10 +132,11 @@ class Agent:
         description: str = "",
         examples: Sequence[str] = (),
         organisations: Iterable[str] | None = None,
+        show_customers: Collection[Literal["calls", "state"]] = (),
         version: str = "1",
         state_version: int = 1,
         migrations: Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]] | None = None,
-        max_steps: int = 100,
+        max_steps: int | None = None,
         max_tokens: int | None = None,
         max_time: timedelta | None = None,
         context_tokens: int = 60_000,
@@ -152,17 +154,22 @@ class Agent:
             raise ValueError(f"{name}: state_version is a whole number from 1.")
         if isinstance(organisations, str):
             raise TypeError(f"{name}: organisations is a list of names.")
+        if isinstance(show_customers, str) or not {*show_customers} <= {"calls", "state"}:
+            raise TypeError(f"{name}: show_customers is a list of 'calls' and 'state'.")
+        self.show_customers = frozenset(show_customers)
         self.organisations = None if organisations is None else frozenset(organisations)
         self.name, self.instructions, self.version = name, instructions, str(version)
         self.model: str | Model | ModelConnection | None = model
         self.model_name = ""  # Internal: another model of the provider that is connected.
         self.model_settings, self.step = dict(model_settings or {}), step
-        self.description, self.examples, self.max_steps = description, examples, max_steps
+        self.description, self.examples = description, examples
+        self.max_steps = (graphs.own_limit(graph) or MAX_STEPS) if max_steps is None else max_steps
         self.state_version, self.migrations = state_version, dict(migrations or {})
         self.max_tokens, self.max_time = max_tokens, max_time
         self.context_tokens, self.memory_tokens = context_tokens, memory_tokens
         self.graph, self.output = graph, None if output is None else Output(output)
         self.interrupts = interrupts or Approval()
+        self.withdrawn_tools: list[str] = []  # Internal: a made agent's, which no toolbox has now.
         self.servers: list[McpServer] = []
         self.tools: dict[str, Tool] = {}
         for given in [*tools, *(graphs.adopt(graph) if graph else [])]:
@@ -205,6 +212,23 @@ class Agent:
                 offered[unique.name] = unique
         return offered | self.tools
 
+    @property
+    def missing_tools(self) -> str:
+        """What the model and the user are told of tools that it should have, and lacks."""
+        problems = [server.problem for server in self.servers if server.problem]
+        if self.withdrawn_tools:
+            problems.append(f"{MISSING_TOOLS} {', '.join(self.withdrawn_tools)} no longer exist.")
+        return " ".join(problems)
+
+    @property
+    def can_write_sensitive(self) -> bool:
+        """Whether a reply may hold a value that is marked only once the reply is whole."""
+        return any(
+            (one.output and one.output.result_marks)
+            or any(t.argument_marks for t in one.tools.values())
+            for one in self.with_sub_agents()
+        )
+
     def with_sub_agents(self) -> Iterator["Agent"]:
         """Itself, and each agent that it can reach through its tools."""
         found = [self]
@@ -246,9 +270,11 @@ class SubAgent(Tool):
         self.description = agent.description or f"Give a task to the agent {agent.name}."
 
 
-def _delegate(task: Annotated[str, Field(pattern=r"\S")]) -> None:
-    """
-    Args:
-        task: All that it needs to know, since it does not see this conversation. To hand it a
-            file, name the file's artifact id.
-    """
+_TASK = (
+    "All that it needs to know, since it does not see this conversation. To hand it a file, name "
+    "the file's artifact id."
+)
+
+
+def _delegate(task: Annotated[str, Field(pattern=r"\S", description=_TASK)]) -> None:
+    """It never runs: see `SubAgent`."""

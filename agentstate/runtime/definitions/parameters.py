@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -37,6 +38,7 @@ class Parameters:
         self._names = dict(zip(fields, (parameter.name for parameter in named), strict=True))
         config = pydantic.ConfigDict(extra="forbid")
         self._model = pydantic.create_model(tool, __config__=config, **fields)
+        self._adapter = pydantic.TypeAdapter(self._model)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -50,15 +52,25 @@ class Parameters:
     def has_marks(self) -> bool:
         return sensitive.has_marks(self.schema)
 
+    @cached_property
+    def marks(self) -> dict[str, Any]:
+        return self._adapter.json_schema(schema_generator=sensitive.UnderEveryName)
+
     def values(self, arguments: Any) -> dict[str, Any]:
         """The Python values that the function is called with."""
         if not isinstance(arguments, dict):
             raise Invalid("The arguments must be a JSON object.")
         try:
-            valid = self._model.model_validate(arguments)
+            valid = self._validated(arguments)
         except pydantic.ValidationError as error:
             raise refusal(error) from error
         return {name: getattr(valid, field) for field, name in self._names.items()}
+
+    def _validated(self, arguments: dict[str, Any]) -> Any:
+        try:
+            return self._model.model_validate(arguments)  # Its JSON parser refuses lone surrogates.
+        except pydantic.ValidationError:
+            return validated(self._adapter, exact.clean(arguments))
 
     def complete(self, arguments: Any) -> dict[str, Any]:
         """The arguments as given, with the defaults written out: all that a reviewer approves."""
@@ -75,6 +87,7 @@ class Parameters:
 class SchemaParameters:
     def __init__(self, schema: dict[str, Any]) -> None:
         self.schema, self.has_marks = schema, sensitive.has_marks(schema)
+        self.marks = schema
 
     def values(self, arguments: Any) -> dict[str, Any]:
         if not isinstance(arguments, dict):
@@ -95,6 +108,33 @@ class SchemaParameters:
 
     def digest(self, arguments: Any) -> str:
         return _digest(self.values(arguments))
+
+
+def validated(adapter: pydantic.TypeAdapter, data: Any, *, by_name: bool | None = None) -> Any:
+    """Check data as the JSON that it was: a strict type takes a date or a tuple only from JSON.
+
+    Models also give a list or an object as JSON text. That is read, if the type takes no text.
+    """
+    try:
+        return adapter.validate_json(exact.dumps(data), by_name=by_name)
+    except pydantic.ValidationError:
+        if (opened := _json_texts_parsed(data)) == data:
+            raise
+        with suppress(pydantic.ValidationError):
+            return adapter.validate_json(exact.dumps(opened), by_name=by_name)
+        raise
+
+
+def _json_texts_parsed(data: Any) -> Any:
+    def parsed(value: Any) -> Any:
+        inner = exact.parsed(value) if isinstance(value, str) else value
+        return inner if isinstance(inner, dict | list) else value
+
+    return (
+        {name: parsed(value) for name, value in data.items()}
+        if isinstance(data, dict)
+        else parsed(data)
+    )
 
 
 def refusal(error: pydantic.ValidationError) -> Invalid:

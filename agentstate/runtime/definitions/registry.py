@@ -90,6 +90,7 @@ def from_version(version: AgentVersion, organisation: Organisation) -> Agent:
         version=str(version.number),
     )
     agent.model_name = version.model
+    agent.withdrawn_tools = [name for name in version.tools if name not in offered]
     return agent
 
 
@@ -132,6 +133,17 @@ def equipped(agent: Agent, member: Member) -> Agent:
     return agent
 
 
+def plain_model_of(agent: Agent, member: Member) -> Agent | None:
+    """An agent with no tools, for work on this one's chats such as titles. Their words go to no
+    other model than its own, so there is none for a graph, whose models are inside it."""
+    if agent.graph:
+        return None
+    plain = Agent(agent.name, model_settings=agent.model_settings)
+    plain.model, plain.model_name = agent.model, agent.model_name
+    plain = equipped(plain, member)
+    return plain if plain.chosen_model else None
+
+
 def memory_budget(run: Run) -> int:
     """Tokens of memory for each message. A shared chat gets none: others would read it in replies.
     Nor does a sub-agent, whose task is not the user's words."""
@@ -147,6 +159,8 @@ def _load_all() -> dict[str, Agent]:
     for source in settings.AGENTSTATE_AGENTS:
         names = vars(sources.load(source))
         declared = [value for value in names.values() if isinstance(value, Agent)]
+        for agent in (one for top in declared for one in top.with_sub_agents() if one.graph):
+            agent.tools = {tool.name: tool for tool in _tools_among(names)} | agent.tools
         declared += _bare_graphs(names, declared)
         own_boxes = [value for value in names.values() if isinstance(value, Toolbox)]
         if not (declared or own_boxes):
@@ -175,9 +189,18 @@ def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:
     inner = [
         part for graph in [*bare.values(), *wrapped] for part in graphs.with_subgraphs(graph)[1:]
     ]
-    tools = [value for value in names.values() if isinstance(value, Tool)]
     return [
-        Agent(name, graph=graph, tools=tools, max_steps=10_000)
+        Agent(
+            name,
+            graph=graph,
+            tools=_tools_among(names),
+            max_steps=graphs.own_limit(graph) or 10_000,
+        )
         for name, graph in bare.items()
         if not any(graph is other for other in [*wrapped, *inner])
     ]
+
+
+def _tools_among(names: dict[str, Any]) -> list[Tool]:
+    """A graph's nodes may call any tool at the top level of its file."""
+    return [value for value in names.values() if isinstance(value, Tool)]

@@ -29,7 +29,35 @@ ANYTHING: Any = Annotated[Any, _MARK]
 TEXTS: tuple[Any, ...] = (str, Annotated[str, _MARK])
 
 
-class _Lenient(GenerateJsonSchema):
+class UnderEveryName(GenerateJsonSchema):
+    """Lists a field under its name and each of its aliases, since a value may come under any."""
+
+    def _named_required_fields_schema(self, named_required_fields: Any) -> JsonSchemaValue:
+        schema = super()._named_required_fields_schema(named_required_fields)
+        properties = schema["properties"]
+        for name, _, field in named_required_fields:
+            about = properties.get(self._get_alias_name(field, name))
+            if about is None:
+                continue
+            for first, *rest in _paths_to(name, field):
+                part = about
+                for key in reversed(rest):
+                    part = {"items": part} if isinstance(key, int) else {"properties": {key: part}}
+                if (other := properties.setdefault(first, part)) is not part:
+                    properties[first] = {"anyOf": [other, part]}
+        return schema
+
+
+def _paths_to(name: str, field: Any) -> list[list[Any]]:
+    """pydantic keeps an alias as a name, a path, or a list of paths."""
+    alias = field.get("validation_alias") or name
+    paths = (
+        [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    )
+    return [[name], [field.get("serialization_alias") or field.get("alias") or name], *paths]
+
+
+class _Lenient(UnderEveryName):
     """A tool may return any object at all."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}

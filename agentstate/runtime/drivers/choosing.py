@@ -1,6 +1,6 @@
 """Asks an agent's function or model for its next step. Nothing of the step is saved here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
@@ -22,7 +22,7 @@ class Step:
 
 
 def next_step(agent: Agent, lease: StepLease) -> Step:
-    turn = turns.LeasedTurn(lease)
+    turn = turns.LeasedTurn(agent, lease)
     if agent.step:
         message, is_final = function.ask(agent.step, turn, agent.output)
     elif agent.chosen_model:
@@ -33,6 +33,8 @@ def next_step(agent: Agent, lease: StepLease) -> Step:
         raise ModelUnusable(NO_MODEL)
     if agent.output:
         message = typed_results.checked(message, agent.output, lease.run, is_final=is_final)
+    if agent.missing_tools and not message.calls:
+        message = replace(message, note=f"{message.note} {agent.missing_tools}".strip())
     if len(message.calls) > MAX_CALLS:
         raise StepFailed(f"The agent asked for more than {MAX_CALLS} tool calls in one message.")
     try:

@@ -10,11 +10,12 @@ from agentstate.accounts import scope
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.memory.recall import Recalled
-from agentstate.runtime.calls import invocation
+from agentstate.runtime.calls import invocation, masking
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.context import effects
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.context.track_record import Record
+from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers.base import StepLease
 from agentstate.runtime.reporting.live import Draft
 
@@ -22,8 +23,8 @@ from agentstate.runtime.reporting.live import Draft
 class LeasedTurn:
     """The `Turn` that an agent gets. It reads from the database only what the agent asks for."""
 
-    def __init__(self, lease: StepLease) -> None:
-        self._lease, self._tip = lease, lease.tip
+    def __init__(self, agent: Agent, lease: StepLease) -> None:
+        self._agent, self._lease, self._tip = agent, lease, lease.tip
         self.state = states.json_copy(lease.tip.state)
 
     @property
@@ -73,7 +74,7 @@ class LeasedTurn:
 
     @cached_property
     def _draft(self) -> Draft:
-        return self._lease.new_draft()
+        return masking.draft_for(self._agent, self._tip.masks, self._lease.new_draft())
 
     def write(self, text: str) -> None:
         self._draft.write(text)

@@ -9,6 +9,7 @@ from agentstate.runtime.calls.gates import Gate, ValidCall
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import SubAgent
+from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.engine import delegation, runs, waiting
 from agentstate.runtime.models import RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
@@ -18,7 +19,7 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
     """Take the call through the gates, and return whether its tool is to run now."""
     tool = valid.tool if isinstance(valid, ValidCall) else None
     if call.child_id and call.started_at:  # Its run is under way, and has gates of its own.
-        _await_child(call, tip)
+        _await_child(call, tip, tool)
         return False
     match gates.check(call, valid, tip):
         case Gate.WAITING:
@@ -31,7 +32,7 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
             close(call, tip, Outcome(CallStatus.SUCCEEDED, call.early_result))
         case _ if isinstance(tool, SubAgent):
             delegation.start(call, tool)
-            _await_child(call, tip)
+            _await_child(call, tip, tool)
         case _ if isinstance(tool, builtin.Wait):
             if outcome := waiting.check(call, tool):
                 close(call, tip, outcome)
@@ -45,8 +46,8 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
     return False
 
 
-def _await_child(call: ToolCall, tip: Tip) -> None:
-    if outcome := delegation.check(call):
+def _await_child(call: ToolCall, tip: Tip, tool: Tool | None) -> None:
+    if outcome := delegation.check(call, tool):
         close(call, tip, outcome)
 
 

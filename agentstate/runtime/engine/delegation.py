@@ -10,28 +10,44 @@ from agentstate.conversations.models import Branch
 from agentstate.runtime.calls import ledger, sub_agents
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.context.effects import MAX_DEPTH
+from agentstate.runtime.definitions import access, registry
 from agentstate.runtime.definitions.agents import SubAgent
+from agentstate.runtime.definitions.tools import Tool
+from agentstate.runtime.drivers import budgets
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 TOO_DEEP = f"Not run. Agents may call one another at most {MAX_DEPTH} deep. Do the task yourself."
+NO_STEPS_LEFT = "Not run. The agent and its sub-agents have reached their limit of steps."
 
 
 def start(call: ToolCall, tool: SubAgent) -> None:
-    """Begin the run for a call that has passed the gates, unless it would be too deep."""
+    """Begin the run for a call that has passed the gates, unless it would pass a limit."""
     if call.child_id:
         _take_up(call)
-    elif _depth(call.run) < MAX_DEPTH:
+    elif not _obstacle(call.run, tool):
         call.child = _new_run(call, tool)
         call.save(update_fields=["child"])
     ledger.start_waiting(call)
 
 
-def check(call: ToolCall) -> Outcome | None:
+def _obstacle(run: Run, tool: SubAgent) -> str:
+    if _depth(run) >= MAX_DEPTH:
+        return TOO_DEEP
+    is_served = registry.serves(tool.agent, run.organisation)
+    if not is_served or tool.agent.name in access.closed_to(run.sender):
+        return f"Not run. The agent {tool.agent.name} is not open to {run.sender}."
+    return "" if budgets.has_room_for_sub_agent(run) else NO_STEPS_LEFT
+
+
+def check(call: ToolCall, tool: Tool | None) -> Outcome | None:
     """The started call's result if it has one. Otherwise release the run until it may have."""
     if not call.child_id:
-        return Outcome(CallStatus.FAILED, TOO_DEEP)
+        obstacle = _obstacle(call.run, tool) if isinstance(tool, SubAgent) else ""
+        return Outcome(
+            CallStatus.FAILED, obstacle or "Not run. The sub-agent could not be started."
+        )
     if (child := Run.objects.get(pk=call.child_id)).finished_at:
         return sub_agents.outcome(child)
     runs.await_children(call.run)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Protocol
 from uuid import UUID
 
@@ -14,10 +13,10 @@ from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Refused
-from agentstate.runtime.calls import gates, ledger, masking
+from agentstate.runtime.calls import gates, ledger
 from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.agents import Agent, SubAgent
 from agentstate.runtime.drivers import budgets, choosing, typed_results
 from agentstate.runtime.drivers.base import StepLease
 from agentstate.runtime.drivers.choosing import Step
@@ -32,6 +31,7 @@ from agentstate.runtime.engine import (
     steps,
     wakeups,
 )
+from agentstate.runtime.engine.graph_calls import GraphCalls
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
 from agentstate.runtime.llm import titles
@@ -99,7 +99,7 @@ def _go_on(lease: Lease, agent: Agent) -> None:
         from agentstate.runtime.drivers.graph import hosting  # Slow to import, and large.
 
         budgets.check(lease, agent)
-        hosting.advance(agent, lease, partial(_make_call, lease, agent))
+        hosting.advance(agent, lease, GraphCalls(lease, agent))
     else:
         go_on(lease, agent, _Live(lease, agent))
 
@@ -189,6 +189,8 @@ class _Live:
 
 
 def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.State) -> None:
+    if (count := sum(isinstance(agent.find_tool(one.tool), SubAgent) for one in message.calls)) > 1:
+        _require_steps_for(lease, agent, sub_agents=count)
     asked = ledger.calls_of(lease.run, lease.tip, agent, message)
     if len(asked) == 1 and (tool := gates.ungated_tool(agent, asked[0], state, lease.tip.masks)):
         steps.enter_call(lease, message, state, asked[0])
@@ -199,13 +201,17 @@ def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.Stat
             ledger.enter(asked, steps.append(lease, message, state, agent.version))
 
 
-def _make_call(lease: Lease, agent: Agent, message: Message) -> None:
-    """Make a call for a graph, whose nodes use tools in the middle of a step."""
-    message = masking.in_reply(message, agent, lease.run, lease.tip.masks)
-    asked = ledger.calls_of(lease.run, lease.tip, agent, message)
-    with lease.fenced():
-        ledger.enter(asked, steps.append(lease, message, lease.tip.state, agent.version))
-    dispatch.work_through(lease, agent)
+def _require_steps_for(lease: Lease, agent: Agent, *, sub_agents: int) -> None:
+    """Sub-agents can multiply. The run whose budget they would pass fails at once."""
+    try:
+        budgets.check(lease, agent, sub_agents=sub_agents)
+    except budgets.LimitReached as limit:
+        if limit.run is lease.run:
+            raise
+        with lease.fenced(), runs.locked(caller := limit.run):
+            if not caller.finished_at:
+                runs.finish(caller, RunStatus.FAILED, limit.for_its_user)
+        raise LeaseLost from None
 
 
 def _back_off(lease: Lease, problem: TryLater) -> None:

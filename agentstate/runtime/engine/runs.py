@@ -52,6 +52,8 @@ def lost_right(run: Run) -> str | None:
 
 
 def _may_use_its_agent(member: Member, run: Run) -> bool:
+    if run.parent_id and run.agent in agent_access.closed_to(member):
+        return False
     return run.kind == RunKind.PROGRAM or agent_access.may_use(member, (run.root or run).agent)
 
 

@@ -231,10 +231,9 @@ def test_a_sub_agent_a_typed_result_and_memory_keep_none_of_it(user, admin, load
     assert [bool(MASK.fullmatch(run["output"][name])) for name in ("holder", "number")] == [
         True
     ] * 2
-    assert (user.all("memories/"), left(card), left(card[::-1])) == ([], ["audit_content"], [])
-    # Only the call that had ended before any tool marked the value.
-    recorded = [one for one in admin.all("audit/") if card in str(one)]
-    assert [(one["tool"], one["outcome"]) for one in recorded] == [("remember", "succeeded")]
+    assert (user.all("memories/"), left(card), left(card[::-1])) == ([], [], [])
+    # Not even the call that had ended before any tool marked the value.
+    assert card not in str(admin.all("audit/"))
 
 
 def test_of_a_hosted_graph_only_its_own_state_keeps_it(
@@ -267,7 +266,7 @@ def test_the_record_verifies_when_a_value_is_marked_late(
     (chat := user.chat(cashier)).say([["echo", {"value": {"number": card}}]])
     chat.say([["decline", {"card": card}]])
     assert problem_in_record(team) == ""
-    assert {place.partition("_")[0] for place in left(card)} == {"audit"}
+    assert left(card) == []
 
     superuser.execute(
         "UPDATE runtime_toolcall SET arguments = %s"

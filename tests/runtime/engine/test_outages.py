@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 from agentstate import Agent, tool
+from agentstate.accounts import scope
 from agentstate.runtime.engine import handover, leases, readiness
 from tests.support.agents import pay_reconciled
 
@@ -24,7 +25,10 @@ def cut_at(moment):
     def cut(**kwargs):
         if next(moments) == moment:
             cuts.append(moment)
-            connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+            try:
+                connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+            finally:
+                scope.release_connection()  # After a commit, no scope gives it back to the pool.
 
     leases.committing.connect(cut)
     try:

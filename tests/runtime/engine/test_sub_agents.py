@@ -272,3 +272,24 @@ def test_it_outlasts_a_crash_at_every_commit(bank):
         assert [one.outcome for one in results] == ["succeeded"] * 3
         assert (chat.status, results[1].data) == ("completed", {"paid": 1})
         assert len({key for _, _, key in bank.entries[before:]}) == 1
+
+
+def test_sub_agents_that_multiply_are_held_to_the_budget_of_steps(user, load):
+    agent = Agent("level0", step=lambda turn: "Done.")
+    for level in range(1, 6):
+        load(agent)
+        calls = [Call(agent.name, {"task": "Go"})] * 10
+        agent = Agent(
+            f"level{level}",
+            tools=[agent],
+            step=lambda t, c=calls: c if t.last.role == "user" else "Done.",
+            max_steps=30,
+        )
+    run = user.chat(load(agent)).say("Go")
+    assert (run["status"], "limit of 30 steps" in run["detail"]) == ("failed", True)
+    assert len(user.all("runs/")) <= 30
+
+
+def test_a_caller_is_told_how_to_hand_a_file_over():
+    (tool,) = Agent("lead", tools=[Agent("viewer")]).tools.values()
+    assert "artifact id" in tool.parameters.schema["properties"]["task"]["description"]

@@ -1,0 +1,39 @@
+"""When a value is marked only after it was used, earlier requests and events lose it too."""
+
+import pgtrigger
+from django.db.models import Q
+
+from agentstate.approvals.models import ApprovalRequest
+from agentstate.audit import removal
+from agentstate.audit.models import Event
+from agentstate.conversations.masks import Masks
+from agentstate.conversations.models import Checkpoint, Conversation
+
+
+def mask_records(conversation: Conversation, changed: list[Checkpoint], masks: Masks) -> None:
+    """For the calls that these checkpoints ask for. The caller holds the conversation's lock."""
+    if not changed:
+        return
+    about = Q(checkpoint_id__in=[one.pk for one in changed])
+    calls = list(conversation.calls.filter(about))
+    for call in calls:
+        conversation.calls.filter(pk=call.pk).update(arguments=masks.mask(call.arguments))
+    for request in ApprovalRequest.objects.filter(about, conversation=conversation):
+        _mask_request(request, masks)
+    events = Event.objects.filter(
+        about | Q(call_id__in=[one.pk for one in calls]), conversation_id=conversation.pk
+    )
+    for event in events.select_related("content"):
+        if (masked := masks.mask(event.body)) != event.body:
+            removal.replace_content(event, masked)
+
+
+def _mask_request(request: ApprovalRequest, masks: Masks) -> None:
+    """Unmasked, it still asks for what was approved."""
+    with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
+        ApprovalRequest.objects.filter(pk=request.pk).update(
+            arguments=masks.mask(request.arguments), reason=masks.mask_text(request.reason)
+        )
+    for line in request.activity.all():
+        masked = {"comment": masks.mask_text(line.comment), "details": masks.mask(line.details)}
+        request.activity.filter(pk=line.pk).update(**masked)
