@@ -8,7 +8,8 @@ checkpoints_imported = Signal()
 shares_changed = Signal()
 # Sent with `conversation`, under its lock, when it is no longer handed over.
 taken_back = Signal()
-# Sent with `owner` and a `record` from a file that they import. The answer says whether it was new.
+# Sent with `owner` and a `record` from a file that they import. The answer says whether it was new,
+# or is a note on why it was left out.
 memory_found = Signal()
 
 # Sent with `conversation`, its `masks`, and the `checkpoints` that got some, under its lock.

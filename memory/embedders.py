@@ -11,7 +11,7 @@ import urllib3
 from django.conf import settings
 
 from agentstate.core import exact
-from agentstate.memory import loading
+from agentstate.memory import languages, loading
 from agentstate.memory.loading import Unavailable as Unavailable
 
 # A longer vector would not fit in an index row. Models that make them put what matters first.
@@ -36,6 +36,13 @@ def embed(model: str, texts: Sequence[str], *, timeout: float) -> list[list[floa
     vectors = loading.ask(model.removesuffix(OUTGROWN), _load, checked, timeout=timeout)
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return list((vectors / np.maximum(lengths, 1e-9)).tolist())
+
+
+def model_for(texts: Sequence[str]) -> str:
+    """The model that can read all these texts."""
+    multilingual = settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS
+    is_needed = multilingual and any(map(languages.is_foreign, texts))
+    return str(multilingual if is_needed else settings.AGENTSTATE_EMBEDDINGS)
 
 
 def as_text(vector: Sequence[float]) -> str:

@@ -6,7 +6,7 @@ from agentstate.accounts.models import Member
 from agentstate.core import exact
 from agentstate.core.paging import following
 from agentstate.memory.memories import all_of
-from agentstate.memory.models import UNEXPIRED, Recollection, Snippet, Withdrawal
+from agentstate.memory.models import UNEXPIRED, Recollection, Snippet, Tombstone, Withdrawal
 
 BATCH = 500
 _FIELDS = [
@@ -32,9 +32,11 @@ def index(member: Member) -> Iterator[str]:
     for batch in _batches(member, Recollection.objects.filter(owner=member)):
         yield _lines({name: getattr(one, name) for name in named} for one in batch)
 
-    named = ["conversation_id", "checkpoint_id", "at"]
+    named = ["conversation_id", "checkpoint_id", "at", "in_recall"]
     for batch in _batches(member, Withdrawal.objects.filter(owner=member), "checkpoint_id"):
         yield _lines({"withdrawn": {name: getattr(one, name) for name in named}} for one in batch)
+    for batch in _batches(member, Tombstone.objects.filter(owner=member)):
+        yield _lines({"forgotten": tombstone.pk} for tombstone in batch)
 
 
 def _batches(member: Member, rows: Any, order: str = "id") -> Iterator[list[Any]]:

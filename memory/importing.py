@@ -1,6 +1,7 @@
 """Takes a member's memories back in from their export. It may have been edited, so check it."""
 
 from typing import Any
+from uuid import UUID, uuid5
 
 import pydantic
 from pydantic import AwareDatetime, BaseModel
@@ -8,14 +9,18 @@ from pydantic import AwareDatetime, BaseModel
 from agentstate.accounts.models import Member
 from agentstate.core import clock, exact, names
 from agentstate.core.refusals import Invalid
-from agentstate.memory import keeping, memories, preferences, store
+from agentstate.memory import keeping, memories, preferences, store, tombstones
 from agentstate.memory.memories import Source, Subject
 from agentstate.memory.models import Kind, Memory, Origin
 
 _KEPT_TO = f"{names.AGENT}({keeping.MARK}[0-9a-f]{{16}})?"  # See `keeping.name_for`.
 
 
+LEFT_OUT = "Memories that you have corrected or forgotten since the download were left out."
+
+
 class _Record(BaseModel):
+    id: UUID | None = None
     kind: Kind
     namespace: list[str] = []
     key: str = ""
@@ -27,14 +32,23 @@ class _Record(BaseModel):
     expires_at: AwareDatetime | None = None
 
 
-def restore(record: dict[str, Any], owner: Member) -> bool:
-    """Returns whether it was added. A newer memory under the same key stays."""
+def restore(record: dict[str, Any], owner: Member) -> bool | str:
+    """Whether it was added, or a note on why not. A newer memory under the same key stays."""
     found, now = _checked(record), clock.now()
     if found.expires_at and found.expires_at <= now:
         return False
     lifetime = found.expires_at - now if found.expires_at else None
-    source = Source(found.origin, said_at=min(found.created_at, now), kept_to=found.agent)
+    # The same record gets the same id at each import, so it is known again once it is forgotten.
+    new_id = uuid5(found.id, exact.dumps([owner.pk, found.text, found.value])) if found.id else None
+    said_at = min(found.created_at, now)
+    source = Source(found.origin, said_at=said_at, kept_to=found.agent, new_id=new_id)
     with memories.writing(Subject.named("user", owner)):
+        ids = [pk for pk in (found.id, new_id) if pk]
+        stored = memories.all_of(owner).filter(pk__in=ids)
+        if tombstones.among(owner.pk, ids) or stored.exclude(superseded_at=None).exists():
+            return LEFT_OUT
+        if stored.filter(pk=new_id).exists():
+            return False
         if found.kind == Kind.ITEM:
             if store.get(owner, found.namespace, found.key, refresh=False, kept_to=found.agent):
                 return False

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.db.models import F, Q, QuerySet
 
@@ -17,7 +17,7 @@ from agentstate.audit.events import record
 from agentstate.conversations import changes, cold
 from agentstate.core import clock, exact, prepared
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
-from agentstate.memory import keeping, mentions, models, snippets, withdrawals
+from agentstate.memory import keeping, mentions, models, snippets, tombstones, withdrawals
 from agentstate.memory.mentions import Fact
 from agentstate.memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Shelf, Snippet
 from agentstate.memory.signals import forgotten
@@ -63,6 +63,7 @@ class Source:
     run_id: UUID | None = None
     said_at: datetime | None = None  # If not just now.
     kept_to: str = ""  # The agent that alone may recall it.
+    new_id: UUID | None = None  # An import chooses it, to know the memory again.
 
 
 def all_of(member: Member) -> QuerySet[Memory]:
@@ -100,6 +101,7 @@ def remember(
             raise NotAllowed("This member has been erased, so nothing is remembered of them.")
         now = clock.now()
         new = Memory(
+            id=source.new_id or uuid4(),
             **vars(subject),
             kind=kind,
             namespace=list(namespace),
@@ -127,7 +129,7 @@ def remember(
             _supersede(old, new)
         new.save(force_insert=True)
         for old in contradicted:
-            for restated in _restatements(old).filter(agent=new.agent).exclude(line=new.line):
+            for restated in _copies(old).filter(agent=new.agent).exclude(line=new.line):
                 discard(restated, by=by)
         snippets.index_memory(new)
         _record("memory.changed" if contradicted else "memory.added", new, by)
@@ -151,7 +153,7 @@ def correct(memory: Memory, text: str, *, by: Member) -> Memory:
 
 
 def forget(memory: Memory, *, by: Member) -> None:
-    """Every version goes, and so does any other memory that says the same. Recall and
+    """Every version goes, and so does any other memory with the same text. Recall and
     distillation lose the turns that said, repeated or mention it."""
     _require_right(Subject.of(memory), by)
     with writing(Subject.of(memory)):
@@ -160,17 +162,19 @@ def forget(memory: Memory, *, by: Member) -> None:
         withdrawals.forget(_turns_about(versions))
         forgotten.send(Memory, versions=versions)
         discard(memory, by=by)
-        for restated in _restatements(versions[0]):
-            forget(restated, by=by)
+        for copy in _copies(versions[0]):
+            forget(copy, by=by)
 
 
 def discard(memory: Memory, *, by: Member) -> None:
     """Delete every version of a memory, and nothing else."""
+    if memory.owner_id:
+        tombstones.add(history(memory).values_list("organisation_id", "owner_id", "pk"))
     history(memory).delete()
     _record("memory.forgotten", memory, by)
 
 
-def forget_turn(checkpoint_id: int, *, by: Member) -> Fact:
+def forget_turn(checkpoint_id: int, *, by: Member) -> None:
     """Take a past turn out of recall, with the memories made of it and the turns that repeat it."""
     with writing(Subject.named("user", by)):
         turns = Snippet.objects.filter(organisation=by.organisation_id, owner=by, shelf=Shelf.TURN)
@@ -182,15 +186,15 @@ def forget_turn(checkpoint_id: int, *, by: Member) -> Fact:
         given = models.Recollection.objects.filter(
             owner=by, snippet_ids__overlap=[p.pk for p in pieces]
         )
-        about = Q(pk__in=[piece.pk for piece in pieces]) | withdrawals.echoing(given, text)
-        fact = Fact.of(text)
-        about |= withdrawals.mentioning(by.organisation_id, by.pk, [fact], Shelf.TURN)
+        facts = [Fact(text)]
+        about = Q(pk__in=[piece.pk for piece in pieces]) | withdrawals.echoing(given, facts)
+        about |= _find_mentions(by, facts, first.kept_to)
         if first.run_id and not first.is_reply:
             about |= Q(run_id=first.run_id)
         withdrawals.forget(about)
         for memory in own(by).exclude(kind=Kind.ITEM):
             is_made_of_it = memory.checkpoint_id == checkpoint_id or first.run_id in memory.run_ids
-            if (is_made_of_it and not first.is_reply) or mentions.says_the_same(memory.text, text):
+            if (is_made_of_it and not first.is_reply) or memory.digest == _digest(text, None):
                 forget(memory, by=by)
         record(
             "memory.turn_forgotten",
@@ -200,13 +204,17 @@ def forget_turn(checkpoint_id: int, *, by: Member) -> Fact:
             conversation_id=first.conversation_id,
             checkpoint_id=checkpoint_id,
         )
-        return fact
 
 
-def mentioning(member: Member, fact: Fact) -> QuerySet[Memory]:
-    """The memories that mention a fact. Only the member can say whether they should go too."""
-    found = withdrawals.mentioning(member.organisation_id, member.pk, [fact], Shelf.MEMORY)
-    return own(member).filter(pk__in=Snippet.objects.filter(found).values("memory"))
+def came_close(member: Member) -> QuerySet[Memory]:
+    """Memories that may mention what was forgotten. Only the member can say whether they go too."""
+    return own(member).exclude(came_close_at=None).order_by("-came_close_at", "pk")
+
+
+def keep_those_that_came_close(member: Member, seen_at: datetime) -> None:
+    """Clear the list of memories and turns, as the member saw it then."""
+    came_close(member).filter(came_close_at__lte=seen_at).update(came_close_at=None)
+    withdrawals.close_to(member).filter(at__lte=seen_at).delete()
 
 
 def count_from(conversation_id: UUID, member: Member) -> int:
@@ -252,7 +260,8 @@ def erase(member: Member) -> None:
     with writing(Subject.named("user", member)):
         Snippet.objects.filter(organisation=member.organisation_id, owner=member).delete()
         models.Recollection.objects.filter(owner=member).delete()
-        withdrawals.of(member).delete()
+        withdrawals.listed_for(member).delete()
+        models.Tombstone.objects.filter(owner=member).delete()
         all_of(member).delete()
 
 
@@ -354,30 +363,37 @@ def _turns_about(versions: Sequence[Memory], corrected_to: str | None = None) ->
         organisation=latest.organisation_id, memory_ids__overlap=[v.pk for v in versions]
     )
     about = Q(run_id__in=[run_id for version in versions for run_id in version.run_ids])
-    if latest.owner_id:
-        given = given.filter(owner=latest.owner_id)
-    if latest.owner_id and latest.kind != Kind.ITEM:
-        facts = [Fact.of(version.text, corrected_to) for version in versions]
-        mentioned = withdrawals.mentioning(
-            latest.organisation_id, latest.owner_id, facts, Shelf.TURN
-        )
-        about |= mentioned & keeping.same_person("kept_to", latest.agent)
-    return about | withdrawals.echoing(given, " ".join(version.text for version in versions))
+    if latest.kind == Kind.ITEM:  # A program's document, which recall never gives an agent.
+        return about
+    texts = dict.fromkeys(version.text for version in versions)
+    facts = [Fact(text, corrected_to) for text in texts if text.strip()]
+    if latest.owner:
+        given = given.filter(owner=latest.owner)
+        about |= _find_mentions(latest.owner, facts, latest.agent, but_line=latest.line)
+    return about | withdrawals.echoing(given, [Fact(text) for text in texts])
 
 
-def _restatements(memory: Memory) -> QuerySet[Memory]:
-    """Other memories that say the same. An agent and distillation may each have kept one."""
+def _find_mentions(
+    owner: Member, facts: Sequence[Fact], kept_to: str, but_line: UUID | None = None
+) -> Q:
+    """The turns that mention the facts. Memories that may do so are marked for their owner."""
+    others = own(owner).filter(keeping.same_person("agent", kept_to)).exclude(line=but_line)
+    scores = mentions.scores(owner, Shelf.MEMORY, facts, Snippet.objects.filter(memory__in=others))
+    closest = sorted(scores, key=scores.__getitem__)[-withdrawals.MAX_CLOSE :]
+    close = [pk for pk in closest if scores[pk] >= mentions.MENTION]
+    own(owner).filter(snippets__in=close).update(came_close_at=clock.Now())
+    return withdrawals.find_mentions(owner, facts, keeping.same_person("kept_to", kept_to))
+
+
+def _copies(memory: Memory) -> QuerySet[Memory]:
+    """Other memories with the same text, such as one for now and one for good."""
     if not (memory.owner_id and memory.kind in [*LONG_TERM, Kind.SESSION]):
         return Memory.objects.none()
-    near = withdrawals.mentioning(
-        memory.organisation_id, memory.owner_id, [Fact.of(memory.text)], Shelf.MEMORY
-    )
-    others = Memory.objects.filter(pk__in=Snippet.objects.filter(near).values("memory"))
-    others = others.filter(keeping.same_person("agent", memory.agent))
+    same = Memory.objects.filter(CURRENT, owner=memory.owner_id, digest=memory.digest)
+    same = same.filter(keeping.same_person("agent", memory.agent))
     if memory.key:  # Under another key, the same words are another fact.
-        others = others.filter(key="")
-    same = [one.pk for one in others if mentions.says_the_same(one.text, memory.text)]
-    return Memory.objects.filter(pk__in=same).exclude(kind=Kind.PREFERENCE)
+        same = same.filter(key__in=["", memory.key])
+    return same.filter(kind__in=[*LONG_TERM, Kind.SESSION])
 
 
 def _record(action: str, memory: Memory, by: Member) -> None:

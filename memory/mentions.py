@@ -1,82 +1,166 @@
-"""Which turns mention a fact, by the words that tell it from other talk. No model is asked.
+"""Which of a member's turns or memories mention a fact: by meaning, and by words that are rare.
 
-It errs towards a mention: a turn that is wrongly taken out of recall can be put back.
+It errs towards a mention, since a turn that is wrongly taken out of recall can be put back. The
+constants were chosen on the tuning facts of `bin/benchmark forgetting`.
 """
 
+import functools
 import math
-import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
 
-from agentstate.core import terms
-from agentstate.memory import snippets
+import numpy as np
+import regex
+from django.conf import settings
+from django.db.models import QuerySet
+from numpy.typing import NDArray
 
-# Words that frame a fact, rather than say what it is about.
-_FRAMING = frozenset(
-    snippets.stems(
-        """user remember note forget please tell say said know think want need like love hate enjoy
-        prefer favourite favorite live work name named call called go going went get got make made
-        use take new old now just really very always usually often never still longer today day time
-        year one own thing good true false yes hello hi thanks thank ok okay ll ve re m d don"""
-    )
-)
-_NEGATIONS = {"no", "not", "never", "t", "longer"}
-# A capital that does not begin a sentence; or a code, a date or an amount.
-_NAME = re.compile(r"(?<![.!?\n])\s+\W?([^\W\d_]\w+)|\b(?=\w*\d)(\w{3,})")
+from agentstate.accounts.models import Member
+from agentstate.memory import embedders, snippets, word_frequencies
+from agentstate.memory.models import Shelf, Snippet
+from agentstate.memory.scanning import Scan
+
+# Scores, on which an unrelated text has 0 and the fact itself about 1.
+MENTION = 0.21
+CLOSE = 0.1
+# Frequencies, on the Zipf scale.
+COMMON = 4.6
+SAYS_NOTHING = 5.3
+
+COMMON_WORDS_WEIGHT = 0.2
+SCORE_PER_ZIPF = 0.2
+MAX_EMBEDDED = 500  # Sentences that are embedded on the spot, the newest first.
+TIMEOUT = 20
+
+# How near a fact is to any small talk depends on the fact and on the model. That is its zero.
+_SMALL_TALK = [
+    *["What time does it open?", "Please make this shorter.", "The train was late again."],
+    *["I bought some bread and a newspaper.", "My back hurts after gardening."],
+    *["How do I renew my licence?", "I have an appointment tomorrow.", "I am tired today."],
+    *["My neighbour is very loud.", "Can I pay in instalments?", "We are visiting my cousin."],
+    *["What should I cook tonight?", "My laptop keeps crashing.", "I need a new coat."],
+    *["The children are at a party.", "I had a long week at work.", "Where can I park?"],
+    *["Is this medicine expensive?", "I do not like this song.", "I lost my umbrella."],
+]
+_SENTENCE = regex.compile(r".+?(?:[.!?]\s|[。\uff01\uff1f\n]|$)", regex.DOTALL)
+_SHORT = 120  # Characters. In a longer text, the rest would drown a passing mention.
+
+Scores = dict[int, float]  # By snippet.
+
+
+class Fact:
+    """What is to be looked for. With `corrected_to`, only the part that is no longer true."""
+
+    def __init__(self, text: str, corrected_to: str | None = None) -> None:
+        self.text, self.corrected_to = text, corrected_to
+        frequencies = word_frequencies.of_words(text)
+        common = max(COMMON, min(frequencies.values(), default=0) + 0.3)
+        self._common = " ".join(word for word, value in frequencies.items() if value >= common)
+        still_true = snippets.codes_in(corrected_to or "")
+        self._rarities = {
+            codes: SAYS_NOTHING - frequency
+            for word, frequency in frequencies.items()
+            if not (codes := snippets.codes_in(word, is_query=True)) <= still_true
+            and frequency < SAYS_NOTHING
+        }
+
+    def shares_a_word_with(self, codes: set[int] | frozenset[int]) -> bool:
+        return any(word <= codes for word in self._rarities)
+
+    def score(self, codes: set[int], meaning: float | None) -> float:
+        """Of a text with these words, and that closeness in meaning if a model could tell."""
+        shared = sorted(rarity for word, rarity in self._rarities.items() if word <= codes)
+        # One word in ten must match, or nearly every turn would mention a long note.
+        needed = math.ceil(len(self._rarities) / 10)
+        if not shared or len(shared) < needed:
+            return meaning or 0
+        # A word counts for less if the fact has a rarer one: "breakfast", beside "sertraline".
+        weight = shared[-needed] / max(0.3, *self._rarities.values())
+        return (CLOSE if meaning is None else meaning) + SCORE_PER_ZIPF * shared[-needed] * weight
+
+    def directions(self, model: str) -> "_Directions":
+        """The common words are partly taken out of the fact's vector, or "in March" would make a
+        mention of whatever else happens in March."""
+        texts = [self.text, self._common or self.text, self.corrected_to or self.text]
+        fact, common, corrected = np.array(embedders.embed(model, texts, timeout=TIMEOUT))
+        towards = fact - COMMON_WORDS_WEIGHT * common if self._common else fact
+        towards = towards / max(np.linalg.norm(towards), 1e-9)
+        zero = min(float(_small_talk(model) @ towards), 0.99)
+        return _Directions(towards, zero, fact - corrected if self.corrected_to else None)
+
+
+@functools.cache
+def _small_talk(model: str) -> NDArray:
+    mean: NDArray = np.mean(embedders.embed(model, _SMALL_TALK, timeout=TIMEOUT), axis=0)
+    return mean
 
 
 @dataclass(frozen=True)
-class Fact:
-    """A fact's distinctive words, as the codes that snippets store."""
+class _Directions:
+    towards: NDArray
+    zero: float
+    from_correction: NDArray | None
 
-    words: frozenset[int]
-    names: frozenset[int]  # Those of the words that say much even alone.
-    differences: frozenset[int] = frozenset()  # If there are any, a mention has one of them.
+    def closeness(self, similarity: float, lead: float) -> float:
+        """`lead` is how much nearer a text is to the fact than to its correction."""
+        closeness = (similarity - self.zero) / (1 - self.zero)
+        return closeness if lead > 0.05 else min(closeness, 0 if lead < -0.05 else CLOSE)
 
-    @classmethod
-    def of(cls, text: str, corrected_to: str | None = None) -> Self:
-        """The fact in a text. With `corrected_to`, only the part that is no longer true."""
-        stems, differences = set(snippets.stems(text)), set()
-        if corrected_to is not None:
-            dropped = stems - set(snippets.stems(corrected_to))
-            if _distinctive(dropped):
-                stems = dropped
-            elif dropped:
-                differences = dropped
-            elif _is_negated(text) == _is_negated(corrected_to):  # It only adds to it.
-                stems = set()
-        names = [code or word for word, code in _NAME.findall(text) if code or word[0].isupper()]
-        words = _distinctive(stems)
-        return cls(
-            _codes(words), _codes(words & {*snippets.stems(" ".join(names))}), _codes(differences)
-        )
+    def of_stored(self, scan: Scan, model: str) -> Scores:
+        def similarities(vector: NDArray) -> Scores:
+            ids, values = scan.similarities(model, vector.tolist())[0]
+            return dict(zip(ids.tolist(), values.tolist(), strict=True))
 
-    def is_in(self, codes: set[int]) -> bool:
-        if self.differences and not self.differences & codes:
-            return False
-        if self.names and len(self.names & codes) >= _enough(self.names):
-            return True
-        return len(self.words & codes) >= max(_enough(self.words), 2 if self.names else 1)
+        # Halved, because a scan's vector may be no longer than 1.
+        half_leads = {} if self.from_correction is None else similarities(self.from_correction / 2)
+        return {
+            pk: self.closeness(similarity, 2 * half_leads.get(pk, 1))
+            for pk, similarity in similarities(self.towards).items()
+        }
+
+    def of_vector(self, vector: Sequence[float]) -> float:
+        lead = 1 if self.from_correction is None else self.from_correction @ vector
+        return self.closeness(float(self.towards @ vector), float(lead))
 
 
-def says_the_same(one: str, other: str) -> bool:
-    """Whether two texts state one fact, as "I live in Bern" and "The user lives in Bern." do."""
-    first, second = ({*snippets.stems(text)} - {"user", "rememb", "m"} for text in (one, other))
-    return bool(first) and first == second and _is_negated(one) == _is_negated(other)
+def scores(member: Member, shelf: Shelf, facts: Iterable[Fact], among: QuerySet[Snippet]) -> Scores:
+    """The member's snippets that come at least close to one of the facts."""
+    theirs = among.filter(organisation=member.organisation_id, owner=member, shelf=shelf)
+    codes = dict(snippets.with_codes(theirs))
+    best: Scores = defaultdict(float)
+    for fact in facts if codes else ():
+        meanings = _meanings(fact, Scan(member, [shelf]), theirs, codes)
+        for pk, words in codes.items():
+            best[pk] = max(best[pk], fact.score(words, meanings.get(pk)))
+    return {pk: score for pk, score in best.items() if score >= CLOSE}
 
 
-def _distinctive(stems: set[str]) -> set[str]:
-    return {stem for stem in stems - _FRAMING if not (stem.isdigit() and len(stem) < 3)}
-
-
-def _enough(codes: frozenset[int]) -> int:
-    """A quarter of the words must match, or nearly every turn would mention a long note."""
-    return math.ceil(len(codes) / 4)
-
-
-def _codes(stems: set[str]) -> frozenset[int]:
-    return frozenset(map(snippets.code_of, stems))
-
-
-def _is_negated(text: str) -> bool:
-    return bool(_NEGATIONS & {*terms.terms(text)})
+def _meanings(
+    fact: Fact, scan: Scan, theirs: QuerySet[Snippet], codes: dict[int, set[int]]
+) -> Scores:
+    """How close in meaning each snippet is. One that no model can judge now is left out."""
+    if not settings.AGENTSTATE_EMBEDDINGS:
+        return {}
+    meanings: Scores = {}
+    for model in theirs.exclude(vector=None).values_list("model", flat=True).distinct():
+        with suppress(embedders.Unavailable):
+            meanings |= fact.directions(model).of_stored(scan, model)
+    doubtful = [pk for pk in codes if pk not in meanings or fact.shares_a_word_with(codes[pk])]
+    newest = theirs.filter(pk__in=sorted(doubtful)[-MAX_EMBEDDED:]).defer("vector", "terms")
+    pieces = [
+        (pk, sentence)
+        for pk, text in sorted(snippets.texts([*newest]).items(), reverse=True)
+        if pk not in meanings or len(text) > _SHORT
+        for sentence in (_SENTENCE.findall(text) if len(text) > _SHORT else [text])
+        if pk not in meanings or fact.shares_a_word_with(snippets.codes_in(sentence))
+    ][:MAX_EMBEDDED]
+    if pieces:
+        texts = [sentence for _, sentence in pieces]
+        with suppress(embedders.Unavailable):
+            directions = fact.directions(model := embedders.model_for([fact.text, *texts]))
+            vectors = embedders.embed(model, texts, timeout=TIMEOUT)
+            for (pk, _), vector in zip(pieces, vectors, strict=True):
+                meanings[pk] = max(meanings.get(pk, -1), directions.of_vector(vector))
+    return meanings

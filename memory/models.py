@@ -73,6 +73,8 @@ class Memory(models.Model):
     superseded_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField(null=True)
     slides_by = models.DurationField(null=True)  # Each use moves the expiry this far ahead.
+    # To a fact that was forgotten or corrected. Its owner is asked whether it should go too.
+    came_close_at = models.DateTimeField(null=True)
 
     class Meta:
         indexes = [
@@ -186,17 +188,28 @@ class Recollection(Owned):
 
 
 class Withdrawal(Owned):
-    """A turn that was taken out of recall, since it mentions what was forgotten or corrected."""
+    """A turn that mentions what was forgotten or corrected, or comes close to it."""
 
     checkpoint_id = models.BigIntegerField(primary_key=True)
     conversation = models.ForeignKey(
         Conversation, models.CASCADE, related_name="+", db_constraint=False
     )
     at = models.DateTimeField(db_default=Now())
+    in_recall = models.BooleanField(db_default=False)  # It only came close, or it was put back.
 
     class Meta:
         indexes = [models.Index(fields=["owner", "at"], name="withdrawal_by_owner")]
         constraints = [Policy(OWNED, name="withdrawal_scope")]
+
+
+class Tombstone(Owned):
+    """A memory's version or a turn that was forgotten. See `tombstones`."""
+
+    id = models.UUIDField(primary_key=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["owner"], name="tombstone_by_owner")]
+        constraints = [Policy(OWNED, name="tombstone_scope")]
 
 
 class Keeping(models.Model):

@@ -14,6 +14,12 @@ MAX_COUNT = 100
 MAX_LENGTH = 1000
 TYPES = {bool: "boolean", int: "number", float: "number", str: "text", list: "list", dict: "object"}
 
+_EXAMPLES = {
+    "boolean": "true or false",
+    "number": "a number",
+    "list": 'a list, such as ["en", "de"]',
+    "object": 'an object, such as {"size": 12}',
+}
 _CURRENT = """
 WHERE organisation_id = $1 AND owner_id = $2 AND kind = 'preference' AND superseded_at IS NULL
     AND coalesce(expires_at > agentstate_now(), true) ORDER BY key, agent
@@ -48,15 +54,18 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else exact.dumps(value, separators=(", ", ": "))
 
 
-def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) -> Memory:
-    """A key keeps its type until it is forgotten, so code that reads it can count on it."""
+def prefer(
+    key: str, value: Any, *, by: Member, source: Source | None = None, new_type: bool = False
+) -> Memory:
+    """A key keeps its type unless its owner chooses a `new_type`, so code can count on it."""
     key, kind = normal(key), type_of(value)
     if not key:
         raise Invalid("A preference needs a key.", field="key")
     if len(shown(value)) > MAX_LENGTH:
         raise Invalid(f"A preference has at most {MAX_LENGTH:,} characters.", field="value")
     with memories.writing(Subject.named("user", by)):
-        if (old := named(by, key, source.kept_to if source else "")) and type_of(old.value) != kind:
+        old = named(by, key, source.kept_to if source else "")
+        if old and type_of(old.value) != kind and not new_type:
             raise Invalid(f"{key} takes the type {type_of(old.value)}, not {kind}.", field="value")
         theirs = memories.own(by).filter(
             keeping.same_person("agent", source.kept_to if source else "")
@@ -73,17 +82,18 @@ def prefer(key: str, value: Any, *, by: Member, source: Source | None = None) ->
         )
 
 
-def prefer_typed(key: str, typed: str, *, by: Member, kept_to: str = "") -> Memory:
-    """From a form: the text is read as JSON, unless the preference is text already."""
-    old = named(by, key, kept_to)
-    if (value := typed if old and isinstance(old.value, str) else exact.parsed(typed)) is None:
-        raise Invalid("A preference cannot be null.", field="value")
-    return prefer(key, value, by=by, source=Source(kept_to=kept_to))
+def from_form(typed: str, kind: str) -> Any:
+    """What was typed, as the type that was chosen. Text stays exactly as it is."""
+    value = typed if kind == "text" else exact.parsed(typed)
+    if TYPES.get(type(value)) != kind:
+        raise Invalid(f"That is not {_EXAMPLES[kind]}. Change it, or choose the type Text.")
+    return value
 
 
-def correct_typed(preference: Memory, typed: str, *, by: Member) -> Memory:
+def correct(preference: Memory, value: Any, *, by: Member) -> Memory:
     with memories.correcting(preference):
-        return prefer_typed(preference.key, typed, by=by, kept_to=preference.agent)
+        source = Source(kept_to=preference.agent)
+        return prefer(preference.key, value, by=by, source=source, new_type=True)
 
 
 def normal(key: str) -> str:

@@ -6,7 +6,7 @@ from agentstate.accounts.models import Member
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.conversations.signals import checkpoints_imported, memory_found, values_masked
-from agentstate.memory import importing, memories, snippets
+from agentstate.memory import importing, memories, snippets, withdrawals
 from agentstate.memory.models import Memory
 
 
@@ -16,10 +16,11 @@ def index_imported_turns(
 ) -> None:
     if not (conversation.private or conversation.owner.memory_paused):
         snippets.index_turns(checkpoints, conversation)
+        withdrawals.keep_out_again(checkpoints, conversation.owner_id, conversation.pk)
 
 
 @receiver(memory_found)
-def restore_memory(record: dict[str, Any], owner: Member, **kwargs: Any) -> bool:
+def restore_memory(record: dict[str, Any], owner: Member, **kwargs: Any) -> bool | str:
     return importing.restore(record, owner)
 
 

@@ -56,6 +56,10 @@ def code_of(stem: str) -> int:
     return zlib.crc32(stem.encode("utf-8", "replace")) or 1
 
 
+def codes_in(text: str, *, is_query: bool = False) -> frozenset[int]:
+    return frozenset(map(code_of, stems(text, is_query=is_query)))
+
+
 def packed_codes(text: str, speaker: str = _NOBODY) -> bytes:
     """A snippet's `terms`."""
     found = [speaker, *stems(text)[:_MAX_TERMS]]

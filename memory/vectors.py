@@ -62,7 +62,7 @@ def report(cause: str) -> None:
 
 def keep_for_message(run_id: UUID, first_piece: str, vector: list[float]) -> None:
     """A message's first piece was embedded by the usual model, to recall by. Once is enough."""
-    if not (settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS and languages.is_foreign(first_piece)):
+    if embedders.model_for([first_piece]) == settings.AGENTSTATE_EMBEDDINGS:
         made = settings.AGENTSTATE_EMBEDDINGS, embedders.as_text(vector)
         prepared.write(_STORE_FOR_TURN, run_id, len(first_piece), *made)
 

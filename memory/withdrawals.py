@@ -1,6 +1,6 @@
-"""Taking past turns out of recall, with a list of them for their owner to see and put back."""
+"""Taking past turns out of recall, and listing them with those that came close, for their owner."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -10,9 +10,11 @@ from agentstate.accounts.models import Member
 from agentstate.conversations import access
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import prepared
-from agentstate.memory import snippets
+from agentstate.memory import mentions, snippets, tombstones
 from agentstate.memory.mentions import Fact
-from agentstate.memory.models import Recollection, Shelf, Snippet, Withdrawal
+from agentstate.memory.models import Recollection, Shelf, Snippet, Tombstone, Withdrawal
+
+MAX_CLOSE = 10  # Listed for one fact.
 
 CHECKED = 200  # Of a conversation's latest withdrawals, for each new reply.
 
@@ -27,47 +29,59 @@ SELECT FROM memory_recollection r WHERE run_id = $1 AND (
 """
 
 
-def mentioning(organisation_id: int, owner_id: int, facts: Iterable[Fact], shelf: Shelf) -> Q:
-    theirs = Snippet.objects.filter(organisation=organisation_id, owner=owner_id, shelf=shelf)
-    if not (wanted := [fact for fact in facts if fact.words]):
-        return Q(pk__in=[])
-    found = snippets.with_codes(theirs)
-    return Q(pk__in=[pk for pk, codes in found if any(fact.is_in(codes) for fact in wanted)])
+def find_mentions(owner: Member, facts: Sequence[Fact], among: Q) -> Q:
+    """The turns that mention a fact, and the replies to them. Lists those that only come close."""
+    scores = mentions.scores(owner, Shelf.TURN, facts, Snippet.objects.filter(among))
+    found = [pk for pk, score in scores.items() if score >= mentions.MENTION]
+    close = sorted(scores.keys() - found, key=scores.__getitem__)[-MAX_CLOSE:]
+    Withdrawal.objects.bulk_create(
+        _rows(Snippet.objects.filter(pk__in=close, outdated=False), in_recall=True),
+        ignore_conflicts=True,
+    )
+    asked = Snippet.objects.filter(pk__in=found, is_reply=False).exclude(run_id=None)
+    return Q(pk__in=found) | Q(run_id__in=[*asked.values_list("run_id", flat=True)], is_reply=True)
 
 
-def echoing(given: QuerySet[Recollection], text: str) -> Q:
-    """Replies that were given the text, and may have repeated some of it."""
-    words = {*map(snippets.code_of, snippets.stems(text))}
+def echoing(given: QuerySet[Recollection], facts: Sequence[Fact]) -> Q:
+    """Replies that were given a fact, and may have repeated some of it."""
     replies = Snippet.objects.filter(run_id__in=given.values("run_id"), is_reply=True)
-    return Q(pk__in=[pk for pk, codes in snippets.with_codes(replies) if codes & words])
+    found = snippets.with_codes(replies)
+    return Q(pk__in=[pk for pk, codes in found if _shares_a_word(facts, codes)])
 
 
 def forget(turns: Q) -> None:
     """Take turns out of recall, and delete their keywords and vectors."""
-    _list(found := Snippet.objects.filter(turns))
+    _list(found := _whole_turns(turns))
     found.delete()
 
 
 def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
     """Take turns out of recall, but keep them for the replies that show they were used."""
-    _list(found := Snippet.objects.filter(turns, outdated=False).exclude(run_id__in=but_runs))
+    _list(found := _whole_turns(turns).filter(outdated=False).exclude(run_id__in=but_runs))
     found.update(outdated=True, distil_at=None)
 
 
 def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:
     """Whether a reply may repeat a withdrawn turn, which its agent saw in the chat or in recall."""
-    latest = "WHERE conversation_id = $1 ORDER BY at DESC LIMIT $2"
+    latest = "WHERE conversation_id = $1 AND NOT in_recall ORDER BY at DESC LIMIT $2"
     found = prepared.select(Withdrawal, latest, conversation_id, CHECKED)
     if prepared.read(_GIVEN_AND_GONE, reply.run_id):
         return True
     if not (ids := [one.checkpoint_id for one in found]):
         return False
-    codes = {*map(snippets.code_of, snippets.stems(reply.message.content or ""))}
-    withdrawn = Checkpoint.objects.filter(pk__in=ids)
-    return any(Fact.of(one.message.content or "").is_in(codes) for one in withdrawn)
+    facts = [Fact(turn.message.content or "") for turn in Checkpoint.objects.filter(pk__in=ids)]
+    return _shares_a_word(facts, {*snippets.codes_in(reply.message.content or "")})
 
 
 def of(member: Member) -> QuerySet[Withdrawal]:
+    return listed_for(member).filter(in_recall=False)
+
+
+def close_to(member: Member) -> QuerySet[Withdrawal]:
+    return listed_for(member).filter(in_recall=True)
+
+
+def listed_for(member: Member) -> QuerySet[Withdrawal]:
     return Withdrawal.objects.filter(owner=member)
 
 
@@ -78,20 +92,59 @@ def with_turns(listed: list[Withdrawal]) -> list[tuple[Withdrawal, Checkpoint | 
 
 
 def put_back(withdrawal: Withdrawal, *, by: Member) -> None:
+    """It stays in the list, so that its switch can be turned again."""
     with scope.of_member(by):
         access.open_for(by, withdrawal.conversation)
-        if of(by).filter(pk=withdrawal.pk).delete()[0]:
+        if of(by).filter(pk=withdrawal.pk).update(in_recall=True):
             place = {"conversation": withdrawal.conversation_id, "checkpoint_id": withdrawal.pk}
             Snippet.objects.filter(**place).delete()
-            turn = Checkpoint.objects.filter(pk=withdrawal.pk)
-            snippets.index_turns(turn, withdrawal.conversation)
+            turns = Checkpoint.objects.filter(pk=withdrawal.pk)
+            snippets.index_turns(turns, withdrawal.conversation)
+            marks = [tombstones.for_turn(by.pk, turn.created_at, turn.position) for turn in turns]
+            Tombstone.objects.filter(owner=by, pk__in=marks).delete()
+
+
+def take_out(withdrawal: Withdrawal, *, by: Member) -> None:
+    with scope.of_member(by):
+        forget(Q(owner=by, conversation=withdrawal.conversation_id, checkpoint_id=withdrawal.pk))
+        listed_for(by).filter(pk=withdrawal.pk).update(in_recall=False)
+
+
+def keep_out_again(imported: Sequence[Checkpoint], owner_id: int, conversation_id: UUID) -> None:
+    """For the turns of a deleted chat that come back from a download."""
+    marks = {tombstones.for_turn(owner_id, one.created_at, one.position): one for one in imported}
+    if found := tombstones.among(owner_id, marks):
+        places = [Q(branch_id=marks[pk].branch_id, position=marks[pk].position) for pk in found]
+        forget(Q(conversation=conversation_id) & Q(*places, _connector=Q.OR))
+
+
+def _shares_a_word(facts: Sequence[Fact], codes: set[int]) -> bool:
+    return any(fact.shares_a_word_with(codes) for fact in facts)
+
+
+def _whole_turns(pieces: Q) -> QuerySet[Snippet]:
+    """A turn is listed and put back as one, so all its pieces go if one does."""
+    places = [*Snippet.objects.filter(pieces).values_list("conversation", "checkpoint_id")]
+    return Snippet.objects.filter(
+        conversation__in={conversation for conversation, _ in places},
+        checkpoint_id__in={checkpoint for _, checkpoint in places},
+    )
+
+
+def _rows(found: QuerySet[Snippet], *, in_recall: bool) -> list[Withdrawal]:
+    columns = ["organisation_id", "owner_id", "conversation_id", "checkpoint_id"]
+    return [Withdrawal(**row, in_recall=in_recall) for row in found.values(*columns).distinct()]
 
 
 def _list(found: QuerySet[Snippet]) -> None:
-    columns = ["organisation_id", "owner_id", "conversation_id", "checkpoint_id"]
     Withdrawal.objects.bulk_create(
-        [Withdrawal(**row) for row in found.values(*columns).distinct()],
+        _rows(found, in_recall=False),
         update_conflicts=True,
         unique_fields=["checkpoint_id"],
-        update_fields=["at"],
+        update_fields=["at", "in_recall"],
+    )
+    turns = found.values_list("organisation_id", "owner_id", "at", "position")
+    tombstones.add(
+        (organisation_id, owner_id, tombstones.for_turn(owner_id, at, position))
+        for organisation_id, owner_id, at, position in turns
     )

@@ -1,6 +1,16 @@
 from django.urls import path
 
-from agentstate.web.account import data, emails, keys, memory, passwords, secrets, sign_in, triggers
+from agentstate.web.account import (
+    data,
+    emails,
+    forgetting,
+    keys,
+    memory,
+    passwords,
+    secrets,
+    sign_in,
+    triggers,
+)
 from agentstate.web.admin import (
     agents,
     audit,
@@ -90,8 +100,11 @@ urlpatterns = [
     path("memory/export/", memory.export, name="export_memory"),
     path("memory/<uuid:pk>/", memory.detail, name="one_memory"),
     path("memory/<uuid:pk>/forget/", memory.forget, name="forget"),
-    path("memory/turns/<int:pk>/forget/", memory.forget_turn, name="forget_turn"),
-    path("memory/turns/<int:pk>/put-back/", memory.put_back, name="put_back"),
+    path("memory/close/forget/", forgetting.forget_ticked, name="forget_ticked"),
+    path("memory/close/keep/", forgetting.keep_the_rest, name="keep_the_rest"),
+    path("memory/turns/<int:pk>/forget/", forgetting.forget_turn, name="forget_turn"),
+    path("memory/turns/<int:pk>/put-back/", forgetting.put_back, name="put_back"),
+    path("memory/turns/<int:pk>/take-out/", forgetting.take_out, name="take_out"),
     # Approvals
     path("approvals/", inbox.requests, name="inbox"),
     path("approvals/decide/", inbox.decide_several, name="decide_several"),

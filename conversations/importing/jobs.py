@@ -104,7 +104,10 @@ def _import_memory(job: Import, document: Document) -> None:
     try:
         with transaction.atomic():
             answers = memory_found.send(Import, record=document.value, owner=job.owner)
-        job.memories += any(is_new for _, is_new in answers)
+        for _, answer in answers:
+            if isinstance(answer, str):
+                _add_once(job.notes, answer)
+            job.memories += answer is True
     except (Refused, DataError) as error:
         _add_problem(job, f"A memory at {document.place}", str(error))
 

@@ -67,8 +67,8 @@ def test_nor_from_a_later_reply_in_a_chat_that_still_shows_it(user, provider, ho
     assert "Bern" not in given_to_agents(user, provider)
 
 
-def test_nor_from_another_memory_that_says_the_same(user, provider, home):
-    user.post("memories/", text="I live in Bern")
+def test_nor_from_another_memory_with_the_same_text(user, provider, home):
+    user.post("memories/", text=home["text"].upper(), kind="session")
     CHANGES["forget"](user, home)
     assert user.all("memories/") == []
 
@@ -78,7 +78,8 @@ def test_the_user_sees_what_else_went_and_can_put_it_back(user, provider, home):
     page = user.browser.post(f"/memory/{home['id']}/forget/", follow=True).text
     assert re.search(r"Forgotten. \d+ messages were taken out of recall", page)
     listed = str(re.findall(r'class="title wrap".*?</a>', page, re.S))
-    assert [words in listed for words in [*TALK, "dentist"]] == [True, True, False, True]
+    assert [words in listed for words in TALK] == [True, True, False]
+    assert "dentist" in page
 
     hit = user.all("conversations/search/?q=lovely")[-1]
     assert hit["checkpoint"] in [one["checkpoint"] for one in user.all("memories/withdrawn/")]

@@ -251,7 +251,7 @@ def test_the_page_adds_edits_forgets_pauses_and_exports(user):
         return user.browser.post(path, form, follow=True).text
 
     assert "I row on &lt;Sundays&gt;" in post("/memory/", text="I row on <Sundays>", key="sport")
-    assert "columns: 3" in post("/memory/?tab=preferences", key="Columns", value="3")
+    assert "columns: 3" in post("/memory/?tab=preferences", key="Columns", value="3", type="number")
     (memory,) = user.all("memories/?kind=fact")
     post(f"/memory/{memory['id']}/", text="I swim")
     detail = user.page(f"/memory/{memory['id']}/")

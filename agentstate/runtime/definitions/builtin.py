@@ -65,7 +65,7 @@ def remember(
 def forget(ctx: ToolContext, id_or_key: str) -> str:
     """Delete one of the user's memories or preferences for good, when they ask you to."""
     ctx.memory.forget(id_or_key)
-    return "Forgotten."
+    return "Forgotten. Under Memory, the user can check what else was taken out or came close."
 
 
 @tool(effect="read")

@@ -1,32 +1,26 @@
 """A member's memory page."""
 
-import re
-from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from django import forms
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
-from django.template.defaultfilters import pluralize
 from django.urls import reverse
-from django.urls.converters import UUIDConverter
 
 from agentstate.accounts.models import Member, validate_name
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, paging
 from agentstate.http import downloads
-from agentstate.memory import distillation, memories, preferences, recall, vectors, withdrawals
+from agentstate.memory import distillation, memories, preferences, recall, vectors
 from agentstate.memory.memories import Subject
-from agentstate.memory.mentions import Fact
 from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory
-from agentstate.memory.recall import Recalled
 from agentstate.runtime.definitions import access
+from agentstate.web.account import forgetting
 from agentstate.web.common.forms import Filters, Form, TypedText
-from agentstate.web.common.pages import Request, go_to, number, page, render
+from agentstate.web.common.pages import Request, go_to, page, render
 
 PAGE = 50
-MAX_ALSO = 20
 TABS = {
     "": "About you",
     "preferences": "Preferences",
@@ -61,9 +55,20 @@ class CommonForm(FactForm):
     agent = forms.CharField(label="For", required=False, validators=[validate_name])
 
 
+def _type_field() -> forms.Field:
+    names = dict.fromkeys(["text", *preferences.TYPES.values()])
+    return forms.ChoiceField(choices=[(name, name.title()) for name in names], required=False)
+
+
 class PreferenceForm(Form):
     key = forms.CharField(label="Preference", max_length=memories.MAX_KEY)
     value = TypedText(widget=forms.TextInput)
+    type = _type_field()
+
+
+class ValueForm(Form):
+    text = TypedText(label="Value", max_length=memories.MAX_TEXT)
+    type = _type_field()
 
 
 @page("GET", "POST")
@@ -72,7 +77,7 @@ def overview(request: Request) -> HttpResponse:
     tab, query = chosen.get("tab", ""), chosen.get("q", "").strip()
     form, began = _form_for(request, tab), clock.now()
     if form and form.submit(lambda **given: _add(member, tab, **given)):
-        return _after_change(request, began, request.get_full_path(), "Remembered.")
+        return forgetting.show_outcome(request, began, request.get_full_path(), "Remembered.")
 
     hidden = access.hidden_memories(member)
     known = Memory.objects.filter(CURRENT, organisation=member.organisation_id).exclude(hidden)
@@ -92,7 +97,7 @@ def overview(request: Request) -> HttpResponse:
         following=following,
         embedding_problem=vectors.problem(),
         distils=bool(distillation.quiet_period(member.organisation_id)),
-        **(_withdrawn(request) if tab == "withdrawn" else {}),
+        **(forgetting.listed(request) if tab == "withdrawn" else {}),
     )
 
 
@@ -105,18 +110,23 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     is_preference = memory.kind == Kind.PREFERENCE
     typed = preferences.shown(memory.value) if is_preference else memory.text
 
-    def correct(text: str) -> None:
+    kind = preferences.type_of(memory.value) if is_preference else "text"
+
+    def correct(text: str, type: str = "") -> None:
         if is_preference:  # `asked_for` is the version that the page showed.
-            preferences.correct_typed(asked_for, text, by=request.user)
+            preferences.correct(
+                asked_for, preferences.from_form(text, type or kind), by=request.user
+            )
         else:
             memories.correct(asked_for, text, by=request.user)
 
-    form = TextForm.of(request, initial={"text": typed})
+    form = (ValueForm if is_preference else TextForm).of(
+        request, initial={"text": typed, "type": kind}
+    )
     form.fields["text"].label = "Value" if is_preference else "Text"
     began = clock.now()
     if form.submit(correct):
-        untrue = Fact.of(memory.text, corrected_to=form.cleaned_data["text"])
-        return _after_change(request, began, _list_of(memory), "Saved.", untrue)
+        return forgetting.show_outcome(request, began, _list_of(memory), "Saved.")
     if form.errors and memory != asked_for:
         form.add_error(None, f"It now says “{typed}”. Save again to replace that with yours.")
     said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
@@ -129,21 +139,7 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
 def forget(request: Request, pk: UUID) -> HttpResponse:
     began = clock.now()
     memories.forget(memory := get_object_or_404(Memory, pk=pk), by=request.user)
-    return _after_change(request, began, _list_of(memory), "Forgotten.", Fact.of(memory.text))
-
-
-@page("POST")
-def forget_turn(request: Request, pk: int) -> HttpResponse:
-    get_object_or_404(Checkpoint, pk=pk, owner=request.user)
-    began = clock.now()
-    fact = memories.forget_turn(pk, by=request.user)
-    return _after_change(request, began, reverse("memory"), "Forgotten.", fact)
-
-
-@page("POST")
-def put_back(request: Request, pk: int) -> HttpResponse:
-    withdrawals.put_back(get_object_or_404(withdrawals.of(request.user), pk=pk), by=request.user)
-    return go_to(request, f"{reverse('memory')}?tab=withdrawn", "It can be recalled again.")
+    return forgetting.show_outcome(request, began, _list_of(memory), "Forgotten.")
 
 
 @page("POST")
@@ -155,30 +151,6 @@ def pause(request: Request) -> HttpResponse:
 @page()
 def export(request: Request) -> HttpResponseBase:
     return downloads.own_memories(request.user)
-
-
-def _after_change(
-    request: Request, began: datetime, back: str, news: str, untrue: Fact | None = None
-) -> HttpResponse:
-    """Redirect, listing the turns taken out of recall and the memories that may need to go."""
-    count = withdrawals.of(request.user).filter(at__gte=began).count()
-    others = memories.mentioning(request.user, untrue) if untrue else Memory.objects.none()
-    also = list(others.filter(created_at__lt=began).values_list("pk", flat=True)[:MAX_ALSO])
-    if count:
-        news += f" {count:,} message{pluralize(count, ' was,s were')} taken out of recall."
-    listing = reverse("memory", query={"tab": "withdrawn", "also": also})
-    return go_to(request, listing if count or also else back, news)
-
-
-def _withdrawn(request: Request) -> dict[str, Any]:
-    theirs = withdrawals.of(request.user).select_related("conversation")
-    listed, older = paging.page(theirs, "-at", number(request.GET.get("older")), PAGE)
-    named = re.findall(UUIDConverter.regex, " ".join(request.GET.getlist("also")))[:MAX_ALSO]
-    return {
-        "withdrawn": withdrawals.with_turns(listed),
-        "older": older,
-        "also": [*map(Recalled.of, memories.own(request.user).filter(pk__in=named))],
-    }
 
 
 def _form_for(request: Request, tab: str) -> Any:
@@ -196,10 +168,16 @@ def _form_for(request: Request, tab: str) -> Any:
 
 
 def _add(
-    member: Member, tab: str, key: str, text: str = "", value: str = "", agent: str = ""
+    member: Member,
+    tab: str,
+    key: str,
+    text: str = "",
+    value: str = "",
+    type: str = "",
+    agent: str = "",
 ) -> None:
     if tab == "preferences":
-        preferences.prefer_typed(key, value, by=member)
+        preferences.prefer(key, preferences.from_form(value, type or "text"), by=member)
     else:
         about = "user" if tab != "common" else "agent" if agent else "organisation"
         kind, subject = KINDS.get(tab, [Kind.FACT])[0], Subject.named(about, member, agent)

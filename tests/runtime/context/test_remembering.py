@@ -67,7 +67,7 @@ def test_a_forgotten_memory_comes_back_by_neither_recall_nor_a_regenerated_reply
     provider.script.append(Says("You live in Zurich."))
     user.chat("modelled").say("Where do I live?")
     user.request("DELETE", f"memories/{user.all('memories/?key=home')[0]['id']}/")
-    assert recalled(user, "Zurich Bern") == ["Where do I live?"]
+    assert recalled(user, "Zurich Bern") == []
     provider.script.append(remembers(text="The user lives in Zurich", key="home"))
     moved.at(moved.messages()[1], "regenerate")
     assert (moved.results()[0][0], known(user)) == ("failed", ["language: Spanish"])

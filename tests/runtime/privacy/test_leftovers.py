@@ -29,7 +29,7 @@ def test_a_forgotten_fact_leaves_the_record_and_others_stay(user, admin, chat):
 def test_so_does_the_key_by_which_an_agent_forgets_it(admin, chat):
     chat.say([["remember", {"text": "Type 2", "key": "diabetes"}]])
     chat.say([["forget", {"id_or_key": "diabetes"}]])
-    assert (chat.results()[-1][1], "diabetes" in record(admin)) == ("Forgotten.", False)
+    assert (chat.results()[-1][0], "diabetes" in record(admin)) == ("succeeded", False)
 
 
 def test_a_legal_hold_keeps_a_forgotten_fact_until_the_last_one_is_lifted(user, admin, chat):
