@@ -1,138 +1,151 @@
-"""A data analyst: it answers from an uploaded CSV, and asks before it exports."""
+"""A data analyst: it measures an uploaded CSV, and asks before it exports."""
 
 import csv
 import io
-import json
-import operator
 import re
 import statistics
 from collections import defaultdict
+from contextlib import suppress
 from decimal import Decimal
+from itertools import product
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from agentstate import Agent, Approval, File, ToolContext, record_tools, tool
+from agentstate import Agent, Approval, File, ToolContext, ask_user, record_tools, tool
 from agentstate.audit.export import cell
-from agentstate.demo import spreadsheets
+from agentstate.conversations import tables
 from agentstate.demo.analyst_rules import follow_rules
-from agentstate.demo.figures import are_numbers, numbers
 from agentstate.demo.rules import unless_a_model_is_set
 
-Measure = Literal["total", "average", "median", "maximum", "minimum", "count", "distinct"]
-Format = Literal["csv", "json"]
-Mark = Literal[".", ","] | None
-
 MAX_GROUPS = 200
-MAX_VALUES = 50  # A column with more different values than this is described without them.
-_MEASURES: dict[str, Any] = {
+_TWO_WAYS = re.compile(r"\d,\d|(?<![\d.])[1-9]\d{0,2}(\.\d{3})+(?!\d)")  # Thousands, or decimals?
+MEASURES: dict[str, Any] = {
+    "count": len,
     "total": sum,
     "average": lambda values: round(statistics.mean(values), 4),
     "median": statistics.median,
     "maximum": max,
     "minimum": min,
-    "count": len,
-    "distinct": lambda values: len(set(values)),
 }
-_COMPARISONS = {"over": operator.gt, "under": operator.lt}
-_COMPARISONS |= {"at least": operator.ge, "at most": operator.le}
 
 
-class Condition(BaseModel):
+class Filter(BaseModel):
     column: str
-    test: Literal["is", "is not", "over", "under", "at least", "at most"] = "is"
-    values: list[str]
+    one_of: list[str] | None = None
+    at_least: Decimal | None = None
+    at_most: Decimal | None = None
 
 
 @tool(effect="read")
 def describe_table(ctx: ToolContext, artifact_id: str) -> dict[str, Any]:
-    """Count an uploaded CSV's rows, and say what its columns hold and how it was read."""
-    table = spreadsheets.read(ctx.read(artifact_id))
-    kinds = {name: "number" if are_numbers(c) else "text" for name, c in table.columns.items()}
-    values = {
-        name: different
-        for name, cells in list(table.columns.items())[:MAX_VALUES]
-        if kinds[name] == "text" or "year" in name.lower()
-        if len(different := sorted({c for c in cells if 0 < len(c) < 60})) <= MAX_VALUES
+    """List an uploaded CSV's columns with their first values, and rows that may sum up others."""
+    columns = _columns(ctx.read(artifact_id))
+    rows, suspects = [*zip(*columns.values(), strict=True)], defaultdict(list)
+    for number, row in enumerate(rows, start=1):
+        label = next((text for text in row if re.search(r"(?i)total|\b(sum|all)\b", text)), "")
+        if label or (number == len(rows) > 2 and (not all(row) or _is_sum(columns))):
+            suspects[label[:100] or ", ".join(row)[:100]].append(number)
+    return {
+        "rows": len(rows),
+        "columns": {
+            name: sorted({text for text in cells if 0 < len(text) < 100})[:50]
+            for name, cells in columns.items()
+        },
+        "possible_totals": dict(suspects),
+        "two_ways_to_read": [name for name in columns if any(map(_TWO_WAYS.search, columns[name]))],
     }
-    return {"rows": table.length, "columns": kinds, "values": values, "notes": table.notes}
 
 
 @tool(effect="read")
 def summarise(
     ctx: ToolContext,
     artifact_id: str,
+    measure: Literal["count", "total", "average", "median", "maximum", "minimum"],
     column: str | None = None,
-    measure: Measure = "total",
     by: str | None = None,
-    where: tuple[Condition, ...] = (),
-    decimal_mark: Mark = None,
+    where: tuple[Filter, ...] = (),
+    skip_rows: tuple[int, ...] = (),
+    decimal_mark: Literal[".", ","] | None = None,
 ) -> dict[str, Any]:
-    """Measure a column of an uploaded CSV, or count its rows: those that meet every condition in
-    `where`, all together or for each value of the column `by`."""
-    table = spreadsheets.read(ctx.read(artifact_id))
-    columns, named = table.columns, {column, by, *(one.column for one in where)} - {None}
-    if unknown := named - columns.keys():
+    """Measure a column of an uploaded CSV, or count its rows, for each value of the column `by`."""
+    columns = _columns(ctx.read(artifact_id))
+    if unknown := {column, by, *(test.column for test in where)} - {None, *columns}:
         raise ValueError(f"There is no column {unknown.pop()}. Columns: {', '.join(columns)}.")
-    values: list[Any]
-    if measure in {"count", "distinct"}:
-        values = [text or None for text in columns[column]] if column else [*range(table.length)]
-    elif column:
-        values = numbers(column, columns[column], decimal_mark)
-    else:
+    if measure != "count" and not column:
         raise ValueError("Say which column to measure.")
-
-    tests = [_meets(columns[one.column], one, decimal_mark) for one in where]
-    chosen = [row for row in range(table.length) if all(test[row] for test in tests)]
-    whole = "these rows" if where else "all rows"
-    groups = defaultdict(list)
-    for row in chosen:
-        if values[row] is not None:
-            groups[(columns[by][row] or "(empty)") if by else whole].append(values[row])
-    if len(groups) > MAX_GROUPS:
-        raise ValueError(f"{by} has more than {MAX_GROUPS} different values.")
-    figures = {group: Decimal(_MEASURES[measure](found)) for group, found in groups.items()}
-    heading = f"{measure} of {column or 'rows'}".replace("distinct of", "different values of")
-    return {
-        "table": [
-            {by or "group": group, heading: f"{figures[group].normalize():f}"}
-            for group in sorted(figures, key=figures.__getitem__, reverse=True)
-        ],
-        "rows": len(chosen),
-        "empty_cells": sum(values[row] is None for row in chosen),
-    }
+    groups, signs = defaultdict(list), set()
+    for number, cells in enumerate(zip(*columns.values(), strict=True), start=1):
+        row = dict(zip(columns, cells, strict=True))
+        if number in skip_rows or not all(_meets(row, test, decimal_mark) for test in where):
+            continue
+        if text := row[column] if column else "1":
+            value = 1 if measure == "count" else _number(text, decimal_mark)
+            groups[(row[by] or "(empty)") if by else "all"].append(value)
+            signs |= {*re.findall("[$€£¥]", text)} if measure != "count" else set()
+    if len(signs) > 1 or len(groups) > MAX_GROUPS:
+        problem = f"{column} mixes currencies" if len(signs) > 1 else f"{by} has too many values"
+        raise ValueError(f"{problem}.")
+    figures = {name: Decimal(MEASURES[measure](values)) for name, values in groups.items()}
+    heading = f"{measure} of {column or 'rows'}"
+    table = [
+        {by or "rows": name, heading: f"{figures[name].normalize():f}"}
+        for name in sorted(figures, key=figures.__getitem__, reverse=True)
+    ]
+    return {"table": table, "rows_measured": sum(map(len, groups.values()))}
 
 
 @tool(approval=Approval(confirm=True))
-def export_table(name: str, rows: list[dict[str, str]], format: Format = "csv") -> File:
-    """Give the user a table as a file. They are asked first."""
-    if format == "json":
-        return File(f"{name.removesuffix('.json')}.json", json.dumps(rows, indent=2))
+def export_table(name: str, rows: list[dict[str, str]]) -> File:
+    """Give the user a table as a CSV file. They are asked first."""
     out = io.StringIO()
     for row in [list(rows[0]), *(list(row.values()) for row in rows)]:
         csv.writer(out).writerow(t if re.fullmatch(r"-?[\d.]+", t) else cell(t) for t in row)
     return File(f"{name.removesuffix('.csv')}.csv", f"\ufeff{out.getvalue()}")
 
 
-def _meets(cells: list[str], condition: Condition, decimal_mark: Mark) -> list[bool]:
-    """For each row, whether it meets the condition."""
-    held: list[Any] = [text.casefold() for text in cells]
-    wanted: list[Any] = [text.casefold() for text in condition.values]
-    if condition.test in _COMPARISONS or (are_numbers(cells) and are_numbers(condition.values)):
-        held = numbers(condition.column, cells, decimal_mark)
-        wanted = numbers("the condition", condition.values, ".")
-    if compare := _COMPARISONS.get(condition.test):
-        return [one is not None and all(compare(one, limit) for limit in wanted) for one in held]
-    return [(one in wanted) == (condition.test == "is") for one in held]
+def _columns(content: bytes) -> dict[str, list[str]]:
+    header, *rows = [*tables.rows(tables.decode(content) or "")] or [[]]
+    names = [name or f"Column {place}" for place, name in enumerate(header, start=1)]
+    if not rows or len({*names}) < len(names) or any(any(row[len(names) :]) for row in rows):
+        raise ValueError("Give a CSV with some rows, and a header that names each column once.")
+    return {name: [[*row, *[""] * len(names)][n] for row in rows] for n, name in enumerate(names)}
+
+
+def _number(text: str, mark: str | None) -> Decimal:
+    bare = text.strip("$€£¥% ")
+    if not mark and _TWO_WAYS.search(bare):
+        raise ValueError(f"{text!r} can be read two ways. Ask which decimal mark the file uses.")
+    point = re.escape(mark or ".")
+    if not re.fullmatch(rf"-?(\d+|\d{{1,3}}((?!{point})[.,'\s]\d{{3}})+)({point}\d+)?", bare):
+        raise ValueError(f"{text!r} is not a number.")
+    return Decimal(re.sub(rf"(?!{point})[.,'\s]", "", bare).replace(",", "."))
+
+
+def _meets(row: dict[str, str], test: Filter, mark: str | None) -> bool:
+    text, low, high = row[test.column], test.at_least, test.at_most
+    if test.one_of is not None and text not in test.one_of:
+        return False
+    is_high_enough = low is None or (bool(text) and _number(text, mark) >= low)
+    return is_high_enough and (high is None or (bool(text) and _number(text, mark) <= high))
+
+
+def _is_sum(columns: dict[str, list[str]]) -> bool:
+    """Whether some column's last cell is the sum of the others, whatever its row is called."""
+    for cells, mark in product(columns.values(), ".,"):
+        with suppress(ValueError):
+            *others, last = (_number(text or "0", mark) for text in cells)
+            if last and last == sum(others):
+                return True
+    return False
 
 
 analyst = Agent(
     "analyst",
     description="Attach a CSV file and ask about it.",
     instructions="You answer questions about uploaded CSV files. Use the tools for every figure, "
-    "and say how the file was read and which rows you counted. "
-    "Before an export, check its last approval, the user's preferred format, whether the query ran "
-    "lately, and which tools have worked.",
-    tools=[describe_table, summarise, export_table, *record_tools],
+    "and say which rows you counted. Ask when a row may be a total, or a number can be read two "
+    "ways. Before an export, check its last approval and whether the query ran lately.",
+    tools=[describe_table, summarise, export_table, ask_user, *record_tools],
     **unless_a_model_is_set(follow_rules),
 )

@@ -2,59 +2,46 @@
 
 import re
 
+from django.conf import settings
+
 from agentstate import Agent, Call, Turn
-from agentstate.demo.rules import say, unless_a_model_is_set
+from agentstate.demo.rules import escaped, said, say, unless_a_model_is_set
 
 PHRASES = {
     "english": ("Noted.", "You live in {}.", "I do not know that yet.", "I remember: “{}”"),
     "spanish": ("Anotado.", "Vives en {}.", "Todavía no lo sé.", "Recuerdo: «{}»"),
-    "german": (
-        "Notiert.",
-        "Du wohnst in {}.",
-        "Das weiß ich noch nicht.",
-        "Ich erinnere mich: „{}“",
-    ),
-    "french": (
-        "C'est noté.",
-        "Tu habites à {}.",
-        "Je ne le sais pas encore.",
-        "Je me souviens : « {} »",
-    ),
+    "german": ("Notiert.", "Du wohnst in {}.", "Das weiß ich nicht.", "Ich erinnere mich: „{}“"),
+    "french": ("C'est noté.", "Tu habites à {}.", "Je ne sais pas.", "Je me souviens : « {} »"),
 }
 HOME = "The user lives in {}."
+PLACE = r"(?-i:[A-Z][\w-]*(?: [A-Z][\w-]*)*)"
 
 
-def follow_rules(turn: Turn) -> list[Call] | str:
-    last = turn.last
-    if last.role == "user" and (calls := _things_to_keep(last.content or "")):
-        return calls
-    known = turn.recalled
+def follow_rules(turn: Turn) -> Call | str:
     language = str(turn.memory.preference("language", "English")).casefold()
     noted, home, unknown, quote = PHRASES.get(language, PHRASES["english"])
-    if last.role == "tool":
-        return say(turn, noted if last.outcome == "succeeded" else f"> {last.content}")
-    if re.search("where|live|dónde|vivo|weather", last.content or "", re.IGNORECASE):
-        city = next((one.text for one in known if one.key == "home_city"), None)
-        name = city and city.removeprefix(HOME[:-3]).rstrip(".")
-        return say(turn, home.format(name) if name else unknown)
-    best = next((one for one in known if one.kind not in {"preference", "answered"}), None)
-    return say(turn, quote.format(best.text) if best else unknown)
-
-
-def _things_to_keep(text: str) -> list[Call]:
-    calls = []
-    if found := re.search(
-        rf"(?:answer|reply|speak)\w* (?:me )?in ({'|'.join(PHRASES)})", text, re.I
-    ):
-        calls.append(Call("remember", {"kind": "preference", "key": "language", "text": found[1]}))
-    if found := re.search(
-        r"\bI (?:have )?(?:moved (?:from .+? )?to|live in) ([A-Z][\w -]*?)\b(?= [a-z]|[.,!]|$)",
-        text,
-    ):
-        calls.append(Call("remember", {"key": "home_city", "text": HOME.format(found[1])}))
-    elif found := re.search(r"\bremember (?:that )?(.+)", text, re.IGNORECASE):
-        calls.append(Call("remember", {"text": found[1]}))
-    return calls
+    cannot = (
+        "With no model, I cannot correct or forget a fact. "
+        f"You can do that under [Memory]({settings.AGENTSTATE_URL}/memory/)."
+    )
+    if (last := turn.last).role == "tool":
+        is_added = "key" not in turn.messages[-2].calls[0].data
+        done = f"{noted} {cannot}" if is_added else noted
+        return say(turn, done if last.outcome == "succeeded" else f"> {last.content}")
+    if found := said(turn, f"(?:answer|reply) in ({'|'.join(PHRASES)})"):
+        return Call("remember", {"kind": "preference", "key": "language", "text": found[1]})
+    if found := said(turn, f"I (?:moved (?:from {PLACE} )?to|live in) ({PLACE})"):
+        return Call("remember", {"key": "home_city", "text": HOME.format(found[1])})
+    if found := said(turn, r"remember that (.+?)"):
+        return Call("remember", {"text": found[1]})
+    if said(turn, r"(what|who|when|where|which|how|¿)\b.*"):
+        known = [found for found in turn.recalled if found.kind not in {"preference", "answered"}]
+        if said(turn, "where do I live|¿dónde vivo"):
+            known = [found for found in known if found.key == "home_city"]
+            if known and (city := re.fullmatch(r"The user lives in (.+)\.", known[0].text)):
+                return say(turn, home.format(escaped(city[1])))
+        return say(turn, quote.format(escaped(known[0].text)) if known else unknown)
+    return say(turn, f"Say “Remember that…”, or ask me what I remember. {cannot}")
 
 
 assistant = Agent(

@@ -1,15 +1,14 @@
 """A bank's loan agent. A small loan needs one reviewer; a large one needs two senior ones."""
 
-import re
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentstate import Agent, Approval, Call, Reply, ToolContext, Turn, tool
+from agentstate import Agent, Approval, Call, Reply, ToolContext, Turn, ask_user, tool
 from agentstate.demo.models import Document, Loan
-from agentstate.demo.rules import say, show_plan, unless_a_model_is_set
+from agentstate.demo.rules import answer, asks, said, say, show_plan, unless_a_model_is_set
 from agentstate.demo.samples import customer
 
 QUEUE = "loans"
@@ -66,10 +65,17 @@ def grant_loan(ctx: ToolContext, amount: Amount, months: Months) -> str:
     return f"A loan of ${amount:,.2f} over {months} months has been paid out."
 
 
+@asks
 def follow_rules(turn: Turn) -> Reply | Call | list[Call] | str:
     last = turn.last
-    if last.role == "user":
-        return _read_request(turn, (last.content or "").lower())
+    if last.role == "user" and not said(turn, "I'd like a loan"):
+        return say(turn, "With no model, I know only **I'd like a loan**.")
+    if last.role == "user" or last.tool == "ask_user":
+        amount = answer(turn, "How many dollars?", ["5000", "40000"], or_typed=r"\d{1,9}")
+        months = answer(turn, "Over how many months?", ["12", "36", "60"], or_typed=r"\d{1,3}")
+        turn.state["loan"] = {"amount": amount, "months": int(months)}
+        show_plan(turn, PLAN, done=0)
+        return Call("gather_documents")
     if last.outcome != "succeeded":
         return say(turn, f"I'm sorry, the loan cannot go ahead.\n\n> {last.content}")
     loan = turn.state["loan"]
@@ -89,29 +95,14 @@ def follow_rules(turn: Turn) -> Reply | Call | list[Call] | str:
     return Reply(say(turn, reason), [Call("grant_loan", loan)])
 
 
-def _read_request(turn: Turn, text: str) -> Call | str:
-    term = re.search(r"(\d{1,3})\s*(month|year)", text)
-    amount = re.search(
-        r"(\d[\d,]{0,12}(?:\.\d\d?)?)(k\b)?", text.replace(term[0], "") if term else text
-    )
-    if amount is None:
-        return say(turn, "How much would you like to borrow, and for how long?")
-    turn.state["loan"] = {
-        "amount": str(Decimal(amount[1].replace(",", "")) * (1000 if amount[2] else 1)),
-        "months": int(term[1]) * (12 if term[2] == "year" else 1) if term else 36,
-    }
-    show_plan(turn, PLAN, done=0)
-    return Call("gather_documents")
-
-
 loans = Agent(
     "loans",
     description="Checks a loan application and pays it out.",
-    examples=["I'd like to borrow $5,000", "Can I borrow $40,000 over 5 years?"],
+    examples=["I'd like a loan"],
     instructions=(
         "You handle loan applications. Gather the documents, run both checks, and grant the loan "
         "only if they pass. Sum up the checks when you do: reviewers read it."
     ),
-    tools=[gather_documents, check_credit, check_affordability, grant_loan],
+    tools=[gather_documents, check_credit, check_affordability, grant_loan, ask_user],
     **unless_a_model_is_set(follow_rules),
 )

@@ -1,6 +1,5 @@
 """A migration agent: it copies a large table in batches, then asks before it cuts over."""
 
-import re
 import time
 from datetime import timedelta
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ from pydantic import Field
 
 from agentstate import Agent, Call, Reply, Retry, ToolContext, Turn, tool
 from agentstate.demo.models import LegacyReading, Reading, Switch
-from agentstate.demo.rules import say, show_plan, unless_a_model_is_set
+from agentstate.demo.rules import said, say, show_plan, unless_a_model_is_set
 from agentstate.demo.samples import customer
 
 ROWS = 20_000
@@ -72,11 +71,12 @@ def cut_over(ctx: ToolContext, rows: int) -> str:
 def follow_rules(turn: Turn) -> Reply | Call | str:
     last = turn.last
     if last.role == "user":
-        if not re.search("migrat|copy|move", last.content or "", re.IGNORECASE):
+        if not (
+            found := said(turn, r"migrate(?: the meter readings| (\d{1,3}(?:,?\d{3})?) rows)?")
+        ):
             return say(turn, "I move the meter readings to their new table. Say **migrate**.")
-        size = re.search(r"\d[\d,]{0,8}", last.content or "")
         show_plan(turn, PLAN, done=0)
-        return Call("count_rows", {"at_least": int(size[0].replace(",", ""))} if size else {})
+        return Call("count_rows", {"at_least": found[1].replace(",", "")} if found[1] else {})
     if (last.tool, last.outcome) == ("copy_rows", "failed") and not turn.state.get("copies_again"):
         turn.state["copies_again"] = True
         return Reply(

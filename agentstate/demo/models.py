@@ -2,7 +2,7 @@ from django.db import models
 
 from agentstate.accounts.models import Member, Organisation
 from agentstate.core.clock import Now
-from agentstate.core.policies import OWNED, Policy
+from agentstate.core.policies import OWNED, Policy, in_organisation
 
 
 def _money() -> models.DecimalField:
@@ -60,7 +60,7 @@ class Payment(Owned):
 
     class Meta:
         constraints = [
-            Policy(OWNED, name="payment_scope"),
+            Policy(in_organisation(), name="payment_scope"),  # Whoever paid it, it is paid.
             models.UniqueConstraint(fields=["owner", "invoice"], name="invoice_paid_once"),
         ]
 

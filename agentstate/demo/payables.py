@@ -1,15 +1,14 @@
-"""Accounts payable: it reads an invoice, has it checked, asks what is missing, and pays it once."""
+"""Accounts payable: it has an invoice checked, asks what it is not sure of, and pays it once."""
 
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from agentstate import (
     Agent,
     Call,
     DidNotHappen,
-    File,
     Reply,
     Sensitive,
     ToolContext,
@@ -17,24 +16,24 @@ from agentstate import (
     ask_user,
     tool,
 )
-from agentstate.conversations import documents
-from agentstate.conversations.documents import PDF
-from agentstate.demo import invoices
+from agentstate.accounts.models import Organisation
 from agentstate.demo.models import Payment
-from agentstate.demo.rules import say, unless_a_model_is_set
+from agentstate.demo.rules import Unanswered, answer, asks, said, say, unless_a_model_is_set
 from agentstate.demo.samples import customer
 
-VENDORS = {"northwind paper": "DE89370400440532013000"}
+VENDORS = {"Northwind Paper": "DE89370400440532013000"}
 COST_CENTRES = ["Facilities", "Marketing", "Research"]
-NEEDED = ["vendor", "invoice", "iban", "amount"]
+BILL = "A bill to pay"
+
+Amount = Annotated[Decimal, Field(gt=0, max_digits=12, decimal_places=2)]
 
 
-class Invoice(BaseModel, coerce_numbers_to_str=True):
-    vendor: str = ""
-    invoice: str = ""
-    iban: Sensitive[str] = ""
-    amount: str = ""
-    cost_centre: str = ""
+class Invoice(BaseModel, coerce_numbers_to_str=True, extra="forbid"):
+    vendor: str
+    invoice: str
+    iban: Sensitive[str]
+    amount: Amount
+    cost_centre: str | None = None
 
 
 class Verdict(BaseModel):
@@ -43,26 +42,18 @@ class Verdict(BaseModel):
 
 
 class Outcome(BaseModel):
-    status: Literal["paid", "not paid"]
-    invoice: str | None = None
-    vendor: str | None = None
+    status: Literal["paid", "nothing paid"] = "nothing paid"
     amount: Decimal | None = None
-    cost_centre: str | None = None
     remarks: str
 
 
 @tool(effect="read")
-def open_invoice() -> File:
-    """Fetch the invoice that is waiting in the mailbox."""
-    return File("invoice-NP-2291.pdf", invoices.as_pdf(invoices.SAMPLE))
-
-
-@tool(effect="read")
-def read_invoice(ctx: ToolContext, artifact_id: str) -> Invoice:
-    """Read the fields of an invoice in a file. Any that it cannot find are left empty."""
-    content = ctx.read(artifact_id)
-    text = "" if documents.image_kind(content) else documents.text_of(content)
-    return Invoice(**invoices.fields_in(text))
+def open_invoice() -> Invoice:
+    """Fetch the electronic invoice that is waiting in the mailbox."""
+    iban = "DE89 3704 0044 0532 0130 00"
+    return Invoice(
+        vendor="Northwind Paper", invoice="NP-2291", iban=iban, amount=Decimal("1240.00")
+    )
 
 
 @tool(effect="read")
@@ -72,7 +63,7 @@ def check_vendor(ctx: ToolContext, name: str, iban: Sensitive[str]) -> dict[str,
         token = ctx.secret("erp")
     except LookupError:  # The demo's list is open to anyone.
         token = "guest"
-    on_file = VENDORS.get(name.lower())
+    on_file = VENDORS.get(name.title())
     return {
         "approved": on_file is not None,
         "iban_matches": on_file == iban.replace(" ", "").upper(),
@@ -82,9 +73,9 @@ def check_vendor(ctx: ToolContext, name: str, iban: Sensitive[str]) -> dict[str,
 
 @tool(effect="read")
 def find_payment(ctx: ToolContext, invoice: str) -> dict[str, bool]:
-    """Look up whether an invoice has been paid."""
-    with customer(ctx):
-        return {"paid": Payment.objects.filter(invoice=invoice).exists()}
+    """Look up whether anyone in the organisation has paid an invoice."""
+    with ctx.database():
+        return {"paid": Payment.objects.filter(invoice__iexact=invoice.strip()).exists()}
 
 
 @tool(effect="transactional", approval=True)
@@ -93,31 +84,25 @@ def pay_invoice(
     invoice: Annotated[str, Field(max_length=100)],
     vendor: str,
     iban: Sensitive[str],
-    amount: Annotated[Decimal, Field(gt=0, max_digits=12, decimal_places=2)],
+    amount: Amount,
     cost_centre: str,
-) -> str:
-    """Pay an invoice that has been checked.
-
-    Args:
-        invoice: Its number.
-        cost_centre: As the invoice or the user says. Never guess it.
-    """
+) -> Outcome:
+    """Pay an invoice that has been checked. Never guess its cost centre."""
     with customer(ctx) as mine:
-        _, is_new = Payment.objects.get_or_create(
-            invoice=invoice, defaults={"amount": amount}, **mine
-        )
-    if not is_new:
-        raise DidNotHappen(f"Invoice {invoice} has been paid already.")
-    return f"Paid {amount:,.2f} to {vendor} ({iban}), and booked it to {cost_centre}."
+        # Two members may ask at once. The second waits here, and then finds the first's payment.
+        Organisation.objects.select_for_update(no_key=True).get(pk=mine["organisation_id"])
+        if find_payment(ctx, invoice)["paid"]:
+            raise DidNotHappen(f"Invoice {invoice} has been paid already.")
+        Payment.objects.create(invoice=invoice.strip(), amount=amount, **mine)
+    remarks = f"Paid {invoice} to {vendor} ({iban}), and booked it to {cost_centre}."
+    return Outcome(status="paid", amount=amount, remarks=remarks)
 
 
 def check_by_rules(turn: Turn) -> list[Call] | Verdict:
-    bill = invoices.fields_in(turn.messages[0].content or "")
     if turn.last.role == "user":
-        return [
-            Call("check_vendor", {"name": bill["vendor"], "iban": bill["iban"]}),
-            Call("find_payment", {"invoice": bill["invoice"]}),
-        ]
+        bill = turn.last.data
+        vendor = {"name": bill["vendor"], "iban": bill["iban"]}
+        return [Call("check_vendor", vendor), Call("find_payment", {"invoice": bill["invoice"]})]
     vendor, payment = (result.data for result in turn.messages[-2:])
     problems = ["It has been paid already."] if payment["paid"] else []
     if not vendor["approved"]:
@@ -129,43 +114,52 @@ def check_by_rules(turn: Turn) -> list[Call] | Verdict:
 
 
 def follow_rules(turn: Turn) -> Reply | Call | Outcome:
-    last = turn.last
+    step = _next_step(turn)
+    return Outcome(remarks=step) if isinstance(step, str) else step
+
+
+@asks
+def _next_step(turn: Turn) -> Reply | Call | Outcome | str:
+    last, state = turn.last, turn.state
     if last.role == "user":
-        turn.state["bill"] = {}
+        state |= {"bill": last.data if last.is_payload else None, "is_checked": False}
+        if not (last.is_payload or last.attachments):
+            hint = "Attach an invoice, or say “Pay the invoice in the mailbox”."
+            is_asked = said(turn, "pay the invoice in the mailbox")
+            return Call("open_invoice") if is_asked else hint
     elif last.outcome != "succeeded":
-        return _outcome(turn, "not paid", last.content or "")
-    bill = turn.state["bill"]
-    if last.is_payload and isinstance(last.data, dict) and "iban" in last.data:
-        return _have_it_checked(turn, last.data)
-    if last.role == "user" or last.tool == "open_invoice":
-        files = sorted(last.attachments, key=lambda file: file.media_type != PDF)
-        return Call("read_invoice", {"artifact_id": files[0].id}) if files else Call("open_invoice")
-    if last.tool == "read_invoice":
-        return _have_it_checked(turn, last.data)
-    if last.tool == "pay_invoice":
-        return _outcome(turn, "paid", last.content or "")
-    if last.tool == checker.name and not last.data["may_be_paid"]:
-        return _outcome(turn, "not paid", " ".join(last.data["findings"]))
-    if last.tool == "ask_user" and last.content:
-        bill["cost_centre"] = last.content.strip()
-    if "cost_centre" not in bill:
-        question = f"Invoice {bill['invoice']} names no cost centre. Which one should bear it?"
-        return Call("ask_user", {"question": question, "choices": COST_CENTRES})
-    reason = f"The invoice has passed its checks, so I am asking to pay {bill['vendor']}."
-    return Reply(say(turn, reason), [Call("pay_invoice", bill)])
+        return last.content or ""
+    elif last.tool == "pay_invoice":
+        return Outcome(**last.data)  # As it ran: a reviewer may have changed the amount.
+    elif last.tool == "open_invoice":
+        state["bill"] = last.data
+    elif last.tool == checker.name:
+        if not last.data["may_be_paid"]:
+            return " ".join(last.data["findings"])
+        state["is_checked"] = True
+    try:
+        bill = Invoice.model_validate(_typed_in(turn) if state["bill"] is None else state["bill"])
+    except ValidationError as error:
+        wrong = ", ".join(".".join(map(str, problem["loc"])) for problem in error.errors())
+        return f"This is no invoice that I can pay. Check: {wrong or 'all of it'}."
+    if not state.get("is_checked"):
+        return Call(checker.name, {"task": bill.model_dump_json()})
+    question = "The invoice names no cost centre. Which one should bear it?"
+    bill.cost_centre = bill.cost_centre or answer(turn, question, COST_CENTRES)
+    reason = f"The invoice has passed its checks, so I am asking to pay {bill.vendor}."
+    return Reply(say(turn, reason), [Call("pay_invoice", bill.model_dump(mode="json"))])
 
 
-def _have_it_checked(turn: Turn, fields: dict[str, Any]) -> Reply | Outcome:
-    bill = turn.state["bill"] = Invoice(**fields).model_dump(exclude_defaults=True)
-    if missing := [name for name in NEEDED if name not in bill]:
-        return _outcome(turn, "not paid", f"I could not find these in it: {', '.join(missing)}.")
-    task = "Check this invoice.\nVendor: {vendor}\nInvoice number: {invoice}\nIBAN: {iban}"
-    said = f"This is invoice **{bill['invoice']}** from {bill['vendor']}. I will have it checked."
-    return Reply(say(turn, said), [Call(checker.name, {"task": task.format(**bill)})])
-
-
-def _outcome(turn: Turn, status: Any, remarks: str) -> Outcome:
-    return Outcome(status=status, remarks=remarks, **turn.state["bill"])
+def _typed_in(turn: Turn) -> dict[str, str]:
+    kind = "With no model I cannot read a file, so I ask. What is it?"
+    if answer(turn, kind, [BILL, "A credit note", "Something else"]) != BILL:
+        raise Unanswered("I pay only bills.")
+    return {
+        "vendor": answer(turn, "Which approved vendor is it from?", [*VENDORS]),
+        "invoice": answer(turn, "What is its number?", or_typed=r"\S*\d\S*"),
+        "iban": answer(turn, "Which IBAN does it give?", or_typed=r"(?i)[A-Z]{2}\d\d[\w ]{10,40}"),
+        "amount": answer(turn, "What is its total? Write it as 1240.00.", or_typed=r"\d+\.\d\d"),
+    }
 
 
 checker = Agent(
@@ -179,17 +173,18 @@ checker = Agent(
     output=Verdict,
     **unless_a_model_is_set(check_by_rules),
 )
+
 payables = Agent(
     "payables",
-    description="Reads an invoice, has it checked, and pays it. Attach a PDF, or use the sample.",
+    description="Has an invoice checked, and pays it once. Attach one, or use the sample.",
     examples=["Pay the invoice in the mailbox"],
     instructions=lambda turn: (
-        f"You handle invoices for {turn.user}: the one attached or sent, or else the one in the "
-        "mailbox. Read a file with read_invoice first. "
-        "Have each checked before you pay it. If it names no cost centre, ask the user, and offer "
-        f"{', '.join(COST_CENTRES)}. Say why when you ask for a payment: a reviewer reads it."
+        f"You handle invoices for {turn.user}: the one attached or sent, or the one in the mailbox "
+        "if they ask for it. Have each checked before you pay it, and never pay a credit note. "
+        f"Ask about whatever you are not sure of. The cost centres are {', '.join(COST_CENTRES)}. "
+        "Say why when you ask for a payment: a reviewer reads it."
     ),
-    tools=[open_invoice, read_invoice, checker, ask_user, pay_invoice],
+    tools=[open_invoice, checker, ask_user, pay_invoice],
     output=Outcome,
     **unless_a_model_is_set(follow_rules),
 )

@@ -1,20 +1,69 @@
-"""What the demo's agents share when they run on plain rules, with no model."""
+"""What the demo's agents share when they run on plain rules, with no model.
 
+Rules cannot read English. So they act only on a message that they know whole, and else they ask.
+"""
+
+import functools
 import re
 import time
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from django.conf import settings
 
-from agentstate import Turn
+from agentstate import Call, Turn
 from agentstate.runtime.definitions.agents import Step
+from agentstate.runtime.definitions.builtin import MAX_CHOICES
 
+T = TypeVar("T")
 PACE = 0.025  # Seconds a word: about a model's.
+
+
+class Unanswered(Exception):
+    """Ends a step early with its argument: a question, or a reply that gives up."""
 
 
 def unless_a_model_is_set(step: Step) -> dict[str, Any]:
     vars(step)["stands_in_for_a_model"] = True  # The chat page then says so.
     return {} if settings.AGENTSTATE_MODEL else {"step": step}
+
+
+def said(turn: Turn, pattern: str) -> re.Match[str] | None:
+    """A match of the user's whole message, so that no "not" in it can be overlooked."""
+    text = " ".join((turn.last.content or "").replace("\u2019", "'").split())
+    return re.fullmatch(rf"(?i:please |can you )?(?:{pattern})[.?!]*", text, re.IGNORECASE)
+
+
+def asks(step: Callable[[Turn], T]) -> Callable[[Turn], T]:
+    """For a step that calls `answer`. It runs again from its top after each answer."""
+
+    @functools.wraps(step)
+    def asking(turn: Turn) -> Any:
+        if turn.last.role == "user":
+            turn.state["answers"] = {}
+        try:
+            return step(turn)
+        except Unanswered as stop:
+            return stop.args[0]
+
+    return asking
+
+
+def answer(turn: Turn, question: str, choices: Sequence[str] = (), or_typed: str = "") -> str:
+    """One of the choices, or a text that matches the pattern `or_typed`. Any other ends the run."""
+    answers = turn.state.setdefault("answers", {})
+    if question in answers:
+        return str(answers[question])
+    if turn.last.tool != "ask_user" or turn.state.pop("question", None) != question:
+        turn.state["question"] = question
+        offered = [choice for choice in choices if len(choice) <= 500][:MAX_CHOICES]
+        raise Unanswered(Call("ask_user", {"question": question, "choices": offered}))
+    text = (turn.last.content or "").strip()
+    if turn.last.outcome == "succeeded" and text:
+        alike = [choice for choice in choices if choice.casefold() == text.casefold()]
+        if text in choices or len(alike) == 1 or re.fullmatch(or_typed, text):
+            return str(answers.setdefault(question, alike[0] if len(alike) == 1 else text))
+    raise Unanswered("That is not an answer that I can use, so I have stopped and done nothing.")
 
 
 def say(turn: Turn, text: str) -> str:
@@ -26,3 +75,8 @@ def say(turn: Turn, text: str) -> str:
 
 def show_plan(turn: Turn, steps: list[str], *, done: int) -> None:
     turn.state["plan"] = [{"step": step, "done": n < done} for n, step in enumerate(steps)]
+
+
+def escaped(text: str) -> str:
+    """For Markdown."""
+    return re.sub(r"([\\|*_`\[$~])", r"\\\1", " ".join(text.split()))

@@ -1,6 +1,5 @@
 """A shop's support agent: it finds orders, and refunds them once a reviewer agrees."""
 
-import re
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ from pydantic import Field
 
 from agentstate import Agent, Call, DidNotHappen, Reply, ToolContext, Turn, tool
 from agentstate.demo.models import Order
-from agentstate.demo.rules import say, unless_a_model_is_set
+from agentstate.demo.rules import said, say, unless_a_model_is_set
 from agentstate.demo.samples import customer
 
 
@@ -53,7 +52,7 @@ def _refundable(order: Order) -> Decimal:
 def follow_rules(turn: Turn) -> Reply | Call | str:
     last = turn.last
     if last.role == "user":
-        return _read_request(turn, (last.content or "").lower())
+        return _read_request(turn)
     if last.outcome != "succeeded":
         what = "The refund was not paid." if last.tool == "refund" else "I could not find it."
         return say(turn, f"I'm sorry. {what}\n\n> {last.content}")
@@ -70,22 +69,24 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
     )
 
 
-def _read_request(turn: Turn, text: str) -> Reply | Call | str:
+def _read_request(turn: Turn) -> Reply | Call | str:
     known = turn.state.get("order", {})
     if known.get("customer") != turn.user:  # In a shared chat, each has orders of their own.
         known = {}
-    named = found[0] if (found := re.search(r"\b\d{4}\b", text)) else None
-    if re.search(r"refund|money back", text):
-        turn.state["wants"] = "refund"
+    if found := said(turn, r"refund (?:order (\d+)|it)( again)?"):
+        turn.state["wants"], named = "refund", found[1] or known.get("order_id")
+        if not named:
+            return say(turn, "Which order? Say **Refund order 1017**, with its number.")
         # A refund on another branch may be of this order, or of someone else's with its number.
-        is_stale = known.get("stale") or (turn.effects and "again" not in text)
-        if known and named in {None, known["order_id"]} and not is_stale:
+        is_stale = known.get("stale") or (turn.effects and not found[2])
+        if named == known.get("order_id") and not is_stale:
             return _ask_for_refund(turn)
-        return Call("find_order", {"order_id": named or known.get("order_id")})
-    if named or re.search(r"where|package|parcel|order|deliver|track", text):
+        return Call("find_order", {"order_id": named})
+    if found := said(turn, r"where(?:'s| is) (?:my (?:package|parcel|order)|order (\d+))"):
         turn.state["wants"] = "status"
-        return Call("find_order", {"order_id": named} if named else {})
-    return say(turn, "I can tell you where an order is, or refund it. Which would you like?")
+        return Call("find_order", {"order_id": found[1]} if found[1] else {})
+    hint = "With no model, I know only **Where's my package?**, **Where is order 1017?**"
+    return say(turn, f"{hint}, **Refund it** and **Refund order 1017**.")
 
 
 def _ask_for_refund(turn: Turn) -> Reply | str:

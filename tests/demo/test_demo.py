@@ -27,7 +27,7 @@ def test_an_order_is_refunded_only_once_even_from_another_chat(user, reviewer, t
     for request in reviewer.pending():
         reviewer.decide(request)
     team.work()
-    chats[2].say("I want my money back for 1017")
+    chats[2].say("Please refund order 1017")
     assert "Only $0.00 of order 1017 is left" in chats[1].contents()[-1]
     assert "already been paid" in chats[2].contents()[-1]
     with team.scope():
@@ -37,17 +37,19 @@ def test_an_order_is_refunded_only_once_even_from_another_chat(user, reviewer, t
 @pytest.mark.parametrize(
     ("asked", "levels", "told"),
     [
-        ("I'd like to borrow $5,000", [1], "$5,000.00 over 36 months has been paid out"),
-        ("Can I borrow 40k over 5 years?", [3, 3], "$40,000.00 over 60 months has been paid out"),
-        ("$900,000 for 12 months", [], "the checks did not pass"),
-        ("$5,000 for 1 month", [], "months: Input should be greater than or equal to 6"),
+        (["5000", "36"], [1], "$5,000.00 over 36 months has been paid out"),
+        (["40000", "60"], [3, 3], "$40,000.00 over 60 months has been paid out"),
+        (["900000", "12"], [], "the checks did not pass"),
+        (["5,000 or so"], [], "done nothing"),
+        (["5000", "1"], [], "months: Input should be greater than or equal to 6"),
     ],
 )
 def test_a_small_loan_needs_one_reviewer_and_a_large_one_two_seniors(
     user, team, asked, levels, told
 ):
     chat = user.chat("loans")
-    chat.say(asked)
+    for words in ["I'd like a loan", *asked]:
+        chat.say(words)
     for level in levels:
         (request,) = user.pending()
         assert (request["level"], request["reviewers"]) == (level, len(levels))
@@ -58,53 +60,31 @@ def test_a_small_loan_needs_one_reviewer_and_a_large_one_two_seniors(
         assert Loan.objects.count() == bool(levels)
 
 
-SALES = "Region,Amount\nNorth,1200.5\nSüd,300\nNorth,99.5\n=cmd,1\n"
-
-
 @pytest.mark.parametrize(
-    "content",
+    ("agent", "words"),
     [
-        SALES.encode(),
-        SALES.replace("\n", "\r\n\r\n").encode("utf-16"),
-        f"Sales 2026;\n\n{SALES.replace(',', ';').replace('.', ',')}".encode("cp1252"),
-        SALES.replace("1200.5", '"$1,200.50"').encode("utf-8-sig"),
-        f"```csv\n{SALES}Total,1601\n```".encode(),
+        ("support", "Do not refund order 1017"),
+        ("support", "Refund order 1017 only if it is lost"),
+        ("support", "Refund it"),
+        ("loans", "I already owe 5,000 and want no loan"),
+        ("ruled-migrator", "Don't migrate anything yet"),
+        ("assistant", "I live in Bern no longer"),
     ],
-    ids=["plain", "utf-16", "excel in europe", "formatted", "pasted, with a total"],
 )
-def test_the_analyst_answers_from_a_csv_and_asks_before_exporting(user, team, content):
-    chat = user.chat("analyst")
-    chat.say("Total amount by region?", artifacts=[chat.upload("sales.csv", content)["id"]])
-    assert "| North | 1300 |\n| Süd | 300 |" in chat.contents()[-1]
-    assert chat.say("Export it")["status"] == "waiting"
-    user.decide(user.pending()[0])
-    team.work()
-    (file,) = chat.messages()[-2]["artifacts"]
-    exported = user.download(f"{chat.path}artifacts/{file['id']}/").decode("utf-8-sig")
-    assert exported.split() == ["Region,total", "of", "Amount", "North,1300", "Süd,300", "'=cmd,1"]
+def test_rules_act_on_no_message_that_they_do_not_know_whole(user, agent, words):
+    (chat := user.chat(agent)).say(words)
+
+    assert chat.calls() == []
 
 
-def test_the_analyst_does_not_guess_at_an_ambiguous_number(user):
-    chat = user.chat("analyst")
-    chat.say("Total amount", artifacts=[chat.upload("a.csv", b"Item;Amount\nA;1.234\nB;5")["id"]])
-    assert "'1.234' in Amount can be read two ways" in chat.contents()[-1]
-    chat.say("It is a comma")
-    assert "| 1239 |" in chat.contents()[-1]
+@pytest.mark.parametrize("words", ["No, my dog is called Rex", "Remember that my dog is Rex"])
+def test_the_assistant_says_that_it_cannot_correct_a_fact_and_links_to_memory(user, words):
+    (chat := user.chat("assistant")).say("Remember that my dog is Max")
 
+    chat.say(words)
 
-def test_the_analyst_looks_at_its_record_before_an_export(user, team):
-    user.chat("analyst").say("I prefer JSON")
-    chat = user.chat("analyst")
-    chat.say("Total amount", artifacts=[chat.upload("a.csv", b"Item,Amount\nA,1\nB,5")["id"]])
-    chat.say("Export it")
-    user.decide(user.pending()[0])
-    team.work()
-    assert chat.messages()[-2]["artifacts"][0]["name"] == "summary.json"
-    chat.say("Export it again")
-    assert chat.contents()[-1] == (
-        "You prefer JSON. These figures are from the last hour. Your last export was executed. "
-        "1 have worked and 0 failed. Shall I export this table as JSON?"
-    )
+    assert "cannot correct" in chat.contents()[-1]
+    assert '/memory/" target' in chat.page()
 
 
 def test_a_week_later_the_assistant_answers_in_spanish_and_knows_zurich(user, travel):

@@ -5,12 +5,12 @@ import psycopg
 import pytest
 
 from agentstate import File
-from agentstate.demo import invoices, payables
+from agentstate.demo import payables
 from agentstate.demo.models import Payment
 from agentstate.operations import analysts
 from agentstate.testing import Harness
 from tests.support.cluster import Cluster, eventually
-from tests.support.files import pdf, picture
+from tests.support.files import pdf
 from tests.support.people import signed
 from tests.support.schema import tables
 from tests.support.traces import tables_with
@@ -31,11 +31,15 @@ def on_rules(monkeypatch, bank):
     return payables.payables
 
 
-def invoice(*changes):
-    text = "\n".join(invoices.SAMPLE)
-    for old, new in changes:
-        text = text.replace(old, new)
-    return File("invoice.pdf", invoices.as_pdf(text.split("\n")))
+IBAN = "DE89 3704 0044 0532 0130 00"
+TYPED = [payables.BILL, "Northwind Paper", "NP-2291", IBAN, "1240.00", "Research"]
+
+
+def attach(chat, *answers):
+    chat.send("Pay this", files=[File("bill.pdf", pdf("Credit note. Total: 1 240.00"))])
+    for answer in answers:
+        assert chat.question
+        chat.send(answer)
 
 
 def pay_the_sample(chat):
@@ -54,11 +58,10 @@ def pay_the_sample(chat):
 
 def test_it_reads_checks_asks_waits_and_pays_once(on_rules):
     pay_the_sample(chat := Harness().chat(on_rules))
-    chat.send("And this one", files=[invoice()])
-    assert (chat.output["status"], chat.output["remarks"]) == (
-        "not paid",
-        "It has been paid already.",
-    )
+    chat.send("Thanks!")
+    assert (chat.status, "Attach an invoice" in chat.output["remarks"]) == ("completed", True)
+    attach(chat, *TYPED[:-1])
+    assert chat.output["remarks"] == "It has been paid already."
 
 
 @pytest.mark.slow
@@ -69,18 +72,62 @@ def test_it_pays_once_whatever_commit_it_crashes_at(on_rules, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("file", "remark"),
+    ("answers", "remark"),
     [
-        (invoice(("DE89", "GB11")), "The IBAN is not the one on file."),
-        (invoice(("1,240.00", "1.240,00")), "I could not find these in it: amount."),
-        (File("a.pdf", pdf("Secret", password="key")), "The PDF is locked with a password."),
-        (File("a.png", picture()), "I could not find these in it"),
+        (["A credit note"], "I pay only bills."),
+        ([*TYPED[:3], IBAN.replace("DE89", "GB11"), "1.00"], "The IBAN is not the one on file."),
+        ([*TYPED[:4], "1 240.00"], "done nothing"),
+        ([*TYPED[:4], "0.00"], "Check: amount"),
+        ([*TYPED[:5], "No, stop. Do not pay it."], "done nothing"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
-def test_it_says_why_it_does_not_pay(on_rules, file, remark):
-    (chat := Harness().chat(on_rules)).send("Pay", files=[file])
-    assert (chat.output["status"], remark in chat.output["remarks"]) == ("not paid", True)
+def test_it_guesses_at_nothing_in_a_file_or_an_answer(on_rules, answers, remark):
+    attach(chat := Harness().chat(on_rules), *answers)
+
+    assert (chat.output["status"], remark in chat.output["remarks"]) == ("nothing paid", True)
+
+
+def ask_to_pay(person):
+    (chat := person.chat("payables")).say("Pay the invoice in the mailbox")
+    return chat, chat.say("Research")
+
+
+def test_the_result_has_the_amount_that_a_reviewer_left(on_rules, load, team, user, reviewer):
+    load(on_rules)
+    chat, run = ask_to_pay(user)
+    (request,) = reviewer.pending()
+    edit = {"arguments": request["arguments"] | {"amount": "1200.00"}, "revision": 1}
+    reviewer.post(f"approvals/{request['id']}/edit/", **edit)
+    reviewer.decide(request, revision=2)
+    team.work()
+
+    assert chat.run(run)["output"]["amount"] == "1200.00"
+
+
+def test_a_second_member_cannot_have_it_paid_again(on_rules, load, team, user, reviewer):
+    load(on_rules)
+    asked = [ask_to_pay(person) for person in (user, team.add("user"))]
+    for request in reviewer.pending():
+        reviewer.decide(request)
+    team.work()
+
+    assert sorted(chat.run(run)["output"]["status"] for chat, run in asked) == [
+        "nothing paid",
+        "paid",
+    ]
+    third = team.add("user").chat("payables").say("Pay the invoice in the mailbox")
+    assert third["output"]["remarks"] == "It has been paid already."
+
+
+def test_a_typed_iban_is_masked_everywhere(on_rules, load, user, superuser):
+    chat, iban = user.chat(load(on_rules)), "CH93 0076 2011 6238 5295 7"
+    chat.say("", artifacts=[chat.upload("bill.pdf", pdf("A bill"))["id"]])
+    for answer in [*TYPED[:3], iban, "1.00"]:
+        chat.say(answer)
+
+    assert "not the one on file" in chat.contents()[-1]
+    assert tables_with(superuser, iban, tables(superuser)) == []
 
 
 @pytest.fixture
@@ -92,8 +139,7 @@ def cluster(tmp_path, demo_data):
 
 @pytest.mark.slow
 def test_it_runs_from_a_hook_and_a_schedule_for_one_group_and_keeps_its_secrets(cluster):
-    token, iban = "erp-token-5f0c2a9d41", payables.VENDORS["northwind paper"]
-    spaced = invoices.SAMPLE[4].removeprefix("IBAN: ")
+    token, iban, spaced = "erp-token-5f0c2a9d41", payables.VENDORS["Northwind Paper"], IBAN
     admin, outsider, clerk = (
         cluster.api("demo-admin"),
         cluster.api("demo-user"),
@@ -110,7 +156,7 @@ def test_it_runs_from_a_hook_and_a_schedule_for_one_group_and_keeps_its_secrets(
     hooked = httpx.post(hook["url"], content=body, headers=headers, trust_env=False).json()["run"]
 
     schedule = clerk.write(
-        "schedules/", agent="payables", content="Pay the mailbox", cron="@yearly"
+        "schedules/", agent="payables", content="Pay the invoice in the mailbox", cron="@yearly"
     )
     cluster.sql("UPDATE runtime_schedule SET next_at = now() WHERE id = %s", [schedule["id"]])
     (tick,) = eventually(lambda: clerk.all(f"schedules/{schedule['id']}/history/"))

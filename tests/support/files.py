@@ -4,8 +4,7 @@ import io
 
 from PIL import Image
 from pypdf import PdfWriter
-
-from agentstate.demo.invoices import as_pdf
+from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 
 def picture(size=(40, 30), kind="PNG", colour="red", **options):
@@ -27,3 +26,23 @@ def pdf(*pages, password=None):
 def show(chat, **files):
     ids = [chat.upload(name.replace("_", "."), content)["id"] for name, content in files.items()]
     return chat.say("Look", artifacts=ids)
+
+
+def as_pdf(*pages):
+    """Pages of plain lines."""
+
+    def dictionary(**entries):
+        values = {k: NameObject(v) if isinstance(v, str) else v for k, v in entries.items()}
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in values.items()})
+
+    font, writer = dictionary(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica"), PdfWriter()
+    for lines in pages:
+        page = writer.add_blank_page(595, 842)
+        page[NameObject("/Resources")] = dictionary(Font=dictionary(F1=font))
+        shown = " ".join(f"<{line.encode('ascii').hex()}> '" for line in lines)
+        (content := ContentStream(None, None)).set_data(
+            f"BT /F1 13 Tf 22 TL 72 770 Td {shown} ET".encode()
+        )
+        page.replace_contents(content)
+    writer.write(file := io.BytesIO())
+    return file.getvalue()

@@ -1,9 +1,8 @@
-"""The demo's payables agent in a browser: a PDF, a sub-agent, a question and a typed result."""
+"""The demo's payables agent in a browser: a sub-agent, a question and a typed result."""
 
 import pytest
 from playwright.sync_api import expect
 
-from agentstate.demo import invoices
 from tests.support.cluster import Cluster, eventually
 
 
@@ -14,11 +13,7 @@ def test_an_invoice_is_checked_asked_about_and_paid_once_through_a_kill(
     with Cluster(tmp_path, "--demo", "--workers", 1, copy_of=demo_data) as cluster:
         page = browser.sign_in(cluster, "demo-user")
         page.goto("/?agent=payables")
-        file = {"name": "bill.pdf", "mimeType": "application/pdf"}
-        page.get_by_label("Attach files").set_input_files(
-            file | {"buffer": invoices.as_pdf(invoices.SAMPLE)}
-        )
-        page.get_by_role("button", name="Send").click()
+        page.get_by_role("button", name="Pay the invoice in the mailbox").click()
         expect(page.get_by_role("button", name="Research")).to_be_visible(timeout=30_000)
 
         page.locator("summary", has_text="Invoice checker").click()
