@@ -33,7 +33,7 @@ def reviewers_changed(organisation_id: int) -> None:
         pending = ApprovalRequest.objects.filter(
             organisation=organisation_id, status=Status.PENDING, queue=queue
         )
-        terms = ["level", "reviewers", "requester"]
+        terms = queues.WHO_DECIDES
         for request in pending.order_by(*terms, "due_at").distinct(*terms):
             _warn_if_stranded(request)
 
@@ -52,7 +52,7 @@ def _warn_if_stranded(request: ApprovalRequest) -> None:
 
 
 def _readers(request: ApprovalRequest, kind: Activity.Kind) -> QuerySet[Member]:
-    if kind in TO_BE_DECIDED:
+    if kind in TO_BE_DECIDED or kind == Kind.KEPT:
         return queues.able_to_review(request)
     is_told = f"approval.{kind}" in wording.EMAILS
     return Member.objects.filter(pk=request.requester_id) if is_told else Member.objects.none()

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import rules, schemas
+from agentstate.approvals import actions, rules, schemas
 from agentstate.approvals.lifecycle import Kind, apply_terms, close, locked, log, require_pending
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
@@ -107,7 +107,7 @@ def edit(
             raise Invalid("Nothing was changed.")
 
         difference = {"before": request.arguments, "after": arguments}
-        request.arguments = arguments
+        request.arguments, request.digest = arguments, actions.digest(request.tool, arguments)
         request.revise()
         # A policy that now asks for no review leaves the terms alone: someone still approves.
         if terms and not terms.confirm:
@@ -164,9 +164,14 @@ def why_not_allowed(request: ApprovalRequest, member: Member) -> str | None:
         return "You can no longer take part in its conversation." if lost_access else None
     if request.requester_id == member.pk:
         return "You cannot decide your own request."
-    if levels_of(member).get(request.queue, 0) < request.level:
-        return f"This needs a reviewer with level {request.level} in {request.queue}."
+    held = levels_of(member)
+    if any(held.get(queue, 0) < level for queue, level in request.needed_levels):
+        return f"This needs a reviewer with {_levels_in_words(request)}."
     return None
+
+
+def _levels_in_words(request: ApprovalRequest) -> str:
+    return " and ".join(f"level {level} in {queue}" for queue, level in request.needed_levels)
 
 
 def _is_edit(request: ApprovalRequest, arguments: Arguments) -> bool:
@@ -196,7 +201,7 @@ def _drop_votes_without_a_right(request: ApprovalRequest) -> None:
             pk__in=able_to_review(request)
         )
         for voter in lapsed:
-            why = f"{voter} no longer has level {request.level} in {request.queue}."
+            why = f"{voter} no longer has {_levels_in_words(request)}."
             _drop_vote(request, voter.pk, by=None, comment=why)
 
 
@@ -209,8 +214,9 @@ def _drop_vote(request: ApprovalRequest, voter_id: int, *, by: Member | None, co
 
 def _change_terms(request: ApprovalRequest, terms: Approval) -> None:
     """Apply new terms after an edit, without extending the deadline or undoing an escalation."""
-    queue, due_at = request.queue, request.due_at
+    queue, code_queue, due_at = request.queue, request.code_queue, request.due_at
     apply_terms(request, rules.tightened(request.organisation_id, request.tool, terms) or terms)
     if request.escalated:
         request.queue, request.escalate_to, request.due_at = queue, None, due_at
+        request.code_queue = code_queue
     request.due_at = min(request.due_at, due_at)

@@ -1,5 +1,6 @@
 """What a reviewer gets to see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -12,7 +13,7 @@ from agentstate.approvals.decisions import is_reviewing, why_not_allowed
 from agentstate.approvals.models import Activity, ApprovalRequest, Queue, Status
 from agentstate.approvals.queues import levels_of
 from agentstate.audit.models import Event
-from agentstate.conversations import access, history
+from agentstate.conversations import access, history, readings
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.masks import masks_in, unmask
 from agentstate.conversations.models import Checkpoint, Conversation
@@ -24,7 +25,9 @@ PAGE = 40
 def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRequest]:
     """Pending requests on which the member, with these levels, can vote now."""
     within_level = [Q(queue=queue, level__lte=level) for queue, level in levels.items()]
+    as_coded = [Q(code_queue=queue, code_level__lte=level) for queue, level in levels.items()]
     reviews = Q(*within_level, _connector=Q.OR) & ~Q(requester=member) if levels else Q(pk=None)
+    reviews &= Q(*as_coded, code_queue=None, _connector=Q.OR)
     pending = ApprovalRequest.objects.filter(
         organisation=member.organisation_id, status=Status.PENDING
     )
@@ -68,46 +71,65 @@ def arguments_at(request: ApprovalRequest, revision: int) -> dict[str, Any]:
     return dict(later.details["before"] if later and later.details else request.arguments)
 
 
+def left_behind(requests: Sequence[ApprovalRequest]) -> set[UUID]:
+    """The pending ones whose chat has gone on along another branch, as after an edit."""
+    pending = [request for request in requests if request.is_pending and request.checkpoint_id]
+    if not pending:
+        return set()
+    with scope.of_organisation(pending[0].organisation_id):
+        asked = Checkpoint.objects.select_related("branch__conversation").defer("payload")
+        found = asked.in_bulk([request.checkpoint_id for request in pending])
+        branches = {pk: checkpoint.branch.topmost for pk, checkpoint in found.items()}
+        return {
+            request.pk
+            for request in pending
+            if (branch := branches.get(request.checkpoint_id))
+            and branch.conversation.current_branch_id != branch.pk
+        }
+
+
 @dataclass
 class Background:
     transcript: list[Checkpoint]
     lead_up: list[Checkpoint]  # If a sub-agent asks: the chat itself, up to the call to it.
-    earlier_requests: list[ApprovalRequest]
+    other_requests: list[ApprovalRequest]
     related_calls: list[Event]
+    needs_reason: bool  # An admin who is no reviewer of it must say why they read the chat.
 
 
 def background(request: ApprovalRequest, viewer: Member, *, before: int | None) -> Background:
-    """The transcript and earlier requests. A reviewer sees nothing else of the requester's."""
+    """The transcript and other requests. A reviewer sees nothing else of the requester's."""
     if viewer.pk != request.requester_id and not is_reviewing(request, viewer):
         raise NotAllowed("This request is not in one of your queues.")
-    earlier = ApprovalRequest.objects.filter(  # In the viewer's own scope: their queues only.
-        requester=request.requester_id, created_at__lt=request.created_at
-    )
-    earlier_requests = list(earlier.order_by("-created_at")[:10])
+    # In the viewer's own scope: their queues only.
+    others = ApprovalRequest.objects.filter(requester=request.requester_id).exclude(pk=request.pk)
+    other_requests = list(others.order_by("-created_at")[:10])
     with scope.of_organisation(request.organisation_id):
         calls = Event.objects.filter(
             organisation=request.organisation_id,
             user=request.requester_id,
             action="tool.called",
             tool=request.tool,
-            at__lt=request.created_at,
         )
+        calls = calls.exclude(approval_id=request.pk)
         # Of private chats only this one's. A deleted chat may have been private.
         open_chats = Conversation.objects.filter(private=False).values("pk")
         shown = Q(conversation_id__in=open_chats) | Q(conversation_id=request.conversation_id)
-        was_reviewed = Q(approval_id__in=[one.pk for one in earlier_requests if one.queue_id])
+        was_reviewed = Q(approval_id__in=[one.pk for one in other_requests if one.queue_id])
         related_calls = list(
             calls.filter(shown | was_reviewed).select_related("content").order_by("-at")[:5]
         )
         chat = request.conversation
         transcript, lead_up = list[Checkpoint](), list[Checkpoint]()
         # Having asked gives no right to read: the requester may have been a guest.
-        has_right = chat and viewer.pk == request.requester_id and access.right_of(viewer, chat)
-        if chat and (has_right or is_reviewing(request, viewer)):
+        has_right = chat and access.right_of(viewer, chat)
+        serves_queue = viewer.pk != request.requester_id and request.queue in levels_of(viewer)
+        needs_reason = bool(chat and not serves_queue and readings.needs_reason(viewer, chat))
+        if chat and (has_right or is_reviewing(request, viewer)) and not needs_reason:
             transcript, lead_up = _transcripts(request, before)
             if transcript and not has_right:
                 record_change("conversation.read", chat, viewer, approval_id=request.pk)
-        return Background(transcript, lead_up, earlier_requests, related_calls)
+        return Background(transcript, lead_up, other_requests, related_calls, needs_reason)
 
 
 def _transcripts(

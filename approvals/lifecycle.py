@@ -10,9 +10,9 @@ from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import alerts, models, rules, schemas
+from agentstate.approvals import actions, alerts, models, rules, schemas
 from agentstate.approvals.models import OPEN, Activity, ApprovalRequest, Queue, Status
-from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
+from agentstate.approvals.policy import DEFAULT_QUEUE, Approval, MovedByRule
 from agentstate.approvals.queues import ensure_queue
 from agentstate.approvals.signals import request_changed
 from agentstate.audit.events import record
@@ -37,6 +37,7 @@ def file(
         requester=requester,
         tool=tool,
         arguments=arguments,
+        digest=actions.digest(tool, arguments),
         **fields,
     )
     apply_terms(request, approval)
@@ -81,6 +82,10 @@ def filed_arguments(request: ApprovalRequest) -> Any:
 def apply_terms(request: ApprovalRequest, approval: Approval) -> None:
     queue = None if approval.confirm else ensure_queue(request.organisation_id, approval.queue)
     request.queue, request.level, request.reviewers = queue, approval.level, approval.reviewers
+    request.code_queue = None
+    if isinstance(approval, MovedByRule):
+        request.code_queue = ensure_queue(request.organisation_id, approval.code_queue)
+        request.code_level = approval.code_level
     deadline = approval.deadline or (queue.deadline if queue else models.DEFAULT_DEADLINE)
     request.due_at = clock.now() + deadline
     if approval.escalate_to:
@@ -95,6 +100,13 @@ def withdraw(request: ApprovalRequest, *, by: Member, comment: str = "") -> None
     with locked(request):
         require_pending(request)
         close(request, Status.CANCELLED, by=by, comment=comment)
+
+
+def keep(request: ApprovalRequest, *, by: Member) -> None:
+    """Tell its reviewers that it is still wanted, though the message that led to it was edited."""
+    with locked(request):
+        if request.is_pending and request.requester_id == by.pk:
+            log(request, Kind.KEPT, by=by)
 
 
 def report(request: ApprovalRequest, status: Status, *, by: Member, result: Any = None) -> None:
@@ -145,7 +157,7 @@ def erase(requests: QuerySet[ApprovalRequest], *, by: Member | None) -> None:
             if request.is_open:
                 close(request, Status.CANCELLED, by=by)
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
-        requests.update(arguments={}, reason="", schema=None, idempotency_key="")
+        requests.update(arguments={}, reason="", schema=None, idempotency_key="", digest="")
     Activity.objects.filter(request__in=requests).update(comment="", details=None)
     models.Notification.objects.filter(request__in=requests).delete()
 
@@ -166,11 +178,21 @@ def enforce_deadline(request: ApprovalRequest) -> None:
             close(request, Status.EXPIRED, by=None, comment="Nobody decided before the deadline.")
             return
         why = f"Not decided in time in {request.queue}, so it moved to {request.escalate_to}."
+        if _escalates_as_its_code_would(request):
+            request.code_queue = None
         request.queue, request.escalate_to, request.escalated = request.escalate_to, None, True
         request.due_at = now + request.queue.deadline
         request.revise()
         request.save()
         log(request, Kind.ESCALATED, by=None, comment=why)
+
+
+def _escalates_as_its_code_would(request: ApprovalRequest) -> bool:
+    """Otherwise it goes where its rule's queue sends it, and the code's queue is still needed."""
+    if not (request.queue and request.code_queue):
+        return True
+    is_named_in_code = request.escalate_to != request.queue.escalate_to
+    return is_named_in_code or request.escalate_to == request.code_queue.escalate_to
 
 
 @contextmanager

@@ -114,11 +114,17 @@ class ApprovalRequest(models.Model):
     schema = ExactField(null=True)
     reason = ExactField()
     revision = models.PositiveIntegerField(default=1)
+    digest = models.CharField(max_length=32, db_default="")  # Finds others for the same action.
 
     # Who decides. With no queue, the requester confirms it.
     queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+", db_index=False)
     level = models.PositiveSmallIntegerField(default=1)
     reviewers = models.PositiveSmallIntegerField(default=1)
+    # If a rule moved it to `queue`: what the code asked for, which a reviewer must have as well.
+    code_queue = models.ForeignKey(
+        Queue, models.PROTECT, null=True, related_name="+", db_index=False
+    )
+    code_level = models.PositiveSmallIntegerField(db_default=1, default=1)
     # This revision's votes again, so that an inbox is counted from this table alone.
     voters = ArrayField(models.BigIntegerField(), default=list)
     due_at = models.DateTimeField()
@@ -144,6 +150,7 @@ class ApprovalRequest(models.Model):
                 name="request_inbox",
             ),
             models.Index(fields=["due_at"], condition=Q(status="pending"), name="request_due"),
+            models.Index(fields=["organisation", "digest"], name="request_by_action"),
         ]
         constraints = [
             Policy(
@@ -184,6 +191,12 @@ class ApprovalRequest(models.Model):
         return self.status in OPEN
 
     @property
+    def needed_levels(self) -> list[tuple[Queue, int]]:
+        """A reviewer must have every one of them."""
+        pairs = [(self.queue, self.level), (self.code_queue, self.code_level)]
+        return [(queue, level) for queue, level in pairs if queue]
+
+    @property
     def link(self) -> str:
         return f"{settings.AGENTSTATE_URL}/approvals/{self.pk}/"
 
@@ -219,6 +232,7 @@ class Activity(models.Model):
         VOTED = "voted"
         RETRACTED = "retracted"
         COMMENTED = "commented"
+        KEPT = "kept"  # Its requester edited the message that led to it, and chose to keep it.
         EDITED = "edited"
         ESCALATED = "escalated"
         APPROVED = "approved"

@@ -36,3 +36,11 @@ class Approval:
         review = (self.queue, self.level, self.reviewers, self.escalate_to)
         if self.confirm and review != (DEFAULT_QUEUE, 1, 1, None):
             raise ValueError("confirm asks the user, so it takes no queue, level or reviewers.")
+
+
+@dataclass(frozen=True)
+class MovedByRule(Approval):
+    """In a rule's queue. The rule only adds, so reviewers need the code's queue and level too."""
+
+    code_queue: str = DEFAULT_QUEUE
+    code_level: int = 1

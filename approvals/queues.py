@@ -1,5 +1,6 @@
 """Queues, and who may review in them at which level."""
 
+import functools
 from collections import Counter
 from datetime import timedelta
 
@@ -15,6 +16,7 @@ from agentstate.approvals.signals import reviewers_changed
 from agentstate.audit.events import record
 from agentstate.core.refusals import Invalid
 
+WHO_DECIDES = ["queue_id", "level", "code_queue_id", "code_level", "reviewers", "requester_id"]
 _PERMISSIONS = {level: name for name, level in LEVELS.items()}
 
 
@@ -93,13 +95,16 @@ def stranded(organisation_id: int) -> Counter[Queue]:
         organisation=organisation_id, status=Status.PENDING, queue__isnull=False
     )
     queues = Queue.objects.filter(organisation=organisation_id).in_bulk()
-    able: dict[tuple[int, int], set[int]] = {}
+
+    @functools.cache
+    def able(queue_id: int, level: int) -> set[int]:
+        return {*_with_level(queues[queue_id], level).values_list("pk", flat=True)}
+
     found = Counter[Queue]()
-    kinds = pending.values_list("queue", "level", "reviewers", "requester").annotate(Count("pk"))
-    for queue, level, needed, requester, count in kinds.order_by():
-        if (queue, level) not in able:
-            able[queue, level] = {*_with_level(queues[queue], level).values_list("pk", flat=True)}
-        if len(able[queue, level] - {requester}) < needed:
+    kinds = pending.values_list(*WHO_DECIDES).annotate(Count("pk"))
+    for queue, level, code_queue, code_level, needed, requester, count in kinds.order_by():
+        both = able(queue, level) & able(code_queue or queue, code_level if code_queue else level)
+        if len(both - {requester}) < needed:
             found[queues[queue]] += count
     return found
 
@@ -107,7 +112,10 @@ def stranded(organisation_id: int) -> Counter[Queue]:
 def able_to_review(request: ApprovalRequest) -> QuerySet[Member]:
     if request.queue is None:
         return Member.objects.filter(pk=request.requester_id)
-    return _with_level(request.queue, request.level).exclude(pk=request.requester_id)
+    able = _with_level(request.queue, request.level).exclude(pk=request.requester_id)
+    if request.code_queue:
+        return able.filter(pk__in=_with_level(request.code_queue, request.code_level))
+    return able
 
 
 def _with_level(queue: Queue, level: int) -> QuerySet[Member]:

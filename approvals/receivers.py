@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.db.models import Q
 from django.dispatch import receiver
 
 from agentstate.accounts import scope
@@ -11,9 +12,8 @@ from agentstate.approvals.models import ApprovalRequest, Queue
 
 @receiver(signals.reviewers_changed)
 def recount_queue(queue: Queue, **kwargs: Any) -> None:
-    decisions.recount(
-        ApprovalRequest.objects.filter(organisation=queue.organisation_id, queue=queue)
-    )
+    ours = ApprovalRequest.objects.filter(organisation=queue.organisation_id)
+    decisions.recount(ours.filter(Q(queue=queue) | Q(code_queue=queue)))
     with scope.of_organisation(queue.organisation_id):
         alerts.reviewers_changed(queue.organisation_id)
 

@@ -9,7 +9,7 @@ from django.db import transaction
 from agentstate.accounts.models import Member
 from agentstate.approvals import signals
 from agentstate.approvals.models import DEFAULT_DEADLINE, Queue, Rule
-from agentstate.approvals.policy import Approval
+from agentstate.approvals.policy import Approval, MovedByRule
 from agentstate.audit.events import record
 from agentstate.core import prepared
 from agentstate.core.refusals import NotAllowed
@@ -27,17 +27,20 @@ def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approv
         raise NotAllowed(block_notice(tool))
     terms = asked or Approval()
     queue = rule.queue.name if rule.queue else terms.queue
-    # With no deadline in the code, the queues' apply: the one it named, and the one it goes to.
-    reviewed_in = {queue, terms.queue} if asked and not asked.confirm else {queue}
-    untightened = terms.deadline or min(_deadline_of(organisation_id, name) for name in reviewed_in)
-    return replace(
+    is_reviewed = asked and not asked.confirm
+    reviewed_in = {queue, terms.queue} if is_reviewed else {queue}
+    deadlines = [_deadline_of(organisation_id, name) for name in reviewed_in]
+    tighter = replace(
         terms,
         confirm=False,
         queue=queue,
         level=max(terms.level, rule.level),
         reviewers=max(terms.reviewers, rule.reviewers),
-        deadline=min(untightened, rule.deadline or untightened),
+        deadline=min(filter(None, [terms.deadline, rule.deadline, *deadlines])),
     )
+    if len(reviewed_in) == 1:
+        return tighter
+    return MovedByRule(**vars(tighter), code_queue=terms.queue, code_level=terms.level)
 
 
 def is_blocked(organisation_id: int, tool: str) -> bool:

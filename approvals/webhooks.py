@@ -15,10 +15,11 @@ import urllib3
 from urllib3.util import Url
 
 from agentstate.accounts import scope
-from agentstate.accounts.models import Member
+from agentstate.accounts.models import Member, Organisation
 from agentstate.approvals.models import Topic, Webhook
 from agentstate.audit.events import record
 from agentstate.core import addresses, encryption
+from agentstate.core.refusals import Invalid
 
 TIMEOUT = 10
 LONGEST_PAUSE = timedelta(days=1)
@@ -33,7 +34,9 @@ class Undelivered(ConnectionError):
             self.retry_after = min(timedelta(seconds=seconds), LONGEST_PAUSE)
 
 
-def add_webhook(url: str, *, by: Member, kind: str = "", topics: Sequence[str] = ()) -> Webhook:
+def add_webhook(
+    url: str, *, by: Member, kind: str = "", topics: Sequence[str] = (Topic.APPROVALS,)
+) -> Webhook:
     by.require_admin()
     target = addresses.parse(url)
     if _proxy_for(target):
@@ -42,9 +45,13 @@ def add_webhook(url: str, *, by: Member, kind: str = "", topics: Sequence[str] =
         addresses.allowed_for(target)
     terms = {
         "kind": kind or Webhook.Kind.STANDARD,
-        "topics": [*map(str, topics or [Topic.APPROVALS])],
+        "topics": [*map(str, topics)],
     }
     with scope.of_organisation(by.organisation_id):
+        # Locked, so that a second click finds the first one's.
+        ours = Organisation.objects.select_for_update(no_key=True).get(pk=by.organisation_id)
+        if any(other.url.rstrip("/") == url.rstrip("/") for other in ours.webhooks.all()):
+            raise Invalid("This address is in the list already. Change that entry.", field="url")
         # The path often holds a token, so the record gets the host alone.
         record(
             "webhook.added",

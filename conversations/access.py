@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from agentstate.accounts import grants, scope
 from agentstate.accounts.models import Group, Member
-from agentstate.conversations import cold
+from agentstate.conversations import cold, readings
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.signals import shares_changed
@@ -61,15 +61,22 @@ def require_owner(conversation: Conversation, member: Member) -> None:
         raise NotAllowed("Only the conversation's owner can do that.")
 
 
-def open_for(member: Member, conversation: Conversation, *, is_use: bool = True) -> None:
-    """Make a conversation ready to read. An admin may open anyone's, which is audited.
+def open_for(
+    member: Member, conversation: Conversation, *, is_use: bool = True, only_calls: bool = False
+) -> None:
+    """Make a conversation ready to read. An admin may open anyone's, which is audited. They need a
+    reason unless it was handed over, or they see `only_calls`, which the audit record has anyway.
 
     Retention counts from the last use. An export, or a look by an admin, is not a use.
     """
     if right_of(member, conversation) is None:
         member.require_admin()
+        if not only_calls and readings.needs_reason(member, conversation):
+            raise readings.NeedsReason(conversation)
         record_change("conversation.read", conversation, member)
         is_use = False
+    if member.service_key and not member.is_customer:
+        readings.note_service_key(member, conversation)
     is_use = is_use and conversation.used_at < clock.now() - timedelta(hours=1)
     if conversation.cold_file or is_use:
         with scope.of_organisation(conversation.organisation_id):

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import F, Q
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -17,7 +18,7 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import FIRST_TASK, Branch, Checkpoint, Conversation
 from agentstate.conversations.signals import conversation_changed
-from agentstate.core import exact, prepared
+from agentstate.core import clock, exact, prepared
 from agentstate.core.refusals import Conflict, Invalid
 
 MAX_BRANCHES = 2000
@@ -140,6 +141,8 @@ def add(
 
 def make_current(branch: Branch) -> None:
     require_own(branch)
+    if left := branch.conversation.current_branch_id:
+        Branch.objects.filter(pk=left).update(left_at=clock.Now())
     branch.conversation.current_branch = branch
     branch.conversation.save(update_fields=["current_branch"])
 
@@ -162,6 +165,17 @@ def siblings(branch: Branch, first: int, last: int) -> dict[int, list[tuple[int,
     for position, pk, number in taken.values_list("position", "branch", "branch__number"):
         found[position].append((pk, number))
     return {position: options for position, options in found.items() if len(options) > 1}
+
+
+def last_seen_through(branch: Branch, position: int) -> Branch:
+    """Of the branches that share this one's checkpoint at a position, the last to be current."""
+    chat = branch.conversation
+    latest_first = chat.own_branches.order_by(F("left_at").desc(nulls_last=True), "-number")
+    for other in chain([chat.branch], latest_first.iterator()):
+        if other.holder_of(position) == branch.holder_of(position):
+            other.conversation = chat
+            return other
+    return branch
 
 
 def tasks_at(results: list[Checkpoint]) -> dict[int, Branch]:

@@ -42,9 +42,10 @@ def as_json(
 
 def as_markdown(branch: Branch, visibility: Visibility = WHOLE) -> str:
     sections = [f"# {branch.conversation}"]
-    for checkpoint in history.path(branch).iterator():
-        if section := _section(visibility.of_message(checkpoint.message)):
-            sections.append(section)
+    said = [visibility.of_message(step.message) for step in history.path(branch).iterator()]
+    has_guests = branch.conversation.shared or any(message.guest for message in said)
+    owner = branch.conversation.owner.username if has_guests else "User"
+    sections += filter(None, (_section(message, owner) for message in said))
     return str(exact.clean("\n\n".join(sections) + "\n"))
 
 
@@ -107,13 +108,20 @@ def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-def _section(message: Message) -> str | None:
+def _section(message: Message, owner: str) -> str | None:
     if message.role == "stopped":
         return f"## Assistant (stopped)\n\n{message.content}"
     if message.is_bookkeeping:
         return None
     if message.role == "tool":
-        parts = [f"## Result of {message.tool}", _fenced(message.content or "")]
+        answered_by = f", from {message.author}" if message.author else ""
+        parts = [
+            f"## Result of {message.tool}{answered_by}",
+            message.note,
+            _fenced(message.content or ""),
+        ]
+    elif message.role == "user":
+        parts = [f"## {message.guest or owner}", message.content or ""]
     elif message.is_output:
         parts = ["## Result", _fenced(message.content or "")]
     else:

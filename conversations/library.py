@@ -18,13 +18,13 @@ from agentstate.core.terms import terms
 
 _KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
 _PINNED = "WHERE owner_id = $1 AND pinned AND NOT archived ORDER BY updated_at DESC LIMIT 100"
-_NEXT = (
-    "NOT archived AND (updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {size}"
-)
+_NEXT = "(updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {size}"
+# Only its owner pins or archives a chat, and only for themselves.
 _RECENT = f"""
 WHERE id = ANY ((SELECT scope_conversations()) || ARRAY(
-    SELECT id FROM conversations_conversation WHERE owner_id = $1 AND NOT pinned AND {_NEXT}
-)) AND {_NEXT}
+    SELECT id FROM conversations_conversation
+    WHERE owner_id = $1 AND NOT pinned AND NOT archived AND {_NEXT}
+)) AND NOT (owner_id = $1 AND (pinned OR archived)) AND {_NEXT}
 """
 
 

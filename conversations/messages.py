@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from agentstate.core import exact
 
+ERASED = "[erased]"
 CUT_OFF = "Cut off at the model's limit of output tokens."
 
 
@@ -87,6 +88,11 @@ class Message:
     def is_bookkeeping(self) -> bool:
         """Whether it is left out of the messages that programs read."""
         return self.role in {"summary", "state", "stopped"}
+
+    @property
+    def guest(self) -> str:
+        """Who wrote it, if not the owner. Erasure takes a guest's name along with their words."""
+        return self.author or ("An erased member" if self.content == ERASED else "")
 
     @property
     def is_reply(self) -> bool:

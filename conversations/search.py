@@ -7,7 +7,8 @@ from os.path import commonprefix
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q, QuerySet, prefetch_related_objects
+from django.db.models import Q, QuerySet, TextField, prefetch_related_objects
+from django.db.models.functions import Cast
 
 from agentstate.accounts.models import Member
 from agentstate.conversations.messages import Message
@@ -71,8 +72,24 @@ def messages(
     after: int | None = None,
     **only: Any,
 ) -> list[Hit]:
-    """Messages with all the words, newest first."""
-    passages = _matching(member, shared, wanted := Search(text)).filter(**only).defer("terms")
+    """Messages with all the words, newest first. If there are none, with words that hold them."""
+    wanted, found = Search(text), list[Passage]()
+    for in_part in (False, True) if wanted.parts else (False,):
+        passages = _matching(member, shared, wanted, in_part=in_part).filter(**only).defer("terms")
+        if found := _page(passages, member, size, after):
+            break
+    prefetch_related_objects(found, "conversation")
+    checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
+    warm = checkpoints.in_bulk([passage.pk for passage in found])
+    return [
+        Hit(p, one := warm.get(p.pk), excerpt(_text(one.message), wanted) if one else [])
+        for p in found
+    ]
+
+
+def _page(
+    passages: QuerySet[Passage], member: Member, size: int, after: int | None
+) -> list[Passage]:
     last = passages.filter(pk=after).first() if after else None
     newest = following(passages, "-at", last)
     # The planner cannot tell how many of one member's messages match. So first read their latest
@@ -82,13 +99,7 @@ def messages(
     found = fetch(newest.filter(at__gt=since)[:size], without="bitmapscan") if since else []
     if len(found) < size:
         found = fetch(newest[:size], without="indexscan")
-    prefetch_related_objects(found, "conversation")
-    checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
-    warm = checkpoints.in_bulk([passage.pk for passage in found])
-    return [
-        Hit(p, one := warm.get(p.pk), excerpt(_text(one.message), wanted) if one else [])
-        for p in found
-    ]
+    return found
 
 
 def conversations(
@@ -101,6 +112,9 @@ def conversations(
     ids = fetch(passages.filter(conversation__in=lately), without="bitmapscan")
     if len(ids) < size and len(lately) == 2 * size:
         ids = fetch(passages, without="indexscan")
+    if not ids and Search(text).parts:
+        in_part = _matching(member, shared, Search(text), in_part=True)
+        ids = fetch(in_part.values_list("conversation", flat=True).distinct(), without="indexscan")
     return titled(among, text) | among.filter(pk__in=ids)
 
 
@@ -128,11 +142,24 @@ def excerpt(text: str, wanted: Search) -> list[tuple[str, bool]]:
     return [(re.sub(r"\s+", " ", piece), matched) for piece, matched in pieces if piece]
 
 
-def _matching(member: Member, shared: list[UUID], wanted: Search) -> QuerySet[Passage]:
+def _matching(
+    member: Member, shared: list[UUID], wanted: Search, *, in_part: bool = False
+) -> QuerySet[Passage]:
+    """No index finds a part of a word, so `in_part` reads all the member's terms."""
     if not wanted:
         return Passage.objects.none()
-    terms.search_for(wanted.tsquery([_owner_mark(member.pk), *map(_conversation_mark, shared)]))
-    return Passage.objects.filter(Q(owner=member) | Q(conversation__in=shared))
+    parts = wanted.parts if in_part else []
+    theirs = [_owner_mark(member.pk), *map(_conversation_mark, shared)]
+    terms.search_for(wanted.tsquery(theirs, but=parts))
+    found = Passage.objects.filter(Q(owner=member) | Q(conversation__in=shared))
+    found = found.alias(words=Cast("terms", TextField()))
+    for part in parts:
+        forms = sorted(wanted.words[part])
+        found = found.filter(
+            words__contains=commonprefix([part, *forms]),  # noqa: RUF071 (far cheaper than the rest)
+            words__regex=f"(^| )'((?![@#])[^' ]*{part}|({'|'.join(forms)})')",
+        )
+    return found
 
 
 def _text(message: Message) -> str:

@@ -17,7 +17,7 @@ _ON_ONE = "FROM conversations_unread WHERE owner_id = $1 AND conversation_id = $
 _LATEST = """
 SELECT conversation_id FROM conversations_unread mark
 JOIN conversations_conversation chat ON chat.id = conversation_id
-WHERE mark.owner_id = $1 AND NOT archived ORDER BY mark.id DESC LIMIT $2
+WHERE mark.owner_id = $1 AND NOT (archived AND chat.owner_id = $1) ORDER BY mark.id DESC LIMIT $2
 """
 
 

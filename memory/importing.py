@@ -47,7 +47,7 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
         stored = memories.all_of(owner).filter(pk__in=ids)
         if tombstones.among(owner.pk, ids) or stored.exclude(superseded_at=None).exists():
             return LEFT_OUT
-        if stored.filter(pk=new_id).exists():
+        if new_id and stored.filter(pk=new_id).exists():
             return False
         if found.kind == Kind.ITEM:
             if store.get(owner, found.namespace, found.key, refresh=False, kept_to=found.agent):

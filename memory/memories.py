@@ -377,7 +377,8 @@ def _find_mentions(
     owner: Member, facts: Sequence[Fact], kept_to: str, but_line: UUID | None = None
 ) -> Q:
     """The turns that mention the facts. Memories that may do so are marked for their owner."""
-    others = own(owner).filter(keeping.same_person("agent", kept_to)).exclude(line=but_line)
+    others = own(owner).filter(keeping.same_person("agent", kept_to))
+    others = others.exclude(line=but_line) if but_line else others
     scores = mentions.scores(owner, Shelf.MEMORY, facts, Snippet.objects.filter(memory__in=others))
     closest = sorted(scores, key=scores.__getitem__)[-withdrawals.MAX_CLOSE :]
     close = [pk for pk in closest if scores[pk] >= mentions.MENTION]

@@ -46,10 +46,12 @@ addEventListener("submit", (event) => {
 });
 
 // A long text that was changed is not left behind without a question.
-let isUnsaved = false;
-document.addEventListener("input", ({ target }) => (isUnsaved ||= "keepsEdits" in target.dataset));
-document.addEventListener("submit", ({ target }) => (isUnsaved &&= !target.querySelector("[data-keeps-edits]")));
-addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
+const unsaved = new Set();
+document.addEventListener("input", ({ target }) => "keepsEdits" in target.dataset && unsaved.add(target));
+addEventListener("submit", ({ target }) => unsaved.delete(target.querySelector("[data-keeps-edits]")), true);
+addEventListener("beforeunload", (event) => {
+  if ([...unsaved].some((field) => field.isConnected)) event.preventDefault();
+});
 
 // Unsent drafts are their writer's alone. They go at sign-out, in every tab; and if a sign-in has
 // only run out, when the next is someone else's.

@@ -6,7 +6,7 @@ const SIZE = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const sizeOf = ({ size }) => (size < 2 ** 20 ? `${Math.ceil(size / 1024)} KB` : `${SIZE.format(size / 2 ** 20)} MB`);
 const isSame = (a, b) => ["name", "size", "lastModified"].every((key) => a[key] === b[key]);
 
-// Keeps `input.files` as the list, and calls `changed` when it changes. Returns a way to remove some.
+// Keeps `input.files` as the list, and calls `changed` when it changes. Returns ways to change it.
 export function attachTo(input, changed) {
   const { maxSize, maxCount } = input.dataset;
   let chosen = [];
@@ -77,5 +77,7 @@ export function attachTo(input, changed) {
     );
   });
 
-  return remove;
+  // The text outlasts the page, but a browser cannot keep files for the next one.
+  addEventListener("beforeunload", (event) => chosen.length && event.preventDefault());
+  return { add, remove };
 }

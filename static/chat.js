@@ -1,6 +1,7 @@
 // An open chat: keeping the right messages in view, and following its stream.
 
 import { sendOnEnter, setUp } from "./composer.js";
+import { follow } from "./stream.js";
 
 const [composer, scroller, stream] = ["composer", "scroller", "stream"].map((id) => document.getElementById(id));
 let following = !location.hash; // Whether the newest message is kept in view.
@@ -73,45 +74,14 @@ if (scroller) {
     anchor = null;
   }).observe(document.getElementById("transcript"), { childList: true });
 
-  document.querySelector(".message:target mark")?.scrollIntoView({ block: "center" });
+  // A browser goes to the top of the message until the page has loaded. The hit may be far below.
+  const marks = document.getElementById(location.hash.slice(1))?.querySelectorAll("mark:not([class])") ?? [];
+  const wordsOf = (mark) => new Set([...mark.parentElement.querySelectorAll("mark")].map((one) => one.textContent)).size;
+  const hit = [...marks].slice(0, 200).sort((a, b) => wordsOf(b) - wordsOf(a))[0];
+  for (let fold = hit?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  const showHit = () => hit?.scrollIntoView({ block: "center", inline: "center" });
+  showHit();
+  addEventListener("load", () => requestAnimationFrame(showHit));
 }
 
-if (stream) {
-  // The chat has been deleted, or the member's right to it has changed. The page that loads says so.
-  // Whoever deleted it is being taken elsewhere, and a reload would cancel that.
-  let isDeleting = false;
-  document.addEventListener("htmx:before:request", ({ target }) => {
-    isDeleting ||= "deletes" in target.dataset;
-  });
-  document.addEventListener("htmx:response:error", ({ target }) => {
-    if ("deletes" in target.dataset) isDeleting = false;
-  });
-  const reload = () => isDeleting || location.reload();
-  stream.addEventListener("gone", reload);
-
-  const offline = document.getElementById("offline");
-  for (const failure of ["htmx:sse:error", "htmx:response:error", "htmx:error"]) {
-    stream.addEventListener(failure, ({ detail }) => {
-      if ([401, 403, 404].includes(detail.status ?? detail.ctx?.response?.status)) reload();
-      else offline.hidden = false;
-    });
-  }
-  stream.addEventListener("htmx:after:sse:connection", () => (offline.hidden = true));
-
-  // Of a reply that is being written, the server sends only the lines that have changed.
-  let draft = [];
-  stream.addEventListener("htmx:before:sse:message", ({ detail: { message } }) => {
-    const [changes, kept, rest] = message.data.split(/<!--draft (\d+)-->/);
-    if (!kept) return;
-    draft = [...draft.slice(0, kept), ...rest.split("\n").slice(1)];
-    message.data = changes + draft.join("\n");
-  });
-
-  stream.addEventListener("htmx:after:sse:message", () => {
-    const { title } = document.getElementById("standing").dataset;
-    if (document.querySelector(".chat-title").textContent === title) return;
-    for (const place of document.querySelectorAll(".chat-title")) place.textContent = title;
-    document.querySelector("input[name=title]")?.setAttribute("value", title);
-    document.title = `${title} · agentstate`;
-  });
-}
+if (stream) follow(stream);

@@ -19,7 +19,7 @@ function editLast() {
 
 export function setUp(composer, whenSent) {
   const { content, key, files } = composer.elements;
-  const place = `unsent:${document.body.dataset.member}:${composer.getAttribute("action")}`;
+  const place = `unsent:${document.body.dataset.member}:${new URL(composer.getAttribute("action"), location).pathname}`;
   const sending = document.getElementById("sending");
   const options = [...composer.elements].filter((element) => element.type === "checkbox");
   let sent;
@@ -32,13 +32,13 @@ export function setUp(composer, whenSent) {
   };
   const unsent = JSON.parse(sessionStorage.getItem(place));
   if (content.value) changed(); // It was typed before this script had arrived.
-  else if (unsent?.[0]) {
+  else if (unsent) {
     [content.value, key.value] = unsent;
     // A text that was meant for a private chat must not come back without that.
     for (const box of options) box.checked = unsent[2]?.includes(box.name);
   }
 
-  const removeFiles = attachTo(files, changed);
+  const attached = attachTo(files, changed);
 
   for (const field of [content, ...options]) field.addEventListener("input", changed);
   content.addEventListener("keydown", (event) => {
@@ -58,7 +58,8 @@ export function setUp(composer, whenSent) {
   on("after:request", (ctx) => {
     if (ctx.response.status >= 400) return;
     if (content.value.startsWith(sent.text)) content.value = content.value.slice(sent.text.length);
-    removeFiles(sent.files);
+    attached.remove(sent.files);
+    if (!content.value) sessionStorage.removeItem(place); // The next new chat starts with no tick.
     whenSent();
   });
   on("finally:request", () => {
@@ -70,13 +71,37 @@ export function setUp(composer, whenSent) {
     sent.ctx.request.abort();
   });
 
-  for (const example of document.querySelectorAll("[data-example]")) {
-    example.addEventListener("click", () => {
-      if (content.value !== example.textContent) {
-        content.value = example.textContent;
-        changed();
-      }
-      composer.requestSubmit();
-    });
-  }
+  // A queued message that is taken back returns to the box, with its files.
+  document.addEventListener("htmx:after:request", async ({ detail: { ctx } }) => {
+    const text = ctx.sourceElement.dataset?.takesBack;
+    if (text === undefined || ctx.response.status >= 400) return;
+    content.value = [text, content.value].filter(Boolean).join("\n\n");
+    changed();
+    const download = async (link) => new File([await (await fetch(link)).blob()], link.download);
+    attached.add(await Promise.all([...ctx.takenFiles].map(download)));
+  });
+  document.addEventListener("htmx:before:request", ({ target, detail: { ctx } }) => {
+    ctx.takenFiles = target.closest?.(".queued")?.querySelectorAll("a[download]");
+  });
+
+  // Choosing an agent swaps only the page's middle, so the text, the ticks and the files stay.
+  const welcome = document.querySelector(".welcome");
+  const onAgent = () => {
+    const agent = composer.elements.agent.value;
+    content.placeholder = `Message ${agent}`;
+    history.replaceState(null, "", `?agent=${encodeURIComponent(agent)}`);
+    changed();
+    if (matchMedia("(hover: hover)").matches) content.focus();
+  };
+  if (welcome) new MutationObserver(onAgent).observe(welcome, { childList: true });
+
+  document.addEventListener("click", ({ target }) => {
+    if (!target.matches("[data-example]")) return;
+    if (content.value !== target.textContent) {
+      if (content.value.trim() && !confirm("Send this example in place of what you have typed?")) return;
+      content.value = target.textContent;
+      changed();
+    }
+    composer.requestSubmit();
+  });
 }

@@ -1,127 +1,119 @@
-// Keyboard shortcuts for reviewers. Typing never acts: `a` and `r` only arm their button, and put
-// the cursor in the comment, where whatever comes next is text.
-
+// Keyboard shortcuts for reviewers. Typing decides nothing: it takes Alt+A or Alt+R, which opens a
+// dialog that shows what is being decided, and then Ctrl+Enter.
+import { say } from "./notices.js";
 import { ticked, tickOnly } from "./selection.js";
 
-const PROSE = 1000; // Milliseconds after a letter that is no shortcut, in which none is one.
-
-const comment = document.querySelector("textarea[name=comment]");
-const hint = document.getElementById("armed");
-let armed = null;
+const PROSE = 1500; // Milliseconds after a typed character, in which Space and Enter are typing too.
+const [dialog, inbox, pageForm] = ["deciding", "inbox", "decision"].map((id) => document.getElementById(id));
+const pageComment = document.querySelector(":is(#decision, .selection) textarea");
 let proseUntil = 0;
 
 const rows = () => [...document.querySelectorAll("[data-row]")];
-const placeOf = (element) => rows().indexOf(element?.closest("[data-row]"));
-const focusRow = (place) => rows()[Math.max(0, Math.min(rows().length - 1, place))]?.querySelector("a").focus();
+const rowInFocus = () => document.activeElement.closest("[data-row]");
+const rowOf = (box) => box.closest("[data-row]");
+const focusRow = (row) => row?.querySelector("a").focus();
 
-// Where the reviewer was in the list. After a decision they go on with the request that stands there now.
-const memo = `place:${document.body.dataset.member}`;
-let [lastPlace, hasDecided] = JSON.parse(sessionStorage.getItem(memo)) ?? [0, false];
-const remember = (isDecision) => sessionStorage.setItem(memo, JSON.stringify([lastPlace, isDecision]));
-if (document.getElementById("inbox")) {
-  // Going down the list would scroll a refusal out of sight.
-  if (!hasDecided || document.querySelector("#notices .error")) lastPlace = 0;
-  if (hasDecided) focusRow(lastPlace);
+// After a decision, the reviewer goes on with the request that came next, wherever it stands now.
+const memo = `next:${document.body.dataset.member}`;
+function rememberNext(row) {
+  const [all, place] = [rows(), rows().indexOf(row)];
+  const next = [...all.slice(place + 1), ...all.slice(0, place).reverse()];
+  sessionStorage.setItem(memo, JSON.stringify(next.map(({ id }) => id)));
 }
-remember(false);
-document.addEventListener("focusin", ({ target }) => {
-  if (placeOf(target) < 0) return;
-  lastPlace = placeOf(target);
-  remember(false);
-});
-document.addEventListener("submit", ({ submitter }) => {
-  if (ticked().length) lastPlace = placeOf(ticked()[0]);
-  remember(submitter?.name === "decision");
-});
+if (inbox) {
+  // Going down the list would scroll a refusal out of sight.
+  if (document.querySelector("#notices .success") && !document.querySelector("#notices .error")) {
+    const next = JSON.parse(sessionStorage.getItem(memo)) ?? [];
+    focusRow(next.map((id) => document.getElementById(id)).find(Boolean));
+  }
+  sessionStorage.removeItem(memo);
+  inbox.addEventListener("click", ({ target }) => rowOf(target) && rememberNext(rowOf(target)));
+  inbox.closest("form").addEventListener("submit", () => rememberNext(rowOf(ticked()[0])));
+  // A reason is for the rows that were ticked when it was written.
+  document.addEventListener("selection", () => ticked().length || (pageComment && (pageComment.value = "")));
+}
 
 function move(step) {
-  const current = placeOf(document.activeElement);
-  focusRow(current < 0 ? lastPlace : current + step);
+  const [all, place] = [rows(), rows().indexOf(rowInFocus())];
+  focusRow(all[place < 0 ? 0 : Math.max(0, Math.min(all.length - 1, place + step))]);
 }
 
-// On the row in focus, or on the selection that the row is part of.
-function arm(button, row) {
-  const box = row?.querySelector("[type=checkbox]:enabled");
-  const isOwnTick = Boolean(row) && !box?.checked;
-  if (isOwnTick && button.value === "approve" && ticked().length) {
-    hint.textContent = "The row in focus is not selected. Press x to add it, or Esc to clear the rest.";
-    return;
+// What a shortcut is about: the page's request, the row in focus, or the selection that it is part of.
+function subject() {
+  if (!inbox) {
+    const shown = [document.querySelector("h1"), ...document.querySelectorAll("[data-decided]")];
+    return { fields: [pageForm.elements.revision], shown: [shown], comment: pageComment.value };
   }
-  if (isOwnTick) tickOnly([box]);
-  if (!button.checkVisibility()) return;
-  armed = { button, isOwnTick, cameFrom: document.activeElement, before: comment.value };
-  button.dataset.armed = "";
-  comment.focus();
-  explain();
+  const box = rowInFocus()?.querySelector("[type=checkbox]");
+  if (box?.disabled) return say("This one is too long to show here. Open it to decide.");
+  const isSelection = !box || box.checked;
+  const fields = isSelection ? ticked() : [box];
+  if (!fields.length) return say("Move to a request, or select some, first.");
+  rememberNext(rowOf(fields[0]));
+  const shown = fields.map((field) => [...rowOf(field).querySelector(".grow").children]);
+  return { fields, shown, comment: isSelection ? pageComment.value : "" };
 }
 
-function disarm() {
-  delete armed?.button.dataset.armed;
-  armed = null;
-  if (hint) hint.textContent = "";
+function openDialog(decision) {
+  const about = subject();
+  if (!about) return;
+  const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+  const items = about.fields.map(({ name, value }, place) => {
+    const [title, ...rest] = about.shown[place];
+    const item = make("li", { className: "stack" });
+    item.append(make("strong", { textContent: title.textContent }), ...rest.map((part) => part.cloneNode(true)));
+    item.append(make("input", { type: "hidden", name, value }));
+    return item;
+  });
+  const { textContent, className } = pageComment.form.querySelector(`button[value=${decision}]`);
+  const { elements } = dialog.querySelector("form");
+  Object.assign(elements.decision, { value: decision, textContent, className });
+  elements.comment.value = about.comment;
+  dialog.querySelector("h2").textContent = `${textContent} ${items.length > 1 ? `${items.length} requests` : "this"}?`;
+  dialog.querySelector("ul").replaceChildren(...items);
+  dialog.showModal();
 }
+dialog?.querySelector("[data-close]").addEventListener("click", () => dialog.close());
 
-// Someone who types a sentence that begins with "a" has approved nothing.
-const needsControl = () => armed.button.value === "approve" && comment.value !== armed.before;
-
-function explain() {
-  if (!armed) return;
-  const [only, ...more] = ticked().map((box) => box.closest("[data-row]").querySelector("a"));
-  const what = more.length ? ` ${more.length + 1} requests` : only ? ` “${only.textContent}”` : "";
-  const keys = needsControl() ? "Ctrl+Enter" : "Enter";
-  hint.textContent = `${keys} to ${armed.button.textContent.toLowerCase()}${what}, Esc to go back.`;
-}
-
-function whileTyping(event) {
-  const withControl = event.ctrlKey || event.metaKey;
-  if (event.key === "Escape") {
-    const { isOwnTick, cameFrom } = armed ?? {};
-    event.target.blur();
-    cameFrom?.focus();
-    if (isOwnTick) tickOnly([]);
-  } else if (event.key === "Enter" && armed && !event.shiftKey && !event.repeat) {
-    if (needsControl() && !withControl) return;
-    event.preventDefault();
-    armed.button.click();
-  }
-}
+const WITH_ALT = {
+  KeyA: () => openDialog("approve"),
+  KeyR: () => openDialog("reject"),
+  KeyX: () => rowInFocus()?.querySelector("[type=checkbox]")?.click(),
+};
 
 document.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
-  if (event.target.matches("textarea, select, input:not([type=checkbox])")) return whileTyping(event);
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-
-  const row = event.target.closest("[data-row]");
-  const control = document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
-  const isLetter = event.key.length === 1;
-  const isShortcut = control || ["j", "k", "x"].includes(event.key);
-  if (isLetter && (!isShortcut || event.timeStamp < proseUntil)) {
-    // A space in a sentence would tick or press whatever is in focus.
-    if (event.timeStamp < proseUntil) event.preventDefault();
-    if (event.key !== " " || event.defaultPrevented) proseUntil = event.timeStamp + PROSE;
-    return;
+  const isInField = event.target.matches("textarea, select, input:not([type=checkbox])");
+  const withControl = event.ctrlKey || event.metaKey;
+  if (withControl) {
+    if (!dialog?.open || event.key !== "Enter" || event.repeat) return;
+    event.preventDefault();
+    dialog.querySelector("[name=decision]").click();
+  } else if (event.altKey) {
+    // On a Mac, Alt and a letter may type another, such as å. There, the key is known by its place.
+    const isPlain = /^[a-z]$/i.test(event.key);
+    const act = WITH_ALT[isPlain ? `Key${event.key.toUpperCase()}` : event.code];
+    if (!act || !dialog || dialog.open || (isInField && !isPlain)) return;
+    event.preventDefault();
+    act();
+  } else if (event.key === "Escape") {
+    if (!dialog?.open) tickOnly([]);
+  } else if (!isInField) {
+    whileNotInAField(event);
   }
-  if (event.key === "Enter" && event.timeStamp < proseUntil) return event.preventDefault();
-
-  disarm();
-  if (event.key === "j") move(1);
-  else if (event.key === "k") move(-1);
-  else if (event.key === "x") row?.querySelector("[type=checkbox]")?.click();
-  else if (event.key === "Escape") tickOnly([]);
-  else if (control?.matches("a")) control.click();
-  else if (control?.matches("button")) arm(control, row);
-  else if (control) control.focus();
-  else return;
-  event.preventDefault();
 });
 
-comment?.addEventListener("input", explain);
-comment?.addEventListener("blur", () => {
-  // A row that a key had ticked is not left ticked when the reviewer goes to another.
-  const wasOwnTick = armed?.isOwnTick ? ticked() : [];
-  disarm();
-  setTimeout(() => {
-    const row = document.activeElement.closest("[data-row]");
-    if (row && !row.contains(wasOwnTick[0])) tickOnly(ticked().filter((b) => !wasOwnTick.includes(b)));
-  });
-});
+function whileNotInAField(event) {
+  const isProse = event.timeStamp < proseUntil;
+  if ([" ", "Enter"].includes(event.key)) {
+    if (!isProse) return;
+    event.preventDefault(); // It would press or tick whatever is in focus.
+  } else if (event.key === "Tab") {
+    return void (proseUntil = 0);
+  } else if (event.key.length > 1) {
+    return;
+  } else if (inbox && !isProse && !dialog?.open && "jk".includes(event.key)) {
+    return move(event.key === "j" ? 1 : -1);
+  }
+  proseUntil = event.timeStamp + PROSE;
+}

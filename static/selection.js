@@ -13,6 +13,7 @@ function showCount() {
   if (label) label.textContent = `${ticked().length} selected`;
   if (all) all.checked = ticked().length > 0 && ticked().length === boxes().length;
   showBusy(false);
+  document.dispatchEvent(new Event("selection"));
 }
 
 // Hundreds of rows take some seconds, in which a second click could only be refused.

@@ -12,7 +12,16 @@ document.addEventListener("keydown", (event) => {
 const chats = document.querySelector("#sidebar .chats");
 if (chats) {
   const memo = `sidebar:${document.body.dataset.member}`;
-  if (chats.querySelector("[aria-current]")) chats.scrollTop = sessionStorage.getItem(memo);
+  const open = chats.querySelector("[aria-current]");
+  // Not scrollIntoView, which would also move the place that Tab starts from.
+  const showOpen = () => {
+    if (!open) return;
+    const [list, link] = [chats, open].map((element) => element.getBoundingClientRect());
+    chats.scrollTop += Math.min(link.top - list.top, Math.max(0, link.bottom - list.bottom));
+  };
+  if (open) chats.scrollTop = sessionStorage.getItem(memo);
+  showOpen();
+  chats.closest("#sidebar").addEventListener("toggle", showOpen); // On a phone, it starts closed.
   chats.addEventListener("click", () => sessionStorage.setItem(memo, chats.scrollTop));
 }
 

@@ -118,6 +118,7 @@ def _access_of_key(digest: str, user: str) -> Access | None:
     if columns[0] is None:
         raise NotAllowed(f"This organisation has no member called {user}.")
     member = Member.from_db("default", _MEMBER, columns)
+    member.service_key = digest if user else ""
     scopes = frozenset(scopes).intersection(PERSONAL) if user else frozenset(scopes)
     if KeyScope.ADMIN not in scopes and member.is_admin:
         member.role = Role.REVIEWER  # For this request.

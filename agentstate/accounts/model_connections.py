@@ -1,6 +1,7 @@
 """The model that an admin connects on a page. `AGENTSTATE_MODEL` comes before it."""
 
 from ipaddress import ip_network
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -29,7 +30,7 @@ def default_for(organisation_id: int) -> str | ModelConnection | None:
 
 
 def propose(
-    *, provider: str, name: str, base_url: str, api_key: str, by: Member
+    *, provider: str, name: str, base_url: str, api_key: str, needs_no_key: bool = False, by: Member
 ) -> ModelConnection:
     """A checked connection that is not saved yet. With no `api_key`, it keeps the stored one."""
     by.require_admin()
@@ -47,8 +48,15 @@ def propose(
     require_allowed_address(proposed)
     stored = of(by.organisation_id)
     # Only for the same address, or changing that would be a way to read the key.
-    if stored and not api_key and _destination(stored) == _destination(proposed):
+    is_kept = stored and not (api_key or needs_no_key)
+    if stored and is_kept and _destination(stored) == _destination(proposed):
         proposed.api_key = stored.api_key
+    elif stored and is_kept and has_key(stored):
+        raise Invalid(
+            "The stored key is not sent to another address. Give the key again"
+            + (", or tick that this server needs none." if is_compatible else "."),
+            field="api_key",
+        )
     elif api_key or is_compatible:
         proposed.api_key = encryption.encrypt(api_key)
     else:
@@ -56,7 +64,14 @@ def propose(
     return proposed
 
 
-def connect(*, by: Member, **terms: str) -> None:
+def has_key(connection: ModelConnection) -> bool:
+    try:
+        return bool(encryption.decrypt(connection.api_key))
+    except encryption.UnknownKey:
+        return True
+
+
+def connect(*, by: Member, **terms: Any) -> None:
     connection = propose(by=by, **terms)
     with scope.of_organisation(by.organisation_id):
         connection.save()

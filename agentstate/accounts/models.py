@@ -70,6 +70,7 @@ class Member(auth.AbstractUser):
     first_name = last_name = None  # type: ignore[assignment]
 
     token_agents: frozenset[str] | None = None  # For a customer's request: those that it reaches.
+    service_key = ""  # For a request that a service key makes as them: that key's digest.
 
     class Meta:
         constraints = [

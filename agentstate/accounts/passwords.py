@@ -1,5 +1,6 @@
 """Links that set a password. Only a member's newest link works: once, within three days."""
 
+import copy
 from typing import Any
 
 from django.conf import settings
@@ -29,7 +30,14 @@ def link_for(member: Member, *, by: Member | None) -> str:
         Member.objects.filter(pk=member.pk).update(password_links=F("password_links") + 1)
         member.refresh_from_db(fields=["password_links"])
         announce("member.password_link_made", member.organisation_id, by=by, user=member)
-    return f"{settings.AGENTSTATE_URL}/password/{member.pk}-{tokens.make_token(member)}/"
+    # A link that is mailed ends when the address changes, since that may have been a stranger's.
+    token = tokens.make_token(member if settings.EMAIL_HOST else _without_email(member))
+    return f"{settings.AGENTSTATE_URL}/password/{member.pk}-{token}/"
+
+
+def was_invited_by_mail(member: Member, address: str) -> bool:
+    is_invited = member.password_links and not (member.has_usable_password() or member.last_login)
+    return bool(is_invited and address and settings.EMAIL_HOST)
 
 
 def mail_link(member: Member, link: str) -> bool:
@@ -60,7 +68,8 @@ def member_with(token: str) -> Member | None:
     with scope.everywhere():
         is_id = pk.isascii() and pk.isdigit() and len(pk) < 16
         member = Member.objects.filter(pk=pk, is_active=True).first() if is_id else None
-    return member if tokens.check_token(member, proof) else None
+    versions = [member, _without_email(member)] if member else []
+    return member if any(tokens.check_token(version, proof) for version in versions) else None
 
 
 def set_password(token: str, password: str) -> None:
@@ -71,3 +80,8 @@ def set_password(token: str, password: str) -> None:
         member.set_password(password)
         member.save(update_fields=["password"])
         announce("member.password_set", member.organisation_id, by=member, user=member)
+
+
+def _without_email(member: Member) -> Member:
+    (bare := copy.copy(member)).email = ""
+    return bare

@@ -4,7 +4,7 @@ The forms are made here rather than indexed, because a prefix search would read 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 import snowballstemmer
@@ -13,6 +13,7 @@ from agentstate.core import terms
 
 MAX_LENGTH = 1000
 MAX_TERMS = 48
+SHORTEST_PART = 3
 
 _ENDINGS = ("", "s", "es", "ed", "ing")
 _ARABIC = re.compile("[\u0621-\u064a]{3,}")
@@ -32,16 +33,27 @@ class Search:
     def __bool__(self) -> bool:
         return bool(self.words)
 
-    def tsquery(self, *also: list[str]) -> str:
+    def tsquery(self, *also: list[str], but: Collection[str] = ()) -> str:
         """Matches a text that has each word in some form, and one term of each further list."""
-        choices = [*map(sorted, self.words.values()), *also]
+        choices = [*(sorted(forms) for word, forms in self.words.items() if word not in but), *also]
         return " & ".join(f"({terms.query(any_of, joined_by='|')})" for any_of in choices)
 
+    @property
+    def parts(self) -> list[str]:
+        """The words that are long enough to be looked for inside others."""
+        return [word for word in self.words if len(word) >= SHORTEST_PART]
+
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where the words stand. For one that the text lacks, the longer words that hold it."""
+        whole = {*terms.terms(text)}
+        parts = [part for part in self.parts if self.words[part].isdisjoint(whole)]
         for word in terms.WORD.finditer(text):
             if word.lastgroup:  # Its script has no spaces.
                 yield from (run.span() for run in self._runs.finditer(text, *word.span()))
-            elif not self._forms.isdisjoint(_terms_of(word[0])):
+            elif any(
+                term in self._forms or any(part in term for part in parts)
+                for term in _terms_of(word[0])
+            ):
                 yield word.span()
 
     def pieces(self, text: str) -> Iterator[tuple[str, bool]]:

@@ -28,7 +28,7 @@ from agentstate.web.admin import (
     usage,
     versions,
 )
-from agentstate.web.chat import chats, library, ratings, streams, timeline, travel
+from agentstate.web.chat import chats, library, ratings, readings, streams, timeline, travel
 from agentstate.web.review import approvals, inbox
 
 CHECKPOINT = "chats/<uuid:pk>/checkpoints/<int:checkpoint_id>/"
@@ -68,9 +68,11 @@ urlpatterns = [
     path("chats/<uuid:pk>/export.<str:form>", library.export, name="export"),
     path("chats/<uuid:pk>/artifacts/<slug:key>/", library.artifact, name="artifact"),
     path("chats/<uuid:pk>/hold/", retention.hold_conversation, name="hold_conversation"),
+    path("chats/<uuid:pk>/reason/", readings.give_reason, name="give_reason"),
     path("chats/<uuid:pk>/tree/", travel.overview, name="tree"),
     path("chats/<uuid:pk>/compare/", travel.compare, name="compare"),
     path("chats/<uuid:pk>/switch/", travel.switch, name="switch"),
+    path("chats/<uuid:pk>/versions/<int:position>/", travel.version, name="message_version"),
     path("chats/<uuid:pk>/rename/", travel.rename, name="rename_branch"),
     path(CHECKPOINT, travel.checkpoint, name="checkpoint"),
     path(f"{CHECKPOINT}show/", travel.show, name="show"),
@@ -168,6 +170,7 @@ urlpatterns = [
     path("settings/agents/<str:name>/open/", agents.open_to_everyone, name="open_agent"),
     path("settings/agents/<str:name>/memories/", agents.keep_memories, name="keep_memories"),
     path("settings/agents/<str:name>/customers/", agents.open_to_customers, name="agent_customers"),
+    path("settings/agents/<str:name>/delete/", versions.delete, name="delete_agent"),
     path("settings/new-agent/", versions.make, name="make_agent"),
     path(VERSION, versions.version, name="version"),
     path(f"{VERSION}try/", versions.try_out, name="try_version"),

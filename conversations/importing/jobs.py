@@ -107,7 +107,8 @@ def _import_memory(job: Import, document: Document) -> None:
         for _, answer in answers:
             if isinstance(answer, str):
                 _add_once(job.notes, answer)
-            job.memories += answer is True
+            elif answer:
+                job.memories += 1
     except (Refused, DataError) as error:
         _add_problem(job, f"A memory at {document.place}", str(error))
 

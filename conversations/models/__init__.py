@@ -1,4 +1,10 @@
-from agentstate.conversations.models.marks import Feedback, SensitiveValue, Unread, conversation_key
+from agentstate.conversations.models.marks import (
+    Feedback,
+    Reading,
+    SensitiveValue,
+    Unread,
+    conversation_key,
+)
 from agentstate.conversations.models.threads import Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.models.tree import (
     FIRST_TASK,

@@ -1,9 +1,10 @@
-"""What is kept beside a conversation: masked values, ratings, and who has yet to read it."""
+"""What is kept beside a conversation: masked values, ratings, and who has read it or has yet to."""
 
 from django.db import models
 
 from agentstate.accounts.models import Member, unchecked_key
-from agentstate.conversations.models.tree import Conversation, Owned
+from agentstate.conversations.models.tree import Conversation, Owned, shareable
+from agentstate.core.clock import Now
 from agentstate.core.encryption import EncryptedField
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import NOT_FOR_MEMBERS, OWNED, Policy
@@ -46,6 +47,19 @@ class Unread(Owned):
             Policy(OWNED, name="unread_scope"),
             models.UniqueConstraint(fields=["owner", "conversation"], name="unread_once"),
         ]
+
+
+class Reading(Owned):
+    """An admin has opened a conversation that is not theirs, and said why."""
+
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="readings")
+    reader = models.ForeignKey(Member, models.PROTECT, related_name="+", db_index=False)
+    reason = ExactField()
+    at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        indexes = [models.Index(fields=["owner", "at"], name="reading_by_owner")]
+        constraints = shareable("adminreading")
 
 
 class Feedback(Owned):

@@ -162,6 +162,7 @@ class Branch(Owned):
     # The branch that called the sub-agent, and the position of the call's result there.
     caller = unchecked_key("self", null=True)
     call_position = models.PositiveIntegerField(null=True)
+    left_at = models.DateTimeField(null=True)  # When it last stopped being the current one.
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
@@ -186,6 +187,11 @@ class Branch(Owned):
             if start <= last and end >= first:
                 yield branch_id, max(start, first), min(end, last)
             start = end + 1
+
+    @property
+    def topmost(self) -> "Branch":
+        """Itself, or for a sub-agent's transcript, the chat's branch that it was called from."""
+        return self.caller.topmost if self.caller else self
 
     def holder_of(self, position: int) -> int | None:
         """The id of the branch that stores this position of the path."""

@@ -101,6 +101,7 @@ def test_an_admins_read_of_someone_elses_conversation_is_on_the_record(chat, use
     chat.say("Hello")
     chat.page()
     assert "conversation.read" not in actions(admin, user)
+    admin.browser.post(f"/chats/{chat.id}/reason/", {"reason": "For a test"})
     assert "You said: Hello" in admin.page(f"/chats/{chat.id}/")
     (read,) = admin.all("audit/?action=conversation.read")
     assert (read["actor"], read["user"], read["conversation_id"]) == (

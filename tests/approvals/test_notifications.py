@@ -110,7 +110,9 @@ def test_the_guard_applies_when_a_webhook_is_added_and_again_when_it_is_used(use
     with override_settings(AGENTSTATE_WEBHOOK_NETWORKS=[]):
         for host in ("localhost", "2130706433"):
             url = f"http://{host}:{receiver.server_port}/"
-            page = admin.browser.post("/settings/notifications/", {"url": url})
+            page = admin.browser.post(
+                "/settings/notifications/", {"url": url, "topics": "run.failed"}
+            )
             assert (page.status_code, "private or link-local" in page.text) == (400, True)
         user.file()
         deliver()

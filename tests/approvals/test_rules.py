@@ -4,6 +4,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from agentstate.approvals import lifecycle
+
 REFUND = [["refund", {"order": "1"}]]
 
 
@@ -113,7 +115,7 @@ def test_a_blocked_tools_requests_can_no_longer_be_approved(chat, user, reviewer
     chat.say(REFUND)
     user.file("refund")
     requests = reviewer.pending()
-    set_rule(admin, "refund", blocked="on")
+    admin.confirm("/settings/rules/", tool="refund", level=1, reviewers=1, blocked="on")
     assert [reviewer.decide(request).status_code for request in requests] == [409, 409]
     assert [request["status"] for request in user.all("approvals/")] == ["cancelled"] * 2
     team.work()
@@ -137,3 +139,45 @@ def test_adding_a_queue_never_overwrites_one(team, admin, name):
     with team.scope():
         hours = [queue.deadline / timedelta(hours=1) for queue in team.organisation.queues.all()]
     assert sorted(hours) == [2, 168]
+
+
+def move(admin, tool, queue):
+    with admin.team.scope():
+        set_rule(admin, tool, queue=admin.team.organisation.queues.get(name=queue).pk)
+
+
+def test_the_queues_shorter_deadline_holds_against_the_codes(chat, admin):
+    add_queue(admin, "fast", 1)
+    move(admin, "wire", "fast")
+    chat.say([["wire", {"amount": 500}]])  # Its code gives three hours.
+    assert hours_given(admin.pending()[0]) == 1
+
+
+def test_a_rules_queue_lets_nobody_approve_whom_the_code_would_not(team, chat, admin, reviewer):
+    only_wires, both = team.reviewer_of("wires"), team.reviewer_of("wires")
+    only_finance = team.reviewer_of("finance")
+    move(admin, "wire", "finance")
+    chat.say([["wire", {"amount": 500}]])
+    (request,) = admin.pending()
+    assert "Too few people" in admin.page(f"/approvals/{request['id']}/")
+    assert "finance" in admin.page("/overview/")
+
+    team.grant(both.member, "finance", 1)
+    listed = [request["id"] in person.page("/approvals/") for person in (only_finance, both)]
+    decided = [person.decide(request).status_code for person in (only_finance, only_wires, both)]
+    assert (listed, decided) == ([False, True], [403, 404, 200])
+
+
+def test_nor_does_its_escalation(team, chat, admin, travel):
+    boss = team.reviewer_of("bosses")
+    with team.scope():
+        bosses = team.organisation.queues.get(name="bosses").pk
+    admin.submit("/settings/queues/new/", name="finance", deadline=1, escalate_to=bosses)
+    move(admin, "wire", "finance")
+    chat.say([["wire", {"amount": 500}]])
+
+    travel(hours=2)
+    lifecycle.enforce_deadlines(limit=10_000)
+
+    (request,) = boss.pending()
+    assert (request["queue"], boss.decide(request).status_code) == ("bosses", 403)

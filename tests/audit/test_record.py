@@ -252,6 +252,7 @@ def test_the_explorer_filters(team, user, reviewer, admin, called):
 
 def test_what_an_agent_did_for_a_user_today_is_one_page(user, admin, called):
     page = admin.page(f"/audit/?user={user.name}&agent=scripted&since={called['at'][:10]}T00:00")
+    admin.give_reason(called["conversation_id"])
     for link in (
         f"/chats/{called['conversation_id']}/checkpoints/{called['checkpoint_id']}/",
         f"/approvals/{called['approval_id']}/",

@@ -99,7 +99,7 @@ class TestLosingTheRight:
             group = groups.add("Support", by=admin.member)
         admin.browser.post(member_page, {"role": "user", "groups": group.pk})
         user.post(f"{chat.path}shares/", holder="Support (group)", right="take_part")
-        return lambda: admin.browser.post(member_page, {"role": "user"})
+        return lambda: admin.confirm(member_page, role="user")
 
     def test_a_guests_action_cannot_be_confirmed_and_their_queued_message_does_not_run(
         self, chat, guest, team, bank, shut_out

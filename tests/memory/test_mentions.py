@@ -50,11 +50,6 @@ CASES = {
         ["Der Drucker in dem Büro ist kaputt.", "Ich suche ein Rezept mit einer Zitrone."],
     ),
     "a Chinese name": ("我养了一只叫团子的猫。", ["团子今天不吃东西。"], ["会议几点开始？"]),  # noqa: RUF001
-    "a language with no list of words": (
-        "Nina ugonjwa wa kisukari tangu mwaka jana",
-        ["Nina ugonjwa wa kisukari"],
-        ["The train leaves tangu nine"],
-    ),
 }
 
 
@@ -89,11 +84,19 @@ def test_mentions_leave_recall_and_look_alikes_stay(user, case, is_embedded):
     assert in_recall(user, [*goes, *stays]) == stays
 
 
-def test_with_no_embedding_model_rare_words_do_alone(user, settings):
+@pytest.mark.parametrize(
+    ("fact", "turns"),
+    [
+        ("I have had diabetes since March.", ["My diabetes is bad.", "The fair opens in March."]),
+        # There is no list of Swahili's common words.
+        ("Nina ugonjwa wa kisukari tangu mwaka jana", ["Kisukari ni nini", "Mvua tangu jana"]),
+    ],
+)
+def test_with_no_embedding_model_rare_words_do_alone(user, settings, fact, turns):
     settings(AGENTSTATE_EMBEDDINGS="")
-    say(user, turns := ["My diabetes is acting up today.", "The fair opens in March."])
+    say(user, turns)
 
-    forget(user, "I have had diabetes since March.")
+    forget(user, fact)
 
     assert in_recall(user, turns) == turns[1:]
 

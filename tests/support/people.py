@@ -149,6 +149,16 @@ class Person:
         """Post a form, and give the page that comes of it."""
         return self.browser.post(path, fields, follow=True, headers={"Referer": path}).text
 
+    def give_reason(self, conversation_id):
+        self.submit(f"/chats/{conversation_id}/reason/", reason="For a test")
+
+    def confirm(self, path, **fields):
+        """Post a form that asks first, and go ahead. Gives what it said would end."""
+        asked = self.browser.post(path, fields).text
+        (losses,) = re.findall(r'name="confirmed" value="(.*?)"', asked)
+        assert self.browser.post(path, fields | {"confirmed": losses}).status_code == 302
+        return losses
+
     def chat(self, agent="scripted", **more):
         return Chat(self, self.post("conversations/", agent=agent, **more)["id"])
 

@@ -46,6 +46,15 @@ def greet(name, times=2):  # A comment
 ```"""
 
 
+def answered(user, run, *answers):
+    for answer in answers:
+        eventually(
+            lambda answer=answer: answer in (user.read(f"runs/{run['id']}/")["choices"] or [])
+        )
+        user.send(run["conversation"], answer)
+    return run
+
+
 def rehearsed(cluster, chat, reply):
     """Gives the report's page."""
     rating = {"rating": "down", "comment": "It should say when it comes.", "hand_over": True}
@@ -88,7 +97,8 @@ def fill(cluster):
     answer = user.messages(asked)[3]["checkpoint"]
     user.write(f"conversations/{asked['conversation']}/branches/", checkpoint=answer)
 
-    user.wait_for(loan := user.ask("loans", "Can I borrow $40,000 over 5 years?"), "waiting")
+    loan = answered(user, user.ask("loans", "I'd like a loan"), "40000", "60")
+    eventually(lambda: user.all("approvals/", status="pending", tool="grant_loan"))
     user.send(loan["conversation"], "How long will it take?")
     (large,) = senior.all("approvals/", status="pending")
     senior.write(f"approvals/{large['id']}/edit/", arguments={"amount": "35000", "months": 60})
@@ -108,7 +118,8 @@ def fill(cluster):
         f"conversations/{table}/artifacts/", files={"file": ("sales.csv", SALES)}
     ).json()
     asking = {"content": "Total amount by region?", "artifacts": [file["id"]]}
-    user.wait_for(user.write(f"conversations/{table}/messages/", **asking)["run"], "completed")
+    measuring = user.write(f"conversations/{table}/messages/", **asking)["run"]
+    user.wait_for(answered(user, measuring, "Total", "Amount", "Region", "All rows"), "completed")
     export = exports.zipped(
         {"conversations.json": [exports.chatgpt(), {"title": "Odd", "mapping": 1}]}
     )
@@ -196,6 +207,7 @@ def fill(cluster):
         "demo-admin": {
             "overview": "/",
             "usage": "/usage/",
+            "reason": f"/chats/{table}/",
             "paused-runs": "/runs/?tab=paused",
             "groups": "/settings/groups/",
             "group": "/settings/groups/1/",

@@ -124,3 +124,33 @@ def test_a_search_marks_words_and_never_markup():
     marked = text.marked(html, Search("strong amp x i"))
     assert re.findall("<mark>(.*?)</mark>", marked) == ["strong", "amp", "i"]
     assert re.sub("</?mark>", "", marked) == html
+
+
+@pytest.mark.parametrize("prefix", ["", "> ", "  "])
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| `a | b` | or | last |", ["a | b", "or", "last"]),
+        ("| $|x|$ | $P(A|B)$ | last |", ["|x|", "P(A|B)", "last"]),
+        (r"| \(|x|\) | a \| b | last |", ["|x|", "a | b", "last"]),
+        ("`a||b` | | last", ["a||b", "", "last"]),
+        ("| $5 | 6$ | last |", ["$5", "6$", "last"]),
+        ("| one | too | many | last |", ["one", "too", "many | last"]),
+    ],
+)
+def test_a_tables_row_keeps_all_its_cells(prefix, row, cells):
+    html = markup.as_html("\n".join(prefix + line for line in ["| a | b | c |", "|-|-|-|", row]))
+
+    assert [words(cell) for cell in re.findall("<td>(.*?)</td>", html, re.S)] == cells
+
+
+@pytest.mark.parametrize(
+    "prices", ["$5/month or 50$/year", "from $5 to 10$ each", "$5/mo,50$/yr", "$5每月或50$每年"]
+)
+def test_from_one_price_to_another_is_no_formula(prices):
+    assert words(markup.as_html(prices)) == prices
+
+
+@pytest.mark.parametrize("formula", ["$2x + 3y$", "$2ab$", r"$5 \times 10$", "$2^n$", "$3/4$"])
+def test_a_formula_may_begin_with_a_number(formula):
+    assert "<math" in markup.as_html(formula)

@@ -14,7 +14,7 @@ from agentstate.api.base import Resource
 from agentstate.api.feeds import Feed
 from agentstate.api.rest.shapes import MessageSerializer
 from agentstate.api.wire import Dollars, Text
-from agentstate.conversations import access
+from agentstate.conversations import access, readings
 from agentstate.core import exact
 from agentstate.http.downloads import event_stream
 from agentstate.runtime.control import oversight
@@ -50,6 +50,13 @@ class RunSerializer(serializers.ModelSerializer):
             *["paused", "created_at", "started_at", "finished_at"],
         ]
 
+    def to_representation(self, run: Run) -> dict[str, Any]:
+        """An admin sees everyone's runs, but not what is said in them."""
+        shown, view = super().to_representation(run), self.context.get("view")
+        if view and view.member.is_admin and readings.needs_reason(view.member, run.conversation):
+            return shown | {"input": None, "output": None}
+        return shown
+
 
 class RunFilters(filters.FilterSet):
     conversation = filters.UUIDFilter()
@@ -65,14 +72,14 @@ def _control(act: Callable[..., None]) -> Any:
 
     def route(self: Resource, request: Request, pk: str) -> Response:
         act(run := self.get_object(), by=self.member)
-        return Response(RunSerializer(run).data)
+        return Response(RunSerializer(run, context={"view": self}).data)
 
     route.__name__ = act.__name__
     return extend_schema(request=None)(action(detail=True, methods=["post"])(route))
 
 
 class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
-    queryset = Run.objects.select_related("branch")
+    queryset = Run.objects.select_related("branch", "conversation")
     serializer_class = RunSerializer
     filterset_class = RunFilters
     admins_see_all = True

@@ -3,6 +3,7 @@
 import pgtrigger
 from django.db.models import Q
 
+from agentstate.approvals import actions
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.audit import removal
 from agentstate.audit.models import Event
@@ -32,7 +33,9 @@ def _mask_request(request: ApprovalRequest, masks: Masks) -> None:
     """Unmasked, it still asks for what was approved."""
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
         ApprovalRequest.objects.filter(pk=request.pk).update(
-            arguments=masks.mask(request.arguments), reason=masks.mask_text(request.reason)
+            arguments=(arguments := masks.mask(request.arguments)),
+            digest=request.digest and actions.digest(request.tool, arguments),
+            reason=masks.mask_text(request.reason),
         )
     for line in request.activity.all():
         masked = {"comment": masks.mask_text(line.comment), "details": masks.mask(line.details)}

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import Activity, ApprovalRequest, Status
@@ -295,6 +296,14 @@ def _ending(call: ToolCall) -> Status:
     if call.status == CallStatus.SUCCEEDED:
         return Status.EXECUTED
     return Status.FAILED if call.attempts and call.status == CallStatus.FAILED else Status.CANCELLED
+
+
+def edited_arguments(result: Checkpoint) -> dict[str, Any] | None:
+    """The arguments of a result's call, if a reviewer changed them. Its note says so too."""
+    with scope.of_organisation(result.organisation_id):
+        call = ToolCall.objects.filter(branch=result.branch_id, position=result.position).first()
+        request = call.approval if call else None
+        return dict(request.arguments) if request and _edits(request).exists() else None
 
 
 def _note(call: ToolCall) -> str:

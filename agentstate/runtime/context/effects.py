@@ -88,8 +88,7 @@ def all_calls(conversation: Conversation) -> QuerySet[Any]:
 def unseen(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]:
     """The latest effects that the branch does not show, oldest first. It shows those of the
     sub-agents that it called, and a sub-agent is told what the chat's branch is told."""
-    while branch.caller:
-        branch = branch.caller
+    branch = branch.topmost
     beyond = Q(shown_at__gt=_reach(branch, "shown_on"))
     calls = _placed(unseen_calls(branch)).filter(beyond | Q(unreported=True))
     return listed(calls.filter(started_at__lte=until) if until else calls)

@@ -60,19 +60,19 @@ def set_open_to_customers(agent: str, is_open: bool, *, by: Member) -> None:
         )
 
 
-def add_holder(agent: str, holder: Holder, *, by: Member) -> None:
+def add_holders(agent: str, holders: Sequence[Holder], *, by: Member) -> None:
     with one_at_a_time(by):
-        set_holders(agent, [*_others(agent, holder, by), holder], by=by)
+        set_holders(agent, [*_others(agent, holders, by), *holders], by=by)
 
 
-def remove_holder(agent: str, holder: Holder, *, by: Member) -> None:
+def remove_holders(agent: str, holders: Sequence[Holder], *, by: Member) -> None:
     with one_at_a_time(by):
         if holders_of(agent, by=by) is not None:  # Or a stale page would close it to everyone.
-            set_holders(agent, _others(agent, holder, by), by=by)
+            set_holders(agent, _others(agent, holders, by), by=by)
 
 
-def _others(agent: str, holder: Holder, by: Member) -> list[Holder]:
-    return [other for other in holders_of(agent, by=by) or [] if other != holder]
+def _others(agent: str, holders: Sequence[Holder], by: Member) -> list[Holder]:
+    return [other for other in holders_of(agent, by=by) or [] if other not in holders]
 
 
 @contextmanager

@@ -29,9 +29,12 @@ class ChatQuery:
     def conversations(self) -> QuerySet[Conversation]:
         own = self.member.conversations.all()
         others = Conversation.objects.filter(pk__in=self._shared_ids)
+        # Only its owner pins or archives a chat, and only for themselves.
+        shelves = {"archived": self.archived, "pinned": self.pinned}
+        own = own.filter(**{name: value for name, value in shelves.items() if value is not None})
+        others = others.none() if any(shelves.values()) else others.exclude(owner=self.member)
         found = {None: own | others, True: others, False: own}[self.shared]
-        wanted = {"agent": self.agent or None, "archived": self.archived, "pinned": self.pinned}
-        found = found.filter(**{name: value for name, value in wanted.items() if value is not None})
+        found = found.filter(agent=self.agent) if self.agent else found
         found = found.filter(unread_marks__owner=self.member) if self.unread else found
         return inspection.in_state(found, self.state) if self.state else found
 

@@ -47,6 +47,16 @@ def add_statuses(conversations: Sequence[Conversation]) -> list[Conversation]:
     return [*conversations]
 
 
+def earlier_agents(conversation: Conversation) -> list[str]:
+    """Those that began a branch of it before it went to another."""
+    query = """
+    SELECT DISTINCT first.agent FROM conversations_branch branch, LATERAL (
+        SELECT agent FROM runtime_run WHERE branch_id = branch.id ORDER BY created_at LIMIT 1
+    ) first WHERE conversation_id = $1 AND caller_id ISNULL AND first.agent <> $2 ORDER BY 1
+    """
+    return [name for (name,) in prepared.read(query, conversation.pk, conversation.agent)]
+
+
 def in_state(conversations: QuerySet[Conversation], state: str) -> QuerySet[Conversation]:
     return conversations.filter(Exists(_active().filter(status__in=STATES[state])))
 

@@ -46,7 +46,7 @@ class Span:
 def of(run: Run, *, by: Member) -> list[Span]:
     """Its first spans and its sub-agents', in order. An admin's look is on the record, as it is for
     the chat, and only admins get tracebacks."""
-    access.open_for(by, run.conversation)
+    access.open_for(by, run.conversation, only_calls=True)
     with scope.of_organisation(run.organisation_id):
         end = run.finished_at or clock.now()
         spans = [span for one in run.with_descendants() for span in _spans(one, end)]

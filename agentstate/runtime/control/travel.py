@@ -1,13 +1,16 @@
 """Going back to a step and trying another way. Each way is a new branch; nothing is undone."""
 
+from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 from agentstate.accounts.models import Member
+from agentstate.approvals.models import OPEN, ApprovalRequest, Status
 from agentstate.conversations import branches
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.conversations.states import State
 from agentstate.core.refusals import Invalid
-from agentstate.runtime.engine import sending
+from agentstate.runtime.engine import runs, sending
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run
 
@@ -34,6 +37,19 @@ def resend(
             context=_context_at(checkpoint, by),
             submission=submission,
         )
+
+
+def withdraw(
+    conversation: Conversation, request_ids: Sequence[UUID], *, by: Member
+) -> list[ApprovalRequest]:
+    """Stop the runs that wait on the member's requests. Returns those for which it is too late."""
+    with branches.taking_part(conversation, by):
+        theirs = ApprovalRequest.objects.filter(
+            conversation=conversation, requester=by, pk__in=request_ids
+        )
+        for run in Run.objects.filter(pk__in=theirs.filter(status__in=OPEN).values("run_id")):
+            runs.stop(run.root or run, by=by)
+        return [*theirs.filter(status__in=[Status.APPROVED, Status.EXECUTED])]
 
 
 def regenerate(conversation: Conversation, checkpoint_id: int, *, by: Member, key: str = "") -> Run:

@@ -13,10 +13,13 @@ from agentstate.conversations import library
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact, names
 from agentstate.core.refusals import Conflict, Invalid
-from agentstate.runtime.control.agent_access import one_at_a_time
+from agentstate.runtime.control.agent_access import one_at_a_time, set_open_to_customers
 from agentstate.runtime.definitions import access, registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.models import AgentVersion, MadeAgent
+from agentstate.runtime.engine import runs
+from agentstate.runtime.models import AgentVersion, Hook, MadeAgent, Rehearsal, Run, Schedule
+from agentstate.runtime.rehearsal import jobs
+from agentstate.runtime.triggers import ownership
 
 MAX_AGENTS = 200
 MAX_INSTRUCTIONS = 100_000
@@ -107,6 +110,34 @@ def withdraw(agent: MadeAgent, *, by: Member, published: int | None) -> None:
         if version := _as_seen(agent, published, by).published:
             MadeAgent.objects.filter(pk=agent.pk).update(published=None)
             _record("agent.withdrawn", version, by)
+
+
+def delete(agent: MadeAgent, *, by: Member) -> None:
+    """Delete its versions, rehearsals, schedules and hooks, and stop its runs. Chats stay.
+
+    So do the limits on who may use it and recall its memories, in case its name is used again.
+    """
+    ours = {"organisation": by.organisation_id, "agent": agent.name}
+    with one_at_a_time(by):
+        if made_agents(by=by).filter(pk=agent.pk).exclude(published=None).exists():
+            raise Conflict("Withdraw it first. Nothing was deleted.")
+        its_runs = Run.objects.filter(organisation=by.organisation_id, version__agent=agent)
+        for run in runs.in_stopping_order(its_runs.filter(finished_at=None)):
+            with runs.locked(run):
+                runs.halt(run, by=by, detail="Stopped: its agent was deleted.")
+            if not run.finished_at:
+                raise Conflict("It is in the middle of an action. Try again in a moment.")
+        its_runs.update(version=None)
+        for rehearsal in Rehearsal.objects.filter(version__agent=agent):
+            jobs.delete(rehearsal, by=by)
+        if not access.in_code(by, agent.name):  # Or else these are now that agent's.
+            for kind in (Schedule, Hook):
+                for trigger in kind.objects.filter(**ours):
+                    ownership.delete(trigger, by=by)
+            if agent.name in by.organisation.customer_agents:
+                set_open_to_customers(agent.name, False, by=by)
+        if made_agents(by=by).filter(pk=agent.pk).delete()[0]:
+            record("agent.deleted", by.organisation_id, actor=by, agent=agent.name)
 
 
 def try_out(version: AgentVersion, *, by: Member) -> Conversation:

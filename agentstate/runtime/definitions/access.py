@@ -36,20 +36,22 @@ def in_organisation(member: Member) -> dict[str, Agent]:
     return found
 
 
-def version_for(conversation: Conversation, member: Member) -> AgentVersion | None:
-    """What a run that begins now is to use, unless the chat's agent is in code."""
-    name = conversation.agent
+def version_for(conversation: Conversation, member: Member, name: str = "") -> AgentVersion | None:
+    """What a run of this agent, or the chat's, is to use if it begins now. None if in code."""
+    name = name or conversation.agent
     if conversation.draft:
         if not member.is_admin:
             raise NotAllowed("This chat tries a draft of its agent, which only admins may do.")
         versions = AgentVersion.objects.filter(organisation=member.organisation_id, name=name)
-        return versions.get(number=conversation.draft)
+        if version := versions.filter(number=conversation.draft).first():
+            return version
+        raise Invalid(f"The agent {name} has been deleted.", field="agent")
     if in_code(member, name):
         return None
     for version in _published(member):
         if version.name == name:
             return version
-    raise Invalid(f"The agent {name} has just been withdrawn.", field="agent")
+    raise Invalid(f"The agent {name} has been withdrawn.", field="agent")
 
 
 def in_code(member: Member, name: str) -> Agent | None:

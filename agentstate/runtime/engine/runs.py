@@ -38,8 +38,15 @@ _WORKED = prepared.Sql("worked + coalesce(agentstate_now() - claimed_at, '0s')")
 
 
 def stop(run: Run, *, by: Member) -> None:
+    """A guest stops only their own runs. Whoever stops someone else's is named."""
     with _controlled(run, by):
-        halt(run, by=by)
+        if by.pk not in {run.sender_id, run.owner_id} and not by.is_admin:
+            raise NotAllowed(f"Only {run.sender} and the chat's owner can stop this.")
+        halt(run, by=by, detail=stopped_by(run, by))
+
+
+def stopped_by(run: Run, member: Member) -> str:
+    return "" if member.pk == run.sender_id else f"Stopped by {member}."
 
 
 def lost_right(run: Run) -> str | None:
@@ -100,6 +107,10 @@ def retry(run: Run, *, by: Member) -> None:
             raise NotAllowed("This run's agent is not open to you.")
         if run.is_triggered and run.finished_at:
             _require_idle_schedule(run)
+        is_made = run.version_id or (run.finished_at and not registry.find(run.agent))
+        if is_made and not run.parent_id:  # Its version may have been rolled back or withdrawn.
+            version = agent_access.version_for(run.conversation, run.sender, run.agent)
+            prepared.update(run, version_id=version and version.pk)
         reopen(run, by=by)
 
 

@@ -22,14 +22,12 @@ from agentstate.conversations import (
 )
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.masks import masks_in
-from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.messages import ERASED, Call, Message
 from agentstate.conversations.models import Checkpoint, Conversation, Feedback, Import
 from agentstate.core.refusals import Conflict
 from agentstate.memory import memories
 from agentstate.runtime.models import McpSession, OutsideEvent, Spending, ToolCall
 from agentstate.runtime.privacy import guests, retention
-
-ERASED = "[erased]"
 
 
 def erase(member: Member, *, by: Member | None) -> None:

@@ -15,7 +15,7 @@ from agentstate.approvals import inbox
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.audit import export
 from agentstate.audit.events import recorded
-from agentstate.conversations import artifacts, cold, exporting, threads, unread
+from agentstate.conversations import artifacts, cold, exporting, readings, threads, unread
 from agentstate.conversations.changes import Gone, lock
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Conversation, Feedback, SensitiveValue
@@ -72,6 +72,11 @@ def _account(member: Member) -> Iterator[str]:
             "secrets": list(member.secrets.values("name", "set_at")),  # Values are never shown.
             "run_emails": member.run_emails,
             "unread": sorted(unread.latest(member)),
+            "chats_read_by_admins": list(
+                readings.of_chats_of(member).values(
+                    "conversation", "at", "reason", by=F("reader__username")
+                )
+            ),
         }
     yield exact.dumps(account, default=str, indent=2)
 

@@ -1,8 +1,10 @@
 """A member's imports, and the download of their data."""
 
 from django import forms
+from django.core.paginator import Paginator
 from django.http import HttpResponse, HttpResponseBase
 
+from agentstate.conversations import readings
 from agentstate.conversations.importing import jobs
 from agentstate.conversations.models import Import
 from agentstate.core.refusals import Invalid
@@ -24,7 +26,9 @@ def imports(request: Request) -> HttpResponse:
         return go_to(request, request.path)
     recent = Import.objects.filter(owner=request.user).order_by("-created_at")[:20]
     is_busy = any(job.due_at for job in recent)
-    return render(request, "account/data.html", form=ImportForm(), jobs=recent, is_busy=is_busy)
+    read = readings.of_chats_of(request.user).select_related("reader", "conversation")
+    context = {"jobs": recent, "readings": Paginator(read, 50).get_page(request.GET.get("page"))}
+    return render(request, "account/data.html", form=ImportForm(), is_busy=is_busy, **context)
 
 
 @page()

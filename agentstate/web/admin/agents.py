@@ -1,6 +1,5 @@
 """An admin's pages for agents: who may use each, and whether it keeps its memories to itself."""
 
-from functools import partial
 from typing import Any
 
 from django.core.paginator import Paginator
@@ -13,7 +12,8 @@ from agentstate.runtime.control import agent_access, versions
 from agentstate.runtime.definitions import access
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import Hook, Schedule
-from agentstate.web.common.forms import Form, HolderField
+from agentstate.web.common import consequences
+from agentstate.web.common.forms import Form, HoldersField
 from agentstate.web.common.pages import Request, go_to, page, render
 
 LISTED_TRIGGERS = 100
@@ -21,7 +21,7 @@ LISTED_VERSIONS = 10
 
 
 class HolderForm(Form):
-    holder = HolderField()
+    holder = HoldersField()
 
 
 @page(admins_only=True)
@@ -38,8 +38,13 @@ def all_agents(request: Request) -> HttpResponse:
 @page("GET", "POST", admins_only=True)
 def detail(request: Request, name: str) -> HttpResponse:
     admin, agent, form = request.user, _found(request, name), HolderForm.of(request)
-    change = agent_access.remove_holder if "remove" in request.POST else agent_access.add_holder
-    if form.submit(partial(change, name, by=admin)):
+    change = agent_access.remove_holders if "remove" in request.POST else agent_access.add_holders
+
+    @consequences.confirmed(request, f"Changing who may use {name}")
+    def save(holder: list[grants.Holder]) -> None:
+        change(name, holder, by=admin)
+
+    if form.submit(save):
         return go_to(request, request.path, "Saved.")
     ours = {"organisation": admin.organisation_id, "agent": name}
     schedules, hooks = (

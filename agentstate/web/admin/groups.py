@@ -12,6 +12,7 @@ from agentstate.accounts import groups
 from agentstate.accounts.models import Group
 from agentstate.conversations import access
 from agentstate.runtime.control import agent_access
+from agentstate.web.common import consequences
 from agentstate.web.common.forms import Form
 from agentstate.web.common.pages import Request, go_to, page, render
 
@@ -55,5 +56,6 @@ def change(request: Request, pk: int) -> HttpResponse:
 
 @page("POST", admins_only=True)
 def delete(request: Request, pk: int) -> HttpResponse:
-    groups.delete(get_object_or_404(Group, pk=pk), by=request.user)
+    with consequences.confirmed(request, "Deleting the group"):
+        groups.delete(get_object_or_404(Group, pk=pk), by=request.user)
     return go_to(request, reverse("groups"), "Group deleted.")

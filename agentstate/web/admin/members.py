@@ -13,6 +13,7 @@ from django.urls import reverse
 from agentstate.accounts import members, passwords
 from agentstate.accounts.models import ApiKey, Group, Member, Role
 from agentstate.core import exact
+from agentstate.web.common import consequences
 from agentstate.web.common.forms import ChangeForm, Form, NewPassword
 from agentstate.web.common.pages import Request, go_to, go_with_secret, page, render
 
@@ -77,7 +78,11 @@ def change(request: Request, pk: int) -> HttpResponse:
     form = ChangeMemberForm.of(
         request, initial={"role": member.role, "email": member.email, "groups": groups}
     )
-    if member.is_active and form.submit(partial(members.change_member, member, by=request.user)):
+    save = partial(members.change_member, member, by=request.user)
+    old_email = member.email
+    if member.is_active and form.submit(consequences.confirmed(request, "This change")(save)):
+        if member.email != old_email and passwords.was_invited_by_mail(member, old_email):
+            return _show_link(request, member, f"The link sent to {old_email} no longer works. ")
         stepped_down = member == request.user and not member.is_admin
         return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
     back = "customers" if member.is_customer else "members"
@@ -107,13 +112,15 @@ def reset_second_factor(request: Request, pk: int) -> HttpResponse:
 
 @page("POST", admins_only=True)
 def remove(request: Request, pk: int) -> HttpResponse:
-    members.remove(member := get_object_or_404(Member, pk=pk), by=request.user)
+    member = get_object_or_404(Member, pk=pk)
+    with consequences.confirmed(request, f"Removing {member}"):
+        members.remove(member, by=request.user)
     return go_to(request, reverse("customers" if member.is_customer else "members"), "Removed.")
 
 
-def _show_link(request: Request, member: Member) -> HttpResponse:
+def _show_link(request: Request, member: Member, news: str = "") -> HttpResponse:
     link = passwords.link_for(member, by=request.user)
-    news = f"With this link, {member} can choose a password, once, within three days. "
+    news += f"With this link, {member} can choose a password, once, within three days. "
     if passwords.mail_link(member, link):
         news += f"It has been sent to {member.email}."
     else:

@@ -27,6 +27,7 @@ class ModelForm(ChangeForm):
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text="It is stored encrypted, and never shown again.",
     )
+    needs_no_key = forms.BooleanField(label="This server needs no key", required=False)
     base_url = forms.CharField(
         label="Address",
         required=False,
@@ -42,9 +43,13 @@ def connect(request: Request) -> HttpResponse:
     form = _form(request, connected)
     if form.submit(partial(model_connections.connect, by=request.user)):
         return go_to(request, request.path, "Saved.")
-    if connected:
-        form.fields["api_key"].help_text = "Leave it empty to keep the one that is stored."
-    context = {"form": form, "connected": connected, "variable": settings.AGENTSTATE_MODEL}
+    if has_key := connected and model_connections.has_key(connected):
+        kept = "Leave it empty to keep the one that is stored. A new address needs it again."
+        form.fields["api_key"].help_text = kept
+    else:
+        del form.fields["needs_no_key"]
+    context = {"form": form, "connected": connected, "has_key": has_key}
+    context["variable"] = settings.AGENTSTATE_MODEL
     return render(request, "admin/model.html", **context)
 
 
@@ -53,7 +58,7 @@ def try_out(request: Request) -> HttpResponse:
     """Ask the model that the form describes, without saving it."""
     from agentstate.runtime.llm import failures, providers  # Slow to import, and large.
 
-    def ask(**terms: str) -> dict[str, Any]:
+    def ask(**terms: Any) -> dict[str, Any]:
         proposed, began = model_connections.propose(by=request.user, **terms), time.monotonic()
         try:
             answer = providers.try_out(proposed)

@@ -16,14 +16,18 @@ from agentstate.web.common.pages import Request, go_to, page, render
 
 def _topics(**options: Any) -> forms.Field:
     return forms.MultipleChoiceField(
-        label="Tell it when", choices=Topic, widget=forms.CheckboxSelectMultiple, **options
+        label="Tell it when",
+        choices=Topic,
+        widget=forms.CheckboxSelectMultiple,
+        error_messages={"required": "Tick at least one."},
+        **options,
     )
 
 
 class WebhookForm(Form):
     url = forms.CharField(label="Webhook URL", max_length=2000, widget=forms.URLInput)
     kind = forms.ChoiceField(label="It goes to", choices=Webhook.Kind, required=False)
-    topics = _topics(initial=[Topic.APPROVALS], required=False)
+    topics = _topics(initial=[Topic.APPROVALS])
 
 
 class TopicsForm(ChangeForm):

@@ -14,6 +14,7 @@ from agentstate.approvals import models, queues, rules
 from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue, Rule, Status
 from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
 from agentstate.runtime.control import tool_names
+from agentstate.web.common import consequences
 from agentstate.web.common.forms import ChangeForm, Form, HolderField, Hours
 from agentstate.web.common.pages import Request, go_to, page, render
 
@@ -101,7 +102,8 @@ def reviewers(request: Request, pk: int) -> HttpResponse:
 def all_rules(request: Request) -> HttpResponse:
     organisation, form = request.user.organisation, RuleForm.of(request)
     listed = {rule.tool: rule for rule in organisation.rules.select_related("queue")}
-    if form.submit(partial(tool_names.set_rule, by=request.user)):
+    set_rule = partial(tool_names.set_rule, by=request.user)
+    if form.submit(consequences.confirmed(request, "Blocking the tool")(set_rule)):
         tool = form.cleaned_data["tool"]
         kept = f"Saved. {tool} had a rule, and keeps whatever was stricter in it."
         return go_to(request, request.path, kept if tool in listed else "Saved.")

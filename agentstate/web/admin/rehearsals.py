@@ -97,9 +97,14 @@ def all_rehearsals(request: Request) -> HttpResponse:
     ours = Rehearsal.objects.filter(organisation=request.user.organisation_id)
     after = Cursor.chosen(request).get("after")
     listed, following = paging.page(ours.select_related("started_by"), "-created_at", after, PAGE)
-    acting = RehearsedTurn.objects.filter(chat__rehearsal__in=listed, kinds__overlap=OF_ACTIONS)
-    counts = dict(acting.values_list("chat__rehearsal").annotate(Count("pk")))
-    rows = [(one, counts.get(one.pk, 0)) for one in listed]
+    turns = RehearsedTurn.objects.filter(chat__rehearsal__in=listed).values("chat__rehearsal")
+    counted = turns.annotate(
+        turns=Count("pk"),
+        acting=Count("pk", filter=Q(kinds__overlap=OF_ACTIONS)),
+        failed=Count("pk", filter=Q(kinds__contains=[Kind.FAILURE])),
+    )
+    counts = {row["chat__rehearsal"]: row for row in counted}
+    rows = [(rehearsal, counts.get(rehearsal.pk)) for rehearsal in listed]
     return render(request, "rehearsals/list.html", rows=rows, following=following)
 
 

@@ -13,7 +13,7 @@ from agentstate.core.refusals import Conflict
 from agentstate.runtime.control import oversight
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import Run
-from agentstate.web.common import selections
+from agentstate.web.common import consequences, selections
 from agentstate.web.common.forms import Filters
 from agentstate.web.common.pages import Request, back_to_list, page, render
 
@@ -69,7 +69,8 @@ def control(request: Request, pk: UUID) -> HttpResponse:
         raise Http404
     act, news = ACTIONS[request.POST["do"]]
     try:
-        act(run, by=request.user)
+        with consequences.confirmed(request, "Cancelling it"):
+            act(run, by=request.user)
     except Conflict as refusal:  # The list was out of date.
         messages.error(request, str(refusal))
         return back_to_list(request, "runs")
@@ -91,5 +92,7 @@ def control_several(request: Request) -> HttpResponse:
     else:
         chosen = Run.objects.filter(pk__in=selections.ticked(request, "run", PAGE))
     ordered = runs.in_stopping_order(chosen)[:COUNTED]
-    done = selections.act_on_each(request, ordered, partial(act, by=request.user), f"not {done_to}")
+    with consequences.confirmed(request, "Cancelling them"):
+        each = partial(act, by=request.user)
+        done = selections.act_on_each(request, ordered, each, f"not {done_to}")
     return back_to_list(request, "runs", f"You {done_to} {done:,}." if done else "")

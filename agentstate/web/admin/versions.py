@@ -17,7 +17,8 @@ from agentstate.core import exact
 from agentstate.runtime.control import versions
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.tools import Tool
-from agentstate.runtime.models import AgentVersion
+from agentstate.runtime.models import AgentVersion, MadeAgent
+from agentstate.web.common import consequences
 from agentstate.web.common.forms import Form, TypedText
 from agentstate.web.common.pages import Request, go_to, number, page, render
 
@@ -106,14 +107,25 @@ def withdraw(request: Request, name: str, count: int) -> HttpResponse:
 
 
 @page("POST", admins_only=True)
+def delete(request: Request, name: str) -> HttpResponse:
+    with consequences.confirmed(request, f"Deleting {name}"):
+        versions.delete(_agent(request, name), by=request.user)
+    return go_to(request, reverse("agents"), f"{name} is deleted. Its chats can still be read.")
+
+
+@page("POST", admins_only=True)
 def try_out(request: Request, name: str, count: int) -> HttpResponse:
     chat = versions.try_out(_found(request, name, count), by=request.user)
     return go_to(request, reverse("chat", args=[chat.pk]))
 
 
+def _agent(request: Request, name: str) -> MadeAgent:
+    return get_object_or_404(versions.made_agents(by=request.user), name=exact.clean(name))
+
+
 def _found(request: Request, name: str, count: int) -> AgentVersion:
-    agent = get_object_or_404(versions.made_agents(by=request.user), name=exact.clean(name))
-    return get_object_or_404(agent.versions.select_related("saved_by"), number=count)
+    saved = _agent(request, name).versions.select_related("saved_by")
+    return get_object_or_404(saved, number=count)
 
 
 def _saved(request: Request, saved: AgentVersion) -> HttpResponse:

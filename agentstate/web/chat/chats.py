@@ -1,4 +1,5 @@
 import uuid
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -12,9 +13,10 @@ from agentstate.accounts import model_connections
 from agentstate.accounts.models import Member, Role
 from agentstate.conversations import access, artifacts, branches, history, library, unread
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core.refusals import Invalid
+from agentstate.core.refusals import Invalid, Refused
 from agentstate.core.searching import Search
 from agentstate.memory import memories
+from agentstate.runtime.control import inspection
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
@@ -99,6 +101,7 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
         "chat/chat.html",
         **_shown(request, branch, last, is_forked=is_forked),
         **_composer(request, agents.get(name), agents),
+        earlier_agents=_agents_so_far(branch.conversation, agents),
         is_closed=name not in agents and _is_closed(branch.conversation, request.user),
         branches=_newest_branches(branch.conversation) if is_forked else [],
         memories_from_here=memories.count_from(pk, request.user),
@@ -160,9 +163,19 @@ def _agents_for(conversation: Conversation, member: Member) -> dict[str, Agent]:
     """Those with which the member may go on in this chat."""
     if not conversation.draft:
         return agent_access.open_to(member)
-    is_open = member.is_admin and agent_access.may_use(member, conversation.agent)
-    version = agent_access.version_for(conversation, member) if is_open else None
-    return {version.name: registry.from_version(version, member.organisation)} if version else {}
+    with suppress(Refused):
+        agent_access.require_right(member, conversation.agent)
+        if version := agent_access.version_for(conversation, member):
+            return {version.name: registry.from_version(version, member.organisation)}
+    return {}
+
+
+def _agents_so_far(conversation: Conversation, agents: dict[str, Agent]) -> list[Agent]:
+    """If the chat has changed hands: its agent, then the earlier ones that it can go back to."""
+    earlier = [agents[name] for name in inspection.earlier_agents(conversation) if name in agents]
+    return (
+        [agents[conversation.agent], *earlier] if earlier and conversation.agent in agents else []
+    )
 
 
 def _is_closed(conversation: Conversation, member: Member) -> bool:

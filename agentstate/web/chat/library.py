@@ -21,6 +21,7 @@ from agentstate.runtime.control.browsing import ChatQuery
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.privacy import retention
 from agentstate.web.chat.chats import branch_of
+from agentstate.web.common import consequences
 from agentstate.web.common.forms import Filters, Form, HolderField
 from agentstate.web.common.pages import Request, came_from, go_to, page, render
 from agentstate.web.common.sidebar import PAGE, Sidebar
@@ -133,7 +134,8 @@ def share(request: Request, pk: UUID) -> HttpResponse:
     conversation = get_object_or_404(Conversation, pk=pk)
     access.require_owner(conversation, request.user)
     form = ShareForm.of(request)
-    if form.submit(partial(access.share, conversation, by=request.user)):
+    change = partial(access.share, conversation, by=request.user)
+    if form.submit(consequences.confirmed(request, "Taking this right away")(change)):
         return go_to(request, request.path, "Saved.")
     shares = [(grants.name_of(who), access.RIGHTS[r]) for who, r in access.shares_of(conversation)]
     context = {"conversation": conversation, "shares": shares, "holders": grants.suggestions()}

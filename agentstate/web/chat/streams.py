@@ -33,7 +33,8 @@ from agentstate.web.common.transcript import Tail
 
 QUIET = 10  # Seconds without news of a change before the database is asked anyway.
 # With no run under way it asks less often, and at random, so that streams do not ask together.
-IDLE = 55  # Proxies often cut a stream that is silent for 60 seconds.
+IDLE = 55
+HEARTBEAT = 6  # Seconds. A page that hears nothing for longer connects again: see stream.js.
 BATCH = 200
 FOR_A_DRAFT = 0.1  # Seconds of rendering: it is done again for every few words.
 
@@ -63,13 +64,16 @@ class Stream:
     idle_since: bytes | None = None  # If the installation was idle at the last look.
 
     async def events(self) -> AsyncIterator[bytes]:
-        topics, checked = [self.branch.conversation_id, live.topic_of(self.member.pk)], 0.0
+        topics = [self.branch.conversation_id, live.topic_of(self.member.pk)]
+        checked = sent = time.monotonic()
+        patience = IDLE * random.uniform(0.6, 1)
         async with live.Listener(*topics) as listener:
             while True:
-                quiet = IDLE * random.uniform(0.6, 1) if self.at_rest else QUIET
-                notices = {live.CHANGED} if self.is_behind else await listener.wait(quiet)
+                until_heartbeat = max(sent + HEARTBEAT - time.monotonic(), 0.01)
+                notices = {live.CHANGED} if self.is_behind else await listener.wait(until_heartbeat)
                 html: str | None = ""
-                if not notices or live.CHANGED in notices or time.monotonic() > checked + QUIET:
+                is_due = time.monotonic() > checked + (patience if self.at_rest else QUIET)
+                if live.CHANGED in notices or is_due:
                     checked = time.monotonic()
                     try:
                         html = await in_thread(self._changes, bool(notices))
@@ -84,8 +88,11 @@ class Stream:
                     news = [*_lines(html), *self._changed_lines(written)]
                     lines = "".join(f"data: {line}\n" for line in news)
                     yield encodable(f"id: {self.position}\n{lines}\n").encode()
-                elif not notices:
-                    yield b":\n\n"
+                elif time.monotonic() >= sent + HEARTBEAT:
+                    yield b"event: heartbeat\ndata:\n\n"
+                else:
+                    continue
+                sent = time.monotonic()
 
     def _changed_lines(self, draft: str) -> list[str]:
         """How many lines of the last draft stay, then the rest. chat.js puts them together.

@@ -5,21 +5,27 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
+from django.contrib import messages
+from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from agentstate.approvals import lifecycle
 from agentstate.conversations import access, branches, history, states
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.core import exact
+from agentstate.core.refusals import Invalid
 from agentstate.memory import recollections
 from agentstate.runtime.control import inspection, travel
 from agentstate.runtime.llm import compaction
 from agentstate.web.chat import tree
 from agentstate.web.chat.chats import MessageForm, branch_of, chat_url
-from agentstate.web.common import transcript
+from agentstate.web.common import selections, text, transcript
 from agentstate.web.common.forms import Form, JsonField
 from agentstate.web.common.pages import Request, go_to, number, page, render
+
+MAX_WAITING = 1000
 
 
 class ResumeForm(Form):
@@ -106,10 +112,30 @@ def fork(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
 @page("GET", "POST")
 def edit(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
     found = _checkpoint(request, pk, checkpoint_id)
+    member, shown = request.user, branch_of(request, pk)
+    waiting = transcript.waiting_requests(shown, here=True)
+    own = [asked for asked in waiting if asked.requester_id == member.pk]
     if request.method == "GET":
-        return render(request, "travel/edit.html", checkpoint=found, key=uuid.uuid4().hex)
+        context = {"checkpoint": found, "branch": shown, "waiting": own}
+        return render(request, "travel/edit.html", key=uuid.uuid4().hex, **context)
     content, key = MessageForm.of(request).values()
-    run = travel.resend(found.branch.conversation, found.pk, content, by=request.user, key=key)
+    choice = request.POST.get("waiting")
+    seen = [*selections.ticked(request, "request", MAX_WAITING)] if choice else []
+    is_unasked = choice not in {"withdraw", "keep"} or any(asked.pk not in seen for asked in own)
+    if own and is_unasked:
+        if not request.htmx:
+            raise Invalid("A request is waiting. Choose whether to withdraw it or to keep it.")
+        # It was filed while they were typing.
+        context = {"checkpoint": found, "branch": shown, "waiting": own, "typed": content}
+        return render(request, "travel/edit.html", key=key, **context)
+    with transaction.atomic():
+        if choice == "withdraw":
+            for late in travel.withdraw(shown.conversation, seen, by=member):
+                news = f"{text.label(late.tool)} could not be withdrawn: it had been approved."
+                messages.warning(request, news)
+        run = travel.resend(shown.conversation, found.pk, content, by=member, key=key)
+        for asked in own if choice == "keep" else ():
+            lifecycle.keep(asked, by=member)
     return go_to(request, chat_url(run.branch))
 
 
@@ -123,6 +149,15 @@ def regenerate(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
 def switch(request: Request, pk: UUID) -> HttpResponse:
     branches.switch(branch := branch_of(request, pk), by=request.user)
     return go_to(request, chat_url(branch, number(request.GET.get("at"))))
+
+
+@page("GET", "POST", admins_see_all=True)
+def version(request: Request, pk: UUID, position: int) -> HttpResponse:
+    """Go to another version of a message, and to what was last seen after it."""
+    branch = branches.last_seen_through(branch_of(request, pk), position)
+    if request.method == "POST":
+        branches.switch(branch, by=request.user)
+    return go_to(request, chat_url(branch, position))
 
 
 @page("POST")

@@ -14,11 +14,14 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import inbox
 from agentstate.approvals.models import ApprovalRequest
+from agentstate.conversations import search
 from agentstate.conversations.models import Retention
 from agentstate.conversations.states import difference
 from agentstate.core import exact
+from agentstate.core.searching import Search
 from agentstate.runtime.triggers import cron
 from agentstate.web.common import text
+from agentstate.web.common.transcript import MAX_RESULT, Entry
 
 register = template.Library()
 for name in ("markdown", "marked", "no_markup", "revealed", "label", "fields", "one_line"):
@@ -77,6 +80,13 @@ def action_name(action: str) -> str:
 @register.filter
 def arguments_for(request: ApprovalRequest, viewer: Member) -> Any:
     return inbox.as_shown_to(viewer, request, request.arguments)
+
+
+@register.filter
+def found_past_the_cut(entry: Entry, searched: Search) -> list[tuple[str, bool]]:
+    """Around the first match in the part of a long result that the chat does not show."""
+    pieces = search.excerpt((entry.checkpoint.message.content or "")[MAX_RESULT:], searched)
+    return pieces if any(is_found for _, is_found in pieces) else []
 
 
 @register.filter

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -116,6 +117,18 @@ class HolderField(forms.CharField):
             return grants.named(super().clean(value))
         except Refused as refusal:
             raise forms.ValidationError(str(refusal)) from refusal
+
+
+class HoldersField(HolderField):
+    def __init__(self) -> None:
+        super().__init__()
+        self.label, self.help_text = "Members or groups", "Put commas between several."
+
+    def clean(self, value: Any) -> Any:
+        with suppress(forms.ValidationError):
+            return [super().clean(value)]  # A group's name may have a comma in it.
+        names = [name for name in (value or "").split(",") if name.strip()] or [""]
+        return [*dict.fromkeys(map(super().clean, names))]
 
 
 class Hours(forms.FloatField):

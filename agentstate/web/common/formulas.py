@@ -1,6 +1,7 @@
 """TeX formulas in Markdown, as MathML. Browsers draw that with no script and no downloaded font."""
 
 import re
+import sys
 from html import escape
 from typing import Any
 
@@ -43,6 +44,10 @@ _INLINE = re.compile(
         ]
     )
 )
+# From a price to the next, as in "$5/month or 50$": a number, then a word, and no sign of TeX.
+_BETWEEN_PRICES = re.compile(
+    r"\$(?=\d)(?=.*(?:(?<![^\W_])[^\W\d_]{2}|[^\W\x00-\u03ff]))[^\\^_={]+\$"
+)
 _STYLE = re.compile(r"(<\w+[^<>]*) style=")
 _CONVERTER = LatexToMathML(fancy_error=False, allow_unreliable_rendering=True)
 
@@ -52,6 +57,14 @@ def plugin(markdown: MarkdownIt) -> None:
     markdown.block.ruler.before("fence", "formula", _block, {"alt": interrupts})
     markdown.inline.ruler.before("escape", "formula", _inline)
     markdown.add_render_rule("formula", _rendered)
+
+
+def match_at(text: str, start: int, end: int = sys.maxsize) -> re.Match[str] | None:
+    """The formula within a line that begins here, if one does."""
+    if not text.startswith(("$", "\\"), start):
+        return None
+    found = _INLINE.match(text, start, min(end, start + MAX_LENGTH))
+    return None if found and _BETWEEN_PRICES.fullmatch(found[0]) else found
 
 
 def _block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
@@ -79,9 +92,7 @@ def _block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
 
 
 def _inline(state: StateInline, silent: bool) -> bool:
-    if state.src[state.pos] not in "$\\":
-        return False
-    found = _INLINE.match(state.src, state.pos, min(state.posMax, state.pos + MAX_LENGTH))
+    found = match_at(state.src, state.pos, state.posMax)
     if not (found and found.lastindex):
         return False
     if not silent:

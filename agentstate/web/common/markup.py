@@ -14,7 +14,7 @@ from linkify_it import LinkifyIt
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from agentstate.web.common import code_blocks, formulas
+from agentstate.web.common import code_blocks, formulas, tables
 
 MAX_LENGTH = 200_000
 MAX_DEPTH = 90  # At 100, markdown-it drops the rest without a word.
@@ -151,7 +151,7 @@ def _nest_headings(state: Any) -> None:
 
 # With images off, `![a](url)` is a link that someone has to choose to follow.
 _MARKDOWN = MarkdownIt("js-default", {"breaks": True, "linkify": True, "tasklists": True})
-_MARKDOWN.disable("image").use(formulas.plugin).use(code_blocks.plugin)
+_MARKDOWN.disable("image").use(formulas.plugin).use(code_blocks.plugin).use(tables.plugin)
 _MARKDOWN.linkify = _BareLinks()
 # The inline rule links "https://…". This one would guess, and make a link of "README.md".
 _MARKDOWN.core.ruler.disable("linkify")

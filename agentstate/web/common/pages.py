@@ -25,9 +25,11 @@ from django_htmx.middleware import HtmxDetails
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
+from agentstate.conversations.readings import NeedsReason
 from agentstate.core.refusals import Refused
 from agentstate.http import errors, throttling
 from agentstate.web.common import markup, sidebar
+from agentstate.web.common.consequences import NeedsConfirmation
 from agentstate.web.common.text import encodable
 
 
@@ -39,6 +41,7 @@ class Request(HttpRequest):
 View = Callable[..., HttpResponseBase]
 
 GONE = "That is no longer there. It may have been removed in another tab, or by someone else."
+_WRITTEN_FIELDS = ["comment", "content", "instructions", "reason", "text"]
 _gzip = GZipMiddleware(HttpResponse)
 
 
@@ -70,6 +73,8 @@ def page(
                     if admins_only:
                         member.require_admin()
                     response = view(request, **arguments)
+                except NeedsConfirmation as question:
+                    response = _ask(request, question)
                 except Refused as refusal:
                     response = _refused(request, refusal)
                 except Http404:
@@ -155,10 +160,21 @@ def server_error(request: HttpRequest) -> HttpResponse:
 
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
-    return error_page(request, 403, "This page is out of date", "Reload the page, then try again.")
+    sentence = "Nothing was saved or decided. Reload the page, then try again."
+    return error_page(request, 403, "This page is out of date", sentence, **_unsent(request))
+
+
+def _ask(request: Request, question: NeedsConfirmation) -> HttpResponse:
+    unwanted = {"csrfmiddlewaretoken", "confirmed"}
+    posted = [pair for pair in request.POST.lists() if pair[0] not in unwanted]
+    context = {"posted": posted, "back": came_from(request) or "/"}
+    return render(request, "confirm.html", question=question, **context)
 
 
 def _refused(request: Request, refusal: Refused) -> HttpResponse:
+    if isinstance(refusal, NeedsReason) and request.method == "GET" and not request.htmx:
+        wanted = {"next": request.get_full_path()}
+        return redirect(reverse("give_reason", args=[refusal.conversation_id], query=wanted))
     sentence, status = encodable(str(refusal)), errors.status_of(refusal)
     back = _back_to_form(request, sentence) if status != 429 else None
     return back or error_page(request, status, "That cannot be done", sentence)
@@ -172,14 +188,26 @@ def _back_to_form(request: Request, sentence: str) -> HttpResponse | None:
     return redirect(back)
 
 
-def error_page(request: HttpRequest, status: int, title: str, sentence: str) -> HttpResponse:
+def error_page(
+    request: HttpRequest, status: int, title: str, sentence: str, **context: Any
+) -> HttpResponse:
     if request.path.startswith(("/api/", *errors.PROTOCOLS)) or "HX-Request" in request.headers:
         return JsonResponse(errors.body(request.path, status, sentence), status=status)
-    html = render_to_string("error.html", {"title": title, "sentence": sentence})
-    return HttpResponse(html, status=status)
+    html = render_to_string("error.html", {"title": title, "sentence": sentence, **context})
+    return HttpResponse(encodable(html), status=status)
 
 
 def _to_sign_in(request: Request) -> HttpResponse:
     if request.htmx:  # A redirect would throw away what has been typed.
         return error_page(request, 401, "", "You are signed out. Sign in again in another tab.")
-    return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+    if request.method != "POST":
+        return redirect_to_login(request.get_full_path())
+    sentence = "Your sign-in had ended, so nothing was saved or decided. Sign in, then do it again."
+    return error_page(request, 401, "You are signed out", sentence, **_unsent(request))
+
+
+def _unsent(request: HttpRequest) -> dict[str, Any]:
+    """The way back to a form of ours that was not taken, and what had been written in it."""
+    if not (back := came_from(request)):
+        return {}
+    return {"back": back, "typed": [*filter(None, map(request.POST.get, _WRITTEN_FIELDS))]}

@@ -42,5 +42,13 @@ class Sidebar:
     def pinned(self) -> list[Conversation]:
         return inspection.add_statuses(library.pinned(self.member))
 
+    @cached_property
+    def latest(self) -> list[Conversation]:
+        return self.recent()
+
+    @property
+    def listed(self) -> list[Conversation]:
+        return self.pinned + self.latest
+
     def recent(self, after: Conversation | None = None) -> list[Conversation]:
         return inspection.add_statuses(library.recent(self.member, PAGE, after))

@@ -12,7 +12,7 @@ from agentstate.accounts.models import Member
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import access, branches, feedback, history
 from agentstate.conversations.messages import Call
-from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.conversations.models import Branch, Checkpoint, Reading
 from agentstate.memory import recollections
 from agentstate.memory.recall import Recalled
 from agentstate.runtime.calls import ledger
@@ -47,6 +47,12 @@ class Entry:
     settled_as: str | None = None  # For a result that says its outcome is unknown.
     rating: str | None = None  # The viewer's.
     task: Branch | None = None  # For a sub-agent's result, its transcript.
+    edited_arguments: Any = None  # If a reviewer changed those of the call.
+
+    @property
+    def arguments(self) -> Any:
+        """As the call ran, which may not be as the agent asked."""
+        return self.edited_arguments or (self.call and self.call.data)
 
     @property
     def is_answer(self) -> bool:
@@ -87,6 +93,9 @@ def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
             found.append(
                 Entry(checkpoint, calls[message.index] if message.role == "tool" else None)
             )
+    for entry in found:
+        if entry.call and entry.checkpoint.message.note:
+            entry.edited_arguments = ledger.edited_arguments(entry.checkpoint)
     return found
 
 
@@ -143,6 +152,18 @@ class Tail:
         return _graph_requests(self.run) if self.run else []
 
     @cached_property
+    def requests_elsewhere(self) -> list[ApprovalRequest]:
+        """Those that wait on the chat's other branches. Each may still be approved, and run."""
+        return waiting_requests(self.branch, here=False) if self.outline.is_forked else []
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """The latest times that an admin has read the chat."""
+        if not self.outline.readings:
+            return []
+        return [*self.branch.conversation.readings.select_related("reader").order_by("-at")[:2]]
+
+    @cached_property
     def ended_early(self) -> Run | None:
         if self.run or self.outline.last_run_status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
             return None
@@ -180,6 +201,18 @@ class Tail:
             return None
         claims_to_come = self.run.status == RunStatus.QUEUED
         return Draft.key_for(self.run.pk, self.run.epoch + claims_to_come, self.position + 1)
+
+
+def waiting_requests(branch: Branch, *, here: bool) -> list[ApprovalRequest]:
+    """The chat's pending requests that the viewer can see: on this branch, or on the others."""
+    chat = branch.conversation_id
+    pending = ApprovalRequest.objects.filter(conversation=chat, status=Status.PENDING)
+    if not (requests := [*pending.exclude(run_id=None).order_by("created_at")]):
+        return []
+    asking = Run.objects.select_related("branch").in_bulk([request.run_id for request in requests])
+    for request in requests:
+        vars(request)["branch"] = asking[request.run_id].branch.topmost
+    return [request for request in requests if (vars(request)["branch"] == branch.topmost) == here]
 
 
 def _open_calls(run: Run, position: int) -> list[ToolCall]:

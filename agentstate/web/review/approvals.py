@@ -11,7 +11,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.approvals import decisions, inbox, lifecycle, queues
+from agentstate.approvals import decisions, duplicates, inbox, lifecycle, queues
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest
 from agentstate.conversations.states import difference
 from agentstate.core.refusals import Invalid, Refused
@@ -79,13 +79,13 @@ def detail(request: Request, found: ApprovalRequest) -> HttpResponse:
 @page("GET", "POST", admins_see_all=True)
 @of_request
 def edit(request: Request, found: ApprovalRequest) -> HttpResponse:
-    here = reverse("approval", args=[found.pk])
+    here = reverse("approval", args=[found.pk], query=request.GET)
     seen = number(request.POST.get("revision")) or found.revision
     shown = partial(inbox.as_shown_to, request.user, found)
     form = EditForm.of(request, found, shown(inbox.arguments_at(found, seen)))
     if form.submit_edit(partial(gates.edit, found, by=request.user)):
         if not ApprovalRequest.objects.filter(pk=found.pk).exists():
-            return go_to(request, reverse("inbox"), f"Saved. It has moved to {found.queue}.")
+            return back_to_list(request, "inbox", f"Saved. It has moved to {found.queue}.")
         return go_to(request, here, "Saved. It needs approving afresh.")
     found.refresh_from_db()
     try:
@@ -119,7 +119,8 @@ def withdraw(request: Request, pk: UUID) -> HttpResponse:
 def retract(request: Request, found: ApprovalRequest) -> HttpResponse:
     comment = request.POST.get("comment", "")[:MAX_COMMENT_LENGTH]
     decisions.retract(found, by=request.user, comment=comment)
-    return go_to(request, reverse("approval", args=[found.pk]), "You took your vote back.")
+    here = reverse("approval", args=[found.pk], query=request.GET)
+    return go_to(request, here, "You took your vote back.")
 
 
 def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpResponse:
@@ -134,6 +135,8 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         approval=found,
         arguments=shown(found.arguments),
         background=background,
+        duplicates=duplicates.of(found, request.user),
+        is_left_behind=bool(inbox.left_behind([found])),
         entries=transcript.entries(background.transcript),
         lead_up=transcript.entries(background.lead_up),
         history=lines,

@@ -3,7 +3,7 @@ from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse
 
-from agentstate.approvals import decisions, inbox
+from agentstate.approvals import decisions, duplicates, inbox
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.core import paging
 from agentstate.web.common import selections, text
@@ -53,6 +53,7 @@ def requests(request: Request) -> HttpResponse:
     listed = listed.prefetch_related("requester", "queue").defer("schema", "reason")
     order = "due_at" if tab in {"mine", "pending"} else "-created_at"
     rows, following = paging.page(listed, order, chosen.get("after"), PAGE)
+    same_actions = duplicates.of_several(rows, request.user)
     return render(
         request,
         "approvals/inbox.html",
@@ -66,9 +67,14 @@ def requests(request: Request) -> HttpResponse:
         counts=[(queue, counts[queue.pk]) for queue in levels if queue.pk in counts],
         total=sum(counts.values()),
         rows=[
-            (row, text.one_line(inbox.as_shown_to(request.user, row, row.arguments)))
+            (
+                row,
+                text.one_line(inbox.as_shown_to(request.user, row, row.arguments)),
+                next(iter(same_actions.get(row.pk, [])), None),
+            )
             for row in rows
         ],
+        left_behind=inbox.left_behind(rows),
         max_summary=MAX_SUMMARY,
         following=following,
     )

@@ -99,7 +99,7 @@ def test_search_finds_and_marks_the_passage(user, text, query, passage):
         ("मुझे कल दिल्ली जाना है", "दिल्ली", ["दाल", "किला"]),
         ("พรุ่งนี้ฉันจะไปเชียงใหม่กับเพื่อน", "เชียงใหม่", ["ภูเก็ต", "ขอนแก่น"]),
         ("قَرَأْتُ كِتَابًا جَدِيدًا فِي الْمَدْرَسَةِ", "المدرسة", ["الجامعة"]),
-        ("Our policies on the card", "policy", ["police", "car"]),
+        ("Our policies on the card", "policy", ["police", "cart"]),
     ],
     ids=["hindi", "thai", "arabic", "english"],
 )

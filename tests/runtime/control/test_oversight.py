@@ -13,7 +13,10 @@ from tests.support.people import Team
 
 
 def control(admin, run, action):
-    response = admin.browser.post(f"/runs/{run['id']}/control/", {"do": action})
+    response = admin.browser.post(path := f"/runs/{run['id']}/control/", {"do": action})
+    if "Are you sure?" in response.text:
+        admin.confirm(path, do=action)
+        return
     assert response.status_code == 302, response.content
 
 
@@ -186,5 +189,5 @@ class TestManyAtOnce:
 
     def test_the_ticked_runs_are_cancelled(self, user, admin):
         runs = [user.chat().say([["refund", {"order": "1"}]]) for _ in range(3)]
-        admin.browser.post("/runs/control/", {"do": "cancel", "run": [r["id"] for r in runs[:2]]})
+        admin.confirm("/runs/control/", do="cancel", run=[r["id"] for r in runs[:2]])
         assert [request["run"] for request in user.pending()] == [runs[2]["id"]]

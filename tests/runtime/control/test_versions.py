@@ -12,7 +12,7 @@ from tests.support import agents
 from tests.support.cluster import eventually
 from tests.support.people import Chat, Team
 from tests.support.provider import KEY, Says
-from tests.support.rehearsing import start_on_the_page
+from tests.support.rehearsing import rate, start_on_the_page
 
 AGENT = "/settings/agents/returns/"
 REFUND = Says(calls=[("c", "refund", {"order": "1"})])
@@ -192,3 +192,54 @@ def test_it_answers_by_every_way_in(team, user, admin, url, provider):
     user.post(f"schedules/{schedule['id']}/run/")
     team.customer(agents=["returns"]).chat("returns").send("Hi")
     eventually(lambda: {run["status"] for run in admin.all("runs/")} == {"completed"})
+
+
+def test_a_retry_after_a_rollback_runs_the_published_version(team, user, admin, provider):
+    save(admin, "First"), save(admin, "Second", follows=1), press(admin, "publish", 2)
+    run = user.chat("returns").send("Hi")
+    user.post(f"runs/{run['id']}/stop/")
+    press(admin, "publish", 1, published=2)
+
+    user.post(f"runs/{run['id']}/retry/")
+    team.work()
+
+    assert instructed(provider) == ["First"]
+
+
+def test_a_chat_leaves_a_withdrawn_agent_only_by_choice_and_can_go_back(user, admin, provider):
+    save(admin, "First"), press(admin, "publish", 1)
+    (chat := user.chat("returns")).say("Hi")
+    press(admin, "withdraw", 1)
+
+    def options():
+        return re.findall(r"<option.*?>(.*?)<", chat.page())
+
+    assert ("returns is not available" in chat.page(), options()[0]) == (
+        True,
+        "Choose another agent",
+    )
+    user.submit(f"/chats/{chat.id}/send/", content="Still there?", agent="")
+    assert user.get(chat.path)["agent"] == "returns"
+
+    chat.say("Hello", agent="scripted")
+    press(admin, "publish", 1)
+    assert options() == ["scripted", "returns"]
+
+
+def test_a_withdrawn_agent_can_be_deleted_and_its_chats_stay(user, admin, provider):
+    save(admin, "First"), press(admin, "publish", 1)
+    provider.script.append(REFUND)
+    run = (chat := user.chat("returns")).say("Refund it")
+    user.post("schedules/", agent="returns", content="Hi", cron="0 0 1 1 *")
+    (draft := trial(admin, 1)).say("Hi")
+    rate(chat, hand_over=True), start_on_the_page(admin, "returns:1")
+    assert "Withdraw it first" in admin.browser.post(f"{AGENT}delete/").text
+    press(admin, "withdraw", 1)
+
+    losses = admin.confirm(f"{AGENT}delete/")
+
+    assert ("1 open approval request" in losses, "1 schedule" in losses) == (True, True)
+    assert (admin.browser.get(AGENT).status_code, user.pending()) == (404, [])
+    assert ("Refund it" in chat.page(), "Hi" in draft.page()) == (True, True)
+    assert user.request("POST", f"runs/{run['id']}/retry/").status_code == 400
+    assert "Saved as version 1" in save(admin, "Anew")

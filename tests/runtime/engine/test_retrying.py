@@ -18,7 +18,7 @@ def test_a_migration_that_is_cancelled_in_mid_copy_and_retried_copies_the_rest(
 ):
     def cancel_once(seconds):
         if not cancelled:
-            cancelled.append(admin.browser.post(f"/runs/{run['id']}/control/", {"do": "cancel"}))
+            cancelled.append(admin.confirm(f"/runs/{run['id']}/control/", do="cancel"))
 
     monkeypatch.setattr(migration, "time", type("Clock", (), {"sleep": cancel_once}))
     monkeypatch.setattr("agentstate.demo.rules.PACE", 0)

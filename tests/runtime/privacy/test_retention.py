@@ -79,6 +79,7 @@ def test_an_admins_look_or_a_copy_does_not_put_deletion_off(chat, user, admin, p
     if look == "owner's download":
         user.download("members/me/data/")
     else:
+        admin.give_reason(chat.id)
         assert "Old" in admin.page(f"/chats/{chat.id}/{'tree/' if look == 'tree' else ''}")
     sweep(days=2)
     assert state(user) == {}

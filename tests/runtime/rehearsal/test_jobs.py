@@ -197,3 +197,12 @@ def test_a_report_is_kept_for_thirty_days(team, admin, three_turns, travel):
         jobs.remove_old()
         statuses.append(admin.browser.get(job.path).status_code)
     assert statuses == [200, 404]
+
+
+def test_the_list_does_not_call_a_rehearsal_that_failed_the_same(team, chat, admin):
+    chat.say("Hello")
+
+    rehearse(team, candidate(lambda turn: 1 / 0))
+
+    page = admin.page("/rehearsals/")
+    assert ("Failed in 1 of 1 turn" in page, "Same actions" in page) == (True, False)

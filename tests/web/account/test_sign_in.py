@@ -161,7 +161,7 @@ def test_single_sign_on_takes_over_no_account_and_readmits_nobody(team, admin, s
 def test_removing_a_member_ends_their_sign_ins_keys_and_runs(team, user, admin, reviewer):
     run = user.chat().say([["refund", {"order": "1"}]])
     assert is_in(user.browser)
-    admin.browser.post(f"/settings/members/{user.member.pk}/remove/")
+    admin.confirm(f"/settings/members/{user.member.pk}/remove/")
     assert (is_in(user.browser), user.request("GET", "agents/").status_code) == (False, 401)
     assert (admin.get(f"runs/{run['id']}/")["status"], reviewer.pending()) == ("cancelled", [])
     assert "Removed" in admin.page("/settings/members/")

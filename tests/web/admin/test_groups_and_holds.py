@@ -28,7 +28,7 @@ def test_a_deleted_groups_members_lose_its_chats_runs_and_votes(team, admin, use
     theirs = chat.seen_by(member).say([["refund", {"order": "1"}]])
     member.decide(request := user.file(queue="wires", reviewers=2))
 
-    assert "Group deleted." in admin.browser.post(f"{path}delete/", follow=True).text
+    assert "1 unfinished run" in admin.confirm(f"{path}delete/")
     assert (member.request("GET", chat.path).status_code, chat.run(theirs)["status"]) == (
         404,
         "cancelled",

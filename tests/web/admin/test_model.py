@@ -80,7 +80,8 @@ def test_no_key_goes_to_an_address_that_it_was_not_given_for(admin, terms):
     without_key = terms | {"api_key": ""}
     assert "It answered" in tried(admin, **without_key)
     elsewhere = terms["base_url"].replace("/v1", "/other")
-    assert "refused the API key" in tried(admin, **without_key | {"base_url": elsewhere})
+    keyless = without_key | {"base_url": elsewhere, "needs_no_key": "on"}
+    assert "refused the API key" in tried(admin, **keyless)
 
 
 def test_a_shared_server_refuses_private_addresses(user, admin, terms, settings, provider):
@@ -103,3 +104,12 @@ def test_each_provider_is_asked_in_its_own_protocol(admin, kind, name, server, p
     with server() as stand_in:
         said = tried(admin, provider=kind, name=name, api_key="key", base_url=stand_in.url + path)
     assert ("It answered" in said, len(stand_in.requests)) == (True, 1)
+
+
+def test_a_new_address_neither_gets_the_key_nor_erases_it(user, admin, terms, provider):
+    admin.submit(PATH, **terms)
+    moved = terms | {"base_url": terms["base_url"].replace("127.0.0.1", "localhost"), "api_key": ""}
+
+    assert "Give the key again" in admin.submit(PATH, **moved)
+    assert user.chat("modelled").say("Hi")["status"] == "completed"
+    assert "No key" in admin.submit(PATH, **moved, needs_no_key="on")

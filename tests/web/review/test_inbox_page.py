@@ -1,11 +1,13 @@
 """In a browser: a key or a click acts only on what the reviewer is looking at."""
 
+import random
+import re
 import uuid
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import press
+from tests.support.browser import accessibility_faults, press
 
 pytestmark = pytest.mark.slow
 
@@ -13,12 +15,12 @@ REASONS = ["already paid, as agreed", "a duplicate", "xa", "r a "]
 
 
 class Inbox:
-    """Four requests, and a reviewer's page that lists only them."""
+    """Some requests, and a reviewer's page that lists only them."""
 
-    def __init__(self, browser, cluster):
+    def __init__(self, browser, cluster, count=4):
         self.user, tool = cluster.api("demo-user"), f"t{uuid.uuid4().hex[:8]}"
         self.filed = [
-            self.user.write("approvals/", tool=tool, arguments={"n": n}) for n in range(4)
+            self.user.write("approvals/", tool=tool, arguments={"n": n}) for n in range(count)
         ]
         self.page, self.url = browser.sign_in(cluster, "demo-reviewer"), f"/approvals/?tool={tool}"
         self.page.goto(self.url)
@@ -43,34 +45,115 @@ def inbox(browser, cluster):
     return Inbox(browser, cluster)
 
 
-def test_r_and_a_reason_rejects_with_that_reason(inbox):
-    for left, reason in enumerate(REASONS[:3]):
-        inbox.page.goto(inbox.url)
-        inbox.press("j", "r")
-        inbox.page.keyboard.type(reason)
+def test_a_shortcut_shows_the_request_and_control_enter_decides_it(inbox):
+    for left, reason in enumerate(REASONS):
+        inbox.page.goto(inbox.url if left < 3 else f"/approvals/{inbox.filed[3]['id']}/")
+        inbox.press("j", "Alt+r")
+        inbox.page.keyboard.type(f"{reason}\n")
+        expect(inbox.page.get_by_role("dialog")).to_contain_text(re.compile(f"N:? *{left}"))
         assert inbox.statuses().count("pending") == 4 - left
-        inbox.press("Enter")
-        inbox.has_said("You rejected 1.")
+        assert left in {1, 2} or accessibility_faults(inbox.page) == []
+        inbox.press("Control+Enter")
+        inbox.has_said("You rejected")
 
-    inbox.page.goto(f"/approvals/{inbox.filed[3]['id']}/")
-    inbox.press("r")
-    inbox.page.keyboard.type(REASONS[3])
-    inbox.press("Enter")
-    inbox.has_said("You rejected")
     assert [(one["status"], one["history"][-1]["comment"].strip()) for one in inbox.read()] == [
         ("rejected", reason.strip()) for reason in REASONS
     ]
 
 
-def test_a_sentence_typed_with_no_field_in_focus_decides_nothing(inbox):
-    for path in (inbox.url, f"/approvals/{inbox.filed[0]['id']}/"):
-        for sentence in ("a duplicate", "not a real order", "is it a duplicate"):
-            inbox.page.goto(path)
-            inbox.press("j")
+def sentences(seed):
+    """As people type them: with capitals, line breaks, corrections and Esc."""
+    chance = random.Random(seed)
+    words = [
+        "a",
+        "r",
+        "x",
+        "j",
+        "k",
+        "e",
+        "c",
+        "u",
+        "as",
+        "rejected",
+        "already",
+        "approve",
+        "A",
+        "R",
+        "ja",
+        "ok",
+        "xa",
+        "1042",
+        "å",
+        "®",
+        ".",
+        ",",
+        "?",
+    ]
+    for _ in range(12):
+        yield (
+            " ".join(chance.choices(words, k=chance.randint(1, 5))),
+            chance.choice(["Enter", "Enter", "Enter", "Shift+Enter", "Backspace", "Escape"]),
+        )
+
+
+STARTS = {
+    "nothing": lambda inbox: None,
+    "a row": lambda inbox: inbox.press("j"),
+    "a ticked row": lambda inbox: inbox.boxes.first.check(),
+    "the dialog": lambda inbox: inbox.press("j", "Alt+a"),
+    "a request": lambda inbox: inbox.page.goto(f"/approvals/{inbox.filed[0]['id']}/"),
+}
+
+
+def test_no_ordinary_typing_decides_anything(inbox):
+    posts = []
+    inbox.page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
+    for seed, start in enumerate(STARTS.values()):
+        for sentence, last_key in sentences(seed):
+            inbox.page.goto(inbox.url)
+            start(inbox)
             inbox.page.keyboard.type(sentence)
-            inbox.press("Enter")
-            inbox.page.wait_for_timeout(200)
-    assert inbox.statuses() == "pending pending pending pending"
+            inbox.press(last_key)
+            inbox.page.wait_for_timeout(50)
+
+    assert (posts, inbox.statuses()) == ([], "pending pending pending pending")
+
+
+@pytest.mark.parametrize("place", ["dialog", "selection"])
+def test_a_reason_that_was_abandoned_is_sent_with_no_later_decision(inbox, place):
+    if place == "dialog":
+        inbox.press("j", "Alt+r")
+    else:
+        inbox.boxes.first.check()
+        inbox.page.get_by_label("Reason").focus()
+    inbox.page.keyboard.type("For the first one only")
+    inbox.press("Escape")
+
+    inbox.boxes.nth(1).check()
+    inbox.press("Alt+a", "Control+Enter")
+
+    inbox.has_said("You approved 1.")
+    assert (inbox.statuses(), inbox.read()[1]["history"][-1]["comment"]) == (
+        "pending approved pending pending",
+        "",
+    )
+
+
+@pytest.mark.parametrize("opens_it", [False, True])
+def test_deciding_on_the_second_page_stays_there_with_the_next_in_focus(browser, cluster, opens_it):
+    inbox = Inbox(browser, cluster, 33)
+    inbox.page.get_by_role("link", name="Next page").click()
+    expect(inbox.boxes).to_have_count(3)
+    inbox.press("j", "j")
+    if opens_it:
+        inbox.press("Enter")
+        inbox.page.get_by_role("button", name="Approve").click()
+    else:
+        inbox.press("Alt+a", "Control+Enter")
+
+    inbox.has_said("You approved")
+    expect(inbox.boxes).to_have_count(2)
+    expect(inbox.page.locator("[data-row]:focus-within")).to_contain_text("N: 32")
 
 
 def test_back_brings_no_tick_back(inbox):
@@ -89,22 +172,20 @@ def test_back_brings_no_tick_back(inbox):
 
 
 def test_a_key_acts_on_the_row_in_focus_and_not_on_a_leftover_tick(inbox):
-    inbox.press("j", "x", "j", "j", "a")
-    expect(inbox.page.locator("#armed")).to_contain_text("is not selected")
-    inbox.press("r", "Enter")
+    inbox.press("j", "Alt+x", "j", "j", "Alt+r", "Control+Enter")
     inbox.has_said("You rejected 1.")
     assert inbox.statuses() == "pending pending rejected pending"
 
 
 def test_a_key_that_was_thought_better_of_leaves_no_tick(inbox):
-    inbox.press("j", "r", "Escape", "j", "r", "Enter")
+    inbox.press("j", "Alt+r", "Escape", "j", "Alt+r", "Control+Enter")
     inbox.has_said("You rejected 1.")
     assert inbox.statuses() == "pending rejected pending pending"
 
 
 def test_a_slow_answer_shows_as_work_and_takes_no_second_click(inbox):
     inbox.page.route("**/approvals/decide/*", lambda route: route.fulfill(status=204))
-    inbox.press("j", "x", "j", "x")
+    inbox.press("j", "Alt+x", "j", "Alt+x")
     inbox.page.get_by_role("button", name="Approve").click()
     expect(inbox.page.locator(".selection[inert]")).to_contain_text("Working on 2")
     inbox.boxes.nth(2).check()
@@ -112,7 +193,7 @@ def test_a_slow_answer_shows_as_work_and_takes_no_second_click(inbox):
 
 
 def test_after_a_decision_the_next_request_has_the_focus(inbox):
-    inbox.press("j", "j", "a", "Enter")
+    inbox.press("j", "j", "Alt+a", "Control+Enter")
     inbox.has_said("You approved 1.")
     expect(inbox.page.locator("[data-row]:focus-within")).to_contain_text("N: 2")
 

@@ -1,0 +1,31 @@
+"""When two requests are for the same action."""
+
+import hashlib
+import re
+from typing import Any
+
+from agentstate.conversations.masks import MASK
+from agentstate.core import exact
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
+
+
+def digest(tool: str, arguments: Any) -> str:
+    """It holds nothing of a masked value, so unmask two with the same digest to compare them."""
+    text = MASK.sub("[masked]", canonical([tool, arguments]))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def canonical(arguments: Any) -> str:
+    """The same for any order of keys, and for 59, 59.0 and "59.00"."""
+    return exact.dumps(_with_plain_numbers(arguments), sort_keys=True)
+
+
+def _with_plain_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_plain_numbers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_plain_numbers(item) for item in value]
+    if _NUMBER.fullmatch(text := str(value)):
+        return text.rstrip("0").rstrip(".") if "." in text else text
+    return value
