@@ -200,18 +200,18 @@ def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
     page.goto("/approvals/?tool=keys")
     filed = [user.write("approvals/", tool="keys", arguments={"n": n}) for n in range(3)]
     expect(page.locator("[data-row]")).to_have_count(3)
-    press(page, "j", "x", "j", "x")
+    press(page, "j", "Alt+x", "j", "Alt+x")
     before = page.locator("#waiting").inner_text()
     filed.append(user.write("approvals/", tool="keys", arguments={"n": 3}))
     expect(page.locator("#waiting")).to_have_text(str(int(before) + 1))
     expect(page.locator("[data-row]")).to_have_count(3)  # The list holds still under a selection.
-    press(page, "a", "Enter")
+    press(page, "Alt+a", "Control+Enter")
     expect(page.locator("#notices")).to_have_text("You approved 2.")
 
     expect(page.locator("[data-row] a").first).to_be_focused()
     press(page, "Enter")
     expect(page.get_by_role("heading", name="The action")).to_be_visible()
-    press(page, "c", "N", "o", "Escape", "r", "Enter")
+    press(page, "Alt+r", "N", "o", "Control+Enter")
     expect(page.locator("#notices")).to_contain_text("You rejected keys")
     expect(page.locator("[data-row] a")).to_be_focused()
     found = [user.read(f"approvals/{request['id']}/") for request in filed]

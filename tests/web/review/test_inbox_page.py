@@ -108,6 +108,8 @@ STARTS = {
 def test_no_ordinary_typing_decides_anything(inbox):
     posts = []
     inbox.page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
+    # Enter may open the row in focus, which would cut the next `goto` short.
+    inbox.page.route("**/approvals/*/?tool=*", lambda route: route.fulfill(status=204))
     for seed, start in enumerate(STARTS.values()):
         for sentence, last_key in sentences(seed):
             inbox.page.goto(inbox.url)
