@@ -8,19 +8,19 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.harness import product
+from benchmarks.harness import product, recordings
 
 FACTS = json.loads(Path(__file__).with_name("forgotten_facts.json").read_text())
 
 
-def outcomes(user, cases):
+def outcomes(user, cases, others=()):
     """Counts of (label, what became of the turn)."""
     from django.db import transaction
 
     from agentstate.memory import memories, vectors, withdrawals
     from tests.support.people import take_in
 
-    turns = {turn for case in cases for turn in case["goes"] + case["stays"]}
+    turns = {turn for case in cases for turn in case["goes"] + case["stays"]} | {*others}
     take_in(user, [{"messages": [{"role": "user", "content": turn}]} for turn in sorted(turns)])
     vectors.fill()
     assert not vectors.problem(), vectors.problem()
@@ -63,6 +63,9 @@ def main():
                 show(f"{part}, {language}", counts := outcomes(Team().add("user"), cases))
                 total += counts
             show(part, total)
+        said = (message for recorded in recordings() for message in recorded["messages"])
+        airline = [message["content"] for message in said if message["role"] == "user"]
+        show("among airline chats", outcomes(Team().add("user"), FACTS["held out"]["en"], airline))
 
 
 if __name__ == "__main__":

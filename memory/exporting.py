@@ -3,8 +3,10 @@ from typing import Any
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
+from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
 from agentstate.core.paging import following
+from agentstate.memory import withdrawals
 from agentstate.memory.memories import all_of
 from agentstate.memory.models import UNEXPIRED, Recollection, Snippet, Tombstone, Withdrawal
 
@@ -20,6 +22,15 @@ def memories(member: Member) -> Iterator[str]:
     theirs = all_of(member).filter(UNEXPIRED)
     for batch in _batches(member, theirs):
         yield _lines({name: getattr(memory, name) for name in _FIELDS} for memory in batch)
+
+
+def out_of_recall(member: Member) -> Iterator[str]:
+    """Their turns by time and position, which an import keeps. So it can keep them out too."""
+    for batch in _batches(member, withdrawals.of(member), "checkpoint_id"):
+        with scope.of_member(member):
+            turns = Checkpoint.objects.filter(pk__in=[withdrawal.pk for withdrawal in batch])
+            places = [*turns.order_by("pk").values("created_at", "position")]
+        yield _lines({"out_of_recall": place} for place in places)
 
 
 def index(member: Member) -> Iterator[str]:

@@ -1,21 +1,24 @@
 """Takes a member's memories back in from their export. It may have been edited, so check it."""
 
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID, uuid5
 
 import pydantic
+from django.db.models import Q
 from pydantic import AwareDatetime, BaseModel
 
 from agentstate.accounts.models import Member
+from agentstate.conversations.models import LAST_POSITION
 from agentstate.core import clock, exact, names
 from agentstate.core.refusals import Invalid
-from agentstate.memory import keeping, memories, preferences, store, tombstones
+from agentstate.memory import keeping, memories, preferences, store, tombstones, withdrawals
 from agentstate.memory.memories import Source, Subject
-from agentstate.memory.models import Kind, Memory, Origin
+from agentstate.memory.models import Kind, Memory, Origin, Shelf
 
 _KEPT_TO = f"{names.AGENT}({keeping.MARK}[0-9a-f]{{16}})?"  # See `keeping.name_for`.
 
 
+Shape = TypeVar("Shape", bound=BaseModel)
 LEFT_OUT = "Memories that you have corrected or forgotten since the download were left out."
 
 
@@ -32,8 +35,19 @@ class _Record(BaseModel):
     expires_at: AwareDatetime | None = None
 
 
+class _Turn(BaseModel):
+    created_at: AwareDatetime
+    position: int = pydantic.Field(ge=1, le=LAST_POSITION)
+
+
 def restore(record: dict[str, Any], owner: Member) -> bool | str:
     """Whether it was added, or a note on why not. A newer memory under the same key stays."""
+    if "out_of_recall" in record:
+        turn = _validated(_Turn, record["out_of_recall"])
+        said = Q(organisation=owner.organisation_id, owner=owner, shelf=Shelf.TURN)
+        listed = Q(checkpoint_id__in=withdrawals.listed_for(owner).values("pk"))  # Or put back.
+        withdrawals.forget(said & Q(at=turn.created_at, position=turn.position) & ~listed)
+        return False
     found, now = _checked(record), clock.now()
     if found.expires_at and found.expires_at <= now:
         return False
@@ -70,15 +84,19 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
         return bool(added.update(created_at=source.said_at))
 
 
-def _checked(record: dict[str, Any]) -> _Record:
+def _validated(shape: type[Shape], record: Any) -> Shape:
     try:
         exact.check(record)
-        found = _Record.model_validate(record)
+        return shape.model_validate(record)
     except pydantic.ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise Invalid(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
     except ValueError as error:
         raise Invalid(str(error)) from error
+
+
+def _checked(record: dict[str, Any]) -> _Record:
+    found = _validated(_Record, record)
     # Not left to pydantic, which refuses the lone surrogates that a memory may hold.
     if not isinstance(found.text, str) or (
         found.kind == Kind.ITEM and not isinstance(found.value, dict)

@@ -7,8 +7,8 @@ constants were chosen on the tuning facts of `bin/benchmark forgetting`.
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ from django.db.models import QuerySet
 from numpy.typing import NDArray
 
 from agentstate.accounts.models import Member
-from agentstate.memory import embedders, snippets, word_frequencies
+from agentstate.memory import embedders, snippets, vectors, word_frequencies
 from agentstate.memory.models import Shelf, Snippet
 from agentstate.memory.scanning import Scan
 
@@ -145,7 +145,7 @@ def _meanings(
         return {}
     meanings: Scores = {}
     for model in theirs.exclude(vector=None).values_list("model", flat=True).distinct():
-        with suppress(embedders.Unavailable):
+        with _reporting_an_outage():
             meanings |= fact.directions(model).of_stored(scan, model)
     doubtful = [pk for pk in codes if pk not in meanings or fact.shares_a_word_with(codes[pk])]
     newest = theirs.filter(pk__in=sorted(doubtful)[-MAX_EMBEDDED:]).defer("vector", "terms")
@@ -158,9 +158,18 @@ def _meanings(
     ][:MAX_EMBEDDED]
     if pieces:
         texts = [sentence for _, sentence in pieces]
-        with suppress(embedders.Unavailable):
+        with _reporting_an_outage():
             directions = fact.directions(model := embedders.model_for([fact.text, *texts]))
-            vectors = embedders.embed(model, texts, timeout=TIMEOUT)
-            for (pk, _), vector in zip(pieces, vectors, strict=True):
+            embedded = embedders.embed(model, texts, timeout=TIMEOUT)
+            for (pk, _), vector in zip(pieces, embedded, strict=True):
                 meanings[pk] = max(meanings.get(pk, -1), directions.of_vector(vector))
     return meanings
+
+
+@contextmanager
+def _reporting_an_outage() -> Iterator[None]:
+    """The memory page then says that only words were gone by."""
+    try:
+        yield
+    except embedders.Unavailable as error:
+        vectors.report(str(error))

@@ -41,7 +41,7 @@ function move(step) {
 // What a shortcut is about: the page's request, the row in focus, or the selection that it is part of.
 function subject() {
   if (!inbox) {
-    const shown = [document.querySelector("h1"), ...document.querySelectorAll("[data-decided]")];
+    const shown = ["h1", ".prominent", "[data-warns]"].flatMap((part) => [...document.querySelectorAll(part)]);
     return { fields: [pageForm.elements.revision], shown: [shown], comment: pageComment.value };
   }
   const box = rowInFocus()?.querySelector("[type=checkbox]");

@@ -19,6 +19,7 @@ from agentstate.demo.analyst_rules import follow_rules
 from agentstate.demo.rules import unless_a_model_is_set
 
 MAX_GROUPS = 200
+_MAYBE_TOTAL = re.compile(r"(?i)(?=.{0,40}$).*(total|\b(sum|all)\b)")
 _TWO_WAYS = re.compile(r"\d,\d|(?<![\d.])[1-9]\d{0,2}(\.\d{3})+(?!\d)")  # Thousands, or decimals?
 MEASURES: dict[str, Any] = {
     "count": len,
@@ -43,9 +44,9 @@ def describe_table(ctx: ToolContext, artifact_id: str) -> dict[str, Any]:
     columns = _columns(ctx.read(artifact_id))
     rows, suspects = [*zip(*columns.values(), strict=True)], defaultdict(list)
     for number, row in enumerate(rows, start=1):
-        label = next((text for text in row if re.search(r"(?i)total|\b(sum|all)\b", text)), "")
+        label = next(filter(_MAYBE_TOTAL.match, row), "")
         if label or (number == len(rows) > 2 and (not all(row) or _is_sum(columns))):
-            suspects[label[:100] or ", ".join(row)[:100]].append(number)
+            suspects[label or ", ".join(row)[:100]].append(number)
     return {
         "rows": len(rows),
         "columns": {

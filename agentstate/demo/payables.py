@@ -42,7 +42,7 @@ class Verdict(BaseModel):
 
 
 class Outcome(BaseModel):
-    status: Literal["paid", "nothing paid"] = "nothing paid"
+    status: Literal["paid", "not paid", "waiting for an invoice"] = "not paid"
     amount: Decimal | None = None
     remarks: str
 
@@ -125,8 +125,9 @@ def _next_step(turn: Turn) -> Reply | Call | Outcome | str:
         state |= {"bill": last.data if last.is_payload else None, "is_checked": False}
         if not (last.is_payload or last.attachments):
             hint = "Attach an invoice, or say “Pay the invoice in the mailbox”."
-            is_asked = said(turn, "pay the invoice in the mailbox")
-            return Call("open_invoice") if is_asked else hint
+            if said(turn, "pay the invoice in the mailbox"):
+                return Call("open_invoice")
+            return Outcome(status="waiting for an invoice", remarks=hint)
     elif last.outcome != "succeeded":
         return last.content or ""
     elif last.tool == "pay_invoice":

@@ -20,7 +20,9 @@ MAX_UNPACKED = 8 * 2**30
 MAX_PACKING = 200  # Exports shrink to about a tenth. Only a bomb shrinks this much.
 NAMED = 5  # How many of the files that were not read are named.
 
-_EXPORTED = re.compile(r"(^|/)(conversations([-_]\d+)?\.jsonl?|memories\.jsonl)$", re.IGNORECASE)
+_EXPORTED = re.compile(
+    r"(^|/)(conversations([-_]\d+)?\.jsonl?|(memories|out-of-recall)\.jsonl)$", re.IGNORECASE
+)
 _DAMAGED = "The ZIP file is damaged or incomplete"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),

@@ -59,7 +59,9 @@ def read(document: Document) -> Tree:
 
 
 def is_memory(value: Any) -> bool:
-    return isinstance(value, dict) and {"line", "kind", "text", "origin"} <= value.keys()
+    """A memory, or word that a turn is out of recall."""
+    keys = value.keys() if isinstance(value, dict) else set()
+    return {"line", "kind", "text", "origin"} <= keys or "out_of_recall" in keys
 
 
 def _module(value: Any) -> Any:

@@ -104,4 +104,4 @@ def test_a_service_key_that_reads_as_a_member_is_shown_to_them(team, private, us
 
 
 def test_the_new_chat_page_says_so(user):
-    assert "must give a reason, which you see" in user.page("/")
+    assert "an admin must tell you why" in user.page("/")

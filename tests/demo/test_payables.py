@@ -85,7 +85,7 @@ def test_it_pays_once_whatever_commit_it_crashes_at(on_rules, monkeypatch):
 def test_it_guesses_at_nothing_in_a_file_or_an_answer(on_rules, answers, remark):
     attach(chat := Harness().chat(on_rules), *answers)
 
-    assert (chat.output["status"], remark in chat.output["remarks"]) == ("nothing paid", True)
+    assert (chat.output["status"], remark in chat.output["remarks"]) == ("not paid", True)
 
 
 def ask_to_pay(person):
@@ -113,7 +113,7 @@ def test_a_second_member_cannot_have_it_paid_again(on_rules, load, team, user, r
     team.work()
 
     assert sorted(chat.run(run)["output"]["status"] for chat, run in asked) == [
-        "nothing paid",
+        "not paid",
         "paid",
     ]
     third = team.add("user").chat("payables").say("Pay the invoice in the mailbox")

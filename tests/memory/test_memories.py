@@ -218,11 +218,11 @@ def test_with_the_model_unreachable_keywords_go_on_and_the_page_says_so(user, en
         user.post("memories/", text="I keep bees")
         vectors.fill()
         assert (found(user, "bees"), user.recall("bees")["semantic"]) == (["I keep bees"], False)
-        assert "keywords alone. Its endpoint answered 503." in user.page("/memory/")
+        assert "words alone. Its endpoint answered 503." in user.page("/memory/")
         endpoint.embeddings_fail = False
         loading._failures.clear()
         vectors.fill()
-        assert "keywords alone" not in user.page("/memory/")
+        assert "words alone" not in user.page("/memory/")
 
 
 def test_a_new_model_embeds_everything_anew_while_the_old_vectors_serve(team, user, endpoint):

@@ -180,6 +180,15 @@ def test_nor_a_mention_in_a_chat_that_was_deleted_since(user):
     assert (len(user.chats()), in_recall(user, turns)) == (2, turns[1:])
 
 
+def test_nor_a_mention_in_a_download_that_goes_to_another_installation(team, user):
+    say(user, turns := ["My diabetes is acting up today.", "I play the oboe."])
+    forget(user, "I have had diabetes since March.")
+
+    take_in(moved := team.add("user"), user.download("members/me/data/"))
+
+    assert (len(moved.chats()), in_recall(moved, turns)) == (2, turns[1:])
+
+
 @pytest.mark.parametrize("typed", ["1.10", "007", "true", "8001", '"quoted"', "null"])
 def test_a_typed_preference_stays_as_it_was_typed(user, typed):
     user.browser.post("/memory/?tab=preferences", {"key": "code", "value": typed})

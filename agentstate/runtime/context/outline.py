@@ -17,7 +17,7 @@ SELECT reach.position,
         SELECT status FROM runtime_run WHERE branch_id = $1 AND started_at NOTNULL
         ORDER BY created_at DESC LIMIT 1
     ),
-    (SELECT count(*) FROM conversations_reading WHERE conversation_id = $2)
+    (SELECT max(id) FROM conversations_reading WHERE conversation_id = $2)
 FROM (
     SELECT coalesce(max(position), $3) AS position FROM conversations_checkpoint
     WHERE branch_id = $1
@@ -32,7 +32,7 @@ class Outline(NamedTuple):
     has_open_calls: bool
     has_unreported_calls: bool
     last_run_status: str | None
-    readings: int
+    last_reading_id: int | None
 
     @property
     def may_hide_effects(self) -> bool:

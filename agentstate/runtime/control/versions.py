@@ -99,6 +99,8 @@ def publish(version: AgentVersion, *, by: Member, replaces: int | None) -> None:
         if agent.published_id != version.pk:
             agent.published = version
             agent.save(update_fields=["published"])
+            queued = Run.objects.filter(version__agent=agent, started_at=None, finished_at=None)
+            queued.filter(conversation__draft=None).update(version=version)
             is_rollback = version.number < (replaces or 0)
             action = "agent.rolled_back" if is_rollback else "agent.published"
             _record(action, version, by, replaces=replaces)

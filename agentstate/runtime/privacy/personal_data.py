@@ -43,6 +43,7 @@ def download(member: Member) -> Iterator[bytes]:
         "rehearsals.jsonl": _rehearsals(member),
         "threads.jsonl": threads.exported(member),
         "memories.jsonl": memory_export.memories(member),
+        "out-of-recall.jsonl": memory_export.out_of_recall(member),
         "recall-index.jsonl": memory_export.index(member),
         "approvals.jsonl": _requests(member),
         "usage.jsonl": _usage(member),

@@ -122,7 +122,7 @@ class HolderField(forms.CharField):
 class HoldersField(HolderField):
     def __init__(self) -> None:
         super().__init__()
-        self.label, self.help_text = "Members or groups", "Put commas between several."
+        self.label = "Members or groups, with commas between"
 
     def clean(self, value: Any) -> Any:
         with suppress(forms.ValidationError):

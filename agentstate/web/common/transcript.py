@@ -157,11 +157,10 @@ class Tail:
         return waiting_requests(self.branch, here=False) if self.outline.is_forked else []
 
     @cached_property
-    def readings(self) -> list[Reading]:
-        """The latest times that an admin has read the chat."""
-        if not self.outline.readings:
-            return []
-        return [*self.branch.conversation.readings.select_related("reader").order_by("-at")[:2]]
+    def last_reading(self) -> Reading | None:
+        """When an admin last read the chat, and why."""
+        pk = self.outline.last_reading_id
+        return Reading.objects.select_related("reader").filter(pk=pk).first() if pk else None
 
     @cached_property
     def ended_early(self) -> Run | None:

@@ -206,6 +206,16 @@ def test_a_retry_after_a_rollback_runs_the_published_version(team, user, admin, 
     assert instructed(provider) == ["First"]
 
 
+def test_so_does_a_message_that_was_still_queued(team, user, admin, provider):
+    save(admin, "First"), save(admin, "Second", follows=1), press(admin, "publish", 2)
+    (chat := user.chat("returns")).send("Begun"), chat.send("Queued")
+
+    press(admin, "publish", 1, published=2)
+    team.work()
+
+    assert instructed(provider) == ["Second", "First"]
+
+
 def test_a_chat_leaves_a_withdrawn_agent_only_by_choice_and_can_go_back(user, admin, provider):
     save(admin, "First"), press(admin, "publish", 1)
     (chat := user.chat("returns")).say("Hi")
