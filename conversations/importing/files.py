@@ -92,7 +92,9 @@ class _Unpacker:
     ) -> Iterator[Document]:
         wanted = _exported(members) or (_ending(members, ".json", ".jsonl") if any_json else [])
         self.unread += sorted({one.filename for one in members} - {one.filename for one in wanted})
-        for member, done, share in self._admitted(wanted):
+        # In the download of someone with no memories, that file is empty.
+        filled = [member for member in wanted if member.file_size]
+        for member, done, share in self._admitted(filled or wanted):
             self.has_read = True
             with archive.open(member) as unpacked:  # It stops at the size that it declared.
                 reader = Reader(unpacked, f" of {member.filename}", member.file_size)

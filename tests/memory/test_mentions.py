@@ -184,8 +184,9 @@ def test_nor_a_mention_in_a_download_that_goes_to_another_installation(team, use
     say(user, turns := ["My diabetes is acting up today.", "I play the oboe."])
     forget(user, "I have had diabetes since March.")
 
-    take_in(moved := team.add("user"), user.download("members/me/data/"))
+    job = take_in(moved := team.add("user"), user.download("members/me/data/"))
 
+    assert job["status"] == "completed"
     assert (len(moved.chats()), in_recall(moved, turns)) == (2, turns[1:])
 
 

@@ -63,6 +63,7 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
     assert user.name in files.pop("account.json")
     files.pop("sensitive-values.jsonl")  # See test_sensitive.py.
     files.pop("usage.jsonl")  # It has only counts.
+    files.pop("out-of-recall.jsonl")  # And this only times: see test_mentions.py.
     index = map(json.loads, files.pop("recall-index.jsonl").splitlines())
     assert 384 in {len(snippet.get("vector") or []) for snippet in index}
     assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
