@@ -4,10 +4,11 @@ import csv
 import io
 import re
 import statistics
+import unicodedata
 from collections import defaultdict
 from contextlib import suppress
 from decimal import Decimal
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -106,11 +107,13 @@ def export_table(name: str, rows: list[dict[str, str]]) -> File:
 
 
 def _columns(content: bytes) -> dict[str, list[str]]:
-    header, *rows = [*tables.rows(tables.decode(content) or "")] or [[]]
+    text = unicodedata.normalize("NFKC", tables.decode(content) or "").replace("\u2212", "-")
+    header, *rows = [*tables.rows(text)] or [[]]
     names = [name or f"Column {place}" for place, name in enumerate(header, start=1)]
     if not rows or len({*names}) < len(names) or any(any(row[len(names) :]) for row in rows):
         raise ValueError("Give a CSV with some rows, and a header that names each column once.")
-    return {name: [[*row, *[""] * len(names)][n] for row in rows] for n, name in enumerate(names)}
+    columns = zip(names, zip_longest(*rows, fillvalue=""), strict=False)
+    return {name: [*cells] for name, cells in columns if any(cells)}
 
 
 def _number(text: str, mark: str | None) -> Decimal:
