@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
+from tests.support import clocks
 from tests.support.bank import Bank
 from tests.support.cluster import AIRLINE, Cluster, clean_environment, missing
 from tests.support.provider import Provider
@@ -82,10 +83,7 @@ def travel(superuser):
     def forward(**span):
         nonlocal total
         total += timedelta(**span)
-        superuser.execute(
-            "CREATE OR REPLACE FUNCTION agentstate_now() RETURNS timestamptz STABLE PARALLEL SAFE"
-            f" RETURN statement_timestamp() + interval '{total.total_seconds()} seconds'"
-        )
+        superuser.execute(clocks.moved_by(total))
 
     yield forward
     superuser.execute(clock)

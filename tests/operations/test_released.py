@@ -1,8 +1,13 @@
 """What each released version stored still opens. See tests/released/make.py."""
 
+import json
+import zipfile
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.released.make import OPTIONS, SETTINGS
+from tests.support import clocks
 from tests.support.cluster import ROOT, Cluster
 from tests.support.people import Chat, counts, take_in
 
@@ -16,6 +21,7 @@ each_release = pytest.mark.parametrize(
 def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
     cluster = Cluster(tmp_path, *OPTIONS, "--workers", 1, **SETTINGS)
     cluster.run("restore", kept / "backup.zip")
+    go_back_to_the_day_of(kept / "backup.zip", cluster)
     with cluster:
         user, admin = cluster.api("a-user"), cluster.api("an-admin")
         (request,) = admin.all("approvals/", status="pending")
@@ -27,6 +33,14 @@ def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
         if kept.name != "0.1":
             check_what_came_with_0_2(user, admin)
         assert "intact" in cluster.run("audit", "verify").stdout
+
+
+def go_back_to_the_day_of(backup, cluster):
+    """By the real date, the deadlines in it have passed."""
+    with zipfile.ZipFile(backup) as archive:
+        taken_at = datetime.fromisoformat(json.loads(archive.read("manifest.json"))["taken_at"])
+    with cluster.postgres.in_use():
+        cluster.sql(clocks.moved_by(taken_at + timedelta(hours=1) - datetime.now(UTC)))
 
 
 def check_what_came_with_0_2(user, admin):
