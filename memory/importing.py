@@ -13,6 +13,7 @@ from agentstate.core import clock, exact, names
 from agentstate.core.refusals import Invalid
 from agentstate.memory import keeping, memories, preferences, store, tombstones, withdrawals
 from agentstate.memory.memories import Source, Subject
+from agentstate.memory.mentions import Fact
 from agentstate.memory.models import Kind, Memory, Origin, Shelf
 
 _KEPT_TO = f"{names.AGENT}({keeping.MARK}[0-9a-f]{{16}})?"  # See `keeping.name_for`.
@@ -45,8 +46,7 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
     if "out_of_recall" in record:
         turn = _validated(_Turn, record["out_of_recall"])
         said = Q(organisation=owner.organisation_id, owner=owner, shelf=Shelf.TURN)
-        listed = Q(checkpoint_id__in=withdrawals.listed_for(owner).values("pk"))  # Or put back.
-        withdrawals.forget(said & Q(at=turn.created_at, position=turn.position) & ~listed)
+        withdrawals.forget(said & Q(at=turn.created_at, position=turn.position) & _unlisted(owner))
         return False
     found, now = _checked(record), clock.now()
     if found.expires_at and found.expires_at <= now:
@@ -59,7 +59,9 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
     with memories.writing(Subject.named("user", owner)):
         ids = [pk for pk in (found.id, new_id) if pk]
         stored = memories.all_of(owner).filter(pk__in=ids)
-        if tombstones.among(owner.pk, ids) or stored.exclude(superseded_at=None).exists():
+        corrected = stored.exclude(superseded_at=None).first()
+        if corrected or tombstones.among(owner.pk, ids):
+            _withdraw_mentions(found, owner, corrected and memories.history(corrected).first())
             return LEFT_OUT
         if new_id and stored.filter(pk=new_id).exists():
             return False
@@ -82,6 +84,20 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
             )
         added = Memory.objects.filter(pk=kept.pk, created_at__gte=now)
         return bool(added.update(created_at=source.said_at))
+
+
+def _withdraw_mentions(left_out: _Record, owner: Member, correction: Memory | None) -> None:
+    """The download's chats may have been deleted before the fact was forgotten or corrected."""
+    if left_out.kind != Kind.ITEM and left_out.text.strip():
+        fact = Fact(left_out.text, correction.text if correction else None)
+        imported = Q(run_id=None) & keeping.same_person("kept_to", left_out.agent)
+        imported &= _unlisted(owner)
+        withdrawals.forget(withdrawals.find_mentions(owner, [fact], imported))
+
+
+def _unlisted(owner: Member) -> Q:
+    """A turn that is listed is out of recall already, or its owner has put it back."""
+    return ~Q(checkpoint_id__in=withdrawals.listed_for(owner).values("pk"))
 
 
 def _validated(shape: type[Shape], record: Any) -> Shape:

@@ -180,6 +180,22 @@ def test_nor_a_mention_in_a_chat_that_was_deleted_since(user):
     assert (len(user.chats()), in_recall(user, turns)) == (2, turns[1:])
 
 
+@pytest.mark.parametrize(
+    ("method", "body"), [("DELETE", None), ("PATCH", {"text": "The user lives in Basel."})]
+)
+def test_nor_in_one_that_was_deleted_first(user, method, body):
+    say(user, turns := ["I live in Winterthur.", "I play the oboe."])
+    memory = user.post("memories/", text="The user lives in Winterthur.")
+    download = user.download("members/me/data/")
+    for chat in user.chats():
+        user.request("DELETE", chat.path)
+    user.request(method, f"memories/{memory['id']}/", body)
+
+    take_in(user, download)
+
+    assert (len(user.chats()), in_recall(user, turns)) == (2, turns[1:])
+
+
 def test_nor_a_mention_in_a_download_that_goes_to_another_installation(team, user):
     say(user, turns := ["My diabetes is acting up today.", "I play the oboe."])
     forget(user, "I have had diabetes since March.")

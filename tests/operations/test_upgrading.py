@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import releases
 from tests.support.bank import Bank
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, eventually
 
 FREEZE = """
 from accounts import scope
@@ -44,6 +44,19 @@ def say_in_hindi(cluster, user):
     cluster.run("shell", "-c", FREEZE.format(cold["conversation"]))
 
 
+def download_and_forget(user):
+    memory = user.write("memories/", text="The user has diabetes.")
+    download = user.get("memories/export/").content
+    user.delete(f"memories/{memory['id']}/").raise_for_status()
+    return download
+
+
+def memories_after_importing(user, download):
+    job = user.post("imports/", files={"file": download}).raise_for_status().json()
+    eventually(lambda: user.read(f"imports/{job['id']}/")["status"] == "completed")
+    return [memory["text"] for memory in user.all("memories/")]
+
+
 def finders(cluster, word):
     user, admin = cluster.api("demo-user"), cluster.api("demo-admin")
     recalled = user.read("memories/search/", q=word)["results"]
@@ -69,6 +82,7 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
             user, reviewer = old.api("demo-user"), old.api("demo-reviewer")
             sign_in(browser, old, "demo-user")
             refund = user.wait_for(user.ask("scripted", '[["refund", {"order": "1"}]]'), "waiting")
+            (asked,) = user.all("approvals/", status="pending")
             stopped = user.wait_for(user.ask("scripted", '[["refund", {"order": "2"}]]'), "waiting")
             user.write(f"runs/{stopped['id']}/stop/")
             paid = pay(user, "3")
@@ -77,6 +91,7 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
             again = user.write(f"{at}/resend/", content=first["content"])["run"]
             user.wait_for(again, "waiting")
             calls = [start_call(user, "before")]
+            download = download_and_forget(user)
             say_in_hindi(old, user)
 
             new.run("migrate")  # The old processes go on for a while, as in a rolling upgrade.
@@ -88,6 +103,10 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
             assert finders(new, "दिल्ली") == {"titles": 2, "messages": 7, "recall": True, "audit": 1}
             assert not any(finders(new, "दाल").values())
             assert "Sign out" in browser.get(f"/chats/{refund['conversation']}/").text
+            assert "The user has diabetes." not in memories_after_importing(user, download)
+            same = user.write("approvals/", tool=asked["tool"], arguments=asked["arguments"])
+            assert "is pending in a request" in browser.get(f"/approvals/{same['id']}/").text
+            user.write(f"approvals/{same['id']}/withdrawal/")
             for call in calls:
                 user.write(f"calls/{call['id']}/result/", attempt="a", result='"Shipped"')
                 user.wait_for({"id": call["run"]}, "completed")
