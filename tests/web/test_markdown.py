@@ -144,6 +144,15 @@ def test_a_tables_row_keeps_all_its_cells(prefix, row, cells):
     assert [words(cell) for cell in re.findall("<td>(.*?)</td>", html, re.S)] == cells
 
 
+@pytest.mark.parametrize("before", ["", "A sentence.\n", "> ", "- "])
+def test_so_does_its_header(before):
+    indent = {"> ": "> ", "- ": "  "}.get(before, "")
+    html = markup.as_html(f"{before}| `a | b` | $P(A|B)$ |\n{indent}|-|-|\n{indent}| 1 | 2 |")
+
+    first, second = re.findall("<th>(.*?)</th>", html, re.S)
+    assert (words(first), "<math" in second, html.count("<td>")) == ("a | b", True, 2)
+
+
 @pytest.mark.parametrize(
     "prices", ["$5/month or 50$/year", "from $5 to 10$ each", "$5/mo,50$/yr", "$5每月或50$每年"]
 )

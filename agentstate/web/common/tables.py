@@ -4,18 +4,37 @@ import re
 import time
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import getLine, table
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 
 from agentstate.web.common import formulas
 
 _EDGES = re.compile(r"^[ \t>]*(?:(?:[-*+]|\d+[.)]) +(?=\|))?\|?|(?<!\\)\|$")
+_RULE = re.compile(r"[ \t|:-]+")
 _BORDER = re.compile(r"(?<!\\)\|")
 _PIECE = re.compile(r"\\\||(`+)(?!`).*?(?<!`)\1(?!`)|`+|[^\\`$|]+|.")
 
 
 def plugin(markdown: MarkdownIt) -> None:
+    markdown.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
     markdown.core.ruler.after("block", "whole_rows", _split_rows_again)
+
+
+def _table(state: StateBlock, line: int, end_line: int, silent: bool) -> bool:
+    """A header that seems to have too many cells begins no table, so try without its inner `|`."""
+    if table(state, line, end_line, silent):
+        return True
+    if line + 1 >= end_line or not _RULE.fullmatch(getLine(state, line + 1)):
+        return False
+    source, start, end = state.src, state.bMarks[line] + state.tShift[line], state.eMarks[line]
+    cells = _cells(source[start:end], state.env["ends"])
+    state.src = source[:start] + "|".join(cell.replace("|", " ") for cell in cells) + source[end:]
+    try:
+        return table(state, line, end_line, silent)
+    finally:
+        state.src = source
 
 
 def _split_rows_again(state: StateCore) -> None:
