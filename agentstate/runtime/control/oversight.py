@@ -89,7 +89,7 @@ def cancel(run: Run, *, by: Member) -> None:
     with runs.locked(run):
         if run.finished_at:
             raise Conflict(f"Too late: this run has ended already, as {run.status}.")
-        runs.halt(run, by=by, detail=runs.stopped_by(run, by))
+        runs.halt(run, by=by)
 
 
 def resumable(admin: Member) -> QuerySet[Run]:

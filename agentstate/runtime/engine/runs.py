@@ -42,11 +42,7 @@ def stop(run: Run, *, by: Member) -> None:
     with _controlled(run, by):
         if by.pk not in {run.sender_id, run.owner_id} and not by.is_admin:
             raise NotAllowed(f"Only {run.sender} and the chat's owner can stop this.")
-        halt(run, by=by, detail=stopped_by(run, by))
-
-
-def stopped_by(run: Run, member: Member) -> str:
-    return "" if member.pk == run.sender_id else f"Stopped by {member}."
+        halt(run, by=by)
 
 
 def lost_right(run: Run) -> str | None:
@@ -80,6 +76,8 @@ def halt_unauthorised(among: QuerySet[Run], *, by: Member | None) -> None:
 def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
     if run.finished_at:
         return
+    if by and by.pk != run.sender_id:
+        prepared.update(run, stopped_by_id=by.pk)
     at_work = [one for one in run.with_descendants() if one.status == RunStatus.RUNNING]
     started = ToolCall.objects.filter(run__in=at_work, status=CallStatus.STARTED)
     if acting := set(started.exclude(effect="read").values_list("run", flat=True)):
@@ -127,7 +125,8 @@ def reopen(run: Run, *, by: Member | None) -> None:
         unspent = dict.fromkeys(["steps", "failures", *TOKEN_COUNTS], 0) | {"worked": timedelta()}
         for one in run.with_descendants():
             prepared.update(one, **unspent)
-    prepared.update(run, finished_at=None, stop_requested=False, paused=False, crashes=0)
+    not_stopped = {"stop_requested": False, "stopped_by_id": None, "paused": False}
+    prepared.update(run, finished_at=None, crashes=0, **not_stopped)
     resume(run)
     record_change(run, "run.retried", by)
 

@@ -112,6 +112,7 @@ class Run(models.Model):
     cost = dollars()
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     stop_requested = models.BooleanField(default=False)
+    stopped_by = unchecked_key(Member, null=True)  # If that was not its sender.
     paused = models.BooleanField(default=False)
     backing_off = models.BooleanField(default=False, db_default=False)  # It waits only to retry.
     # No worker has it, and its status is that of its sub-agents.

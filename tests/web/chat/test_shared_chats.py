@@ -29,6 +29,25 @@ def test_the_owner_who_stops_a_guests_run_is_asked_first_and_named(chat, user, g
     assert f"Stopped by {user.name}." in chat.seen_by(guest).page()
 
 
+def test_so_is_one_who_stops_it_in_mid_payment(team, chat, user, guest, hooks):
+    run = chat.seen_by(guest).send([["pay", {"order": "1"}]])
+    hooks["pay"] = lambda: user.post(f"runs/{run['id']}/stop/")
+
+    team.work()
+
+    assert f"Stopped by {user.name}." in chat.seen_by(guest).page()
+
+
+def test_the_name_of_whoever_stopped_it_goes_when_they_are_erased(team, chat, admin):
+    run = chat.say(REFUND)
+    (other := team.add("admin")).post(f"runs/{run['id']}/stop/")
+    assert f"Stopped by {other.name}." in chat.page()
+
+    erasure.erase(other.member, by=admin.member)
+
+    assert (other.name in chat.page(), other.name in str(chat.run(run))) == (False, False)
+
+
 def test_an_erased_guests_message_does_not_bear_the_owners_name(chat, user, guest, admin):
     chat.seen_by(guest).say("Hello")
 
