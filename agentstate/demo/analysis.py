@@ -107,7 +107,7 @@ def export_table(name: str, rows: list[dict[str, str]]) -> File:
 
 
 def _columns(content: bytes) -> dict[str, list[str]]:
-    text = unicodedata.normalize("NFKC", tables.decode(content) or "").replace("\u2212", "-")
+    text = unicodedata.normalize("NFC", tables.decode(content) or "").replace("\u2212", "-")
     header, *rows = [*tables.rows(text)] or [[]]
     names = [name or f"Column {place}" for place, name in enumerate(header, start=1)]
     if not rows or len({*names}) < len(names) or any(any(row[len(names) :]) for row in rows):

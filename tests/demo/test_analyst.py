@@ -65,12 +65,20 @@ def test_it_asks_how_to_read_an_ambiguous_number(user, mark, total):
 
 
 @pytest.mark.parametrize(
-    ("cell", "told"), [("€5", "mixes currencies"), ("5 or so", "is not a number")]
+    ("cell", "told"),
+    [("€5", "mixes currencies"), ("5 or so", "is not a number"), ("10²", "is not a number")],
 )
 def test_it_says_what_it_cannot_add(user, cell, told):
     chat, _ = ask(user, f"Item,Price\nA,$5\nB,{cell}\n", "Total", "Price", *NOTHING)
 
     assert told in chat.contents()[-1]
+
+
+def test_it_reads_wide_digits_and_a_minus_sign_and_splits_no_cell_at_a_wide_comma(user):
+    content = "Item,Amount\n茶\uff0c米,\uff11\uff12\n盐,\u22122\n"
+    chat, _ = ask(user, content, "Total", "Amount", "Item", "All rows")
+
+    assert figures(chat) == {"茶\uff0c米": "12", "盐": "-2"}
 
 
 def test_an_answer_that_was_not_offered_stops_it(user):
