@@ -214,7 +214,8 @@ class Life(RuleBasedStateMachine):
     def change_a_rule(self, name, how):
         if how != "remove":
             form = {"tool": name, "level": 1, "reviewers": 1, "blocked": how == "block"}
-            assert self.admin.browser.post("/settings/rules/", form).status_code == 302
+            if self.admin.browser.post("/settings/rules/", form).status_code != 302:
+                self.admin.confirm("/settings/rules/", **form)  # It cancels requests.
             self.ruled.add(name)
             self.blocked |= {name} if how == "block" else set()
         elif name in self.ruled:

@@ -8,6 +8,7 @@ from django.db import models
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Cast, Coalesce
 
+from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks
@@ -39,6 +40,12 @@ class PastEffect:
             "outcome": "done" if self.certain else "may have been done",
             "result": self.result and self.result[:500],
         }
+
+
+class WaitingAction(PastEffect):
+    def for_a_model(self) -> dict[str, Any]:
+        outcome = "not done yet: it waits for approval, and will be done if it gets that"
+        return super().for_a_model() | {"outcome": outcome}
 
 
 def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
@@ -92,6 +99,20 @@ def unseen(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]
     beyond = Q(shown_at__gt=_reach(branch, "shown_on"))
     calls = _placed(unseen_calls(branch)).filter(beyond | Q(unreported=True))
     return listed(calls.filter(started_at__lte=until) if until else calls)
+
+
+def waiting_elsewhere(branch: Branch, *, at: datetime) -> list[PastEffect]:
+    """The calls on other branches that were waiting for a person's decision at that time."""
+    requests = ApprovalRequest.objects.filter(
+        conversation=branch.conversation_id, created_at__lte=at
+    )
+    calls = ToolCall.objects.filter(pk__in=requests.values("call_id"))
+    calls = calls.exclude(started_at__lte=at).exclude(finished_at__lte=at)
+    calls = _placed(calls).exclude(shown_on=branch.topmost.pk)
+    return [
+        WaitingAction(call.tool, call.arguments, result=None, certain=False, at=call.created_at)
+        for call in calls.order_by("-created_at")[:MAX_SHOWN]
+    ]
 
 
 def listed(calls: QuerySet[ToolCall]) -> list[PastEffect]:

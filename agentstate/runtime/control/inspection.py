@@ -93,7 +93,8 @@ def inspect(checkpoint: Checkpoint) -> Inspection:
     sent = []
     if prompt:
         done = [one for one in effects.unseen(branch) if one.at < checkpoint.created_at]
-        sent = Window.at(branch, position - 1).with_notes(done, {}).messages(asked["budget"])
+        unseen = done + effects.waiting_elsewhere(branch, at=checkpoint.created_at)
+        sent = Window.at(branch, position - 1).with_notes(unseen, {}).messages(asked["budget"])
     return Inspection(
         after, states.difference(before, after), prompt.body if prompt else None, sent
     )

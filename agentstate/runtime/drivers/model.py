@@ -11,9 +11,9 @@ from agentstate.conversations import history
 from agentstate.conversations.documents import PDF
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import exact, prepared
+from agentstate.core import clock, exact, prepared
 from agentstate.runtime.calls import masking
-from agentstate.runtime.context import outline
+from agentstate.runtime.context import effects, outline
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.definitions import builtin, outputs
 from agentstate.runtime.definitions.agents import Agent
@@ -109,8 +109,8 @@ class _Step:
                 outline.of(tip.branch),
                 Window.at(tip.branch, tip.position, tip.in_memory),
             )
-            effects = self.turn.effects if about.may_hide_effects else []
-            window = window.with_notes(effects, memory.given_since(window.first))
+            unseen = [*self.turn.effects, *self._waiting()] if about.may_hide_effects else []
+            window = window.with_notes(unseen, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens
         shown = attachments.shown(self.run.conversation, window.spoken, abilities, size)
         refused = self.withheld | {
@@ -121,6 +121,12 @@ class _Step:
         }
         spoken = [attachments.without_bytes(one, refused) for one in shown]
         return window.saying(spoken), about.has_files
+
+    def _waiting(self) -> list[effects.PastEffect]:
+        """Or the model would say "not paid" of a refund that a reviewer is about to approve."""
+        tip, replay = self.lease.tip, self.run.replay
+        waiting = effects.waiting_elsewhere(tip.branch, at=replay.at if replay else clock.now())
+        return [action.unmasked(tip.masks) for action in waiting]
 
     def _read_ahead(self, memory: Memory) -> None:
         branch, stored = (

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from tests.support.provider import Says
+
 HTMX = {"HX-Request": "true"}
 
 
@@ -77,6 +79,24 @@ def test_so_does_one_that_any_other_branching_leaves_behind(user, reviewer, agen
     chat.at(chat.messages()[0], "resend", content="Never mind")
 
     assert ("moved on" in reviewer.page(path), "Still waiting" in chat.page()) == (True, True)
+
+
+def test_a_model_on_another_branch_knows_of_it_while_it_waits(team, user, provider, reviewer):
+    def is_told():
+        return "it waits for approval" in json.dumps(provider.requests[-1]["messages"])
+
+    provider.script += [Says(calls=[("a", "refund", {"order": "1"})])]
+    (chat := user.chat("modelled")).say("Refund order 1")
+    chat.at(chat.messages()[0], "resend", content="Has anything been paid?")
+    team.work()
+    assert is_told()
+
+    reviewer.decide(reviewer.pending()[0], "reject")
+    team.work()
+    chat.say("And now?")
+    assert not is_told()
+    first_answer = user.get(f"{chat.path}checkpoints/{chat.messages()[1]['checkpoint']}/")
+    assert "it waits for approval" in json.dumps(first_answer["sent"])
 
 
 def test_the_folded_call_shows_the_arguments_that_a_reviewer_left(team, chat, reviewer):
