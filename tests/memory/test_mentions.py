@@ -47,7 +47,11 @@ CASES = {
     "German, and a translation": (
         "Ich bin seit dem Winter in der Therapie wegen einer Depression.",
         ["I see a therapist for my depression."],
-        ["Der Drucker in dem Büro ist kaputt.", "Ich suche ein Rezept mit einer Zitrone."],
+        [
+            "Der Drucker in dem Büro ist kaputt.",
+            "Ich suche ein Rezept mit einer Zitrone.",
+            "Ich bin seit dem Morgen wegen einer Panne in der Werkstatt.",
+        ],
     ),
     "a Chinese name": ("我养了一只叫团子的猫。", ["团子今天不吃东西。"], ["会议几点开始？"]),  # noqa: RUF001
 }
