@@ -11,9 +11,8 @@ from django.db.models.functions import RowNumber
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import actions
+from agentstate.approvals import actions, inbox
 from agentstate.approvals.models import OPEN, ApprovalRequest, Status
-from agentstate.audit.models import Event
 from agentstate.conversations.masks import unmask
 
 COMPARED = 50  # The latest of each action's requests, and of the requester's calls of its tool.
@@ -71,13 +70,8 @@ def of(request: ApprovalRequest, viewer: Member) -> list[Duplicate]:
     if not request.is_pending:
         return []
     with scope.of_organisation(request.organisation_id):
-        calls = Event.objects.filter(
-            organisation=request.organisation_id,
-            user=request.requester_id,
-            action="tool.called",
-            tool=request.tool,
-            outcome__in=["succeeded", "unknown"],
-            approval_id=None,
+        calls = inbox.calls_of_its_tool(request).filter(
+            outcome__in=["succeeded", "unknown"], approval_id=None
         )
         wanted = _real(request.arguments, request)
         unreviewed = [

@@ -88,6 +88,16 @@ def left_behind(requests: Sequence[ApprovalRequest]) -> set[UUID]:
         }
 
 
+def calls_of_its_tool(request: ApprovalRequest) -> QuerySet[Event]:
+    """The requester's, from the audit record."""
+    return Event.objects.filter(
+        organisation=request.organisation_id,
+        user=request.requester_id,
+        action="tool.called",
+        tool=request.tool,
+    )
+
+
 @dataclass
 class Background:
     transcript: list[Checkpoint]
@@ -105,13 +115,7 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
     others = ApprovalRequest.objects.filter(requester=request.requester_id).exclude(pk=request.pk)
     other_requests = list(others.order_by("-created_at")[:10])
     with scope.of_organisation(request.organisation_id):
-        calls = Event.objects.filter(
-            organisation=request.organisation_id,
-            user=request.requester_id,
-            action="tool.called",
-            tool=request.tool,
-        )
-        calls = calls.exclude(approval_id=request.pk)
+        calls = calls_of_its_tool(request).exclude(approval_id=request.pk)
         # Of private chats only this one's. A deleted chat may have been private.
         open_chats = Conversation.objects.filter(private=False).values("pk")
         shown = Q(conversation_id__in=open_chats) | Q(conversation_id=request.conversation_id)
