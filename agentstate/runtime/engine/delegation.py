@@ -77,7 +77,7 @@ def _take_up(call: ToolCall) -> None:
     child = Run.objects.select_for_update(no_key=True).get(pk=call.child_id or "")
     Branch.objects.filter(pk=child.branch_id).update(call_position=call.position)
     if not child.finished_at:
-        Run.objects.filter(pk=child.pk).update(stop_requested=False)
+        Run.objects.filter(pk=child.pk).update(stop_requested=False, stopped_by=None)
     elif child.status != RunStatus.COMPLETED:
         runs.reopen(child, by=None)
 
