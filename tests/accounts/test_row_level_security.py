@@ -23,7 +23,7 @@ from tests.support.people import Team, deliver
 from tests.support.rehearsing import rate, rehearse
 from tests.support.schema import tables
 
-SECRET = "xyzzy"
+SECRET = "xyzzyzork"
 OPEN_TO_ALL = {"metrics", "api/v1/schema/", "sign-out/", "setup/<str:token>/"}
 OPEN_TO_ALL |= {"hooks/<uuid:pk>/"}  # See test_hooks.py.
 BEFORE_SIGN_IN = ("sign-in/", "password/")  # See test_sign_in.py.

@@ -31,7 +31,7 @@ def knows(user, load):
         vectors.fill()
         (chat := user.chat(agent)).say("What medicine do I take for my diabetes?")
         user.request("DELETE", chat.path)
-        return [word for word in ("insulin", "Braille", "1998") if word in told[-1]]
+        return [word for word in ("insulin", "Braille", "childhood") if word in told[-1]]
 
     told = []
     for name in ("clinic", "shop"):
@@ -41,12 +41,12 @@ def knows(user, load):
 
 def confide(user):
     user.chat("clinic").say(TELL)
-    user.chat("clinic").say("I have had diabetes since 1998, and take medicine for it")
+    user.chat("clinic").say("I have had diabetes since childhood, and take medicine for it")
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_no_other_agent_recalls_them_until_they_are_shared_again(user, admin, knows, when):
-    everything = ["insulin", "Braille", "1998"]
+    everything = ["insulin", "Braille", "childhood"]
     if when == "after":
         confide(user)
         assert knows("shop") == everything

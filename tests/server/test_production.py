@@ -161,10 +161,10 @@ def test_row_level_security_holds_on_connections_that_everyone_shares(before, mo
 
 def test_metrics_spans_and_logs_tell_of_a_run_and_not_of_its_content(moved, user):
     moved.provider.script += [
-        Says(calls=[("c", "note", {"key": "xyzzy", "fail": True})]),
-        Says("xyzzy"),
+        Says(calls=[("c", "note", {"key": "xyzzyzork", "fail": True})]),
+        Says("xyzzyzork"),
     ]
-    user.wait_for(run := user.ask("modelled", "xyzzy"), "completed")
+    user.wait_for(run := user.ask("modelled", "xyzzyzork"), "completed")
     assert moved.status("metrics") == 401
     metrics = httpx.get(
         f"{moved.url}/metrics", headers={"Authorization": "Bearer scraper"}, trust_env=False
@@ -181,7 +181,7 @@ def test_metrics_spans_and_logs_tell_of_a_run_and_not_of_its_content(moved, user
     lines = list(map(json.loads, moved.output.splitlines()))
     assert any(line.get("error") == "ValueError" and line["trace_id"] for line in lines)
     everything = metrics + moved.output + moved.collector.received.decode("latin-1")
-    for secret in ("xyzzy", "No such luck", moved.database.password, moved.keys["demo-user"]):
+    for secret in ("xyzzyzork", "No such luck", moved.database.password, moved.keys["demo-user"]):
         assert secret not in everything
 
 

@@ -41,11 +41,11 @@ def test_a_memory_saved_from_an_old_page_keeps_the_newer_correction(user, tab, f
 
     user.browser.post(f"/memory/?tab={tab}", form)
     user.browser.post(old := current(), {"text": "Basel"})
-    page = user.browser.post(old, {"text": "Genf"}).text
-    assert ("It now says “Basel”" in page, "Genf</textarea>" in page) == (True, True)
-    assert "Genf" not in user.page(current())
-    user.browser.post(re.search(r'action="(/memory/[\w-]{36}/)"', page)[1], {"text": "Genf"})
-    assert "Genf</textarea>" in user.page(current())
+    page = user.browser.post(old, {"text": "Lausanne"}).text
+    assert ("It now says “Basel”" in page, "Lausanne</textarea>" in page) == (True, True)
+    assert "Lausanne" not in user.page(current())
+    user.browser.post(re.search(r'action="(/memory/[\w-]{36}/)"', page)[1], {"text": "Lausanne"})
+    assert "Lausanne</textarea>" in user.page(current())
 
 
 def test_an_old_page_does_not_give_a_member_their_old_role_back(team, admin):

@@ -80,15 +80,12 @@ def test_the_forget_tool_also_drops_the_turn_that_asked_for_it(user, provider, m
 
 
 def test_the_recall_tool_adds_to_the_context_and_not_to_the_transcript(user, provider):
-    user.chat().say("My locker number is 4471")
+    user.chat().say("My locker password is marmalade")
     provider.script.append(Says(calls=[("c", "recall", {"query": "locker"})]))
     (chat := user.chat("modelled")).say("Zzz")
     first, second = map(notes_in, provider.requests)
-    assert ("4471" in first, "4471" in second, "4471" in str(chat.messages())) == (
-        False,
-        True,
-        False,
-    )
+    transcript = str(chat.messages())
+    assert ["marmalade" in text for text in (first, second, transcript)] == [False, True, False]
 
 
 @pytest.mark.parametrize("why", ["private", "temporary", "paused", "shared"])

@@ -136,7 +136,10 @@ def test_a_reviewers_email_and_slack_say_what_is_asked(
     assert "&lt;!channel&gt;" in asked
     assert (asked.count("```"), asked.count("<"), " &amp; more" in asked) == (2, 1, True)
     assert asked.endswith(f"/approvals/{request['id']}/|Open the request>")
-    assert (approved.startswith("transfer was approved"), "DE021" in asked + body) == (True, False)
+    assert (approved.startswith("transfer was approved"), "DE0212030" in asked + body) == (
+        True,
+        False,
+    )
 
 
 def test_deleting_a_chat_or_erasing_a_guest_drops_their_notifications(
