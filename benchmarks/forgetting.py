@@ -17,7 +17,7 @@ def outcomes(user, cases, others=()):
     """Counts of (label, what became of the turn)."""
     from django.db import transaction
 
-    from agentstate.memory import memories, vectors, withdrawals
+    from agentstate.memory import forgetting, memories, vectors, withdrawals
     from tests.support.people import take_in
 
     turns = {turn for case in cases for turn in case["goes"] + case["stays"]} | {*others}
@@ -27,7 +27,7 @@ def outcomes(user, cases, others=()):
     counts = Counter()
     for case in cases:
         with user.team.scope():
-            memories.forget(memories.remember(case["forget"], by=user.member), by=user.member)
+            forgetting.forget(memories.remember(case["forget"], by=user.member), by=user.member)
             listed = withdrawals.with_turns([*withdrawals.listed_for(user.member)])
             became = {
                 turn.message.content: "close" if row.in_recall else "out" for row, turn in listed

@@ -22,9 +22,10 @@ from agentstate.audit.events import record
 from agentstate.conversations.models import Conversation
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Refused
-from agentstate.memory import memories, preferences, recall, snippets
-from agentstate.memory.memories import Source, Subject
+from agentstate.memory import memories, preferences, recall, snippets, subjects
+from agentstate.memory.memories import Source
 from agentstate.memory.models import LONG_TERM, Memory, Origin, Shelf, Snippet
+from agentstate.memory.subjects import Subject
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ def distil_due(ask: Ask) -> None:
             )
             findings = _parse(answer)
         except NotNow:
-            with memories.writing(Subject.named("user", member)):
+            with subjects.writing(Subject.named("user", member)):
                 ours = Snippet.objects.filter(pk__in=_still_ours(turns))
                 ours.update(distil_at=clock.after(timedelta(hours=1)), distil_tries=0)
         except Exception as error:  # Whatever the model did, the turns stay due.
@@ -157,7 +158,7 @@ def _keep(
     known: list[Memory],
     findings: list[Finding],
 ) -> None:
-    with memories.writing(Subject.named("user", member)):
+    with subjects.writing(Subject.named("user", member)):
         ours = _still_ours(turns)
         if len(ours) < len(turns):  # A finding could name one turn and quote another.
             Snippet.objects.filter(pk__in=ours).update(distil_at=clock.Now())
@@ -189,7 +190,7 @@ def _store(finding: Finding, turn: Snippet, replaces: Memory | None, member: Mem
 def _put_off(member: Member, turns: list[Snippet], cause: str) -> None:
     tries = max(one.distil_tries for one in turns) + 1
     later = clock.after(timedelta(minutes=4**tries / 4)) if tries < MAX_TRIES else None
-    with memories.writing(Subject.named("user", member)):
+    with subjects.writing(Subject.named("user", member)):
         if Snippet.objects.filter(pk__in=_still_ours(turns)).update(distil_at=later) and not later:
             record(
                 "memory.distillation_abandoned",

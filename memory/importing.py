@@ -11,10 +11,19 @@ from agentstate.accounts.models import Member
 from agentstate.conversations.models import LAST_POSITION
 from agentstate.core import clock, exact, names
 from agentstate.core.refusals import Invalid
-from agentstate.memory import keeping, memories, preferences, store, tombstones, withdrawals
-from agentstate.memory.memories import Source, Subject
+from agentstate.memory import (
+    keeping,
+    memories,
+    preferences,
+    store,
+    subjects,
+    tombstones,
+    withdrawals,
+)
+from agentstate.memory.memories import Source
 from agentstate.memory.mentions import Fact
 from agentstate.memory.models import Kind, Memory, Origin, Shelf
+from agentstate.memory.subjects import Subject
 
 _KEPT_TO = f"{names.AGENT}({keeping.MARK}[0-9a-f]{{16}})?"  # See `keeping.name_for`.
 
@@ -56,7 +65,7 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
     new_id = uuid5(found.id, exact.dumps([owner.pk, found.text, found.value])) if found.id else None
     said_at = min(found.created_at, now)
     source = Source(found.origin, said_at=said_at, kept_to=found.agent, new_id=new_id)
-    with memories.writing(Subject.named("user", owner)):
+    with subjects.writing(Subject.named("user", owner)):
         ids = [pk for pk in (found.id, new_id) if pk]
         stored = memories.all_of(owner).filter(pk__in=ids)
         corrected = stored.exclude(superseded_at=None).first()

@@ -1,4 +1,4 @@
-"""Remembering, correcting and forgetting. The audit record never gets a memory's text."""
+"""Remembering and correcting. The audit record never gets a memory's text."""
 
 import hashlib
 import re
@@ -14,45 +14,16 @@ from django.db.models import F, Q, QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member, is_erased
 from agentstate.audit.events import record
-from agentstate.conversations import changes, cold
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, exact
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
-from agentstate.memory import keeping, mentions, models, snippets, tombstones, withdrawals
-from agentstate.memory.mentions import Fact
-from agentstate.memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin, Shelf, Snippet
-from agentstate.memory.signals import forgotten
+from agentstate.memory import keeping, snippets, tombstones, withdrawals
+from agentstate.memory.models import CURRENT, LONG_TERM, Kind, Memory, Origin
+from agentstate.memory.subjects import Subject, writing
 
 MAX_TEXT = 10_000
 MAX_KEY = 200
 MAX_LIFETIME = timedelta(days=3650)
 SESSION_LIFETIME = timedelta(hours=24)
-_WRITING_LOCK = 2  # The first half of an advisory lock's key; the subject is the second.
-
-
-@dataclass(frozen=True)
-class Subject:
-    organisation_id: int
-    owner_id: int | None = None
-    agent: str = ""
-
-    @classmethod
-    def named(cls, name: str, member: Member, agent: str = "") -> "Subject":
-        if name not in {"user", "agent", "organisation"}:
-            raise Invalid("A subject is user, agent or organisation.", field="subject")
-        if name == "agent" and not agent:
-            raise Invalid("Say which agent this is about.", field="agent")
-        owner_id = member.pk if name == "user" else None
-        return cls(member.organisation_id, owner_id, agent if name == "agent" else "")
-
-    @classmethod
-    def of(cls, memory: Memory) -> "Subject":
-        return cls(memory.organisation_id, memory.owner_id, memory.agent)
-
-    def is_changeable_by(self, member: Member) -> bool:
-        return member.is_admin if self.owner_id is None else self.owner_id == member.pk
-
-    def memories(self) -> QuerySet[Memory]:
-        return Memory.objects.filter(**vars(self))
 
 
 @dataclass(frozen=True)
@@ -95,7 +66,7 @@ def remember(
     lifetime = lifetime or (SESSION_LIFETIME if kind == Kind.SESSION else None)
     _check(text, kind, key, lifetime, sliding)
     if source.origin == Origin.PERSON:
-        _require_right(subject, by)
+        subject.require_changeable_by(by)
     with writing(subject):
         if is_erased(by.pk):  # While their agent was at work.
             raise NotAllowed("This member has been erased, so nothing is remembered of them.")
@@ -108,7 +79,7 @@ def remember(
             key=key,
             text=text,
             value=value,
-            digest=_digest(text, value),
+            digest=digest_of(text, value),
             origin=source.origin,
             author=by,
             conversation_id=source.conversation_id,
@@ -129,7 +100,7 @@ def remember(
             _supersede(old, new)
         new.save(force_insert=True)
         for old in contradicted:
-            for restated in _copies(old).filter(agent=new.agent).exclude(line=new.line):
+            for restated in copies_of(old).filter(agent=new.agent).exclude(line=new.line):
                 discard(restated, by=by)
         snippets.index_memory(new)
         _record("memory.changed" if contradicted else "memory.added", new, by)
@@ -152,78 +123,12 @@ def correct(memory: Memory, text: str, *, by: Member) -> Memory:
         )
 
 
-def forget(memory: Memory, *, by: Member) -> None:
-    """Every version goes, and so does any other memory with the same text. Recall and
-    distillation lose the turns that said, repeated or mention it."""
-    _require_right(Subject.of(memory), by)
-    with writing(Subject.of(memory)):
-        if not (versions := list(history(memory))):
-            return
-        withdrawals.forget(_turns_about(versions))
-        forgotten.send(Memory, versions=versions)
-        discard(memory, by=by)
-        for copy in _copies(versions[0]):
-            forget(copy, by=by)
-
-
 def discard(memory: Memory, *, by: Member) -> None:
     """Delete every version of a memory, and nothing else."""
     if memory.owner_id:
         tombstones.add(history(memory).values_list("organisation_id", "owner_id", "pk"))
     history(memory).delete()
     _record("memory.forgotten", memory, by)
-
-
-def forget_turn(checkpoint_id: int, *, by: Member) -> None:
-    """Take a past turn out of recall, with the memories made of it and the turns that repeat it."""
-    with writing(Subject.named("user", by)):
-        turns = Snippet.objects.filter(organisation=by.organisation_id, owner=by, shelf=Shelf.TURN)
-        if not (pieces := list(turns.filter(checkpoint_id=checkpoint_id).order_by("start"))):
-            raise Conflict("That is not in recall, or no longer.")
-        first = pieces[0]
-        cold.thaw(changes.lock(first.conversation_id or UUID(int=0)))
-        text = "".join(snippets.texts(pieces).values())
-        given = models.Recollection.objects.filter(
-            owner=by, snippet_ids__overlap=[p.pk for p in pieces]
-        )
-        facts = [Fact(text)]
-        about = Q(pk__in=[piece.pk for piece in pieces]) | withdrawals.echoing(given, facts)
-        about |= _find_mentions(by, facts, first.kept_to)
-        if first.run_id and not first.is_reply:
-            about |= Q(run_id=first.run_id)
-        withdrawals.forget(about)
-        for memory in own(by).exclude(kind=Kind.ITEM):
-            is_made_of_it = memory.checkpoint_id == checkpoint_id or first.run_id in memory.run_ids
-            if (is_made_of_it and not first.is_reply) or memory.digest == _digest(text, None):
-                forget(memory, by=by)
-        record(
-            "memory.turn_forgotten",
-            by.organisation_id,
-            actor=by,
-            user_id=by.pk,
-            conversation_id=first.conversation_id,
-            checkpoint_id=checkpoint_id,
-        )
-
-
-def came_close(member: Member) -> QuerySet[Memory]:
-    """Memories that may mention what was forgotten. Only the member can say whether they go too."""
-    return own(member).exclude(came_close_at=None).order_by("-came_close_at", "pk")
-
-
-def keep_those_that_came_close(member: Member, seen_at: datetime) -> None:
-    """Clear the list of memories and turns, as the member saw it then."""
-    came_close(member).filter(came_close_at__lte=seen_at).update(came_close_at=None)
-    withdrawals.close_to(member).filter(at__lte=seen_at).delete()
-
-
-def count_from(conversation_id: UUID, member: Member) -> int:
-    return own(member).filter(conversation_id=conversation_id).count()
-
-
-def forget_all_from(conversation_id: UUID, *, by: Member) -> None:
-    for memory in own(by).filter(conversation_id=conversation_id):
-        forget(memory, by=by)
 
 
 def history(memory: Memory) -> QuerySet[Memory]:
@@ -256,32 +161,6 @@ def require_unpaused(member: Member) -> None:
         raise NotAllowed("The user has paused their memory.")
 
 
-def erase(member: Member) -> None:
-    with writing(Subject.named("user", member)):
-        Snippet.objects.filter(organisation=member.organisation_id, owner=member).delete()
-        models.Recollection.objects.filter(owner=member).delete()
-        withdrawals.listed_for(member).delete()
-        models.Tombstone.objects.filter(owner=member).delete()
-        all_of(member).delete()
-
-
-def remove_expired(limit: int = 1000) -> None:
-    with scope.everywhere():
-        expired = Memory.objects.filter(expires_at__lte=clock.Now(), superseded_at=None)
-        lines = list(expired.select_for_update(skip_locked=True).values_list("line")[:limit])
-        Memory.objects.filter(line__in=[line for (line,) in lines]).delete()
-
-
-@contextmanager
-def writing(subject: Subject) -> Iterator[None]:
-    """Lock a subject's memories. Of two writers at once, the second supersedes the first."""
-    with scope.of_organisation(subject.organisation_id):
-        lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
-        whole = replace(subject, agent="") if subject.owner_id else subject
-        prepared.execute(lock, _WRITING_LOCK, repr(whole))
-        yield
-
-
 @contextmanager
 def correcting(memory: Memory) -> Iterator[None]:
     """`writing`, for a change to the version that someone saw."""
@@ -304,14 +183,7 @@ def _check(text: str, kind: str, key: str, lifetime: timedelta | None, sliding: 
         raise Invalid("Only a memory that expires can have a sliding expiry.", field="sliding")
 
 
-def _require_right(subject: Subject, member: Member) -> None:
-    if subject.owner_id is None:
-        member.require_admin()
-    if not subject.is_changeable_by(member):
-        raise NotAllowed("Only its owner can change a memory.")
-
-
-def _digest(text: str, value: Any) -> str:
+def digest_of(text: str, value: Any) -> str:
     """Case, spacing and a closing full stop do not make a fact new."""
     words = re.sub(r"[.!。]+$", "", " ".join(text.casefold().split()))
     return hashlib.sha256(exact.dumps([words, value]).encode()).hexdigest()[:32]
@@ -353,40 +225,10 @@ def _supersede(old: Memory, new: Memory) -> None:
     old.snippets.all().delete()
     if old.digest == new.digest:
         return
-    withdrawals.outdate(_turns_about([old], corrected_to=new.text), but_runs=new.run_ids)
+    withdrawals.outdate(withdrawals.turns_about([old], corrected_to=new.text), but_runs=new.run_ids)
 
 
-def _turns_about(versions: Sequence[Memory], corrected_to: str | None = None) -> Q:
-    """The turns that said the memory, may have repeated it, or mention it."""
-    latest = versions[0]
-    given = models.Recollection.objects.filter(
-        organisation=latest.organisation_id, memory_ids__overlap=[v.pk for v in versions]
-    )
-    about = Q(run_id__in=[run_id for version in versions for run_id in version.run_ids])
-    if latest.kind == Kind.ITEM:  # A program's document, which recall never gives an agent.
-        return about
-    texts = dict.fromkeys(version.text for version in versions)
-    facts = [Fact(text, corrected_to) for text in texts if text.strip()]
-    if latest.owner:
-        given = given.filter(owner=latest.owner)
-        about |= _find_mentions(latest.owner, facts, latest.agent, but_line=latest.line)
-    return about | withdrawals.echoing(given, [Fact(text) for text in texts])
-
-
-def _find_mentions(
-    owner: Member, facts: Sequence[Fact], kept_to: str, but_line: UUID | None = None
-) -> Q:
-    """The turns that mention the facts. Memories that may do so are marked for their owner."""
-    others = own(owner).filter(keeping.same_person("agent", kept_to))
-    others = others.exclude(line=but_line) if but_line else others
-    scores = mentions.scores(owner, Shelf.MEMORY, facts, Snippet.objects.filter(memory__in=others))
-    closest = sorted(scores, key=scores.__getitem__)[-withdrawals.MAX_CLOSE :]
-    close = [pk for pk in closest if scores[pk] >= mentions.MENTION]
-    own(owner).filter(snippets__in=close).update(came_close_at=clock.Now())
-    return withdrawals.find_mentions(owner, facts, keeping.same_person("kept_to", kept_to))
-
-
-def _copies(memory: Memory) -> QuerySet[Memory]:
+def copies_of(memory: Memory) -> QuerySet[Memory]:
     """Other memories with the same text, such as one for now and one for good."""
     if not (memory.owner_id and memory.kind in [*LONG_TERM, Kind.SESSION]):
         return Memory.objects.none()

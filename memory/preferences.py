@@ -5,9 +5,10 @@ from typing import Any
 from agentstate.accounts.models import Member
 from agentstate.core import exact, prepared
 from agentstate.core.refusals import Invalid
-from agentstate.memory import keeping, memories
-from agentstate.memory.memories import Source, Subject
+from agentstate.memory import keeping, memories, subjects
+from agentstate.memory.memories import Source
 from agentstate.memory.models import Kind, Memory
+from agentstate.memory.subjects import Subject
 
 # Every step of every agent carries them all.
 MAX_COUNT = 100
@@ -63,7 +64,7 @@ def prefer(
         raise Invalid("A preference needs a key.", field="key")
     if len(shown(value)) > MAX_LENGTH:
         raise Invalid(f"A preference has at most {MAX_LENGTH:,} characters.", field="value")
-    with memories.writing(Subject.named("user", by)):
+    with subjects.writing(Subject.named("user", by)):
         old = named(by, key, source.kept_to if source else "")
         if old and type_of(old.value) != kind and not new_type:
             raise Invalid(f"{key} takes the type {type_of(old.value)}, not {kind}.", field="value")

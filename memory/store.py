@@ -12,9 +12,10 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.core import exact
 from agentstate.core.refusals import Invalid
-from agentstate.memory import keeping, memories, recall
-from agentstate.memory.memories import Source, Subject
+from agentstate.memory import forgetting, keeping, memories, recall, subjects
+from agentstate.memory.memories import Source
 from agentstate.memory.models import Kind, Memory, Origin, Shelf
+from agentstate.memory.subjects import Subject
 
 MAX_SIZE = 1_000_000
 MAX_NAMESPACE = 400  # Characters in all.
@@ -55,7 +56,7 @@ def put(
     """Store an item, or delete it if `value` is None. A search finds it by `text`."""
     if not key or len(exact.dumps(value)) > MAX_SIZE:
         raise Invalid(f"An item has a key, and at most {MAX_SIZE:,} characters of JSON.")
-    with memories.writing(Subject.named("user", member)):
+    with subjects.writing(Subject.named("user", member)):
         old = get(member, namespace, key, refresh=False, kept_to=kept_to)
         if value is not None:
             new = memories.remember(
@@ -73,7 +74,7 @@ def put(
                 memories.history(new).exclude(pk=new.pk).delete()
                 memories.history(new).update(created_at=old.created_at)
         elif old:
-            memories.forget(old, by=member)
+            forgetting.forget(old, by=member)
 
 
 def get(

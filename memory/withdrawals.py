@@ -9,10 +9,19 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import prepared
-from agentstate.memory import mentions, snippets, tombstones
+from agentstate.core import clock, prepared
+from agentstate.memory import keeping, mentions, snippets, tombstones
 from agentstate.memory.mentions import Fact
-from agentstate.memory.models import Recollection, Shelf, Snippet, Tombstone, Withdrawal
+from agentstate.memory.models import (
+    CURRENT,
+    Kind,
+    Memory,
+    Recollection,
+    Shelf,
+    Snippet,
+    Tombstone,
+    Withdrawal,
+)
 
 MAX_CLOSE = 10  # Listed for one fact.
 
@@ -27,6 +36,37 @@ SELECT FROM memory_recollection r WHERE run_id = $1 AND (
     )
 )
 """
+
+
+def turns_about(versions: Sequence[Memory], corrected_to: str | None = None) -> Q:
+    """The turns that said the memory, may have repeated it, or mention it."""
+    latest = versions[0]
+    given = Recollection.objects.filter(
+        organisation=latest.organisation_id, memory_ids__overlap=[v.pk for v in versions]
+    )
+    about = Q(run_id__in=[run_id for version in versions for run_id in version.run_ids])
+    if latest.kind == Kind.ITEM:  # A program's document, which recall never gives an agent.
+        return about
+    texts = dict.fromkeys(version.text for version in versions)
+    facts = [Fact(text, corrected_to) for text in texts if text.strip()]
+    if latest.owner:
+        given = given.filter(owner=latest.owner)
+        about |= find_in_turns_and_memories(latest.owner, facts, latest.agent, but_line=latest.line)
+    return about | echoing(given, [Fact(text) for text in texts])
+
+
+def find_in_turns_and_memories(
+    owner: Member, facts: Sequence[Fact], kept_to: str, but_line: UUID | None = None
+) -> Q:
+    """The turns that mention the facts. Memories that may do so are marked for their owner."""
+    current = Memory.objects.filter(CURRENT, organisation=owner.organisation_id, owner=owner)
+    others = current.filter(keeping.same_person("agent", kept_to))
+    others = others.exclude(line=but_line) if but_line else others
+    scores = mentions.scores(owner, Shelf.MEMORY, facts, Snippet.objects.filter(memory__in=others))
+    closest = sorted(scores, key=scores.__getitem__)[-MAX_CLOSE:]
+    close = [pk for pk in closest if scores[pk] >= mentions.MENTION]
+    current.filter(snippets__in=close).update(came_close_at=clock.Now())
+    return find_mentions(owner, facts, keeping.same_person("kept_to", kept_to))
 
 
 def find_mentions(owner: Member, facts: Sequence[Fact], among: Q) -> Q:

@@ -18,7 +18,7 @@ from agentstate.conversations import storage
 from agentstate.conversations.importing import jobs
 from agentstate.core import activity, background
 from agentstate.core.database import OUTAGES
-from agentstate.memory import distillation, memories, vectors
+from agentstate.memory import distillation, forgetting, vectors
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.privacy import retention
 from agentstate.runtime.rehearsal import jobs as rehearsals
@@ -74,7 +74,7 @@ def start_tasks() -> None:
         Task(storage.remove_discarded, 2),
         Task(_embed, 1),
         Task(_distil, 5),
-        Task(memories.remove_expired, 30),
+        Task(forgetting.remove_expired, 30),
         Task(retention.enforce_everywhere, 30),
         Task(rehearsals.remove_old, 600),
         Task(_clear_sessions, 3600),

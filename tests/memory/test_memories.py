@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.test import override_settings
 
-from agentstate.memory import embedders, loading, memories, snippets, vectors
+from agentstate.memory import embedders, forgetting, loading, memories, snippets, vectors
 from agentstate.memory.models import Memory, Snippet
 from tests.support.people import Team, take_in
 
@@ -91,7 +91,7 @@ def test_an_expired_entry_is_never_returned_and_a_sliding_one_lives_while_used(t
     )
     travel(minutes=61)
     assert found(user, "gate") == []
-    memories.remove_expired()
+    forgetting.remove_expired()
     with team.scope():
         assert (Memory.objects.count(), Snippet.objects.count()) == (0, 0)
 

@@ -24,7 +24,7 @@ from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.http import errors, throttling
 from agentstate.http.threads import in_thread
-from agentstate.memory import memories, preferences
+from agentstate.memory import forgetting, memories, preferences
 from agentstate.memory import recall as recalling
 from agentstate.memory.memories import Source
 from agentstate.memory.models import Origin
@@ -81,7 +81,7 @@ async def forget(id: UUID) -> str:
         with scope.of_member(member):
             if not (memory := memories.own(member, agent="").filter(pk=id).first()):
                 raise Invalid("The user has no such memory.")
-            memories.forget(memory, by=member)
+            forgetting.forget(memory, by=member)
 
     await _for_member(delete)
     return "Forgotten."

@@ -14,9 +14,9 @@ from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import FILE, Resource, row_id
 from agentstate.api.wire import Text
 from agentstate.http import downloads
-from agentstate.memory import memories, preferences, recall, withdrawals
-from agentstate.memory.memories import Subject
+from agentstate.memory import forgetting, memories, preferences, recall, withdrawals
 from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory, Shelf
+from agentstate.memory.subjects import Subject
 from agentstate.runtime.definitions import access
 
 WRITTEN = [Kind.FACT.value, Kind.DECISION.value, Kind.SESSION.value]
@@ -147,7 +147,7 @@ class Memories(mixins.ListModelMixin, Resource):
         return Response(MemorySerializer(corrected).data)
 
     def destroy(self, request: Request, pk: str) -> Response:
-        memories.forget(self.get_object(), by=self.member)
+        forgetting.forget(self.get_object(), by=self.member)
         return Response(status=204)
 
     @extend_schema(responses=MemorySerializer(many=True), filters=False)
@@ -178,7 +178,7 @@ class Memories(mixins.ListModelMixin, Resource):
     @extend_schema(request=Turn, responses={204: None})
     @withdrawn.mapping.post
     def forget_turn(self, request: Request) -> Response:
-        memories.forget_turn(self.body(Turn)["checkpoint"], by=self.member)
+        forgetting.forget_turn(self.body(Turn)["checkpoint"], by=self.member)
         return Response(status=204)
 
     @extend_schema(responses=FILE)
@@ -230,7 +230,7 @@ class Preferences(Resource):
         return Response(PreferenceSerializer(preferences.prefer(key, value, by=self.member)).data)
 
     def destroy(self, request: Request, key: str) -> Response:
-        memories.forget(self._named(key), by=self.member)
+        forgetting.forget(self._named(key), by=self.member)
         return Response(status=204)
 
     def _named(self, key: str) -> Memory:

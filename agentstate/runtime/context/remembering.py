@@ -19,6 +19,7 @@ from agentstate.core import exact, prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.memory import (
     distillation,
+    forgetting,
     keeping,
     memories,
     preferences,
@@ -28,10 +29,11 @@ from agentstate.memory import (
     vectors,
     withdrawals,
 )
-from agentstate.memory.memories import Source, Subject
+from agentstate.memory.memories import Source
 from agentstate.memory.models import Kind, Origin, Snippet
 from agentstate.memory.models import Memory as StoredMemory
 from agentstate.memory.recall import Recalled
+from agentstate.memory.subjects import Subject
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.models import Run
 
@@ -172,7 +174,7 @@ class Memory:
     def forget(self, id_or_key: str | UUID) -> None:
         source = self._source()
         with scope.of_member(self._member):
-            memories.forget(self._find(id_or_key), by=self._member)
+            forgetting.forget(self._find(id_or_key), by=self._member)
             if source.run_id:  # The message that asks for this names what is to be forgotten.
                 withdrawals.forget(Q(run_id=source.run_id))
 

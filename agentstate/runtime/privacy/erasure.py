@@ -25,7 +25,7 @@ from agentstate.conversations.masks import masks_in
 from agentstate.conversations.messages import ERASED, Call, Message
 from agentstate.conversations.models import Checkpoint, Conversation, Feedback, Import
 from agentstate.core.refusals import Conflict
-from agentstate.memory import memories
+from agentstate.memory import forgetting
 from agentstate.runtime.models import McpSession, OutsideEvent, Spending, ToolCall
 from agentstate.runtime.privacy import guests, retention
 
@@ -57,7 +57,7 @@ def erase(member: Member, *, by: Member | None) -> None:
         Feedback.objects.filter(owner=member).delete()
         McpSession.objects.filter(owner=member).delete()
         unread.clear_all(member)
-        memories.erase(member)
+        forgetting.erase(member)
         lifecycle.erase_requests(member, by=by)
         members.anonymise(member, by=by)
         chain.erase_content(member, by=by)

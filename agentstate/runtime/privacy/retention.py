@@ -22,7 +22,7 @@ from agentstate.conversations.models import Conversation, DeletedConversation, R
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.core.sweeps import Sweep
-from agentstate.memory import memories
+from agentstate.memory import forgetting
 from agentstate.runtime.engine import runs
 from agentstate.runtime.models import RehearsedChat, Run, RunStatus, ToolCall
 from agentstate.runtime.privacy import leftovers
@@ -137,7 +137,7 @@ def delete(conversation: Conversation, *, by: Member, with_memories: bool = Fals
         require_unheld(conversation)
         halt(conversation, by=by)
         if with_memories:
-            memories.forget_all_from(conversation.pk, by=by)
+            forgetting.forget_all_from(conversation.pk, by=by)
         remove(conversation, by)
 
 

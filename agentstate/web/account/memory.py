@@ -12,11 +12,11 @@ from agentstate.accounts.models import Member, validate_name
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, paging
 from agentstate.http import downloads
-from agentstate.memory import distillation, memories, preferences, recall, vectors
-from agentstate.memory.memories import Subject
+from agentstate.memory import distillation, forgetting, memories, preferences, recall, vectors
 from agentstate.memory.models import CURRENT, UNEXPIRED, Kind, Memory
+from agentstate.memory.subjects import Subject
 from agentstate.runtime.definitions import access
-from agentstate.web.account import forgetting
+from agentstate.web.account import forgotten
 from agentstate.web.common.forms import Filters, Form, TypedText
 from agentstate.web.common.pages import Request, go_to, page, render
 
@@ -77,7 +77,7 @@ def overview(request: Request) -> HttpResponse:
     tab, query = chosen.get("tab", ""), chosen.get("q", "").strip()
     form, began = _form_for(request, tab), clock.now()
     if form and form.submit(lambda **given: _add(member, tab, **given)):
-        return forgetting.show_outcome(request, began, request.get_full_path(), "Remembered.")
+        return forgotten.show_outcome(request, began, request.get_full_path(), "Remembered.")
 
     hidden = access.hidden_memories(member)
     known = Memory.objects.filter(CURRENT, organisation=member.organisation_id).exclude(hidden)
@@ -97,7 +97,7 @@ def overview(request: Request) -> HttpResponse:
         following=following,
         embedding_problem=vectors.problem(),
         distils=bool(distillation.quiet_period(member.organisation_id)),
-        **(forgetting.listed(request) if tab == "withdrawn" else {}),
+        **(forgotten.listed(request) if tab == "withdrawn" else {}),
     )
 
 
@@ -126,7 +126,7 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     form.fields["text"].label = "Value" if is_preference else "Text"
     began = clock.now()
     if form.submit(correct):
-        return forgetting.show_outcome(request, began, _list_of(memory), "Saved.")
+        return forgotten.show_outcome(request, began, _list_of(memory), "Saved.")
     if form.errors and memory != asked_for:
         form.add_error(None, f"It now says “{typed}”. Save again to replace that with yours.")
     said = Checkpoint.objects.filter(pk=memory.checkpoint_id or 0).select_related("branch").first()
@@ -138,8 +138,8 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
 @page("POST")
 def forget(request: Request, pk: UUID) -> HttpResponse:
     began = clock.now()
-    memories.forget(memory := get_object_or_404(Memory, pk=pk), by=request.user)
-    return forgetting.show_outcome(request, began, _list_of(memory), "Forgotten.")
+    forgetting.forget(memory := get_object_or_404(Memory, pk=pk), by=request.user)
+    return forgotten.show_outcome(request, began, _list_of(memory), "Forgotten.")
 
 
 @page("POST")

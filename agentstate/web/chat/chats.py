@@ -15,7 +15,7 @@ from agentstate.conversations import access, artifacts, branches, history, libra
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.core.searching import Search
-from agentstate.memory import memories
+from agentstate.memory import forgetting
 from agentstate.runtime.control import inspection
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
@@ -104,7 +104,7 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
         earlier_agents=_agents_so_far(branch.conversation, agents),
         is_closed=name not in agents and _is_closed(branch.conversation, request.user),
         branches=_newest_branches(branch.conversation) if is_forked else [],
-        memories_from_here=memories.count_from(pk, request.user),
+        memories_from_here=forgetting.count_from(pk, request.user),
         tail=tail,
         at=at,
         last=last,

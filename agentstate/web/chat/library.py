@@ -15,7 +15,7 @@ from agentstate.conversations.models import Conversation
 from agentstate.core import searching
 from agentstate.core.paging import following
 from agentstate.http import downloads
-from agentstate.memory import memories
+from agentstate.memory import forgetting
 from agentstate.runtime.control import inspection
 from agentstate.runtime.control.browsing import ChatQuery
 from agentstate.runtime.definitions import access as agent_access
@@ -106,7 +106,7 @@ def menu(request: Request, pk: UUID) -> HttpResponse:
     """The menu of one of the member's own chats, for the sidebar."""
     conversation = get_object_or_404(request.user.conversations, pk=pk)
     context = {"conversation": conversation, "branch": conversation.branch, "right": "own"}
-    count = memories.count_from(conversation.pk, request.user)
+    count = forgetting.count_from(conversation.pk, request.user)
     return render(request, "chat/menu.html", memories_from_here=count, **context)
 
 

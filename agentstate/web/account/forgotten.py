@@ -11,7 +11,7 @@ from django.urls import reverse
 
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, paging
-from agentstate.memory import memories, withdrawals
+from agentstate.memory import forgetting, memories, withdrawals
 from agentstate.memory.models import Withdrawal
 from agentstate.web.common import selections
 from agentstate.web.common.forms import Form
@@ -33,7 +33,7 @@ def listed(request: Request) -> dict[str, Any]:
         "withdrawn": withdrawals.with_turns(out_now),
         "older": older,
         "close_turns": withdrawals.with_turns([*close[:PAGE]]),
-        "close_memories": memories.came_close(member)[:PAGE],
+        "close_memories": forgetting.came_close(member)[:PAGE],
         "seen_at": clock.now().isoformat(),
     }
 
@@ -43,7 +43,7 @@ def show_outcome(request: Request, began: datetime, back: str, news: str) -> Htt
     member = request.user
     out = withdrawals.of(member).filter(at__gte=began).count()
     close = withdrawals.close_to(member).filter(at__gte=began).count()
-    close += memories.came_close(member).filter(came_close_at__gte=began).count()
+    close += forgetting.came_close(member).filter(came_close_at__gte=began).count()
     if out:
         news += f" {out:,} message{pluralize(out, ' was,s were')} taken out of recall."
     if close:
@@ -55,7 +55,7 @@ def show_outcome(request: Request, began: datetime, back: str, news: str) -> Htt
 def forget_turn(request: Request, pk: int) -> HttpResponse:
     get_object_or_404(Checkpoint, pk=pk, owner=request.user)
     began = clock.now()
-    memories.forget_turn(pk, by=request.user)
+    forgetting.forget_turn(pk, by=request.user)
     return show_outcome(request, began, reverse("memory"), "Forgotten.")
 
 
@@ -63,7 +63,7 @@ def forget_turn(request: Request, pk: int) -> HttpResponse:
 def forget_ticked(request: Request) -> HttpResponse:
     began, ticked = clock.now(), selections.ticked(request, "item", PAGE)
     for memory in (chosen := [*memories.own(request.user).filter(pk__in=ticked)]):
-        memories.forget(memory, by=request.user)
+        forgetting.forget(memory, by=request.user)
     news = f"{len(chosen)} memor{pluralize(chosen, 'y was,ies were')} forgotten."
     return show_outcome(request, began, _list(), news)
 
@@ -71,7 +71,7 @@ def forget_ticked(request: Request) -> HttpResponse:
 @page("POST")
 def keep_the_rest(request: Request) -> HttpResponse:
     SeenForm.of(request).submit(
-        lambda seen_at: memories.keep_those_that_came_close(request.user, seen_at)
+        lambda seen_at: forgetting.keep_those_that_came_close(request.user, seen_at)
     )
     return go_to(request, _list(), "They stay in recall.")
 
