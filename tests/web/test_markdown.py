@@ -163,3 +163,15 @@ def test_from_one_price_to_another_is_no_formula(prices):
 @pytest.mark.parametrize("formula", ["$2x + 3y$", "$2ab$", r"$5 \times 10$", "$2^n$", "$3/4$"])
 def test_a_formula_may_begin_with_a_number(formula):
     assert "<math" in markup.as_html(formula)
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("See **[Memory](https://example.com/memory/)**.", "See Memory."),
+        ("![A chart](/files/1/) of [sales](/chats/2/)", "A chart of sales"),
+        ("Call handlers[name](event)", "Call handlers[name](event)"),
+    ],
+)
+def test_an_excerpt_shows_a_link_by_its_words(written, shown):
+    assert text.no_markup(written) == shown

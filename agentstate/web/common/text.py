@@ -18,6 +18,7 @@ MAX_FIELDS = 3000
 MAX_MARKERS = 200
 
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
+_LINK = re.compile(r"!?\[([^\[\]]+)\]\((?:https?://|/)[^()\s]*\)")
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 _TAG_OR_FORMULA = re.compile(r'(<math\b.*?</math>|<(?:[^>"]|"[^"]*")*>)', re.DOTALL)
 # Letters, marks and symbols by category, but blank on the screen.
@@ -41,6 +42,7 @@ def markdown(text: str | None) -> SafeString:
 
 def no_markup(text: str) -> str:
     """For an excerpt, which is too short a piece to render."""
+    text = _LINK.sub(r"\1", text)
     return re.sub(r"(\s*\|[|\s]*(:?-{3,}:?[|\s]*)*)", " · ", re.sub(r"\*\*|`{3}|#{2,} ", "", text))
 
 
