@@ -175,3 +175,11 @@ def test_a_formula_may_begin_with_a_number(formula):
 )
 def test_an_excerpt_shows_a_link_by_its_words(written, shown):
     assert text.no_markup(written) == shown
+
+
+@pytest.mark.parametrize(
+    ("length", "shown"), [(30, "See the Memory page for more."), (12, "See the Mem…")]
+)
+def test_an_excerpt_that_ends_inside_a_link_shows_no_address(length, shown):
+    written = "See [the Memory page](https://example.com/memory/) for more."
+    assert text.excerpt(written, length) == shown

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.template.defaultfilters import stringfilter
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.html import format_html
@@ -26,6 +27,7 @@ from agentstate.web.common.transcript import MAX_RESULT, Entry
 register = template.Library()
 for name in ("markdown", "marked", "no_markup", "revealed", "label", "fields", "one_line"):
     register.filter(getattr(text, name))
+register.filter(stringfilter(text.excerpt))
 register.filter(exact.parsed)
 register.filter("cron_in_words", cron.in_words)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils.html import conditional_escape, escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
+from django.utils.text import Truncator
 
 from agentstate.core import exact
 from agentstate.core.searching import Search
@@ -16,6 +17,8 @@ from agentstate.web.common import markup
 # Past these, the same is shown in a plainer form that takes less HTML.
 MAX_FIELDS = 3000
 MAX_MARKERS = 200
+# An excerpt is made from no more than this, so a long message costs no more than a short one.
+MAX_EXCERPT_SOURCE = 3000
 
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 _LINK = re.compile(r"!?\[([^\[\]]+)\]\((?:https?://|/)[^()\s]*\)")
@@ -44,6 +47,11 @@ def no_markup(text: str) -> str:
     """For an excerpt, which is too short a piece to render."""
     text = _LINK.sub(r"\1", text)
     return re.sub(r"(\s*\|[|\s]*(:?-{3,}:?[|\s]*)*)", " · ", re.sub(r"\*\*|`{3}|#{2,} ", "", text))
+
+
+def excerpt(text: str, length: int) -> str:
+    """The markup goes first: a link that was cut in two would no longer be known as one."""
+    return Truncator(no_markup(Truncator(text).chars(MAX_EXCERPT_SOURCE))).chars(length)
 
 
 def marked(html: str, wanted: Search | None) -> SafeString:
