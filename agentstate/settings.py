@@ -15,6 +15,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from agentstate.core import environment as env
 from agentstate.core import valkey
+from agentstate.core.connections import Connection
 
 _PACKAGE = Path(__file__).parent
 
@@ -142,10 +143,18 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 _database: dict[str, Any] = {}
 if env.text("DATABASE_URL"):
     _database |= dj_database_url.parse(env.text("DATABASE_URL"))
-_database["ENGINE"] = "agentstate.core.database"
+_database["ENGINE"] = "django.db.backends.postgresql"
 _database["DISABLE_SERVER_SIDE_CURSORS"] = True
 _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
-    "pool": {"min_size": 1, "max_size": 10, "timeout": 5, "max_idle": 60, "reconnect_timeout": 3}
+    "pool": {
+        "connection_class": Connection,
+        "min_size": 1,
+        "max_size": 10,
+        "timeout": 5,
+        "max_idle": 60,
+        "reconnect_timeout": 3,
+    },
+    "prepare_threshold": 1,  # Only inside core.connections.prepared_statements.
 }
 # How to connect as a role that row-level security binds: see operations.installing.
 _confined = json.loads(env.text("AGENTSTATE_DATABASE_CONFINED") or "{}")
@@ -251,7 +260,6 @@ if _site.scheme == "https":  # A proxy in front ends TLS, and says so.
     SECURE_REDIRECT_EXEMPT = ["^metrics$"]
     SECURE_HSTS_SECONDS = 365 * 86_400
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-SESSION_ENGINE = "agentstate.accounts.sessions"
 SESSION_COOKIE_NAME = "agentstate_session"
 CSRF_COOKIE_NAME = "agentstate_csrf"
 CSRF_COOKIE_HTTPONLY = True

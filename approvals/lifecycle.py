@@ -18,7 +18,7 @@ from agentstate.approvals.signals import request_changed
 from agentstate.audit.events import record
 from agentstate.conversations import changes
 from agentstate.conversations.masks import Masks
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 from agentstate.core.sweeps import Sweep
@@ -126,12 +126,14 @@ def close_for_run(
     conversation_id: UUID, run_id: UUID, status: Status, *, by: Member | None
 ) -> None:
     """Close a run's requests that belong to no call, such as a graph's interrupts."""
-    clauses = "WHERE conversation_id = $1 AND run_id = $2 AND call_id IS NULL ORDER BY created_at"
-    for request in prepared.select(ApprovalRequest, clauses, conversation_id, run_id):
+    requests = ApprovalRequest.objects.filter(
+        conversation=conversation_id, run_id=run_id, call_id=None
+    )
+    for request in requests.order_by("created_at"):
         if request.status in (OPEN if status == Status.CANCELLED else [Status.APPROVED]):
             close(request, status, by=by)
-        if status == Status.CANCELLED:
-            prepared.update(request, idempotency_key="")  # If the run is retried, it asks again.
+        if status == Status.CANCELLED:  # If the run is retried, it asks again.
+            requests.filter(pk=request.pk).update(idempotency_key="")
 
 
 def close_blocked(tool: str, *, by: Member) -> None:

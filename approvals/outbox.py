@@ -13,7 +13,7 @@ from agentstate.accounts.models import Member
 from agentstate.approvals import webhooks, wording
 from agentstate.approvals.models import Notification, Topic, Webhook
 from agentstate.conversations.models import Unread
-from agentstate.core import clock, prepared
+from agentstate.core import clock
 from agentstate.core.exact import Json
 
 FIRST_RETRY = timedelta(seconds=5)
@@ -21,14 +21,14 @@ LONGEST_RETRY = timedelta(hours=1)
 LEASE = timedelta(minutes=1)  # If the sender dies, another tries after this long.
 TIME_TO_SEE = timedelta(seconds=5)  # Whoever has the chat open needs no email about it.
 
-_ASKING = "WHERE organisation_id = $1 AND $2 = ANY (topics) AND NOT is_gone"
-
 
 def destinations(
     organisation_id: int, topic: Topic, readers: Iterable[Member]
 ) -> list[Webhook | Member]:
     """The webhooks that have asked for the topic, and the readers whom email can reach."""
-    hooks = prepared.select(Webhook, _ASKING, organisation_id, topic.value)
+    hooks = Webhook.objects.filter(
+        organisation=organisation_id, topics__contains=[topic.value], is_gone=False
+    )
     readers = dict.fromkeys(readers) if settings.EMAIL_HOST else []
     return [*hooks, *(one for one in readers if one.email and one.is_active)]
 

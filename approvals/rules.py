@@ -11,7 +11,6 @@ from agentstate.approvals import signals
 from agentstate.approvals.models import DEFAULT_DEADLINE, Queue, Rule
 from agentstate.approvals.policy import Approval, MovedByRule
 from agentstate.audit.events import record
-from agentstate.core import prepared
 from agentstate.core.refusals import NotAllowed
 
 TERMS = ["queue", "level", "reviewers", "deadline"]
@@ -19,8 +18,7 @@ TERMS = ["queue", "level", "reviewers", "deadline"]
 
 def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approval | None:
     """The review that an action needs, given the one that its code asked for."""
-    found = prepared.select(Rule, "WHERE organisation_id = $1 AND tool = $2", organisation_id, tool)
-    rule = next(iter(found), None)
+    rule = Rule.objects.filter(organisation=organisation_id, tool=tool).first()
     if rule is None:
         return asked
     if rule.blocked:

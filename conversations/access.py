@@ -1,6 +1,5 @@
 """Who may do what with a conversation, and sharing it through django-guardian."""
 
-from collections.abc import Sized
 from datetime import timedelta
 from uuid import UUID
 
@@ -12,22 +11,22 @@ from agentstate.conversations import cold, readings
 from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.signals import shares_changed
-from agentstate.core import clock, prepared
+from agentstate.core import clock, database
 from agentstate.core.refusals import Invalid, NotAllowed
 
 RIGHTS = {"read": "Can read", "take_part": "Can take part"}
 TAKING_PART = {"own", "take_part"}
 
 _STILL_ALLOWED = """
-SELECT FROM conversations_branch WHERE id = $1
-    AND EXISTS (SELECT FROM accounts_member WHERE id = $2 AND is_active)
-    AND EXISTS (SELECT FROM django_session WHERE session_key = $3 AND expire_date > now())
+SELECT EXISTS (SELECT FROM conversations_branch WHERE id = %s)
+    AND EXISTS (SELECT FROM accounts_member WHERE id = %s AND is_active)
+    AND EXISTS (SELECT FROM django_session WHERE session_key = %s AND expire_date > now())
 """
 
 
 def shared_ids() -> list[UUID]:
     """The conversations that the scope's member has been granted."""
-    return list(prepared.read("SELECT scope_conversations()")[0][0])
+    return list(database.fetch_value("SELECT scope_conversations()"))
 
 
 def right_of(member: Member, conversation: Conversation) -> str | None:
@@ -41,9 +40,9 @@ def can_take_part(member: Member, conversation: Conversation) -> bool:
     return right_of(member, conversation) in TAKING_PART
 
 
-def can_still_follow(member: Member, session_key: str | None, branch_id: int) -> Sized:
+def can_still_follow(member: Member, session_key: str | None, branch_id: int) -> bool:
     """True if an open page may still get a branch's updates. Needs the member's scope."""
-    return prepared.read(_STILL_ALLOWED, branch_id, member.pk, session_key)
+    return bool(database.fetch_value(_STILL_ALLOWED, [branch_id, member.pk, session_key]))
 
 
 def signature(member: Member, conversation: Conversation) -> str:

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -18,12 +17,10 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import FIRST_TASK, Branch, Checkpoint, Conversation
 from agentstate.conversations.signals import conversation_changed
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, exact
 from agentstate.core.refusals import Conflict, Invalid
 
 MAX_BRANCHES = 2000
-
-_CURRENT = "WHERE id = (SELECT current_branch_id FROM conversations_conversation WHERE id = $1)"
 
 
 @contextmanager
@@ -38,9 +35,12 @@ def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversa
 
 def numbered(conversation: Conversation, number: int | None) -> Branch | None:
     """The branch with this number, or with None, the current one."""
-    if branch := with_number(conversation.pk, number).first():
-        branch.conversation = conversation
-    return branch
+    if number is not None:
+        return conversation.branches.filter(number=number).first()
+    with suppress(Branch.DoesNotExist):
+        conversation.branch.conversation = conversation
+        return conversation.branch
+    return None
 
 
 def current(conversation: Conversation) -> Branch:
@@ -49,16 +49,10 @@ def current(conversation: Conversation) -> Branch:
     raise Gone("This conversation has been deleted.")
 
 
-def with_number(conversation_id: UUID, number: int | None) -> prepared.Rows[Branch]:
-    if number is None:
-        return prepared.select(Branch, _CURRENT, conversation_id)
-    clauses = "WHERE conversation_id = $1 AND number = $2"
-    return prepared.select(Branch, clauses, conversation_id, number)
-
-
-def ids_in(conversation_id: UUID) -> prepared.Rows[int]:
-    query = "SELECT id FROM conversations_branch WHERE conversation_id = $1 AND number < $2"
-    return prepared.read(query, conversation_id, FIRST_TASK).map(itemgetter(0))
+def ids_in(conversation_id: UUID) -> list[int]:
+    """Without sub-agents' transcripts."""
+    found = Branch.objects.filter(conversation=conversation_id, number__lt=FIRST_TASK)
+    return list(found.values_list("pk", flat=True))
 
 
 def require_own(branch: Branch) -> None:
@@ -180,14 +174,14 @@ def last_seen_through(branch: Branch, position: int) -> Branch:
 
 def tasks_at(results: list[Checkpoint]) -> dict[int, Branch]:
     """The sub-agents' transcripts behind any of these results, by checkpoint id."""
-    places = {(one.branch_id, one.position): one.pk for one in results}
-    clauses = (
-        "WHERE caller_id NOTNULL AND (caller_id, call_position) IN"
-        " (SELECT * FROM unnest($1::bigint[], $2::int[]))"
-    )
-    columns = map(list, zip(*places, strict=True))
-    found = prepared.select(Branch, clauses, *columns) if places else []
-    return {places[one.caller_id or 0, one.call_position or 0]: one for one in found}
+    if not (places := {(result.branch_id, result.position): result.pk for result in results}):
+        return {}
+    callers, positions = map(set, zip(*places, strict=True))
+    return {
+        places[place]: task
+        for task in Branch.objects.filter(caller__in=callers, call_position__in=positions)
+        if (place := (task.caller_id or 0, task.call_position or 0)) in places
+    }
 
 
 def shared_length(one: Branch, other: Branch) -> int:

@@ -7,7 +7,6 @@ from agentstate.accounts.models import Member, is_erased
 from agentstate.audit.events import record
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.signals import conversation_changed
-from agentstate.core import prepared
 from agentstate.core.refusals import Conflict
 
 
@@ -20,14 +19,10 @@ def lock(conversation_id: UUID) -> Conversation:
 
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
-    if conversation := locking(conversation_id).first():
+    locking = Conversation.objects.select_for_update(no_key=True)
+    if conversation := locking.filter(pk=conversation_id).first():
         return conversation
     raise Gone("This conversation has been deleted.")
-
-
-def locking(conversation_id: UUID) -> prepared.Rows[Conversation]:
-    """`lock`, in the same round trip as the reads that follow."""
-    return prepared.select(Conversation, "WHERE id = $1", conversation_id, lock=True)
 
 
 def is_too_late(conversation_id: UUID, member_id: int) -> bool:

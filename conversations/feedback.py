@@ -12,13 +12,11 @@ from agentstate.conversations.changes import lock, record_change
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Checkpoint, Conversation, Feedback
 from agentstate.conversations.signals import taken_back
-from agentstate.core import clock, prepared
+from agentstate.core import clock
 from agentstate.core.refusals import Invalid
 
 MAX_COMMENT = 5000
 LISTED_VERSIONS = 200
-
-_GIVEN = "WHERE owner_id = $1 AND checkpoint_id = ANY ($2)"
 
 
 def give(
@@ -79,9 +77,12 @@ def set_handed_over(conversation: Conversation, is_handed_over: bool, *, by: Mem
 
 def ratings(checkpoints: Sequence[Checkpoint], member: Member) -> dict[int, str]:
     """The member's own, by checkpoint id."""
-    replies = [one.pk for one in checkpoints if one.message.is_reply]
-    given = prepared.select(Feedback, _GIVEN, member.pk, replies) if replies else []
-    return {one.checkpoint_id: one.rating for one in given}
+    if not (
+        replies := [checkpoint.pk for checkpoint in checkpoints if checkpoint.message.is_reply]
+    ):
+        return {}
+    given = Feedback.objects.filter(owner=member, checkpoint_id__in=replies)
+    return dict(given.values_list("checkpoint_id", "rating"))
 
 
 def in_organisation(*, by: Member) -> QuerySet[Feedback]:

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from agentstate.conversations import search, states
@@ -16,59 +16,50 @@ from agentstate.conversations.masks import Masks
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
 from agentstate.conversations.states import State
-from agentstate.core import exact, prepared
+from agentstate.core import database, exact
 
 WINDOW = 1000  # How many of the latest messages an agent is shown.
-_RANGE = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3"
-_LENGTH = "SELECT max(position) FROM conversations_checkpoint WHERE branch_id = $1"
 # A branch's own last checkpoint, and those that have changed the state since the last snapshot.
 _END = f"""
-WHERE branch_id = $1 AND position >= ({_LENGTH}) / $2 * $2
-    AND (state_change NOTNULL OR position = ({_LENGTH})) ORDER BY position
+WITH own AS (
+    SELECT max(position) AS length FROM conversations_checkpoint WHERE branch_id = %(branch)s
+)
+SELECT * FROM conversations_checkpoint WHERE branch_id = %(branch)s
+    AND position >= (SELECT length FROM own) / {states.SNAPSHOT_EVERY} * {states.SNAPSHOT_EVERY}
+    AND (state_change IS NOT NULL OR position = (SELECT length FROM own))
+ORDER BY position
+"""
+# Each range comes as one JSON text, which parses several times faster than its rows.
+_PAYLOADS = """
+SELECT (
+    SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint
+    WHERE branch_id = branch AND position BETWEEN low AND high
+) FROM unnest(%s::bigint[], %s::int[], %s::int[]) stretch (branch, low, high)
 """
 _ADD = """
-SELECT add_checkpoint($1, $2, $3, $4, $5, new), coalesce(new.created_at, agentstate_now())
-FROM json_populate_recordset(NULL::new_checkpoint, $6) new
+SELECT add_checkpoint(%s, %s, %s, %s, %s, new), coalesce(new.created_at, agentstate_now())
+FROM json_populate_recordset(NULL::new_checkpoint, %s) new
 """
 
 
 def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[Checkpoint]:
     """The checkpoints at these positions, oldest first: one index range for each ancestor."""
-    ranges = [
-        Q(branch=b, position__range=(low, high)) for b, low, high in branch.ranges(first, last)
-    ]
-    if not ranges:
-        return Checkpoint.objects.none()
-    return Checkpoint.objects.filter(Q(*ranges, _connector=Q.OR)).order_by("position")
+    return Checkpoint.objects.filter(branch.path_filter(first, last)).order_by("position")
 
 
-def read(
-    branch: Branch, first: int = 1, last: int = LAST_POSITION, *, only: str = "true"
-) -> prepared.Rows[Checkpoint]:
-    """Like `path`, with prepared statements. `only` is a further condition, in SQL."""
-    clauses = f"{_RANGE} AND {only} ORDER BY position"
-    ranges = branch.ranges(first, last)
-    return prepared.joined(prepared.select(Checkpoint, clauses, *held) for held in ranges)
-
-
-def of_run(branch: Branch, run_id: UUID, first: int) -> prepared.Rows[Checkpoint]:
-    clauses = "WHERE branch_id = $1 AND run_id = $2 AND position >= $3 ORDER BY position"
-    return prepared.select(Checkpoint, clauses, branch.pk, run_id, first)
+def read(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Checkpoint]:
+    return list(path(branch, first, last))
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
-    """A path's messages. Each range comes as one JSON text, which parses several times faster."""
-    query = f"SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint {_RANGE}"
-    found = prepared.joined(prepared.read(query, *held) for held in branch.ranges(first, last))
-    return [Message.restored(fields) for (payloads,) in found for fields in payloads or []]
+    columns = [*map(list, zip(*branch.ranges(first, last), strict=True))]
+    rows = database.fetch_all(_PAYLOADS, columns) if columns else []
+    return [Message.restored(payload) for (payloads,) in rows for payload in payloads or []]
 
 
 def length(branch: Branch) -> int:
-    return int(own_length(branch.pk)[0][0] or branch.fork_position)
-
-
-def own_length(branch_id: int) -> prepared.Rows[prepared.Row]:
-    return prepared.read(_LENGTH, branch_id)
+    own = Checkpoint.objects.filter(branch=branch.pk).order_by("-position")
+    return own.values_list("position", flat=True).first() or branch.fork_position
 
 
 def exchanges(branch: Branch, first: int, last: int) -> list[Checkpoint]:
@@ -90,19 +81,16 @@ def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
     return None
 
 
-def last_summaries(branch: Branch, position: int) -> prepared.Rows[Checkpoint]:
-    """The last one in each stretch of the path, latest first."""
-    clauses = f"{_RANGE} AND covers NOTNULL ORDER BY position DESC LIMIT 1"
-    ranges = reversed([*branch.ranges(1, position)])
-    return prepared.joined(prepared.select(Checkpoint, clauses, *held) for held in ranges)
+def last_summary(branch: Branch, position: int) -> Checkpoint | None:
+    return path(branch, 1, position).filter(covers__isnull=False).last()
 
 
 def state_at(branch: Branch, position: int) -> State:
     first = states.last_snapshot(position)
-    changing = read(branch, first, position, only="state_change NOTNULL")
+    changing = list(path(branch, first, position).filter(state_change__isnull=False))
     if first and not (changing and changing[0].position == first):
         # Release 0.1 stored a hosted graph's messages without their snapshots.
-        changing = read(branch, 1, position, only="state_change NOTNULL")
+        changing = list(path(branch, 1, position).filter(state_change__isnull=False))
     return states.replay(checkpoint.state_change for checkpoint in changing)
 
 
@@ -110,9 +98,9 @@ def latest_state(branch: Branch) -> State:
     return state_with(branch, end_of(branch))
 
 
-def end_of(branch: Branch) -> prepared.Rows[Checkpoint]:
+def end_of(branch: Branch) -> list[Checkpoint]:
     """For most branches, all that it takes to know their length and their state."""
-    return prepared.select(Checkpoint, _END, branch.pk, states.SNAPSHOT_EVERY)
+    return list(Checkpoint.objects.raw(_END, {"branch": branch.pk}))
 
 
 def state_with(branch: Branch, end: Sequence[Checkpoint]) -> State:
@@ -139,7 +127,9 @@ class NewCheckpoint(NamedTuple):
 
 def add(branch: Branch, new: list[NewCheckpoint], run_id: UUID | None = None) -> list[Checkpoint]:
     """Store checkpoints that `Tip.next` made, with their search terms."""
-    saved = _store(branch, new, run_id)
+    place = branch.organisation_id, branch.owner_id, branch.conversation_id, branch.pk, run_id
+    rows = json.dumps([checkpoint._asdict() for checkpoint in new], default=str)
+    saved = database.fetch_all(_ADD, [*place, rows])
     ids = {"organisation_id": branch.organisation_id, "owner_id": branch.owner_id, "run_id": run_id}
     checkpoints = []
     for one, (pk, created_at) in zip(new, saved, strict=True):
@@ -148,13 +138,6 @@ def add(branch: Branch, new: list[NewCheckpoint], run_id: UUID | None = None) ->
         del columns["terms"]
         checkpoints.append(Checkpoint(pk=pk, branch=branch, **ids, **columns))
     return checkpoints
-
-
-def _store(
-    branch: Branch, new: list[NewCheckpoint], run_id: UUID | None
-) -> prepared.Rows[prepared.Row]:
-    place = branch.organisation_id, branch.owner_id, branch.conversation_id, branch.pk, run_id
-    return prepared.write(_ADD, *place, json.dumps([one._asdict() for one in new], default=str))
 
 
 @dataclass
@@ -173,6 +156,7 @@ class Tip:
     recent: list[Message] = field(default_factory=list)  # Those read or added so far.
     state_version: int = 1
     in_memory: list[Checkpoint] = field(default_factory=list)  # An `UnsavedTip`'s latest ones.
+    loaded_at: Checkpoint | None = None  # The last checkpoint, as of when the tip was loaded.
     _stored: State | None = None  # The last checkpoint's state, if `state` has moved on from it.
 
     @classmethod
@@ -187,18 +171,13 @@ class Tip:
         state = state_at(branch, position)
         return cls._after(exchanges(branch, position, position), branch, state, masks)
 
-    @staticmethod
-    def read_ahead(branch: Branch) -> None:
-        end_of(branch)
-        Masks.stored_in(branch.conversation_id)
-
     @classmethod
     def _after(cls, last: Sequence[Checkpoint], branch: Branch, state: State, masks: Masks) -> Self:
         position = last[-1].position if last else 0
         tip = cls(branch, position, masks.unmask(state) if masks else state, masks)
         for checkpoint in last:
             tip._follow(checkpoint.message)
-            tip.state_version = checkpoint.state_version
+            tip.state_version, tip.loaded_at = checkpoint.state_version, checkpoint
         return tip
 
     def upgrade(self, state: State, version: int) -> None:
@@ -236,14 +215,6 @@ class Tip:
         (checkpoint,) = add(self.branch, [self.next(message, state, **more)], run_id)
         self.advance(message, state)
         return checkpoint
-
-    def write(self, message: Message, run_id: UUID) -> Checkpoint:
-        """Like `append`, but it does not wait for the database, so the checkpoint has no id."""
-        _store(self.branch, [new := self.next(message)], run_id)
-        self.advance(message)
-        return Checkpoint(
-            branch=self.branch, position=new.position, payload=json.loads(new.payload)
-        )
 
     def close_inherited_calls(self) -> None:
         """Cancel the calls that a fork has cut off from their results. They never run here."""

@@ -12,20 +12,14 @@ from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.models import Conversation, Retention
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, database, exact
+from agentstate.core.paging import following
 from agentstate.core.refusals import Conflict
 from agentstate.core.terms import terms
 
 _KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
-_PINNED = "WHERE owner_id = $1 AND pinned AND NOT archived ORDER BY updated_at DESC LIMIT 100"
-_NEXT = "(updated_at, id) < ($2, $3) ORDER BY updated_at DESC, id DESC LIMIT {size}"
-# Only its owner pins or archives a chat, and only for themselves.
-_RECENT = f"""
-WHERE id = ANY ((SELECT scope_conversations()) || ARRAY(
-    SELECT id FROM conversations_conversation
-    WHERE owner_id = $1 AND NOT pinned AND NOT archived AND {_NEXT}
-)) AND NOT (owner_id = $1 AND (pinned OR archived)) AND {_NEXT}
-"""
+
+MAX_PINNED = 100  # That the sidebar lists.
 
 
 @transaction.atomic
@@ -69,29 +63,30 @@ def start(
 
 
 def find(conversation_id: uuid.UUID) -> Conversation | None:
-    return with_id(conversation_id).first()
+    """With its current branch."""
+    found = Conversation.objects.select_related("current_branch").filter(pk=conversation_id)
+    if conversation := found.first():
+        conversation.branch.conversation = conversation
+    return conversation
 
 
-def with_id(conversation_id: uuid.UUID) -> prepared.Rows[Conversation]:
-    return prepared.select(Conversation, "WHERE id = $1", conversation_id)
+def pinned(member: Member) -> list[Conversation]:
+    own = member.conversations.filter(pinned=True, archived=False)
+    return list(own.order_by("-updated_at")[:MAX_PINNED])
 
 
-def read_ahead(conversation_id: uuid.UUID, branch_number: int | None = None) -> None:
-    """What it takes to find a conversation and its branch, and to open it."""
-    with_id(conversation_id)
-    branches.with_number(conversation_id, branch_number)
-    clock.reading()
+def recent(member: Member, size: int, after: Conversation | None) -> list[Conversation]:
+    """The member's own that are not pinned, and those shared with them, latest first.
 
-
-def pinned(member: Member) -> prepared.Rows[Conversation]:
-    return prepared.select(Conversation, _PINNED, member.pk)
-
-
-def recent(member: Member, size: int, after: Conversation | None) -> prepared.Rows[Conversation]:
-    """The member's own that are not pinned, and those shared with them, latest first."""
-    before = (after.updated_at, after.pk) if after else ("infinity", uuid.UUID(int=0))
-    with scope.of_member(member):  # An admin's page may be in a wider scope.
-        return prepared.select(Conversation, _RECENT.format(size=size), member.pk, *before)
+    Only its owner pins or archives a chat, and only for themselves.
+    """
+    with scope.of_member(member, savepoint=False):  # An admin's page may be in a wider scope.
+        own = member.conversations.filter(pinned=False, archived=False)
+        shared = Conversation.objects.filter(pk__in=access.shared_ids()).exclude(owner=member)
+        # Two queries, since one with an OR could not read the latest from the index.
+        found = [*following(own, "-updated_at", after)[:size]]
+        found += following(shared, "-updated_at", after)[:size]
+    return sorted(found, key=lambda chat: (chat.updated_at, chat.pk), reverse=True)[:size]
 
 
 def id_for(owner: Member, key: str) -> uuid.UUID:
@@ -103,7 +98,7 @@ def update(conversation: Conversation, *, by: Member, **changes: Any) -> None:
     """Change its `title`, `metadata`, `pinned` or `archived`."""
     access.require_owner(conversation, by)
     renaming = titled(changes["title"]) | {"wants_title": False} if "title" in changes else {}
-    prepared.update(conversation, **changes | renaming)
+    database.update(conversation, **changes | renaming)
     facts = {name: new if isinstance(new, bool) else "changed" for name, new in changes.items()}
     record_change("conversation.arranged", conversation, by, facts=facts)
 
@@ -117,9 +112,8 @@ def suggest_title(conversation: Conversation, title: str) -> None:
 
 def touch(conversation: Conversation, first_words: str, *, agent: str) -> None:
     """Note a new message. An untitled conversation is named after its first words."""
-    title = titled(conversation.title or title_from(first_words))
-    times = {"updated_at": clock.NOW, "used_at": clock.NOW}
-    prepared.update(conversation, agent=agent, archived=False, **times, **title)
+    title, now = titled(conversation.title or title_from(first_words)), clock.Now()
+    database.update(conversation, agent=agent, archived=False, updated_at=now, used_at=now, **title)
 
 
 def title_from(text: str) -> str:

@@ -5,18 +5,18 @@ exports, has only masks. Masking loses nothing: agents, tools and reviewers get 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, Self
-from uuid import UUID
 
 from django.utils.crypto import salted_hmac
 
 from agentstate.accounts import scope
 from agentstate.conversations.changes import is_too_late
 from agentstate.conversations.messages import Message
-from agentstate.core import encryption, exact, prepared, redaction
+from agentstate.conversations.models import SensitiveValue
+from agentstate.core import database, encryption, exact, redaction
 
 MASK = re.compile(r"\[masked [0-9a-f]{12}\]")
 SHORTEST = 4  # A shorter value is masked only where it is marked.
@@ -25,15 +25,11 @@ LONG = 8  # From this length on, a value is also found with other spacing, and i
 _AROUND_MASKS = re.compile(f"({MASK.pattern})")
 _SEPARATOR = r"[\s\-]"
 _NOT_IN_A_WORD = r"(?!(?<=[A-Za-z0-9])[A-Za-z0-9])"
-_ALL = "SELECT pair FROM conversations_sensitivevalue WHERE conversation_id = $1"
-_NAMED = """
-SELECT pair FROM conversations_sensitivevalue WHERE conversation_id = $1 AND mask = ANY ($2)
-"""
 _STORE = """
 INSERT INTO conversations_sensitivevalue (
     organisation_id, owner_id, conversation_id, sender_id, mask, pair
-) SELECT organisation_id, owner_id, id, $4, new.mask, new.pair
-FROM conversations_conversation, unnest($2::text[], $3::text[]) new (mask, pair) WHERE id = $1
+) SELECT organisation_id, owner_id, id, %s, new.mask, new.pair
+FROM conversations_conversation, unnest(%s::text[], %s::text[]) new (mask, pair) WHERE id = %s
 ON CONFLICT DO NOTHING RETURNING mask
 """
 
@@ -65,11 +61,7 @@ class Masks:
         return masks
 
     def catch_up(self) -> None:
-        self._note(self.stored_in(self._conversation_id))
-
-    @staticmethod
-    def stored_in(conversation_id: UUID) -> prepared.Rows[prepared.Row]:
-        return prepared.read(_ALL, conversation_id)
+        self._load()
 
     def __bool__(self) -> bool:
         return bool(self._values)
@@ -111,7 +103,7 @@ class Masks:
             return value
         if unread := masks - self._values.keys():
             with scope.of_organisation(self._organisation_id):
-                self._note(prepared.read(_NAMED, self._conversation_id, [*unread]))
+                self._load(mask__in=unread)
 
         def in_scalar(scalar: Scalar) -> Scalar:
             if not isinstance(scalar, str):
@@ -154,10 +146,12 @@ class Masks:
         with scope.of_organisation(self._organisation_id):
             if self._sender_id and is_too_late(self._conversation_id, self._sender_id):
                 return False
-            return bool(prepared.write(_STORE, self._conversation_id, [*values], pairs, sender_id))
+            new = database.fetch_all(_STORE, [sender_id, [*values], pairs, self._conversation_id])
+        return bool(new)
 
-    def _note(self, rows: Sequence[prepared.Row]) -> None:
-        for (pair,) in rows:
+    def _load(self, **filters: Any) -> None:
+        stored = SensitiveValue.objects.filter(conversation=self._conversation_id, **filters)
+        for pair in stored.values_list("pair", flat=True):
             with suppress(encryption.UnknownKey):
                 self._learn(*encryption.decrypt(pair))
 

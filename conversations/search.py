@@ -13,7 +13,7 @@ from django.db.models.functions import Cast
 from agentstate.accounts.models import Member
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation, Passage
-from agentstate.core import prepared, terms
+from agentstate.core import database, terms
 from agentstate.core.paging import following
 from agentstate.core.planner import fetch
 from agentstate.core.searching import Search
@@ -24,7 +24,7 @@ BEFORE, AFTER = 60, 180
 _INDEX = """
 INSERT INTO conversations_passage (
     checkpoint_id, organisation_id, owner_id, conversation_id, at, terms
-) VALUES ($1, $2, $3, $4, $5, array_to_tsvector($6::text[]))
+) VALUES (%s, %s, %s, %s, %s, array_to_tsvector(%s::text[]))
 """
 
 
@@ -52,7 +52,7 @@ def index_again(conversation: Conversation, checkpoint: Checkpoint) -> None:
     forget(conversation.pk, pk=checkpoint.pk)
     if words := terms_of(checkpoint.message, conversation.pk, conversation.owner_id):
         place = conversation.organisation_id, conversation.owner_id, conversation.pk
-        prepared.write(_INDEX, checkpoint.pk, *place, checkpoint.created_at, words.split(" "))
+        database.execute(_INDEX, [checkpoint.pk, *place, checkpoint.created_at, words.split(" ")])
 
 
 def holding(conversation_id: UUID, text: str) -> list[int]:

@@ -4,7 +4,7 @@ from django.core.files.storage import default_storage
 
 from agentstate.accounts import scope
 from agentstate.conversations.models import Discard
-from agentstate.core import prepared
+from agentstate.core import database
 from agentstate.core.sweeps import Sweep
 
 _BACKUP_LOCK = 4
@@ -26,14 +26,14 @@ def names_in(folder: str) -> list[str]:
 
 def keep_files() -> None:
     """Keep the scheduler from deleting any file until this transaction ends."""
-    prepared.execute("SELECT pg_advisory_xact_lock_shared($1, 0)", _BACKUP_LOCK)
+    database.execute("SELECT pg_advisory_xact_lock_shared(%s, 0)", [_BACKUP_LOCK])
 
 
 def remove_discarded() -> None:
     with scope.everywhere():
         discarded = list(Discard.objects.order_by("pk"))
         # A backup that begins after this look does not name them; one that began before may.
-        if not prepared.execute("SELECT pg_try_advisory_xact_lock($1, 0)", _BACKUP_LOCK)[0][0]:
+        if not database.fetch_value("SELECT pg_try_advisory_xact_lock(%s, 0)", [_BACKUP_LOCK]):
             return
     _removals.run(_remove, discarded)
 

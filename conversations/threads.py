@@ -24,7 +24,7 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Conversation, Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.signals import conversation_changed
-from agentstate.core import exact, names, prepared
+from agentstate.core import database, exact, names
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 
@@ -32,23 +32,11 @@ MAX_NAME = 500
 WORTH_CUTTING = 24  # Bytes.
 ROLES = {"user", "assistant", "tool", "system"}
 
-_UNDER = """
-WHERE thread_id = $1 AND NOT is_head AND namespace = ANY ($2) AND key = ANY ($3) ORDER BY id
-"""
-_LAST_HEAD = """
-WHERE id = (
-    SELECT id FROM conversations_threadentry
-    JOIN unnest($2::bigint[], $3::int[]) stretch (branch_id, last) USING (branch_id)
-    WHERE thread_id = (SELECT id FROM conversations_thread WHERE conversation_id = $1)
-        AND is_head AND namespace = '' AND position <= last
-    ORDER BY position DESC, id DESC LIMIT 1
-)
-"""
 _PARTS = """
 SELECT number, content, checkpoint_id, cut_at,
     (SELECT payload FROM conversations_checkpoint WHERE id = checkpoint_id)
-FROM unnest($2::int[], $3::int[]) wanted (low, high)
-JOIN conversations_threadpart ON thread_id = $1 AND number BETWEEN low AND high
+FROM unnest(%s::int[], %s::int[]) wanted (low, high)
+JOIN conversations_threadpart ON thread_id = %s AND number BETWEEN low AND high
 """
 
 
@@ -113,10 +101,9 @@ def read(thread: Thread, heads: Sequence[ThreadEntry]) -> Json:
             cold.thaw(lock(thread.conversation_id))
     found = list(heads)
     places = {(head.namespace, head.key) for head in found}
-    namespaces, keys = [*{one.namespace for one in found}], [one.key for one in found]
-    under = prepared.select(ThreadEntry, _UNDER, thread.pk, namespaces, keys) if found else []
-    _parts_of(thread, found)  # Read ahead: mostly there is nothing under them.
-    found += [one for one in under if (one.namespace, one.key) in places]
+    namespaces, keys = {head.namespace for head in found}, {head.key for head in found}
+    under = thread.entries.filter(is_head=False, namespace__in=namespaces, key__in=keys)
+    found += [entry for entry in under.order_by("pk") if (entry.namespace, entry.key) in places]
     shown = ["id", "namespace", "key", "parent", "is_head", "body", "added"]
     return {
         "entries": [{name: getattr(one, name) for name in shown} for one in found],
@@ -133,14 +120,12 @@ def heads(
     before_id: int | None = None,
     by_arrival: bool = False,
     limit: int = 100,
-) -> prepared.Rows[ThreadEntry]:
+) -> list[ThreadEntry]:
     """A thread's heads, latest first: by key, or in the order in which they came."""
-    wanted = {"namespace =": namespace, "key =": key, "key <": before, "id <": before_id}
-    chosen = {test: value for test, value in wanted.items() if value is not None}
-    tests = "".join(f" AND {test} ${number}" for number, test in enumerate(chosen, 3))
-    order = "id" if by_arrival else "key"
-    clauses = f"WHERE thread_id = $1 AND is_head{tests} ORDER BY {order} DESC LIMIT $2"
-    return prepared.select(ThreadEntry, clauses, thread.pk, limit, *chosen.values())
+    wanted = {"namespace": namespace, "key": key, "key__lt": before, "pk__lt": before_id}
+    filters = {lookup: value for lookup, value in wanted.items() if value is not None}
+    found = thread.entries.filter(is_head=True, **filters)
+    return list(found.order_by("-pk" if by_arrival else "-key")[:limit])
 
 
 def heads_on(
@@ -155,17 +140,8 @@ def heads_on(
     return roots.order_by("position", "pk")
 
 
-def last_head_on(
-    branch: models.Branch, position: int = models.LAST_POSITION
-) -> prepared.Rows[ThreadEntry]:
-    """The last of `heads_on`."""
-    ranges = [*branch.ranges(1, position)]
-    holders, lasts = [holder for holder, _, _ in ranges], [last for _, _, last in ranges]
-    return prepared.select(ThreadEntry, _LAST_HEAD, branch.conversation_id, holders, lasts)
-
-
 def of(conversation: Conversation) -> Thread | None:
-    if thread := prepared.select(Thread, "WHERE conversation_id = $1", conversation.pk).first():
+    if thread := Thread.objects.filter(conversation=conversation).first():
         thread.conversation = conversation
     return thread
 
@@ -252,12 +228,13 @@ def exported(owner: Member) -> Iterator[str]:
 
 
 def _extend(owner: Member, conversation: UUID, entries: list[Json]) -> list[Any]:
-    (row,) = prepared.call(
-        "extend_threads", owner.organisation_id, conversation, json.dumps(entries)
+    numbers = database.fetch_value(
+        "SELECT extend_threads(%s, %s, %s)",
+        [owner.organisation_id, conversation, json.dumps(entries)],
     )
-    if "stale" in row[0]:
+    if "stale" in numbers:
         raise Stale("An entry builds on one that has been removed. Send it whole.")
-    return list(row[0])
+    return list(numbers)
 
 
 def _opened(owner: Member, name: str, agent: str) -> Thread:
@@ -277,7 +254,7 @@ def _extend_or_branch(thread: Thread, entry: Json) -> list[int]:
     (numbers,) = _extend(conversation.owner, conversation.pk, [entry])
     if numbers is None:
         thread.refresh_from_db(fields=["branch_id", "position"])
-        parent = heads(thread, namespace=entry["namespace"], key=entry["parent"]).first()
+        parent = next(iter(heads(thread, namespace=entry["namespace"], key=entry["parent"])), None)
         place = parent if parent and parent.branch_id else thread
         path = models.Branch.objects.get(pk=place.branch_id or 0)
         branches.make_current(branch := branches.add(conversation, path, place.position or 0))
@@ -343,14 +320,11 @@ def _among(ranges: list[tuple[int, int]]) -> Q:
     return Q(singles, *(Q(number__range=r) for r in ranges if r[0] != r[1]), _connector=Q.OR)
 
 
-def _parts_of(thread: Thread, entries: Sequence[ThreadEntry]) -> Sequence[prepared.Row]:
+def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
     ranges = _ranges(entries)
     lows, highs = [low for low, _ in ranges], [high for _, high in ranges]
-    return prepared.read(_PARTS, thread.pk, lows, highs) if ranges else []
-
-
-def _contents(thread: Thread, entries: Sequence[ThreadEntry]) -> Iterator[tuple[int, bytes]]:
-    for number, content, is_cut, at, payload in _parts_of(thread, entries):
+    parts = database.fetch_all(_PARTS, [lows, highs, thread.pk]) if ranges else []
+    for number, content, is_cut, at, payload in parts:
         if is_cut:
             text = payload["content"].encode("utf-8", "surrogatepass")
             content = content[:at] + text + content[at:]

@@ -8,10 +8,7 @@ import hashlib
 
 from django.db.models import Q
 
-from agentstate.core import prepared
-
-_IS_KEPT = "SELECT FROM memory_keeping WHERE organisation_id = $1 AND agent = $2"
-
+from agentstate.memory.models import Keeping
 
 MARK = "~"  # In those names, and in no agent's.
 
@@ -25,7 +22,8 @@ def name_for(agent: str, speaker: str) -> str:
 
 def of(organisation_id: int, agent: str) -> str:
     """The agent's name if what it learns is kept to it, and otherwise "". Needs a scope."""
-    return agent if MARK in agent or prepared.read(_IS_KEPT, organisation_id, agent) else ""
+    choice = Keeping.objects.filter(organisation=organisation_id, agent=agent)
+    return agent if MARK in agent or choice.exists() else ""
 
 
 def names_read_by(agent: str) -> list[str]:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from agentstate.accounts.models import Member
-from agentstate.core import exact, prepared
+from agentstate.core import exact
 from agentstate.core.refusals import Invalid
 from agentstate.memory import keeping, memories, subjects
 from agentstate.memory.memories import Source
-from agentstate.memory.models import Kind, Memory
+from agentstate.memory.models import CURRENT, Kind, Memory
 from agentstate.memory.subjects import Subject
 
 # Every step of every agent carries them all.
@@ -21,22 +21,17 @@ _EXAMPLES = {
     "list": 'a list, such as ["en", "de"]',
     "object": 'an object, such as {"size": 12}',
 }
-_CURRENT = """
-WHERE organisation_id = $1 AND owner_id = $2 AND kind = 'preference' AND superseded_at IS NULL
-    AND coalesce(expires_at > agentstate_now(), true) ORDER BY key, agent
-"""
 
 
 def of(member: Member, agent: str | None = None) -> list[Memory]:
     """With `agent`, those that it is given: one that is kept to it replaces a shared one."""
+    stored = Memory.objects.filter(
+        CURRENT, organisation=member.organisation_id, owner=member.pk, kind=Kind.PREFERENCE
+    ).order_by("key", "agent")
     if agent is None:
-        return [*stored(member)]
+        return [*stored]
     names = keeping.names_read_by(agent)
-    return list({one.key: one for one in stored(member) if one.agent in names}.values())
-
-
-def stored(member: Member) -> prepared.Rows[Memory]:
-    return prepared.select(Memory, _CURRENT, member.organisation_id, member.pk)
+    return list({memory.key: memory for memory in stored if memory.agent in names}.values())
 
 
 def named(member: Member, key: str, agent: str | None = None) -> Memory | None:

@@ -17,7 +17,7 @@ from django.db.models import F, Q, QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import branches
-from agentstate.core import clock, prepared
+from agentstate.core import clock, database
 from agentstate.core.refusals import Invalid
 from agentstate.core.tokens import estimate
 from agentstate.memory import (
@@ -42,13 +42,13 @@ _threads = ThreadPoolExecutor(64, thread_name_prefix="recall")
 _TURNS = """
 SELECT s.id, s.is_reply, s.at, s.conversation_id, s.checkpoint_id, s.start, s."end", c.payload
 FROM memory_snippet s JOIN conversations_checkpoint c ON c.id = s.checkpoint_id
-WHERE s.id = ANY ($1::bigint[]) AND ($2 OR NOT s.outdated)
-    AND ($3::text[] IS NULL OR s.kept_to = ANY ($3)) ORDER BY s.at
+WHERE s.id = ANY (%(ids)s::bigint[]) AND (%(even_outdated)s OR NOT s.outdated)
+    AND (%(names)s::text[] IS NULL OR s.kept_to = ANY (%(names)s::text[])) ORDER BY s.at
 """
 _PLACES = """
 SELECT id, branch_id, position,
-    CASE WHEN model = $2 AND vector_dims(vector) = $3 THEN vector::real[] END
-FROM memory_snippet WHERE id = ANY ($1::bigint[])
+    CASE WHEN model = %s AND vector_dims(vector) = %s THEN vector::real[] END
+FROM memory_snippet WHERE id = ANY (%s::bigint[])
 """
 
 
@@ -116,7 +116,6 @@ class Search:
         # The two scans run side by side, unless that would hold a second connection.
         aside = None if connection.in_atomic_block else _threads.submit(self._similarities, scan)
         with scope.of_member(member):
-            clock.reading()
             self._outside = branches.ids_in(outside) if outside else []
             rows, now = scan.words(snippets.stems(query, is_query=True)[:MAX_WORDS]), clock.now()
         similarities = aside.result() if aside else self._similarities(scan)
@@ -137,7 +136,7 @@ class Search:
         among: QuerySet[Memory] | None = None,
         turns: bool = True,
         relevance: float = ranking.RELATED,
-    ) -> prepared.Rows[Recalled]:
+    ) -> list[Recalled]:
         """The best of the memories `among`, and of the turns."""
         ids, on, scores, relevances = self._ranked
         wanted = np.where(on == 0, among is not None, turns & ~np.isin(on, [*self._outside]))
@@ -149,8 +148,7 @@ class Search:
         batches = (
             self._read(batch, among) for batch in iter(lambda: [*islice(ranked, 2 * limit)], [])
         )
-        found = chain(next(batches, []), chain.from_iterable(batches))  # The first is read ahead.
-        return prepared.Rows(lambda: [*islice(_distinct(found), limit)])
+        return [*islice(_distinct(chain.from_iterable(batches)), limit)]
 
     def reranked(
         self, found: list[Recalled], until: datetime | None = None
@@ -164,7 +162,7 @@ class Search:
             return None
         with scope.of_member(self.member):
             model = settings.AGENTSTATE_EMBEDDINGS, len(self.vector or [])
-            rows = prepared.read(_PLACES, [one.snippet_id for one in turns], *model)
+            rows = database.fetch_all(_PLACES, [*model, [turn.snippet_id for turn in turns]])
         places = {pk: place for pk, *place in rows}
         if any(one.snippet_id not in places for one in turns):  # One has just been forgotten.
             return None
@@ -175,20 +173,14 @@ class Search:
             return None
         return [one if one.id else replace(next(best), score=one.score) for one in found]
 
-    def _read(
-        self, batch: list[_Candidate], among: QuerySet[Memory] | None
-    ) -> prepared.Rows[Recalled]:
-        with scope.of_member(self.member):
-            hits = of_turns([one.snippet_id for one in batch if one.is_turn], self._agent)
-            if among is not None and (ids := [one.snippet_id for one in batch if not one.is_turn]):
+    def _read(self, batch: list[_Candidate], among: QuerySet[Memory] | None) -> list[Recalled]:
+        with scope.of_member(self.member, savepoint=False):
+            hits = of_turns([hit.snippet_id for hit in batch if hit.is_turn], self._agent)
+            if among is not None and (ids := [hit.snippet_id for hit in batch if not hit.is_turn]):
                 known = among.annotate(snippet_id=F("snippets")).filter(snippet_id__in=ids)
-                hits = prepared.joined([hits, prepared.fetch(known).map(_with_its_snippet)])
-
-        def in_order() -> list[Recalled]:
-            by_id = {one.snippet_id: one for one in hits}
-            return [replace(by_id[pk], score=score) for pk, score, _ in batch if pk in by_id]
-
-        return prepared.Rows(in_order)
+                hits += map(_with_its_snippet, known)
+        by_id = {hit.snippet_id: hit for hit in hits}
+        return [replace(by_id[pk], score=score) for pk, score, _ in batch if pk in by_id]
 
     def _similarities(self, scan: Scan) -> list[Similarities]:
         if not (model := settings.AGENTSTATE_EMBEDDINGS):
@@ -265,15 +257,16 @@ def mark_used(member: Member, found: Sequence[Recalled]) -> None:
 
 def of_turns(
     ids: Collection[int], agent: str | None, *, even_outdated: bool = False
-) -> prepared.Rows[Recalled]:
+) -> list[Recalled]:
     """Past turns by the ids of their snippets, oldest first, but for those in cold storage."""
     if not ids:
-        return prepared.Rows(list)
+        return []
     names = None if agent is None else keeping.names_read_by(agent)
-    return prepared.read(_TURNS, [*ids], even_outdated, names).map(_turn)
+    parameters = {"ids": [*ids], "even_outdated": even_outdated, "names": names}
+    return [*map(_turn, database.fetch_all(_TURNS, parameters))]
 
 
-def _turn(row: prepared.Row) -> Recalled:
+def _turn(row: database.Row) -> Recalled:
     pk, is_reply, at, conversation_id, checkpoint_id, start, end, payload = row
     return Recalled(
         snippets.of_turn(payload, start, end),

@@ -10,7 +10,6 @@ from django.db.models import QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
-from agentstate.core import prepared
 from agentstate.memory import preferences, recall, snippets
 from agentstate.memory.models import Kind, Memory, Recollection, Shelf
 from agentstate.memory.recall import Recalled
@@ -18,13 +17,6 @@ from agentstate.memory.recall import Recalled
 MAX_MEMORIES = 20
 MAX_TURNS = 8
 CLOSE = 0.3  # A turn that nobody asked for must be more than just related.
-
-_NOTE = """
-INSERT INTO memory_recollection (
-    organisation_id, owner_id, conversation_id, branch_id, position, run_id, memory_ids, snippet_ids
-) VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (branch_id, position) DO UPDATE
-SET run_id = $6, memory_ids = $7, snippet_ids = $8
-"""
 
 
 def search_for(member: Member, agent: str, message: str, conversation_id: UUID) -> recall.Search:
@@ -47,8 +39,7 @@ def gather(looked: recall.Search, agent: str, *, tokens: int) -> list[Recalled]:
 
 def latest_in(run_id: UUID, agent: str) -> list[Recalled] | None:
     """What the run was last given that is still true. None if it has been given nothing."""
-    latest = "WHERE run_id = $1 ORDER BY position DESC LIMIT 1"
-    for last in prepared.select(Recollection, latest, run_id):
+    if last := Recollection.objects.filter(run_id=run_id).order_by("position").last():
         known = recall.visible_to(agent).exclude(kind=Kind.PREFERENCE).order_by("said_at")
         return [*_read(known, last.memory_ids, recall.of_turns(last.snippet_ids, agent))]
     return None
@@ -68,17 +59,26 @@ def give(
     run_id: UUID,
 ) -> list[Recalled]:
     """Add the preferences, and note that all this went into the step at the position."""
-    with scope.of_member(member):
+    with scope.of_member(member, savepoint=False):
         recalled = (one for one in found if one.kind != Kind.PREFERENCE)
         given = [*map(Recalled.of, preferences.of(member, agent)), *recalled]
         given = [*_by_id(given).values()]
         recall.mark_used(member, [one for one in given if one.kind != Kind.PREFERENCE])
-        prepared.write(
-            _NOTE,
-            *[member.organisation_id, member.pk, branch.conversation_id, branch.pk, position],
-            run_id,
-            [one.id for one in given if one.id],
-            [one.snippet_id for one in given if not one.id],
+        note = Recollection(
+            organisation_id=member.organisation_id,
+            owner=member,
+            conversation_id=branch.conversation_id,
+            branch_id=branch.pk,
+            position=position,
+            run_id=run_id,
+            memory_ids=[memory.id for memory in given if memory.id],
+            snippet_ids=[turn.snippet_id for turn in given if not turn.id],
+        )
+        Recollection.objects.bulk_create(
+            [note],
+            update_conflicts=True,
+            unique_fields=["branch_id", "position"],
+            update_fields=["run_id", "memory_ids", "snippet_ids"],
         )
     return given
 
@@ -103,10 +103,9 @@ def noted(
     }
 
 
-def notes_along(branch: Branch, first: int, last: int) -> prepared.Rows[Recollection]:
-    clauses = "WHERE branch_id = $1 AND position BETWEEN $2 AND $3 ORDER BY position"
-    held = branch.ranges(first, last)
-    return prepared.joined(prepared.select(Recollection, clauses, *part) for part in held)
+def notes_along(branch: Branch, first: int, last: int) -> list[Recollection]:
+    on_path = branch.path_filter(first, last)
+    return list(Recollection.objects.filter(on_path).order_by("position"))
 
 
 def only_the_new(given: dict[int, list[Recalled]]) -> dict[int, list[Recalled]]:
@@ -130,7 +129,7 @@ def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, lis
     if not replies:
         return {}
     runs = [*{one.run_id for one in replies.values()}]
-    notes = prepared.select(Recollection, "WHERE run_id = ANY ($1)", runs)
+    notes = Recollection.objects.filter(run_id__in=runs)
     snippet_ids = {pk for note in notes for pk in note.snippet_ids}
     turns = recall.of_turns(snippet_ids, None, even_outdated=True)
     memory_ids = {pk for note in notes for pk in note.memory_ids}
@@ -146,11 +145,7 @@ def _read(
     among: QuerySet[Memory], memory_ids: Collection[UUID], turns: Sequence[Recalled]
 ) -> Sequence[Recalled]:
     """These memories, and then the turns."""
-    if not memory_ids:
-        return turns
-    return prepared.joined(
-        [prepared.fetch(among.filter(pk__in=memory_ids)).map(Recalled.of), turns]
-    )
+    return [*map(Recalled.of, among.filter(pk__in=memory_ids)), *turns] if memory_ids else turns
 
 
 def _by_id(found: Sequence[Recalled]) -> dict[UUID | int | None, Recalled]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentstate.accounts.models import Member
-from agentstate.core import planner, prepared
+from agentstate.core import database, planner
 from agentstate.memory import snippets
 from agentstate.memory.embedders import as_text
 from agentstate.memory.models import Shelf
@@ -30,9 +30,9 @@ FROM ({}) snippets WHERE NOT outdated
 # A row's id and its distance, from 0 to 2, share one number: each aggregate costs a third of the
 # scan. No DISTINCT for the other models: PostgreSQL would sort all the vectors on disk for it.
 _SIMILARITIES = """
-SELECT string_agg(int8send(id << 16 | ((1.01 + (vector <#> $4)) * 32000)::int), '')
-        FILTER (WHERE model = $3 AND vector_dims(vector) = $5),
-    array_agg(model) FILTER (WHERE model <> $3 AND vector NOTNULL)
+SELECT string_agg(int8send(id << 16 | ((1.01 + (vector <#> %(vector)s)) * 32000)::int), '')
+        FILTER (WHERE model = %(model)s AND vector_dims(vector) = %(dimensions)s),
+    array_agg(model) FILTER (WHERE model <> %(model)s AND vector IS NOT NULL)
 FROM ({}) snippets
 """
 
@@ -45,7 +45,7 @@ class Scan:
     shelves: Sequence[Shelf]
 
     def words(self, wanted: Sequence[str]) -> Rows:
-        ids, branches, positions, times, terms = self._one(
+        ids, branches, positions, times, terms = self._aggregate(
             _WORDS, "id, branch_id, position, at, outdated, terms"
         )
         # Each snippet's codes follow a zero: first its speaker's, then its words'.
@@ -68,24 +68,23 @@ class Scan:
 
     def similarities(self, model: str, vector: list[float]) -> tuple[Similarities, set[str]]:
         """Similarities of the snippets that this model embedded, and the other models in use."""
-        packed, others = self._one(
-            _SIMILARITIES, "id, model, vector", model, as_text(vector), len(vector)
-        )
+        query = {"model": model, "vector": as_text(vector), "dimensions": len(vector)}
+        packed, others = self._aggregate(_SIMILARITIES, "id, model, vector", **query)
         ids, distances = np.divmod(_column(packed, ">i8"), 2**16)
         return Similarities(ids, 1.01 - distances / 32000), {*(others or [])}
 
-    def _one(self, query: str, columns: str, *values: Any) -> tuple[Any, ...]:
-        owners = [("= $2", shelf) for shelf in self.shelves]
+    def _aggregate(self, query: str, columns: str, **parameters: Any) -> tuple[Any, ...]:
+        owners = [("= %(member)s", shelf) for shelf in self.shelves]
         owners += [("IS NULL", shelf) for shelf in self.shelves if shelf == Shelf.MEMORY]
         parts = " UNION ALL ".join(
-            f"(SELECT {columns} FROM memory_snippet WHERE organisation_id = $1 AND owner_id {owner}"
-            f" AND shelf = {shelf:d} ORDER BY at DESC LIMIT {MAX_PER_SHELF})"
+            f"(SELECT {columns} FROM memory_snippet WHERE organisation_id = %(organisation)s"
+            f" AND owner_id {owner} AND shelf = {shelf:d} ORDER BY at DESC LIMIT {MAX_PER_SHELF})"
             for owner, shelf in owners
         )
-        whose = self.member.organisation_id, self.member.pk
+        parameters |= {"organisation": self.member.organisation_id, "member": self.member.pk}
         # Where one member has most of the table, the planner would rather sort it all.
         with planner.ruling_out("seqscan", "bitmapscan"):
-            return prepared.read(query.format(parts), *whose, *values, binary=True)[0]
+            return database.fetch_all(query.format(parts), parameters, binary=True)[0]
 
 
 def _column(packed: bytes | None, kind: str) -> NDArray:

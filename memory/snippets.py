@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation
-from agentstate.core import prepared, searching, terms
+from agentstate.core import database, searching, terms
 from agentstate.memory import keeping
 from agentstate.memory.models import Kind, Memory, Shelf, Snippet
 
@@ -36,11 +36,11 @@ INSERT INTO memory_snippet (
     organisation_id, owner_id, shelf, at, conversation_id, checkpoint_id, branch_id, position,
     run_id, is_reply, kept_to, outdated, distil_at, distil_tries, start, "end", terms, model
 )
-SELECT organisation_id, owner_id, {Shelf.TURN:d}, created_at, $1, id, branch_id, position, run_id,
+SELECT organisation_id, owner_id, {Shelf.TURN:d}, created_at, %s, id, branch_id, position, run_id,
     is_reply, coalesce((
-        SELECT agent FROM memory_keeping WHERE organisation_id = turn.organisation_id AND agent = $2
-    ), $10), false, created_at + $3::interval, 0, start, finish, terms, ''
-FROM unnest($4::bigint[], $5::int[], $6::bool[], $7::int[], $8::int[], $9::bytea[])
+        SELECT agent FROM memory_keeping WHERE organisation_id = turn.organisation_id AND agent = %s
+    ), %s), false, created_at + %s::interval, 0, start, finish, terms, ''
+FROM unnest(%s::bigint[], %s::int[], %s::bool[], %s::int[], %s::int[], %s::bytea[])
     WITH ORDINALITY piece (branch_id, position, is_reply, start, finish, terms, number)
 JOIN conversations_checkpoint turn USING (branch_id, position) ORDER BY number
 """
@@ -104,7 +104,7 @@ def index_turns(
         name = keeping.name_for(agent or conversation.agent, conversation.speaker)
         columns = map(list, zip(*pieces, strict=True))
         kept_to = name if conversation.speaker else ""
-        prepared.write(_INDEX_TURNS, conversation.pk, name, distil_in, *columns, kept_to)
+        database.execute(_INDEX_TURNS, [conversation.pk, name, kept_to, distil_in, *columns])
 
 
 def cut_again(checkpoint: Checkpoint, conversation: Conversation) -> None:

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.core import prepared
+from agentstate.core import database
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.memory.models import Memory
 
@@ -51,7 +51,7 @@ class Subject:
 def writing(subject: Subject) -> Iterator[None]:
     """Lock a subject's memories. Of two writers at once, the second supersedes the first."""
     with scope.of_organisation(subject.organisation_id):
-        lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"
+        lock = "SELECT pg_advisory_xact_lock(%s, hashtext(%s))"
         whole = replace(subject, agent="") if subject.owner_id else subject
-        prepared.execute(lock, _WRITING_LOCK, repr(whole))
+        database.execute(lock, [_WRITING_LOCK, repr(whole)])
         yield

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.core.cache import cache
 
 from agentstate.accounts import scope
-from agentstate.core import prepared
+from agentstate.core import database
 from agentstate.memory import embedders, languages, loading, snippets
 from agentstate.memory.models import Snippet
 
@@ -25,22 +25,16 @@ WITH RECURSIVE found(model) AS (
     FROM found WHERE model IS NOT NULL
 ) SELECT model FROM found WHERE model IS NOT NULL
 """
-_ANY_MODEL = """
-(SELECT model FROM memory_snippet WHERE organisation_id = $1 AND owner_id = $2 AND vector NOTNULL
-    ORDER BY shelf, at LIMIT 1)
-UNION ALL (SELECT model FROM memory_snippet
-    WHERE organisation_id = $1 AND owner_id ISNULL AND $2 ISNULL AND vector NOTNULL LIMIT 1)
-"""
 _STORE = """
-UPDATE memory_snippet SET model = $1, vector = made.vector::vector
-FROM unnest($2::bigint[], $3::text[]) made (id, vector) WHERE memory_snippet.id IN (
+UPDATE memory_snippet SET model = %s, vector = made.vector::vector
+FROM unnest(%s::bigint[], %s::text[]) made (id, vector) WHERE memory_snippet.id IN (
     SELECT id FROM memory_snippet WHERE id = made.id FOR NO KEY UPDATE SKIP LOCKED
 ) RETURNING made.id
 """
 _STORE_FOR_TURN = """
-UPDATE memory_snippet SET model = $3, vector = $4 WHERE id IN (
+UPDATE memory_snippet SET model = %s, vector = %s WHERE id IN (
     SELECT id FROM memory_snippet
-    WHERE run_id = $1 AND NOT is_reply AND start = 0 AND "end" = $2 AND model = ''
+    WHERE run_id = %s AND NOT is_reply AND start = 0 AND "end" = %s AND model = ''
     FOR NO KEY UPDATE SKIP LOCKED
 )
 """
@@ -64,7 +58,7 @@ def keep_for_message(run_id: UUID, first_piece: str, vector: list[float]) -> Non
     """A message's first piece was embedded by the usual model, to recall by. Once is enough."""
     if embedders.model_for([first_piece]) == settings.AGENTSTATE_EMBEDDINGS:
         made = settings.AGENTSTATE_EMBEDDINGS, embedders.as_text(vector)
-        prepared.write(_STORE_FOR_TURN, run_id, len(first_piece), *made)
+        database.execute(_STORE_FOR_TURN, [*made, run_id, len(first_piece)])
 
 
 def fill() -> None:
@@ -109,8 +103,7 @@ def _embed(model: str, batch: Batch) -> int:
     made = embedders.embed(model, [*batch.values()], timeout=TIMEOUT)
     with scope.everywhere():
         ids, vectors = [one.pk for one in batch], [*map(embedders.as_text, made)]
-        stored = prepared.write(_STORE, model, ids, vectors)
-    return len(stored)
+        return len(database.fetch_all(_STORE, [model, ids, vectors]))
 
 
 def _in_other_languages(batch: Batch) -> set[Owner]:
@@ -127,7 +120,9 @@ def _in_other_languages(batch: Batch) -> set[Owner]:
                 free = theirs.filter(model=usual).select_for_update(skip_locked=True, no_key=True)
                 theirs.filter(pk__in=free.values("pk")).update(model=usual + embedders.OUTGROWN)
                 found.add(owner)
-            elif any(model in signs for (model,) in prepared.read(_ANY_MODEL, owner[0], owner[1])):
+                continue
+            embedded = theirs.filter(vector__isnull=False).order_by("shelf", "at")
+            if embedded.values_list("model", flat=True).first() in signs:
                 found.add(owner)
     return found
 
@@ -139,7 +134,9 @@ def _owner(snippet: Snippet) -> Owner:
 def _next_batch(but_for: set[str]) -> Batch:
     current = {settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS} - {""}
     with scope.everywhere():
-        for other in [name for (name,) in prepared.read(_MODELS) if name not in current | but_for]:
+        for other in [
+            name for (name,) in database.fetch_all(_MODELS) if name not in current | but_for
+        ]:
             waiting = Snippet.objects.filter(model=other).defer("vector", "terms").order_by("-pk")
             while found := list(waiting[:BATCH]):
                 texts = snippets.texts(found)

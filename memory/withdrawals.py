@@ -9,7 +9,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import clock, prepared
+from agentstate.core import clock, database
 from agentstate.memory import keeping, mentions, snippets, tombstones
 from agentstate.memory.mentions import Fact
 from agentstate.memory.models import (
@@ -28,13 +28,13 @@ MAX_CLOSE = 10  # Listed for one fact.
 CHECKED = 200  # Of a conversation's latest withdrawals, for each new reply.
 
 _GIVEN_AND_GONE = """
-SELECT FROM memory_recollection r WHERE run_id = $1 AND (
+SELECT EXISTS (SELECT FROM memory_recollection r WHERE run_id = %s AND (
     cardinality(memory_ids) > (
         SELECT count(*) FROM memory_memory WHERE id = ANY (r.memory_ids) AND superseded_at IS NULL
     ) OR cardinality(snippet_ids) > (
         SELECT count(*) FROM memory_snippet WHERE id = ANY (r.snippet_ids) AND NOT outdated
     )
-)
+))
 """
 
 
@@ -103,11 +103,10 @@ def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
 
 def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:
     """Whether a reply may repeat a withdrawn turn, which its agent saw in the chat or in recall."""
-    latest = "WHERE conversation_id = $1 AND NOT in_recall ORDER BY at DESC LIMIT $2"
-    found = prepared.select(Withdrawal, latest, conversation_id, CHECKED)
-    if prepared.read(_GIVEN_AND_GONE, reply.run_id):
+    if database.fetch_value(_GIVEN_AND_GONE, [reply.run_id]):
         return True
-    if not (ids := [one.checkpoint_id for one in found]):
+    withdrawn = Withdrawal.objects.filter(conversation=conversation_id, in_recall=False)
+    if not (ids := [*withdrawn.order_by("-at").values_list("pk", flat=True)[:CHECKED]]):
         return False
     facts = [Fact(turn.message.content or "") for turn in Checkpoint.objects.filter(pk__in=ids)]
     return _shares_a_word(facts, {*snippets.codes_in(reply.message.content or "")})

@@ -5,13 +5,25 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.signals import connection_created
 from django.utils.module_loading import autodiscover_modules
 
+from agentstate.core import activity
+
 
 class AccountsConfig(AppConfig):
     name = "agentstate.accounts"
 
     def ready(self) -> None:
+        # Django sends this signal whenever it takes a connection from the pool.
+        connection_created.connect(replace_dead_connection)
         connection_created.connect(refuse_unconfined_role)
         autodiscover_modules("receivers")  # Every app keeps its signal receivers in one.
+
+
+def replace_dead_connection(connection: Any, **kwargs: Any) -> None:
+    activity.report()
+    if not connection.connection.is_alive():
+        connection.pool.drain()  # The database has restarted or slept, so all the others are dead.
+        connection.close()
+        connection.connect()
 
 
 def refuse_unconfined_role(connection: Any, **kwargs: Any) -> None:

@@ -13,9 +13,9 @@ from datetime import datetime, timedelta
 from django.db import transaction
 
 from agentstate.accounts.members import announce
-from agentstate.accounts.models import ApiKey, KeyScope, Member, Organisation, Role
+from agentstate.accounts.models import ApiKey, KeyScope, Member, Role
 from agentstate.accounts.scope import of_member
-from agentstate.core import clock, encryption, prepared
+from agentstate.core import clock, database, encryption
 from agentstate.core.refusals import Invalid, NotAllowed
 
 _MEMBER = ["id", "username", "is_active", "organisation_id", "role", "legal_hold", "memory_paused"]
@@ -109,7 +109,7 @@ def access_of(secret: str, user: str = "") -> Access | None:
 
 
 def _access_of_key(digest: str, user: str) -> Access | None:
-    row = prepared.call("key_holder", digest, user.replace("\0", " ")).first()
+    row = database.fetch_one("SELECT * FROM key_holder(%s, %s)", [digest, user.replace("\0", " ")])
     if row is None:
         return None
     *columns, scopes, is_service, max_requests = row
@@ -124,9 +124,7 @@ def _access_of_key(digest: str, user: str) -> Access | None:
         member.role = Role.REVIEWER  # For this request.
     if member.is_customer:
         with of_member(member):
-            member.token_agents = frozenset(
-                prepared.get(Organisation, member.organisation_id).customer_agents
-            )
+            member.token_agents = frozenset(member.organisation.customer_agents)
     return Access(member, scopes, max_requests, digest if is_service and not user else "")
 
 

@@ -12,7 +12,7 @@ from django.db.models import Model, QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Group, Member, Organisation, Role, require_admin_or_operator
 from agentstate.accounts.signals import account_changed
-from agentstate.core import prepared
+from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Conflict, Invalid
 
 DEFAULT_ORGANISATION = "default"
@@ -59,14 +59,9 @@ def add_first_admin(name: str, *, password: str) -> Member:
 
 def active(member_id: int) -> Member | None:
     """Find an active member in any organisation, since a session names only the member."""
-    with scope.everywhere():
-        found = prepared.select(Member, "WHERE id = $1 AND is_active", member_id)
-        theirs = "WHERE id = (SELECT organisation_id FROM accounts_member WHERE id = $1)"
-        organisations = prepared.select(Organisation, theirs, member_id)
-    for member, organisation in zip(found, organisations, strict=False):
-        member.organisation = organisation
-        return member
-    return None
+    with scope.everywhere(), prepared_statements():
+        members = Member.objects.select_related("organisation")
+        return members.filter(pk=member_id, is_active=True).first()
 
 
 def admins_of(organisation_id: int) -> QuerySet[Member]:

@@ -9,19 +9,15 @@ from django.conf import settings
 from agentstate.accounts import scope
 from agentstate.accounts.members import announce
 from agentstate.accounts.models import Member, ModelConnection
-from agentstate.core import addresses, encryption, prepared
+from agentstate.core import addresses, encryption
 from agentstate.core.refusals import Invalid
 
 _THIS_MACHINE = [ip_network("127.0.0.0/8"), ip_network("::1/128")]
 
 
 def of(organisation_id: int) -> ModelConnection | None:
-    return stored(organisation_id).first()
-
-
-def stored(organisation_id: int) -> prepared.Rows[ModelConnection]:
-    with scope.of_organisation(organisation_id):
-        return prepared.select(ModelConnection, "WHERE organisation_id = $1", organisation_id)
+    with scope.of_organisation(organisation_id, savepoint=False):
+        return ModelConnection.objects.filter(organisation=organisation_id).first()
 
 
 def default_for(organisation_id: int) -> str | ModelConnection | None:

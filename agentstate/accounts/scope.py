@@ -1,46 +1,71 @@
 """Who a transaction works for. Row-level security shows it that party's rows, and no others.
 
-Every query runs inside one of the context managers here. They nest: an inner scope lasts for its
-block. Leaving the outermost one commits and gives the connection back to the pool.
+Every query runs inside one of the context managers here. Each is a `transaction.atomic`, and they
+nest: an inner scope lasts for its block. Leaving the outermost one commits, and returns the
+connection to the pool. A block that only reads may pass `savepoint=False`, as with `atomic`.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from django.db import connections, transaction
+from django.db import connection, transaction
+
+from agentstate.core import activity, database
 
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member
 
+_SET_SCOPE = """
+SELECT set_config('agentstate.organisation', %s, true), set_config('agentstate.member', %s, true)
+"""
 
-def of_member(member: "Member") -> AbstractContextManager[None]:
+
+class _Scope(NamedTuple):
+    """The two settings that the functions in scope.sql read."""
+
+    organisation: str = ""
+    member: str = ""
+
+
+class _ThisThread(threading.local):
+    scope = _Scope()  # Django gives each thread its own connection.
+
+
+_this_thread = _ThisThread()
+
+
+def of_member(member: "Member", *, savepoint: bool = True) -> AbstractContextManager[None]:
     """Show only what the member owns, has been granted, or shares with their organisation."""
-    return _entered(f"{member.organisation_id:d}", f"{member.pk:d}")
+    return _entered(_Scope(f"{member.organisation_id:d}", f"{member.pk:d}"), savepoint)
 
 
-def of_organisation(organisation_id: int) -> AbstractContextManager[None]:
+def of_organisation(
+    organisation_id: int, *, savepoint: bool = True
+) -> AbstractContextManager[None]:
     """Show all of one organisation. For workers, and for code that has checked the right."""
-    return _entered(f"{organisation_id:d}", "")
+    return _entered(_Scope(f"{organisation_id:d}"), savepoint)
 
 
 def everywhere() -> AbstractContextManager[None]:
     """Show every organisation. Only for signing in, and for the scheduler's sweeps."""
-    return _entered("*", "")
-
-
-def release_connection() -> None:
-    database = connections["default"]
-    if database.connection and not database.in_atomic_block:
-        database.close()
+    return _entered(_Scope("*"), savepoint=True)
 
 
 @contextmanager
-def _entered(organisation: str, member: str) -> Iterator[None]:
-    database: Any = connections["default"]
-    scope = {"agentstate.organisation": organisation, "agentstate.member": member}
+def _entered(scope: _Scope, savepoint: bool) -> Iterator[None]:
+    outer, is_nested = _this_thread.scope, connection.in_atomic_block
     try:
-        with database.set_local(scope), transaction.atomic():
+        with transaction.atomic(savepoint=savepoint):
+            if scope != outer:
+                database.execute(_SET_SCOPE, scope)
+            _this_thread.scope = scope
             yield
+            if not is_nested:
+                activity.report()  # Again before the commit, in case the transaction was long.
+            elif scope != outer and not transaction.get_rollback():  # A rollback restores it.
+                database.execute(_SET_SCOPE, outer)
     finally:
-        release_connection()
+        _this_thread.scope = outer
+        database.release_connection()

@@ -13,12 +13,12 @@ from agentstate.api.authentication import credentials
 from agentstate.conversations import history, library
 from agentstate.conversations.models import Checkpoint
 from agentstate.conversations.visibility import Visibility
+from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Refused
 from agentstate.http.threads import in_thread
 from agentstate.runtime.definitions import access as agent_access
-from agentstate.runtime.engine import runs
 from agentstate.runtime.frontends import pauses, values
 from agentstate.runtime.frontends.pauses import Pause
 from agentstate.runtime.models import Run, RunStatus
@@ -102,7 +102,7 @@ class Feed:
         try:
             if not (access := keys.access_of(*self._credentials)):
                 return None
-            with scope.of_member(access.member):
+            with scope.of_member(access.member), prepared_statements():
                 return self._look(access.member)
         except (Refused, *OUTAGES):
             return None
@@ -110,22 +110,19 @@ class Feed:
     def _look(self, viewer: Member) -> Snapshot | None:
         branch = self._branch
         # The run first, so that one which has ended has all its checkpoints.
-        found = runs.with_id(self._run.pk)
-        history.own_length(branch.pk)
-        if self._with_earlier_runs:
-            news = history.read(branch, self._after + 1)
-        else:
-            news = history.of_run(branch, self._run.pk, self._after + 1)
-        if not (run := found.first()):
+        if not (run := Run.objects.filter(pk=self._run.pk).first()):
             return None
-        run.branch, position = branch, history.length(branch)  # As it was before the news.
+        run.branch, position = branch, history.length(branch)
         _ = run.total, run.open_question  # Read now, since a stream cannot.
         if self._with_earlier_runs and run.finished_at:
             position = max(self._after, run.end)
         visibility = agent_access.visibility(viewer, run.conversation_id)
         if run.parent_id and not visibility.calls:
             return None
-        checkpoints = visibility.of_checkpoints(one for one in news if one.position <= position)
+        news = history.path(branch, self._after + 1, position)
+        checkpoints = visibility.of_checkpoints(
+            news if self._with_earlier_runs else news.filter(branch=branch.pk, run_id=run.pk)
+        )
         state = self._values(position) if self._with_values and visibility.state else {}
         self._after = max(self._after, position)
         return Snapshot(

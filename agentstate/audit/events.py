@@ -10,14 +10,14 @@ from uuid import UUID
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.core import exact, prepared
+from agentstate.core import database, exact
 
 T = TypeVar("T")
 
 
 def record(action: str, organisation_id: int, **about: Any) -> None:
     """Add an event. Call this in the transaction of the change that the event describes."""
-    prepared.call("record_event", as_json(action, organisation_id, **about))
+    database.execute("SELECT record_event(%s)", [as_json(action, organisation_id, **about)])
 
 
 def recorded(pieces: Iterable[T], action: str, organisation_id: int, **about: Any) -> Iterator[T]:

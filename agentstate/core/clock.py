@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import DateTimeField, Func
 
-from agentstate.core import prepared
+from agentstate.core import database
 
 
 class Now(Func):
@@ -13,20 +13,13 @@ class Now(Func):
     output_field = DateTimeField()
 
 
-NOW = prepared.Sql("agentstate_now()")  # `Now()`, for `prepared.update`.
-
-
 def after(delay: timedelta) -> Any:
     return Now() + delay
 
 
 def now() -> datetime:
-    moment: datetime = reading()[0][0]
+    moment: datetime = database.fetch_value("SELECT agentstate_now()")
     return moment
-
-
-def reading() -> prepared.Rows[prepared.Row]:
-    return prepared.read("SELECT agentstate_now()")
 
 
 def in_words(moment: datetime) -> str:

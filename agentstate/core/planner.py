@@ -1,10 +1,14 @@
 """Planner hints, for the few queries whose number of rows PostgreSQL cannot estimate."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from django.db import connections
 from django.db.models import QuerySet
+
+from agentstate.core import database
+
+_SET = "SELECT set_config('enable_' || scan, %s, true) FROM unnest(%s::text[]) scan"
 
 
 def fetch(rows: QuerySet, *, without: str) -> list[Any]:
@@ -12,6 +16,9 @@ def fetch(rows: QuerySet, *, without: str) -> list[Any]:
         return list(rows)
 
 
-def ruling_out(*scans: str) -> AbstractContextManager[None]:
-    database: Any = connections["default"]
-    return database.set_local({f"enable_{scan}": "off" for scan in scans})  # type: ignore[no-any-return]
+@contextmanager
+def ruling_out(*scans: str) -> Iterator[None]:
+    """Turn off kinds of scan, such as `seqscan`, for a block inside a transaction."""
+    database.execute(_SET, ["off", [*scans]])
+    yield
+    database.execute(_SET, [None, [*scans]])  # The default. After an error, the rollback does it.

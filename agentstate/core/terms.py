@@ -14,7 +14,7 @@ from typing import Any
 import regex
 from django.db.models import BaseConstraint
 
-from agentstate.core import prepared
+from agentstate.core import database
 from agentstate.core.policies import Policy
 
 # These keep a document under the 1 MiB that a tsvector may take.
@@ -89,7 +89,7 @@ def query(wanted: Iterable[str], *, joined_by: str = "&") -> str:
 
 def search_for(tsquery: str) -> None:
     """Make search tables show the matching rows, until the next search or the commit."""
-    prepared.write("SELECT set_config($1, $2, true)", _SETTING, tsquery)
+    database.execute("SELECT set_config(%s, %s, true)", [_SETTING, tsquery])
 
 
 def _letter_grams(run: str, is_query: bool) -> Iterator[str]:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from asgiref.sync import sync_to_async
 
-from agentstate.accounts import scope
+from agentstate.core import database
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ async def in_thread_at_once(work: Callable[..., T], *arguments: Any) -> T:
         try:
             return work(*arguments)
         finally:
-            scope.release_connection()  # Sessions are read and saved outside any scope.
+            database.release_connection()  # Sessions are read and saved outside any scope.
 
     return await sync_to_async(work_and_release, thread_sensitive=False, executor=_threads)()
 

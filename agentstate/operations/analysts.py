@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from agentstate.accounts import scope
 from agentstate.accounts.models import Organisation
 from agentstate.audit.events import record
-from agentstate.core.database.connections import Connection
+from agentstate.core.connections import Connection
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 VIEWS = ["agent_checkpoints", "user_profiles", "execution_log", "workflow_state"]

@@ -14,7 +14,7 @@ from django.db import ProgrammingError, connection
 from django.db.migrations.executor import MigrationExecutor
 from psycopg import sql
 
-from agentstate.core.database.connections import PASSWORD_FROM, Connection
+from agentstate.core.connections import PASSWORD_FROM, Connection
 from agentstate.core.refusals import StartupError
 
 CONFINED_ROLE = "agentstate_app"

@@ -1,7 +1,7 @@
 """The life of a tool call, as one table.
 
 A worker and an outside program both read it to decide what follows an attempt. A trigger made from
-it refuses any other change to the ledger, whether by the ORM or by the SQL of the fast path.
+it refuses any other change to the ledger, whether by the ORM or by SQL.
 """
 
 from typing import Literal, get_args

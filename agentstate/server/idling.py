@@ -8,7 +8,7 @@ from collections.abc import Callable
 from django.conf import settings
 
 from agentstate.accounts import scope
-from agentstate.core import activity, clock, prepared, valkey
+from agentstate.core import activity, clock, database, valkey
 from agentstate.core.database import OUTAGES
 from agentstate.memory import vectors
 from agentstate.runtime.reporting import presence
@@ -34,11 +34,11 @@ SELECT extract(epoch FROM least(
     (SELECT min(due_at) FROM conversations_import),
     (SELECT min(due_at) FROM runtime_rehearsal WHERE started_by_id NOTNULL),
     (SELECT min(distil_at) FROM memory_snippet),
-    (SELECT min(expires_at) FROM memory_memory WHERE expires_at > $1),
-    (SELECT min(expires_at) FROM conversations_conversation WHERE expires_at > $1),
+    (SELECT min(expires_at) FROM memory_memory WHERE expires_at > %(began)s),
+    (SELECT min(expires_at) FROM conversations_conversation WHERE expires_at > %(began)s),
     (SELECT agentstate_now() FROM audit_unsealed LIMIT 1),
     (SELECT agentstate_now() FROM conversations_discard LIMIT 1),
-    (SELECT agentstate_now() FROM memory_snippet WHERE model = '' AND $2 LIMIT 1)
+    (SELECT agentstate_now() FROM memory_snippet WHERE model = '' AND %(can_embed)s LIMIT 1)
 ) - agentstate_now())::float
 """
 
@@ -77,7 +77,7 @@ class Idling:
             return 0
         can_embed = bool(settings.AGENTSTATE_EMBEDDINGS) and not vectors.problem()
         with scope.everywhere():
-            ((seconds,),) = prepared.read(_NEXT_DUE, began, can_embed)
+            seconds = database.fetch_value(_NEXT_DUE, {"began": began, "can_embed": can_embed})
         return LONGEST if seconds is None else min(float(seconds), LONGEST)
 
     def _rest(self, mark: bytes, *, until: float) -> None:

@@ -63,7 +63,7 @@ def worker(threads: int = THREADS) -> None:
     from celery.apps import worker as celery_worker
     from celery.signals import worker_shutting_down
 
-    from agentstate.core.database.connections import PASSWORD_FROM
+    from agentstate.core.connections import PASSWORD_FROM
     from agentstate.runtime.definitions import registry
     from agentstate.runtime.engine import isolation, leases
     from agentstate.server import reloading

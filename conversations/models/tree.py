@@ -188,6 +188,14 @@ class Branch(Owned):
                 yield branch_id, max(start, first), min(end, last)
             start = end + 1
 
+    def path_filter(self, first: int = 1, last: int = LAST_POSITION) -> Q:
+        """The rows at these positions of the path, in a table with `branch_id` and `position`."""
+        on_path = [
+            Q(branch_id=holder, position__range=(low, high))
+            for holder, low, high in self.ranges(first, last)
+        ]
+        return Q(*on_path, _connector=Q.OR) if on_path else Q(pk__in=[])
+
     @property
     def topmost(self) -> "Branch":
         """Itself, or for a sub-agent's transcript, the chat's branch that it was called from."""

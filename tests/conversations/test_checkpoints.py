@@ -1,6 +1,5 @@
-from unittest import mock
-
 import pytest
+from django.db import connection
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -9,8 +8,6 @@ from agentstate.conversations import branches, changes, history, library, states
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import prepared
-from agentstate.core.database.connections import Connection
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(0, 1) | st.just(1.0) | st.text(max_size=2),
@@ -82,11 +79,16 @@ def test_resuming_reads_the_same_few_rows_however_long_the_history(user, team):
         chat.say(str(length))
         with team.scope():
             branch = changes.lock(chat.id).branch
-            with mock.patch.object(
-                Connection, "send", autospec=True, side_effect=Connection.send
-            ) as sent:
+            counts = []
+
+            def count_rows(execute, sql, params, many, context):
+                result = execute(sql, params, many, context)
+                counts.append(context["cursor"].rowcount)
+                return result
+
+            with connection.execute_wrapper(count_rows):
                 Tip.of(branch)
-            return sum(one.result.ntuples for call in sent.call_args_list for one in call.args[1])
+            return sum(counts)
 
     assert 0 < rows_read(1250) == rows_read(150)
 
@@ -119,11 +121,3 @@ def test_any_tree_reads_back_as_the_paths_that_were_written(user, choices):
         for branch, written in paths.items():
             assert [checkpoint.pk for checkpoint in history.path(branch)] == written
             assert [checkpoint.pk for checkpoint in history.path(branch, 2, 4)] == written[1:4]
-
-
-def test_the_hot_path_is_prepared_on_a_direct_connection_and_the_orm_is_not(chat, team):
-    with team.scope():
-        Tip.of(changes.lock(chat.id).branch)
-        statements = str(prepared.execute("SELECT statement FROM pg_prepared_statements"))
-    assert "SELECT max(position)" in statements
-    assert '"conversations_branch"' not in statements

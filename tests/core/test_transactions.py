@@ -1,17 +1,18 @@
-"""Statements are held back and sent together. Nothing but the number of round trips may show it."""
+"""Scopes nest like `transaction.atomic`, on Django's own backend and pool."""
 
 import uuid
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.db import DataError, OperationalError, connection, transaction
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentstate import Agent, Call, tool
 from agentstate.accounts import scope
-from agentstate.core import prepared
-from agentstate.core.database.connections import Connection
+from agentstate.accounts.models import Member
+from agentstate.core import database
+from agentstate.core.connections import prepared_statements
 
 SCOPE = "SELECT coalesce(current_setting('agentstate.organisation', true), '')"
 
@@ -29,109 +30,100 @@ def table(superuser):
     superuser.execute(f"DROP SCHEMA {name} CASCADE")
 
 
-@pytest.fixture
-def trips(monkeypatch):
-    """What each round trip held, but for the scope."""
-    made, send = [], Connection.send
-
-    def noting(self, statements):
-        if statements:
-            made.append([one.query for one in statements if "set_config" not in one.query])
-        send(self, statements)
-
-    monkeypatch.setattr(Connection, "send", noting)
-    return made
-
-
-def through_django(query):
-    with connection.cursor() as cursor:
-        return cursor.execute(query).fetchall()
-
-
 blocks = st.recursive(
-    st.sampled_from(["write", "read now", "read later", "orm write", "orm read"]),
+    st.sampled_from(["write", "read"]),
     lambda inner: st.tuples(st.integers(1, 3), st.lists(inner, max_size=5), st.booleans()),
     max_leaves=14,
 )
 
 
-def test_any_nesting_of_scopes_reads_and_stores_what_it_would_statement_by_statement(table):
-    read = f"SELECT count(*), ({SCOPE}) FROM {table}"
-
-    def play(block, rows, organisation, reads):
+def test_any_nesting_of_scopes_restores_the_outer_one_and_undoes_only_its_own_writes(table):
+    def play(block, rows, organisation):
         match block:
             case "write":
-                prepared.write(f"INSERT INTO {table} VALUES (({SCOPE})::int)")
-            case "orm write":
-                through_django(f"INSERT INTO {table} VALUES (({SCOPE})::int) RETURNING n")
-            case "read now" | "orm read":
-                found = prepared.read(read) if block == "read now" else through_django(read)
-                assert [*found] == [(len(rows), str(organisation))]
-            case "read later":
-                reads.append((prepared.read(read), (len(rows), str(organisation))))
+                database.execute(f"INSERT INTO {table} VALUES (({SCOPE})::int)")
+                return [*rows, organisation]
+            case "read":
+                found = database.fetch_one(f"SELECT count(*), ({SCOPE}) FROM {table}")
+                assert found == (len(rows), str(organisation))
+                return rows
             case (inner, parts, is_undone):
-                kept, later = [*rows], []
+                kept = rows
                 with suppress(Undo), scope.of_organisation(inner):
                     for part in parts:
-                        kept = play(part, kept, inner, later)
+                        kept = play(part, kept, inner)
                     if is_undone:
                         raise Undo
-                reads += [] if is_undone else later
                 return rows if is_undone else kept
-        return [*rows, organisation] if block.endswith("write") else rows
 
     @given(st.lists(blocks, max_size=6), st.booleans())
     def check(parts, is_undone):
-        prepared.write(f"DELETE FROM {table}")
-        rows = play((9, parts, is_undone), [], None, reads := [])
-        assert [found[0] for found, _ in reads] == [expected for _, expected in reads]
-        assert sorted(n for (n,) in prepared.read(f"SELECT n FROM {table}")) == sorted(rows)
-        assert prepared.read(SCOPE)[0] == ("",)
+        database.execute(f"DELETE FROM {table}")
+        rows = play((9, parts, is_undone), [], None)
+        assert sorted(n for (n,) in database.fetch_all(f"SELECT n FROM {table}")) == sorted(rows)
+        assert database.fetch_value(SCOPE) == ""
 
     check()
 
 
-def test_writes_go_out_with_the_commit_and_reads_need_none(table, trips):
-    insert = f"INSERT INTO {table} VALUES ($1)"
-    with scope.everywhere():
-        first, second = prepared.read("SELECT 1"), prepared.read("SELECT 2")
-        assert (first[0], prepared.read("SELECT 2")[0], second[0]) == ((1,), (2,), (2,))
-    with scope.everywhere():
-        prepared.write(insert, 1)
-        prepared.write(insert, 2)
-    assert trips == [["SELECT 1", "SELECT 2"], [insert, insert]]  # One batch is a transaction.
-
-
-def test_a_write_that_fails_unseen_fails_the_commit_and_what_waits_for_it(table):
-    told = []
-
-    def store():
+def test_a_scope_does_not_outlast_its_block_in_a_transaction_that_has_none():
+    with transaction.atomic():
         with scope.everywhere():
-            prepared.write(f"INSERT INTO {table} VALUES (1)")
-            prepared.write(f"INSERT INTO {table} VALUES (1 / $1)", 0)
-            transaction.on_commit(lambda: told.append("committed"))
+            assert database.fetch_value(SCOPE) == "*"
+        assert database.fetch_value(SCOPE) == ""
+    database.release_connection()
 
-    with pytest.raises(DataError):
-        store()
-    assert (told, [*prepared.read(f"SELECT FROM {table}")]) == ([], [])
+
+def test_a_write_raises_its_own_error(table):
+    with scope.everywhere():
+        with pytest.raises(DataError), transaction.atomic():
+            database.execute(f"INSERT INTO {table} VALUES (1 / %s)", [0])
+        database.execute(f"INSERT INTO {table} VALUES (2)")
+    assert database.fetch_all(f"SELECT n FROM {table}") == [(2,)]
 
 
 def test_the_rest_of_a_transaction_is_not_stored_after_its_connection_is_lost(table, superuser):
     def store():
         with scope.everywhere():
-            ((backend,),) = prepared.write(
-                f"INSERT INTO {table} VALUES (1) RETURNING pg_backend_pid()"
-            )
+            insert = f"INSERT INTO {table} VALUES (1) RETURNING pg_backend_pid()"
+            backend = database.fetch_value(insert)
             superuser.execute("SELECT pg_terminate_backend(%s, 5000)", [backend])
-            prepared.write(f"INSERT INTO {table} VALUES (2)")
+            database.execute(f"INSERT INTO {table} VALUES (2)")
 
     with pytest.raises(OperationalError):
         store()
-    assert not prepared.read(f"SELECT FROM {table}")
+    assert not database.fetch_all(f"SELECT FROM {table}")
 
 
-def test_rows_can_be_read_once_their_connection_has_closed():
-    rows = prepared.read("SELECT interval '1 day', timestamptz 'epoch', ARRAY['é']")
-    connection.close()
-    connection.close_pool()
-    assert [*rows] == [(timedelta(days=1), datetime(1970, 1, 1, tzinfo=UTC), ["é"])]
+def test_no_connection_is_held_outside_a_transaction():
+    with scope.everywhere():
+        assert connection.connection
+    assert connection.connection is None
+    database.execute("SELECT")
+    assert connection.connection is None
+
+
+def test_the_orms_statements_are_prepared_only_where_that_is_asked_for():
+    with scope.everywhere():
+        for _ in range(3):
+            Member.objects.filter(password_links=7).exists()
+            with prepared_statements():
+                Member.objects.filter(external_id="7").exists()
+        prepared = str(database.fetch_all("SELECT statement FROM pg_prepared_statements"))
+    assert '"external_id" = $' in prepared
+    assert '"password_links" = ' not in prepared
+
+
+def test_a_tools_own_sql_binds_as_in_any_django_project(user, load):
+    @tool(effect="transactional")
+    def own_sql() -> str:
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL application_name = %s", ["mine"])  # Not on the server.
+            return cursor.execute("SHOW application_name").fetchone()[0]
+
+    def step(turn):
+        return Call("own_sql", {}) if turn.last.role == "user" else turn.last.content
+
+    chat = user.chat(load(Agent("sql", step=step, tools=[own_sql])))
+    chat.say("Go")
+    assert chat.contents()[-1] == "mine"

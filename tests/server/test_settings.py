@@ -9,7 +9,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
-from agentstate.core.database.connections import PASSWORD_FROM, Connection
+from agentstate.core.connections import PASSWORD_FROM, Connection
 from tests.support.cluster import ROOT, Cluster, clean_environment
 
 

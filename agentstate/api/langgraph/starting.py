@@ -13,7 +13,7 @@ from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.definitions import access
-from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.frontends import assistants, incoming, pauses, threads
 from agentstate.runtime.frontends.incoming import Said, Terms
@@ -54,9 +54,8 @@ class Starter:
         self.terms = self._terms(transcript.instructions, key)
 
     def start(self, conversation: Conversation) -> Run:
-        with sending.taking_turn(conversation, self.by, self.terms.submission.key) as conversation:
-            current = conversation.current_branch = branches.current(conversation)
-            self._read_ahead(current)
+        with branches.taking_part(conversation, self.by) as conversation:
+            current = branches.current(conversation)
             if earlier := self.terms.submission.earlier_run(conversation):
                 return earlier
             if self.wanted["command"]:
@@ -73,11 +72,6 @@ class Starter:
             if not history.length(branch):
                 raise Invalid("There is no message to go on from.", field="input")
             return incoming.go_on(branch, self.terms)
-
-    def _read_ahead(self, branch: Branch) -> None:
-        runs.unfinished(branch)
-        history.own_length(branch.pk)
-        history.read(branch)
 
     def _terms(self, instructions: str, key: str) -> Terms:
         wanted, saved = self.wanted, self.assistant.settings

@@ -58,8 +58,7 @@ class OpenAi(Protocol):
         return self.request.headers.get("X-Stainless-Retry-Count", "0") != "0"
 
     def conversation(self, name: Any) -> Conversation:
-        library.read_ahead(pk := parsing.id_in(name, "conv"))
-        found = library.find(pk)
+        found = library.find(parsing.id_in(name, "conv"))
         access.open_for(self.member, conversation := self.found(found, name))
         return conversation
 

@@ -19,8 +19,8 @@ from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import invocation, masking
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.context import effects
-from agentstate.runtime.definitions import builtin, registry
-from agentstate.runtime.definitions.agents import Agent, SubAgent
+from agentstate.runtime.definitions import registry
+from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.transitions import CallStatus
@@ -75,19 +75,6 @@ def validate(agent: Agent, call: ToolCall, state: State) -> ValidCall | Outcome:
         return Outcome(CallStatus.FAILED, f"Invalid arguments. {error}")
     except NotAllowed as error:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
-
-
-def ungated_tool(agent: Agent, call: ToolCall, state: State, masks: Masks) -> Tool | None:
-    """The call's tool, if the call is valid and needs no approval, cache, wait or sub-agent."""
-    tool = agent.find_tool(call.tool)
-    if not tool or tool.approval is True or tool.cache or isinstance(tool, builtin.Wait | SubAgent):
-        return None
-    valid = validate(agent, call, state)
-    if isinstance(valid, Outcome) or valid.approval or call.run.conversation.repeats:
-        return None
-    call.digest = tool.parameters.digest(valid.arguments)
-    call.arguments = valid.masked(call.run, masks)
-    return tool
 
 
 def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcome:

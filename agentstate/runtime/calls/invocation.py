@@ -162,7 +162,7 @@ def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         result = function(**arguments)
         return _awaited(result) if inspect.isawaitable(result) else result
     finally:
-        scope.release_connection()
+        database.release_connection()
 
 
 def failure(call: ToolCall, error: BaseException, masks: Masks | None = None) -> Outcome:
@@ -195,7 +195,7 @@ def _patiently(function: Callable[..., Outcome]) -> Callable[..., Outcome]:
     return function if connection.in_atomic_block else _retrying(function)
 
 
-_retrying = cache(database.until_it_is_back)
+_retrying = cache(database.retry_during_outage)
 
 
 def require_no_masks(unmasked: Any) -> None:
@@ -227,7 +227,7 @@ def _call_to_the_end(
                 case _:
                     return result
     finally:
-        scope.release_connection()
+        database.release_connection()
 
 
 def _exhaust(iterator: Iterator[Any]) -> Any:

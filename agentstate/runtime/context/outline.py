@@ -3,24 +3,28 @@
 from typing import NamedTuple
 
 from agentstate.conversations.models import FIRST_TASK, Branch
-from agentstate.core import prepared
+from agentstate.core import database
 
-_QUERY = """
+_QUERY = f"""
 SELECT reach.position,
     EXISTS (
-        SELECT FROM conversations_branch WHERE conversation_id = $2 AND number BETWEEN 2 AND $4
+        SELECT FROM conversations_branch
+        WHERE conversation_id = %(conversation)s AND number BETWEEN 2 AND {FIRST_TASK - 1}
     ),
-    EXISTS (SELECT FROM conversations_artifact WHERE conversation_id = $2),
-    EXISTS (SELECT FROM runtime_toolcall WHERE branch_id = $1 AND position > reach.position),
-    EXISTS (SELECT FROM runtime_toolcall WHERE conversation_id = $2 AND unreported),
+    EXISTS (SELECT FROM conversations_artifact WHERE conversation_id = %(conversation)s),
+    EXISTS (
+        SELECT FROM runtime_toolcall WHERE branch_id = %(branch)s AND position > reach.position
+    ),
+    EXISTS (SELECT FROM runtime_toolcall WHERE conversation_id = %(conversation)s AND unreported),
     (
-        SELECT status FROM runtime_run WHERE branch_id = $1 AND started_at NOTNULL
+        SELECT status FROM runtime_run WHERE branch_id = %(branch)s AND started_at IS NOT NULL
         ORDER BY created_at DESC LIMIT 1
     ),
-    (SELECT max(id) FROM conversations_reading WHERE conversation_id = $2)
+    (SELECT max(id) FROM conversations_reading WHERE conversation_id = %(conversation)s),
+    ARRAY(SELECT owner_id FROM conversations_unread WHERE conversation_id = %(conversation)s)
 FROM (
-    SELECT coalesce(max(position), $3) AS position FROM conversations_checkpoint
-    WHERE branch_id = $1
+    SELECT coalesce(max(position), %(fork)s) AS position FROM conversations_checkpoint
+    WHERE branch_id = %(branch)s
 ) reach
 """
 
@@ -33,6 +37,7 @@ class Outline(NamedTuple):
     has_unreported_calls: bool
     last_run_status: str | None
     last_reading_id: int | None
+    unread_by: list[int]  # The ids of members, as far as the scope shows them.
 
     @property
     def may_hide_effects(self) -> bool:
@@ -40,9 +45,6 @@ class Outline(NamedTuple):
 
 
 def of(branch: Branch) -> Outline:
-    return Outline(*reading(branch)[0])
-
-
-def reading(branch: Branch) -> prepared.Rows[prepared.Row]:
-    place = branch.pk, branch.conversation_id, branch.fork_position
-    return prepared.read(_QUERY, *place, FIRST_TASK - 1)
+    place = {"branch": branch.pk, "conversation": branch.conversation_id}
+    (row,) = database.fetch_all(_QUERY, place | {"fork": branch.fork_position})
+    return Outline(*row)

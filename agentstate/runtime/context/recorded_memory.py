@@ -33,9 +33,6 @@ class RecordedMemory(Memory):
         given = self._noted(self._replay.positions.start) if self.is_on else {}
         return given[max(given)] if given else []
 
-    def read_ahead(self) -> None:
-        """Its notes are read once for the whole turn."""
-
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
         return recollections.only_the_new(self._noted(position)) if self.is_on else {}
 
@@ -89,7 +86,7 @@ class RecordedMemory(Memory):
         self._replay.memories[str(id_or_key)] = None
 
     def _use(self, found: list[StoredMemory]) -> None:
-        """A look from here keeps no memory alive."""
+        """A rehearsal does not extend a memory's expiry."""
 
     def _visible(self) -> QuerySet[StoredMemory]:
         at = self._replay.at

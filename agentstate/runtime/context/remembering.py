@@ -14,8 +14,8 @@ from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks, masks_in
 from agentstate.conversations.messages import Message
-from agentstate.conversations.models import LAST_POSITION
-from agentstate.core import exact, prepared
+from agentstate.core import exact
+from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.memory import (
     distillation,
@@ -37,19 +37,18 @@ from agentstate.memory.subjects import Subject
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.models import Run
 
-_IS_IN_RECALL = "SELECT FROM memory_snippet WHERE run_id = $1 AND NOT outdated LIMIT 1"
-
 
 def add_message(run: Run, tip: Tip, message: Message) -> None:
     """Add a user's message to the chat, and index it for recall."""
     quiet = distillation.quiet_period(run.organisation_id)
-    snippets.index_turns([tip.write(message, run.pk)], run.conversation, run.agent, quiet)
+    checkpoint = tip.append(message, run_id=run.pk)
+    snippets.index_turns([checkpoint], run.conversation, run.agent, quiet)
 
 
 def note_answer(run: Run) -> None:
     """Index a reply for recall, unless its question is out of recall or it repeats one that is."""
-    end = history.end_of(run.branch)
-    if prepared.read(_IS_IN_RECALL, run.pk):
+    if Snippet.objects.filter(run_id=run.pk, outdated=False).exists():
+        end = history.end_of(run.branch)
         is_reply = end[-1].message.role != "user"
         if is_reply and not withdrawals.may_repeat_one(end[-1], run.conversation_id):
             snippets.index_turns(end[-1:], run.conversation, run.agent)
@@ -69,6 +68,7 @@ class Memory:
         return bool(self._tokens)
 
     @off_loop
+    @prepared_statements()
     def recalled(self) -> list[Recalled]:
         """The user's preferences, and the memories that bear on their message."""
         if not self.is_on:
@@ -76,7 +76,6 @@ class Memory:
         run, asked = self._run, self._run.opening
         if not (asked and asked.position + 1 == self._position):
             with scope.of_member(self._member):
-                preferences.stored(self._member)
                 if (found := recollections.latest_in(run.pk, run.memory_name)) is not None:
                     return self._give(found)
                 asked = history.last_from_user(run.branch, self._position)
@@ -85,23 +84,16 @@ class Memory:
             self._member, run.memory_name, message, run.conversation_id
         )
         with scope.of_member(self._member):
-            preferences.stored(self._member)
             given = self._give(recollections.gather(looked, run.memory_name, tokens=self._tokens))
             if looked.vector and not looked.other_models and asked and asked.run_id == run.pk:
                 vectors.keep_for_message(run.pk, looked.gist, looked.vector)
         return given
 
-    def read_ahead(self) -> None:
-        """Internal: for `given_since` the branch's beginning."""
-        if self.is_on:
-            with scope.of_member(self._member):
-                recollections.notes_along(self._run.branch, 1, LAST_POSITION)
-
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
         """Internal: what each step of the branch was the first to be given."""
         if not self.is_on:
             return {}
-        with scope.of_member(self._member):
+        with scope.of_member(self._member, savepoint=False):
             return recollections.first_given(self._run.branch, position, self._run.memory_name)
 
     def recall(self, query: str, limit: int = 10) -> list[Recalled]:

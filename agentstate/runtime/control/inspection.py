@@ -1,16 +1,14 @@
 """Looking into conversations: what is going on in each, and what one step did and was given."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from agentstate.conversations import history, states
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint, Conversation, Prompt
-from agentstate.core import exact, prepared
+from agentstate.core import exact
 from agentstate.runtime.context import effects
 from agentstate.runtime.llm.compaction import Window
 from agentstate.runtime.models import Run, RunStatus
@@ -22,10 +20,11 @@ STATES = {
 }
 
 
+_IS_ACTIVE = Q(finished_at=None, started_at__isnull=False, parent=None)
+
+
 def _active() -> QuerySet[Run]:
-    return Run.objects.filter(
-        conversation=OuterRef("pk"), finished_at=None, started_at__isnull=False, parent=None
-    )
+    return Run.objects.filter(_IS_ACTIVE, conversation=OuterRef("pk"))
 
 
 def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
@@ -34,27 +33,20 @@ def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
     return conversations.annotate(run_status=Subquery(newest))
 
 
-def add_statuses(conversations: Sequence[Conversation]) -> list[Conversation]:
-    """`with_state` as a prepared statement, for the list that every page has."""
-    query = (
-        "SELECT conversation_id, status FROM runtime_run WHERE conversation_id = ANY ($1)"
-        " AND finished_at IS NULL AND started_at NOTNULL AND parent_id IS NULL ORDER BY created_at"
-    )
-    ids = [conversation.pk for conversation in conversations]
-    statuses: dict[UUID, str] = dict(prepared.read(query, ids)) if ids else {}
+def add_statuses(conversations: list[Conversation]) -> list[Conversation]:
+    """Like `with_state`, for conversations that have been read already."""
+    active = Run.objects.filter(_IS_ACTIVE, conversation__in=conversations).order_by("created_at")
+    statuses = dict(active.values_list("conversation", "status"))
     for conversation in conversations:
         vars(conversation)["run_status"] = statuses.get(conversation.pk)
-    return [*conversations]
+    return conversations
 
 
 def earlier_agents(conversation: Conversation) -> list[str]:
     """Those that began a branch of it before it went to another."""
-    query = """
-    SELECT DISTINCT first.agent FROM conversations_branch branch, LATERAL (
-        SELECT agent FROM runtime_run WHERE branch_id = branch.id ORDER BY created_at LIMIT 1
-    ) first WHERE conversation_id = $1 AND caller_id ISNULL AND first.agent <> $2 ORDER BY 1
-    """
-    return [name for (name,) in prepared.read(query, conversation.pk, conversation.agent)]
+    first_run = Run.objects.filter(branch=OuterRef("pk")).order_by("created_at")
+    began = conversation.own_branches.annotate(agent=Subquery(first_run.values("agent")[:1]))
+    return sorted({*began.values_list("agent", flat=True)} - {None, conversation.agent})
 
 
 def in_state(conversations: QuerySet[Conversation], state: str) -> QuerySet[Conversation]:

@@ -5,25 +5,19 @@ These need the scope of the member, or of their organisation.
 
 from uuid import UUID
 
-from django.db.models import Q
+from django.db.models import F, Q, QuerySet
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts.models import Member
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.visibility import WHOLE, Visibility
-from agentstate.core import prepared
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentAccess, AgentVersion, Run
 
 USE = "use_agent"
-
-_PUBLISHED = """
-JOIN runtime_madeagent made ON made.published_id = this.id
-WHERE made.organisation_id = $1 ORDER BY made.name
-"""
 
 
 def in_organisation(member: Member) -> dict[str, Agent]:
@@ -69,7 +63,6 @@ def closed_to(member: Member) -> set[str]:
 
 
 def open_to(member: Member) -> dict[str, Agent]:
-    read_ahead(member)
     closed = closed_to(member)
     found = in_organisation(member).items()
     return {name: one for name, one in found if name not in closed and _in_token(member, name)}
@@ -122,17 +115,13 @@ def hidden_memories(member: Member) -> Q:
     return Q(owner=None, agent__in=[] if member.is_admin else closed_to(member))
 
 
-def read_ahead(member: Member) -> None:
-    _limited(member)
-    _published(member)
+def _limited(member: Member) -> QuerySet[AgentAccess]:
+    return AgentAccess.objects.filter(organisation=member.organisation_id)
 
 
-def _limited(member: Member) -> prepared.Rows[AgentAccess]:
-    return prepared.select(AgentAccess, "WHERE organisation_id = $1", member.organisation_id)
-
-
-def _published(member: Member) -> prepared.Rows[AgentVersion]:
-    return prepared.select(AgentVersion, _PUBLISHED, member.organisation_id)
+def _published(member: Member) -> QuerySet[AgentVersion]:
+    versions = AgentVersion.objects.filter(agent__organisation=member.organisation_id)
+    return versions.filter(agent__published=F("pk")).order_by("name")
 
 
 def _in_token(member: Member, name: str) -> bool:

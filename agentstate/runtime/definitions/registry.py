@@ -10,7 +10,6 @@ from django.conf import settings
 
 from agentstate.accounts import model_connections, scope, secrets
 from agentstate.accounts.models import Member, Organisation
-from agentstate.core import prepared
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions import graphs, sources
@@ -107,7 +106,8 @@ def for_run(run: Run) -> Agent | None:
 @off_loop
 def _stored(organisation_id: int, version_id: int) -> tuple[AgentVersion, Organisation]:
     with scope.of_organisation(organisation_id):
-        return prepared.get(AgentVersion, version_id), prepared.get(Organisation, organisation_id)
+        version = AgentVersion.objects.select_related("organisation").get(pk=version_id)
+    return version, version.organisation
 
 
 def of(run: Run) -> Agent:

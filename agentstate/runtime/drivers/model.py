@@ -7,14 +7,13 @@ from itertools import takewhile
 from typing import Any
 
 from agentstate.accounts import scope
-from agentstate.conversations import history
 from agentstate.conversations.documents import PDF
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, exact
+from agentstate.core.connections import prepared_statements
 from agentstate.runtime.calls import masking
 from agentstate.runtime.context import effects, outline
-from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.definitions import builtin, outputs
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers import function
@@ -26,8 +25,6 @@ from agentstate.runtime.llm.compaction import Window
 
 MIN_BUDGET = 500
 MAX_REFUSALS = 6
-SHORT = 200  # Messages. Such a chat is read whole, before it is known to have no summary.
-_IS_KEPT = "SELECT FROM conversations_prompt WHERE conversation_id = $1 AND digest = $2"
 
 
 def ask(agent: Agent, turn: LeasedTurn, lease: StepLease) -> Message:
@@ -103,8 +100,7 @@ class _Step:
         """What the model is to be shown, and whether the chat has any file."""
         tip, memory = self.lease.tip, self.turn.memory
         memory.recalled()  # This step's, which the notes then find among the earlier ones.
-        with scope.of_organisation(self.run.organisation_id):
-            self._read_ahead(memory)
+        with scope.of_organisation(self.run.organisation_id), prepared_statements():
             about, window = (
                 outline.of(tip.branch),
                 Window.at(tip.branch, tip.position, tip.in_memory),
@@ -127,17 +123,6 @@ class _Step:
         tip, replay = self.lease.tip, self.run.replay
         waiting = effects.waiting_elsewhere(tip.branch, at=replay.at if replay else clock.now())
         return [action.unmasked(tip.masks) for action in waiting]
-
-    def _read_ahead(self, memory: Memory) -> None:
-        branch, stored = (
-            self.lease.tip.branch,
-            self.lease.tip.position - len(self.lease.tip.in_memory),
-        )
-        self.payer.read_ahead()
-        history.last_summaries(branch, stored)
-        if stored <= SHORT:
-            history.read(branch, 1, stored)
-            memory.read_ahead()
 
     def _request(self, window: Window) -> Message:
         reply = providers.request(
@@ -162,8 +147,8 @@ class _Step:
         digest = hashlib.sha256(self.prompt_json.encode()).hexdigest()[:32]
         if self.run.replay:
             return digest
-        with scope.of_organisation(conversation.organisation_id):
-            if not prepared.read(_IS_KEPT, conversation.pk, digest):
+        with scope.of_organisation(conversation.organisation_id), prepared_statements():
+            if not conversation.prompts.filter(digest=digest).exists():
                 with self.lease.fenced():
                     conversation.prompts.get_or_create(
                         digest=digest, defaults={"body": self.prompt, **conversation.ownership}

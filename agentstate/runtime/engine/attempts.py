@@ -16,7 +16,7 @@ from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency import timeouts
 from agentstate.runtime.concurrency.timeouts import Countdown, Overdue
 from agentstate.runtime.definitions.tools import DidNotHappen, Retry, Tool
-from agentstate.runtime.engine import calls, progress, runs, settlement, steps
+from agentstate.runtime.engine import calls, progress, runs, settlement
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.engine.progress import Interrupted
 from agentstate.runtime.errors import LeaseLost
@@ -127,16 +127,15 @@ def _attempt_in_transaction(lease: Lease, tool: Tool, call: ToolCall) -> Outcome
 
 def _record(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:
     try:
-        if not steps.close_call(lease, call, outcome):
-            with lease.fenced():
-                _retry_or_close(lease, tool, call, outcome)
+        with lease.fenced():
+            _retry_or_close(lease, tool, call, outcome)
     except OUTAGES:
         if call.effect != "read":
             _record_again(lease, tool, call, outcome)
         raise
 
 
-@database.until_it_is_back
+@database.retry_during_outage
 def _record_again(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:
     with lease.fenced():
         # The write that failed may have committed, and may have changed these in memory only.
@@ -164,7 +163,7 @@ def _late_reporter(lease: Lease, call: ToolCall) -> Callable[[Outcome], None]:
     return partial(_report_late, call, call.attempts, lease.tip.state_version)
 
 
-@database.until_it_is_back
+@database.retry_during_outage
 def _report_late(call: ToolCall, attempt: int, state_version: int, outcome: Outcome) -> None:
     if call.effect != "read" and outcome.status != CallStatus.UNKNOWN:
         settlement.take_late_result(call, attempt, outcome, state_version)

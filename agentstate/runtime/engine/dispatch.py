@@ -4,12 +4,14 @@ from contextlib import suppress
 
 from agentstate.accounts import scope
 from agentstate.approvals import rules
+from agentstate.conversations.messages import Message
+from agentstate.conversations.states import State
 from agentstate.runtime.calls import gates, ledger, suspects
 from agentstate.runtime.calls.gates import Gate, ValidCall
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import SchemaTool, Tool
-from agentstate.runtime.engine import attempts, calls, isolation, readiness, runs
+from agentstate.runtime.engine import attempts, calls, isolation, readiness, runs, steps
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.engine.side_by_side import SideBySide
 from agentstate.runtime.models import RunStatus, ToolCall
@@ -18,6 +20,17 @@ from agentstate.runtime.transitions import CallStatus
 
 # A call that kills its own child process is to blame, so it gets fewer attempts than usual.
 ATTEMPTS_ISOLATED = 2
+
+
+def save_calls(lease: Lease, agent: Agent, message: Message, state: State) -> None:
+    """Save a reply with its calls. A single call meets the gates in the same commit."""
+    first, *others = asked = ledger.calls_of(lease.run, lease.tip, agent, message)
+    valid = None if others else gates.validate(agent, first, state)
+    with lease.fenced():
+        ledger.enter(asked, steps.append(lease, message, state, agent.version))
+        has_started = valid and not lease.must_release and calls.admit(first, lease.tip, valid)
+    if has_started and isinstance(valid, ValidCall):
+        execute(lease, valid.tool, first)
 
 
 def work_through(lease: Lease, agent: Agent) -> None:

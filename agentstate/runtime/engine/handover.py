@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import count
 from uuid import UUID
 
-from agentstate.core.database import OUTAGES, until_it_is_back
+from agentstate.core.database import OUTAGES, retry_during_outage
 from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.leases import Lease
 
@@ -39,7 +39,7 @@ def _outages_at(run_id: UUID, step: int) -> Iterator[int]:
     return count()
 
 
-@until_it_is_back
+@retry_during_outage
 def _release_when_it_is_back(lease: Lease) -> None:
     with lease.fenced():
         lease.reload()  # The write that failed may have committed, or changed it in memory only.

@@ -3,11 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
+
+from django.db.models import Q
 
 from agentstate.accounts.models import Member
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core import exact, prepared
+from agentstate.core import exact
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.models import Answer, Run
 
@@ -31,7 +32,7 @@ class Submission:
         self, conversation: Conversation, *, branch: Branch | None = None, agent: str = ""
     ) -> Run | None:
         """The run that this request repeats, if any. Raises if the key was used for another."""
-        if not (earlier := used_for(conversation.pk, self.key).first()):
+        if not (earlier := self._with_same_key(conversation)):
             return None
         run = earlier if isinstance(earlier, Run) else earlier.run
         as_in_first_release = "" if self.content is None else _digest(self.content)
@@ -52,11 +53,14 @@ class Submission:
         answer = Answer.objects.filter(**theirs, run=run).order_by("pk").last() if run else None
         return run if run and (answer or run).input_digest == self.digest else None
 
-
-def used_for(conversation_id: UUID, key: str) -> prepared.Rows[Run | Answer]:
-    clauses = "WHERE conversation_id = $1 AND idempotency_key = $2 AND idempotency_key <> ''"
-    models: list[Any] = [Run, Answer] if key else []
-    return prepared.joined(prepared.select(one, clauses, conversation_id, key) for one in models)
+    def _with_same_key(self, conversation: Conversation) -> Run | Answer | None:
+        if not self.key:
+            return None
+        same_key = Q(idempotency_key=self.key) & ~Q(idempotency_key="")  # As in the runs' index.
+        return (
+            conversation.runs.filter(same_key).first()
+            or conversation.answers.filter(same_key).first()
+        )
 
 
 def _digest(value: Any) -> str:

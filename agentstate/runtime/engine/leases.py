@@ -15,13 +15,11 @@ from django.db import connection
 from django.dispatch import Signal
 
 from agentstate.accounts import scope
-from agentstate.accounts.models import Member
 from agentstate.conversations import history
 from agentstate.conversations.history import Tip
-from agentstate.conversations.models import Branch, Conversation
-from agentstate.core import background, prepared
+from agentstate.core import background, database
+from agentstate.core.connections import prepared_statements
 from agentstate.runtime.context import secrets
-from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
 from agentstate.runtime.errors import LeaseLost
@@ -38,8 +36,7 @@ draining = threading.Event()  # This process is to stop, so its runs go to other
 committing = Signal()  # Sent before and after each commit of a run: where tests crash it.
 
 # One statement: a transaction that a busy worker left open would hold every one of its runs.
-_RENEW = "SELECT * FROM renew_leases($1::uuid[], $2::int[], $3)"
-_RELATED = "WHERE id = (SELECT {}_id FROM runtime_run WHERE id = $1)"
+_RENEW = "SELECT * FROM renew_leases(%s::uuid[], %s::int[], %s)"
 
 _keeper: LeaseKeeper | None = None
 _held: set["Lease"] = set()  # This process's leases, which one thread renews together.
@@ -91,8 +88,9 @@ class Lease:
     def fenced(self) -> Iterator[None]:
         """A transaction that commits only while the lease is ours."""
         run = self.run
-        with scope.of_organisation(run.organisation_id):
-            if not (row := prepared.call("fence", run.conversation_id, run.pk, self.epoch).first()):
+        with scope.of_organisation(run.organisation_id), prepared_statements():
+            held = [run.conversation_id, run.pk, self.epoch]
+            if not (row := database.fetch_one("SELECT * FROM fence(%s, %s, %s)", held)):
                 raise LeaseLost
             run.stop_requested, run.paused = row
             yield
@@ -105,7 +103,9 @@ class Lease:
         run, is_whole = self.run, not connection.in_atomic_block
         if is_whole:
             committing.send(Lease)
-        row = prepared.call(function, run.organisation_id, run.pk, self.epoch, *values).first()
+        arguments = [run.organisation_id, run.pk, self.epoch, *values]
+        placeholders = ", ".join(["%s"] * len(arguments))
+        row = database.fetch_one(f"SELECT * FROM {function}({placeholders})", arguments)
         if row is None:
             raise LeaseLost
         if is_whole and is_news:
@@ -134,8 +134,8 @@ def start_keeper(password_from: str) -> None:
     """Start the process that renews this worker's leases while it is busy: see keeper.py."""
     global _keeper
     given = connection.get_connection_params().items()
-    database = {name: value for name, value in given if isinstance(value, str | int)}
-    _keeper = LeaseKeeper({"connect_timeout": 3} | database, password_from, DURATION)
+    options = {name: value for name, value in given if isinstance(value, str | int)}
+    _keeper = LeaseKeeper({"connect_timeout": 3} | options, password_from, DURATION)
 
 
 @contextmanager
@@ -154,37 +154,30 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
         _held.discard(lease)
 
 
+@prepared_statements()
 def _claim(run_id: UUID) -> Lease | None:
     with scope.everywhere():
         limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
-        claims = prepared.call("claim", run_id, DURATION, *limits)
-        found = runs.with_id(run_id)
-        related = {
-            name: prepared.select(model, _RELATED.format(name), run_id)
-            for name, model in [
-                ("sender", Member),
-                ("branch", Branch),
-                ("conversation", Conversation),
-            ]
-        }
-    if not claims:
-        if found and found[0].status == RunStatus.QUEUED:
-            live.notify(found[0].conversation_id)  # Its `detail` now says why it waits.
+        claim = database.fetch_one(
+            "SELECT * FROM claim(%s, %s, %s, %s)", [run_id, DURATION, *limits]
+        )
+        run = (
+            Run.objects.select_related("sender", "branch", "conversation").filter(pk=run_id).first()
+        )
+    if not (run and claim):
+        if run and run.status == RunStatus.QUEUED:
+            live.notify(run.conversation_id)  # Its `detail` now says why it waits.
         return None
-    (follows_crash, is_crowded, was_queued), run = claims[0], found[0]
-    for name, (instance,) in related.items():
-        setattr(run, name, instance)
+    follows_crash, is_crowded, was_queued = claim
     run.branch.conversation = run.conversation
     live.notify(
         run.conversation_id, live.started(run.pk, run.epoch) if was_queued else live.CHANGED
     )
     with scope.of_organisation(run.organisation_id):
-        Tip.read_ahead(run.branch)
-        agent_access.read_ahead(run.sender)
         secrets.load(run)
-        tip, end = Tip.of(run.branch, run.sender_id), history.end_of(run.branch)
-        if run.epoch == 1 and end and end[-1].message.role == "user":
-            run.opening = end[-1]
+        tip = Tip.of(run.branch, run.sender_id)
+        if run.epoch == 1 and tip.loaded_at and tip.loaded_at.message.role == "user":
+            run.opening = tip.loaded_at
         lease = Lease(run, tip, follows_crash=follows_crash, is_crowded=is_crowded)
         lease.lost_right = runs.lost_right(run)
     return lease
@@ -205,7 +198,7 @@ def _renew(held: set[Lease]) -> None:
     _tell_keeper(leases)
     run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
     try:
-        renewed = prepared.execute(_RENEW, run_ids, epochs, DURATION) if leases else []
+        renewed = database.fetch_all(_RENEW, [run_ids, epochs, DURATION]) if leases else []
     except DatabaseError as error:
         logger.warning("Could not renew leases: %s", error)
         return

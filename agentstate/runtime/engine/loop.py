@@ -13,7 +13,6 @@ from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Refused
-from agentstate.runtime.calls import gates, ledger
 from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent, SubAgent
@@ -37,7 +36,6 @@ from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
 from agentstate.runtime.llm import titles
 from agentstate.runtime.models import Run, RunKind, RunStatus
 from agentstate.runtime.reporting import telemetry
-from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
 
@@ -191,14 +189,7 @@ class _Live:
 def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.State) -> None:
     if (count := sum(isinstance(agent.find_tool(one.tool), SubAgent) for one in message.calls)) > 1:
         _require_steps_for(lease, agent, sub_agents=count)
-    asked = ledger.calls_of(lease.run, lease.tip, agent, message)
-    if len(asked) == 1 and (tool := gates.ungated_tool(agent, asked[0], state, lease.tip.masks)):
-        steps.enter_call(lease, message, state, asked[0])
-        if asked[0].status == CallStatus.STARTED:
-            dispatch.execute(lease, tool, asked[0])
-    else:
-        with lease.fenced():
-            ledger.enter(asked, steps.append(lease, message, state, agent.version))
+    dispatch.save_calls(lease, agent, message, state)
 
 
 def _require_steps_for(lease: Lease, agent: Agent, *, sub_agents: int) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
-from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import DurationField, F, QuerySet, Value
+from django.db.models.functions import Coalesce
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -17,7 +17,7 @@ from agentstate.conversations import access, changes, cold
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, database, exact
 from agentstate.core.refusals import Conflict, NotAllowed
 from agentstate.runtime.calls import stopped_calls
 from agentstate.runtime.context import remembering
@@ -32,9 +32,9 @@ MAX_QUEUED = 100
 LONG_DELAY = timedelta(minutes=1)
 PAUSED = "Paused by an admin."
 
-_UNFINISHED = "WHERE branch_id = $1 AND finished_at IS NULL"
-_COUNT = f"SELECT count(*) FROM runtime_run {_UNFINISHED}"
-_WORKED = prepared.Sql("worked + coalesce(agentstate_now() - claimed_at, '0s')")
+_WORKED = F("worked") + Coalesce(
+    clock.Now() - F("claimed_at"), Value(timedelta()), output_field=DurationField()
+)
 
 
 def stop(run: Run, *, by: Member) -> None:
@@ -77,12 +77,12 @@ def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
     if run.finished_at:
         return
     if by and by.pk != run.sender_id:
-        prepared.update(run, stopped_by_id=by.pk)
+        database.update(run, stopped_by_id=by.pk)
     at_work = [one for one in run.with_descendants() if one.status == RunStatus.RUNNING]
     started = ToolCall.objects.filter(run__in=at_work, status=CallStatus.STARTED)
     if acting := set(started.exclude(effect="read").values_list("run", flat=True)):
         # Cutting it off would leave the outcome unknown. The worker stops once it is recorded.
-        prepared.update(run, stop_requested=True)
+        database.update(run, stop_requested=True)
         record_change(run, "run.stop_requested", by)
         if run.pk not in acting:
             await_children(run)
@@ -108,7 +108,7 @@ def retry(run: Run, *, by: Member) -> None:
         is_made = run.version_id or (run.finished_at and not registry.find(run.agent))
         if is_made and not run.parent_id:  # Its version may have been rolled back or withdrawn.
             version = agent_access.version_for(run.conversation, run.sender, run.agent)
-            prepared.update(run, version_id=version and version.pk)
+            database.update(run, version_id=version and version.pk)
         reopen(run, by=by)
 
 
@@ -124,9 +124,9 @@ def reopen(run: Run, *, by: Member | None) -> None:
     if run.status == RunStatus.FAILED:
         unspent = dict.fromkeys(["steps", "failures", *TOKEN_COUNTS], 0) | {"worked": timedelta()}
         for one in run.with_descendants():
-            prepared.update(one, **unspent)
+            database.update(one, **unspent)
     not_stopped = {"stop_requested": False, "stopped_by_id": None, "paused": False}
-    prepared.update(run, finished_at=None, crashes=0, **not_stopped)
+    database.update(run, finished_at=None, crashes=0, **not_stopped)
     resume(run)
     record_change(run, "run.retried", by)
 
@@ -144,30 +144,17 @@ def can_retry(run: Run) -> bool:
     return last_started(run.branch) == run
 
 
-def with_id(run_id: UUID) -> prepared.Rows[Run]:
-    return prepared.select(Run, "WHERE id = $1", run_id)
-
-
 def last_started(branch: Branch) -> Run | None:
-    clauses = "WHERE branch_id = $1 AND started_at NOTNULL ORDER BY created_at DESC LIMIT $2"
-    return _on(branch, clauses, 1).first()
+    return branch.runs.filter(started_at__isnull=False).order_by("created_at").last()
 
 
-def unfinished(branch: Branch, limit: int | None = None) -> prepared.Rows[Run]:
+def unfinished(branch: Branch, limit: int | None = None) -> list[Run]:
     """The active run, then the ones queued behind it."""
-    return _on(branch, f"{_UNFINISHED} ORDER BY created_at LIMIT $2", limit)
-
-
-def _on(branch: Branch, clauses: str, limit: int | None) -> prepared.Rows[Run]:
-    def with_branch(run: Run) -> Run:
-        run.branch = branch
-        return run
-
-    return prepared.select(Run, clauses, branch.pk, limit).map(with_branch)
+    return list(branch.runs.filter(finished_at=None).order_by("created_at")[:limit])
 
 
 def resume(run: Run) -> None:
-    _release(run, RunStatus.QUEUED, due_at=clock.NOW)
+    _release(run, RunStatus.QUEUED, due_at=clock.Now())
     wake_on_commit(run.pk)
 
 
@@ -205,19 +192,19 @@ def wait(
     run: Run, detail: str = "", *, delay: timedelta | None = None, until: datetime | None = None
 ) -> None:
     """Release the run for a `delay`, `until` a time, or else until `resume`."""
-    _release(run, RunStatus.WAITING, detail, due_at=until if delay is None else _after(delay))
+    _release(run, RunStatus.WAITING, detail, due_at=until if delay is None else clock.after(delay))
 
 
 def lease_to_program(run: Run, period: timedelta, **fields: Any) -> None:
     """Let an outside program hold the run for a while, in place of a worker."""
-    _release(run, RunStatus.RUNNING, due_at=_after(period), **fields)
+    _release(run, RunStatus.RUNNING, due_at=clock.after(period), **fields)
 
 
 def note_progress(run: Run, tokens: tuple[int, int] = (0, 0)) -> None:
     """Reset the count of crashes and add tokens, for a checkpoint that is not a step."""
     if run.crashes or any(tokens):
         read, written = run.input_tokens + tokens[0], run.output_tokens + tokens[1]
-        prepared.update(run, crashes=0, input_tokens=read, output_tokens=written)
+        database.update(run, crashes=0, input_tokens=read, output_tokens=written)
 
 
 def ask_for_attention(run: Run, detail: str) -> None:
@@ -230,7 +217,7 @@ def finish(
     run: Run, status: RunStatus, detail: str = "", *, by: Member | None = None, output: Any = None
 ) -> None:
     was_active = run.started_at is not None
-    _release(run, status, detail, finished_at=clock.NOW, output=output)
+    _release(run, status, detail, finished_at=clock.now(), output=output)
     if was_active and status != RunStatus.COMPLETED:
         _halt_children(run, by)
         stopped_calls.close(run, by=by)
@@ -239,8 +226,10 @@ def finish(
         remembering.note_answer(run)
     record_change(run, f"run.{status}", by)
     alerts.ended(run)
-    if was_active and (queued := unfinished(run.branch, 1)):
-        _begin(queued[0])
+    for following in unfinished(run.branch, 1) if was_active else []:
+        _add_message(following)
+        database.update(following, input=None, started_at=clock.Now(), due_at=clock.Now())
+        wake_on_commit(following.pk)
     _tell_parent(run, has_ended=True)
 
 
@@ -301,43 +290,39 @@ def _controlled(run: Run, member: Member) -> AbstractContextManager[None]:
 
 
 def queue(conversation: Conversation, branch: Branch, sender: Member, **fields: Any) -> Run:
-    ahead = prepared.read(_COUNT, branch.pk)[0][0] if unfinished(branch, 1) else 0
+    ahead = branch.runs.filter(finished_at=None).count()
     if ahead > MAX_QUEUED:
         raise Conflict(f"{MAX_QUEUED} messages are queued already. Wait for the agent.")
     if fields.keys().isdisjoint({"parent_id", "declaration"}):  # Neither a sub-agent nor a program.
         # It finishes on this version, whatever is published meanwhile.
         fields["version"] = agent_access.version_for(conversation, sender)
     fields = {"agent": conversation.agent, **conversation.ownership, **fields}
-    run = Run(
-        conversation=conversation, branch=branch, sender=sender, created_at=clock.now(), **fields
-    )
+    run = Run(conversation=conversation, branch=branch, sender=sender, **fields)
     if not ahead:
-        _begin(run)
-    prepared.insert(run)
+        run.created_at = run.started_at = run.due_at = clock.now()
+        _add_message(run)
+        run.input = None
+        wake_on_commit(run.pk)
+    run.save(force_insert=True)
     record_change(run, "run.queued", sender)
     live.notify_on_commit(conversation.pk)
     return run
 
 
-def _begin(run: Run) -> None:
-    tip, now = Tip.of(run.branch), clock.now()
+def _add_message(run: Run) -> None:
+    """Move the message of a run that is about to begin into the transcript."""
+    tip = Tip.of(run.branch)
     tip.close_inherited_calls()
     # A schedule's message would fill recall with copies of itself.
     if run.input and registry.memory_budget(run) and not run.is_triggered:
         remembering.add_message(run, tip, Message.restored(run.input))
     elif run.input:
-        tip.write(Message.restored(run.input), run.pk)
-    prepared.update(run, input=None, started_at=now, due_at=now)
-    wake_on_commit(run.pk)
+        tip.append(Message.restored(run.input), run_id=run.pk)
 
 
 def _release(run: Run, status: RunStatus, detail: str = "", **fields: Any) -> None:
     unheld = {"due_at": None, "claimed_at": None, "backing_off": False, "awaits_children": False}
     fields = unheld | {"worked": _WORKED} | fields
-    prepared.update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
+    database.update(run, status=status, detail=exact.clean(detail), epoch=run.epoch + 1, **fields)
     if "finished_at" not in fields:
         _tell_parent(run)
-
-
-def _after(delay: timedelta) -> prepared.Sql:
-    return prepared.Sql("agentstate_now() + {}", (delay,))

@@ -1,25 +1,23 @@
 """A user's message: it starts a run, or answers the question that a run has asked."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from agentstate.accounts import model_connections, scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import decisions
 from agentstate.approvals.models import ApprovalRequest, Status
-from agentstate.conversations import access, branches, changes, library
+from agentstate.conversations import access, branches, library
 from agentstate.conversations import artifacts as files
 from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core import clock
+from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import access as agent_access
-from agentstate.runtime.engine import idempotency, runs
+from agentstate.runtime.engine import runs
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run, ToolCall, open_questions, requests_of
 from agentstate.runtime.transitions import CallStatus
@@ -51,9 +49,7 @@ def send(
     message gives its `submission` in place of a `key`.
     """
     check_length(content)
-    with taking_turn(
-        conversation, by, submission.key if submission else key, branch
-    ) as conversation:
+    with prepared_statements(), branches.taking_part(conversation, by) as conversation:
         attachments = files.find(conversation, list(artifacts))
         if submission is None:
             rest = {"files": [[file.name, file.sha256] for file in attachments]}
@@ -89,26 +85,6 @@ def send(
             run = runs.queue(conversation, branch, by, **fields, **submission.columns)
         library.touch(conversation, first_words, agent=conversation.agent)
         return run
-
-
-@contextmanager
-def taking_turn(
-    conversation: Conversation, by: Member, key: str, branch: Branch | None = None
-) -> Iterator[Conversation]:
-    """`branches.taking_part`. All that sending will read comes in the lock's round trip."""
-    likely = branch or Branch(pk=conversation.current_branch_id, conversation=conversation)
-    with scope.of_organisation(conversation.organisation_id):
-        changes.locking(conversation.pk)
-        clock.reading()
-        if not branch:
-            branches.with_number(conversation.pk, None)
-        idempotency.used_for(conversation.pk, key)
-        agent_access.read_ahead(by)
-        model_connections.stored(conversation.organisation_id)
-        runs.unfinished(likely, 1)
-        Tip.read_ahead(likely)
-        with branches.taking_part(conversation, by) as locked:
-            yield locked
 
 
 def check_length(content: str) -> None:

@@ -13,7 +13,7 @@ from django.db import transaction
 
 from agentstate.conversations import access, branches, history, library, masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, database, exact
 from agentstate.core.exact import Json
 from agentstate.runtime.engine import runs
 from agentstate.runtime.frontends import incoming, pauses
@@ -67,8 +67,8 @@ class _Request:
         self.known = Exchange.objects.filter(owner=self.by).order_by("-pk")
 
     def receive(self) -> Exchange:
-        lock = "SELECT pg_advisory_xact_lock($1, hashtext($2))"  # A retry may overtake its request.
-        prepared.execute(lock, _REQUEST_LOCK, f"{self.by.pk} {self.last.history_digest}")
+        lock = "SELECT pg_advisory_xact_lock(%s, hashtext(%s))"  # A retry may overtake its request.
+        database.execute(lock, [_REQUEST_LOCK, f"{self.by.pk} {self.last.history_digest}"])
         identical = {
             "history_digest": self.last.history_digest,
             "request_digest": self.terms.submission.digest,
@@ -101,7 +101,8 @@ class _Request:
             same.is_late = self.may_be_late and _is_owed(same)
             if not same.is_late:
                 return None
-        prepared.update(same, asked_at=clock.NOW)
+        same.asked_at = clock.now()
+        same.save(update_fields=["asked_at"])
         return same
 
     def _with_its_key(self, chat: Conversation) -> Exchange | None:

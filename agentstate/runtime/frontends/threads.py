@@ -24,9 +24,7 @@ MAX_METADATA_LENGTH = 100_000
 
 def find(member: Member, name: str) -> Conversation | None:
     """By a conversation's own id, or by the name that this member's client gave it."""
-    for one in (ids := ids_for(member, name)):
-        library.read_ahead(one)
-    if found := next(filter(None, map(library.find, ids)), None):
+    if found := next(filter(None, map(library.find, ids_for(member, name))), None):
         access.open_for(member, found)
     return found
 
@@ -101,10 +99,9 @@ def receive(branch: Branch, said: Sequence[Said], terms: Terms, *, is_whole: boo
     """Send what is new in `said`. With `is_whole`, the client has dropped what it does not send."""
     last = said[-1]
     with branches.taking_part(branch.conversation, terms.by) as conversation:
-        reading = history.read(branch)
         if run := terms.submission.earlier_run(conversation) or _queued(branch, last):
             return run
-        path = [*reading]
+        path = history.read(branch)
         stored = _by_id(path).get(last.message.client_id)
         if stored and not _differs(stored, last, branch):
             return _again(branch, path, stored, terms)

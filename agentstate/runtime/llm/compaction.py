@@ -48,7 +48,7 @@ class Window:
         """`in_memory` are the last checkpoints up to the position, which are then not read."""
         stored = position - len(in_memory)
         summaries = [one for one in in_memory if one.covers]
-        summary = summaries[-1] if summaries else history.last_summaries(branch, stored).first()
+        summary = summaries[-1] if summaries else history.last_summary(branch, stored)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
         path = [*history.read(branch, first, min(last, stored))]

@@ -1,53 +1,56 @@
 """What model requests use and cost, and the organisation's monthly budget."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, dataclass
 from decimal import Decimal
-from typing import Self
+from typing import Any, Self
 from uuid import UUID
 
 from agentstate.accounts import scope
-from agentstate.core import exact, prepared
+from agentstate.core import database, exact
 from agentstate.runtime.errors import ModelUnusable
 from agentstate.runtime.models import Run
 from agentstate.runtime.reporting import telemetry
 
 _MONTH = "date_trunc('month', agentstate_now() AT TIME ZONE 'UTC')::date"
 _SPENT_BUDGET = f"""
-SELECT monthly_budget FROM accounts_organisation
-WHERE id = $1 AND monthly_budget NOTNULL AND monthly_budget <= (
+SELECT monthly_budget FROM accounts_organisation o
+WHERE id = %s AND monthly_budget IS NOT NULL AND monthly_budget <= (
     SELECT coalesce(sum(cost), 0) FROM runtime_spending
-    WHERE organisation_id = $1 AND month = {_MONTH}
+    WHERE organisation_id = o.id AND month = {_MONTH}
 )
 """
 # A run's input and output tokens are saved with its steps. A sum of unknown costs stays NULL.
 _CHARGE_RUN = """
-UPDATE runtime_run SET cached_tokens = cached_tokens + $2,
-    cache_write_tokens = cache_write_tokens + $3, reasoning_tokens = reasoning_tokens + $4,
-    cost = coalesce(cost + $5, cost, $5)
-WHERE id = $1
+UPDATE runtime_run SET cached_tokens = cached_tokens + %(cached_tokens)s,
+    cache_write_tokens = cache_write_tokens + %(cache_write_tokens)s,
+    reasoning_tokens = reasoning_tokens + %(reasoning_tokens)s,
+    cost = coalesce(cost + %(cost)s, cost, %(cost)s)
+WHERE id = %(run)s
 """
 _SUMS = """
     requests = so_far.requests + 1,
-    input_tokens = so_far.input_tokens + $5, output_tokens = so_far.output_tokens + $6,
-    cached_tokens = so_far.cached_tokens + $7, cache_write_tokens = so_far.cache_write_tokens + $8,
-    reasoning_tokens = so_far.reasoning_tokens + $9,
-    cost = coalesce(so_far.cost + $10, so_far.cost, $10)
+    input_tokens = so_far.input_tokens + %(input_tokens)s,
+    output_tokens = so_far.output_tokens + %(output_tokens)s,
+    cached_tokens = so_far.cached_tokens + %(cached_tokens)s,
+    cache_write_tokens = so_far.cache_write_tokens + %(cache_write_tokens)s,
+    reasoning_tokens = so_far.reasoning_tokens + %(reasoning_tokens)s,
+    cost = coalesce(so_far.cost + %(cost)s, so_far.cost, %(cost)s)
 """
 _CHARGE_MONTH = f"""
 INSERT INTO runtime_spending AS so_far (
     organisation_id, owner_id, month, agent, model, requests,
     input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, cost
 )
-SELECT $1, (SELECT id FROM accounts_member WHERE id = $2 AND NOT erased), {_MONTH}, $3, $4, 1,
-    $5, $6, $7, $8, $9, $10
+SELECT %(organisation)s, (SELECT id FROM accounts_member WHERE id = %(member)s AND NOT erased),
+    {_MONTH}, %(agent)s, %(model)s, 1, %(input_tokens)s, %(output_tokens)s, %(cached_tokens)s,
+    %(cache_write_tokens)s, %(reasoning_tokens)s, %(cost)s
 ON CONFLICT (organisation_id, month, owner_id, agent, model) DO UPDATE SET {_SUMS}
 """
 # NULL conflicts with nothing, so each of the operator's requests would get a row of its own.
 _CHARGE_OPERATOR = f"""
 UPDATE runtime_spending so_far SET {_SUMS} WHERE id = (
-    SELECT min(id) FROM runtime_spending WHERE organisation_id = $1 AND month = {_MONTH}
-        AND owner_id IS NOT DISTINCT FROM $2 AND agent = $3 AND model = $4
+    SELECT min(id) FROM runtime_spending WHERE organisation_id = %(organisation)s
+        AND month = {_MONTH} AND owner_id IS NULL AND agent = %(agent)s AND model = %(model)s
 ) RETURNING id
 """
 _NOTE_CALL = """
@@ -55,9 +58,10 @@ INSERT INTO runtime_modelcall (
     organisation_id, owner_id, run_id, model, started_at, finished_at, has_failed,
     input_tokens, output_tokens, cached_tokens, cost
 )
-SELECT organisation_id, owner_id, id, $2, agentstate_now() - make_interval(secs => $3),
-    agentstate_now(), $4, $5, $6, $7, $8
-FROM runtime_run WHERE id = $1
+SELECT organisation_id, owner_id, id, %(model)s,
+    agentstate_now() - make_interval(secs => %(seconds)s), agentstate_now(), %(has_failed)s,
+    %(input_tokens)s, %(output_tokens)s, %(cached_tokens)s, %(cost)s
+FROM runtime_run WHERE id = %(run)s
 """
 
 
@@ -84,24 +88,17 @@ class Payer:
     agent: str
     run_id: UUID | None = None
     conversation_id: UUID | None = None
-    _read_ahead: list[Sequence[prepared.Row]] = field(default_factory=list, compare=False)
 
     @classmethod
     def of(cls, run: Run) -> Self:
         return cls(run.organisation_id, run.sender_id, run.agent, run.pk, run.conversation_id)
 
-    def read_ahead(self) -> None:
-        """For the next request, which this thread is about to make."""
-        self._read_ahead[:] = [self._spent_budget()]
-
-    def _spent_budget(self) -> Sequence[prepared.Row]:
-        with scope.of_organisation(self.organisation_id):
-            return prepared.read(_SPENT_BUDGET, self.organisation_id)
-
     def require_budget(self) -> None:
-        if spent := self._read_ahead.pop() if self._read_ahead else self._spent_budget():
+        with scope.of_organisation(self.organisation_id):
+            spent = database.fetch_one(_SPENT_BUDGET, [self.organisation_id])
+        if spent:
             raise OverBudget(
-                f"The organisation has spent its monthly budget of ${spent[0][0]:,} for models. "
+                f"The organisation has spent its monthly budget of ${spent[0]:,} for models. "
                 "Retry once an admin has raised it, or next month."
             )
 
@@ -110,9 +107,9 @@ class Payer:
         telemetry.count_usage(self.agent, vars(usage))
         with scope.of_organisation(self.organisation_id):
             self._charge_job(model, usage, seconds)
-            who = self.organisation_id, self.member_id, self.agent, exact.clean(model)[:200]
-            if self.member_id or not prepared.write(_CHARGE_OPERATOR, *who, *astuple(usage)):
-                prepared.write(_CHARGE_MONTH, *who, *astuple(usage))
+            charge = self._parameters(model, usage)
+            if self.member_id or not database.fetch_one(_CHARGE_OPERATOR, charge):
+                database.execute(_CHARGE_MONTH, charge)
 
     def note_failure(self, model: str, seconds: float) -> None:
         with scope.of_organisation(self.organisation_id):
@@ -120,10 +117,18 @@ class Payer:
 
     def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
         if self.run_id:
-            prepared.write(_CHARGE_RUN, self.run_id, *astuple(usage)[2:])
+            database.execute(_CHARGE_RUN, self._parameters(model, usage))
             self._note_call(model, seconds, usage, has_failed=False)
 
     def _note_call(self, model: str, seconds: float, used: Usage, *, has_failed: bool) -> None:
-        counts = used.input_tokens, used.output_tokens, used.cached_tokens, used.cost
-        name = exact.clean(model)[:200]
-        prepared.write(_NOTE_CALL, self.run_id, name, seconds, has_failed, *counts)
+        outcome = {"seconds": seconds, "has_failed": has_failed}
+        database.execute(_NOTE_CALL, self._parameters(model, used) | outcome)
+
+    def _parameters(self, model: str, usage: Usage) -> dict[str, Any]:
+        return asdict(usage) | {
+            "organisation": self.organisation_id,
+            "member": self.member_id,
+            "run": self.run_id,
+            "agent": self.agent,
+            "model": exact.clean(model)[:200],
+        }

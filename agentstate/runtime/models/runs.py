@@ -16,7 +16,6 @@ from agentstate.accounts.models import Member, Organisation, unchecked_key
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import history
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
-from agentstate.core import prepared
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.redaction import Redactor
@@ -43,12 +42,6 @@ class RunKind(models.TextChoices):
 
 TOKEN_COUNTS = ["input_tokens", "output_tokens"]
 TOKEN_COUNTS += ["cached_tokens", "cache_write_tokens", "reasoning_tokens"]
-
-
-_EXTENT = """
-SELECT min(position), max(position) FROM conversations_checkpoint
-WHERE branch_id = $1 AND run_id = $2
-"""
 
 
 def dollars() -> "models.DecimalField[Decimal | None, Decimal | None]":
@@ -189,17 +182,14 @@ class Run(models.Model):
     @property
     def start(self) -> int:
         """How long its branch was before it began, or is now if it has added nothing yet."""
-        history.own_length(self.branch_id)
-        first, _ = self._extent()
-        return history.length(self.branch) if first is None else first - 1
+        length = history.length(self.branch)  # First, in case the run begins in between.
+        first = self.checkpoints().values_list("position", flat=True).first()
+        return length if first is None else first - 1
 
     @property
     def end(self) -> int:
         """The position of its last checkpoint, or 0."""
-        return self._extent()[1] or 0
-
-    def _extent(self) -> tuple[int | None, int | None]:
-        return prepared.read(_EXTENT, self.branch_id, self.pk)[0]
+        return self.checkpoints().values_list("position", flat=True).last() or 0
 
     def checkpoints(self) -> models.QuerySet[Checkpoint]:
         return Checkpoint.objects.filter(branch=self.branch_id, run_id=self.pk).order_by("position")

@@ -16,7 +16,7 @@ from django.db.models import F
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
-from agentstate.core import clock, exact, prepared
+from agentstate.core import clock, database, exact
 from agentstate.runtime.engine.leases import DURATION, RENEW_EVERY
 from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.llm.spending import OverBudget, Payer, Usage
@@ -27,12 +27,9 @@ logger = logging.getLogger(__name__)
 PAYS_AS = "(rehearsal)"  # In the month's usage, in the place of an agent's name.
 
 _CHARGE = """
-UPDATE runtime_rehearsal SET tokens = tokens + $2, cost = coalesce(cost + $3, cost, $3)
-WHERE id = $1 RETURNING tokens
-"""
-_PROGRESS = """
-UPDATE runtime_rehearsal SET crashes = 0, advanced_at = agentstate_now()
-WHERE id = $1 AND epoch = $2 RETURNING id
+UPDATE runtime_rehearsal
+SET tokens = tokens + %(tokens)s, cost = coalesce(cost + %(cost)s, cost, %(cost)s)
+WHERE id = %(id)s RETURNING tokens
 """
 
 
@@ -44,8 +41,7 @@ class Lease:
 
     def note_progress(self) -> None:
         """Makes the transaction that it is called in commit only while the lease is ours."""
-        if not prepared.write(_PROGRESS, self.rehearsal.pk, self.rehearsal.epoch):
-            raise LeaseLost
+        self.write(crashes=0, advanced_at=clock.Now())
 
     def write(self, **fields: Any) -> None:
         with scope.of_organisation(self.rehearsal.organisation_id):
@@ -82,7 +78,8 @@ class RehearsalPayer(Payer):
 
     def _charge_job(self, model: str, usage: Usage, seconds: float) -> None:
         tokens = usage.input_tokens + usage.output_tokens
-        for (in_all,) in prepared.write(_CHARGE, self.rehearsal.pk, tokens, usage.cost):
+        charge = {"id": self.rehearsal.pk, "tokens": tokens, "cost": usage.cost}
+        for (in_all,) in database.fetch_all(_CHARGE, charge):
             self.rehearsal.tokens = in_all
         self.costs.extend([] if usage.cost is None else [usage.cost])
 

@@ -5,20 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from agentstate.accounts.models import Member
-from agentstate.approvals.models import ApprovalRequest, Queue
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
 from agentstate.conversations.importing.trees import NO_RESULT
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
-from agentstate.core import prepared
 from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 _BETWEEN_TURNS = {"user", "state", "system"}
-_IN_CHAT = "WHERE conversation_id = $1"
-# The ledger has no index for all of a chat's calls, but its runs have.
-_OF_ITS_RUNS = f"WHERE run_id IN (SELECT id FROM runtime_run {_IN_CHAT})"
 
 
 @dataclass(eq=False)
@@ -124,7 +119,7 @@ class RecordedTurn:
 
 def turns_of(conversation: Conversation) -> list[RecordedTurn]:
     """Those of every branch, sub-agents' too. Needs the organisation's scope, and a warm chat."""
-    runs = {run.pk: run for run in prepared.select(Run, _IN_CHAT, conversation.pk)}
+    runs = conversation.runs.in_bulk()
     senders = Member.objects.in_bulk(
         {conversation.owner_id, *(one.sender_id for one in runs.values())}
     )
@@ -148,13 +143,9 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
 
 def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
     """Its ledger, by the branch and the position of each call's result."""
-    requests = {one.pk: one for one in prepared.select(ApprovalRequest, _IN_CHAT, conversation.pk)}
-    queues = Queue.objects.in_bulk({one.queue_id for one in requests.values()} - {None})
-    for request in requests.values():
-        request.queue = queues.get(request.queue_id)
-    for call in (calls := prepared.select(ToolCall, _OF_ITS_RUNS, conversation.pk)):
-        call.approval = call.approval_id and requests.get(call.approval_id)
-        call.confirmation = call.confirmation_id and requests.get(call.confirmation_id)
+    # The ledger has no index for all of a chat's calls, but its runs have.
+    calls = ToolCall.objects.filter(run__conversation=conversation)
+    calls = calls.select_related("approval__queue", "confirmation__queue")
     return {(call.branch_id, call.position): call for call in calls}
 
 

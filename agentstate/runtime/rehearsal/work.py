@@ -12,14 +12,14 @@ from agentstate.conversations import cold
 from agentstate.conversations.changes import Gone, lock, record_change
 from agentstate.conversations.masks import UnsavedMasks
 from agentstate.conversations.models import Conversation
-from agentstate.core import clock, prepared
+from agentstate.core import clock
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Conflict, Refused
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import loop, wakeups
 from agentstate.runtime.engine.leases import draining
 from agentstate.runtime.errors import LeaseLost, ModelUnusable
-from agentstate.runtime.models import Rehearsal, RehearsedChat
+from agentstate.runtime.models import Rehearsal, RehearsedChat, Run
 from agentstate.runtime.rehearsal import candidates, chats, leases, recordings, turns
 from agentstate.runtime.rehearsal.leases import Lease, RehearsalPayer
 from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
@@ -32,15 +32,10 @@ MAX_CRASHES = 5  # With no turn in between. A candidate that kills workers must 
 STANDS_BACK = timedelta(seconds=1)
 YIELDING = "Waiting while live runs need the workers."
 
-# A run that has been due for over a minute is stuck, rather than short of a worker. And a server
-# that is always busy must not hold a rehearsal up for ever, so it gets a turn every half minute.
-_MUST_YIELD = """
-SELECT FROM runtime_rehearsal WHERE id = $1 AND advanced_at > agentstate_now() - interval '30s'
-AND EXISTS (
-    SELECT FROM runtime_run WHERE due_at NOTNULL
-        AND due_at BETWEEN agentstate_now() - interval '1 minute' AND agentstate_now()
-)
-"""
+# A run that has been due for longer is stuck, rather than short of a worker.
+YIELDS_TO_RUNS_DUE_WITHIN = timedelta(minutes=1)
+# A server that is always busy must not hold a rehearsal up for ever.
+GETS_A_TURN_EVERY = timedelta(seconds=30)
 
 
 class _MustYield(Exception):
@@ -183,10 +178,16 @@ def _fence(lease: Lease, chat: RehearsedChat) -> None:
     """Under the chat's lock, so that an erasure either shows here or will find what is stored."""
     lock(chat.conversation_id)
     lease.note_progress()
-    if not prepared.read("SELECT FROM runtime_rehearsedchat WHERE id = $1", chat.pk):
+    if not RehearsedChat.objects.filter(pk=chat.pk).exists():
         raise Gone
 
 
 def _must_yield(rehearsal: Rehearsal) -> bool:
+    has_had_a_turn = Rehearsal.objects.filter(
+        pk=rehearsal.pk, advanced_at__gt=clock.after(-GETS_A_TURN_EVERY)
+    )
+    due_runs = Run.objects.filter(
+        due_at__range=(clock.after(-YIELDS_TO_RUNS_DUE_WITHIN), clock.Now())
+    )
     with scope.everywhere():
-        return draining.is_set() or bool(prepared.read(_MUST_YIELD, rehearsal.pk))
+        return draining.is_set() or (due_runs.exists() and has_had_a_turn.exists())

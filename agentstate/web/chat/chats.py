@@ -13,6 +13,7 @@ from agentstate.accounts import model_connections
 from agentstate.accounts.models import Member, Role
 from agentstate.conversations import access, artifacts, branches, history, library, unread
 from agentstate.conversations.models import Branch, Conversation
+from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.core.searching import Search
 from agentstate.memory import forgetting
@@ -90,7 +91,6 @@ def start(request: Request) -> HttpResponse:
 def chat(request: Request, pk: UUID) -> HttpResponse:
     branch = branch_of(request, pk)
     unread.clear(pk, request.user)
-    agent_access.read_ahead(request.user)
     tail = Tail(branch)
     at = number(request.GET.get("at"))
     last = min(tail.position, at + PAGE // 2) if at else tail.position
@@ -127,6 +127,7 @@ def task(request: Request, pk: UUID) -> HttpResponse:
 
 
 @page("POST")
+@prepared_statements()
 def send(request: Request, pk: UUID) -> HttpResponse:
     with transaction.atomic():
         _send(request, branch := branch_of(request, pk))
@@ -148,13 +149,12 @@ def retry(request: Request, pk: UUID) -> HttpResponse:
 
 
 def branch_of(request: Request, pk: UUID) -> Branch:
-    library.read_ahead(pk, wanted := number(request.GET.get("branch")) or None)
     if not (conversation := library.find(pk)):
         raise Http404
     access.open_for(request.user, conversation)
     if conversation.owner_id == request.user.pk:
         conversation.owner = request.user  # Saves a query.
-    if not (branch := branches.numbered(conversation, wanted)):
+    if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
         raise Http404
     return branch
 

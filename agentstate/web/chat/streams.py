@@ -16,9 +16,10 @@ from django.utils import timezone
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, history, library, unread
+from agentstate.conversations import access, library, unread
 from agentstate.conversations.models import Branch
 from agentstate.core import activity
+from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
 from agentstate.http.downloads import event_stream
 from agentstate.http.threads import in_thread
@@ -104,6 +105,7 @@ class Stream:
         kept = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         return [f"<!--draft {kept}-->", *self.draft_lines[kept:]]
 
+    @prepared_statements()
     def _changes(self, is_told: bool) -> str | None:
         """The HTML of what is new. None if the member's right has changed, or the chat is gone."""
         if self.at_rest and not is_told:
@@ -115,7 +117,6 @@ class Stream:
             # Most open chats are idle, which the outline shows far more cheaply than rendering.
             if self.at_rest and not is_told and outline.of(self.branch) == self.at_rest:
                 return "" if may_follow else None
-            self._read_ahead()
             conversation = library.find(self.branch.conversation_id)
             if not (may_follow and conversation):
                 return None
@@ -123,16 +124,10 @@ class Stream:
                 return None
             conversation.owner = self.branch.conversation.owner  # Saves a query.
             self.branch.conversation = conversation
-            is_marked = bool(unread.marks_on(conversation.pk, self.member))
-            html = self._render(Tail(self.branch))
-            if is_marked:  # News after the mark was read brings another look.
+            html = self._render(tail := Tail(self.branch))
+            if self.member.pk in tail.outline.unread_by:  # A later mark comes with its own notice.
                 unread.clear(conversation.pk, self.member)
             return html
-
-    def _read_ahead(self) -> None:
-        unread.marks_on(self.branch.conversation_id, self.member)
-        Tail.read_ahead(self.branch)
-        history.read(self.branch, self.position + 1, self.position + BATCH)
 
     def _render(self, tail: Tail) -> str:
         end, is_forked = self.position + BATCH, tail.outline.is_forked

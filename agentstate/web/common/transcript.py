@@ -1,6 +1,5 @@
 """A branch as the chat shows it: finished entries, then a tail of what is going on now."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -127,19 +126,11 @@ class Tail:
 
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
-        unfinished = self.read_ahead(branch)
+        unfinished = runs.unfinished(branch)
         self.run = next((run for run in unfinished if run.started_at), None)
         self.queued = [run for run in unfinished if not run.started_at]
         self.outline = outline.of(branch)
         self.position = self.outline.position
-        self._end = history.end_of(branch)
-
-    @staticmethod
-    def read_ahead(branch: Branch) -> Sequence[Run]:
-        unfinished = runs.unfinished(branch)
-        outline.reading(branch)
-        history.end_of(branch)
-        return unfinished
 
     @cached_property
     def calls(self) -> list[ToolCall]:
@@ -186,7 +177,7 @@ class Tail:
     @cached_property
     def plan(self) -> list[dict[str, Any]]:
         """The state's `plan`: a list of sentences, or of `{step, done}`."""
-        plan = history.state_with(self.branch, self._end).get("plan")
+        plan = history.state_at(self.branch, self.position).get("plan")
         steps = plan if isinstance(plan, list) else []
         return [step if isinstance(step, dict) else {"step": step} for step in steps[:100]]
 

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 from agentstate import Agent, tool
-from agentstate.accounts import scope
+from agentstate.core import database
 from agentstate.runtime.engine import handover, leases, readiness
 from tests.support.agents import pay_reconciled
 
@@ -28,7 +28,7 @@ def cut_at(moment):
             try:
                 connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
             finally:
-                scope.release_connection()  # After a commit, no scope gives it back to the pool.
+                database.release_connection()  # After a commit, no scope gives it back to the pool.
 
     leases.committing.connect(cut)
     try:

@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 
 from agentstate import Reply
-from agentstate.core import prepared
+from agentstate.core import database
 from agentstate.runtime.engine import loop, sending
 from agentstate.runtime.reporting import live
 
@@ -192,9 +192,9 @@ def test_a_listener_sleeps_through_a_quiet_spell_and_wakes_at_a_notice():
 
 def test_a_worker_that_stalls_in_a_transaction_does_not_fail_its_run(chat, team, reviewer, travel):
     def stall(*args):
-        prepared.execute("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
+        database.execute("SELECT set_config('idle_in_transaction_session_timeout', '20ms', true)")
         time.sleep(0.3)
-        prepared.execute("SELECT 1")
+        database.execute("SELECT 1")
 
     with mock.patch("agentstate.runtime.calls.gates.check", stall):
         run = chat.say([["refund", {"order": "1"}]])

@@ -31,13 +31,13 @@ class GraphStorage:
         self.lease, self.agent, self.run = lease, agent, lease.run
         self.turn = threading.RLock()  # Nodes run in parallel, and the transcript has one end.
         with scope.of_organisation(self.run.organisation_id):
-            heads = threads.last_head_on(self.run.branch)
             self.thread = threads.of(self.run.conversation) or self._new_thread()
+            head = threads.heads_on(self.thread, self.run.branch).last()
         if self.thread.name:
             raise StepFailed(
                 "This chat belongs to an outside program, so no graph can go on with it."
             )
-        if (head := heads.first()) and head.branch_id != self.run.branch_id:
+        if head and head.branch_id != self.run.branch_id:
             self._bring_to_branch(head)
         self._unread_head = head
         self.key, self.position = (head.key, head.position or 0) if head else ("", 0)

@@ -30,8 +30,8 @@ class _Reader:
 def at(graph: Any, branch: Branch, position: int) -> Json:
     """The graph's output besides its messages, unmasked. Needs the organisation's scope."""
     names = [name for name in graph.output_channels if name != "messages"]
-    head = threads.last_head_on(branch, position).first() if names else None
-    if not (head and (thread := threads.of(branch.conversation)) and not thread.name):
+    thread = threads.of(branch.conversation) if names else None
+    if not thread or thread.name or not (head := threads.heads_on(thread, branch, position).last()):
         return {}
     checkpointer = Checkpointer(_Reader(thread), serde=strict_serializer(graph))
     place = {"configurable": {"thread_id": str(thread.pk), "checkpoint_id": head.key}}
