@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from agentstate.server import startup
 from agentstate.server.embedded.folder import DataFolder
-from tests.support import clocks
+from tests.support import clocks, migrated
 from tests.support.bank import Bank
 from tests.support.cluster import AIRLINE, Cluster, clean_environment, missing
 from tests.support.provider import Provider
@@ -29,6 +29,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+FAST_HASHER = "django.contrib.auth.hashers.MD5PasswordHasher"
 INSTALLATION = pytest.StashKey()
 PROVIDER = pytest.StashKey()
 
@@ -44,9 +45,11 @@ def pytest_configure(config):
     environment = clean_environment() | provider.environment
     os.environ.clear()
     os.environ.update(environment, AGENTSTATE_AGENTS="tests.support.agents")
+    migrated.copy_to(folder)
     opened = startup.opened(DataFolder(Path(folder)), broker="checked")
     config.stash[INSTALLATION] = stack.enter_context(opened)
     setup_test_environment()
+    stack.enter_context(override_settings(PASSWORD_HASHERS=[FAST_HASHER]))
     import agentstate.server.celery  # noqa: F401
 
 
@@ -186,6 +189,7 @@ def demo_data(tmp_path_factory, worker_id):
     shared = DataFolder((own if worker_id == "master" else own.parent) / "demo")
     with shared.locked("making"):  # One process makes it for all.
         if not (shared.path / "data/keys.json").exists():
+            migrated.copy_to(shared.path / "data")
             Cluster(shared.path).run("shell", "-c", "import tests.support.demo_data")
     return shared.path / "data"
 
