@@ -74,7 +74,8 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
     options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
     settings = {"BANK": tmp_path, "AGENTSTATE_EMBEDDINGS": "none"}
     new = Cluster(tmp_path, *options, **settings)
-    releases.run_0_1_instead(old := Cluster(tmp_path, *options, **settings), new)
+    old = releases.run_code_of("83ef589", Cluster(tmp_path, *options, **settings))
+    old.port, old.url, old.keys = new.port, new.url, new.keys
 
     with httpx.Client(base_url=new.url, trust_env=False) as browser:
         with old:
