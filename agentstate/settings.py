@@ -323,7 +323,7 @@ SPECTACULAR_SETTINGS = {
         "agentstate.api.errors.describe_errors",
     ],
     "ENUM_NAME_OVERRIDES": {
-        "RunStatus": "agentstate.runtime.models.RunStatus",
+        "RunStatus": "agentstate.runtime.transitions.RunStatus",
         "CallStatus": "agentstate.runtime.transitions.CallStatus",
         "ImportStatus": "agentstate.conversations.models.Import.Status",
         "ScheduleStatus": "agentstate.runtime.models.Schedule.Status",

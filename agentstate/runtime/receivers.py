@@ -18,7 +18,7 @@ from agentstate.conversations.signals import (
 )
 from agentstate.memory.models import Memory
 from agentstate.memory.signals import forgotten
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import runs, stopping
 from agentstate.runtime.models import Run, RunStatus
 from agentstate.runtime.privacy import leftovers
 from agentstate.runtime.rehearsal import chats
@@ -61,12 +61,12 @@ def stop_runs_without_a_right(
 ) -> None:
     if action in {"member.changed", "member.removed"}:  # A right may be their group's.
         schedules.end_unauthorised(user.schedules.all(), by=actor)
-        runs.halt_unauthorised(Run.objects.filter(sender=user), by=actor)
+        stopping.halt_unauthorised(Run.objects.filter(sender=user), by=actor)
 
 
 @receiver(shares_changed)
 def stop_former_guests_runs(conversation: Conversation, by: Member, **kwargs: Any) -> None:
-    runs.halt_unauthorised(conversation.runs.exclude(sender=conversation.owner_id), by=by)
+    stopping.halt_unauthorised(conversation.runs.exclude(sender=conversation.owner_id), by=by)
 
 
 @receiver(taken_back)

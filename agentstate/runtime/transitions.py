@@ -1,7 +1,7 @@
-"""The life of a tool call, as one table.
+"""The life of a tool call and the life of a run, each as one table.
 
-A worker and an outside program both read it to decide what follows an attempt. A trigger made from
-it refuses any other change to the ledger, whether by the ORM or by SQL.
+A trigger made from each table refuses any other change, whether by the ORM or by SQL. A worker and
+an outside program both read the calls' table to decide what follows an attempt.
 """
 
 from typing import Literal, get_args
@@ -28,7 +28,7 @@ ANY = {*get_args(EffectKind), ""}  # A call to a tool that does not exist has no
 LASTING = {"once", "idempotent"}  # No rollback undoes what they do.
 
 # From one status to another, for calls with these kinds of effect.
-TRANSITIONS: dict[tuple[str, str], set[str]] = {
+CALL_TRANSITIONS: dict[tuple[str, str], set[str]] = {
     ("pending", "started"): ANY,  # It passed the gates. This commits before the tool runs.
     ("pending", "succeeded"): {"read"},  # The cache had its result, or its wait ended.
     ("pending", "failed"): ANY,  # It is invalid, or an admin has blocked its tool.
@@ -45,4 +45,99 @@ TRANSITIONS: dict[tuple[str, str], set[str]] = {
     ("unknown", "failed"): ANY,
     ("unknown", "started"): {"idempotent"},  # Its stopped run is retried.
     ("unknown", "unknown"): ANY,  # Its run is stopped before anyone knows.
+}
+
+
+class RunStatus(TextChoices):
+    """What the APIs say of a run. It follows from the run's phase."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    NEEDS_ATTENTION = "needs_attention"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Phase(TextChoices):
+    """Who holds a run, or else what it waits for."""
+
+    BEHIND_ANOTHER = "behind_another"  # An earlier run on its branch has not ended.
+    READY = "ready"  # Any worker may claim it.
+    HELD_BY_WORKER = "held_by_worker"
+    HELD_BY_PROGRAM = "held_by_program"  # An outside program is running its call.
+    AWAITING_DECISION = "awaiting_decision"  # An approval, a confirmation or a graph's interrupt.
+    AWAITING_ANSWER = "awaiting_answer"  # To `ask_user`.
+    AWAITING_EVENT = "awaiting_event"
+    SLEEPING = "sleeping"
+    AWAITING_RETRY = "awaiting_retry"
+    AWAITING_DEPLOY = "awaiting_deploy"  # Only another worker has its code.
+    AWAITING_PROGRAM = "awaiting_program"  # Its outside program has to call again.
+    AWAITING_SUB_AGENTS = "awaiting_sub_agents"
+    PAUSED = "paused"
+    NEEDS_ATTENTION = "needs_attention"  # An admin has to settle a call, or resume it.
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+_WAITING = {
+    Phase.AWAITING_DECISION,
+    Phase.AWAITING_ANSWER,
+    Phase.AWAITING_EVENT,
+    Phase.SLEEPING,
+    Phase.AWAITING_RETRY,
+    Phase.AWAITING_DEPLOY,
+    Phase.AWAITING_PROGRAM,
+    Phase.PAUSED,
+}
+# A run that awaits its sub-agents is left out: it shows their status.
+STATUS_OF_PHASE: dict[Phase, RunStatus] = {
+    Phase.BEHIND_ANOTHER: RunStatus.QUEUED,
+    Phase.READY: RunStatus.QUEUED,
+    Phase.HELD_BY_WORKER: RunStatus.RUNNING,
+    Phase.HELD_BY_PROGRAM: RunStatus.RUNNING,
+    **dict.fromkeys(_WAITING, RunStatus.WAITING),
+    Phase.NEEDS_ATTENTION: RunStatus.NEEDS_ATTENTION,
+    Phase.COMPLETED: RunStatus.COMPLETED,
+    Phase.FAILED: RunStatus.FAILED,
+    Phase.CANCELLED: RunStatus.CANCELLED,
+}
+
+_ACTIVE = {*Phase} - {Phase.BEHIND_ANOTHER, Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED}
+_TIMED = {Phase.AWAITING_EVENT, Phase.SLEEPING, Phase.AWAITING_RETRY, Phase.AWAITING_DEPLOY}
+_HELD = {Phase.HELD_BY_WORKER, Phase.HELD_BY_PROGRAM}
+# The phases that an agent's run can have, and those that an outside program's can have.
+_OF_AGENTS = _ACTIVE - {Phase.HELD_BY_PROGRAM, Phase.AWAITING_PROGRAM}
+_OF_PROGRAMS = _ACTIVE - {
+    Phase.AWAITING_ANSWER,
+    Phase.AWAITING_EVENT,
+    Phase.SLEEPING,
+    Phase.AWAITING_DEPLOY,
+    Phase.AWAITING_SUB_AGENTS,
+}
+
+# For each phase, those from which a run may enter it.
+RUN_TRANSITIONS: dict[Phase, set[Phase]] = {
+    # Its turn has come, its wait is over, its worker has given it back, or it is retried.
+    Phase.READY: _ACTIVE | {Phase.BEHIND_ANOTHER, Phase.FAILED, Phase.CANCELLED},
+    # It is due: it is ready, its wait has timed out, or its holder's lease has expired.
+    Phase.HELD_BY_WORKER: {Phase.READY} | _TIMED | _HELD,
+    # A program calls when it likes, and may take its run from a worker.
+    Phase.HELD_BY_PROGRAM: _OF_PROGRAMS - {Phase.HELD_BY_PROGRAM},
+    Phase.AWAITING_DECISION: _OF_PROGRAMS - {Phase.HELD_BY_PROGRAM},
+    Phase.AWAITING_PROGRAM: _OF_PROGRAMS,
+    Phase.AWAITING_ANSWER: {Phase.HELD_BY_WORKER},
+    Phase.AWAITING_EVENT: {Phase.HELD_BY_WORKER},
+    Phase.SLEEPING: {Phase.HELD_BY_WORKER},
+    Phase.AWAITING_RETRY: {Phase.HELD_BY_WORKER},
+    Phase.AWAITING_DEPLOY: {Phase.HELD_BY_WORKER},
+    # Also when it is stopped while one of its sub-agents is in the middle of an action.
+    Phase.AWAITING_SUB_AGENTS: _OF_AGENTS,
+    Phase.PAUSED: _ACTIVE - {Phase.HELD_BY_PROGRAM, Phase.NEEDS_ATTENTION},
+    Phase.NEEDS_ATTENTION: _ACTIVE,  # A restore sets every active run aside.
+    Phase.COMPLETED: _OF_PROGRAMS,  # By its worker, or by its program's result, however late.
+    Phase.FAILED: _OF_AGENTS,  # By its worker, or by a sub-agent that has spent its budget.
+    Phase.CANCELLED: _ACTIVE | {Phase.BEHIND_ANOTHER},
 }

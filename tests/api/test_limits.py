@@ -9,7 +9,7 @@ from agentstate.conversations import artifacts, branches, states, threads
 from agentstate.conversations.models import Branch
 from agentstate.memory import memories, preferences, recall, store
 from agentstate.runtime.drivers import choosing
-from agentstate.runtime.engine import runs, sending, waiting
+from agentstate.runtime.engine import run_queue, sending, waiting
 from agentstate.runtime.frontends import incoming
 from agentstate.runtime.llm import providers
 from tests.support.provider import Says
@@ -107,7 +107,7 @@ def test_the_number_of_preferences(user):
 
 
 def test_the_messages_queued_on_a_branch(user, chat):
-    for _ in range(1 + runs.MAX_QUEUED):
+    for _ in range(1 + run_queue.MAX_QUEUED):
         chat.send("Hello")
     assert user.request("POST", f"{chat.path}messages/", {"content": "x"}).status_code == 409
 

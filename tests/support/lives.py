@@ -285,7 +285,7 @@ class Life(RuleBasedStateMachine):
             self.team.work()
         leases.committing.disconnect(crash)
         with self.team.scope():
-            Run.objects.filter(status="running").update(due_at=clock.Now(), crashes=0)
+            Run.objects.filter(phase__startswith="held_by").update(due_at=clock.Now(), crashes=0)
         self.each_new_effect_is_no_silent_repeat_and_was_allowed()
 
     # The promises

@@ -24,7 +24,7 @@ from agentstate.core.refusals import Invalid
 from agentstate.http.downloads import event_stream
 from agentstate.http.waiting import LateJson
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import stopping
 from agentstate.runtime.frontends import deletions, threads, values
 from agentstate.runtime.models import Run
 from agentstate.runtime.reporting import live
@@ -188,7 +188,7 @@ class Cancel(RunRoute):
     def post(self, request: Request, thread: str, run: UUID) -> Response:
         found = self.run(thread, run)
         self.query(Cancellation)
-        runs.stop(found, by=self.member)
+        stopping.stop(found, by=self.member)
         return Response(shapes.run(found, self.member))
 
 
@@ -204,7 +204,7 @@ class CancelMany(RunRoute):
         if "run_ids" in wanted:
             own = own.filter(pk__in=wanted["run_ids"])
         statuses = ["pending", "running"] if wanted["status"] == "all" else [wanted["status"]]
-        for run in runs.in_stopping_order(own):
+        for run in stopping.in_stopping_order(own):
             if not wanted["status"] or shapes.run(run, self.member)["status"] in statuses:
-                runs.stop(run, by=self.member)
+                stopping.stop(run, by=self.member)
         return Response(status=204)

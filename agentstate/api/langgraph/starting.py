@@ -13,7 +13,7 @@ from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.definitions import access
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import retrying, run_queue, stopping
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.frontends import assistants, incoming, pauses, threads
 from agentstate.runtime.frontends.incoming import Said, Terms
@@ -67,7 +67,7 @@ class Starter:
             self._note_assistant(conversation)
             if self.said:
                 return threads.receive(branch, self.said, self.terms, is_whole=False)
-            if runs.unfinished(branch, 1):
+            if run_queue.unfinished(branch, 1):
                 return self._go_on(branch)
             if not history.length(branch):
                 raise Invalid("There is no message to go on from.", field="input")
@@ -91,12 +91,12 @@ class Starter:
         return Terms(self.by, self.agent, submission, context, asked_with, instructions)
 
     def _make_way(self, branch: Branch) -> None:
-        strategy, waiting = self.wanted["multitask_strategy"], runs.unfinished(branch)
+        strategy, waiting = self.wanted["multitask_strategy"], run_queue.unfinished(branch)
         is_answer = any(one.kind == pauses.Kind.QUESTION for one in pauses.on(branch, self.by))
         if waiting and strategy == "reject" and not is_answer:
             raise Conflict("This thread has a run that has not ended.")
         for run in reversed(waiting) if strategy == "interrupt" and not is_answer else []:
-            runs.stop(run, by=self.by)
+            stopping.stop(run, by=self.by)
 
     def _branch(self, conversation: Conversation) -> Branch:
         branch, position = states.place_in(conversation, self.wanted)
@@ -118,7 +118,7 @@ class Starter:
         latest, waits = threads.latest_run(branch), pauses.on(branch, self.by)
         given = {name: value for name, value in command.items() if value is not None}
         if latest and given.get("goto") in ("__end__", ["__end__"]):
-            runs.stop(latest, by=self.by)
+            stopping.stop(latest, by=self.by)
             return latest
         if unknown := [name for name in given if name != "resume" and given[name]]:
             raise Invalid(f"'command.{unknown[0][:100]}' is not supported.", field="command")
@@ -138,8 +138,8 @@ class Starter:
         for pause in pauses.on(branch, self.by):
             if pause.is_own and pause.request and pause.request.is_a_breakpoint:
                 pauses.confirm(pause, by=self.by)
-        if latest.finished_at and runs.can_retry(latest):
-            runs.retry(latest, by=self.by)
+        if latest.finished_at and retrying.can_retry(latest):
+            retrying.retry(latest, by=self.by)
         return latest
 
 

@@ -15,7 +15,7 @@ from agentstate.core.refusals import Invalid
 from agentstate.http.downloads import event_stream
 from agentstate.http.waiting import LateJson
 from agentstate.runtime.control import editing
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import stopping
 from agentstate.runtime.frontends import deletions, histories, incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
 from agentstate.runtime.models import Run
@@ -137,7 +137,7 @@ class OneResponse(ResponseRoute):
 
 class Cancellation(ResponseRoute):
     def post(self, request: Request, name: str) -> Response:
-        runs.stop(run := self.run(name), by=self.member)
+        stopping.stop(run := self.run(name), by=self.member)
         if run.status in {"completed", "failed"}:
             raise Invalid(f"Cannot cancel a {run.status} response.")
         return Response(self.shown(run))

@@ -18,7 +18,7 @@ from agentstate.conversations import access, readings
 from agentstate.core import exact
 from agentstate.http.downloads import event_stream
 from agentstate.runtime.control import oversight
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import retrying, stopping
 from agentstate.runtime.models import TOKEN_COUNTS, Run
 
 
@@ -86,7 +86,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     for_customers = ["list", "retrieve", "events", "stop", "retry"]
     ordering = ("-created_at", "-id")
 
-    stop, retry = _control(runs.stop), _control(runs.retry)
+    stop, retry = _control(stopping.stop), _control(retrying.retry)
     pause, resume = _control(oversight.pause), _control(oversight.resume)
 
     def get_queryset(self) -> QuerySet[Run]:

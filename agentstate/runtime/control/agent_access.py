@@ -8,7 +8,7 @@ from agentstate.accounts.grants import Holder
 from agentstate.accounts.models import Group, Member, Organisation
 from agentstate.audit.events import record
 from agentstate.runtime.definitions.access import USE
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import stopping
 from agentstate.runtime.models import AgentAccess, Run, Schedule
 from agentstate.runtime.triggers import schedules
 
@@ -41,7 +41,7 @@ def set_holders(agent: str, holders: Sequence[Holder] | None, *, by: Member) -> 
         about = {"actor": by, "agent": agent, "facts": {"holders": named}}
         record("agent.access_set", by.organisation_id, **about)
         schedules.end_unauthorised(Schedule.objects.filter(**ours), by=by)
-        runs.halt_unauthorised(Run.objects.filter(**ours), by=by)
+        stopping.halt_unauthorised(Run.objects.filter(**ours), by=by)
 
 
 def set_open_to_customers(agent: str, is_open: bool, *, by: Member) -> None:

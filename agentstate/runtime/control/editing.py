@@ -11,7 +11,7 @@ from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.conversations.states import State
 from agentstate.core.refusals import Conflict
-from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine import run_queue, sending
 from agentstate.runtime.models import Run
 
 
@@ -82,5 +82,5 @@ def after_run(run: Run, *, by: Member) -> Branch:
 
 
 def require_idle(branch: Branch) -> None:
-    if runs.unfinished(branch, 1):
+    if run_queue.unfinished(branch, 1):
         raise Conflict("The agent is at work in this conversation. Try again when it has ended.")

@@ -9,12 +9,21 @@ from django.db.models.functions import TruncDate
 from agentstate.accounts.models import Member
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict
-from agentstate.runtime.engine import runs
-from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.engine import retrying, runs
+from agentstate.runtime.models import Phase, Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.reporting.run_events import record_run_event
 from agentstate.runtime.transitions import CallStatus
 
 RESTORED = "Restored from a backup. It may have done more since; an admin must check and resume it."
 OVERDUE = timedelta(seconds=30)
+
+# A run in one of these phases is paused when a worker next has it at a checkpoint.
+_PAUSED_LATER = {
+    Phase.BEHIND_ANOTHER,
+    Phase.HELD_BY_WORKER,
+    Phase.HELD_BY_PROGRAM,
+    Phase.NEEDS_ATTENTION,
+}
 
 
 def groups() -> dict[str, Q]:
@@ -50,7 +59,7 @@ def open_calls() -> Prefetch:
 
 def cut_off_in_paused_runs(admin: Member) -> QuerySet[ToolCall]:
     """Actions that lost their worker. Nothing finds out how they ended until the run is resumed."""
-    idle = of(admin, "paused").filter(claimed_at=None, kind=RunKind.AGENT)
+    idle = of(admin, "paused").filter(kind=RunKind.AGENT).exclude(phase=Phase.HELD_BY_WORKER)
     return ToolCall.objects.filter(run__in=idle, status=CallStatus.STARTED, effect="once")
 
 
@@ -62,10 +71,9 @@ def pause(run: Run, *, by: Member) -> None:
             raise Conflict("This run has ended.")
         if not run.paused:
             Run.objects.filter(pk=run.pk).update(paused=True)
-            is_idle = run.status in {RunStatus.QUEUED, RunStatus.WAITING} or run.awaits_children
-            if run.started_at and is_idle:
-                runs.wait(run, runs.PAUSED)
-            runs.record_change(run, "run.paused", by)
+            if run.phase not in _PAUSED_LATER:
+                runs.pause(run)
+            record_run_event(run, "run.paused", by)
         for child in run.children.filter(finished_at=None):
             pause(child, by=by)
 
@@ -79,7 +87,7 @@ def resume(run: Run, *, by: Member) -> None:
         is_held = run.started_at and not run.finished_at and run.status != RunStatus.RUNNING
         if is_held and not run.calls.filter(status=CallStatus.UNKNOWN).exists():
             runs.resume(run)
-        runs.record_change(run, "run.resumed", by)
+        record_run_event(run, "run.resumed", by)
         for child in run.children.filter(finished_at=None, paused=True):
             resume(child, by=by)
 
@@ -95,9 +103,7 @@ def cancel(run: Run, *, by: Member) -> None:
 def resumable(admin: Member) -> QuerySet[Run]:
     """The stuck runs that an admin can resume without settling a call first."""
     in_doubt = ToolCall.objects.filter(run=OuterRef("pk"), status=CallStatus.UNKNOWN)
-    return of(admin, "stuck").filter(
-        ~Exists(in_doubt), status=RunStatus.NEEDS_ATTENTION, awaits_children=False
-    )
+    return of(admin, "stuck").filter(~Exists(in_doubt), phase=Phase.NEEDS_ATTENTION)
 
 
 def resume_or_retry(run: Run, *, by: Member) -> None:
@@ -105,9 +111,9 @@ def resume_or_retry(run: Run, *, by: Member) -> None:
     with runs.locked(run):
         if run.paused and not run.finished_at:
             resume(run, by=by)
-        elif runs.can_retry(run):
-            runs.retry(run, by=by)
-        elif run.awaits_children:
+        elif retrying.can_retry(run):
+            retrying.retry(run, by=by)
+        elif run.phase == Phase.AWAITING_SUB_AGENTS:
             raise Conflict("It goes on by itself once its sub-agents do.")
         elif run.status == RunStatus.NEEDS_ATTENTION:
             raise Conflict("An unknown outcome has to be settled first.")
@@ -119,10 +125,10 @@ def hold_restored() -> int:
     """Pause every unfinished run after a restore. Needs the scope of every organisation."""
     unfinished = Run.objects.filter(finished_at=None)
     unfinished.filter(started_at__isnull=False).update(
+        phase=Phase.NEEDS_ATTENTION,
         status=RunStatus.NEEDS_ATTENTION,
         detail=RESTORED,
         due_at=None,
         claimed_at=None,
-        awaits_children=False,
     )
     return unfinished.update(paused=True)

@@ -10,7 +10,7 @@ from agentstate.conversations import branches
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.conversations.states import State
 from agentstate.core.refusals import Invalid
-from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine import sending, stopping
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run
 
@@ -48,7 +48,7 @@ def withdraw(
             conversation=conversation, requester=by, pk__in=request_ids
         )
         for run in Run.objects.filter(pk__in=theirs.filter(status__in=OPEN).values("run_id")):
-            runs.stop(run.root or run, by=by)
+            stopping.stop(run.root or run, by=by)
         return [*theirs.filter(status__in=[Status.APPROVED, Status.EXECUTED])]
 
 

@@ -16,7 +16,7 @@ from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.control.agent_access import one_at_a_time, set_open_to_customers
 from agentstate.runtime.definitions import access, registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import runs, stopping
 from agentstate.runtime.models import AgentVersion, Hook, MadeAgent, Rehearsal, Run, Schedule
 from agentstate.runtime.rehearsal import jobs
 from agentstate.runtime.triggers import ownership
@@ -124,7 +124,7 @@ def delete(agent: MadeAgent, *, by: Member) -> None:
         if made_agents(by=by).filter(pk=agent.pk).exclude(published=None).exists():
             raise Conflict("Withdraw it first. Nothing was deleted.")
         its_runs = Run.objects.filter(organisation=by.organisation_id, version__agent=agent)
-        for run in runs.in_stopping_order(its_runs.filter(finished_at=None)):
+        for run in stopping.in_stopping_order(its_runs.filter(finished_at=None)):
             with runs.locked(run):
                 runs.halt(run, by=by, detail="Stopped: its agent was deleted.")
             if not run.finished_at:

@@ -11,7 +11,7 @@ from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import SubAgent
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.engine import delegation, runs, waiting
-from agentstate.runtime.models import RunKind, RunStatus, ToolCall
+from agentstate.runtime.models import Phase, RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 
@@ -23,7 +23,7 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
         return False
     match gates.check(call, valid, tip):
         case Gate.WAITING:
-            runs.wait(call.run)
+            runs.wait(call.run, Phase.AWAITING_DECISION)
         case Outcome() as refusal:
             refuse(call, tip, refusal)
         case _ if call.run.paused:

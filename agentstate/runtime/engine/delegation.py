@@ -14,7 +14,7 @@ from agentstate.runtime.definitions import access, registry
 from agentstate.runtime.definitions.agents import SubAgent
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.drivers import budgets
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import retrying, run_queue, runs
 from agentstate.runtime.models import Run, RunStatus, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
@@ -60,7 +60,7 @@ def _new_run(call: ToolCall, tool: SubAgent) -> Run:
     branch = branches.add(chat, name=name, caller_id=call.branch_id, call_position=call.position)
     Run.objects.filter(pk=parent.pk).update(has_children=True)
     parent.has_children = True
-    return runs.queue(
+    return run_queue.queue(
         chat,
         branch,
         parent.sender,
@@ -79,7 +79,7 @@ def _take_up(call: ToolCall) -> None:
     if not child.finished_at:
         Run.objects.filter(pk=child.pk).update(stop_requested=False, stopped_by=None)
     elif child.status != RunStatus.COMPLETED:
-        runs.reopen(child, by=None)
+        retrying.reopen(child, by=None)
 
 
 def _depth(run: Run) -> int:

@@ -15,7 +15,7 @@ from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.engine import attempts, calls, dispatch, runs, steps
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import ToolCall
+from agentstate.runtime.models import Phase, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 
@@ -51,7 +51,7 @@ class GraphCalls:
                 self._refuse(call, asked, Outcome(CallStatus.FAILED, f"Not run. {block}"))
                 return None
             if request and request.is_pending:
-                runs.wait(call.run)
+                runs.wait(call.run, Phase.AWAITING_DECISION)
             elif request:
                 self._refuse(call, asked, gates.refusal(request))
         return None if request else call

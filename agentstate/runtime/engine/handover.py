@@ -18,7 +18,7 @@ MAX_AFTER_OUTAGES = 10
 def release(lease: Lease) -> None:
     """Call this inside `lease.fenced`."""
     if lease.run.paused:
-        runs.wait(lease.run, runs.PAUSED)
+        runs.pause(lease.run)
     else:
         runs.resume(lease.run)
 

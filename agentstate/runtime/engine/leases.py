@@ -20,11 +20,11 @@ from agentstate.conversations.history import Tip
 from agentstate.core import background, database
 from agentstate.core.connections import prepared_statements
 from agentstate.runtime.context import secrets
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import permissions, runs
 from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
 from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.llm.spending import Payer
-from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.models import Phase, Run, RunStatus
 from agentstate.runtime.reporting import live, presence
 
 logger = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ class Lease:
         runs.note_progress(self.run, tokens)
 
     def wait(self) -> None:
-        runs.wait(self.run)
+        runs.wait(self.run, Phase.AWAITING_DECISION)
 
     def finish(self, status: RunStatus, detail: str = "", output: Any = None) -> None:
         runs.finish(self.run, status, detail, output=output)
@@ -156,30 +156,27 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
 
 @prepared_statements()
 def _claim(run_id: UUID) -> Lease | None:
-    with scope.everywhere():
-        limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
-        claim = database.fetch_one(
-            "SELECT * FROM claim(%s, %s, %s, %s)", [run_id, DURATION, *limits]
-        )
-        run = (
-            Run.objects.select_related("sender", "branch", "conversation").filter(pk=run_id).first()
-        )
-    if not (run and claim):
-        if run and run.status == RunStatus.QUEUED:
-            live.notify(run.conversation_id)  # Its `detail` now says why it waits.
+    limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
+    claim = database.fetch_one("SELECT * FROM claim(%s, %s, %s, %s)", [run_id, DURATION, *limits])
+    if claim is None:
         return None
-    follows_crash, is_crowded, was_queued = claim
-    run.branch.conversation = run.conversation
-    live.notify(
-        run.conversation_id, live.started(run.pk, run.epoch) if was_queued else live.CHANGED
-    )
-    with scope.of_organisation(run.organisation_id):
+    organisation_id, conversation_id, epoch, follows_crash, is_crowded, was_ready = claim
+    if epoch is None:
+        if was_ready:
+            live.notify(conversation_id)  # Its `detail` now says why it waits.
+        return None
+    live.notify(conversation_id, live.started(run_id, epoch) if was_ready else live.CHANGED)
+    with scope.of_organisation(organisation_id):
+        still_ours = Run.objects.filter(pk=run_id, epoch=epoch)  # It may have been stopped since.
+        if not (run := still_ours.select_related("sender", "branch", "conversation").first()):
+            return None
+        run.branch.conversation = run.conversation
         secrets.load(run)
         tip = Tip.of(run.branch, run.sender_id)
         if run.epoch == 1 and tip.loaded_at and tip.loaded_at.message.role == "user":
             run.opening = tip.loaded_at
         lease = Lease(run, tip, follows_crash=follows_crash, is_crowded=is_crowded)
-        lease.lost_right = runs.lost_right(run)
+        lease.lost_right = permissions.lost_right(run)
     return lease
 
 

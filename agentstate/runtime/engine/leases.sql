@@ -12,9 +12,12 @@ RETURN greatest(
     least(places - taken, ((places + 5) / 10 + 3) / 4 - held)
 );
 
--- Takes a due run, and counts its epoch up. Workers of release 0.1 pass no capacity.
-CREATE FUNCTION claim(run uuid, lease interval, default_limit int, capacity int DEFAULT NULL)
-RETURNS TABLE (follows_crash boolean, is_crowded boolean, was_queued boolean) LANGUAGE plpgsql AS $$
+-- Takes a due run, and counts its epoch up. It returns no row if the run is not due, and a NULL
+-- epoch if there is no room for it. `capacity` is NULL if that of the workers is not known.
+CREATE FUNCTION claim(run uuid, lease interval, default_limit int, capacity int) RETURNS TABLE (
+    organisation bigint, conversation uuid, held_epoch int,
+    follows_crash boolean, is_crowded boolean, was_ready boolean
+) LANGUAGE plpgsql AS $$
 DECLARE
     due record;
     places int;
@@ -22,32 +25,33 @@ DECLARE
     theirs bigint;
     room bigint;
 BEGIN
-    SELECT organisation_id, sender_id, status, claimed_at IS NOT NULL AS crashed INTO due
+    PERFORM set_config('agentstate.organisation', '*', true), set_config('agentstate.member', '', true);
+    SELECT organisation_id, conversation_id, sender_id, phase INTO due
     FROM runtime_run WHERE id = run AND due_at <= agentstate_now() FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    -- Frozen with a lock held, this worker would keep every other one waiting.
-    SET LOCAL idle_in_transaction_session_timeout = '5s';
     PERFORM pg_advisory_xact_lock(3, due.organisation_id::int);
     SELECT least(coalesce(max_runs, default_limit), capacity) INTO places
     FROM accounts_organisation WHERE id = due.organisation_id;
     SELECT coalesce(sum(held), 0), coalesce(sum(held) FILTER (WHERE sender_id = due.sender_id), 0)
     INTO taken, theirs FROM running_by_member(due.organisation_id);
     room := room_for_member(places, taken, theirs);
+    SELECT due.organisation_id, due.conversation_id, due.phase = 'held_by_worker', room = 1, due.phase = 'ready'
+    INTO organisation, conversation, follows_crash, is_crowded, was_ready;
     IF room > 0 THEN
-        UPDATE runtime_run SET status = 'running', detail = '', epoch = epoch + 1,
-            crashes = crashes + due.crashed::int,
+        UPDATE runtime_run SET phase = 'held_by_worker', status = 'running', detail = '',
+            epoch = epoch + 1, crashes = crashes + follows_crash::int,
             worked = worked + coalesce(greatest(due_at - lease - claimed_at, '0s'), '0s'),
             claimed_at = agentstate_now(), due_at = agentstate_now() + lease
-        WHERE id = run;
-        RETURN QUERY SELECT due.crashed, room = 1, due.status = 'queued';
+        WHERE id = run RETURNING epoch INTO held_epoch;
     ELSE
         UPDATE runtime_run SET detail = CASE WHEN theirs > 0 AND taken < places
             THEN 'Waiting its turn: its sender has many other runs at work.'
             ELSE 'Waiting its turn: as many runs are at work as there is room for.' END
-        WHERE id = run AND status = 'queued' AND detail = '';
+        WHERE id = run AND was_ready AND detail = '';
     END IF;
+    RETURN NEXT;
 END $$;
 
 -- Takes the locks in the order that everyone does. It returns no row if the lease is lost.

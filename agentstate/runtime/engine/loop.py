@@ -34,7 +34,7 @@ from agentstate.runtime.engine.graph_calls import GraphCalls
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
 from agentstate.runtime.llm import titles
-from agentstate.runtime.models import Run, RunKind, RunStatus
+from agentstate.runtime.models import Phase, Run, RunKind, RunStatus
 from agentstate.runtime.reporting import telemetry
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,8 @@ def advance(run_id: UUID) -> None:
 
 def _name_chat(run: Run) -> None:
     """Done once the lease has been released, so that nobody waits for it."""
-    is_answered = run.status in {RunStatus.COMPLETED, RunStatus.WAITING} and not run.backing_off
+    is_at_rest = run.status in {RunStatus.COMPLETED, RunStatus.WAITING}
+    is_answered = is_at_rest and run.phase != Phase.AWAITING_RETRY
     wants_title = run.conversation.wants_title and is_answered and not leases.draining.is_set()
     if wants_title and not run.parent_id and (agent := registry.for_run(run)):
         titles.write(run, agent)

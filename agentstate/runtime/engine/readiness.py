@@ -6,10 +6,11 @@ from datetime import timedelta
 
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
+from agentstate.core import clock
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import isolation, runs
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import RunKind, RunStatus
+from agentstate.runtime.models import Phase, Run, RunKind, RunStatus
 from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
@@ -53,9 +54,13 @@ def report_missing_code(lease: Lease, sentence: str, tool: str | None = None) ->
     is_elsewhere = presence.someone_has(lease.run.agent, tool)
     with lease.fenced():
         if is_elsewhere:
-            runs.wait(lease.run, "Waiting for a worker with the right code.", delay=ELSEWHERE)
+            _leave_to_another_worker(lease.run, "Waiting for a worker with the right code.")
         else:
             runs.ask_for_attention(lease.run, sentence)
+
+
+def _leave_to_another_worker(run: Run, why: str) -> None:
+    runs.wait(run, Phase.AWAITING_DEPLOY, why, until=clock.now() + ELSEWHERE)
 
 
 def _migrate(lease: Lease, agent: Agent) -> None:
@@ -63,7 +68,7 @@ def _migrate(lease: Lease, agent: Agent) -> None:
     if tip.state_version > agent.state_version:
         why = f"Waiting for a worker that has version {tip.state_version} of the agent's state."
         with lease.fenced():
-            runs.wait(run, why, delay=ELSEWHERE)
+            _leave_to_another_worker(run, why)
     elif not tip.state:
         tip.state_version = agent.state_version
     elif tip.state_version < agent.state_version:

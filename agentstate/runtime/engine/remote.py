@@ -28,9 +28,9 @@ from agentstate.runtime.calls import gates, ledger
 from agentstate.runtime.calls.gates import ValidCall
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions.tools import SchemaTool
-from agentstate.runtime.engine import calls, runs, settlement
+from agentstate.runtime.engine import calls, run_queue, runs, settlement
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.models import Phase, Run, RunKind, RunStatus, ToolCall
 from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus, EffectKind
 
 HOLD = timedelta(seconds=15)
@@ -80,7 +80,7 @@ def start(
         with runs.locked(run := call.run):
             _require_same(run.declaration["asked"], arguments, effect)
             yours = call.status == CallStatus.STARTED and _is_held_by(run, attempt)
-            is_free = not (_is_with_program(run) or run.paused or run.finished_at)
+            is_free = not (run.phase == Phase.HELD_BY_PROGRAM or run.paused or run.finished_at)
             may_start = call.status != CallStatus.UNKNOWN and call.may_become(CallStatus.STARTED)
             if is_free and may_start:
                 valid = ValidCall(SchemaTool(tool, effect=effect), call.arguments, approval)
@@ -138,7 +138,7 @@ def finish(
             call.finished_at = None
             calls.close(call, Tip.of(run.branch), Outcome(status, result))
         elif call.is_safe_to_repeat:
-            runs.wait(run, IDLE)
+            runs.wait(run, Phase.AWAITING_PROGRAM, IDLE)
         else:
             calls.give_up(call, Tip.of(run.branch), result)
 
@@ -154,8 +154,10 @@ def check_on(lease: Lease) -> None:
         call.run = run
         if refused := next((one for one in call.requests() if not one.is_open), None):
             calls.refuse(call, lease.tip, gates.refusal(refused))
+        elif call.may_become(CallStatus.STARTED) and call.pending_request():
+            runs.wait(run, Phase.AWAITING_DECISION)
         elif call.may_become(CallStatus.STARTED):
-            runs.wait(run, "" if call.pending_request() else IDLE)
+            runs.wait(run, Phase.AWAITING_PROGRAM, IDLE)
         else:
             calls.give_up(call, lease.tip, "Its program went silent during the call.")
 
@@ -200,7 +202,7 @@ def _declare(
 ) -> ToolCall:
     asked = {"asked": _canonical(call.data, effect), "attempt": attempt}
     branch = conversation.branch
-    run = runs.queue(conversation, branch, member, kind=RunKind.PROGRAM, declaration=asked)
+    run = run_queue.queue(conversation, branch, member, kind=RunKind.PROGRAM, declaration=asked)
     tip = Tip.of(run.branch)
     asking = tip.append(Message("assistant", reason or None, (call,)), run_id=run.pk)
     entry = ledger.entry(run, call, tip.position + 1, "", SchemaTool(call.tool, effect=effect))
@@ -208,13 +210,8 @@ def _declare(
     return entry
 
 
-def _is_with_program(run: Run) -> bool:
-    """Whether a program holds the run. One that a worker holds may be taken from the worker."""
-    return run.status == RunStatus.RUNNING and not run.claimed_at
-
-
 def _is_held_by(run: Run, attempt: str) -> bool:
-    return _is_with_program(run) and _holder(run) == attempt
+    return run.phase == Phase.HELD_BY_PROGRAM and _holder(run) == attempt
 
 
 def _holder(run: Run) -> str:

@@ -17,7 +17,7 @@ from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import access as agent_access
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import run_queue, runs
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run, ToolCall, open_questions, requests_of
 from agentstate.runtime.transitions import CallStatus
@@ -69,7 +69,7 @@ def send(
         first_words = content.strip() or message.attachments[0].name
         conversation.agent = _agent_for(conversation, agent, by)
 
-        active = runs.unfinished(branch, 1)
+        active = run_queue.unfinished(branch, 1)
         question = open_questions(active[0]).first() if active and may_answer else None
         if answering and not (question and question.pk == answering):
             raise Conflict("That question is no longer open, so nothing was sent.")
@@ -82,7 +82,7 @@ def send(
             run = _note_answer(active[0], submission, None)
         else:
             fields = {"input": message.stored(), "own_context": context, "asked_with": asked_with}
-            run = runs.queue(conversation, branch, by, **fields, **submission.columns)
+            run = run_queue.queue(conversation, branch, by, **fields, **submission.columns)
         library.touch(conversation, first_words, agent=conversation.agent)
         return run
 
@@ -104,7 +104,7 @@ def go_on(
     with branches.taking_part(branch.conversation, submission.sender) as conversation:
         library.touch(conversation, "", agent=_agent_for(conversation, agent, submission.sender))
         fields = {"own_context": context, "asked_with": asked_with, **submission.columns}
-        return runs.queue(conversation, branch, submission.sender, **fields)
+        return run_queue.queue(conversation, branch, submission.sender, **fields)
 
 
 def _answer(

@@ -14,7 +14,7 @@ from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import access, builtin
 from agentstate.runtime.engine import runs
-from agentstate.runtime.models import OutsideEvent, RunStatus, ToolCall
+from agentstate.runtime.models import OutsideEvent, Phase, RunStatus, ToolCall
 from agentstate.runtime.reporting import alerts
 from agentstate.runtime.transitions import CallStatus
 
@@ -63,7 +63,7 @@ def check(call: ToolCall, tool: builtin.Wait) -> Outcome | None:
         if not call.is_question:
             ledger.ask(call)
             alerts.question(call)
-        runs.wait(call.run, "Waiting for an answer to its question.")
+        runs.wait(call.run, Phase.AWAITING_ANSWER, "Waiting for an answer to its question.")
         return None
     values, now = tool.parameters.values(unmask(call.arguments, call)), clock.now()
     ledger.start_waiting(call)
@@ -72,7 +72,8 @@ def check(call: ToolCall, tool: builtin.Wait) -> Outcome | None:
         seconds=values["seconds" if tool is builtin.sleep else "timeout_seconds"]
     )
     if tool is builtin.sleep:
-        outcome, detail = Outcome(CallStatus.SUCCEEDED, "Slept."), "Sleeping."
+        outcome = Outcome(CallStatus.SUCCEEDED, "Slept.")
+        phase, detail = Phase.SLEEPING, "Sleeping."
     else:
         name = exact.clean(values["name"])
         in_time = call.run.conversation.outside_events.filter(taken_at=None, created_at__lte=ends)
@@ -81,8 +82,8 @@ def check(call: ToolCall, tool: builtin.Wait) -> Outcome | None:
             event.save(update_fields=["taken_at"])
             return Outcome(CallStatus.SUCCEEDED, exact.dumps(event.data))
         outcome = Outcome(CallStatus.EXPIRED, f"The event {name} did not come in time.")
-        detail = f"Waiting for the event {name}."
+        phase, detail = Phase.AWAITING_EVENT, f"Waiting for the event {name}."
     if ends <= now:
         return outcome
-    runs.wait(call.run, detail, until=ends)
+    runs.wait(call.run, phase, detail, until=ends)
     return None

@@ -3,7 +3,7 @@
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches
 from agentstate.conversations.changes import record_change
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import stopping
 from agentstate.runtime.models import Run
 from agentstate.runtime.privacy import retention
 
@@ -17,7 +17,7 @@ def delete_run(run: Run, *, by: Member) -> None:
     access.require_owner(run.conversation, by)
     with branches.taking_part(run.conversation, by) as conversation:
         retention.require_unheld(conversation)
-        runs.stop(run, by=by)
+        stopping.stop(run, by=by)
         Run.objects.filter(pk=run.pk).update(asked_with={"deleted": True})
         was_implicit = conversation.exchanges.exists()
         left = conversation.runs.filter(parent=None).only("asked_with", "conversation")

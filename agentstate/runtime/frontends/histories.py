@@ -15,7 +15,7 @@ from agentstate.conversations import access, branches, history, library, masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import clock, database, exact
 from agentstate.core.exact import Json
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import run_queue, stopping
 from agentstate.runtime.frontends import incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
 from agentstate.runtime.frontends.pauses import Kind, squeezed
@@ -194,7 +194,11 @@ class _Request:
         open_now = pauses.one_at_a_time(pauses.on(branch, self.by))
         if not (shown := [one for one in open_now if one.is_own and one.is_shown_in(turn.reply)]):
             return None
-        position, said, waiting = history.length(branch), self.said[-1], runs.unfinished(branch)
+        position, said, waiting = (
+            history.length(branch),
+            self.said[-1],
+            run_queue.unfinished(branch),
+        )
         if shown[0].kind == Kind.CONFIRMATION:
             pauses.confirm_in_words(shown, said.text, by=self.by)
         else:
@@ -218,7 +222,7 @@ class _Request:
             return branches.go_back(run.branch, exchange.answered_at, by=self.by)
         if run.started_at:
             return branches.go_back(run.branch, run.start, by=self.by)
-        runs.stop(run, by=self.by)  # It is still queued.
+        stopping.stop(run, by=self.by)  # It is still queued.
         return run.branch
 
     def _send(

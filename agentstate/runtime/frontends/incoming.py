@@ -18,7 +18,7 @@ from agentstate.core.refusals import Invalid
 from agentstate.runtime.context.effects import UNSURE
 from agentstate.runtime.control import editing
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine import retrying, sending
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, ToolCall, requests_of
 
@@ -125,8 +125,8 @@ def take_as_retry(run: Run, *, by: Member, is_same_message: bool) -> bool:
 
     If not, the caller starts a branch, where the user is asked before any effect is repeated.
     """
-    if run.status == RunStatus.FAILED and runs.can_retry(run):
-        runs.retry(run, by=by)
+    if run.status == RunStatus.FAILED and retrying.can_retry(run):
+        retrying.retry(run, by=by)
     if not run.finished_at:
         return True
     is_lasting = is_same_message and run.status == RunStatus.COMPLETED and has_acted(run)

@@ -20,7 +20,7 @@ from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import gates
 from agentstate.runtime.definitions import access
-from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine import run_queue, sending, stopping
 from agentstate.runtime.models import Run, RunStatus, ToolCall, open_questions, requests_of
 from agentstate.runtime.transitions import CallStatus
 
@@ -63,7 +63,7 @@ class Pause:
 def of(run: Run, viewer: Member) -> list[Pause]:
     """What holds the run up, or the run that it is queued behind. Questions go before all else."""
     if not (run.started_at or run.finished_at):
-        run = next(iter(runs.unfinished(run.branch, 1)), run)
+        run = next(iter(run_queue.unfinished(run.branch, 1)), run)
     if run.status not in _AT_REST:
         return []
     with scope.of_organisation(run.organisation_id):
@@ -88,7 +88,7 @@ def has_any() -> ExpressionWrapper:
 
 
 def on(branch: Branch, viewer: Member) -> list[Pause]:
-    return [pause for run in runs.unfinished(branch, 1) for pause in of(run, viewer)]
+    return [pause for run in run_queue.unfinished(branch, 1) for pause in of(run, viewer)]
 
 
 def by_request(request_id: UUID, viewer: Member) -> tuple[Run, Pause | None] | None:
@@ -190,7 +190,7 @@ def give_up(pause: Pause, *, by: Member) -> None:
     elif pause.request:
         lifecycle.withdraw(pause.request, by=by)
     else:
-        runs.stop(pause.run, by=by)
+        stopping.stop(pause.run, by=by)
 
 
 def confirm_in_words(shown: Sequence[Pause], words: str, *, by: Member) -> None:

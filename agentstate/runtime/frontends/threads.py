@@ -13,7 +13,7 @@ from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import run_queue
 from agentstate.runtime.frontends import incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
 from agentstate.runtime.models import Run, RunStatus
@@ -82,7 +82,7 @@ def call_id(result_position: int) -> str:
 
 def latest_run(branch: Branch) -> Run | None:
     """The one at work or waiting, or else the last that has been."""
-    return next(iter(runs.unfinished(branch, 1)), None) or runs.last_started(branch)
+    return next(iter(run_queue.unfinished(branch, 1)), None) or run_queue.last_started(branch)
 
 
 def unsettled_runs(among: QuerySet[Conversation]) -> list[tuple[Run, bool]]:
@@ -147,7 +147,7 @@ def _again(branch: Branch, path: list[Checkpoint], stored: Checkpoint, terms: Te
 
 def _queued(branch: Branch, said: Said) -> Run | None:
     wanted = (said.message.client_id, said.message.content)
-    for run in runs.unfinished(branch) if said.message.client_id else []:
+    for run in run_queue.unfinished(branch) if said.message.client_id else []:
         if run.input and (run.input.get("client_id"), run.input["content"]) == wanted:
             return run
     return None

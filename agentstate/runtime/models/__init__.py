@@ -21,7 +21,6 @@ from agentstate.runtime.models.runs import (
     Replay,
     Run,
     RunKind,
-    RunStatus,
     Total,
     open_questions,
     requests_of,
@@ -29,3 +28,4 @@ from agentstate.runtime.models.runs import (
 )
 from agentstate.runtime.models.spending import ModelCall, Spending
 from agentstate.runtime.models.triggers import UNFINISHED, Delivery, Hook, Schedule, Tick
+from agentstate.runtime.transitions import Phase, RunStatus

@@ -13,14 +13,16 @@ from agentstate.conversations.models import Branch, Checkpoint, Conversation, Ow
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import OWNED, Policy
-from agentstate.runtime.transitions import LASTING, TRANSITIONS, CallStatus
+from agentstate.runtime.transitions import CALL_TRANSITIONS, LASTING, CallStatus
 
 MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
 CACHEABLE = Q(status="succeeded", effect="read", cache_hit=False)
 
 
 def _follows_transitions() -> pgtrigger.Trigger:
-    moves = (f"{old} {new} {kind}" for (old, new), kinds in TRANSITIONS.items() for kind in kinds)
+    moves = (
+        f"{old} {new} {kind}" for (old, new), kinds in CALL_TRANSITIONS.items() for kind in kinds
+    )
     return pgtrigger.Trigger(
         name="transitions",
         when=pgtrigger.Before,
@@ -106,7 +108,7 @@ class ToolCall(models.Model):
         triggers = [_follows_transitions()]
 
     def may_become(self, status: CallStatus) -> bool:
-        return self.effect in TRANSITIONS.get((self.status, status), ())
+        return self.effect in CALL_TRANSITIONS.get((self.status, status), ())
 
     @property
     def idempotency_key(self) -> uuid.UUID:
@@ -119,7 +121,7 @@ class ToolCall(models.Model):
 
     @property
     def is_safe_to_repeat(self) -> bool:
-        return self.effect in TRANSITIONS["started", "started"]
+        return self.effect in CALL_TRANSITIONS["started", "started"]
 
     @property
     def tries(self) -> int:

@@ -22,17 +22,13 @@ from agentstate.core.redaction import Redactor
 from agentstate.memory import keeping
 from agentstate.runtime.models.agents import AgentVersion
 from agentstate.runtime.models.calls import ToolCall
-from agentstate.runtime.transitions import CallStatus
-
-
-class RunStatus(models.TextChoices):
-    QUEUED = "queued"
-    RUNNING = "running"
-    WAITING = "waiting"
-    NEEDS_ATTENTION = "needs_attention"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
+from agentstate.runtime.transitions import (
+    RUN_TRANSITIONS,
+    STATUS_OF_PHASE,
+    CallStatus,
+    Phase,
+    RunStatus,
+)
 
 
 class RunKind(models.TextChoices):
@@ -50,6 +46,26 @@ def dollars() -> "models.DecimalField[Decimal | None, Decimal | None]":
 
 def counter() -> models.BigIntegerField:
     return models.BigIntegerField(default=0, db_default=0)
+
+
+def _follows_transitions() -> pgtrigger.Trigger:
+    moves = sorted(f"{old} {new}" for new, sources in RUN_TRANSITIONS.items() for old in sources)
+    shown = sorted(f"{phase} {status}" for phase, status in STATUS_OF_PHASE.items())
+    return pgtrigger.Trigger(
+        name="transitions",
+        when=pgtrigger.Before,
+        operation=pgtrigger.UpdateOf("phase", "status"),
+        func=f"""
+            IF concat_ws(' ', OLD.phase, NEW.phase) NOT IN {tuple(moves)} THEN
+                RAISE EXCEPTION 'A run cannot go from % to %.', OLD.phase, NEW.phase;
+            END IF;
+            IF concat_ws(' ', NEW.phase, NEW.status) NOT IN {tuple(shown)}
+                AND NEW.phase <> '{Phase.AWAITING_SUB_AGENTS}' THEN
+                RAISE EXCEPTION 'A run that is % cannot show as %.', NEW.phase, NEW.status;
+            END IF;
+            RETURN NEW;
+        """,
+    )
 
 
 @dataclass
@@ -93,6 +109,8 @@ class Run(models.Model):
     input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
 
+    # Only engine.runs and the SQL function `claim` change these two: see runtime.transitions.
+    phase = models.CharField(max_length=20, choices=Phase, default=Phase.BEHIND_ANOTHER)
     status = models.CharField(max_length=15, choices=RunStatus, default=RunStatus.QUEUED)
     detail = models.TextField(blank=True)  # Why it failed, waits or needs attention.
     # Not `Positive…Field`: PostgreSQL would parse their check constraints again at every step.
@@ -104,12 +122,10 @@ class Run(models.Model):
     cached_tokens, cache_write_tokens, reasoning_tokens = counter(), counter(), counter()
     cost = dollars()
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
+    # What people have asked for. Whoever holds the run next acts on these.
     stop_requested = models.BooleanField(default=False)
     stopped_by = unchecked_key(Member, null=True)  # If that was not its sender.
     paused = models.BooleanField(default=False)
-    backing_off = models.BooleanField(default=False, db_default=False)  # It waits only to retry.
-    # No worker has it, and its status is that of its sub-agents.
-    awaits_children = models.BooleanField(default=False, db_default=False)
 
     # Each claim and each release counts the epoch up, which voids the writes of the last holder.
     epoch = models.IntegerField(default=0)
@@ -155,16 +171,7 @@ class Run(models.Model):
                 name="message_sent_once",
             ),
         ]
-        triggers = [
-            # During an upgrade, a web process of release 0.1 starts programs' runs without a kind.
-            pgtrigger.Trigger(
-                name="kind_for_release_0_1",
-                when=pgtrigger.Before,
-                operation=pgtrigger.Insert,
-                condition=pgtrigger.Condition("NEW.declaration IS NOT NULL"),
-                func="NEW.kind := 'program'; RETURN NEW;",
-            )
-        ]
+        triggers = [_follows_transitions()]
 
     @property
     def tokens(self) -> int:

@@ -23,8 +23,8 @@ from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.core.sweeps import Sweep
 from agentstate.memory import forgetting
-from agentstate.runtime.engine import runs
-from agentstate.runtime.models import RehearsedChat, Run, RunStatus, ToolCall
+from agentstate.runtime.engine import runs, stopping
+from agentstate.runtime.models import Phase, RehearsedChat, Run, RunStatus, ToolCall
 from agentstate.runtime.privacy import leftovers
 from agentstate.runtime.transitions import AWAITING_RESULT
 
@@ -54,7 +54,9 @@ def plan(policy: Retention) -> Plan:
     unfinished = Run.objects.filter(conversation=OuterRef("pk"), finished_at=None)
     # A question has no deadline, so one that nobody answers must not keep a chat for ever.
     asks = Exists(ToolCall.objects.filter(run=OuterRef("pk"), is_question=True, status="pending"))
-    at_work = unfinished.filter(~asks, started_at__isnull=False, awaits_children=False)
+    at_work = unfinished.filter(~asks).exclude(
+        phase__in=[Phase.BEHIND_ANOTHER, Phase.AWAITING_SUB_AGENTS]
+    )
     in_doubt = Exists(ToolCall.objects.filter(conversation=OuterRef("pk"), status="unknown"))
     protected = HELD | Q(Exists(at_work)) | Q(in_doubt)
     to_rehearse = RehearsedChat.objects.filter(conversation=OuterRef("pk"), is_done=False)
@@ -154,7 +156,7 @@ def halt(conversation: Conversation, *, by: Member | None) -> None:
             f"An action in “{conversation}” is running, or its outcome is unknown. "
             "Try again once it is settled."
         )
-    for run in runs.in_stopping_order(conversation.runs.filter(finished_at=None)):
+    for run in stopping.in_stopping_order(conversation.runs.filter(finished_at=None)):
         with runs.locked(run):
             if not run.finished_at:  # The end of its sub-agents may have ended it.
                 runs.finish(run, RunStatus.CANCELLED, by=by)

@@ -8,7 +8,7 @@ from agentstate.conversations import library
 from agentstate.conversations.messages import Message
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 from agentstate.runtime.definitions import access
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import run_queue
 from agentstate.runtime.models import Hook, Run, Schedule
 
 MAX_CONTENT_LENGTH = 100_000
@@ -50,7 +50,7 @@ def start_run(trigger: Trigger, message: Message, *, title: str, private: bool =
     require_access(trigger)
     access.require(owner := trigger.owner, trigger.agent)
     chat = library.start(owner, agent=trigger.agent, title=title, private=private)
-    return runs.queue(chat, chat.branch, owner, input=message.stored(), is_triggered=True)
+    return run_queue.queue(chat, chat.branch, owner, input=message.stored(), is_triggered=True)
 
 
 def delete(trigger: Trigger, *, by: Member) -> None:

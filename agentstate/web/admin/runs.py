@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404
 from agentstate.core import clock, paging
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.control import oversight
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import retrying, stopping
 from agentstate.runtime.models import Run
 from agentstate.web.common import consequences, selections
 from agentstate.web.common.forms import Filters
@@ -23,7 +23,7 @@ TABS = ["running", "waiting", "stuck", "paused", "failed", "all"]
 ACTIONS = {
     "pause": (oversight.pause, "Paused. It stops at its next checkpoint."),
     "resume": (oversight.resume, "Resumed."),
-    "retry": (runs.retry, "It is going on from its last checkpoint."),
+    "retry": (retrying.retry, "It is going on from its last checkpoint."),
     "cancel": (oversight.cancel, "Cancelled."),
 }
 IN_BULK = {
@@ -57,7 +57,7 @@ def overview(request: Request) -> HttpResponse:
         counted=COUNTED,
         resumable=oversight.resumable(request.user)[:COUNTED].count() if tab == "stuck" else 0,
         now=clock.now().isoformat(),
-        rows=[(run, runs.can_retry(run)) for run in rows],
+        rows=[(run, retrying.can_retry(run)) for run in rows],
         following=following,
     )
 
@@ -91,7 +91,7 @@ def control_several(request: Request) -> HttpResponse:
         )
     else:
         chosen = Run.objects.filter(pk__in=selections.ticked(request, "run", PAGE))
-    ordered = runs.in_stopping_order(chosen)[:COUNTED]
+    ordered = stopping.in_stopping_order(chosen)[:COUNTED]
     with consequences.confirmed(request, "Cancelling them"):
         each = partial(act, by=request.user)
         done = selections.act_on_each(request, ordered, each, f"not {done_to}")

@@ -21,7 +21,7 @@ from agentstate.runtime.control import inspection
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.engine import runs, sending
+from agentstate.runtime.engine import retrying, sending, stopping
 from agentstate.runtime.models import Run
 from agentstate.web.common import transcript
 from agentstate.web.common.forms import Form, TypedText
@@ -137,13 +137,13 @@ def send(request: Request, pk: UUID) -> HttpResponse:
 
 @page("POST")
 def stop(request: Request, pk: UUID) -> HttpResponse:
-    runs.stop(run := get_object_or_404(Run, pk=pk), by=request.user)
+    stopping.stop(run := get_object_or_404(Run, pk=pk), by=request.user)
     return _done(request, run.branch)
 
 
 @page("POST")
 def retry(request: Request, pk: UUID) -> HttpResponse:
-    runs.retry(run := get_object_or_404(Run, pk=pk), by=request.user)
+    retrying.retry(run := get_object_or_404(Run, pk=pk), by=request.user)
     _make_current(request, run.branch)
     return _done(request, run.branch)
 

@@ -11,7 +11,7 @@ from django.urls import reverse
 
 from agentstate.runtime.control import timeline
 from agentstate.runtime.control.timeline import Span
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import run_queue
 from agentstate.runtime.models import Run
 from agentstate.web.chat.chats import branch_of, chat_url
 from agentstate.web.common.pages import Request, go_to, page, render
@@ -48,7 +48,7 @@ def of_run(request: Request, pk: UUID) -> HttpResponse:
 
 @page(admins_see_all=True)
 def latest(request: Request, pk: UUID) -> HttpResponse:
-    if run := runs.last_started(branch := branch_of(request, pk)):
+    if run := run_queue.last_started(branch := branch_of(request, pk)):
         return go_to(request, reverse("timeline", args=[run.pk]))
     return go_to(request, chat_url(branch), "No agent has run on this branch yet.")
 

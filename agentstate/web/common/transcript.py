@@ -17,7 +17,7 @@ from agentstate.memory.recall import Recalled
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.context import effects, outline
 from agentstate.runtime.definitions import builtin
-from agentstate.runtime.engine import runs
+from agentstate.runtime.engine import retrying, run_queue
 from agentstate.runtime.models import Run, RunStatus, ToolCall
 from agentstate.runtime.reporting.live import Draft
 from agentstate.runtime.transitions import CallStatus
@@ -126,7 +126,7 @@ class Tail:
 
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
-        unfinished = runs.unfinished(branch)
+        unfinished = run_queue.unfinished(branch)
         self.run = next((run for run in unfinished if run.started_at), None)
         self.queued = [run for run in unfinished if not run.started_at]
         self.outline = outline.of(branch)
@@ -157,7 +157,7 @@ class Tail:
     def ended_early(self) -> Run | None:
         if self.run or self.outline.last_run_status not in {RunStatus.FAILED, RunStatus.CANCELLED}:
             return None
-        return runs.last_started(self.branch)
+        return run_queue.last_started(self.branch)
 
     @property
     def lacks_a_worker(self) -> bool:
@@ -168,7 +168,7 @@ class Tail:
     @property
     def can_retry(self) -> bool:
         run = self.run or self.ended_early
-        return bool(run and runs.can_retry(run))
+        return bool(run and retrying.can_retry(run))
 
     @cached_property
     def effects(self) -> list[effects.PastEffect]:
