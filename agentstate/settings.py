@@ -26,6 +26,7 @@ AGENTSTATE_CACHE = env.cache_folder()
 AGENTSTATE_MAX_RUNS = env.number("AGENTSTATE_MAX_RUNS", 225)
 AGENTSTATE_MAX_REQUESTS = env.number("AGENTSTATE_MAX_REQUESTS", 60_000)
 AGENTSTATE_MAX_CUSTOMER_REQUESTS = env.number("AGENTSTATE_MAX_CUSTOMER_REQUESTS", 600)
+AGENTSTATE_LEASE = timedelta(seconds=env.number("AGENTSTATE_LEASE_SECONDS", 6))
 AGENTSTATE_METRICS_TOKEN = env.text("AGENTSTATE_METRICS_TOKEN")
 AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
     "AGENTSTATE_WEBHOOK_NETWORKS",
@@ -91,6 +92,7 @@ INSTALLED_APPS = [
     "rest_framework",
     "agentstate.accounts",
     "agentstate.audit",
+    "agentstate.jobs",
     "agentstate.conversations",
     "agentstate.approvals",
     "agentstate.memory",

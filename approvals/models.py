@@ -10,13 +10,14 @@ from django.db import models
 from django.db.models import Q
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key, validate_name
+from agentstate.accounts.models import Member, Organisation, unindexed_key, validate_name
 from agentstate.approvals.policy import MAX_LEVEL, MAX_REVIEWERS
 from agentstate.conversations.models import Conversation
 from agentstate.core import encryption
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import NOT_FOR_MEMBERS, Policy, follows, in_organisation, owned
+from agentstate.jobs.models import job_key
 
 DEFAULT_DEADLINE = timedelta(days=7)
 MAX_COMMENT_LENGTH = 10_000
@@ -101,7 +102,7 @@ OPEN = [Status.PENDING, Status.APPROVED]  # Its action may yet run.
 
 class ApprovalRequest(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    organisation = unchecked_key(Organisation)
+    organisation = unindexed_key(Organisation)
     requester = models.ForeignKey(Member, models.PROTECT, related_name="+", db_index=False)
     status = models.CharField(max_length=9, choices=Status, default=Status.PENDING)
     created_at = models.DateTimeField(db_default=Now())
@@ -124,7 +125,7 @@ class ApprovalRequest(models.Model):
     code_queue = models.ForeignKey(
         Queue, models.PROTECT, null=True, related_name="+", db_index=False
     )
-    code_level = models.PositiveSmallIntegerField(db_default=1, default=1)
+    code_level = models.PositiveSmallIntegerField(default=1)
     # This revision's votes again, so that an inbox is counted from this table alone.
     voters = ArrayField(models.BigIntegerField(), default=list)
     due_at = models.DateTimeField()
@@ -250,7 +251,7 @@ class Activity(models.Model):
     comment = ExactField()
     details = ExactField(null=True)
     # For a vote: it was taken back, or its reviewer lost the right to it.
-    retracted = models.BooleanField(db_default=False, default=False)
+    retracted = models.BooleanField(default=False)
 
     class Meta:
         ordering = ["pk"]
@@ -285,10 +286,10 @@ class Webhook(models.Model):
     # The address is a secret too: whoever has Slack's can post to the channel.
     encrypted_url = encryption.EncryptedField(db_column="url")
     encrypted_secret = encryption.EncryptedField(db_column="secret")
-    is_gone = models.BooleanField(default=False, db_default=False)  # It has answered 410.
+    is_gone = models.BooleanField(default=False)  # It has answered 410.
     paused_until = models.DateTimeField(null=True)  # As its `Retry-After` asked.
     kind = models.CharField(max_length=8, choices=Kind, db_default=Kind.STANDARD.value)
-    topics = ArrayField(models.TextField(), db_default=[Topic.APPROVALS.value])
+    topics = ArrayField(models.TextField(), default=list)
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
@@ -308,6 +309,11 @@ class Webhook(models.Model):
         return urlsplit(self.url).netloc
 
     @property
+    def lane(self) -> str:
+        """Of its notifications' jobs, so that a receiver which is down delays no other."""
+        return f"webhook {self.pk}"
+
+    @property
     def topic_labels(self) -> list[str]:
         return [topic.label for topic in Topic if topic in self.topics]
 
@@ -324,26 +330,21 @@ class Notification(models.Model):
     """The outbox: one message for one webhook or one member, until it is delivered."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    organisation = unchecked_key(Organisation)
+    organisation = unindexed_key(Organisation)
     # It is about a request, or else about a run of `sender` in `conversation`.
     request = models.ForeignKey(ApprovalRequest, models.CASCADE, null=True, related_name="+")
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, null=True, related_name="+", db_constraint=False
-    )
-    sender = unchecked_key(Member, null=True)
+    conversation = models.ForeignKey(Conversation, models.CASCADE, null=True, related_name="+")
+    sender = unindexed_key(Member, null=True)
     webhook = models.ForeignKey(Webhook, models.CASCADE, null=True, related_name="+")
     recipient = models.ForeignKey(Member, models.CASCADE, null=True, related_name="+")
     payload = models.JSONField()
     words = ExactField(null=True)  # What a person is told besides, until it is delivered.
     created_at = models.DateTimeField(db_default=Now())
-    due_at = models.DateTimeField(null=True, db_default=Now())  # None once it is delivered.
+    job = job_key()  # None once it is delivered.
     tries = models.PositiveIntegerField(default=0)
 
     class Meta:
         indexes = [
-            models.Index(
-                fields=["due_at"], condition=Q(due_at__isnull=False), name="notification_due"
-            ),
             models.Index(fields=["organisation", "created_at"], name="notification_log"),
         ]
         constraints = [

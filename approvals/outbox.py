@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.mail import EmailMessage
-from django.db.models import F, Q, QuerySet
+from django.db.models import F
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -14,11 +14,13 @@ from agentstate.approvals import webhooks, wording
 from agentstate.approvals.models import Notification, Topic, Webhook
 from agentstate.conversations.models import Unread
 from agentstate.core import clock
+from agentstate.core.errors import describe
 from agentstate.core.exact import Json
+from agentstate.jobs import queue
+from agentstate.jobs.models import Job
+from agentstate.jobs.running import JobFailed, JobLease, Postpone
 
-FIRST_RETRY = timedelta(seconds=5)
-LONGEST_RETRY = timedelta(hours=1)
-LEASE = timedelta(minutes=1)  # If the sender dies, another tries after this long.
+WHILE_GONE = timedelta(days=365)  # Saving the webhook ends the wait.
 TIME_TO_SEE = timedelta(seconds=5)  # Whoever has the chat open needs no email about it.
 
 
@@ -37,47 +39,58 @@ def enqueue(to: list[Webhook | Member], kind: str, data: Json, words: str, **abo
     """Programs get `data`, which holds nobody's words. People also get `words`."""
     now = clock.now()
     payload = {"type": kind, "timestamp": now.isoformat(), "data": data}
-    for one in to:
-        notification = Notification(organisation_id=one.organisation_id, payload=payload, **about)
-        if isinstance(one, Member):
-            notification.recipient, notification.words = one, words
-            notification.due_at = now + TIME_TO_SEE if _is_of_own_run(notification) else now
-        elif one.kind == Webhook.Kind.STANDARD:
-            notification.webhook = one
+    for destination in to:
+        organisation_id, due_at = destination.organisation_id, now
+        notification = Notification(organisation_id=organisation_id, payload=payload, **about)
+        if isinstance(destination, Member):
+            notification.recipient, notification.words = destination, words
+            due_at = now + TIME_TO_SEE if _is_of_own_run(notification) else now
+        elif destination.kind == Webhook.Kind.STANDARD:
+            notification.webhook = destination
         elif wording.is_for_slack(payload):
             # A channel has many readers, so it is told of requests, but not what chats say.
-            notification.webhook, notification.words = one, words if "request" in about else ""
+            notification.webhook = destination
+            notification.words = words if "request" in about else ""
         else:
             continue
+        lane = notification.webhook.lane if notification.webhook else "email"
+        notification.job = queue.add(
+            Job.Kind.NOTIFICATION, organisation_id, lane=lane, due_at=due_at
+        )
         notification.save(force_insert=True)
 
 
-def due_destinations() -> list[int | None]:
-    """The ids of the webhooks with a notification due. None among them stands for email."""
-    with scope.everywhere():
-        return list(_due().values_list("webhook", flat=True).distinct())
-
-
-def deliver_to(webhook_id: int | None) -> None:
-    """Send what is due, oldest first. Stops at a failure, so a dead receiver costs one wait."""
-    while notification := _claim(webhook_id):
-        if _has_been_seen(notification):
-            continue
-        failure = _send(notification)
-        error = ascii(str(failure) or type(failure).__name__)[1:-1][:500] if failure else ""
-        backoff = min(FIRST_RETRY * 2 ** min(notification.tries, 20), LONGEST_RETRY)
-        with scope.of_organisation(notification.organisation_id):
-            # Nothing is updated if its webhook was removed meanwhile.
-            if Notification.objects.filter(pk=notification.pk).update(
-                due_at=clock.after(backoff) if error else None,
-                tries=F("tries") + 1,
-                words=notification.words if error else None,
-            ):
-                notification.attempts.create(error=error)
-            if isinstance(failure, webhooks.Undelivered):
-                _heed(failure, notification)
-        if error:
+def deliver(lease: JobLease) -> None:
+    """The handler of a notification's job."""
+    with scope.of_organisation(lease.job.organisation_id):
+        waiting = Notification.objects.select_related("webhook", "recipient")
+        if not (notification := waiting.filter(job=lease.job).first()):
             return
+        if notification.webhook:
+            _require_listening(notification.webhook)
+    if _has_been_seen(notification):
+        return
+    failure = _send(notification)
+    error = ascii(describe(failure, with_type=False))[1:-1][:500] if failure else ""
+    with scope.of_organisation(notification.organisation_id):
+        # Nothing is updated if its webhook was removed meanwhile.
+        if Notification.objects.filter(pk=notification.pk).update(
+            tries=F("tries") + 1, words=notification.words if error else None
+        ):
+            notification.attempts.create(error=error)
+        if isinstance(failure, webhooks.Undelivered):
+            _heed(failure, notification)
+        if not error:
+            lease.finish()
+    if error:
+        raise JobFailed("It was not delivered. The delivery log says why.")
+
+
+def _require_listening(webhook: Webhook) -> None:
+    if webhook.is_gone:
+        raise Postpone(WHILE_GONE)
+    if webhook.paused_until and webhook.paused_until > clock.now():
+        raise Postpone(webhook.paused_until)
 
 
 def _heed(answer: webhooks.Undelivered, notification: Notification) -> None:
@@ -89,25 +102,13 @@ def _heed(answer: webhooks.Undelivered, notification: Notification) -> None:
 
 
 def retry_now(*, by: Member) -> int:
+    """Returns how many had failed."""
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
         Webhook.objects.filter(organisation=by.organisation_id).update(paused_until=None)
-        ours = Notification.objects.filter(organisation=by.organisation_id)
-        return ours.filter(due_at__isnull=False, tries__gt=0).update(due_at=clock.Now())
-
-
-def _due() -> QuerySet[Notification]:
-    resting = Webhook.objects.filter(Q(is_gone=True) | Q(paused_until__gt=clock.Now()))
-    return Notification.objects.filter(due_at__lte=clock.Now()).exclude(webhook__in=resting)
-
-
-def _claim(webhook_id: int | None) -> Notification | None:
-    with scope.everywhere():
-        due = _due().filter(webhook=webhook_id).select_related("webhook", "recipient")
-        unclaimed = due.select_for_update(skip_locked=True, of=["self"])
-        if notification := unclaimed.order_by("due_at").first():
-            Notification.objects.filter(pk=notification.pk).update(due_at=clock.after(LEASE))
-        return notification
+        jobs = Job.objects.filter(organisation=by.organisation_id, kind=Job.Kind.NOTIFICATION)
+        queue.make_due(jobs.filter(failures=0).exclude(lane="email"))  # Those that a pause held.
+        return queue.make_due(jobs.filter(failures__gt=0))
 
 
 def _is_of_own_run(notification: Notification) -> bool:

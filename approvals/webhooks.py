@@ -12,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import standardwebhooks
 import urllib3
+from django.db.models import QuerySet
 from urllib3.util import Url
 
 from agentstate.accounts import scope
@@ -20,6 +21,8 @@ from agentstate.approvals.models import Topic, Webhook
 from agentstate.audit.events import record
 from agentstate.core import addresses, encryption
 from agentstate.core.refusals import Invalid
+from agentstate.jobs import queue
+from agentstate.jobs.models import Job
 
 TIMEOUT = 10
 LONGEST_PAUSE = timedelta(days=1)
@@ -77,6 +80,7 @@ def change_webhook(webhook: Webhook, *, topics: list[str], by: Member) -> None:
     with scope.of_organisation(by.organisation_id):
         webhook.topics, webhook.is_gone = topics, False
         webhook.save(update_fields=["topics", "is_gone"])
+        queue.make_due(_jobs_of(webhook))
         about = {"content": {"host": webhook.host}, "facts": {"topics": topics}}
         record("webhook.changed", by.organisation_id, actor=by, **about)
 
@@ -85,7 +89,13 @@ def remove_webhook(webhook: Webhook, *, by: Member) -> None:
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
         record("webhook.removed", by.organisation_id, actor=by, content={"host": webhook.host})
+        jobs = _jobs_of(webhook)
         webhook.delete()
+        jobs.delete()
+
+
+def _jobs_of(webhook: Webhook) -> QuerySet[Job]:
+    return Job.objects.filter(kind=Job.Kind.NOTIFICATION, lane=webhook.lane)
 
 
 def post(webhook: Webhook, message_id: str, payload: dict[str, Any]) -> None:

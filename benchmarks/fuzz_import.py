@@ -71,7 +71,7 @@ def fuzz(corpus):
     with startup.opened(broker="checked"):
         settings.ALLOWED_HOSTS.append("testserver")
         with atheris.instrument_imports(include=["agentstate.conversations"]):
-            from agentstate.conversations.importing import jobs
+            from agentstate.conversations.importing import imports
         from django.db import transaction
 
         from tests.support.people import Team
@@ -95,7 +95,7 @@ def fuzz(corpus):
 
         def one(data):
             with team.scope():
-                job = jobs.run_now(io.BytesIO(data), "export", len(data), by=reader.member)
+                job = imports.run_now(io.BytesIO(data), "export", len(data), by=reader.member)
                 assert "went wrong" not in job.detail, job.detail
                 transaction.set_rollback(True)
 

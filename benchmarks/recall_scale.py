@@ -38,10 +38,10 @@ WITH made AS MATERIALIZED (
 )
 INSERT INTO memory_snippet (
     organisation_id, owner_id, shelf, at, conversation_id, checkpoint_id, branch_id, position,
-    is_reply, outdated, distil_tries, start, "end", terms, model, vector
+    is_reply, outdated, awaits_distillation, start, "end", terms, model, vector
 )
 SELECT organisation_id, who, shelf, at, conversation_id, new_id, 1 + number / 20, number %% 20,
-    is_reply, false, 0, start, "end", terms, model, moved FROM made
+    is_reply, false, false, start, "end", terms, model, moved FROM made
 """
 
 

@@ -53,13 +53,13 @@ SEARCHES = [
 
 def main():
     with product() as opened, psycopg.connect(opened.privileged_url, autocommit=True) as database:
-        from agentstate.conversations.importing import jobs
+        from agentstate.conversations.importing import imports
         from tests.support.people import Team
 
         team = Team()
         source, *users = (team.add("user") for _ in range(11))
         with AIRLINE.open("rb") as file:
-            jobs.run_now(file, "", AIRLINE.stat().st_size, by=source.member)
+            imports.run_now(file, "", AIRLINE.stat().st_size, by=source.member)
         # Built afterwards only to save time.
         (index,) = database.execute("SELECT pg_get_indexdef('passage_terms'::regclass)").fetchone()
         database.execute("DROP INDEX passage_terms; SET maintenance_work_mem = '1GB'")

@@ -74,14 +74,17 @@ def thaw(conversation: Conversation) -> None:
     """Bring it back, if it is cold. The caller holds its lock."""
     if not (name := conversation.cold_file):
         return
-    owner = [conversation.organisation_id, conversation.owner_id]
-    with connection.cursor() as cursor:
-        for batch in read(name):
-            cursor.execute(_RESTORE, [*owner, batch])
+    restore_rows(name, conversation.organisation_id, conversation.owner_id)
     conversation.cold_file = ""
     conversation.save(update_fields=["cold_file"])
     storage.discard(conversation.organisation_id, name)
     record_change("conversation.thawed", conversation, None)
+
+
+def restore_rows(name: str, organisation_id: int, owner_id: int) -> None:
+    with connection.cursor() as cursor:
+        for batch in read(name):
+            cursor.execute(_RESTORE, [organisation_id, owner_id, batch])
 
 
 def read(name: str) -> Iterator[str]:

@@ -86,12 +86,9 @@ def last_summary(branch: Branch, position: int) -> Checkpoint | None:
 
 
 def state_at(branch: Branch, position: int) -> State:
-    first = states.last_snapshot(position)
-    changing = list(path(branch, first, position).filter(state_change__isnull=False))
-    if first and not (changing and changing[0].position == first):
-        # Release 0.1 stored a hosted graph's messages without their snapshots.
-        changing = list(path(branch, 1, position).filter(state_change__isnull=False))
-    return states.replay(checkpoint.state_change for checkpoint in changing)
+    since_snapshot = path(branch, states.last_snapshot(position), position)
+    changing = since_snapshot.filter(state_change__isnull=False)
+    return states.replay(changing.values_list("state_change", flat=True))
 
 
 def latest_state(branch: Branch) -> State:

@@ -14,14 +14,20 @@ from uuid import UUID
 
 import pydantic
 from django.conf import settings
-from django.db.models import F
+from django.db.models import QuerySet
 
 from agentstate.accounts import model_connections, scope
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
+from agentstate.conversations.changes import Gone, lock
 from agentstate.conversations.models import Conversation
 from agentstate.core import clock, exact
+from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import Refused
+from agentstate.jobs import queue
+from agentstate.jobs.models import Job
+from agentstate.jobs.running import JobFailed, JobLease, Postpone
 from agentstate.memory import memories, preferences, recall, snippets, subjects
 from agentstate.memory.memories import Source
 from agentstate.memory.models import LONG_TERM, Memory, Origin, Shelf, Snippet
@@ -32,7 +38,8 @@ logger = logging.getLogger(__name__)
 BATCH = 30  # Snippets in one request.
 MAX_FINDINGS = 50
 MAX_TRIES = 5
-LEASE = timedelta(minutes=10)
+WHILE_PAUSED = timedelta(minutes=10)
+WHILE_NOT_POSSIBLE = timedelta(hours=1)
 INSTRUCTIONS = """\
 You keep notes on a user. You get JSON with `known`, the notes so far, and `turns`, what the user \
 has said since. Note only what the user states about themselves that will still matter in other \
@@ -66,67 +73,89 @@ class Finding(pydantic.BaseModel):
 _Findings = pydantic.TypeAdapter(pydantic.conlist(Finding, max_length=MAX_FINDINGS))
 
 
-def quiet_period(organisation_id: int) -> timedelta | None:
-    """How long a conversation must be idle to be distilled, or None if distillation is off."""
-    has_model = model_connections.default_for(organisation_id)
-    return settings.AGENTSTATE_DISTIL_AFTER if has_model else None
+def is_on(organisation_id: int) -> bool:
+    return bool(model_connections.default_for(organisation_id))
 
 
-def distil_due(ask: Ask) -> None:
-    while claim := _claim(settings.AGENTSTATE_DISTIL_AFTER):
-        member, turns = claim
-        if not turns:
-            continue
-        with scope.of_member(member):
-            texts = snippets.texts(turns)
-        turns_read = [one for one in turns if one.pk in texts]
-        known = _related(member, " ".join(texts.values()), turns[0].kept_to)
-        material = {
-            "known": [
-                {"number": n, "kind": one.kind, "key": one.key, "text": one.text}
-                for n, one in enumerate(known, 1)
-            ],
-            "turns": [
-                {"number": n, "date": f"{one.at:%Y-%m-%d}", "text": texts[one.pk]}
-                for n, one in enumerate(turns_read, 1)
-            ],
-        }
+def schedule(conversation: Conversation) -> None:
+    """Call this under the conversation's lock, with a turn that awaits distillation."""
+    queue.add_unless_present(
+        Job.Kind.DISTILLATION,
+        conversation.organisation_id,
+        subject=str(conversation.pk),
+        due_at=clock.after(settings.AGENTSTATE_DISTIL_AFTER),
+    )
+
+
+def distil(lease: JobLease, ask: Ask) -> None:
+    """The handler of a conversation's job. It takes one batch of turns at a time."""
+    if not (batch := _next_batch(lease)):
+        return
+    member, turns = batch
+    if lease.job.failures >= MAX_TRIES:
+        _abandon(lease, member, turns, "crash")
+    else:
         try:
-            run_ids = {one.run_id for one in turns_read if one.run_id}
-            answer = (
-                ask(INSTRUCTIONS, exact.dumps(material), member, run_ids) if turns_read else "[]"
-            )
-            findings = _parse(answer)
+            _distil_batch(lease, member, turns, ask)
         except NotNow:
-            with subjects.writing(Subject.named("user", member)):
-                ours = Snippet.objects.filter(pk__in=_still_ours(turns))
-                ours.update(distil_at=clock.after(timedelta(hours=1)), distil_tries=0)
-        except Exception as error:  # Whatever the model did, the turns stay due.
-            logger.warning("Distillation failed: %s", type(error).__name__)
-            _put_off(member, turns, type(error).__name__)
-        else:
-            _keep(member, turns, turns_read, known, findings)
+            raise Postpone(WHILE_NOT_POSSIBLE) from None
+        except (LeaseLost, *OUTAGES):
+            raise
+        except Exception as error:  # Whatever the model did, the turns are tried again.
+            cause, tries = type(error).__name__, lease.job.failures + 1
+            logger.warning("Distillation failed: %s", cause)
+            if tries < MAX_TRIES:
+                retry_in = timedelta(minutes=4 ** (tries - 1))  # A model's request costs money.
+                raise JobFailed(
+                    f"The model gave no answer to use ({cause}).", retry_in=retry_in
+                ) from error
+            _abandon(lease, member, turns, cause)
+    raise Postpone  # The next round takes the rest, or ends the job.
 
 
-def _claim(quiet: timedelta) -> tuple[Member, list[Snippet]] | None:
-    with scope.everywhere():
-        due = Snippet.objects.filter(distil_at__lte=clock.Now()).order_by("distil_at")
-        if not (conversation_id := due.values_list("conversation", flat=True).first()):
+def _next_batch(lease: JobLease) -> tuple[Member, list[Snippet]] | None:
+    """Under the conversation's lock, so that a new message finds a job that will see it."""
+    with suppress(Gone), scope.of_organisation(lease.job.organisation_id):
+        chat = lock(UUID(lease.job.subject))
+        waiting = Snippet.objects.filter(conversation=chat, awaits_distillation=True)
+        if not (turns := list(waiting.defer("vector", "terms").order_by("pk")[:BATCH])):
+            lease.finish()
             return None
-        chats = Conversation.objects.select_for_update(no_key=True, skip_locked=True, of=["self"])
-        if not (chat := chats.select_related("owner").filter(pk=conversation_id).first()):
-            return None
-        waiting = Snippet.objects.filter(conversation=chat, distil_at__isnull=False)
-        if chat.owner.memory_paused or chat.updated_at + quiet > clock.now():
-            later = clock.after(LEASE) if chat.owner.memory_paused else chat.updated_at + quiet
-            due.filter(conversation=chat).update(distil_at=later)
-            return chat.owner, []
-        turns = list(due.filter(conversation=chat).defer("vector", "terms").order_by("pk")[:BATCH])
+        if chat.owner.memory_paused:
+            raise Postpone(WHILE_PAUSED)
+        if (quiet_at := chat.updated_at + settings.AGENTSTATE_DISTIL_AFTER) > clock.now():
+            raise Postpone(quiet_at)
         # A finding may quote any of them, so those that are kept to an agent go by themselves.
-        turns = [one for one in turns if one.kept_to == turns[0].kept_to]
-        claimed = waiting.filter(pk__in=[one.pk for one in turns])
-        claimed.update(distil_at=clock.after(LEASE), distil_tries=F("distil_tries") + 1)
-        return chat.owner, turns
+        return chat.owner, [turn for turn in turns if turn.kept_to == turns[0].kept_to]
+    return None
+
+
+def _distil_batch(lease: JobLease, member: Member, turns: list[Snippet], ask: Ask) -> None:
+    with scope.of_member(member):
+        texts = snippets.texts(turns)
+    shown = [turn for turn in turns if turn.pk in texts]
+    known = _related(member, " ".join(texts.values()), turns[0].kept_to)
+    material = {
+        "known": [
+            {"number": number, "kind": memory.kind, "key": memory.key, "text": memory.text}
+            for number, memory in enumerate(known, 1)
+        ],
+        "turns": [
+            {"number": number, "date": f"{turn.at:%Y-%m-%d}", "text": texts[turn.pk]}
+            for number, turn in enumerate(shown, 1)
+        ],
+    }
+    run_ids = {turn.run_id for turn in shown if turn.run_id}
+    findings = _parse(ask(INSTRUCTIONS, exact.dumps(material), member, run_ids)) if shown else []
+    with subjects.writing(Subject.named("user", member)):
+        # If a turn was forgotten meanwhile, a finding could name another and still quote it.
+        if len(_still_waiting(turns).select_for_update(no_key=True).values("pk")) == len(turns):
+            for finding in findings:
+                if turn := _numbered(shown, finding.turn):
+                    with suppress(Refused):
+                        _store(finding, turn, _numbered(known, finding.replaces), member)
+            _still_waiting(turns).update(awaits_distillation=False)
+        lease.note_progress()
 
 
 def _related(member: Member, said: str, agent: str) -> list[Memory]:
@@ -144,30 +173,21 @@ def _parse(answer: str) -> list[Finding]:
     return list(_Findings.validate_python(value["memories"] if isinstance(value, dict) else value))
 
 
-def _still_ours(turns: list[Snippet]) -> set[int]:
-    """The ids of the claimed turns, except those forgotten or claimed again since."""
-    now = Snippet.objects.filter(pk__in=[one.pk for one in turns], distil_at__isnull=False)
-    tries = dict(now.select_for_update(no_key=True).values_list("pk", "distil_tries"))
-    return {one.pk for one in turns if tries.get(one.pk) == one.distil_tries + 1}
+def _still_waiting(turns: list[Snippet]) -> QuerySet[Snippet]:
+    return Snippet.objects.filter(pk__in=[turn.pk for turn in turns], awaits_distillation=True)
 
 
-def _keep(
-    member: Member,
-    turns: list[Snippet],
-    shown: list[Snippet],
-    known: list[Memory],
-    findings: list[Finding],
-) -> None:
+def _abandon(lease: JobLease, member: Member, turns: list[Snippet], cause: str) -> None:
     with subjects.writing(Subject.named("user", member)):
-        ours = _still_ours(turns)
-        if len(ours) < len(turns):  # A finding could name one turn and quote another.
-            Snippet.objects.filter(pk__in=ours).update(distil_at=clock.Now())
-            return
-        for finding in findings:
-            if turn := _numbered(shown, finding.turn):
-                with suppress(Refused):
-                    _store(finding, turn, _numbered(known, finding.replaces), member)
-        Snippet.objects.filter(pk__in=ours).update(distil_at=None)
+        if _still_waiting(turns).update(awaits_distillation=False):
+            record(
+                "memory.distillation_abandoned",
+                member.organisation_id,
+                user_id=member.pk,
+                conversation_id=turns[0].conversation_id,
+                facts={"cause": cause},
+            )
+        lease.note_progress()
 
 
 def _store(finding: Finding, turn: Snippet, replaces: Memory | None, member: Member) -> None:
@@ -185,20 +205,6 @@ def _store(finding: Finding, turn: Snippet, replaces: Memory | None, member: Mem
     else:
         kind = "fact" if kind == "preference" else kind
         memories.remember(text, by=member, kind=kind, key=key, replaces=replaces, source=source)
-
-
-def _put_off(member: Member, turns: list[Snippet], cause: str) -> None:
-    tries = max(one.distil_tries for one in turns) + 1
-    later = clock.after(timedelta(minutes=4**tries / 4)) if tries < MAX_TRIES else None
-    with subjects.writing(Subject.named("user", member)):
-        if Snippet.objects.filter(pk__in=_still_ours(turns)).update(distil_at=later) and not later:
-            record(
-                "memory.distillation_abandoned",
-                member.organisation_id,
-                user_id=member.pk,
-                conversation_id=turns[0].conversation_id,
-                facts={"cause": cause},
-            )
 
 
 def _numbered(items: list[Any], number: int | None) -> Any:

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 from pgvector.django import VectorField
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.conversations.models import Conversation, Owned
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
@@ -50,8 +50,8 @@ class Memory(models.Model):
 
     # Its subject: the owner; with no owner, the agent; with neither, the organisation.
     # One that has both is about the owner, and is kept to that agent.
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member, null=True)
+    organisation = unindexed_key(Organisation)
+    owner = unindexed_key(Member, null=True)
     agent = models.CharField(max_length=64, blank=True)
 
     kind = models.CharField(max_length=10, choices=Kind)
@@ -131,15 +131,13 @@ def _covering(name: str, *columns: str) -> models.Index:
 class Snippet(models.Model):
     """A piece of a current memory or a past turn that recall can find. The text is not copied."""
 
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member, null=True)
+    organisation = unindexed_key(Organisation)
+    owner = unindexed_key(Member, null=True)
     shelf = models.SmallIntegerField(choices=Shelf)
     at = models.DateTimeField(db_default=Now())
     memory = models.ForeignKey(Memory, models.CASCADE, null=True, related_name="snippets")
 
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, null=True, related_name="+", db_constraint=False
-    )
+    conversation = models.ForeignKey(Conversation, models.CASCADE, null=True, related_name="+")
     checkpoint_id = models.BigIntegerField(null=True)
     branch_id = models.BigIntegerField(default=0)
     position = models.PositiveIntegerField(default=0)
@@ -147,8 +145,7 @@ class Snippet(models.Model):
     is_reply = models.BooleanField(default=False)
     kept_to = models.CharField(max_length=64, blank=True, db_default="")  # A turn's: see Keeping.
     outdated = models.BooleanField(default=False)  # Its turn said what has since been superseded.
-    distil_at = models.DateTimeField(null=True)  # None once distilled, or if it never will be.
-    distil_tries = models.PositiveSmallIntegerField(default=0)
+    awaits_distillation = models.BooleanField(default=False)
 
     start = models.PositiveIntegerField()
     end = models.PositiveIntegerField()
@@ -162,7 +159,6 @@ class Snippet(models.Model):
             _covering("snippet_vectors", "model", "vector"),
             models.Index(fields=["model", "id"], name="snippet_by_model"),
             models.Index(fields=["run_id"], condition=~Q(run_id=None), name="snippet_by_run"),
-            models.Index(fields=["distil_at"], condition=~Q(distil_at=None), name="snippet_due"),
         ]
         constraints = _personal_or_common("snippet")
 
@@ -170,9 +166,7 @@ class Snippet(models.Model):
 class Recollection(Owned):
     """What the agent was given for one step. Unlike the step, it is never shared."""
 
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, related_name="+", db_constraint=False
-    )
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="+")
     branch_id = models.BigIntegerField()
     position = models.PositiveIntegerField()
     run_id = models.UUIDField(db_index=True)
@@ -191,9 +185,7 @@ class Withdrawal(Owned):
     """A turn that mentions what was forgotten or corrected, or comes close to it."""
 
     checkpoint_id = models.BigIntegerField(primary_key=True)
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, related_name="+", db_constraint=False
-    )
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="+")
     at = models.DateTimeField(db_default=Now())
     in_recall = models.BooleanField(db_default=False)  # It only came close, or it was put back.
 

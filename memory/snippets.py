@@ -4,7 +4,6 @@ import re
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -34,12 +33,12 @@ _STOP_WORDS = frozenset(
 _INDEX_TURNS = f"""
 INSERT INTO memory_snippet (
     organisation_id, owner_id, shelf, at, conversation_id, checkpoint_id, branch_id, position,
-    run_id, is_reply, kept_to, outdated, distil_at, distil_tries, start, "end", terms, model
+    run_id, is_reply, kept_to, outdated, awaits_distillation, start, "end", terms, model
 )
 SELECT organisation_id, owner_id, {Shelf.TURN:d}, created_at, %s, id, branch_id, position, run_id,
     is_reply, coalesce((
         SELECT agent FROM memory_keeping WHERE organisation_id = turn.organisation_id AND agent = %s
-    ), %s), false, created_at + %s::interval, 0, start, finish, terms, ''
+    ), %s), false, %s, start, finish, terms, ''
 FROM unnest(%s::bigint[], %s::int[], %s::bool[], %s::int[], %s::int[], %s::bytea[])
     WITH ORDINALITY piece (branch_id, position, is_reply, start, finish, terms, number)
 JOIN conversations_checkpoint turn USING (branch_id, position) ORDER BY number
@@ -91,7 +90,8 @@ def index_turns(
     checkpoints: Iterable[Checkpoint],
     conversation: Conversation,
     agent: str = "",
-    distil_in: timedelta | None = None,
+    *,
+    to_distil: bool = False,
 ) -> None:
     """Index what the user and the agent said. Tool results are untrusted, so never recalled."""
     pieces = [
@@ -104,13 +104,13 @@ def index_turns(
         name = keeping.name_for(agent or conversation.agent, conversation.speaker)
         columns = map(list, zip(*pieces, strict=True))
         kept_to = name if conversation.speaker else ""
-        database.execute(_INDEX_TURNS, [conversation.pk, name, kept_to, distil_in, *columns])
+        database.execute(_INDEX_TURNS, [conversation.pk, name, kept_to, to_distil, *columns])
 
 
 def cut_again(checkpoint: Checkpoint, conversation: Conversation) -> None:
     """For a turn whose text has changed. One that is not in recall stays out."""
     pieces = Snippet.objects.filter(conversation=conversation, checkpoint_id=checkpoint.pk)
-    if standing := pieces.values("outdated", "distil_at", "kept_to").first():
+    if standing := pieces.values("outdated", "awaits_distillation", "kept_to").first():
         pieces.delete()
         index_turns([checkpoint], conversation)
         pieces.update(**standing)

@@ -98,7 +98,7 @@ def forget(turns: Q) -> None:
 def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
     """Take turns out of recall, but keep them for the replies that show they were used."""
     _list(found := _whole_turns(turns).filter(outdated=False).exclude(run_id__in=but_runs))
-    found.update(outdated=True, distil_at=None)
+    found.update(outdated=True, awaits_distillation=False)
 
 
 def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:

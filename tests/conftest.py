@@ -129,8 +129,10 @@ def load(monkeypatch):
 
 
 @pytest.fixture
-def empty_outbox(superuser):
-    superuser.execute("UPDATE approvals_notification SET due_at = NULL")
+def empty_outbox():
+    from tests.support import jobs
+
+    jobs.cancel_all("notification")
 
 
 @pytest.fixture

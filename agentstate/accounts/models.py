@@ -19,10 +19,10 @@ validate_name = RegexValidator(
 )
 
 
-def unchecked_key(to: Any, **options: Any) -> models.ForeignKey:
-    """A foreign key with no constraint or index, for tables that are written on every step."""
+def unindexed_key(to: Any, **options: Any) -> models.ForeignKey:
+    """A foreign key whose target is never deleted, or that one of `Meta.indexes` covers."""
     options.setdefault("related_name", "+")
-    return models.ForeignKey(to, models.DO_NOTHING, db_constraint=False, db_index=False, **options)
+    return models.ForeignKey(to, models.DO_NOTHING, db_index=False, **options)
 
 
 class Organisation(models.Model):
@@ -35,9 +35,7 @@ class Organisation(models.Model):
     monthly_budget = models.DecimalField(max_digits=12, decimal_places=2, null=True, blank=True)
 
     # The agents that a customer reaches with a token that names none.
-    customer_agents = ArrayField(
-        models.CharField(max_length=64), default=list, db_default=[], blank=True
-    )
+    customer_agents = ArrayField(models.CharField(max_length=64), default=list, blank=True)
 
     class Meta:
         constraints = [Policy(in_organisation("id"), name="organisation_scope")]
@@ -62,11 +60,11 @@ class Member(auth.AbstractUser):
     legal_hold = models.BooleanField(default=False)
     memory_paused = models.BooleanField(default=False)
     erased = models.BooleanField(default=False)
-    password_links = models.IntegerField(db_default=0, default=0)  # How many have been made.
-    # Which of their runs' events they are emailed. Members from release 0.1 have asked for none.
-    run_emails = ArrayField(models.TextField(), default=usual_emails, db_default=[], blank=True)
+    password_links = models.IntegerField(default=0)  # How many have been made.
+    # Which of their runs' events they are emailed.
+    run_emails = ArrayField(models.TextField(), default=usual_emails, blank=True)
     # For a customer: what their product calls them. See accounts.customers.
-    external_id = models.CharField(max_length=255, blank=True, default="", db_default="")
+    external_id = models.CharField(max_length=255, blank=True, default="")
     first_name = last_name = None  # type: ignore[assignment]
 
     token_agents: frozenset[str] | None = None  # For a customer's request: those that it reaches.
@@ -216,6 +214,5 @@ class Schema(models.Model):
     """One row: the database as its last migration left it. See operations.schema."""
 
     migrations = models.JSONField()
-    needed = models.JSONField()  # The migrations that a server must know to serve it.
     definitions = models.JSONField()  # A digest for each column, policy, function and so on.
     server_version = models.PositiveSmallIntegerField()

@@ -1,3 +1,6 @@
+"""The audit record. No key has a constraint: if a row is removed by hand, those that point to it
+must stay as the evidence, in a backup too."""
+
 from typing import Any
 
 import pgtrigger
@@ -6,7 +9,7 @@ from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.core import terms
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
@@ -14,6 +17,10 @@ from agentstate.core.policies import NOT_FOR_MEMBERS, Policy, in_organisation
 
 # Events that tell why checkpoints are gone from the database, or back in it.
 REMOVALS = [f"conversation.{what}" for what in ("deleted", "frozen", "thawed")]
+
+
+def _unchecked_key(to: Any, **options: Any) -> models.ForeignKey:
+    return unindexed_key(to, db_constraint=False, **options)
 
 
 def _append_only() -> pgtrigger.Trigger:
@@ -46,11 +53,11 @@ class Event(models.Model):
     Plain ids point to the apps above: the record outlives what it tells of.
     """
 
-    organisation = unchecked_key(Organisation)
+    organisation = _unchecked_key(Organisation)
     at = models.DateTimeField(db_default=Now())
     action = models.TextField()
-    actor = unchecked_key(Member, null=True)  # None: an agent, the clock or the operator.
-    user = unchecked_key(Member, null=True)  # For whom, or about whom.
+    actor = _unchecked_key(Member, null=True)  # None: an agent, the clock or the operator.
+    user = _unchecked_key(Member, null=True)  # For whom, or about whom.
     agent = models.TextField(default="")
     tool = models.TextField(default="")
     outcome = models.TextField(default="")
@@ -98,7 +105,7 @@ class Content(models.Model):
     """An event's content. It is salted and kept apart, so that erasing it breaks no chain."""
 
     event = _of_event("content")
-    organisation = unchecked_key(Organisation)
+    organisation = _unchecked_key(Organisation)
     salt = models.BinaryField()
     body = ExactField()
 
@@ -111,7 +118,7 @@ class Unsealed(models.Model):
     """An event that is not yet in the chain. Ids commit out of order, so each is listed."""
 
     event = _of_event("unsealed")
-    organisation = unchecked_key(Organisation)
+    organisation = _unchecked_key(Organisation)
 
     class Meta:
         constraints = _written_by_all("unsealed")
@@ -121,7 +128,7 @@ class Link(models.Model):
     """An event's place in its organisation's hash chain."""
 
     event = _of_event("link")
-    organisation = unchecked_key(Organisation)
+    organisation = _unchecked_key(Organisation)
     number = models.BigIntegerField()
     digest = models.BinaryField()  # Of the event alone, to tell an altered one from a moved one.
     hash = models.BinaryField()
@@ -136,7 +143,7 @@ class Link(models.Model):
 
 class SearchEntry(models.Model):
     event = _of_event("search_entry")
-    organisation = unchecked_key(Organisation)
+    organisation = _unchecked_key(Organisation)
     terms = SearchVectorField()
 
     class Meta:

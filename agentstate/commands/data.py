@@ -22,9 +22,9 @@ def import_(file: Path, name: str, org: str | None) -> None:
     Exits with 1 if anything in it could not be imported.
     """
     with startup.opened(), file.open("rb") as opened:
-        from agentstate.conversations.importing import jobs
+        from agentstate.conversations.importing import imports
 
-        job = jobs.run_now(
+        job = imports.run_now(
             opened, file.name, file.stat().st_size, by=options.member_named(name, org)
         )
     if job.handled or not job.detail:

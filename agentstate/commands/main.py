@@ -55,11 +55,10 @@ def main() -> None:
 
 
 def _run_djangos(command: str) -> None:
-    with (
-        startup.opened(migrated=command == "shell"),
-        installing.migrating_by_hand() if command == "migrate" else nullcontext(),
-    ):
-        execute_from_command_line(["agentstate", *sys.argv[1:]])
+    with startup.opened(migrated=command == "shell") as installation:
+        migrating = installing.migrating_by_hand(is_embedded=installation.has_own_database)
+        with migrating if command == "migrate" else nullcontext():
+            execute_from_command_line(["agentstate", *sys.argv[1:]])
 
 
 def _read_env_file() -> None:

@@ -113,7 +113,7 @@ def _stored_files() -> Iterator[str]:
     for organisation_id, conversation_id, key in artifacts:
         yield f"{Conversation(pk=conversation_id, organisation_id=organisation_id).folder}/{key}"
     yield from Conversation.objects.exclude(cold_file="").values_list("cold_file", flat=True)
-    yield from (job.path for job in Import.objects.exclude(due_at=None))
+    yield from (upload.path for upload in Import.objects.exclude(job=None))
 
 
 def _add_file(path: str, archive: zipfile.ZipFile) -> bool:

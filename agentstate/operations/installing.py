@@ -9,11 +9,13 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 import redis
+from django.conf import settings
 from django.core.management import call_command
 from django.db import ProgrammingError, connection
 from django.db.migrations.executor import MigrationExecutor
 from psycopg import sql
 
+from agentstate.core import valkey
 from agentstate.core.connections import PASSWORD_FROM, Connection
 from agentstate.core.refusals import StartupError
 
@@ -149,7 +151,7 @@ def check_broker(url: str) -> None:
         raise StartupError(f"Cannot reach Valkey or Redis in REDIS_URL: {error}") from error
 
 
-def migrate(*, is_serving: bool = False) -> None:
+def migrate(*, is_serving: bool = False, is_embedded: bool = False) -> None:
     """Also refuses a schema that is too new, or, for a server, one that was changed by hand."""
     from agentstate.operations import schema
 
@@ -164,6 +166,7 @@ def migrate(*, is_serving: bool = False) -> None:
     with _alone():
         schema.require_not_newer()
         if executor.migration_plan(executor.loader.graph.leaf_nodes()) or not schema.is_recorded():
+            _require_no_older_process(is_embedded)
             with schema.recording():
                 call_command("migrate", verbosity=0, skip_checks=True)
         if is_serving:
@@ -172,11 +175,38 @@ def migrate(*, is_serving: bool = False) -> None:
 
 
 @contextmanager
-def migrating_by_hand() -> Iterator[None]:
+def migrating_by_hand(*, is_embedded: bool = False) -> Iterator[None]:
     from agentstate.operations import schema
 
-    with _alone(), schema.recording():
-        yield
+    with _alone():
+        _require_no_older_process(is_embedded)
+        with schema.recording():
+            yield
+
+
+def _require_no_older_process(is_embedded: bool) -> None:
+    """A process announces itself once it has migrated. So before an upgrade, all are older."""
+    from agentstate.operations import schema
+    from agentstate.runtime.reporting import presence
+
+    if not schema.is_upgrade() or (is_embedded and not settings.REDIS_URL):  # Then nothing runs.
+        return
+    if not settings.REDIS_URL:
+        raise StartupError(
+            "The database needs an upgrade. Set REDIS_URL, or use `agentstate up`, so that it can "
+            "be checked that no older process is still running."
+        )
+    try:
+        names = presence.still_alive()
+    except valkey.OUTAGES as error:
+        raise StartupError(
+            f"The upgrade needs Valkey, to look for older processes: {error}"
+        ) from error
+    if names:
+        raise StartupError(
+            "The database needs an upgrade, but processes of an older version are still running: "
+            f"{', '.join(names)}. Stop them all, back up, and start again. Nothing was changed."
+        )
 
 
 @contextmanager

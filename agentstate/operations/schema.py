@@ -1,6 +1,6 @@
 """Whether this release can serve the database: its schema may be newer, or changed by hand.
 
-Whoever migrates records what the schema then is, and which migrations a server has to know for it.
+Whoever migrates records what the schema then is.
 """
 
 from collections.abc import Iterator
@@ -13,11 +13,6 @@ from django.db.migrations.loader import MigrationLoader
 from agentstate.accounts.models import Schema
 from agentstate.core.refusals import StartupError
 from agentstate.operations.analysts import VIEWS
-
-# A server that lacks one of these cannot serve this schema. One that lacks only later migrations
-# can, which is what lets a rolling deploy restart the last release's processes. So add a migration
-# here if it breaks the code from before it.
-NEEDED = ["accounts.0005_secrets_and_connections", "approvals.0004_encrypted_webhooks"]
 
 SHOWN = 5
 
@@ -77,10 +72,7 @@ class Unservable(StartupError):
 
 def require_not_newer() -> None:
     known, applied = _migrations()
-    if not (unknown := applied - known):
-        return
-    recorded = _recorded()
-    if not (recorded and unknown <= {*recorded.migrations} and {*recorded.needed} <= known):
+    if unknown := applied - known:
         raise Unservable(
             f"The database's schema is newer than this release can serve: it has {min(unknown)}.",
             "Upgrade agentstate, or restore a backup from before the upgrade into a new database.",
@@ -99,14 +91,17 @@ def require_unchanged() -> None:
 
 
 def is_recorded() -> bool:
-    """Whether the record is of these migrations on this version of PostgreSQL, or is not ours."""
-    known, applied = _migrations()
-    recorded = _recorded()
-    if applied - known:
-        return True
+    """Whether the record is of the applied migrations, on this version of PostgreSQL."""
+    recorded, (_, applied) = _recorded(), _migrations()
     return bool(
         recorded and ({*recorded.migrations}, recorded.server_version) == (applied, _version())
     )
+
+
+def is_upgrade() -> bool:
+    """Whether the database has a schema, and this release has migrations that it lacks."""
+    known, applied = _migrations()
+    return bool(applied and known - applied)
 
 
 @contextmanager
@@ -133,7 +128,7 @@ def _changed_since(recorded: Schema) -> list[str]:
     if {*recorded.migrations} != _migrations()[1]:
         return []  # A migration was cut off before its record, and that is what differs.
     expected: Definitions = recorded.definitions
-    # As recorded, since a later release may have tables that this one does not know.
+    # As recorded: before an upgrade, the database has tables that this release has dropped.
     found = _definitions([name.split()[1] for name in expected if name.startswith(_RELATIONS)])
     is_upgraded = recorded.server_version != _version()
 
@@ -163,7 +158,7 @@ def _migrations() -> tuple[set[str], set[str]]:
 
 
 def _record(definitions: Definitions) -> None:
-    about = {"migrations": sorted(_migrations()[1]), "needed": NEEDED, "definitions": definitions}
+    about = {"migrations": sorted(_migrations()[1]), "definitions": definitions}
     Schema.objects.update_or_create(pk=1, defaults=about | {"server_version": _version()})
 
 

@@ -3,10 +3,6 @@
 from datetime import timedelta
 
 
-class LeaseLost(Exception):
-    """The run was stopped, or another worker has it."""
-
-
 class StepFailed(Exception):
     """The run cannot go on. The message is shown to the user."""
 

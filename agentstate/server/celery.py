@@ -7,7 +7,7 @@ from celery.worker import consumer, state
 from kombu.transport import virtual
 
 from agentstate.runtime.engine import loop, wakeups
-from agentstate.runtime.rehearsal import work
+from agentstate.server import jobs
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +37,6 @@ def advance(run_id: str) -> None:
     loop.advance(UUID(run_id))
 
 
-@app.task(name=work.TASK)
-def rehearse(rehearsal_id: str) -> None:
-    work.advance(UUID(rehearsal_id))
+@app.task(name=jobs.TASK)
+def run_job(job_id: str) -> None:
+    jobs.run(int(job_id))

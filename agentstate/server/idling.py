@@ -11,7 +11,6 @@ from agentstate.accounts import scope
 from agentstate.core import activity, clock, database, valkey
 from agentstate.core.database import OUTAGES
 from agentstate.memory import vectors
-from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
 
@@ -26,18 +25,10 @@ SELECT extract(epoch FROM least(
     (SELECT min(due_at) FROM runtime_run WHERE due_at NOTNULL),
     (SELECT min(next_at) FROM runtime_schedule),
     (SELECT min(due_at) FROM approvals_approvalrequest WHERE status = 'pending'),
-    (
-        SELECT min(greatest(due_at, paused_until)) FROM approvals_notification
-        LEFT JOIN approvals_webhook hook ON hook.id = webhook_id
-        WHERE due_at NOTNULL AND is_gone IS NOT TRUE
-    ),
-    (SELECT min(due_at) FROM conversations_import),
-    (SELECT min(due_at) FROM runtime_rehearsal WHERE started_by_id NOTNULL),
-    (SELECT min(distil_at) FROM memory_snippet),
+    (SELECT min(due_at) FROM jobs_job WHERE kind <> 'command_rehearsal'),
     (SELECT min(expires_at) FROM memory_memory WHERE expires_at > %(began)s),
     (SELECT min(expires_at) FROM conversations_conversation WHERE expires_at > %(began)s),
     (SELECT agentstate_now() FROM audit_unsealed LIMIT 1),
-    (SELECT agentstate_now() FROM conversations_discard LIMIT 1),
     (SELECT agentstate_now() FROM memory_snippet WHERE model = '' AND %(can_embed)s LIMIT 1)
 ) - agentstate_now())::float
 """
@@ -73,7 +64,7 @@ class Idling:
 
     def _seconds_free(self) -> float:
         began = clock.now()
-        if not (presence.all_report_activity() and self._last_round()):
+        if not self._last_round():
             return 0
         can_embed = bool(settings.AGENTSTATE_EMBEDDINGS) and not vectors.problem()
         with scope.everywhere():

@@ -23,6 +23,7 @@ from agentstate.approvals.models import ApprovalRequest, Notification, Status
 from agentstate.audit.models import Unsealed
 from agentstate.core import activity, clock, valkey
 from agentstate.core.database import OUTAGES
+from agentstate.jobs import queue
 from agentstate.memory.models import Snippet
 from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.reporting import presence
@@ -70,12 +71,13 @@ def _from_database() -> Iterator[GaugeMetricFamily]:
         yield _gauge("run_delay_seconds", "The longest wait for a worker.", delay)
         pending = ApprovalRequest.objects.filter(status=Status.PENDING)
         unknown = ToolCall.objects.filter(status=CallStatus.UNKNOWN)
-        undelivered = Notification.objects.exclude(due_at=None)
+        undelivered = Notification.objects.exclude(job=None)
         for name, about, rows in [
             ("pending_approvals", "Undecided.", pending),
             ("unknown_outcomes", "Calls to settle.", unknown),
             ("unsealed_events", "Not yet in the audit chain.", Unsealed.objects.all()),
             ("undelivered_notifications", "In the outbox.", undelivered),
+            ("failing_jobs", "Background jobs that keep failing.", queue.failing()),
             ("unembedded_snippets", "Found only by keyword.", Snippet.objects.filter(model="")),
         ]:
             yield _gauge(name, about, rows.count())

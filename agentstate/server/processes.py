@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agentstate import Agent, Toolbox
+from agentstate.core.leases import draining
 
 THREADS = 128  # Runs mostly wait for a model or a tool, so a worker holds many.
 WORKER_NICENESS = 8  # On a busy machine, pages and new messages go before runs.
@@ -81,7 +82,7 @@ def worker(threads: int = THREADS) -> None:
     _begin("worker", _tools_by_agent, threads)
 
     def drain(**kwargs: Any) -> None:
-        leases.draining.set()
+        draining.set()
 
     worker_shutting_down.connect(drain)
     celery_worker.safe_say = lambda *args, **kwargs: None  # type: ignore[attr-defined]  # Not a log.

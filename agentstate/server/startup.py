@@ -25,6 +25,10 @@ class Installation:
     embedded: list[Service] = field(default_factory=list)
     privileged_url: str = ""  # The most powerful way into the database that we were given.
 
+    @property
+    def has_own_database(self) -> bool:
+        return any(isinstance(service, Postgres) for service in self.embedded)
+
 
 def collect_garbage_less_often() -> None:
     """At Python's 700 it walks all that is imported again and again, and later every stream."""
@@ -76,5 +80,5 @@ def opened(
             raise StartupError(str(error)) from error
         stack.callback(connection.close_pool)  # type: ignore[attr-defined]
         if migrated:
-            installing.migrate(is_serving=is_serving)
+            installing.migrate(is_serving=is_serving, is_embedded=installation.has_own_database)
         yield installation

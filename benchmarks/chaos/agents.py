@@ -1,9 +1,13 @@
-"""An agent whose every run has outside effects. Release 0.1 can run it too."""
+"""Agents whose every run has outside effects: with sub-agents, questions, schedules and a graph."""
 
+import json
 import random
 import time
+from contextlib import suppress
 
-from agentstate import Agent, Call, DidNotHappen, Reply, ToolContext, tool
+from langgraph.graph import START, MessagesState, StateGraph
+
+from agentstate import Agent, Call, CallFailed, DidNotHappen, Reply, ToolContext, ask_user, tool
 from benchmarks.chaos.bank import Bank
 
 DECLINED = "The bank declined it."
@@ -69,5 +73,22 @@ def _failed(result):
     return result.outcome == "failed" and DECLINED not in result.content
 
 
+def _tick(turn):
+    if turn.last.role == "user" or turn.last.outcome == "failed":
+        return Call("charge", {"order": "tick"})
+    return "Done."
+
+
+def _charge(state: MessagesState):
+    (((_, arguments),),) = json.loads(state["messages"][-1].content)
+    while True:
+        with suppress(CallFailed):
+            return {"messages": [("assistant", charge(**arguments))]}
+
+
 TOOLS = [charge, ship, refund, credit, reserve]
 shop = Agent("shop", step=step, tools=TOOLS)
+
+store = Agent("store", step=step, tools=[*TOOLS, ask_user, Agent("clerk", step=step, tools=TOOLS)])
+clock = Agent("clock", step=_tick, tools=[charge])
+graph = StateGraph(MessagesState).add_node(_charge).add_edge(START, "_charge").compile()

@@ -1,4 +1,4 @@
-"""The outside world, which no fault reaches. Release 0.1's workers import it too."""
+"""The outside world, which no fault reaches."""
 
 import os
 import uuid

@@ -36,8 +36,7 @@ class Faults:
 
     def __init__(self, cluster, seed, pause):
         self.cluster, self.random, self.done = cluster, random.Random(seed), Counter()
-        self.others = []  # Processes of ours that are not the cluster's.
-        self.on_others, self._pause = 0, pause
+        self._pause = pause
 
     def strike(self):
         (name,) = self.random.choices([*self.WEIGHTS], [*self.WEIGHTS.values()])
@@ -102,13 +101,12 @@ class Faults:
     def _signal(self, role, number):
         if victim := (found := self._at_work(role)) and self.random.choice(found):
             victim.send_signal(number)
-            self.on_others += victim in self.others
         return victim
 
     def _at_work(self, role):
         """A process that is still starting holds nothing, so it would be a fault in name only."""
         is_ours, found = role in {"web", "worker", "scheduler"}, []
-        for process in [*psutil.Process(self.cluster.process.pid).children(), *self.others]:
+        for process in psutil.Process(self.cluster.process.pid).children():
             with suppress(psutil.Error):
                 words = " ".join(process.cmdline())
                 has_begun = not is_ours or process.num_threads() > (6 if role == "worker" else 4)

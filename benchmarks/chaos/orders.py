@@ -24,7 +24,7 @@ def answer_to(question):
     return f"The answer for {question}"
 
 
-def order(number, chance, *, on_release_0_1):
+def order(number, chance):
     name, payments = str(number), []
 
     def call(tool, name=name):
@@ -40,8 +40,6 @@ def order(number, chance, *, on_release_0_1):
         "plain": lambda: ("shop", [[call("charge")], [call("ship")]]),
         "refund": lambda: ("shop", [[call("ship")], [call("reserve"), call("refund")]]),
         "credit": lambda: ("shop", [[call("charge"), call("credit")]]),
-    }
-    later = {
         "sub-agents": lambda: (
             "store",
             [[clerk(call("charge"), call("refund")), clerk(call("ship"))]],
@@ -53,5 +51,5 @@ def order(number, chance, *, on_release_0_1):
         "a sub-agent's wait": lambda: ("store", [[call("charge")], [clerk(call("credit"))]]),
         "graph": lambda: ("graph", [[call("charge")]]),
     }
-    agent, rounds = chance.choice([*(kinds if on_release_0_1 else kinds | later).values()])()
+    agent, rounds = chance.choice([*kinds.values()])()
     return Order(name, agent, rounds, payments)

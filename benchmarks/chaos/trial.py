@@ -1,7 +1,6 @@
 """One seed: users, a reviewer and schedules keep an installation at work while faults strike."""
 
 import random
-import subprocess
 import threading
 import time
 from collections import Counter
@@ -9,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import psutil
 import psycopg
 
 from agentstate_client import ApiError, Client
@@ -17,10 +15,8 @@ from benchmarks.chaos import checks, orders
 from benchmarks.chaos.bank import Bank
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.ways import PATIENCE, Ways
-from tests.support import releases
 from tests.support.cluster import Cluster, eventually
 
-FAULTS_A_STAGE = 200  # Of a deploy: on release 0.1 alone, and on both releases.
 FAULTS_AN_ORDER = 10
 MOST_OPEN = 30  # Runs. Beyond it the faults pause: to keep it down would prove nothing.
 SCHEDULES = 8
@@ -31,21 +27,19 @@ _OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL"
 class Trial:
     def __init__(self, folder, seed, pause):
         self.folder, self.bank, self.chance = Path(folder), Bank(folder), random.Random(seed)
-        self.cluster = self._cluster("benchmarks.chaos.later_agents")
+        options = ["--workers", 3, "--agents", "benchmarks.chaos.agents"]
+        self.cluster = Cluster(folder, *options, BANK=folder, AGENTSTATE_EMBEDDINGS="none")
         self.faults = Faults(self.cluster, seed, pause)
         self.sent, self.remembered, self.sending, self.ways_used = [], [], [], Counter()
-        self.is_over, self.has_people, self.settled = threading.Event(), False, set()
+        self.is_over, self.settled = threading.Event(), set()
 
-    def run(self, faults, *, is_deploy):
-        with ExitStack() as self._stack:
+    def run(self, faults):
+        with ExitStack() as stack:
             self._threads = ThreadPoolExecutor(200)
-            self._stack.callback(self._threads.shutdown, wait=False)  # A failure is told at once.
-            self._stack.callback(self.is_over.set)
-            if is_deploy:
-                self._deploy(FAULTS_A_STAGE)
+            stack.callback(self._threads.shutdown, wait=False)  # A failure is told at once.
+            stack.callback(self.is_over.set)
             with self.cluster:
-                self._add_people(self.faults.cluster)
-                self.faults.cluster = self.cluster
+                self._add_people()
                 schedule = {"agent": "clock", "content": "Tick", "cron": "* * * * *"}
                 made = [self.user.request("POST", "schedules/", schedule) for _ in range(SCHEDULES)]
                 self._strike_until(faults)
@@ -53,58 +47,29 @@ class Trial:
                     self.user.request("POST", f"schedules/{one['id']}/pause/")
                 return self._check()
 
-    def _deploy(self, faults):
-        old = self._cluster(Path(__file__).with_name("agents.py"))
-        releases.run_0_1_instead(old, self.cluster)
-        bank = Path(__file__).with_name("bank.py")  # Its agents import this.
-        (old.cwd / "benchmarks/chaos.py").unlink()
-        (old.cwd / "benchmarks/chaos").mkdir()
-        (old.cwd / "benchmarks/chaos/bank.py").write_text(bank.read_text())
-        with old:
-            self.faults.cluster = old
-            self._add_people(old)
-            self._strike_until(faults, on_release_0_1=True)
-            eventually(lambda: not self.cluster.run("migrate", check=False).returncode, 120)
-            try:
-                self._keep_running(beside := ["worker", "scheduler"])
-                eventually(lambda: all(one.num_threads() > 4 for one in self.faults.others), 120)
-                self._strike_until(2 * faults, on_release_0_1=True, beside=beside)
-            finally:
-                for process in self.faults.others:
-                    process.kill()
-                self.faults.others = []
-            assert self.faults.on_others, "No process of this release worked beside release 0.1."
-
-    def _cluster(self, agents):
-        settings = {"BANK": self.folder, "AGENTSTATE_EMBEDDINGS": "none"}
-        return Cluster(self.folder, "--workers", 3, AGENTSTATE_AGENTS=agents, **settings)
-
-    def _add_people(self, cluster):
-        if self.has_people:
-            return
-        self.has_people = True
+    def _add_people(self):
+        cluster = self.cluster
         for role in ("user", "reviewer", "admin"):
             cluster.member(role, role)
             setattr(self, role, Client(cluster.url, cluster.key(role), patience=PATIENCE))
         self.ways = Ways(cluster.url, cluster.key("user"))
         self.attending = self._threads.submit(self._attend)
 
-    def _strike_until(self, total, *, on_release_0_1=False, beside=()):
+    def _strike_until(self, total):
         """Orders are let in as faults happen, so that every fault meets work."""
         with suppress(psycopg.OperationalError):
-            self.faults.cluster.sql("CHECKPOINT")  # Or a recovery would replay the migrations.
+            self.cluster.sql("CHECKPOINT")  # Or a recovery would replay the migrations.
         while (done := self.faults.done.total()) < total:
             if len(self.sent) * FAULTS_AN_ORDER <= done:
                 eventually(self._is_keeping_up, 240, 0.3)
-                self._send_one(on_release_0_1)
-            self._keep_running(beside)
+                self._send_one()
             self.faults.strike()
             if self.faults.done.total() > done and (done + 1) % REPORT_EVERY == 0:
                 self._report()
 
     def _is_keeping_up(self):
         with suppress(psycopg.OperationalError):
-            return len(self.faults.cluster.sql(_OPEN)) <= MOST_OPEN
+            return len(self.cluster.sql(_OPEN)) <= MOST_OPEN
         return False
 
     def _report(self):
@@ -112,24 +77,10 @@ class Trial:
         counts = f"{self.faults.done.total()} faults, {self.bank.size} effects"
         print(f"{time.strftime('%X')} {counts}, {waiting} requests open", flush=True)
 
-    def _keep_running(self, roles):
-        others = self.faults.others
-        for index, role in enumerate(roles):
-            if index == len(others) or others[index].poll() is not None:
-                command = [self.cluster.python, "-m", "agentstate", role]
-                log = self._stack.enter_context((self.folder / "beside.log").open("a"))
-                options = {
-                    "env": self.cluster.joining,
-                    "stdout": log,
-                    "stderr": subprocess.STDOUT,
-                }
-                others[index : index + 1] = [psutil.Popen(command, cwd=self.cluster.cwd, **options)]
-
-    def _send_one(self, on_release_0_1):
-        order = orders.order(len(self.sent), self.chance, on_release_0_1=on_release_0_1)
-        way = "rest" if on_release_0_1 else self.chance.choice(Ways.NAMES)
-        way = "langgraph" if order.agent == "graph" else way
-        ways = [way] if on_release_0_1 or len(self.sent) % 8 else [way, "mcp"]
+    def _send_one(self):
+        order = orders.order(len(self.sent), self.chance)
+        way = "langgraph" if order.agent == "graph" else self.chance.choice(Ways.NAMES)
+        ways = [way] if len(self.sent) % 8 else [way, "mcp"]
         self.sent.append(order)
         self.remembered += [order.name] * ("mcp" in ways)
         self.ways_used.update(ways)
@@ -152,7 +103,7 @@ class Trial:
     def _settle(self):
         """Only where a tool has no reconcile. Any other run that needs an admin stays as it is."""
         with suppress(psycopg.OperationalError):
-            for (call,) in self.faults.cluster.sql(checks.TO_SETTLE):
+            for (call,) in self.cluster.sql(checks.TO_SETTLE):
                 settlement = {"happened": self.bank.has_paid(call)}
                 with suppress(ApiError):  # A late result has settled it, or the answer was lost.
                     self.admin.request("POST", f"calls/{call}/settlement/", settlement)
@@ -170,7 +121,6 @@ class Trial:
         figures = {
             "faults": self.faults.done.total(),
             **{f"    {name}": self.faults.done[name] for name in Faults.WEIGHTS},
-            "faults of this release's processes beside release 0.1": self.faults.on_others,
             "requests acknowledged": self.ways_used.total(),
             **{f"    {name}": self.ways_used[name] for name in (*Ways.NAMES, "mcp")},
             **checks.figures(self.cluster, self.bank),

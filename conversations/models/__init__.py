@@ -3,7 +3,6 @@ from agentstate.conversations.models.marks import (
     Reading,
     SensitiveValue,
     Unread,
-    conversation_key,
 )
 from agentstate.conversations.models.threads import Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.models.tree import (
@@ -20,4 +19,4 @@ from agentstate.conversations.models.tree import (
     Prompt,
     shareable,
 )
-from agentstate.conversations.models.upkeep import DeletedConversation, Discard, Import, Retention
+from agentstate.conversations.models.upkeep import DeletedConversation, Import, Retention

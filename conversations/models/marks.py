@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from agentstate.accounts.models import Member, unchecked_key
+from agentstate.accounts.models import Member, unindexed_key
 from agentstate.conversations.models.tree import Conversation, Owned, shareable
 from agentstate.core.clock import Now
 from agentstate.core.encryption import EncryptedField
@@ -10,19 +10,12 @@ from agentstate.core.exact import ExactField
 from agentstate.core.policies import NOT_FOR_MEMBERS, OWNED, Policy
 
 
-def conversation_key(related_name: str) -> "models.ForeignKey[Conversation, Conversation]":
-    """Without a constraint, since release 0.1 deletes conversations without knowing of these."""
-    return models.ForeignKey(
-        Conversation, models.CASCADE, related_name=related_name, db_constraint=False
-    )
-
-
 class SensitiveValue(Owned):
     """What a mask in the conversation stands for. See conversations.masks."""
 
-    conversation = conversation_key("sensitive_values")
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="sensitive_values")
     # In whose run it was marked. None for another spelling of a value that was known already.
-    sender = unchecked_key(Member, null=True)
+    sender = unindexed_key(Member, null=True)
     mask = models.CharField(max_length=32)
     pair = EncryptedField()  # [mask, value], so that no value can be moved to another mask.
 
@@ -40,7 +33,7 @@ class SensitiveValue(Owned):
 class Unread(Owned):
     """The conversation has news for `owner`, who may be a guest in it."""
 
-    conversation = conversation_key("unread_marks")
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="unread_marks")
 
     class Meta:
         constraints = [
@@ -69,7 +62,7 @@ class Feedback(Owned):
         UP = "up", "Good"
         DOWN = "down", "Bad"
 
-    conversation = conversation_key("feedback")
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="feedback")
     checkpoint_id = models.BigIntegerField()
     agent = models.CharField(max_length=64, blank=True)
     agent_version = models.CharField(max_length=64, blank=True)

@@ -21,14 +21,8 @@ class Thread(Owned):
         constraints = [Policy(OWNED, name="thread_scope")]
 
 
-def _of_thread(name: str) -> models.ForeignKey:
-    return models.ForeignKey(
-        Thread, models.CASCADE, related_name=name, db_index=False, db_constraint=False
-    )
-
-
 class ThreadEntry(Owned):
-    thread = _of_thread("entries")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="entries", db_index=False)
     # For a head: how far the chat had come with it.
     branch_id = models.BigIntegerField(null=True)
     position = models.PositiveIntegerField(null=True)
@@ -51,7 +45,7 @@ class ThreadEntry(Owned):
 
 class ThreadPart(Owned):
     pk = models.CompositePrimaryKey("thread_id", "number")
-    thread = _of_thread("parts")
+    thread = models.ForeignKey(Thread, models.CASCADE, related_name="parts", db_index=False)
     # The checkpoint whose text belongs in the content, and where.
     checkpoint_id = models.BigIntegerField(null=True)
     digest = models.UUIDField()

@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.utils.functional import cached_property
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.conversations.messages import Message
 from agentstate.core import terms
 from agentstate.core.clock import Now
@@ -38,8 +38,8 @@ def shareable(table: str, shared: str = _granted("conversation_id")) -> list[mod
 class Owned(models.Model):
     """Each row of a conversation names its owner, so that no policy needs a join."""
 
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member)
+    organisation = unindexed_key(Organisation)
+    owner = unindexed_key(Member)
 
     class Meta:
         abstract = True
@@ -52,17 +52,17 @@ class Conversation(models.Model):
     agent = models.CharField(max_length=64, blank=True)  # Blank until an imported one goes on.
     title = models.CharField(max_length=200, blank=True)
     title_terms = models.TextField(blank=True)
-    wants_title = models.BooleanField(default=False, db_default=False)  # See runtime.llm.titles.
+    wants_title = models.BooleanField(default=False)  # See runtime.llm.titles.
     current_branch = models.ForeignKey("Branch", models.DO_NOTHING, null=True, related_name="+")
     metadata = ExactField(null=True)  # A program's own notes on it.
     context = ExactField(null=True)  # What a program tells its agent's code.
     private = models.BooleanField(default=False)  # It reads and writes no memory.
     # Whose it is, where its owner's key serves many people: see runtime.frontends.speakers.
-    speaker = models.CharField(max_length=16, blank=True, default="", db_default="")
+    speaker = models.CharField(max_length=16, blank=True, default="")
     # The first chat that had the same request, if its client cannot say whether this is a new one.
     repeats = models.UUIDField(null=True)
     shared = models.BooleanField(default=False)  # Whether anyone else has a grant.
-    handed_over = models.BooleanField(default=False, db_default=False)  # See feedback.py.
+    handed_over = models.BooleanField(default=False)  # See feedback.py.
     # In an admin's trial of an agent that was made in the browser: the version's number.
     draft = models.PositiveIntegerField(null=True)
     pinned = models.BooleanField(default=False)
@@ -154,13 +154,13 @@ class Branch(Owned):
     )
     number = models.PositiveIntegerField()
     name = models.CharField(max_length=100, blank=True)
-    named_by = unchecked_key(Member, null=True)
-    parent = unchecked_key("self", null=True)  # Holds the checkpoint at the fork.
+    named_by = unindexed_key(Member, null=True)
+    parent = unindexed_key("self", null=True)  # Holds the checkpoint at the fork.
     fork_position = models.PositiveIntegerField(default=0)
     # [[branch id, last position taken from it], ...], from the root down to the parent.
     ancestry = models.JSONField(default=list)
     # The branch that called the sub-agent, and the position of the call's result there.
-    caller = unchecked_key("self", null=True)
+    caller = unindexed_key("self", null=True)
     call_position = models.PositiveIntegerField(null=True)
     left_at = models.DateTimeField(null=True)  # When it last stopped being the current one.
     created_at = models.DateTimeField(db_default=Now())
@@ -168,6 +168,7 @@ class Branch(Owned):
     class Meta:
         indexes = [
             models.Index(fields=["conversation", "fork_position"], name="branch_forks"),
+            models.Index(fields=["parent"], condition=~Q(parent=None), name="branch_by_parent"),
             models.Index(
                 fields=["caller", "call_position"], condition=~Q(caller=None), name="branch_tasks"
             ),
@@ -241,7 +242,7 @@ class Passage(Owned):
     """A message's search terms. They stay while the message is in cold storage."""
 
     checkpoint_id = models.BigIntegerField(primary_key=True)
-    conversation = unchecked_key(Conversation)
+    conversation = unindexed_key(Conversation)
     at = models.DateTimeField(db_default=Now())
     terms = SearchVectorField()
 

@@ -1,26 +1,16 @@
-"""What the scheduler works through: files to discard, imports, and periods of retention."""
+"""Imports, and periods of retention."""
 
 import math
 import uuid
 from datetime import timedelta
 
 from django.db import models
-from django.db.models import Q
 
-from agentstate.accounts.models import Organisation, unchecked_key
+from agentstate.accounts.models import Organisation
 from agentstate.conversations.models.tree import Owned
 from agentstate.core.clock import Now
-from agentstate.core.policies import NOT_FOR_MEMBERS, OWNED, Policy, in_organisation
-
-
-class Discard(models.Model):
-    """A file or folder to delete from storage, which cannot be done inside a transaction."""
-
-    organisation = unchecked_key(Organisation)
-    path = models.TextField()
-
-    class Meta:
-        constraints = [Policy(NOT_FOR_MEMBERS, name="discard_scope")]
+from agentstate.core.policies import OWNED, Policy, in_organisation
+from agentstate.jobs.models import job_key
 
 
 class Import(Owned):
@@ -39,15 +29,13 @@ class Import(Owned):
     updated = models.PositiveIntegerField(default=0)
     unchanged = models.PositiveIntegerField(default=0)
     broken = models.PositiveIntegerField(default=0)
-    memories = models.PositiveIntegerField(default=0, db_default=0)  # Added.
-    notes = models.JSONField(default=list, db_default=[])  # What was left out, as sentences.
+    memories = models.PositiveIntegerField(default=0)  # Added.
+    notes = models.JSONField(default=list)  # What was left out, as sentences.
     problems = models.JSONField(default=list)  # The first hundred, as sentences.
     created_at = models.DateTimeField(db_default=Now())
-    due_at = models.DateTimeField(null=True)  # The end of its lease; None once it has ended.
-    claims = models.PositiveIntegerField(default=0)
+    job = job_key()  # None once it has ended.
 
     class Meta:
-        indexes = [models.Index(fields=["due_at"], condition=~Q(due_at=None), name="import_due")]
         constraints = [Policy(OWNED, name="import_scope")]
 
     @property
@@ -95,7 +83,7 @@ class Retention(models.Model):
     delete_after = models.DurationField(null=True)
     ephemeral_for = models.DurationField(default=timedelta(hours=24))
     # From a conversation's deletion until its calls' arguments and results leave the record.
-    quotes_for = models.DurationField(default=QUOTES_FOR, db_default=QUOTES_FOR)
+    quotes_for = models.DurationField(default=QUOTES_FOR)
 
     class Meta:
         constraints = [Policy(in_organisation(), name="retention_scope")]

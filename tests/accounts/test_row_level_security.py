@@ -17,6 +17,7 @@ from agentstate.approvals.models import Webhook
 from agentstate.audit import chain
 from agentstate.audit.models import Event
 from agentstate.conversations.models import Conversation
+from agentstate.jobs.models import Job
 from agentstate.runtime.models import ChatSet
 from tests.support.agents import scripted
 from tests.support.people import Team, deliver
@@ -85,7 +86,9 @@ def ids(team, user, admin):
             organisation=team.organisation, encrypted_url=SECRET, encrypted_secret=SECRET
         )
         chain.seal(team.organisation.pk)
+        Job.objects.update(failures=2)
         found = {
+            "jobs": Job.objects.latest("pk").pk,
             "keys": user.member.keys.get().pk,
             "audit": Event.objects.filter(action="tool.called").get().pk,
             "groups": group.pk,

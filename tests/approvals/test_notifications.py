@@ -1,4 +1,5 @@
 import io
+import threading
 import zipfile
 from ipaddress import ip_address, ip_network
 
@@ -9,8 +10,9 @@ from django.test import override_settings
 from agentstate.approvals import webhooks
 from agentstate.approvals.models import Notification
 from agentstate.core import addresses
+from agentstate.jobs import queue
 from agentstate.operations import backups
-from agentstate.server.scheduler import Notifier
+from agentstate.server import jobs
 from tests.support.cluster import eventually
 from tests.support.listeners import deliver, with_email
 
@@ -46,7 +48,8 @@ def test_a_stalled_receiver_delays_neither_a_run_nor_another_receiver(chat, admi
     for path in ("/stalls", "/answers"):
         webhooks.add_webhook(receiver.url + path, by=admin.member)
     run = chat.say([["refund", {"order": "1"}]])
-    Notifier().dispatch()
+    for job_id in queue.due():  # Each in a thread, as on a worker.
+        threading.Thread(target=jobs.run, args=[job_id], daemon=True).start()
     eventually(lambda: receiver.received)
     admin.decide(admin.pending()[0])
     team.work()

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentstate.conversations import storage
-from agentstate.conversations.importing import documents, files, jobs
+from agentstate.conversations.importing import documents, files, imports
 from agentstate.core.refusals import Invalid
 from benchmarks.replay import essence
-from tests.support import exports
+from tests.support import exports, jobs
 from tests.support.people import Chat, counts, take_in
 from tests.support.provider import Says
 
@@ -195,17 +195,17 @@ def test_a_crash_in_mid_import_loses_nothing_and_doubles_nothing(
     def crash_on_the_second(tree, owner):
         outcome = store(tree, owner)
         if "Two" in tree.branches[0].steps[1].message.content:
-            raise KeyboardInterrupt
+            raise SystemExit
         return outcome
 
-    store, job = jobs.store, user.upload("imports/", "export", LINES.encode())
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(jobs, "store", crash_on_the_second)
+    store, job = imports.store, user.upload("imports/", "export", LINES.encode())
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
+        patch.setattr(imports, "store", crash_on_the_second)
         while True:
-            jobs.run_due()
+            jobs.run_due("import")
     assert len(chats(user)) == 1
     travel(seconds=31)
-    jobs.run_due()
+    jobs.run_due("import")
     storage.remove_discarded()
     assert (counts(user.get(f"imports/{job['id']}/")), len(chats(user))) == ([2, 0, 0, 0], 2)
     assert list(installed.folder.path.rglob(job["id"])) == []

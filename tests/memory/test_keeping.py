@@ -5,8 +5,9 @@ import json
 import pytest
 
 from agentstate import Agent
-from agentstate.memory import distillation, store, vectors
+from agentstate.memory import store, vectors
 from agentstate.memory.models import Memory
+from tests.support import jobs
 from tests.support.agents import follow_script
 from tests.support.people import take_in
 
@@ -74,11 +75,11 @@ def test_it_overrides_a_shared_memory_only_for_itself(user, admin, knows):
 def test_what_is_distilled_stored_or_imported_again_is_kept_too(
     team, user, admin, knows, travel, superuser
 ):
-    superuser.execute("UPDATE memory_snippet SET distil_at = NULL")
+    jobs.cancel_all("distillation")
     admin.put("agents/clinic/memory/", kept=True)
     user.chat("clinic").say("Good morning")
     travel(hours=2)
-    distillation.distil_due(lambda *asked: json.dumps([{"text": "They take insulin"}]))
+    jobs.distil_due(lambda *asked: json.dumps([{"text": "They take insulin"}]))
     item = {"namespace": ["notes"], "key": "k"}
     store.perform(user.member, [{"do": "put", "value": {"a": 1}, **item}], "clinic")
     assert knows("shop") == []

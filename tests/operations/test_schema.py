@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 
+from agentstate.core.refusals import StartupError
 from agentstate.operations import doctor, installing, schema
 from tests.support.cluster import Cluster
 
@@ -39,19 +40,16 @@ def refusal():
     return str(pickle.loads(pickle.dumps(refused.value)))  # As it comes from a child of `up`.
 
 
-def test_a_newer_schema_is_served_only_if_it_says_that_this_release_can(change):
+def test_a_newer_schema_is_refused(change):
     change(LATER)
     assert "newer than this release can serve: it has runtime.9999_later" in refusal()
 
-    # What the next release leaves, in the middle of a rolling deploy.
-    change("ALTER TABLE runtime_run ADD later int", "ALTER TABLE runtime_run DROP later")
-    change(f"UPDATE accounts_schema SET definitions = '{json.dumps(schema._definitions())}'")
-    change("""UPDATE accounts_schema SET migrations = migrations || '["runtime.9999_later"]'""")
-    installing.migrate(is_serving=True)
-    assert doctor.schema()
 
-    change("""UPDATE accounts_schema SET needed = '["runtime.9999_later"]'""")
-    assert "newer than this release" in refusal()
+def test_an_upgrade_is_refused_if_older_processes_cannot_be_looked_for(monkeypatch, settings):
+    monkeypatch.setattr(schema, "is_upgrade", lambda: True)
+    settings(REDIS_URL="")
+    with pytest.raises(StartupError, match="Set REDIS_URL"), installing.migrating_by_hand():
+        pytest.fail("It migrated.")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A data folder that release 0.1's own code wrote, and is still using, goes on under today's."""
+"""A data folder that a release's own code wrote goes on under today's, once that has stopped."""
 
 import json
 import re
@@ -95,9 +95,13 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
             download = download_and_forget(user)
             say_in_hindi(old, user)
 
-            new.run("migrate")  # The old processes go on for a while, as in a rolling upgrade.
+            refused = new.run("migrate", check=False)
+            assert (refused.returncode, "older version are still running" in refused.stderr) == (
+                1,
+                True,
+            )
             pay(user, "4")
-            calls.append(start_call(user, "during"))
+            calls.append(start_call(user, "after the refusal"))
             assert "Traceback" not in old.output
 
         with new:
@@ -121,3 +125,63 @@ def test_a_waiting_run_finishes_and_a_user_stays_signed_in(tmp_path):
             assert new.sql("SELECT count(*) FROM runtime_toolcall WHERE confirms_repeat") == [(1,)]
             assert "intact" in new.run("audit", "verify").stdout
             assert "Traceback" not in new.output
+
+
+WAITS = {
+    "awaiting_decision": ["refund", {"order": "1"}],
+    "sleeping": ["sleep", {"seconds": 86400}],
+    "awaiting_event": ["wait_for_event", {"name": "paid", "timeout_seconds": 86400}],
+}
+LEAVE_JOBS = """
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
+from agentstate.conversations import storage
+from agentstate.conversations.importing import jobs
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+with scope.everywhere():
+    member = Member.objects.get(username="demo-user")
+    jobs.queue(ContentFile(b'[{"role": "user", "content": "Imported"}]', "a.json"), by=member)
+    storage.discard(member.organisation_id, default_storage.save("discarded", ContentFile(b"x")))
+"""
+
+
+@pytest.mark.slow
+def test_the_waits_and_the_background_work_of_release_0_2_go_on(tmp_path, provider, receiver):
+    options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
+    settings = {"BANK": tmp_path, "AGENTSTATE_EMBEDDINGS": "none", **provider.environment}
+    settings["AGENTSTATE_WEBHOOK_NETWORKS"] = "127.0.0.0/8"
+    new = Cluster(tmp_path, *options, **settings)
+    old = releases.run_code_of("775c2ca", Cluster(tmp_path, *options, **settings))
+    old.port, old.url, old.keys = new.port, new.url, new.keys
+    receiver.statuses += [500] * 100
+    with old:
+        user, reviewer = old.api("demo-user"), old.api("demo-reviewer")
+        old.sql(
+            "INSERT INTO approvals_webhook (organisation_id, url, secret)"
+            " VALUES (1, %s, 'whsec_AAAA')",
+            [receiver.url],
+        )
+        runs = {
+            phase: user.wait_for(user.ask("scripted", json.dumps([call])), "waiting")
+            for phase, call in WAITS.items()
+        }
+        runs["behind_another"] = user.send(runs["sleeping"]["conversation"], "Later")
+        eventually(lambda: receiver.received)
+    old.run("shell", "-c", LEAVE_JOBS)
+    receiver.statuses.clear()
+
+    with new:
+        phases = dict(new.sql("SELECT id::text, phase FROM runtime_run"))
+        assert [phases[run["id"]] for run in runs.values()] == [*runs]
+        (request,) = user.all("approvals/", status="pending")
+        reviewer.write(f"approvals/{request['id']}/decision/", decision="approve")
+        events = f"conversations/{runs['awaiting_event']['conversation']}/events/"
+        user.post(events, json={"name": "paid"}).raise_for_status()
+        for phase in ("awaiting_decision", "awaiting_event"):
+            user.wait_for(runs[phase], "completed")
+        eventually(lambda: new.sql("SELECT DISTINCT kind FROM jobs_job") == [("distillation",)])
+        assert [upload["added"] for upload in user.all("imports/")] == [1]
+        assert not (tmp_path / "data/files/discarded").exists()
+        assert new.sql("SELECT bool_and(job_id IS NULL) FROM approvals_notification") == [(True,)]
+        assert "Traceback" not in new.output

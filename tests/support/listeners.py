@@ -10,8 +10,8 @@ from aiosmtpd.controller import Controller
 from django.test import override_settings
 
 from agentstate.accounts import members
-from agentstate.approvals import outbox
 from agentstate.server.embedded.service import free_port
+from tests.support import jobs
 
 
 class Receiver(ThreadingHTTPServer):
@@ -69,8 +69,7 @@ def mail_server():
 
 
 def deliver():
-    for destination in outbox.due_destinations():
-        outbox.deliver_to(destination)
+    jobs.run_due("notification")
 
 
 def with_email(team, person, admin):

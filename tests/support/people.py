@@ -14,11 +14,11 @@ from standardwebhooks import Webhook
 
 from agentstate.accounts import groups, keys, members, scope
 from agentstate.approvals import queues
-from agentstate.conversations.importing import jobs
 from agentstate.core import clock
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import loop
 from agentstate.runtime.models import Run
+from tests.support import jobs
 
 _api = Client()
 _api.handler.load_middleware()  # Slow, so the browsers share it.
@@ -237,7 +237,7 @@ def take_in(person, content):
     content = content if isinstance(content, bytes) else json.dumps(content).encode()
     job = person.upload("imports/", "export", content)
     while person.get(path := f"imports/{job['id']}/")["status"] == "queued":
-        jobs.run_due()
+        jobs.run_due("import")
     return person.get(path)
 
 

@@ -220,6 +220,7 @@ def fill(cluster):
             "audit-edit": f"/audit/{edited['id']}/",
             "charts": "/audit/charts/",
             "verify": "/audit/verify/",
+            "jobs": "/jobs/",
             "outcomes": "/outcomes/",
             "settle": f"/outcomes/{unknown['id']}/",
             "members": "/settings/members/",

@@ -15,7 +15,7 @@ from agentstate.accounts import keys, members, scope
 from agentstate.accounts.models import KeyScope, Member, Role
 from agentstate.api.base import FILE, Resource, Upload
 from agentstate.api.rest.conversations import Hold
-from agentstate.conversations.importing import jobs
+from agentstate.conversations.importing import imports
 from agentstate.conversations.models import Import, Retention
 from agentstate.http import downloads
 from agentstate.runtime.privacy import erasure, retention
@@ -27,7 +27,7 @@ class ImportSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Import
-        exclude = ["organisation", "owner", "due_at", "claims"]
+        exclude = ["organisation", "owner", "job"]
 
 
 class Imports(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
@@ -38,7 +38,7 @@ class Imports(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
 
     @extend_schema(request=Upload, responses={202: ImportSerializer})
     def create(self, request: Request) -> Response:
-        job = jobs.queue(self.body(Upload)["file"], by=self.member)
+        job = imports.queue(self.body(Upload)["file"], by=self.member)
         return Response(ImportSerializer(job).data, status=202)
 
 

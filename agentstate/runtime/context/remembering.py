@@ -40,9 +40,11 @@ from agentstate.runtime.models import Run
 
 def add_message(run: Run, tip: Tip, message: Message) -> None:
     """Add a user's message to the chat, and index it for recall."""
-    quiet = distillation.quiet_period(run.organisation_id)
+    to_distil = distillation.is_on(run.organisation_id)
     checkpoint = tip.append(message, run_id=run.pk)
-    snippets.index_turns([checkpoint], run.conversation, run.agent, quiet)
+    snippets.index_turns([checkpoint], run.conversation, run.agent, to_distil=to_distil)
+    if to_distil:
+        distillation.schedule(run.conversation)
 
 
 def note_answer(run: Run) -> None:

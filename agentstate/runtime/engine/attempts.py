@@ -11,6 +11,7 @@ from agentstate.accounts import scope
 from agentstate.conversations.states import State
 from agentstate.core import database
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost
 from agentstate.runtime.calls import invocation, ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency import timeouts
@@ -19,7 +20,6 @@ from agentstate.runtime.definitions.tools import DidNotHappen, Retry, Tool
 from agentstate.runtime.engine import calls, progress, runs, settlement
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.engine.progress import Interrupted
-from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.models import ToolCall
 from agentstate.runtime.reporting import telemetry
 from agentstate.runtime.transitions import CallStatus

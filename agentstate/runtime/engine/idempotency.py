@@ -12,6 +12,8 @@ from agentstate.core import exact
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.models import Answer, Run
 
+KEY_REUSED = "This idempotency key was used for another message."
+
 
 @dataclass(frozen=True)
 class Submission:
@@ -35,14 +37,13 @@ class Submission:
         if not (earlier := self._with_same_key(conversation)):
             return None
         run = earlier if isinstance(earlier, Run) else earlier.run
-        as_in_first_release = "" if self.content is None else _digest(self.content)
         if (
             earlier.sender_id != self.sender.pk
-            or earlier.input_digest not in {self.digest, as_in_first_release}
+            or earlier.input_digest != self.digest
             or (branch and branch.pk != run.branch_id)
             or (agent and agent != run.agent and run is earlier)
         ):
-            raise Conflict("This idempotency key was used for another message.")
+            raise Conflict(KEY_REUSED)
         return run
 
     def latest_alike(self, conversation: Conversation) -> Run | None:

@@ -22,12 +22,11 @@ from typing import Any
 from agentstate.conversations.history import Tip
 from agentstate.core import background
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost, draining
 from agentstate.runtime.calls import suspects
 from agentstate.runtime.concurrency.timeouts import TICK, Overdue
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.engine import leases
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.models import Run
 
 logger = logging.getLogger(__name__)
@@ -105,7 +104,7 @@ def _follow(
     began, lost_at, told = time.monotonic(), None, (False, False, False)
     with suppress(OSError, EOFError):
         while not pipe.poll(TICK) and child.is_alive():
-            news = (lease.lost.is_set(), lease.run.paused, leases.draining.is_set())
+            news = (lease.lost.is_set(), lease.run.paused, draining.is_set())
             if news != told:
                 with suppress(OSError):  # It has just ended.
                     pipe.send(told := news)
@@ -168,5 +167,5 @@ def _listen_to_worker(pipe: Connection, lease: Lease) -> None:
             if is_lost:
                 lease.lost.set()
             if is_draining:
-                leases.draining.set()
+                draining.set()
     os._exit(0)

@@ -19,20 +19,17 @@ from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.core import background, database
 from agentstate.core.connections import prepared_statements
+from agentstate.core.leases import LeaseLost, draining, renewal_interval
 from agentstate.runtime.context import secrets
 from agentstate.runtime.engine import permissions, runs
 from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
-from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.llm.spending import Payer
 from agentstate.runtime.models import Phase, Run, RunStatus
 from agentstate.runtime.reporting import live, presence
 
 logger = logging.getLogger(__name__)
 
-DURATION = timedelta(seconds=6)
-RENEW_EVERY = 1.0
 
-draining = threading.Event()  # This process is to stop, so its runs go to others.
 committing = Signal()  # Sent before and after each commit of a run: where tests crash it.
 
 # One statement: a transaction that a busy worker left open would hold every one of its runs.
@@ -135,7 +132,9 @@ def start_keeper(password_from: str) -> None:
     global _keeper
     given = connection.get_connection_params().items()
     options = {name: value for name, value in given if isinstance(value, str | int)}
-    _keeper = LeaseKeeper({"connect_timeout": 3} | options, password_from, DURATION)
+    _keeper = LeaseKeeper(
+        {"connect_timeout": 3} | options, password_from, settings.AGENTSTATE_LEASE
+    )
 
 
 @contextmanager
@@ -157,7 +156,9 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
 @prepared_statements()
 def _claim(run_id: UUID) -> Lease | None:
     limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
-    claim = database.fetch_one("SELECT * FROM claim(%s, %s, %s, %s)", [run_id, DURATION, *limits])
+    claim = database.fetch_one(
+        "SELECT * FROM claim(%s, %s, %s, %s)", [run_id, settings.AGENTSTATE_LEASE, *limits]
+    )
     if claim is None:
         return None
     organisation_id, conversation_id, epoch, follows_crash, is_crowded, was_ready = claim
@@ -182,7 +183,7 @@ def _claim(run_id: UUID) -> Lease | None:
 
 def _start_renewer() -> None:
     if _has_renewer.acquire(blocking=False):
-        background.repeat(lambda: _renew(_held), every=RENEW_EVERY)
+        background.repeat(lambda: _renew(_held), every=renewal_interval())
 
 
 def _tell_keeper(leases: list[Lease]) -> None:
@@ -195,7 +196,11 @@ def _renew(held: set[Lease]) -> None:
     _tell_keeper(leases)
     run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
     try:
-        renewed = database.fetch_all(_RENEW, [run_ids, epochs, DURATION]) if leases else []
+        renewed = (
+            database.fetch_all(_RENEW, [run_ids, epochs, settings.AGENTSTATE_LEASE])
+            if leases
+            else []
+        )
     except DatabaseError as error:
         logger.warning("Could not renew leases: %s", error)
         return

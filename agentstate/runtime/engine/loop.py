@@ -9,9 +9,12 @@ from datetime import timedelta
 from typing import Protocol
 from uuid import UUID
 
+from django.db import IntegrityError
+
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost, draining
 from agentstate.core.refusals import Refused
 from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import registry
@@ -32,7 +35,7 @@ from agentstate.runtime.engine import (
 )
 from agentstate.runtime.engine.graph_calls import GraphCalls
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
+from agentstate.runtime.errors import StepFailed, TryLater
 from agentstate.runtime.llm import titles
 from agentstate.runtime.models import Phase, Run, RunKind, RunStatus
 from agentstate.runtime.reporting import telemetry
@@ -73,7 +76,7 @@ def _name_chat(run: Run) -> None:
     """Done once the lease has been released, so that nobody waits for it."""
     is_at_rest = run.status in {RunStatus.COMPLETED, RunStatus.WAITING}
     is_answered = is_at_rest and run.phase != Phase.AWAITING_RETRY
-    wants_title = run.conversation.wants_title and is_answered and not leases.draining.is_set()
+    wants_title = run.conversation.wants_title and is_answered and not draining.is_set()
     if wants_title and not run.parent_id and (agent := registry.for_run(run)):
         titles.write(run, agent)
 
@@ -159,7 +162,9 @@ def _failing_with_a_reason(lease: Lease) -> Iterator[None]:
         _fail(lease, str(problem))
     except (LeaseLost, *OUTAGES):
         raise
-    except Exception:
+    except Exception as error:
+        if isinstance(error, IntegrityError):
+            lease.reload()  # Raises LeaseLost if the cause is that its chat was deleted.
         logger.exception("Run %s failed.", lease.run.pk)
         _fail(lease, OUR_FAULT)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from agentstate.conversations import states
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.context import secrets
 from agentstate.runtime.engine.leases import Lease
-from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.transitions import CallStatus
 

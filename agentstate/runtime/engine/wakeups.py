@@ -40,7 +40,7 @@ def wake_on_commit(run_id: UUID) -> None:
     transaction.on_commit(lambda: wake(run_id))
 
 
-def wake(job_id: UUID, *, task: str = TASK) -> None:
+def wake(job_id: UUID | int, *, task: str = TASK) -> None:
     try:
         current_app.send_task(task, [str(job_id)], ignore_result=True, retry=False)
     except (KombuError, *valkey.OUTAGES) as error:

@@ -15,7 +15,8 @@ from agentstate.conversations import access, branches, history, library, masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import clock, database, exact
 from agentstate.core.exact import Json
-from agentstate.runtime.engine import run_queue, stopping
+from agentstate.core.refusals import Conflict
+from agentstate.runtime.engine import idempotency, run_queue, stopping
 from agentstate.runtime.frontends import incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
 from agentstate.runtime.frontends.pauses import Kind, squeezed
@@ -109,7 +110,9 @@ class _Request:
         if not (run := self.terms.submission.earlier_run(chat)):
             return None
         noted = chat.exchanges.filter(run=run, history_digest=self.last.history_digest)
-        return noted.first() or Exchange(run=run)  # Release 0.1 noted none.
+        if exchange := noted.first():
+            return exchange
+        raise Conflict(idempotency.KEY_REUSED)
 
     def _ask_before_repeating(self, same: Exchange, conversation_id: UUID) -> None:
         """The same request may be "regenerate", a new chat or another person. So its chat knows

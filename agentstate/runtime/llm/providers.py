@@ -20,12 +20,13 @@ from agentstate.accounts.models import Member, ModelConnection
 from agentstate.approvals import schemas
 from agentstate.conversations.messages import CUT_OFF, Message
 from agentstate.core import exact
+from agentstate.core.leases import LeaseLost
 from agentstate.memory import distillation
 from agentstate.runtime.concurrency import event_loops
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.sensitive import without_marks
-from agentstate.runtime.errors import LeaseLost, StepFailed, TryLater
+from agentstate.runtime.errors import StepFailed, TryLater
 from agentstate.runtime.llm import failures, models, prices, prompts
 from agentstate.runtime.llm.spending import OverBudget, Payer, Usage
 from agentstate.runtime.llm.streaming import Request

@@ -61,7 +61,7 @@ INSERT INTO runtime_modelcall (
 SELECT organisation_id, owner_id, id, %(model)s,
     agentstate_now() - make_interval(secs => %(seconds)s), agentstate_now(), %(has_failed)s,
     %(input_tokens)s, %(output_tokens)s, %(cached_tokens)s, %(cost)s
-FROM runtime_run WHERE id = %(run)s
+FROM runtime_run WHERE id = %(run)s FOR KEY SHARE  -- Its chat may be being deleted.
 """
 
 

@@ -5,7 +5,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import Policy, follows, in_organisation
@@ -61,7 +61,7 @@ class MadeAgent(models.Model):
 class AgentVersion(models.Model):
     """One save of such an agent. It never changes, so a run can finish on it."""
 
-    organisation = unchecked_key(Organisation)
+    organisation = unindexed_key(Organisation)
     agent = models.ForeignKey(MadeAgent, models.CASCADE, related_name="versions", db_index=False)
     name = models.CharField(max_length=64)  # Its agent's, so that one row is enough to run it.
     number = models.PositiveIntegerField()

@@ -6,7 +6,7 @@ import pgtrigger
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
@@ -40,10 +40,10 @@ class ToolCall(models.Model):
     """The ledger. A call's result is the checkpoint at `position` on its branch."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member)
-    conversation = unchecked_key(Conversation, related_name="calls")
-    branch = unchecked_key(Branch, related_name="calls")
+    organisation = unindexed_key(Organisation)
+    owner = unindexed_key(Member)
+    conversation = unindexed_key(Conversation, related_name="calls")
+    branch = unindexed_key(Branch, related_name="calls")
     run = models.ForeignKey("runtime.Run", models.CASCADE, related_name="calls")
     checkpoint_id = models.BigIntegerField()  # The message that asked for it.
     position = models.IntegerField()
@@ -53,10 +53,10 @@ class ToolCall(models.Model):
     effect = models.CharField(max_length=13, blank=True)
     arguments = ExactField(null=True)  # As asked for; from the start on, as run.
     digest = models.CharField(max_length=64, blank=True)  # Recognises a repeat.
-    confirmation = unchecked_key(ApprovalRequest, null=True)
+    confirmation = unindexed_key(ApprovalRequest, null=True)
     # Its confirmation warned the user that it may repeat an effect.
-    confirms_repeat = models.BooleanField(default=False, db_default=False)
-    approval = unchecked_key(ApprovalRequest, null=True)
+    confirms_repeat = models.BooleanField(default=False)
+    approval = unindexed_key(ApprovalRequest, null=True)
 
     status = models.CharField(max_length=9, choices=CallStatus, default=CallStatus.PENDING)
     attempts = models.SmallIntegerField(default=0)
@@ -69,13 +69,13 @@ class ToolCall(models.Model):
     # Its run ended while the outcome was unknown, so no branch's messages tell what happened.
     unreported = models.BooleanField(default=False)
     # Its result says only that its run was stopped, so a retry of the run takes it up again.
-    stopped = models.BooleanField(default=False, db_default=False)
+    stopped = models.BooleanField(default=False)
     late_result = ExactField(null=True)  # From an attempt that was given up on.
     early_result = ExactField(null=True)  # A read's, while the calls before it have none.
-    child = unchecked_key("runtime.Run", null=True)  # If its tool is an agent.
-    is_question = models.BooleanField(default=False, db_default=False)  # Put to the user.
+    child = unindexed_key("runtime.Run", null=True)  # If its tool is an agent.
+    is_question = models.BooleanField(default=False)  # Put to the user.
     # It failed, but not with `DidNotHappen`: a tool can act, and then trip on the answer.
-    may_have_happened = models.BooleanField(db_default=False, default=False)
+    may_have_happened = models.BooleanField(default=False)
     inherited_key = models.UUIDField(null=True)  # From such a failure, if it is idempotent.
     # Where its last failed attempt raised. Without the messages, so it holds nobody's data.
     traceback = models.TextField(blank=True, db_default="")
@@ -87,11 +87,8 @@ class ToolCall(models.Model):
                 condition=MAY_HAVE_TAKEN_EFFECT,
                 name="call_effects",
             ),
-            models.Index(
-                fields=["conversation", "digest"],
-                condition=MAY_HAVE_TAKEN_EFFECT,
-                name="call_repeats",
-            ),
+            models.Index(fields=["conversation", "digest"], name="call_by_digest"),
+            models.Index(fields=["child"], condition=~Q(child=None), name="call_by_child"),
             models.Index(fields=["digest", "started_at"], condition=CACHEABLE, name="call_cache"),
             models.Index(fields=["conversation"], condition=Q(unreported=True), name="call_untold"),
             models.Index(
@@ -144,9 +141,7 @@ class McpSession(Owned):
     """That a member has a session with an MCP server in a chat, so that its loss can be told."""
 
     id = models.UUIDField(primary_key=True)
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, related_name="+", db_constraint=False, db_index=False
-    )
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="+", db_index=False)
     server = models.CharField(max_length=64)
 
     class Meta:

@@ -4,7 +4,7 @@ import uuid
 
 from django.db import models
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation
 from agentstate.conversations.models import Conversation, Owned
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField, Json
@@ -15,11 +15,9 @@ from agentstate.runtime.models.runs import Run
 class Exchange(Owned):
     """A request that brought its whole history, and the reply. See frontends.histories."""
 
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, related_name="exchanges", db_constraint=False
-    )
-    run = unchecked_key(Run)  # The reply ends with it.
-    previous = unchecked_key("self", null=True)
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="exchanges")
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+")  # The reply ends with it.
+    previous = models.ForeignKey("self", models.DO_NOTHING, null=True, related_name="+")
     history_digest = models.UUIDField()
     message_digest = models.UUIDField()  # Of its last message alone.
     request_digest = models.CharField(max_length=64, blank=True, db_default="")  # Of all it said.

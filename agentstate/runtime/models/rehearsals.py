@@ -4,18 +4,19 @@ All that comes from a chat hangs on that chat, and so goes with it.
 """
 
 import uuid
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Q
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
-from agentstate.conversations.models import conversation_key
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member, Organisation, unindexed_key
+from agentstate.conversations.models import Conversation
 from agentstate.core import clock
 from agentstate.core.clock import Now
 from agentstate.core.exact import ExactField
 from agentstate.core.policies import NOT_FOR_MEMBERS, Policy
+from agentstate.jobs.models import Job, job_key
 from agentstate.runtime.models.agents import AgentVersion
 from agentstate.runtime.models.runs import dollars
 
@@ -35,9 +36,9 @@ class ChatSet(models.Model):
 
 
 class ChatInSet(models.Model):
-    organisation = unchecked_key(Organisation)
+    organisation = unindexed_key(Organisation)
     chat_set = models.ForeignKey(ChatSet, models.CASCADE, related_name="entries", db_index=False)
-    conversation = conversation_key("set_entries")
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="set_entries")
 
     class Meta:
         constraints = [
@@ -70,31 +71,35 @@ class Rehearsal(models.Model):
 
     status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED)
     detail = models.TextField(blank=True)  # Why it waits, or has stopped.
-    # As for a run: a claim counts the epoch up, and `due_at` is the end of a lease or a wait.
-    epoch = models.IntegerField(default=0)
-    due_at = models.DateTimeField(null=True)
-    crashes = models.IntegerField(default=0)  # Since its last turn.
+    job = job_key()  # None once it has ended.
     advanced_at = models.DateTimeField(db_default=Now())  # When it last saved a turn.
     created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
-        indexes = [models.Index(fields=["due_at"], condition=~Q(due_at=None), name="rehearsal_due")]
         constraints = [Policy(NOT_FOR_MEMBERS, name="rehearsal_scope")]
 
     @property
     def has_ended(self) -> bool:
-        return self.due_at is None
+        return self.job_id is None
+
+    @property
+    def due_at(self) -> datetime | None:
+        """The end of its job's wait or lease, as it is now. None once it has ended."""
+        with scope.of_organisation(self.organisation_id):
+            job = Job.objects.filter(pk=self.job_id) if self.job_id else Job.objects.none()
+            return job.values_list("due_at", flat=True).first()
 
     @property
     def is_unattended(self) -> bool:
         """Whether it has been due for a while, and nobody has taken it up."""
-        return bool(self.due_at and self.due_at < clock.now() - timedelta(seconds=5))
+        due_at = self.due_at
+        return bool(due_at and due_at < clock.now() - timedelta(seconds=5))
 
 
 class RehearsedChat(models.Model):
-    organisation = unchecked_key(Organisation)
+    organisation = unindexed_key(Organisation)
     rehearsal = models.ForeignKey(Rehearsal, models.CASCADE, related_name="chats")
-    conversation = conversation_key("rehearsals")
+    conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="rehearsals")
     has_begun = models.BooleanField(default=False)
     is_done = models.BooleanField(default=False)
 
@@ -103,7 +108,7 @@ class RehearsedChat(models.Model):
 
 
 class RehearsedTurn(models.Model):
-    organisation = unchecked_key(Organisation)
+    organisation = unindexed_key(Organisation)
     chat = models.ForeignKey(RehearsedChat, models.CASCADE, related_name="turns", db_index=False)
     branch = models.PositiveIntegerField()  # Its number.
     position = models.PositiveIntegerField()  # Of its first recorded reply.

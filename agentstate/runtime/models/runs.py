@@ -12,7 +12,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils.functional import cached_property
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import history
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Owned, shareable
@@ -45,7 +45,7 @@ def dollars() -> "models.DecimalField[Decimal | None, Decimal | None]":
 
 
 def counter() -> models.BigIntegerField:
-    return models.BigIntegerField(default=0, db_default=0)
+    return models.BigIntegerField(default=0)
 
 
 def _follows_transitions() -> pgtrigger.Trigger:
@@ -85,22 +85,20 @@ class Replay:
 
 class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
-    kind = models.CharField(
-        max_length=16, choices=RunKind, default=RunKind.AGENT, db_default=RunKind.AGENT.value
-    )
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member)
+    kind = models.CharField(max_length=16, choices=RunKind, default=RunKind.AGENT)
+    organisation = unindexed_key(Organisation)
+    owner = unindexed_key(Member)
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="runs")
     branch = models.ForeignKey(Branch, models.CASCADE, related_name="runs", db_index=False)
     agent = models.CharField(max_length=64)
-    version = unchecked_key(AgentVersion, null=True)  # If its agent was made in the browser.
+    version = unindexed_key(AgentVersion, null=True)  # If its agent was made in the browser.
     sender = models.ForeignKey(Member, models.PROTECT, related_name="+")
     # No person sent its message just now: a schedule or a hook did.
-    is_triggered = models.BooleanField(default=False, db_default=False)
+    is_triggered = models.BooleanField(default=False)
     # For a sub-agent's run: the run that called it, and the one that the user's message began.
-    parent = unchecked_key("self", null=True, related_name="children")
-    root = unchecked_key("self", null=True, related_name="descendants")
-    has_children = models.BooleanField(default=False, db_default=False)
+    parent = unindexed_key("self", null=True, related_name="children")
+    root = unindexed_key("self", null=True, related_name="descendants")
+    has_children = models.BooleanField(default=False)
     input = ExactField(null=True)  # Its message, until that joins the transcript.
     own_context = ExactField(null=True)  # Its message's.
     output = ExactField(null=True)
@@ -124,7 +122,7 @@ class Run(models.Model):
     worked = models.DurationField(default=timedelta())  # Up to `claimed_at`, without its waits.
     # What people have asked for. Whoever holds the run next acts on these.
     stop_requested = models.BooleanField(default=False)
-    stopped_by = unchecked_key(Member, null=True)  # If that was not its sender.
+    stopped_by = unindexed_key(Member, null=True)  # If that was not its sender.
     paused = models.BooleanField(default=False)
 
     # Each claim and each release counts the epoch up, which voids the writes of the last holder.
@@ -259,8 +257,8 @@ class Answer(Owned):
     """A message that answered a run's question. Its words are the call's result."""
 
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="answers")
-    run = unchecked_key(Run)
-    sender = unchecked_key(Member)
+    run = models.ForeignKey(Run, models.DO_NOTHING, related_name="+")
+    sender = unindexed_key(Member)
     checkpoint_id = models.BigIntegerField(null=True)  # None for a graph's: its request has them.
     input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
@@ -273,7 +271,7 @@ class OutsideEvent(Owned):
     """Something that happened elsewhere, kept until a call that waits for it takes it."""
 
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="outside_events")
-    sender = unchecked_key(Member)
+    sender = unindexed_key(Member)
     name = models.CharField(max_length=200)
     data = ExactField(null=True)
     idempotency_key = models.CharField(max_length=255, blank=True)

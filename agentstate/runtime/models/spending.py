@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.conversations.models import Owned
 from agentstate.core.policies import OWNED, Policy
 from agentstate.runtime.models.runs import Run, counter, dollars
@@ -11,8 +11,8 @@ from agentstate.runtime.models.runs import Run, counter, dollars
 class Spending(models.Model):
     """What one member's use of one agent and model came to in a month. It holds no content."""
 
-    organisation = unchecked_key(Organisation)
-    owner = unchecked_key(Member, null=True)  # None once they are erased.
+    organisation = unindexed_key(Organisation)
+    owner = unindexed_key(Member, null=True)  # None once they are erased.
     month = models.DateField()  # Its first day, in UTC.
     agent = models.CharField(max_length=64)
     model = models.CharField(max_length=200)
@@ -32,7 +32,7 @@ class Spending(models.Model):
 class ModelCall(Owned):
     """One request to a model, for the run's timeline. It holds no content."""
 
-    run = models.ForeignKey(Run, models.CASCADE, related_name="model_calls", db_constraint=False)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="model_calls")
     model = models.CharField(max_length=200)
     started_at = models.DateTimeField()
     finished_at = models.DateTimeField()

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from agentstate.accounts.models import Member, Organisation, unchecked_key
+from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.conversations.models import Conversation
 from agentstate.core.clock import Now
 from agentstate.core.encryption import EncryptedField
@@ -15,7 +15,7 @@ from agentstate.core.policies import OWNED, Policy, follows
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.models.runs import Run
 
-UNFINISHED = Q(run__status__isnull=False, run__finished_at=None)  # Of ticks.
+UNFINISHED = Q(run__isnull=False, run__finished_at=None)  # Of ticks.
 
 
 class Trigger(models.Model):
@@ -65,8 +65,8 @@ class Schedule(Trigger):
 
 
 def _started_run() -> "models.ForeignKey[Run | None, Run | None]":
-    """None once its chat has been deleted. Release 0.1 deletes runs without knowing of this key."""
-    return models.ForeignKey(Run, models.SET_NULL, null=True, db_constraint=False, related_name="+")
+    """None once its chat has been deleted."""
+    return models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
 
 
 class Tick(models.Model):
@@ -89,9 +89,7 @@ class Hook(Trigger):
     secret = EncryptedField()
     # With an `event`, it starts no run, but delivers that event to a conversation.
     event = models.CharField(max_length=200, blank=True)
-    conversation = models.ForeignKey(
-        Conversation, models.CASCADE, null=True, related_name="+", db_constraint=False
-    )
+    conversation = models.ForeignKey(Conversation, models.CASCADE, null=True, related_name="+")
 
     class Meta:
         constraints = [Policy(OWNED, name="hook_scope")]
@@ -106,7 +104,7 @@ class Delivery(models.Model):
 
     hook = models.ForeignKey(Hook, models.CASCADE, related_name="deliveries", db_index=False)
     message_id = models.CharField(max_length=255)
-    conversation = unchecked_key(Conversation, null=True)
+    conversation = unindexed_key(Conversation, null=True, db_constraint=False)
     run = _started_run()
     created_at = models.DateTimeField(db_default=Now())
 

@@ -46,9 +46,9 @@ def erase(member: Member, *, by: Member | None) -> None:
                 retention.remove(conversation, by)
             else:
                 _erase_turns(conversation, member, by)
-        for job in Import.objects.filter(owner=member):
-            storage.discard(job.organisation_id, job.path)
-            job.delete()
+        for upload in Import.objects.filter(owner=member):
+            storage.discard(upload.organisation_id, upload.path)
+            upload.delete()
         OutsideEvent.objects.filter(sender=member).delete()
         Spending.objects.filter(owner=member).update(owner=None)  # The month's total stands.
         member.schedules.all().delete()

@@ -1,7 +1,6 @@
 """What a member has added to other people's conversations, by any way in."""
 
 from collections import defaultdict
-from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
@@ -10,13 +9,11 @@ from agentstate.audit.models import Event
 from agentstate.conversations.models import Artifact, Branch, Checkpoint, Conversation
 from agentstate.runtime.models import Answer, OutsideEvent, Run
 
-_EXTENDED = "conversation.extended"
-
 
 def conversation_ids(member: Member) -> set[UUID]:
     changes = Event.objects.filter(
         organisation=member.organisation_id,
-        action__in=[_EXTENDED, "conversation.branched"],
+        action__in=["conversation.extended", "conversation.branched"],
         actor=member,
     )
     ids: set[Any] = {
@@ -34,7 +31,6 @@ def conversation_ids(member: Member) -> set[UUID]:
 def checkpoints(member: Member, conversation: Conversation) -> list[Checkpoint]:
     """The checkpoints of the member's runs, those added without a run, and copies of either."""
     run_ids = {*conversation.runs.filter(sender=member).values_list("pk", flat=True)}
-    added = _added_without_a_run(member, conversation)
     # An answer is its writer's, whoever's run asked the question.
     answers = dict(conversation.answers.values_list("checkpoint_id", "sender"))
     found: list[Checkpoint] = []
@@ -47,23 +43,7 @@ def checkpoints(member: Member, conversation: Conversation) -> list[Checkpoint]:
             if is_their_turn:
                 in_their_turn[branch.pk].add(one.position)
             is_copied_reply = is_their_turn and one.imported and bool(one.message.id)
-            is_theirs = is_signed or is_copied_reply or one.run_id in run_ids or one.pk in added
+            is_theirs = is_signed or is_copied_reply or one.run_id in run_ids
             if answers[one.pk] == member.pk if one.pk in answers else is_theirs:
                 found.append(one)
     return found
-
-
-def _added_without_a_run(member: Member, conversation: Conversation) -> set[int]:
-    """Found by the audit record, since release 0.1 named the author only on users' messages."""
-    extensions = Event.objects.filter(
-        organisation=member.organisation_id, action=_EXTENDED, conversation_id=conversation.pk
-    )
-    here = Checkpoint.objects.filter(branch__conversation=conversation, imported=True)
-    added, before = set(), 0
-    for event in extensions.order_by("checkpoint_id"):
-        if event.actor_id == member.pk:
-            since = event.at - timedelta(minutes=1)
-            theirs = here.filter(pk__gt=before, pk__lte=event.checkpoint_id, created_at__gt=since)
-            added |= {*theirs.values_list("pk", flat=True)}
-        before = event.checkpoint_id or before
-    return added

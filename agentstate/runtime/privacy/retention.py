@@ -60,7 +60,7 @@ def plan(policy: Retention) -> Plan:
     in_doubt = Exists(ToolCall.objects.filter(conversation=OuterRef("pk"), status="unknown"))
     protected = HELD | Q(Exists(at_work)) | Q(in_doubt)
     to_rehearse = RehearsedChat.objects.filter(conversation=OuterRef("pk"), is_done=False)
-    in_rehearsal = Exists(to_rehearse.filter(rehearsal__due_at__gt=clock.Now()))
+    in_rehearsal = Exists(to_rehearse.filter(rehearsal__job__due_at__gt=clock.Now()))
     stays_warm = protected | Q(Exists(unfinished)) | Q(in_rehearsal)
     return Plan(
         to_freeze=ours.filter(freezable).exclude(deletable).exclude(stays_warm),
@@ -168,6 +168,9 @@ def _stop_and_remove(conversation: Conversation) -> None:
 
 
 def remove(conversation: Conversation, by: Member | None = None) -> None:
+    # Unlike the usual lock, these keep out every new row that would refer to what is deleted.
+    for rows in (Conversation.objects.filter(pk=conversation.pk), conversation.runs):
+        list(rows.select_for_update().values("pk"))
     record_change("conversation.deleted", conversation, by)
     search.forget(conversation.pk)
     storage.discard(conversation.organisation_id, f"{conversation.folder}/")

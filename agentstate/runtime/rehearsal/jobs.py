@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 from uuid import UUID, uuid4, uuid5
 
 from django.db.models import Q
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member, require_admin_or_operator
+from agentstate.audit.events import record
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.core.sweeps import Sweep
+from agentstate.jobs import queue
+from agentstate.jobs.models import Job
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedChat
 from agentstate.runtime.rehearsal import candidates, chats
-from agentstate.runtime.rehearsal.leases import record_change
 from agentstate.runtime.rehearsal.limits import DEFAULT_CHATS, DEFAULT_TOKENS, MAX_UNFINISHED
 
 RESUMED_WITHIN = timedelta(days=1)
@@ -43,7 +46,7 @@ def start(
         rehearsal_id = uuid5(key, str(organisation_id)) if key else uuid4()
         if earlier := ours.filter(pk=rehearsal_id).first():
             return earlier
-        if by and ours.exclude(due_at=None).exclude(started_by=None).count() >= MAX_UNFINISHED:
+        if by and ours.exclude(job=None).exclude(started_by=None).count() >= MAX_UNFINISHED:
             raise Conflict(f"{MAX_UNFINISHED} rehearsals are waiting already. Stop one first.")
         latest = chats.allowed(organisation_id, by).filter(which).order_by("-updated_at", "pk")
         chosen = list(latest.values_list("pk", flat=True)[:last])
@@ -60,7 +63,7 @@ def start(
             chat_count=len(chosen),
             tries=tries,
             token_budget=token_budget,
-            due_at=clock.now(),
+            job=_new_job(organisation_id, rehearsal_id, by),
         )
         RehearsedChat.objects.bulk_create(
             RehearsedChat(organisation_id=organisation_id, rehearsal=rehearsal, conversation_id=pk)
@@ -84,8 +87,8 @@ def stop(rehearsal: Rehearsal, *, by: Member) -> None:
     with _locked(rehearsal, by):
         if not rehearsal.has_ended:
             rehearsal.status, rehearsal.detail = Rehearsal.Status.STOPPED, "An admin stopped it."
-            rehearsal.epoch, rehearsal.due_at = rehearsal.epoch + 1, None
             rehearsal.save()
+            _cancel_job(rehearsal)
             record_change("rehearsal.stopped", rehearsal, by)
 
 
@@ -97,7 +100,7 @@ def resume(rehearsal: Rehearsal, *, token_budget: int, by: Member | None) -> Non
         rehearsal.token_budget = token_budget
         if rehearsal.status == Rehearsal.Status.STOPPED:
             rehearsal.status, rehearsal.detail = Rehearsal.Status.QUEUED, ""
-            rehearsal.due_at, rehearsal.crashes = clock.now(), 0
+            rehearsal.job = _new_job(rehearsal.organisation_id, rehearsal.pk, rehearsal.started_by)
             record_change("rehearsal.resumed", rehearsal, by)
         rehearsal.save()
 
@@ -105,6 +108,7 @@ def resume(rehearsal: Rehearsal, *, token_budget: int, by: Member | None) -> Non
 def delete(rehearsal: Rehearsal, *, by: Member | None) -> None:
     with _locked(rehearsal, by):
         record_change("rehearsal.deleted", rehearsal, by)
+        _cancel_job(rehearsal)
         rehearsal.delete()
 
 
@@ -112,6 +116,26 @@ def remove_old() -> None:
     with scope.everywhere():
         old = list(Rehearsal.objects.filter(advanced_at__lt=clock.after(-KEPT_FOR)))
     Sweep("Deleting an old rehearsal").run(_delete_unless_gone, old)
+
+
+def record_change(
+    action: str, rehearsal: Rehearsal, by: Member | None = None, **facts: Any
+) -> None:
+    facts = {"rehearsal": str(rehearsal.pk), "agent_version": rehearsal.agent_version} | facts
+    record(action, rehearsal.organisation_id, actor=by, agent=rehearsal.agent, facts=facts)
+
+
+def _new_job(organisation_id: int, rehearsal_id: UUID, started_by: Member | None) -> Job:
+    """Workers take an organisation's rehearsals one at a time. A command waits for no other."""
+    if started_by:
+        return queue.add(Job.Kind.REHEARSAL, organisation_id)
+    return queue.add(Job.Kind.COMMAND_REHEARSAL, organisation_id, lane=str(rehearsal_id))
+
+
+def _cancel_job(rehearsal: Rehearsal) -> None:
+    if rehearsal.job:
+        rehearsal.job.delete()
+        rehearsal.job = None
 
 
 def _delete_unless_gone(rehearsal: Rehearsal) -> None:

@@ -143,9 +143,7 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
 
 def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
     """Its ledger, by the branch and the position of each call's result."""
-    # The ledger has no index for all of a chat's calls, but its runs have.
-    calls = ToolCall.objects.filter(run__conversation=conversation)
-    calls = calls.select_related("approval__queue", "confirmation__queue")
+    calls = conversation.calls.select_related("approval__queue", "confirmation__queue")
     return {(call.branch_id, call.position): call for call in calls}
 
 

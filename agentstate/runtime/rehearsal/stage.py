@@ -18,6 +18,7 @@ from agentstate.conversations.masks import Masks
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import NotAllowed
 from agentstate.memory import recollections
 from agentstate.runtime.calls import gates, ledger
@@ -27,7 +28,7 @@ from agentstate.runtime.definitions import tools
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers.choosing import Step
 from agentstate.runtime.engine import loop, readiness
-from agentstate.runtime.errors import LeaseLost, ModelUnusable, StepFailed, TryLater
+from agentstate.runtime.errors import ModelUnusable, StepFailed, TryLater
 from agentstate.runtime.llm.spending import Payer
 from agentstate.runtime.models import Replay, Run
 from agentstate.runtime.rehearsal.findings import Finding, Kind

@@ -1,10 +1,13 @@
 """The work on a rehearsal. Each turn commits alone, so whoever takes it up goes on from there."""
 
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
+from typing import Any
 from uuid import UUID
 
 from agentstate.accounts import scope
@@ -12,22 +15,24 @@ from agentstate.conversations import cold
 from agentstate.conversations.changes import Gone, lock, record_change
 from agentstate.conversations.masks import UnsavedMasks
 from agentstate.conversations.models import Conversation
-from agentstate.core import clock
+from agentstate.core import clock, exact
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost, draining
 from agentstate.core.refusals import Conflict, Refused
+from agentstate.jobs import running
+from agentstate.jobs.models import Job
+from agentstate.jobs.running import JobLease, Postpone
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.engine import loop, wakeups
-from agentstate.runtime.engine.leases import draining
-from agentstate.runtime.errors import LeaseLost, ModelUnusable
+from agentstate.runtime.engine import loop
+from agentstate.runtime.errors import ModelUnusable
 from agentstate.runtime.models import Rehearsal, RehearsedChat, Run
-from agentstate.runtime.rehearsal import candidates, chats, leases, recordings, turns
-from agentstate.runtime.rehearsal.leases import Lease, RehearsalPayer
+from agentstate.runtime.rehearsal import candidates, chats, jobs, recordings, turns
 from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
+from agentstate.runtime.rehearsal.spending import RehearsalPayer
 from agentstate.runtime.rehearsal.stage import Stage
 
 logger = logging.getLogger(__name__)
 
-TASK = "agentstate.rehearse"
 MAX_CRASHES = 5  # With no turn in between. A candidate that kills workers must not do so for ever.
 STANDS_BACK = timedelta(seconds=1)
 YIELDING = "Waiting while live runs need the workers."
@@ -42,49 +47,79 @@ class _MustYield(Exception):
     pass
 
 
-def wake_due() -> None:
-    """Ask the workers to take up each organisation's oldest rehearsal that a page has started."""
+@dataclass
+class Lease:
+    """A job's lease, with its rehearsal."""
+
+    job: JobLease
+    rehearsal: Rehearsal
+    is_ending: threading.Event = field(default_factory=threading.Event)  # No new turn is to begin.
+
+    def write(self, **fields: Any) -> None:
+        """Change the rehearsal, unless it has been stopped or deleted."""
+        with scope.of_organisation(self.rehearsal.organisation_id):
+            if not Rehearsal.objects.filter(job=self.job.job).update(**fields):
+                raise LeaseLost
+
+    def finish(self, status: Rehearsal.Status, detail: str = "") -> None:
+        with scope.of_organisation(self.rehearsal.organisation_id):
+            self.write(status=status, detail=exact.clean(detail))
+            self.job.finish()
+            jobs.record_change(f"rehearsal.{status}", self.rehearsal)
+
+
+def advance(rehearsal_id: UUID, agent: Agent | None = None, **options: Any) -> None:
+    """Run a rehearsal's job in this process, if it is due. `options` are those of `rehearse`."""
     with scope.everywhere():
-        unfinished = Rehearsal.objects.filter(due_at__isnull=False, started_by__isnull=False)
-        oldest = unfinished.order_by("organisation", "created_at").distinct("organisation")
-        due = [one.pk for one in oldest if one.due_at and one.due_at <= clock.now()]
-    for rehearsal_id in due if due and not wakeups.backlog() else []:  # Never ahead of a run.
-        wakeups.wake(rehearsal_id, task=TASK)
+        job_id = Rehearsal.objects.filter(pk=rehearsal_id).values_list("job", flat=True).first()
+    if job_id:
+        running.run(job_id, partial(rehearse, agent=agent, **options))
 
 
-def advance(
-    rehearsal_id: UUID,
+def rehearse(
+    job: JobLease,
     agent: Agent | None = None,
     *,
     parallel: int = 1,
     on_chat: Callable[[], object] = bool,
 ) -> None:
-    """Work until the rehearsal ends or has to yield. Only the command brings its own `agent`."""
-    with leases.claimed(rehearsal_id) as lease, suppress(LeaseLost):
-        if not lease:
+    """The job's handler: work until the rehearsal ends or has to yield. Only the command brings
+    its own `agent`."""
+    with scope.of_organisation(job.job.organisation_id):
+        if not (rehearsal := Rehearsal.objects.filter(job=job.job).first()):
             return
-        try:
-            _work(lease, agent, parallel, on_chat)
-        except _MustYield:
-            lease.release(STANDS_BACK, YIELDING)
-        except (ModelUnusable, Refused) as problem:
-            lease.finish(Rehearsal.Status.STOPPED, str(problem))
-        except KeyboardInterrupt:
-            lease.release()
-            raise
-        except OUTAGES as error:
-            logger.warning("Rehearsal %s waits for the database: %s", rehearsal_id, error)
-        except LeaseLost:
-            raise
-        except Exception:
-            logger.exception("Rehearsal %s failed.", rehearsal_id)
-            lease.finish(Rehearsal.Status.STOPPED, loop.OUR_FAULT)
+        if _has_earlier_one_waiting(rehearsal):
+            raise Postpone(STANDS_BACK)
+    lease = Lease(job, rehearsal)
+    lease.write(status=Rehearsal.Status.RUNNING, detail="")
+    try:
+        _work(lease, agent, parallel, on_chat)
+    except _MustYield:
+        lease.write(status=Rehearsal.Status.QUEUED, detail=YIELDING)
+        raise Postpone(STANDS_BACK) from None
+    except (ModelUnusable, Refused) as problem:
+        lease.finish(Rehearsal.Status.STOPPED, str(problem))
+    except KeyboardInterrupt:
+        lease.write(status=Rehearsal.Status.QUEUED)
+        raise
+    except (LeaseLost, *OUTAGES):
+        raise
+    except Exception:
+        logger.exception("Rehearsal %s failed.", rehearsal.pk)
+        lease.finish(Rehearsal.Status.STOPPED, loop.OUR_FAULT)
+
+
+def _has_earlier_one_waiting(rehearsal: Rehearsal) -> bool:
+    """One that has yielded to live runs keeps its place in the lane."""
+    in_lane = Rehearsal.objects.filter(job__kind=Job.Kind.REHEARSAL)
+    has_yielded = in_lane.filter(detail=YIELDING, created_at__lt=rehearsal.created_at)
+    return bool(rehearsal.started_by_id) and has_yielded.exists()
 
 
 def _work(lease: Lease, agent: Agent | None, parallel: int, on_chat: Callable[[], object]) -> None:
     rehearsal = lease.rehearsal
-    if rehearsal.crashes >= MAX_CRASHES:
-        raise Conflict(f"Its process died {rehearsal.crashes} times in a row at the same turn.")
+    if (crashes := lease.job.job.failures) >= MAX_CRASHES:
+        raise Conflict(f"Its process died {crashes} times in a row at the same turn.")
 
     def take(chat: RehearsedChat) -> None:
         if lease.is_ending.is_set():
@@ -108,7 +143,7 @@ def _work(lease: Lease, agent: Agent | None, parallel: int, on_chat: Callable[[]
             ended.result()
     except KeyboardInterrupt:
         lease.is_ending.set()
-        lease.lost.set()  # So that no thread waits for a model.
+        lease.job.lost.set()  # So that no thread waits for a model.
         raise
     finally:
         threads.shutdown(cancel_futures=True)
@@ -163,7 +198,9 @@ def _rehearse_turn(
         payer = RehearsalPayer.for_rehearsal(rehearsal)
         with scope.of_organisation(chat.organisation_id):
             masks.catch_up()
-            stage = Stage(turn, agent, masks=masks, rejected=rejected, payer=payer, lost=lease.lost)
+            stage = Stage(
+                turn, agent, masks=masks, rejected=rejected, payer=payer, lost=lease.job.lost
+            )
         findings = stage.play()
         tries.append(turns.Try(stage, findings, sum(payer.costs) or None))
     with scope.of_organisation(chat.organisation_id):
@@ -177,7 +214,8 @@ def _rehearse_turn(
 def _fence(lease: Lease, chat: RehearsedChat) -> None:
     """Under the chat's lock, so that an erasure either shows here or will find what is stored."""
     lock(chat.conversation_id)
-    lease.note_progress()
+    lease.write(advanced_at=clock.Now())
+    lease.job.note_progress()
     if not RehearsedChat.objects.filter(pk=chat.pk).exists():
         raise Gone
 

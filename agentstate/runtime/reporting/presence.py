@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -21,13 +22,12 @@ def announce(role: str, agents: Callable[[], dict[str, list[str]]] = dict, runs:
 
     def renew() -> None:
         global _capacity
-        about = {"name": name, "role": role, "agents": agents(), "runs": runs, "reports": True}
+        about = {"name": name, "role": role, "agents": agents(), "runs": runs}
         with suppress(*valkey.OUTAGES), valkey.client().pipeline() as pipeline:
             pipeline.hset(_PREFIX, name, json.dumps(about))
             pipeline.zadd(f"{_PREFIX}seen", {name: _now()})
             pipeline.execute()
-            places = [one.get("runs") for one in alive() if one["role"] == "worker"]
-            _capacity = sum(filter(None, places)) if places and all(places) else None
+            _capacity = sum(process["runs"] for process in alive()) or None
 
     background.repeat(renew, every=EVERY)
 
@@ -39,9 +39,16 @@ def alive() -> list[dict[str, Any]]:
     return [json.loads(about) for about in client.hvals(_PREFIX)]
 
 
-def all_report_activity() -> bool:
-    """Processes of release 0.1 do not: see core.activity."""
-    return all(one.get("reports") for one in alive())
+def still_alive() -> list[str]:
+    """The names of the processes that are running now. One that has just stopped is still listed
+    for a few seconds, so this waits until each has either announced itself again or lapsed."""
+    client: Any = valkey.client()
+    began = _now()
+    while alive():
+        if renewed := client.zrangebyscore(f"{_PREFIX}seen", began + 1, "+inf"):
+            return sorted(name.decode() for name in renewed)
+        time.sleep(0.2)
+    return []
 
 
 def capacity() -> int | None:

@@ -96,7 +96,7 @@ def overview(request: Request) -> HttpResponse:
         rows=rows,
         following=following,
         embedding_problem=vectors.problem(),
-        distils=bool(distillation.quiet_period(member.organisation_id)),
+        distils=distillation.is_on(member.organisation_id),
         **(forgotten.listed(request) if tab == "withdrawn" else {}),
     )
 

@@ -43,7 +43,7 @@ def overview(request: Request) -> HttpResponse:
         return go_to(request, request.path, f"Webhook added.{advice}")
     log = Notification.objects.filter(organisation=request.user.organisation_id)
     if undelivered := "undelivered" in request.GET:
-        log = log.filter(due_at__isnull=False)
+        log = log.exclude(job=None)
     errors = Attempt.objects.filter(notification=OuterRef("pk")).exclude(error="").order_by("-pk")
     log = log.annotate(last_error=Subquery(errors.values("error")[:1]))
     return render(
@@ -51,7 +51,7 @@ def overview(request: Request) -> HttpResponse:
         "admin/notifications.html",
         form=form,
         webhooks=request.user.organisation.webhooks.all(),
-        log=log.select_related("webhook", "recipient").order_by("-created_at")[:100],
+        log=log.select_related("webhook", "recipient", "job").order_by("-created_at")[:100],
         undelivered=undelivered,
         mail_server=settings.EMAIL_HOST,
     )

@@ -9,8 +9,10 @@ from django.utils import timezone
 
 from agentstate.accounts.models import Member
 from agentstate.approvals import inbox, queues, statistics
-from agentstate.approvals.models import ApprovalRequest, Notification, Status
+from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.core import clock
+from agentstate.jobs import queue as job_queue
+from agentstate.jobs.models import Job
 from agentstate.runtime.control import oversight, usage
 from agentstate.web.admin.charts import scaled
 from agentstate.web.common.pages import Request, page, render
@@ -63,6 +65,7 @@ def overview(request: Request) -> HttpResponse:
 def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
     ours = {"organisation": admin.organisation_id}
     pending = ApprovalRequest.objects.filter(status=Status.PENDING, queue__isnull=False, **ours)
+    failing = job_queue.failing_in_organisation(by=admin)
     spent = usage.share_spent(by=admin) or 0
     return [
         Need(
@@ -111,10 +114,16 @@ def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
             reverse("runs", query={"tab": "paused"}),
         ),
         Need(
-            Notification.objects.filter(due_at__isnull=False, tries__gt=1, **ours).count(),
+            failing.filter(kind=Job.Kind.NOTIFICATION).count(),
             "notification{s} that cannot be delivered",
             "The log has the last failure of each.",
             reverse("notifications", query={"undelivered": ""}),
+        ),
+        Need(
+            failing.exclude(kind=Job.Kind.NOTIFICATION).count(),
+            "failing background job{s}",
+            "Each is tried again by itself, and shows its last error.",
+            reverse("jobs"),
         ),
     ]
 

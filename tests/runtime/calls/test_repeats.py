@@ -10,8 +10,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from agentstate import Agent, Call, CallFailed, DidNotHappen, ToolContext, tool
+from agentstate.core.leases import LeaseLost
 from agentstate.runtime.engine import leases, remote
-from agentstate.runtime.errors import LeaseLost
 from agentstate.runtime.privacy import retention
 from tests.support import gateways
 from tests.support.provider import Says

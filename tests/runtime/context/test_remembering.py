@@ -5,9 +5,9 @@ import json
 import pytest
 
 from agentstate import Agent
-from agentstate.memory import distillation, vectors
+from agentstate.memory import vectors
 from agentstate.runtime.llm import providers
-from tests.support import graphs
+from tests.support import graphs, jobs
 from tests.support.provider import Fails, Says, notes_in
 
 
@@ -168,13 +168,13 @@ def test_the_cache_passes_nothing_into_or_out_of_a_private_chat(user):
 
 @pytest.fixture
 def distil(superuser, travel, provider):
-    superuser.execute("UPDATE memory_snippet SET distil_at = NULL")  # Other tests' turns.
+    jobs.cancel_all("distillation")  # Other tests' turns.
 
     def after(*answers, **span):
         travel(**span or {"hours": 2})
         provider.script += [Says(json.dumps(a)) if isinstance(a, dict) else a for a in answers]
         before = len(provider.requests)
-        distillation.distil_due(providers.distil)
+        jobs.distil_due(providers.distil)
         return [json.loads(r["messages"][-1]["content"]) for r in provider.requests[before:]]
 
     return after
@@ -221,7 +221,7 @@ def test_distillation_supersedes_what_is_older_and_not_what_is_newer(user, chat,
         return f"```json\n{json.dumps({'memories': findings})}\n```"
 
     travel(hours=2)
-    distillation.distil_due(answer)
+    jobs.distil_due(answer)
     assert known(user) == ["The user likes coffee", "The user lives in Zurich"]
 
 
@@ -261,9 +261,9 @@ def test_a_crashed_distillation_goes_on_and_one_overtaken_by_a_deletion_keeps_no
     chat.say("I play the oboe")
     travel(hours=2)
     with pytest.raises(SystemExit):
-        distillation.distil_due(crash)
+        jobs.distil_due(crash)
     travel(minutes=11)
-    distillation.distil_due(overtaken)
+    jobs.distil_due(overtaken)
     assert (user.all("conversations/"), known(user)) == ([], [])
 
 

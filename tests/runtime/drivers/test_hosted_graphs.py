@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ormsgpack
 import pytest
 
-from agentstate import Agent, File
+from agentstate import Agent
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import loop
 from agentstate.runtime.reporting.live import Draft
@@ -247,15 +247,3 @@ def test_a_graph_keeps_its_tools_state_and_its_version_past_the_hundredth_checkp
     for words in ("Two", "Three"):
         assert chat.say(words)["status"] == "completed"
     assert (user.get(f"{chat.path}branches/1/")["state"], migrated) == ({"kept": 7}, [])
-
-
-def test_a_file_that_release_0_1_kept_in_a_graphs_state_is_still_a_file():
-    from agentstate.runtime.drivers.graph.values import strict_serializer
-    from tests.support.graphs import MessagesState, chain, count
-
-    class State(MessagesState):
-        report: File
-
-    kept = ormsgpack.packb(["conversations.messages", "File", {"name": "a.txt", "content": "b"}])
-    stored = ("msgpack", ormsgpack.packb(ormsgpack.Ext(2, kept)))
-    assert strict_serializer(chain(count, state=State)).loads_typed(stored) == File("a.txt", "b")

@@ -8,8 +8,9 @@ from datetime import timedelta
 import pytest
 
 from agentstate import Agent, DidNotHappen, Reply, Retry, ToolContext, sleep, tool
+from agentstate.core.leases import draining
 from agentstate.demo.models import Order
-from agentstate.runtime.engine import leases, loop
+from agentstate.runtime.engine import loop
 from tests.support.agents import follow_script
 from tests.support.cluster import eventually
 from tests.support.provider import Says
@@ -91,7 +92,7 @@ def test_a_stopping_worker_hands_a_run_over_at_a_checkpoint_or_a_report(team, us
     @tool(effect="read")
     def scan(ctx: ToolContext) -> int:
         if not ctx.partial:
-            leases.draining.set()
+            draining.set()
             ctx.progress(1, 2, partial="half")
         return ctx.partial
 
@@ -101,7 +102,7 @@ def test_a_stopping_worker_hands_a_run_over_at_a_checkpoint_or_a_report(team, us
         loop.advance(run["id"])
         assert (chat.run(run)["status"], chat.results()) == ("queued", [])
     finally:
-        leases.draining.clear()
+        draining.clear()
     team.work()  # At once: no lease has to run out.
     assert chat.results() == [("succeeded", "half")]
 

@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 
 from agentstate.conversations import changes, cold
+from agentstate.jobs import queue
 from agentstate.runtime.engine import loop
 from agentstate.runtime.models import Spending
 from agentstate.runtime.privacy import retention
@@ -174,15 +175,19 @@ def test_it_stops_if_its_admin_or_its_agent_has_gone(team, admin, three_turns, l
     assert "is no longer an admin" in second.advance().rehearsal.detail
 
 
-def test_the_scheduler_wakes_one_at_a_time_and_never_the_commands(
-    team, admin, three_turns, monkeypatch
-):
-    woken = []
-    monkeypatch.setattr(work.wakeups, "backlog", lambda: 0)
-    monkeypatch.setattr(work.wakeups, "wake", lambda job_id, task: woken.append(str(job_id)))
+def test_the_scheduler_wakes_one_at_a_time_and_never_the_commands(team, admin, three_turns):
     all_three = [start(team, scripted), start_on_the_page(admin), start_on_the_page(admin)]
-    work.wake_due()
-    assert [str(one.id) in woken for one in all_three] == [False, True, False]
+    assert [one.rehearsal.job_id in queue.due() for one in all_three] == [False, True, False]
+
+
+def test_one_that_has_yielded_is_not_overtaken(team, user, admin, three_turns, travel):
+    first, second = start_on_the_page(admin), start_on_the_page(admin)
+    user.chat().send("Live")
+    assert first.advance().rehearsal.detail == work.YIELDING
+    team.work()
+    assert second.advance().turns == []
+    travel(seconds=2)
+    assert [one.advance().rehearsal.status for one in (first, second)] == ["completed"] * 2
 
 
 def test_a_form_that_is_sent_twice_starts_one(admin, three_turns):

@@ -15,7 +15,11 @@ from tests.support.schema import tables
 from tests.support.traces import traces
 
 IBAN, OTHER_IBAN = "CH9300762011623852957", "DE89370400440532013000"
-ITS_OWN = {"runtime_rehearsal", "runtime_rehearsedchat", "runtime_rehearsedturn"}
+ITS_OWN = {
+    "runtime_rehearsal",
+    "runtime_rehearsedchat",
+    "runtime_rehearsedturn",
+}  # Its job has gone.
 THE_RECORD = {"audit_event", "audit_content", "audit_searchentry", "audit_unsealed"}
 
 

@@ -4,9 +4,8 @@ import pytest
 
 from agentstate import Agent
 from agentstate.demo.rules import unless_a_model_is_set
-from agentstate.memory import distillation
 from agentstate.runtime.llm import providers
-from tests.support import anthropic, gemini, responses
+from tests.support import anthropic, gemini, jobs, responses
 from tests.support.people import Team
 from tests.support.provider import KEY, Says
 from tests.support.traces import traces
@@ -50,7 +49,7 @@ def test_the_variable_still_wins(user, admin, terms, provider, settings):
 def test_the_demo_points_there_and_then_uses_it(
     user, admin, terms, load, provider, travel, superuser
 ):
-    superuser.execute("UPDATE memory_snippet SET distil_at = NULL")
+    jobs.cancel_all("distillation")
     agent = load(Agent("ruled", **unless_a_model_is_set(lambda turn: "By the rules.")))
     assert f'<a href="{PATH}">Connect a model' in admin.page(f"/?agent={agent}")
     (chat := user.chat(agent)).say("Hi")
@@ -63,7 +62,7 @@ def test_the_demo_points_there_and_then_uses_it(
 
     provider.script.append(Says('[{"text": "They live in Bern"}]'))
     travel(hours=2)
-    distillation.distil_due(providers.distil)
+    jobs.distil_due(providers.distil)
     assert [one["text"] for one in user.all("memories/")] == ["They live in Bern"]
 
 

@@ -24,6 +24,7 @@ from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import history, states
 from agentstate.core import exact
 from agentstate.core.database import OUTAGES
+from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import masking
 from agentstate.runtime.concurrency.offloop import off_loop
@@ -39,7 +40,7 @@ from agentstate.runtime.drivers.graph.metering import Meter
 from agentstate.runtime.drivers.graph.storage import FROM_TRANSCRIPT, GraphStorage, Suspended
 from agentstate.runtime.drivers.graph.tools import ToolCaller
 from agentstate.runtime.drivers.graph.values import as_json, strict_serializer
-from agentstate.runtime.errors import LeaseLost, StepFailed
+from agentstate.runtime.errors import StepFailed
 from agentstate.runtime.llm import attachments
 from agentstate.runtime.llm.compaction import shown_text
 from agentstate.runtime.models import RunStatus

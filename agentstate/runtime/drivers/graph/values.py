@@ -12,7 +12,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer, _create_msgp
 from pydantic_core import to_jsonable_python
 
 from agentstate.conversations import threads
-from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Thread
 from agentstate.core.exact import Json
 from agentstate.runtime.definitions.graphs import with_subgraphs
@@ -52,10 +51,6 @@ def strict_serializer(graph: Any) -> JsonPlusSerializer:
     for inner in with_subgraphs(graph):
         schemas = list(getattr(getattr(inner, "builder", None), "schemas", []))
         allowed |= build_serde_allowlist(schemas=schemas, channels=inner.channels)
-    # Release 0.1 stored a File, Call or Message under this module's name without the package.
-    for _, name in [one for one in allowed if one[0] == Message.__module__]:
-        sys.modules.setdefault("conversations.messages", sys.modules[Message.__module__])
-        allowed.add(("conversations.messages", name))
     return JsonPlusSerializer(__unpack_ext_hook__=_create_msgpack_ext_hook(_Loadable(allowed)))
 
 

@@ -1,0 +1,1 @@
+"""Background work other than runs. A row is the truth, and a Celery message only points to it."""
