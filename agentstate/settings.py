@@ -376,6 +376,7 @@ LOGGING = {
         "agentstate": {"level": env.choice("AGENTSTATE_LOG_LEVEL", "warning", "info").upper()},
         "django": {"handlers": [], "level": "ERROR"},
         "pypdf": {"level": "CRITICAL"},  # It quotes from a damaged file.
+        "wordfreq": {"level": "ERROR"},  # It warns when it uses a related language's list.
         "django.security.RequestDataTooBig": {"level": "CRITICAL"},  # The sender is told.
     },
 }

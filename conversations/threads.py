@@ -25,6 +25,7 @@ from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Conversation, Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.signals import conversation_changed
 from agentstate.core import database, exact, names
+from agentstate.core.errors import describe
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
 
@@ -91,7 +92,7 @@ def prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
     try:
         return _prepare(entry, conversation, owner_id)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise Invalid(f"An entry is malformed ({type(error).__name__}: {error}).") from error
+        raise Invalid(f"An entry is malformed ({describe(error)}).") from error
 
 
 def read(thread: Thread, heads: Sequence[ThreadEntry]) -> Json:

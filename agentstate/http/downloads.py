@@ -1,4 +1,4 @@
-"""Responses that hand over files and streams, for pages and the API alike."""
+"""Responses that hand over files, for pages and the API alike."""
 
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
@@ -22,11 +22,6 @@ from agentstate.runtime.privacy import personal_data
 
 def streamed(chunks: Iterator[Any], name: str, content_type: str) -> StreamingHttpResponse:
     return StreamingHttpResponse(_in_threads(chunks), content_type, headers=_headers(name))
-
-
-def event_stream(events: AsyncIterator[bytes]) -> StreamingHttpResponse:
-    headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
-    return StreamingHttpResponse(events, content_type="text/event-stream", headers=headers)
 
 
 def artifact(conversation: Conversation, key: str) -> HttpResponse:

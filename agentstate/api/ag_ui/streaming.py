@@ -14,8 +14,8 @@ from agentstate.api.feeds import Feed, Snapshot
 from agentstate.api.pieces import Piece, Pieces
 from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import exact
 from agentstate.core.exact import Json
+from agentstate.http import sse
 from agentstate.runtime.definitions import access
 from agentstate.runtime.frontends import threads, values
 from agentstate.runtime.models import Run, RunStatus
@@ -165,17 +165,17 @@ class _Run:
         return core.RunFinishedEvent(**self.opening.ids, outcome=outcome, result=run.output)
 
 
-async def stream(feed: Feed, opening: Opening) -> AsyncIterator[bytes]:
+async def stream(feed: Feed, opening: Opening) -> AsyncIterator[str]:
     run = _Run(opening)
     yield _encoded(run.begin())
     async for snapshot in feed.snapshots():
-        yield _encoded(run.of(snapshot)) or b": waiting\n\n"
+        yield _encoded(run.of(snapshot))
         if snapshot.is_resting:
             return
     yield _encoded([core.RunErrorEvent(message=feeds.CUT_OFF, code="STREAM_ENDED")])
 
 
-async def without_a_run(opening: Opening) -> AsyncIterator[bytes]:
+async def without_a_run(opening: Opening) -> AsyncIterator[str]:
     yield _encoded([core.RunStartedEvent(**opening.ids), core.RunFinishedEvent(**opening.ids)])
 
 
@@ -184,7 +184,6 @@ def _gist(message: Json) -> tuple[str, str]:
     return message["id"], message.get("content") or "" if message["role"] == "assistant" else ""
 
 
-def _encoded(events: Iterable[core.BaseEvent]) -> bytes:
+def _encoded(events: Iterable[core.BaseEvent]) -> str:
     """Not with the library's encoder, which refuses a lone surrogate."""
-    lines = (f"data: {exact.dumps(event.model_dump(by_alias=True))}\n\n" for event in events)
-    return "".join(lines).encode()
+    return "".join(sse.json_event(event.model_dump(by_alias=True)) for event in events)

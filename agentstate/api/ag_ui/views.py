@@ -16,7 +16,7 @@ from agentstate.conversations import branches, history
 from agentstate.conversations.models import Branch
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid
-from agentstate.http.downloads import event_stream
+from agentstate.http import sse
 from agentstate.runtime.definitions import access
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.frontends import incoming, pauses, threads, values
@@ -35,9 +35,9 @@ class RunAgent(Protocol):
             run = self._run(agent, asked, transcript)
         opening = streaming.Opening.of(asked, held, run, self.member)
         if run is None:
-            return event_stream(streaming.without_a_run(opening))
+            return sse.response(streaming.without_a_run(opening))
         feed = Feed(request, run, opening.after, with_earlier_runs=True, with_values=True)
-        return event_stream(streaming.stream(feed, opening))
+        return sse.response(streaming.stream(feed, opening))
 
     def _run(self, agent: Agent, asked: RunAgentInput, transcript: Transcript) -> Run | None:
         """The run to follow. A request with nothing new in it follows the thread's latest."""

@@ -21,7 +21,7 @@ from agentstate.conversations.models import Conversation
 from agentstate.core import exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-from agentstate.http.downloads import event_stream
+from agentstate.http import sse
 from agentstate.http.waiting import LateJson
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import stopping
@@ -76,7 +76,7 @@ class RunRoute(LangGraph):
     ) -> HttpResponseBase:
         stream, feed = self._follow(run, place, modes)
         is_joined = self.request.method == "GET"
-        response = event_stream(stream.lines(feed, is_first=is_first, is_joined=is_joined))
+        response = sse.response(stream.lines(feed, is_first=is_first, is_joined=is_joined))
         query = urlencode({"stream_mode": exact.dumps(modes)})
         return self.located(response, run, f"/stream?{query}")
 

@@ -19,6 +19,7 @@ from agentstate.api.pieces import Piece, Pieces
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
 from agentstate.core.exact import Json
+from agentstate.http import sse
 from agentstate.http.waiting import Outcome
 from agentstate.runtime.models import Run, RunStatus
 
@@ -76,17 +77,17 @@ class Stream:
         self._has_sent_values = False
         self._subgraphs = bool((self.run.asked_with or {}).get("stream_subgraphs"))
 
-    async def lines(self, feed: Feed, *, is_first: bool, is_joined: bool) -> AsyncIterator[bytes]:
+    async def lines(self, feed: Feed, *, is_first: bool, is_joined: bool) -> AsyncIterator[str]:
         """Clients take `metadata` for a run's beginning, so a stream that goes on has none."""
         if is_first:
             metadata = {"run_id": str(self.run.pk), "attempt": 1}
             began = self._traced("on_chain_start", self.run.agent, {})
-            yield self._encoded([("", "metadata", metadata), began]).encode()
+            yield self._encoded([("", "metadata", metadata), began])
         async for snapshot in feed.snapshots():
-            yield ("".join(self._news(snapshot)) or ": waiting\n\n").encode()
+            yield "".join(self._news(snapshot))
             if snapshot.is_resting:
                 if is_joined and snapshot.run.status != RunStatus.FAILED:
-                    yield self._encoded([("", "end", None)]).encode()
+                    yield self._encoded([("", "end", None)])
                 return
         # With no last event, the SDKs ask how the run stands, and join it again.
 
@@ -249,10 +250,10 @@ class Stream:
         """Only the last has the id, so a client that is cut off among them gets them all again."""
         wanted = [(name, data) for mode, name, data in events if not mode or mode in self.modes]
         self._has_sent_values |= any(name == "values" for name, _ in wanted)
-        blocks = [
-            f"event: {name}\ndata: {exact.dumps(data, default=str)}\n" for name, data in wanted
-        ]
-        return "\n".join(blocks) + f"id: {self.place}\n\n" if blocks else ""
+        return "".join(
+            sse.json_event(data, name=name, event_id=self.place if number == len(wanted) else None)
+            for number, (name, data) in enumerate(wanted, 1)
+        )
 
 
 def _interrupted(snapshot: Snapshot) -> Json:

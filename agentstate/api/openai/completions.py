@@ -15,11 +15,10 @@ from agentstate.api.feeds import Feed, Snapshot
 from agentstate.api.openai import parsing
 from agentstate.api.openai.base import OpenAi
 from agentstate.api.pieces import Pieces
-from agentstate.core import clock, exact
+from agentstate.core import clock
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-from agentstate.http import errors
-from agentstate.http.downloads import event_stream
+from agentstate.http import errors, sse
 from agentstate.http.threads import in_thread_at_once
 from agentstate.http.waiting import LateJson, Outcome
 from agentstate.runtime.definitions.mcp_tools import MISSING_TOOLS
@@ -28,6 +27,8 @@ from agentstate.runtime.frontends.incoming import Terms
 from agentstate.runtime.models import Exchange, Run, RunStatus
 
 PATIENCE = 45  # Seconds, which is less than proxies usually wait for a first byte.
+
+_DONE = sse.event("[DONE]")
 # Chat clients send these whether or not anyone chose them. The agent's own settings hold.
 _IGNORED = {
     *["temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "seed", "stop"],
@@ -74,7 +75,7 @@ class ChatCompletions(OpenAi):
         feed = Feed(request, run, after or 0, with_earlier_runs=after is not None)
         if is_stream:
             with_usage = bool(options.get("include_usage"))
-            return event_stream(_stream(feed, run, reply, with_usage=with_usage))
+            return sse.response(_stream(feed, run, reply, with_usage=with_usage))
         response = LateJson(_whole(feed, reply), patience=PATIENCE)
         response["X-Should-Retry"] = "false"  # The run has tried again already.
         return response
@@ -103,12 +104,12 @@ def _side_response(answer: Callable[[], str], agent: str, *, is_stream: bool) ->
         message = {"role": "assistant", "content": await in_thread_at_once(answer)}
         yield 200, _head(run, "chat.completion") | _choices(message=message, finish_reason="stop")
 
-    async def streamed() -> AsyncIterator[bytes]:
+    async def streamed() -> AsyncIterator[str]:
         delta = {"role": "assistant", "content": await in_thread_at_once(answer)}
         chunk = _head(run, "chat.completion.chunk") | _choices(delta=delta, finish_reason="stop")
-        yield f"{_line(chunk)}data: [DONE]\n\n".encode()
+        yield sse.json_event(chunk) + _DONE
 
-    return event_stream(streamed()) if is_stream else LateJson(whole(), patience=PATIENCE)
+    return sse.response(streamed()) if is_stream else LateJson(whole(), patience=PATIENCE)
 
 
 def _choices(**choice: Any) -> Json:
@@ -157,25 +158,23 @@ def _closing_words(snapshot: Snapshot) -> list[str]:
     return [pauses.in_words(one, takes_yes=True) for one in pauses.one_at_a_time(snapshot.pauses)]
 
 
-async def _stream(feed: Feed, run: Run, reply: _Reply, *, with_usage: bool) -> AsyncIterator[bytes]:
+async def _stream(feed: Feed, run: Run, reply: _Reply, *, with_usage: bool) -> AsyncIterator[str]:
     head = _head(run, "chat.completion.chunk")
 
     def chunk(delta: Json, finish_reason: str | None = None) -> str:
-        return _line(head | _choices(delta=delta, finish_reason=finish_reason))
+        return sse.json_event(head | _choices(delta=delta, finish_reason=finish_reason))
 
-    yield chunk({"role": "assistant", "content": ""}).encode()
+    yield chunk({"role": "assistant", "content": ""})
     async for snapshot in feed.snapshots():
-        yield ("".join(map(chunk, reply.deltas(snapshot))) or ": waiting\n\n").encode()
+        yield "".join(map(chunk, reply.deltas(snapshot)))
         if snapshot.run.status == RunStatus.FAILED:
-            yield _line(_failure(snapshot.run.detail)).encode()
+            yield sse.json_event(_failure(snapshot.run.detail))
             return
         if snapshot.is_resting:
-            usage = (
-                _line(head | {"choices": [], "usage": _usage(snapshot.run)}) if with_usage else ""
-            )
-            yield f"{chunk({}, reply.finish_reason)}{usage}data: [DONE]\n\n".encode()
+            usage = sse.json_event(head | {"choices": [], "usage": _usage(snapshot.run)})
+            yield chunk({}, reply.finish_reason) + (usage if with_usage else "") + _DONE
             return
-    yield _line(_failure(feeds.CUT_OFF)).encode()
+    yield sse.json_event(_failure(feeds.CUT_OFF))
 
 
 async def _whole(feed: Feed, reply: _Reply) -> AsyncIterator[Outcome | None]:
@@ -220,7 +219,3 @@ def _usage(run: Run) -> Json:
 
 def _failure(sentence: str) -> Json:
     return errors.body("/v1/", 502, sentence)
-
-
-def _line(data: Json) -> str:
-    return f"data: {exact.dumps(data)}\n\n"

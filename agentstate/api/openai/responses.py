@@ -12,7 +12,7 @@ from agentstate.api.openai.base import OpenAi
 from agentstate.conversations import access, branches, history
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-from agentstate.http.downloads import event_stream
+from agentstate.http import sse
 from agentstate.http.waiting import LateJson
 from agentstate.runtime.control import editing
 from agentstate.runtime.engine import stopping
@@ -59,7 +59,7 @@ class Responses(ResponseRoute):
             run, after = self._start(asked.pop("input", []), asked)
         feed = Feed(request, run, after or 0, with_earlier_runs=after is not None)
         if asked.get("stream"):
-            return event_stream(streaming.stream(feed))
+            return sse.response(streaming.stream(feed))
         if asked.get("background"):
             return Response(shapes.response(run, []))
         return LateJson(streaming.whole(feed, shapes.response(run, [], "in_progress")))
@@ -127,7 +127,7 @@ class OneResponse(ResponseRoute):
     def get(self, request: Request, name: str) -> HttpResponseBase:
         run, wanted = self.run(name), self.query(StreamQuery)
         if wanted["stream"]:
-            return event_stream(streaming.stream(Feed(request, run), wanted["starting_after"]))
+            return sse.response(streaming.stream(Feed(request, run), wanted["starting_after"]))
         return Response(self.shown(run))
 
     def delete(self, request: Request, name: str) -> Response:

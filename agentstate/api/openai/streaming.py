@@ -8,8 +8,8 @@ from typing import Any
 from agentstate.api.feeds import Feed, Snapshot
 from agentstate.api.openai import shapes
 from agentstate.conversations.models import Checkpoint
-from agentstate.core import exact
 from agentstate.core.exact import Json
+from agentstate.http import sse
 from agentstate.http.waiting import Outcome
 from agentstate.runtime.frontends import threads
 
@@ -86,17 +86,17 @@ class Events:
         return _event(kind, item_id=self.writing, output_index=self.index, content_index=0, **more)
 
 
-async def stream(feed: Feed, after: int = -1) -> AsyncIterator[bytes]:
+async def stream(feed: Feed, after: int = -1) -> AsyncIterator[str]:
     events, number = Events(), -1
     async for snapshot in feed.snapshots():
         lines = []
         for event in events.of(snapshot):
             number += 1
             if number > after:
-                lines.append(_line(event, number))
+                lines.append(_numbered(event, number))
         # A replay will not have these, so they take no numbers.
-        lines += [_line(event, number) for event in events.while_others_decide(snapshot)]
-        yield ("".join(lines) or ": waiting\n\n").encode()
+        lines += [_numbered(event, number) for event in events.while_others_decide(snapshot)]
+        yield "".join(lines)
         if snapshot.run.finished_at or _is_users_turn(snapshot):
             return
 
@@ -117,9 +117,8 @@ def _is_users_turn(snapshot: Snapshot) -> bool:
     return any(pause.is_own for pause in snapshot.pauses)
 
 
-def _line(event: Json, number: int) -> str:
-    data = exact.dumps(event | {"sequence_number": number})
-    return f"event: {event['type']}\ndata: {data}\n\n"
+def _numbered(event: Json, number: int) -> str:
+    return sse.json_event(event | {"sequence_number": number}, name=event["type"])
 
 
 def _event(kind: str, **fields: Any) -> Json:

@@ -15,8 +15,7 @@ from agentstate.api.feeds import Feed
 from agentstate.api.rest.shapes import MessageSerializer
 from agentstate.api.wire import Dollars, Text
 from agentstate.conversations import access, readings
-from agentstate.core import exact
-from agentstate.http.downloads import event_stream
+from agentstate.http import sse
 from agentstate.runtime.control import oversight
 from agentstate.runtime.engine import retrying, stopping
 from agentstate.runtime.models import TOKEN_COUNTS, Run
@@ -101,12 +100,12 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
         run, seen = self.get_object(), request.headers.get("Last-Event-ID", "")
         access.open_for(self.member, run.conversation)
         after = int(seen) if seen.isascii() and seen.isdigit() and len(seen) < 10 else 0
-        return event_stream(_events(Feed(request, run, after, with_graph_drafts=True)))
+        return sse.response(_events(Feed(request, run, after, with_graph_drafts=True)))
 
 
-async def _events(feed: Feed) -> AsyncIterator[bytes]:
+async def _events(feed: Feed) -> AsyncIterator[str]:
     def event(position: int, **data: Any) -> str:
-        return f"id: {position}\ndata: {exact.dumps(data, default=str)}\n\n"
+        return sse.json_event(data, event_id=position)
 
     draft, status = "", None
     async for snapshot in feed.snapshots():
@@ -119,6 +118,6 @@ async def _events(feed: Feed) -> AsyncIterator[bytes]:
                 event(snapshot.position, type="status", **RunSerializer(snapshot.run).data)
             )
         draft, status = written, now
-        yield ("".join(lines) or ": waiting\n\n").encode()
+        yield "".join(lines)
         if snapshot.run.finished_at:
             return

@@ -206,9 +206,9 @@ def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
 
 def unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str | None:
     """What to ask the user, if the call may repeat an effect that they have not been told of."""
-    if tool.is_repeatable:
-        return None
     same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
+    if tool.is_repeatable or not (call.run.conversation.repeats or effects.was_tried(call, same)):
+        return None
     done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest__in=same)
     failed = effects.unsure_failures(tip, call.tool, *same) if tool.effect == "once" else []
     elsewhere = effects.in_repeated_chats(call.run.conversation).filter(

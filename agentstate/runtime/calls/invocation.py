@@ -19,7 +19,7 @@ from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks, masks_in, unmask
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.states import State
-from agentstate.core import database, exact
+from agentstate.core import database, errors, exact
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.calls import ledger, results, suspects
 from agentstate.runtime.calls.ledger import Outcome
@@ -171,8 +171,9 @@ def failure(call: ToolCall, error: BaseException, masks: Masks | None = None) ->
 
 
 def describe(error: BaseException, run: Run, masks: Masks | None = None) -> str:
-    kind = "It did not happen." if isinstance(error, DidNotHappen) else f"{type(error).__name__}:"
-    said: str = secrets.redactor(run).redact(f"{kind} {error}".strip())
+    is_ours = isinstance(error, DidNotHappen)
+    sentence = f"It did not happen. {error}".strip() if is_ours else errors.describe(error)
+    said: str = secrets.redactor(run).redact(sentence)
     return (masks.mask_text(said) if masks else said)[:10_000]  # Cut last, to cut no value in two.
 
 

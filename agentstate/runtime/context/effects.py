@@ -13,12 +13,20 @@ from agentstate.conversations import history
 from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint, Conversation
+from agentstate.core import database
 from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 MAX_SHOWN = 50
 UNSURE = Q(may_have_happened=True)
 MAX_DEPTH = 5  # Of sub-agents under one another.
+
+_WAS_TRIED = """
+SELECT EXISTS (
+    SELECT FROM runtime_toolcall WHERE conversation_id = %s AND digest = ANY (%s) AND tool = %s
+        AND (status <> 'pending' OR may_have_happened)
+)
+"""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,11 @@ class WaitingAction(PastEffect):
     def for_a_model(self) -> dict[str, Any]:
         outcome = "not done yet: it waits for approval, and will be done if it gets that"
         return super().for_a_model() | {"outcome": outcome}
+
+
+def was_tried(call: ToolCall, digests: list[str]) -> bool:
+    """Whether its conversation has had such a call. Most are new, and need no closer look."""
+    return bool(database.fetch_value(_WAS_TRIED, [call.conversation_id, digests, call.tool]))
 
 
 def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:

@@ -20,6 +20,7 @@ SELECT reach.position,
         SELECT status FROM runtime_run WHERE branch_id = %(branch)s AND started_at IS NOT NULL
         ORDER BY created_at DESC LIMIT 1
     ),
+    EXISTS (SELECT FROM conversations_feedback WHERE conversation_id = %(conversation)s),
     (SELECT max(id) FROM conversations_reading WHERE conversation_id = %(conversation)s),
     ARRAY(SELECT owner_id FROM conversations_unread WHERE conversation_id = %(conversation)s)
 FROM (
@@ -36,6 +37,7 @@ class Outline(NamedTuple):
     has_open_calls: bool
     has_unreported_calls: bool
     last_run_status: str | None
+    has_ratings: bool
     last_reading_id: int | None
     unread_by: list[int]  # The ids of members, as far as the scope shows them.
 

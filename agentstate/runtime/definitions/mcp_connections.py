@@ -9,6 +9,7 @@ from typing import Any
 
 from agentstate.conversations.messages import File
 from agentstate.core import exact
+from agentstate.core.errors import describe
 from agentstate.runtime.definitions import mcp_results
 from agentstate.runtime.definitions.mcp_results import McpError
 from agentstate.runtime.definitions.tools import DidNotHappen
@@ -117,7 +118,7 @@ class Connection:
         return (
             "it did not answer"
             if isinstance(error, TimeoutError)
-            else str(error) or type(error).__name__
+            else describe(error, with_type=False)
         )
 
     def _has_ended(self, error: Exception) -> bool:

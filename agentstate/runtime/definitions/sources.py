@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
+from agentstate.core import errors
+
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _OURS = {"agentstate", "agentstate_client", "__main__", "__mp_main__"}
 
@@ -111,11 +113,10 @@ def _cause(error: BaseException, source: str) -> str:
     """What went wrong, and the last place in the engineer's own files where it did."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [(one.filename, one.lineno, one.line) for one in frames if one.name == "<module>"]
-    said = str(error)
     if isinstance(error, SyntaxError) and error.filename:
-        said = error.msg
         places.append((error.filename, error.lineno, error.text))
-    sentence = f"{type(error).__name__}: {' '.join(said.split()).rstrip('.')}".removesuffix(": ")
+        error = type(error)(error.msg)  # Without the place, which follows.
+    sentence = " ".join(errors.describe(error).split()).rstrip(".")
     if not (theirs := [place for place in places if _is_theirs(place[0])] or places[:1]):
         return f"{sentence}."
     file, number, line = theirs[-1]

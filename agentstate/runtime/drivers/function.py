@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from agentstate.conversations.messages import Message, new_call_id
 from agentstate.core.database import OUTAGES
+from agentstate.core.errors import describe
 from agentstate.runtime.calls import invocation
 from agentstate.runtime.definitions.agents import Instructions, Step, Turn, as_reply
 from agentstate.runtime.definitions.outputs import Output
@@ -43,4 +44,4 @@ def _failing_as(subject: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         logger.exception("%s failed.", subject)
-        raise StepFailed(f"{subject} failed: {type(error).__name__}: {error}"[:1000]) from error
+        raise StepFailed(f"{subject} failed: {describe(error)}"[:1000]) from error

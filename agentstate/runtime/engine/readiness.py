@@ -7,6 +7,7 @@ from datetime import timedelta
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.core import clock
+from agentstate.core.errors import describe
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import isolation, runs
 from agentstate.runtime.engine.leases import Lease
@@ -96,6 +97,6 @@ def migrated(agent: Agent, state: states.State, saved: int) -> states.State:
             state = states.json_copy(state)
         except Exception as error:
             logger.exception("A migration of %s failed.", agent.name)
-            cause = f"{type(error).__name__}: {error}"[:500]
+            cause = describe(error)[:500]
             raise LookupError(f"The migration from version {version} failed ({cause}).") from error
     return state

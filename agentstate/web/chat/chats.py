@@ -1,5 +1,5 @@
 import uuid
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
@@ -17,6 +17,7 @@ from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.core.searching import Search
 from agentstate.memory import forgetting
+from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.control import inspection
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
@@ -99,7 +100,7 @@ def chat(request: Request, pk: UUID) -> HttpResponse:
     return render(
         request,
         "chat/chat.html",
-        **_shown(request, branch, last, is_forked=is_forked),
+        **_shown(request, branch, last, tail.outline),
         **_composer(request, agents.get(name), agents),
         earlier_agents=_agents_so_far(branch.conversation, agents),
         is_closed=name not in agents and _is_closed(branch.conversation, request.user),
@@ -129,9 +130,10 @@ def task(request: Request, pk: UUID) -> HttpResponse:
 @page("POST")
 @prepared_statements()
 def send(request: Request, pk: UUID) -> HttpResponse:
-    with transaction.atomic():
-        _send(request, branch := branch_of(request, pk))
-        _make_current(request, branch)
+    branch = branch_of(request, pk, is_use=False)  # Sending notes the use.
+    with transaction.atomic() if request.FILES else nullcontext():  # They go if it is refused.
+        _send(request, branch)
+    _make_current(request, branch)
     return _done(request, branch)
 
 
@@ -148,10 +150,10 @@ def retry(request: Request, pk: UUID) -> HttpResponse:
     return _done(request, run.branch)
 
 
-def branch_of(request: Request, pk: UUID) -> Branch:
+def branch_of(request: Request, pk: UUID, *, is_use: bool = True) -> Branch:
     if not (conversation := library.find(pk)):
         raise Http404
-    access.open_for(request.user, conversation)
+    access.open_for(request.user, conversation, is_use=is_use)
     if conversation.owner_id == request.user.pk:
         conversation.owner = request.user  # Saves a query.
     if not (branch := branches.numbered(conversation, number(request.GET.get("branch")) or None)):
@@ -223,13 +225,13 @@ def _newest_branches(conversation: Conversation) -> list[Branch]:
 
 
 def _shown(
-    request: Request, branch: Branch, last: int, *, is_forked: bool = True
+    request: Request, branch: Branch, last: int, about: Outline | None = None
 ) -> dict[str, Any]:
     before = max(0, last - PAGE)
     return {
         "conversation": branch.conversation,
         "branch": branch,
-        "entries": transcript.between(branch, before, last, request.user, is_forked=is_forked),
+        "entries": transcript.between(branch, before, last, request.user, about),
         "before": before,
         "viewer": request.user,
         "searched": Search(request.GET.get("q", "")),

@@ -2,7 +2,6 @@
 browser that reconnects gets exactly what it lacks. Between events no connection is held."""
 
 import random
-import re
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from agentstate.conversations.models import Branch
 from agentstate.core import activity
 from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
-from agentstate.http.downloads import event_stream
+from agentstate.http import sse
 from agentstate.http.threads import in_thread
 from agentstate.runtime.context import outline
 from agentstate.runtime.context.outline import Outline
@@ -47,7 +46,7 @@ def events(request: Request, pk: UUID) -> StreamingHttpResponse:
     branch = branch_of(request, pk)
     right = request.GET.get("as") or access.right_of(request.user, branch.conversation)
     stream = Stream(request.user, session, branch, right, time_zone(request), seen)
-    return event_stream(stream.events())
+    return sse.response(stream.events())
 
 
 @dataclass
@@ -64,7 +63,7 @@ class Stream:
     at_rest: Outline | None = None  # What was last shown, if no run was under way.
     idle_since: bytes | None = None  # If the installation was idle at the last look.
 
-    async def events(self) -> AsyncIterator[bytes]:
+    async def events(self) -> AsyncIterator[str]:
         topics = [self.branch.conversation_id, live.topic_of(self.member.pk)]
         checked = sent = time.monotonic()
         patience = IDLE * random.uniform(0.6, 1)
@@ -81,16 +80,15 @@ class Stream:
                     except OUTAGES:
                         return  # The browser connects again.
                 if html is None:
-                    yield b"event: gone\ndata:\n\n"
+                    yield sse.event(name="gone")
                     return
                 draft = await listener.draft(self.draft_key) if self.draft_key else {}
                 if html or draft:
                     written = await in_thread(_draft, draft) if draft else _draft({})
-                    news = [*_lines(html), *self._changed_lines(written)]
-                    lines = "".join(f"data: {line}\n" for line in news)
-                    yield encodable(f"id: {self.position}\n{lines}\n").encode()
+                    news = "\n".join([html, *self._changed_lines(written)])
+                    yield sse.event(encodable(news), event_id=self.position)
                 elif time.monotonic() >= sent + HEARTBEAT:
-                    yield b"event: heartbeat\ndata:\n\n"
+                    yield sse.event(name="heartbeat")
                 else:
                     continue
                 sent = time.monotonic()
@@ -100,7 +98,7 @@ class Stream:
 
         Sending it whole for every few words would leave a slow line further and further behind.
         """
-        before, self.draft_lines = self.draft_lines, _lines(draft)
+        before, self.draft_lines = self.draft_lines, sse.lines(draft)
         pairs = zip(before, self.draft_lines, strict=False)
         kept = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         return [f"<!--draft {kept}-->", *self.draft_lines[kept:]]
@@ -130,15 +128,13 @@ class Stream:
             return html
 
     def _render(self, tail: Tail) -> str:
-        end, is_forked = self.position + BATCH, tail.outline.is_forked
-        found = transcript.between(
-            self.branch, self.position, end, self.member, is_forked=is_forked
-        )
-        last = min(tail.position, end)
+        last = min(tail.position, self.position + BATCH)
         context = {
             "conversation": self.branch.conversation,
             "branch": self.branch,
-            "entries": [entry for entry in found if entry.checkpoint.position <= last],
+            "entries": transcript.between(
+                self.branch, self.position, last, self.member, tail.outline
+            ),
             "tail": tail,
             "right": self.right,
             "viewer": self.member,
@@ -148,10 +144,6 @@ class Stream:
         self.at_rest = None if tail.run or tail.queued else tail.outline
         with markup.budget():
             return render_to_string("chat/changes.html", context)
-
-
-def _lines(html: str) -> list[str]:
-    return re.split(r"\r\n|\r|\n", html)
 
 
 def _draft(draft: dict[str, str]) -> str:

@@ -16,6 +16,7 @@ from agentstate.memory import recollections
 from agentstate.memory.recall import Recalled
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.context import effects, outline
+from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.engine import retrying, run_queue
 from agentstate.runtime.models import Run, RunStatus, ToolCall
@@ -99,14 +100,21 @@ def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
 
 
 def between(
-    branch: Branch, after: int, last: int, viewer: Member | None = None, *, is_forked: bool = True
+    branch: Branch,
+    after: int,
+    last: int,
+    viewer: Member | None = None,
+    about: Outline | None = None,
 ) -> list[Entry]:
+    """With the branch's outline, it does not look for what that rules out."""
+    is_forked, has_ratings = (about.is_forked, about.has_ratings) if about else (True, True)
     if last <= after:
         return []
     found = entries(history.exchanges(branch, after + 1, last), after)
     divides = branches.siblings(branch, after + 1, last) if is_forked else {}
     given = recollections.given_to([entry.checkpoint for entry in found], viewer) if viewer else {}
-    rated = feedback.ratings([entry.checkpoint for entry in found], viewer) if viewer else {}
+    checkpoints = [entry.checkpoint for entry in found]
+    rated = feedback.ratings(checkpoints, viewer) if viewer and has_ratings else {}
     tasks = branches.tasks_at([entry.checkpoint for entry in found if entry.call])
     for entry in found:
         entry.task = tasks.get(entry.checkpoint.pk)
@@ -177,7 +185,7 @@ class Tail:
     @cached_property
     def plan(self) -> list[dict[str, Any]]:
         """The state's `plan`: a list of sentences, or of `{step, done}`."""
-        plan = history.state_at(self.branch, self.position).get("plan")
+        plan = history.latest_state(self.branch).get("plan")
         steps = plan if isinstance(plan, list) else []
         return [step if isinstance(step, dict) else {"step": step} for step in steps[:100]]
 

@@ -24,6 +24,7 @@ from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import history, states
 from agentstate.core import exact
 from agentstate.core.database import OUTAGES
+from agentstate.core.errors import describe
 from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import masking
@@ -233,4 +234,4 @@ def _explained(agent: Agent, lease: Lease) -> Iterator[None]:
         if lease.is_released:
             return
         logger.exception("The graph %s failed.", agent.name)
-        raise StepFailed(f"The graph failed: {type(error).__name__}: {error}"[:1000]) from error
+        raise StepFailed(f"The graph failed: {describe(error)}"[:1000]) from error
