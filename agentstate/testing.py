@@ -64,14 +64,16 @@ class _Recorded:
         from agentstate.runtime.calls.ledger import Outcome
 
         *_, masks = others
-        for one in (one for one in list(self.left) if one.tool == tool.name):
+        for expected in (expected for expected in list(self.left) if expected.tool == tool.name):
             with suppress(Invalid):
-                if tool.parameters.digest(one.arguments) == call.digest:
-                    self.left.remove(one)
-                    if one.failed:
-                        return Outcome(CallStatus.FAILED, one.content)
-                    after = one.state and state() | one.state
-                    return results.success(one.content, after, call.run, masks, tool.result_marks)
+                if tool.parameters.digest(expected.arguments) == call.digest:
+                    self.left.remove(expected)
+                    if expected.failed:
+                        return Outcome(CallStatus.FAILED, expected.content)
+                    after = expected.state and state() | expected.state
+                    return results.success(
+                        expected.content, after, call.run, masks, tool.result_marks
+                    )
         self.unknown.append(f"{tool.name}({call.arguments})")
         return Outcome(CallStatus.FAILED, "The test has no result for this call.")
 
@@ -128,7 +130,7 @@ class Chat:
         from agentstate.conversations import history
 
         with self._scope():
-            said = [one.message for one in history.path(self._conversation.branch)]
+            said = [checkpoint.message for checkpoint in history.path(self._conversation.branch)]
         return [message for message in said if message.is_spoken]
 
     def send(
@@ -209,7 +211,9 @@ class Chat:
     def _scripted_replies(self) -> int:
         with self._scope():
             branches = self._conversation.branches.all()
-            said = [one.message for branch in branches for one in branch.checkpoints.all()]
+            said = [
+                checkpoint.message for branch in branches for checkpoint in branch.checkpoints.all()
+            ]
         return sum((message.provider or {}).get("model") == _MODEL for message in said)
 
     @contextmanager
@@ -318,11 +322,11 @@ def _scripted(
         )
         return scripted
 
-    def is_scripted(one: Agent) -> bool:
-        asks_a_provider = not one.runs_own_code and isinstance(one.model, str | None)
-        return script is not None and (one is agent or asks_a_provider)
+    def is_scripted(candidate: Agent) -> bool:
+        asks_a_provider = not candidate.runs_own_code and isinstance(candidate.model, str | None)
+        return script is not None and (candidate is agent or asks_a_provider)
 
-    found = [on_script(one) if is_scripted(one) else one for one in agent.with_sub_agents()]
+    found = [on_script(agent) if is_scripted(agent) else agent for agent in agent.with_sub_agents()]
     if agent.organisations is not None:  # A test has an organisation of its own.
         found[0] = copy.copy(found[0])
         found[0].organisations = None

@@ -131,7 +131,7 @@ def answer(request: ApprovalRequest, value: Any, *, by: Member) -> None:
 
 def require_editable(request: ApprovalRequest, member: Member) -> None:
     _require_decidable(request, member, request.revision)
-    if request.queue is None and not request.is_a_graphs:
+    if request.queue is None and not request.is_graph_interrupt:
         raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
 
 

@@ -119,7 +119,9 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
         # Of private chats only this one's. A deleted chat may have been private.
         open_chats = Conversation.objects.filter(private=False).values("pk")
         shown = Q(conversation_id__in=open_chats) | Q(conversation_id=request.conversation_id)
-        was_reviewed = Q(approval_id__in=[one.pk for one in other_requests if one.queue_id])
+        was_reviewed = Q(
+            approval_id__in=[request.pk for request in other_requests if request.queue_id]
+        )
         related_calls = list(
             calls.filter(shown | was_reviewed).select_related("content").order_by("-at")[:5]
         )

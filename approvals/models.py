@@ -202,17 +202,17 @@ class ApprovalRequest(models.Model):
         return f"{settings.AGENTSTATE_URL}/approvals/{self.pk}/"
 
     @property
-    def is_a_graphs(self) -> bool:
+    def is_graph_interrupt(self) -> bool:
         """Whether it stands for a hosted graph's interrupt, whose answer is in its arguments."""
         return bool(self.run_id and not self.call_id)
 
     @property
     def is_a_question(self) -> bool:
-        return self.is_a_graphs and self.tool == "interrupt"
+        return self.is_graph_interrupt and self.tool == "interrupt"
 
     @property
     def is_a_breakpoint(self) -> bool:
-        return self.is_a_graphs and self.tool == "breakpoint"
+        return self.is_graph_interrupt and self.tool == "breakpoint"
 
     def revise(self) -> None:
         """Start a revision, in which the votes so far do not count."""

@@ -32,7 +32,7 @@ def destinations(
         organisation=organisation_id, topics__contains=[topic.value], is_gone=False
     )
     readers = dict.fromkeys(readers) if settings.EMAIL_HOST else []
-    return [*hooks, *(one for one in readers if one.email and one.is_active)]
+    return [*hooks, *(reader for reader in readers if reader.email and reader.is_active)]
 
 
 def enqueue(to: list[Webhook | Member], kind: str, data: Json, words: str, **about: Any) -> None:

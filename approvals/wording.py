@@ -90,7 +90,9 @@ def _words(notification: Notification) -> str:
 
 
 def _line(text: str) -> str:
-    printable = (one if one.isprintable() else " " for one in text[: 2 * MAX_LINE])
+    printable = (
+        character if character.isprintable() else " " for character in text[: 2 * MAX_LINE]
+    )
     return _cut(" ".join("".join(printable).split()), MAX_LINE)
 
 

@@ -36,9 +36,11 @@ def among_other_chats(user):
 
     chats = []
     for (fact, _), recorded in zip(FACTS["en"], recordings(), strict=False):
-        spoken = [one for one in recorded["messages"][1:] if one["role"] != "tool"]
+        spoken = [message for message in recorded["messages"][1:] if message["role"] != "tool"]
         said = [
-            {"role": one["role"], "content": one["content"]} for one in spoken if one["content"]
+            {"role": message["role"], "content": message["content"]}
+            for message in spoken
+            if message["content"]
         ]
         chats.append({"messages": [*said[:2], {"role": "user", "content": fact}, *said[3:]]})
     assert not take_in(user, chats)["broken"]

@@ -68,7 +68,7 @@ def langgraph(url, texts):
 
 
 def langgraph_delta(url, texts):
-    channel = DeltaChannel(lambda old, writes: old + [one for write in writes for one in write])
+    channel = DeltaChannel(lambda old, writes: old + [row for write in writes for row in write])
     return through_saver(postgres_saver(url), texts, channel)
 
 

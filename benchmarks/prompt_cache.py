@@ -46,8 +46,10 @@ def converse(cluster, chosen):
 
 def measure(chosen, folder):
     replies = {
-        one["id"]: [message for message in one["messages"] if message["role"] == "assistant"]
-        for one in chosen
+        conversation["id"]: [
+            message for message in conversation["messages"] if message["role"] == "assistant"
+        ]
+        for conversation in chosen
     }
     requests = defaultdict(list)
 
@@ -67,7 +69,9 @@ def measure(chosen, folder):
     served = [earlier for earlier, later in pairs if extends(later, earlier)]
     return {
         "requests": len(every),
-        "with memories": sum("Recalled from memory and" in json.dumps(one) for one in every),
+        "with memories": sum(
+            "Recalled from memory and" in json.dumps(request) for request in every
+        ),
         "with a predecessor": len(pairs),
         "that extend it": len(served),
         "per cent of all characters that a cache could serve": round(

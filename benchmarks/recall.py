@@ -97,10 +97,12 @@ def within(budget, hits):
 
 def fit(questions, names, steps=150):
     """Gradient descent, by Adam, on the logarithm of how many others outrank each evidence."""
-    full = max(len(one.candidates) for one in questions)
-    questions = [one for one in questions if len(one.candidates) == full]
-    signals = np.array([[one.signals[name] for name in names] for one in questions]).swapaxes(1, 2)
-    shares = np.array([[share for share, _ in one.candidates] for one in questions])
+    full = max(len(question.candidates) for question in questions)
+    questions = [question for question in questions if len(question.candidates) == full]
+    signals = np.array(
+        [[question.signals[name] for name in names] for question in questions]
+    ).swapaxes(1, 2)
+    shares = np.array([[share for share, _ in question.candidates] for question in questions])
     signals = signals / (scale := signals.std(axis=(0, 1)) + 1e-9)
     asked, right = np.nonzero(shares)
     margins = signals[asked] - signals[asked, right][:, None]
@@ -124,11 +126,11 @@ def reranked(question, weights):
 
 def show(name, questions, hits, **target):
     shares = np.array([*map(at_ten, hits)])
-    of = np.array([one.conversation for one in questions])
+    of = np.array([question.conversation for question in questions])
     each = spread([shares[of == number].mean() for number in {*of}])
     report(f"{name}: recall@10, by conversation {each}", shares.mean(), **target)
     for budget in BUDGETS:
-        share = statistics.mean(within(budget, one) for one in hits)
+        share = statistics.mean(within(budget, hit) for hit in hits)
         report(f"    evidence within {budget:,} tokens", share)
 
 
@@ -147,19 +149,25 @@ def main():
             turns = stored_for(user := Team().add("user"), conversation)
             vectors.fill()
             assert not vectors.problem(), vectors.problem()
-            questions += [ask(user, turns, number, one) for one in conversation["questions"]]
-    names = [*next(one.signals for one in questions if one.signals)]
+            questions += [
+                ask(user, turns, number, question) for question in conversation["questions"]
+            ]
+    names = [*next(question.signals for question in questions if question.signals)]
     without = [
-        fit([one for one in questions if one.conversation != number], names)
+        fit([question for question in questions if question.conversation != number], names)
         for number in range(len(conversations))
     ]
     print(f"{len(questions)} questions")
-    show("before a reply", questions, [one.candidates for one in questions])
-    held_out = [reranked(one, without[one.conversation]) for one in questions]
+    show("before a reply", questions, [question.candidates for question in questions])
+    held_out = [reranked(question, without[question.conversation]) for question in questions]
     show("reranked, cross-validated", questions, held_out, at_least=0.86)
-    shipped = statistics.mean(one.as_shipped for one in questions)
+    shipped = statistics.mean(question.as_shipped for question in questions)
     report("through the API, with the weights that were fitted on all", shipped)
-    report("    a search, median", statistics.median(one.milliseconds for one in questions), "ms")
+    report(
+        "    a search, median",
+        statistics.median(question.milliseconds for question in questions),
+        "ms",
+    )
     for name, weight in fit(questions, names).items():
         print(f'    "{name}": {weight:.3f},')
 

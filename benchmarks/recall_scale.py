@@ -72,14 +72,18 @@ def agreement(database, user, questions):
 
 def main():
     conversations = json.loads(LONG_CONVERSATIONS.read_text())
-    questions = [asked["question"] for one in conversations for asked in one["questions"][:20]]
+    questions = [
+        asked["question"]
+        for conversation in conversations
+        for asked in conversation["questions"][:20]
+    ]
     with product() as opened, psycopg.connect(opened.privileged_url, autocommit=True) as database:
         from agentstate.memory import vectors
         from tests.support.people import Team, take_in
 
         team = Team()
         source, few, *users = (team.add("user") for _ in range(USERS + 2))
-        take_in(source, [chat for one in conversations for chat in as_chats(one)])
+        take_in(source, [chat for conversation in conversations for chat in as_chats(conversation)])
         vectors.fill()
         database.execute(SAMPLE)
         (samples,) = database.execute("SELECT count(*) FROM sample").fetchone()

@@ -45,7 +45,7 @@ class Airline:
         self.messages = {recording["id"]: recording["messages"] for recording in chosen}
         self.changes, self.tools_run = {}, 0
         parameters = defaultdict(dict, send_certificate=json.loads(GIFT[2]))
-        for message in (one for messages in self.messages.values() for one in messages):
+        for message in (message for messages in self.messages.values() for message in messages):
             for _, name, arguments in essence(message)[2]:
                 parameters[name] |= json.loads(arguments)
         tools = [self.recorded_tool(name, names) for name, names in parameters.items()]
@@ -65,7 +65,10 @@ class Airline:
 
         named = inspect.Parameter.KEYWORD_ONLY
         function.__signature__ = inspect.Signature(
-            [inspect.Parameter(one, named, default=None) for one in ["ctx", *parameters]]
+            [
+                inspect.Parameter(parameter, named, default=None)
+                for parameter in ["ctx", *parameters]
+            ]
         )
         if name.startswith(CHANGING):
             return tool(name=name, approval=needs_approval)(function)
@@ -75,7 +78,7 @@ class Airline:
         """What the model says after messages with these roles, the system's first."""
         recorded, at = self.messages[name], len(roles)
         this_turn = range(at - roles[::-1].index("user"), at + 1)
-        at += 2 * any(self.changes.get((name, one)) == "dropped" for one in this_turn)
+        at += 2 * any(self.changes.get((name, parameter)) == "dropped" for parameter in this_turn)
         if at >= len(recorded):  # Each recording ends before the model's next reply.
             return ("Done.", []) if at > len(roles) else None
         _, text, calls, _ = essence(recorded[at])
@@ -132,7 +135,7 @@ def record(airline, team):
     user, reviewer = team.add("user"), team.add("reviewer")
     for name, messages in airline.messages.items():
         chat = user.chat("airline", context={"id": name})
-        for message in (one for one in messages[:-1] if one["role"] == "user"):
+        for message in (message for message in messages[:-1] if message["role"] == "user"):
             chat.say(message["content"])
             while pending := reviewer.pending():
                 reviewer.decide(pending[0])
@@ -141,12 +144,12 @@ def record(airline, team):
 
 def rehearse(agent, team):
     """The kinds that each turn has, by its recording and its number there."""
-    from agentstate.runtime.rehearsal import chats, jobs, work
+    from agentstate.runtime.rehearsal import chats, lifecycle, work
     from agentstate.runtime.rehearsal.reports import Report
 
     which, organisation_id = chats.with_agent("airline"), team.organisation.pk
     began = time.perf_counter()
-    rehearsal = jobs.start(agent, which, organisation_id=organisation_id, by=None)
+    rehearsal = lifecycle.start(agent, which, organisation_id=organisation_id, by=None)
     work.advance(rehearsal.pk, agent)
     seconds, found, counts = time.perf_counter() - began, {}, Counter()
     with team.scope():

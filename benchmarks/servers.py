@@ -114,16 +114,20 @@ def main():
         }
         count = int(sys.argv[1]) if sys.argv[1:] else ROUNDS
         _, *rounds = [
-            {name: one.measure() for name, one in servers.items()} for _ in range(count + 1)
+            {name: server.measure() for name, server in servers.items()} for _ in range(count + 1)
         ]
         assert "Traceback" not in cluster.output, cluster.output
     for name in servers:
         for column, (what, unit, target) in enumerate(
             [("first token", "ms", {"at_most": 0.8}), ("turns a second", "", {"at_least": 2})]
         ):
-            report(f"{name}: {what}", statistics.median(one[name][column] for one in rounds), unit)
+            report(
+                f"{name}: {what}",
+                statistics.median(measured[name][column] for measured in rounds),
+                unit,
+            )
             if name != "Aegra":
-                ratios = [one[name][column] / one["Aegra"][column] for one in rounds]
+                ratios = [measured[name][column] / measured["Aegra"][column] for measured in rounds]
                 report(f"    against Aegra {spread(ratios)}", statistics.median(ratios), **target)
 
 

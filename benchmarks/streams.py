@@ -55,7 +55,9 @@ async def burst(cluster, users):
         await user.send(chat, next(texts))
         return time.perf_counter() - began
 
-    waits = await asyncio.gather(*(accepted(one, chat) for one in users for chat in one.chats[:3]))
+    waits = await asyncio.gather(
+        *(accepted(user, chat) for user in users for chat in user.chats[:3])
+    )
     median = statistics.median(waits)
     report(f"{len(waits)} messages at once: median time to accept", median, "s", at_most=2)
     eventually(lambda: not cluster.sql(UNFINISHED), 300)

@@ -35,7 +35,7 @@ def upload(conversation: Conversation, name: str, file: IO[bytes], *, by: Member
     with branches.taking_part(conversation, by):
         # A message that is sent again brings its files again.
         theirs = conversation.artifacts.filter(added_by=by).order_by("-pk")[:MAX_PER_MESSAGE]
-        for earlier in (Attachment(**one.reference) for one in theirs):
+        for earlier in (Attachment(**artifact.reference) for artifact in theirs):
             if (earlier.name, earlier.sha256) == (attachment.name, attachment.sha256):
                 storage.discard(conversation.organisation_id, path_of(conversation, attachment.id))
                 return earlier
@@ -107,7 +107,7 @@ def named_in(conversation: Conversation, text: str) -> tuple[Attachment, ...]:
     """The conversation's files whose ids the text has."""
     keys = _KEY.findall(text)[:1000]
     found = conversation.artifacts.filter(key__in=keys).order_by("pk")[:MAX_PER_MESSAGE]
-    return tuple(Attachment(**one.reference) for one in found)
+    return tuple(Attachment(**artifact.reference) for artifact in found)
 
 
 def read(conversation: Conversation, attachment: Attachment) -> bytes:

@@ -13,10 +13,10 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, cold, history, states
 from agentstate.conversations.changes import Gone, lock, record_change
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import FIRST_TASK, Branch, Checkpoint, Conversation
 from agentstate.conversations.signals import conversation_changed
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Conflict, Invalid
 
@@ -184,9 +184,9 @@ def tasks_at(results: list[Checkpoint]) -> dict[int, Branch]:
     }
 
 
-def shared_length(one: Branch, other: Branch) -> int:
+def shared_length(branch: Branch, other: Branch) -> int:
     """The last position that two paths have in common."""
-    ends = {holder: to for holder, _, to in one.ranges()}
+    ends = {holder: to for holder, _, to in branch.ranges()}
     return max(
         (min(to, ends[holder]) for holder, _, to in other.ranges() if holder in ends), default=0
     )

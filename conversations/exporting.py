@@ -51,16 +51,17 @@ def as_markdown(branch: Branch, visibility: Visibility = WHOLE) -> str:
 
 def _document(conversation: Conversation, reader: Member, visibility: Visibility) -> dict[str, Any]:
     branches = [
-        one
-        for one in conversation.branches.order_by("number")
-        if visibility.calls or not one.caller_id
+        branch
+        for branch in conversation.branches.order_by("number")
+        if visibility.calls or not branch.caller_id
     ]
     said = {
-        one.pk: visibility.of_checkpoints(one.checkpoints.order_by("position")) for one in branches
+        branch.pk: visibility.of_checkpoints(branch.checkpoints.order_by("position"))
+        for branch in branches
     }
     files = conversation.artifacts.order_by("pk")
     if not visibility.calls:
-        shown = (one.message for checkpoints in said.values() for one in checkpoints)
+        shown = (checkpoint.message for checkpoints in said.values() for checkpoint in checkpoints)
         files = files.filter(key__in=[file.id for message in shown for file in message.attachments])
     prompts = conversation.prompts.none() if reader.is_customer else conversation.prompts.all()
     numbers = {branch.pk: branch.number for branch in branches}

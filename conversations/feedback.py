@@ -99,5 +99,5 @@ def by_version(*, by: Member) -> list[Any]:
 
 
 def mask_comments(conversation: Conversation, masks: Masks) -> None:
-    for one in conversation.feedback.all():
-        conversation.feedback.filter(pk=one.pk).update(comment=masks.mask_text(one.comment))
+    for rating in conversation.feedback.all():
+        conversation.feedback.filter(pk=rating.pk).update(comment=masks.mask_text(rating.comment))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pgtrigger
 
-from agentstate.conversations import feedback, history, library, search, threads
+from agentstate.conversations import feedback, history, library, search, thread_store
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
@@ -22,24 +22,28 @@ def apply(
 ) -> list[Checkpoint]:
     """Returns the checkpoints that it changed. The caller holds the conversation's lock."""
     changed, title = [], masks.mask(conversation.title)
-    for one in _candidates(conversation, branch, new):
-        message, change = masks.mask_message(one.message), masks.mask(one.state_change)
-        if (message, change) == (one.message, one.state_change):
+    for candidate in _candidates(conversation, branch, new):
+        message, change = masks.mask_message(candidate.message), masks.mask(candidate.state_change)
+        if (message, change) == (candidate.message, candidate.state_change):
             continue
         # A title that was cut from these words may end in the middle of the value.
-        if conversation.title == library.title_from(one.message.content or ""):
+        if conversation.title == library.title_from(candidate.message.content or ""):
             title = library.title_from(message.content or "")
-        threads.restore_text(conversation, one)
-        one.message, one.payload, one.state_change = message, message.stored(), change
+        thread_store.restore_text(conversation, candidate)
+        candidate.message, candidate.payload, candidate.state_change = (
+            message,
+            message.stored(),
+            change,
+        )
         with pgtrigger.ignore("conversations.Checkpoint:immutable"):
-            one.save(update_fields=["payload", "state_change"])
-        search.index_again(conversation, one)
-        changed.append(one)
+            candidate.save(update_fields=["payload", "state_change"])
+        search.index_again(conversation, candidate)
+        changed.append(candidate)
     if title != conversation.title:
         Conversation.objects.filter(pk=conversation.pk).update(**library.titled(title))
     feedback.mask_comments(conversation, masks)
     if changed:
-        facts = {"checkpoints": [one.pk for one in changed]}
+        facts = {"checkpoints": [checkpoint.pk for checkpoint in changed]}
         record_change("conversation.values_masked", conversation, None, facts=facts)
     values_masked.send(Conversation, conversation=conversation, checkpoints=changed, masks=masks)
     return changed
@@ -52,7 +56,10 @@ def _candidates(
     if len(latest) < LOOK_BACK and conversation.branches.count() == 1:
         return latest
     holding = {pk for value in new for pk in search.holding(conversation.pk, str(value))}
-    return [*Checkpoint.objects.filter(pk__in=holding - {one.pk for one in latest}), *latest]
+    return [
+        *Checkpoint.objects.filter(pk__in=holding - {checkpoint.pk for checkpoint in latest}),
+        *latest,
+    ]
 
 
 def _before(branch: Branch) -> list[Checkpoint]:

@@ -84,7 +84,7 @@ class Masks:
         def in_text(text: str) -> str:
             """It looks between masks, and again once a new one may have set a short value apart."""
             parts = _AROUND_MASKS.split(text)
-            parts[::2] = [pattern.sub(lambda found: mask_of(found[0]), one) for one in parts[::2]]
+            parts[::2] = [pattern.sub(lambda found: mask_of(found[0]), part) for part in parts[::2]]
             return text if (masked := "".join(parts)) == text else in_text(masked)
 
         def in_scalar(scalar: Scalar) -> Scalar:
@@ -166,7 +166,7 @@ class Masks:
     def _pattern_for(self, value: Any) -> re.Pattern[str] | None:
         """It matches the known values that this one may hold."""
         known = [*self._values.values()]  # A copy, since another thread may add to them.
-        texts = {_as_text(one) for one in known if not isinstance(one, bool)}
+        texts = {_as_text(value) for value in known if not isinstance(value, bool)}
         held = _squeezed("\0".join(map(_as_text, _scalars(value))))
         present = [
             text for text in texts if len(text.strip()) >= SHORTEST and _squeezed(text) in held
@@ -191,7 +191,7 @@ def unmask(value: Any, place: Place) -> Any:
 
 
 def masks_in(value: Any) -> set[str]:
-    texts = (one for one in _scalars(value) if isinstance(one, str))
+    texts = (scalar for scalar in _scalars(value) if isinstance(scalar, str))
     return {mask for text in texts for mask in MASK.findall(text)}
 
 

@@ -16,7 +16,7 @@ from agentstate.conversations.models import Checkpoint, Conversation, Passage
 from agentstate.core import database, terms
 from agentstate.core.paging import following
 from agentstate.core.planner import fetch
-from agentstate.core.searching import Search
+from agentstate.core.searching import TextQuery
 
 LATELY = 50  # How many of the latest conversations are read before the index is used.
 BEFORE, AFTER = 60, 180
@@ -57,7 +57,7 @@ def index_again(conversation: Conversation, checkpoint: Checkpoint) -> None:
 
 def holding(conversation_id: UUID, text: str) -> list[int]:
     """The ids of a conversation's checkpoints that have all the words of a text."""
-    if not (wanted := Search(text)):
+    if not (wanted := TextQuery(text)):
         return []
     terms.search_for(wanted.tsquery([_conversation_mark(conversation_id)]))
     return [*Passage.objects.filter(conversation=conversation_id).values_list("pk", flat=True)]
@@ -73,7 +73,7 @@ def messages(
     **only: Any,
 ) -> list[Hit]:
     """Messages with all the words, newest first. If there are none, with words that hold them."""
-    wanted, found = Search(text), list[Passage]()
+    wanted, found = TextQuery(text), list[Passage]()
     for in_part in (False, True) if wanted.parts else (False,):
         passages = _matching(member, shared, wanted, in_part=in_part).filter(**only).defer("terms")
         if found := _page(passages, member, size, after):
@@ -82,7 +82,11 @@ def messages(
     checkpoints = Checkpoint.objects.select_related("branch").defer("branch__ancestry")
     warm = checkpoints.in_bulk([passage.pk for passage in found])
     return [
-        Hit(p, one := warm.get(p.pk), excerpt(_text(one.message), wanted) if one else [])
+        Hit(
+            p,
+            checkpoint := warm.get(p.pk),
+            excerpt(_text(checkpoint.message), wanted) if checkpoint else [],
+        )
         for p in found
     ]
 
@@ -106,14 +110,14 @@ def conversations(
     among: QuerySet[Conversation], member: Member, shared: list[UUID], text: str, *, size: int
 ) -> QuerySet[Conversation]:
     """The latest of those with all the words in their title or in one message."""
-    matching = _matching(member, shared, Search(text))
+    matching = _matching(member, shared, TextQuery(text))
     passages = matching.values_list("conversation", flat=True).distinct()
     lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
     ids = fetch(passages.filter(conversation__in=lately), without="bitmapscan")
     if len(ids) < size and len(lately) == 2 * size:
         ids = fetch(passages, without="indexscan")
-    if not ids and Search(text).parts:
-        in_part = _matching(member, shared, Search(text), in_part=True)
+    if not ids and TextQuery(text).parts:
+        in_part = _matching(member, shared, TextQuery(text), in_part=True)
         ids = fetch(in_part.values_list("conversation", flat=True).distinct(), without="indexscan")
     return titled(among, text) | among.filter(pk__in=ids)
 
@@ -124,12 +128,12 @@ def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
         # The first condition is far cheaper, and rules nearly every title out.
         Q(title_terms__contains=commonprefix([*forms]))  # noqa: RUF071 (words, not paths)
         & Q(title_terms__regex=f" ({word}|({'|'.join(forms)})( |$))")
-        for word, forms in Search(text).words.items()
+        for word, forms in TextQuery(text).words.items()
     ]
     return among.filter(*wanted) if wanted else among.none()
 
 
-def excerpt(text: str, wanted: Search) -> list[tuple[str, bool]]:
+def excerpt(text: str, wanted: TextQuery) -> list[tuple[str, bool]]:
     text = text[: terms.MAX_TEXT]
     spans = wanted.spans(text)
     first = next(spans, (0, 0))
@@ -143,7 +147,7 @@ def excerpt(text: str, wanted: Search) -> list[tuple[str, bool]]:
 
 
 def _matching(
-    member: Member, shared: list[UUID], wanted: Search, *, in_part: bool = False
+    member: Member, shared: list[UUID], wanted: TextQuery, *, in_part: bool = False
 ) -> QuerySet[Passage]:
     """No index finds a part of a word, so `in_part` reads all the member's terms."""
     if not wanted:

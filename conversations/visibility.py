@@ -29,8 +29,8 @@ class Visibility:
             return message
         if message.is_reply:
             calls = (
-                one if one.tool == ASKS_THE_USER else Call(one.tool, {}, one.id)
-                for one in message.calls
+                call if call.tool == ASKS_THE_USER else Call(call.tool, {}, call.id)
+                for call in message.calls
             )
             return replace(message, calls=tuple(calls), reasoning="", provider=None)
         return replace(message, content="", note="", attachments=())

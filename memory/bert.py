@@ -48,14 +48,15 @@ class Bert:
         """For each text or pair of texts, the last layer's vector for each of its tokens."""
         for start in range(0, len(texts), AT_ONCE):
             some = (
-                one if isinstance(one, tuple) else (one,) for one in texts[start : start + AT_ONCE]
+                text if isinstance(text, tuple) else (text,)
+                for text in texts[start : start + AT_ONCE]
             )
-            yield from self._states([self._tokenizer.encode(*one) for one in some])
+            yield from self._states([self._tokenizer.encode(*pair) for pair in some])
 
     def _states(self, texts: Sequence[Encoding]) -> list[NDArray]:
-        ends = np.cumsum([len(one) for one in texts])[:-1]
+        ends = np.cumsum([len(encoding) for encoding in texts])[:-1]
         # End to end, so that nothing is padded. Only attention takes them one by one.
-        states = np.concatenate([self._input(one) for one in texts])
+        states = np.concatenate([self._input(encoding) for encoding in texts])
         states = self._norm(states, "embeddings.LayerNorm")
         for number in range(self._config["num_hidden_layers"]):
             layer = f"encoder.layer.{number}"
@@ -83,7 +84,7 @@ class Bert:
     def _attend(self, *query_key_value: NDArray) -> NDArray:
         length, heads = len(query_key_value[0]), self._config["num_attention_heads"]
         query, key, value = (
-            one.reshape(length, heads, -1).swapaxes(0, 1) for one in query_key_value
+            projection.reshape(length, heads, -1).swapaxes(0, 1) for projection in query_key_value
         )
         scores = query @ key.swapaxes(1, 2) * query.shape[-1] ** -0.5
         shares = np.exp(scores - scores.max(axis=-1, keepdims=True))

@@ -160,10 +160,12 @@ def _distil_batch(lease: JobLease, member: Member, turns: list[Snippet], ask: As
 
 def _related(member: Member, said: str, agent: str) -> list[Memory]:
     own = memories.own(member, agent).filter(kind__in=LONG_TERM)
-    looked = recall.Search(member, said.strip()[: recall.MAX_QUERY] or "?", [Shelf.MEMORY])
-    near = looked.best(MAX_FINDINGS, among=own, relevance=-1)
+    memory_query = recall.MemoryQuery(
+        member, said.strip()[: recall.MAX_QUERY] or "?", [Shelf.MEMORY]
+    )
+    near = memory_query.best(MAX_FINDINGS, among=own, relevance=-1)
     with scope.of_member(member):
-        return [*preferences.of(member, agent), *own.filter(pk__in=[one.id for one in near])]
+        return [*preferences.of(member, agent), *own.filter(pk__in=[memory.id for memory in near])]
 
 
 def _parse(answer: str) -> list[Finding]:

@@ -38,14 +38,14 @@ def index(member: Member) -> Iterator[str]:
     named = ["id", "memory_id", "checkpoint_id", "start", "end", "model", "vector"]
     snippets = Snippet.objects.filter(organisation=member.organisation_id, owner=member)
     for batch in _batches(member, snippets):
-        yield _lines({name: getattr(one, name) for name in named} for one in batch)
+        yield _lines({name: getattr(row, name) for name in named} for row in batch)
     named = ["conversation_id", "run_id", "position", "memory_ids", "snippet_ids"]
     for batch in _batches(member, Recollection.objects.filter(owner=member)):
-        yield _lines({name: getattr(one, name) for name in named} for one in batch)
+        yield _lines({name: getattr(row, name) for name in named} for row in batch)
 
     named = ["conversation_id", "checkpoint_id", "at", "in_recall"]
     for batch in _batches(member, Withdrawal.objects.filter(owner=member), "checkpoint_id"):
-        yield _lines({"withdrawn": {name: getattr(one, name) for name in named}} for one in batch)
+        yield _lines({"withdrawn": {name: getattr(row, name) for name in named}} for row in batch)
     for batch in _batches(member, Tombstone.objects.filter(owner=member)):
         yield _lines({"forgotten": tombstone.pk} for tombstone in batch)
 

@@ -35,7 +35,14 @@ def of(member: Member, agent: str | None = None) -> list[Memory]:
 
 
 def named(member: Member, key: str, agent: str | None = None) -> Memory | None:
-    return next((one for one in of(member, agent) if one.key == exact.clean(normal(key))), None)
+    return next(
+        (
+            preference
+            for preference in of(member, agent)
+            if preference.key == exact.clean(normal(key))
+        ),
+        None,
+    )
 
 
 def type_of(value: Any) -> str:

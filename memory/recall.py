@@ -91,7 +91,7 @@ class _Candidate(NamedTuple):
     is_turn: bool
 
 
-class Search:
+class MemoryQuery:
     """One query's ranking. Embedding may take a request, so make it outside any transaction.
 
     It leaves out the turns of the conversation `outside`. If there is a `gist`, that stands for the
@@ -154,24 +154,26 @@ class Search:
         self, found: list[Recalled], until: datetime | None = None
     ) -> list[Recalled] | None:
         """The same memories, with better turns in the places of these. None if it cannot choose."""
-        wanted = sum(not one.id for one in found)
+        wanted = sum(not hit.id for hit in found)
         if not (0 < wanted < reranking.CANDIDATES and reranking.can_read(self.query)):
             return None
-        turns = [one for one in self.best(reranking.CANDIDATES) if not until or one.at <= until]
+        turns = [hit for hit in self.best(reranking.CANDIDATES) if not until or hit.at <= until]
         if len(turns) <= wanted:
             return None
         with scope.of_member(self.member):
             model = settings.AGENTSTATE_EMBEDDINGS, len(self.vector or [])
             rows = database.fetch_all(_PLACES, [*model, [turn.snippet_id for turn in turns]])
         places = {pk: place for pk, *place in rows}
-        if any(one.snippet_id not in places for one in turns):  # One has just been forgotten.
+        if any(turn.snippet_id not in places for turn in turns):  # One has just been forgotten.
             return None
-        described = [reranking.Turn(one.text, one.score, *places[one.snippet_id]) for one in turns]
+        described = [
+            reranking.Turn(turn.text, turn.score, *places[turn.snippet_id]) for turn in turns
+        ]
         try:
             best = (turns[n] for n in reranking.order(self.query, self.vector, described))
         except loading.Unavailable:
             return None
-        return [one if one.id else replace(next(best), score=one.score) for one in found]
+        return [hit if hit.id else replace(next(best), score=hit.score) for hit in found]
 
     def _read(self, batch: list[_Candidate], among: QuerySet[Memory] | None) -> list[Recalled]:
         with scope.of_member(self.member, savepoint=False):
@@ -231,26 +233,26 @@ def search(
     hidden: Q | None = None,
     rerank: bool = True,
 ) -> Results:
-    looked = Search(member, query, shelves, agent)
+    memory_query = MemoryQuery(member, query, shelves, agent)
     known = visible_to(agent).exclude(not_for(member)).exclude(hidden or Q())
-    found = [*looked.best(limit, among=known if looked.has_memories else None)]
-    found = (reranked := looked.reranked(found) if rerank else None) or found
+    found = [*memory_query.best(limit, among=known if memory_query.has_memories else None)]
+    found = (reranked := memory_query.reranked(found) if rerank else None) or found
     found = within(tokens, found) if tokens else found
     mark_used(member, found)
-    return Results(found, looked.by_meaning, bool(reranked))
+    return Results(found, memory_query.by_meaning, bool(reranked))
 
 
 def within(tokens: int, ranked: Iterable[Recalled]) -> list[Recalled]:
     kept = []
-    for one in ranked:
-        if one.tokens <= tokens:
-            kept.append(one)
-            tokens -= one.tokens
+    for hit in ranked:
+        if hit.tokens <= tokens:
+            kept.append(hit)
+            tokens -= hit.tokens
     return kept
 
 
 def mark_used(member: Member, found: Sequence[Recalled]) -> None:
-    if ids := [one.id for one in found if one.id and one.slides]:
+    if ids := [hit.id for hit in found if hit.id and hit.slides]:
         with scope.of_member(member):
             memories.use(list(Memory.objects.filter(pk__in=ids)))
 
@@ -285,7 +287,7 @@ def _with_its_snippet(memory: Any) -> Recalled:
 def _distinct(ranked: Iterable[Recalled]) -> Iterator[Recalled]:
     """Each memory and each turn once, by its best snippet."""
     seen = set()
-    for one in ranked:
-        if (name := one.id or one.checkpoint_id) not in seen:
+    for hit in ranked:
+        if (name := hit.id or hit.checkpoint_id) not in seen:
             seen.add(name)
-            yield one
+            yield hit

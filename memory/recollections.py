@@ -19,22 +19,26 @@ MAX_TURNS = 8
 CLOSE = 0.3  # A turn that nobody asked for must be more than just related.
 
 
-def search_for(member: Member, agent: str, message: str, conversation_id: UUID) -> recall.Search:
+def search_for(
+    member: Member, agent: str, message: str, conversation_id: UUID
+) -> recall.MemoryQuery:
     query = message.strip()[: recall.MAX_QUERY] or "?"
     shelves, gist = [Shelf.MEMORY, Shelf.TURN], snippets.first_piece(message)
-    return recall.Search(member, query, shelves, agent, conversation_id, gist)
+    return recall.MemoryQuery(member, query, shelves, agent, conversation_id, gist)
 
 
-def gather(looked: recall.Search, agent: str, *, tokens: int) -> list[Recalled]:
+def gather(memory_query: recall.MemoryQuery, agent: str, *, tokens: int) -> list[Recalled]:
     """Choose what a step is given. The best memories are included even if they seem unrelated."""
     memories: Sequence[Recalled] = []
-    if looked.has_memories:
-        known = recall.visible_to(agent).exclude(recall.not_for(looked.member))
+    if memory_query.has_memories:
+        known = recall.visible_to(agent).exclude(recall.not_for(memory_query.member))
         known = known.exclude(kind=Kind.PREFERENCE)
-        memories = looked.best(MAX_MEMORIES, among=known, turns=False, relevance=-1)
-    turns = looked.best(MAX_TURNS, relevance=CLOSE if looked.by_meaning else 0.1)
+        memories = memory_query.best(MAX_MEMORIES, among=known, turns=False, relevance=-1)
+    turns = memory_query.best(MAX_TURNS, relevance=CLOSE if memory_query.by_meaning else 0.1)
     first = recall.within(tokens * 2 // 3, memories)
-    return recall.within(tokens, [*first, *turns, *(one for one in memories if one not in first)])
+    return recall.within(
+        tokens, [*first, *turns, *(memory for memory in memories if memory not in first)]
+    )
 
 
 def latest_in(run_id: UUID, agent: str) -> list[Recalled] | None:
@@ -60,10 +64,10 @@ def give(
 ) -> list[Recalled]:
     """Add the preferences, and note that all this went into the step at the position."""
     with scope.of_member(member, savepoint=False):
-        recalled = (one for one in found if one.kind != Kind.PREFERENCE)
+        recalled = (hit for hit in found if hit.kind != Kind.PREFERENCE)
         given = [*map(Recalled.of, preferences.of(member, agent)), *recalled]
         given = [*_by_id(given).values()]
-        recall.mark_used(member, [one for one in given if one.kind != Kind.PREFERENCE])
+        recall.mark_used(member, [hit for hit in given if hit.kind != Kind.PREFERENCE])
         note = Recollection(
             organisation_id=member.organisation_id,
             owner=member,
@@ -112,23 +116,25 @@ def only_the_new(given: dict[int, list[Recalled]]) -> dict[int, list[Recalled]]:
     new: dict[int, list[Recalled]] = defaultdict(list)
     seen = set()
     for position, found in given.items():
-        for one in found:
-            if (name := one.id or one.snippet_id) not in seen:
+        for hit in found:
+            if (name := hit.id or hit.snippet_id) not in seen:
                 seen.add(name)
-                new[position].append(one)
+                new[position].append(hit)
     return dict(new)
 
 
 def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, list[Recalled]]:
     """What each reply was given, except what has been forgotten. Only its own user sees this."""
     replies = {
-        (one.branch_id, one.position): one
-        for one in checkpoints
-        if one.run_id and one.owner_id == viewer.pk and one.payload["role"] == "assistant"
+        (checkpoint.branch_id, checkpoint.position): checkpoint
+        for checkpoint in checkpoints
+        if checkpoint.run_id
+        and checkpoint.owner_id == viewer.pk
+        and checkpoint.payload["role"] == "assistant"
     }
     if not replies:
         return {}
-    runs = [*{one.run_id for one in replies.values()}]
+    runs = [*{reply.run_id for reply in replies.values()}]
     notes = Recollection.objects.filter(run_id__in=runs)
     snippet_ids = {pk for note in notes for pk in note.snippet_ids}
     turns = recall.of_turns(snippet_ids, None, even_outdated=True)
@@ -149,4 +155,4 @@ def _read(
 
 
 def _by_id(found: Sequence[Recalled]) -> dict[UUID | int | None, Recalled]:
-    return {one.id or one.snippet_id: one for one in found}
+    return {hit.id or hit.snippet_id: hit for hit in found}

@@ -71,7 +71,7 @@ def order(query: str, vector: list[float] | None, turns: Sequence[Turn]) -> list
     if not _at_work.acquire(timeout=TIMEOUT):
         raise loading.Unavailable("It is busy.")
     try:
-        texts = [one.text for one in turns]
+        texts = [turn.text for turn in turns]
         verdicts = loading.ask(
             settings.AGENTSTATE_RERANKER, load, lambda judge: judge(query, texts), timeout=TIMEOUT
         )
@@ -85,8 +85,8 @@ def order(query: str, vector: list[float] | None, turns: Sequence[Turn]) -> list
 def signals(
     query: str, vector: list[float] | None, turns: Sequence[Turn], verdicts: Scores
 ) -> dict[str, NDArray]:
-    texts = [one.text for one in turns]
-    score, branch, position = np.array([one[1:4] for one in turns]).T
+    texts = [turn.text for turn in turns]
+    score, branch, position = np.array([turn[1:4] for turn in turns]).T
     verdict, named = standard(verdicts), snippets.stems(query, is_query=True)
     merit = verdict - verdict.min()  # Above that of a neighbour which is no candidate.
     asks = np.array(["?" in text for text in texts], float)
@@ -117,7 +117,7 @@ def signals(
 
 def _by_meaning(query: list[float], turns: Sequence[Turn], promise: Scores) -> dict[str, NDArray]:
     """What all the candidates share is mostly small talk, so the rest says more."""
-    vectors = np.array([one.vector or np.zeros(len(query)) for one in turns])
+    vectors = np.array([turn.vector or np.zeros(len(query)) for turn in turns])
     shared = vectors.mean(axis=0)
     own = _unit(vectors - shared)
     likeness = own @ own.T

@@ -95,9 +95,9 @@ def index_turns(
 ) -> None:
     """Index what the user and the agent said. Tool results are untrusted, so never recalled."""
     pieces = [
-        (one.branch_id, one.position, message.role == "assistant", *piece)
-        for one in checkpoints
-        if (message := one.message).role in {"user", "assistant"} and message.content
+        (checkpoint.branch_id, checkpoint.position, message.role == "assistant", *piece)
+        for checkpoint in checkpoints
+        if (message := checkpoint.message).role in {"user", "assistant"} and message.content
         for piece in _cut(message.content, speaker=speaker_of(message))
     ]
     if pieces:
@@ -118,17 +118,19 @@ def cut_again(checkpoint: Checkpoint, conversation: Conversation) -> None:
 
 def texts(found: Sequence[Snippet]) -> dict[int, str]:
     """Each snippet's text, by id. A turn in cold storage is left out."""
-    memories = Memory.objects.filter(pk__in=[one.memory_id for one in found if one.memory_id])
+    memories = Memory.objects.filter(
+        pk__in=[snippet.memory_id for snippet in found if snippet.memory_id]
+    )
     turns = Checkpoint.objects.filter(
-        pk__in=[one.checkpoint_id for one in found if not one.memory_id]
+        pk__in=[snippet.checkpoint_id for snippet in found if not snippet.memory_id]
     )
     known, said = dict(memories.values_list("pk", "text")), dict(turns.values_list("pk", "payload"))
     return {
-        one.pk: known[one.memory_id][one.start : one.end]
-        if one.memory_id
-        else of_turn(said[one.checkpoint_id or 0], one.start, one.end)
-        for one in found
-        if one.memory_id in known or one.checkpoint_id in said
+        snippet.pk: known[snippet.memory_id][snippet.start : snippet.end]
+        if snippet.memory_id
+        else of_turn(said[snippet.checkpoint_id or 0], snippet.start, snippet.end)
+        for snippet in found
+        if snippet.memory_id in known or snippet.checkpoint_id in said
     }
 
 

@@ -104,8 +104,10 @@ def search(
         items = items.filter(pk__in=[pk for pk, value in values if _meets(value, where)])
     scores: dict[Any, float] = {}
     if query.strip():
-        looked = recall.Search(member, query[: recall.MAX_QUERY], [Shelf.ITEM])
-        scores = {h.id: h.score for h in looked.best(offset + limit, among=items, relevance=-1)}
+        memory_query = recall.MemoryQuery(member, query[: recall.MAX_QUERY], [Shelf.ITEM])
+        scores = {
+            h.id: h.score for h in memory_query.best(offset + limit, among=items, relevance=-1)
+        }
     ranked = sorted(items.filter(pk__in=scores), key=lambda item: -scores[item.pk])
     rest = items.exclude(pk__in=scores).order_by("-said_at", "pk")
     found = [*ranked, *rest[: offset + limit - len(ranked)]][offset:]

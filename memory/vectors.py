@@ -71,7 +71,7 @@ def fill() -> None:
             report(str(error))
             return
         if not count or len(batch) < BATCH:  # Others hold the rest, or a trickle can gather first.
-            done |= {one.model for one in batch}
+            done |= {snippet.model for snippet in batch}
     if stored:
         report("")
 
@@ -82,8 +82,8 @@ def _embed_each_by_its_model(batch: Batch) -> int:
         settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS,
     )
     owners = _in_other_languages(batch) if multilingual not in {"", usual} else set()
-    theirs = {one: text for one, text in batch.items() if _owner(one) in owners}
-    others = {one: text for one, text in batch.items() if one not in theirs}
+    theirs = {snippet: text for snippet, text in batch.items() if _owner(snippet) in owners}
+    others = {snippet: text for snippet, text in batch.items() if snippet not in theirs}
     return _embed(usual, others) + _embed_or_put_off(multilingual, theirs)
 
 
@@ -93,7 +93,7 @@ def _embed_or_put_off(model: str, batch: Batch) -> int:
         return _embed(model, batch)
     except embedders.Unavailable:
         stand_in = settings.AGENTSTATE_EMBEDDINGS + embedders.OUTGROWN
-        _embed(stand_in, {one: text for one, text in batch.items() if not one.model})
+        _embed(stand_in, {snippet: text for snippet, text in batch.items() if not snippet.model})
         raise
 
 
@@ -102,7 +102,7 @@ def _embed(model: str, batch: Batch) -> int:
         return 0
     made = embedders.embed(model, [*batch.values()], timeout=TIMEOUT)
     with scope.everywhere():
-        ids, vectors = [one.pk for one in batch], [*map(embedders.as_text, made)]
+        ids, vectors = [snippet.pk for snippet in batch], [*map(embedders.as_text, made)]
         return len(database.fetch_all(_STORE, [model, ids, vectors]))
 
 
@@ -115,7 +115,9 @@ def _in_other_languages(batch: Batch) -> set[Owner]:
         for owner in {*map(_owner, batch)}:
             theirs = Snippet.objects.filter(organisation=owner[0], owner=owner[1])
             if any(
-                languages.is_foreign(text) for one, text in batch.items() if _owner(one) == owner
+                languages.is_foreign(text)
+                for snippet, text in batch.items()
+                if _owner(snippet) == owner
             ):
                 free = theirs.filter(model=usual).select_for_update(skip_locked=True, no_key=True)
                 theirs.filter(pk__in=free.values("pk")).update(model=usual + embedders.OUTGROWN)
@@ -140,8 +142,10 @@ def _next_batch(but_for: set[str]) -> Batch:
             waiting = Snippet.objects.filter(model=other).defer("vector", "terms").order_by("-pk")
             while found := list(waiting[:BATCH]):
                 texts = snippets.texts(found)
-                away = [one.pk for one in found if not texts.get(one.pk, "").strip()]
+                away = [snippet.pk for snippet in found if not texts.get(snippet.pk, "").strip()]
                 Snippet.objects.filter(pk__in=away).update(model=AWAY, vector=None)
                 if len(away) < len(found):
-                    return {one: texts[one.pk] for one in found if one.pk not in away}
+                    return {
+                        snippet: texts[snippet.pk] for snippet in found if snippet.pk not in away
+                    }
     return {}

@@ -126,8 +126,8 @@ def listed_for(member: Member) -> QuerySet[Withdrawal]:
 
 def with_turns(listed: list[Withdrawal]) -> list[tuple[Withdrawal, Checkpoint | None]]:
     """Pair each withdrawal with its turn, or with None if that is in cold storage."""
-    turns = Checkpoint.objects.in_bulk([one.checkpoint_id for one in listed])
-    return [(one, turns.get(one.checkpoint_id)) for one in listed]
+    turns = Checkpoint.objects.in_bulk([withdrawal.checkpoint_id for withdrawal in listed])
+    return [(withdrawal, turns.get(withdrawal.checkpoint_id)) for withdrawal in listed]
 
 
 def put_back(withdrawal: Withdrawal, *, by: Member) -> None:
@@ -151,7 +151,10 @@ def take_out(withdrawal: Withdrawal, *, by: Member) -> None:
 
 def keep_out_again(imported: Sequence[Checkpoint], owner_id: int, conversation_id: UUID) -> None:
     """For the turns of a deleted chat that come back from a download."""
-    marks = {tombstones.for_turn(owner_id, one.created_at, one.position): one for one in imported}
+    marks = {
+        tombstones.for_turn(owner_id, checkpoint.created_at, checkpoint.position): checkpoint
+        for checkpoint in imported
+    }
     if found := tombstones.among(owner_id, marks):
         places = [Q(branch_id=marks[pk].branch_id, position=marks[pk].position) for pk in found]
         forget(Q(conversation=conversation_id) & Q(*places, _connector=Q.OR))

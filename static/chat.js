@@ -76,7 +76,7 @@ if (scroller) {
 
   // A browser goes to the top of the message until the page has loaded. The hit may be far below.
   const marks = document.getElementById(location.hash.slice(1))?.querySelectorAll("mark:not([class])") ?? [];
-  const wordsOf = (mark) => new Set([...mark.parentElement.querySelectorAll("mark")].map((one) => one.textContent)).size;
+  const wordsOf = (mark) => new Set([...mark.parentElement.querySelectorAll("mark")].map((word) => word.textContent)).size;
   const hit = [...marks].slice(0, 200).sort((a, b) => wordsOf(b) - wordsOf(a))[0];
   for (let fold = hit?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
   const showHit = () => hit?.scrollIntoView({ block: "center", inline: "center" });

@@ -15,7 +15,7 @@ SELECT 'TYPE ' || relname, string_agg(attname || ' ' || atttypid::regtype, ', ' 
 FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
 WHERE relnamespace = 'public'::regnamespace AND relkind = 'c' GROUP BY relname
 """
-FIRST = {"clock.sql", "scope.sql", "history.sql"}  # The others use what these define.
+FIRST = {"clock.sql", "scope.sql", "new_checkpoints.sql"}  # The others use what these define.
 
 
 def test_a_migrated_database_equals_the_files(superuser):

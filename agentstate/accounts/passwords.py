@@ -57,9 +57,9 @@ def links_by_address(email: str) -> list[tuple[Member, str]]:
         theirs = Member.objects.filter(email__iexact=email, is_active=True)
         invited = {*theirs.filter(socialaccount=None)}  # They may have chosen none yet.
         return [
-            (one, link_for(one, by=None))
-            for one in theirs
-            if one.has_usable_password() or one in invited
+            (member, link_for(member, by=None))
+            for member in theirs
+            if member.has_usable_password() or member in invited
         ]
 
 

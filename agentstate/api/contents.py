@@ -8,7 +8,7 @@ from typing import Any
 
 from agentstate.conversations.messages import Call, Message
 from agentstate.core.refusals import Invalid
-from agentstate.runtime.frontends import threads
+from agentstate.runtime.frontends import named_chats
 from agentstate.runtime.frontends.incoming import MAX_MESSAGES, Said
 
 _LEFT_OUT = {"reasoning", "thinking", "tool_use", "tool_call"}  # Parts of an earlier reply.
@@ -26,11 +26,11 @@ class Transcript:
 
     @property
     def said(self) -> list[Said]:
-        return [one for one in self.everything if one.message.role != "system"]
+        return [sent for sent in self.everything if sent.message.role != "system"]
 
     @property
     def instructions(self) -> str:
-        told = [one.text for one in self.everything if one.message.role == "system"]
+        told = [sent.text for sent in self.everything if sent.message.role == "system"]
         return "\n\n".join(filter(None, told))
 
     def add(self, role: Any, content: Any, field: str, client_id: Any = None) -> None:
@@ -118,5 +118,5 @@ def _file_name(part: Any, media_type: str) -> str:
 def _named(message: Message, client_id: Any) -> Message:
     if not client_id:
         return message
-    threads.check_name(str(client_id))
+    named_chats.check_name(str(client_id))
     return replace(message, client_id=str(client_id))

@@ -17,7 +17,7 @@ from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Refused
-from agentstate.http.threads import in_thread
+from agentstate.http.thread_pool import in_thread
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.frontends import pauses, values
 from agentstate.runtime.frontends.pauses import Pause

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from agentstate.api.feeds import Snapshot
 from agentstate.conversations.masks import MASK
 from agentstate.conversations.models import Checkpoint
-from agentstate.runtime.frontends import threads
+from agentstate.runtime.frontends import named_chats
 
 _OVERLAP = 20  # Characters by which a masked reply is matched with its draft.
 
@@ -42,7 +42,7 @@ class Pieces:
 
     def _rest_of(self, checkpoint: Checkpoint) -> Piece:
         message, sent, self._open = checkpoint.message, self._open, None
-        name, text = threads.message_id(checkpoint), message.content or ""
+        name, text = named_chats.message_id(checkpoint), message.content or ""
         whole = Piece(name, text, message.reasoning, True, checkpoint=checkpoint)
         if sent is None:
             return whole
@@ -56,7 +56,7 @@ class Pieces:
         draft, sent = snapshot.draft, self._open
         if not (draft.get("text") or draft.get("reasoning")):
             return None
-        name = draft.get("client_id") or threads.id_at(
+        name = draft.get("client_id") or named_chats.id_at(
             snapshot.run.branch_id, snapshot.position + 1
         )
         now = Piece(name, draft["text"], draft["reasoning"], True, draft.get("node", ""))

@@ -12,7 +12,7 @@ from agentstate.audit.models import Event, SearchEntry
 from agentstate.core import terms
 from agentstate.core.paging import following
 from agentstate.core.planner import fetch
-from agentstate.core.searching import Search
+from agentstate.core.searching import TextQuery
 
 LOOK_BACK = 40  # Pages of the latest events that a search reads before it uses the index.
 # What can follow a call that ended with its outcome unknown.
@@ -42,7 +42,7 @@ class Query:
         return found
 
     def _search(self, events: QuerySet[Event], size: int) -> list[Event]:
-        if not (wanted := Search(self.text)) and self.text.strip():
+        if not (wanted := TextQuery(self.text)) and self.text.strip():
             return []
         reviewed = [[chain.reviewer_term(self.reviewer.pk)]] if self.reviewer else []
         chain.seal(self.organisation_id)  # Sealing indexes; this takes in the last second's events.
@@ -81,7 +81,9 @@ class Query:
 
 def add_sequels(events: list[Event]) -> None:
     """Attach to each call of unknown outcome the later event that settled or resumed it."""
-    open_ended = [one for one in events if (one.action, one.outcome) == ("tool.called", "unknown")]
+    open_ended = [
+        event for event in events if (event.action, event.outcome) == ("tool.called", "unknown")
+    ]
     if not open_ended:
         return
     later = Event.objects.filter(
@@ -91,7 +93,9 @@ def add_sequels(events: list[Event]) -> None:
     )
     sequels = list(later.select_related("actor", "user", "content").order_by("pk"))
     for event in open_ended:
-        ours = (one for one in sequels if one.call_id == event.call_id and one.pk > event.pk)
+        ours = (
+            later for later in sequels if later.call_id == event.call_id and later.pk > event.pk
+        )
         event.sequel = next(ours, None)
 
 

@@ -35,7 +35,9 @@ def about(member: Member) -> Iterator[str]:
     content, since that quotes calls."""
     for batch in _batches(Query(member.organisation_id, user=member)):
         hidden: dict[str, Any] = {"content": {}} if member.is_customer else {}
-        yield _json_lines(one | hidden for one in batch if one["action"] != "approval.commented")
+        yield _json_lines(
+            event | hidden for event in batch if event["action"] != "approval.commented"
+        )
 
 
 def described(event: Event) -> dict[str, Any]:

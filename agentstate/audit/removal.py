@@ -26,7 +26,7 @@ def remove_content(organisation_id: int, events: QuerySet[Event], *, why: str) -
         while batch := list(with_content.filter(conversation_id=conversation_id)[:BATCH]):
             ids = [event.pk for event in batch]
             terms.search_for(
-                terms.query({chain.user_term(one.user_id) for one in batch}, joined_by="|")
+                terms.query({chain.user_term(event.user_id) for event in batch}, joined_by="|")
             )
             SearchEntry.objects.filter(pk__in=ids).delete()
             with pgtrigger.ignore("audit.Content:append_only"):

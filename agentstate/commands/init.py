@@ -31,4 +31,4 @@ def init(folder: Path) -> None:
         raise StartupError(f"Cannot write to {folder}: {error.strerror}.") from error
     steps = [] if folder == Path() else [f"cd {shlex.quote(str(folder))}"]
     steps += ["agentstate up --reload", "pytest"]
-    click.echo(f"Wrote {', '.join(FILES)}. Next:\n\n" + "".join(f"  {one}\n" for one in steps))
+    click.echo(f"Wrote {', '.join(FILES)}. Next:\n\n" + "".join(f"  {step}\n" for step in steps))

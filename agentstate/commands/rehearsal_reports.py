@@ -41,8 +41,10 @@ def as_text(report: Report) -> str:
         most = count if Finding(kind).is_of_action else PRINTED
         for turn in turns[:most]:
             lines.append(f"  {_place(turn)}: “{_short(turn.comparison['asked'])}”")
-            found = [one for one in findings_of(turn) if one.kind == kind]
-            lines += [f"    {line}" for one in found for line in _told(one, rehearsal.tries)]
+            found = [finding for finding in findings_of(turn) if finding.kind == kind]
+            lines += [
+                f"    {line}" for finding in found for line in _told(finding, rehearsal.tries)
+            ]
         lines += [f"  And {count - most} more."] if count > most else []
     if totals["measured"]:
         lines.append(f"\nIn the {totals['measured']:,} turns that both took to the end:")
@@ -97,7 +99,11 @@ def as_junit(report: Report) -> str:
         told = ElementTree.SubElement(
             case, tag or "system-out", {"message": gravest.label} if tag else {}
         )
-        lines = (f"{one.kind}: {line}" for one in found for line in _told(one, rehearsal.tries))
+        lines = (
+            f"{finding.kind}: {line}"
+            for finding in found
+            for line in _told(finding, rehearsal.tries)
+        )
         told.text = "\n".join(map(_printable, lines))
     if not report.is_complete:
         case = ElementTree.SubElement(suite, "testcase", classname=rehearsal.agent, name="finishes")
@@ -109,22 +115,24 @@ def as_junit(report: Report) -> str:
     return f"{ElementTree.tostring(suites, 'unicode')}\n"
 
 
-def _told(one: Finding, tries: int) -> Iterator[str]:
+def _told(finding: Finding, tries: int) -> Iterator[str]:
     def side(value: Any) -> str:
         """An action's arguments are never cut, since the difference may be at their end."""
-        said = f"{one.tool} {exact.dumps(value)}" if one.tool else value
-        return said if one.is_of_action else _short(said)
+        said = f"{finding.tool} {exact.dumps(value)}" if finding.tool else value
+        return said if finding.is_of_action else _short(said)
 
-    if one.recorded == one.candidate and one.tool:
-        yield side(one.candidate)
-    elif one.kind != Kind.FAILURE:
-        yield from [] if one.recorded is None else [f"recorded: {side(one.recorded)}"]
-        yield from [] if one.candidate is None else [f"now:      {side(one.candidate)}"]
-    if one.note:
-        yield _short(one.note)
+    if finding.recorded == finding.candidate and finding.tool:
+        yield side(finding.candidate)
+    elif finding.kind != Kind.FAILURE:
+        yield from [] if finding.recorded is None else [f"recorded: {side(finding.recorded)}"]
+        yield from [] if finding.candidate is None else [f"now:      {side(finding.candidate)}"]
+    if finding.note:
+        yield _short(finding.note)
     if tries > 1:
-        verdict = "noise, since the tries differ from one another" if one.is_noise else "a change"
-        yield f"In {one.tries} of {tries} tries: {verdict}."
+        verdict = (
+            "noise, since the tries differ from one another" if finding.is_noise else "a change"
+        )
+        yield f"In {finding.tries} of {tries} tries: {verdict}."
 
 
 def _place(turn: RehearsedTurn) -> str:
@@ -148,4 +156,6 @@ def _short(text: str) -> str:
 
 def _printable(line: str) -> str:
     """What a user or a model wrote must not steer a terminal, nor break the XML."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in line
+    )

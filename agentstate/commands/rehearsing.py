@@ -19,7 +19,7 @@ from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import registry, sources
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentVersion, Rehearsal
-from agentstate.runtime.rehearsal import candidates, chats, jobs, work
+from agentstate.runtime.rehearsal import candidates, chats, lifecycle, work
 from agentstate.runtime.rehearsal.reports import Report
 
 LOGGED_EVERY = 5  # Seconds between lines of progress, where there is no terminal for a bar.
@@ -40,12 +40,12 @@ def run(agent: str, org: str, tokens: int, parallel: int, choices: Choices) -> R
     candidate, version = _candidate(agent, organisation)
     candidates.check(candidate, organisation.pk)
     fingerprint = _fingerprint(candidate, organisation, choices)
-    rehearsal = jobs.interrupted(organisation.pk, fingerprint)
+    rehearsal = lifecycle.interrupted(organisation.pk, fingerprint)
     if rehearsal and _is_abandoned(rehearsal):
         click.echo("Going on where the same command stopped.", err=True)
-        jobs.resume(rehearsal, token_budget=tokens, by=None)
+        lifecycle.resume(rehearsal, token_budget=tokens, by=None)
     else:
-        rehearsal = jobs.start(
+        rehearsal = lifecycle.start(
             candidate,
             _which_chats(agent, organisation, choices),
             organisation_id=organisation.pk,
@@ -79,7 +79,7 @@ def _which_chats(agent: str, organisation: Organisation, choices: Choices) -> Q:
     if not choices.chat_ids and choices.set_name is None:
         return chats.with_agent(agent, imported=choices.imported)
     with scope.of_organisation(organisation.pk):
-        named = Q(pk__in=[chats.named(organisation.pk, one).pk for one in choices.chat_ids])
+        named = Q(pk__in=[chats.named(organisation.pk, chat_id).pk for chat_id in choices.chat_ids])
         if choices.set_name is None:
             return named
         sets = chats.sets(organisation.pk)
@@ -92,9 +92,15 @@ def _which_chats(agent: str, organisation: Organisation, choices: Choices) -> Q:
 def _fingerprint(candidate: Agent, organisation: Organisation, choices: Choices) -> str:
     """Of all that must be the same for two runs of the command to be one rehearsal."""
     same = [repr(choices), str(model_connections.default_for(organisation.pk))]
-    for one in candidate.with_sub_agents():
+    for agent in candidate.with_sub_agents():
         # The code may have read these from a variable or from another file.
-        said = [one.name, one.version, one.model, one.instructions, repr(one.model_settings)]
+        said = [
+            agent.name,
+            agent.version,
+            agent.model,
+            agent.instructions,
+            repr(agent.model_settings),
+        ]
         same += [text for text in said if isinstance(text, str)]
     digest = hashlib.sha256(exact.dumps(same).encode())
     for file in sorted(sources.files()):

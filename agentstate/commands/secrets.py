@@ -57,8 +57,8 @@ def list_(user: str | None, org: str | None) -> None:
     with startup.opened(), scope.everywhere():
         from agentstate.accounts import secrets
 
-        for one in secrets.listed(*_holder(user, org)):
-            click.echo(one.name)
+        for stored in secrets.listed(*_holder(user, org)):
+            click.echo(stored.name)
 
 
 @secret.command()

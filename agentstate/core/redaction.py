@@ -42,7 +42,7 @@ class Redactor:
 
     def _in_text(self, text: str) -> str:
         labels = self._labels.copy()  # Another thread may add to them.
-        present = sorted((one for one in labels if one in text), key=len, reverse=True)
+        present = sorted((label for label in labels if label in text), key=len, reverse=True)
         if not present:
             return text
         return re.sub("|".join(map(re.escape, present)), lambda found: labels[found[0]], text)

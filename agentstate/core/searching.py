@@ -21,7 +21,7 @@ _ARABIC = re.compile("[\u0621-\u064a]{3,}")
 _ARTICLES = ("\u0627\u0644", "\u0648\u0627\u0644", "\u0628\u0627\u0644", "\u0644\u0644")
 
 
-class Search:
+class TextQuery:
     def __init__(self, text: str) -> None:
         self.text = text = text[:MAX_LENGTH]
         asked = terms.terms(text, is_query=True)[:MAX_TERMS]
@@ -78,13 +78,13 @@ def _terms_of(word: str) -> list[str]:
 def _forms(word: str) -> set[str]:
     if _ARABIC.fullmatch(word):
         cut = {word.removeprefix(article) for article in _ARTICLES}
-        bare = min((one for one in cut if len(one) > 2), key=len, default=word)
+        bare = min((stem for stem in cut if len(stem) > 2), key=len, default=word)
         return {word, bare, *(article + bare for article in _ARTICLES)}
     if len(word) < 3 or not (word.isascii() and word.isalpha()):
         return {word}
     # Every way to spell it with another ending, of which the stemmer keeps the real ones.
     cut = {word.removesuffix(ending) for ending in _ENDINGS} - {""}
-    roots = {one for root in cut for one in (root, root[:-1], root + root[-1], root + "e")}
+    roots = {stem for root in cut for stem in (root, root[:-1], root + root[-1], root + "e")}
     roots |= {root[:-1] + {"y": "i", "i": "y"}[root[-1]] for root in cut if root[-1] in "yi"}
     spellings = {root + ending for root in roots for ending in _ENDINGS}
     return {form for form in spellings if stem(form) == stem(word)}

@@ -98,7 +98,7 @@ def _letter_grams(run: str, is_query: bool) -> Iterator[str]:
     if is_query:
         return _grams(clusters, min(3, len(clusters)))
     # One letter is a word only if it has a vowel or a tone on it.
-    singles = (one for one in clusters if len(one) > 1 or len(clusters) == 1)
+    singles = (cluster for cluster in clusters if len(cluster) > 1 or len(clusters) == 1)
     return chain(singles, _grams(clusters, 2, 3))
 
 

@@ -46,7 +46,7 @@ class QueryForm(forms.Form):
         for name in NAMES:
             if typed := self.cleaned_data.get(name):
                 known = explorer.distinct(self.organisation_id, name)
-                alike = (one for one in known if one.casefold() == typed.casefold())
+                alike = (choice for choice in known if choice.casefold() == typed.casefold())
                 self.cleaned_data[name] = typed if typed in known else next(alike, typed)
 
     def query(self) -> Query:

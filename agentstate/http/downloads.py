@@ -14,7 +14,7 @@ from agentstate.conversations import artifacts, exporting
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Conflict
-from agentstate.http.threads import in_thread
+from agentstate.http.thread_pool import in_thread
 from agentstate.memory import exporting as memory_export
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.privacy import personal_data

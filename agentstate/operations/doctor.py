@@ -162,7 +162,7 @@ def model() -> str:
         except (StepFailed, TryLater, Refused) as error:
             remedy = "Have an admin correct it in Settings, under Model."
             raise CheckFailed(f"{name} does not answer: {error}", remedy) from error
-        for agent in (copy.copy(one) for one in agents if one.lacks_model):
+        for agent in (copy.copy(agent) for agent in agents if agent.lacks_model):
             agent.model, agent.step = connected, None
             _check_ollamas_context(agent)
     return f"{' and '.join(names)} answered." if names else "None is set or connected."

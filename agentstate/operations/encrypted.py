@@ -40,7 +40,7 @@ def _is_readable(ciphertext: str) -> bool:
 
 def _batches() -> Iterator[tuple[Any, str, list[tuple[Any, str]]]]:
     fields = (field for model in apps.get_models() for field in model._meta.fields)
-    for field in (one for one in fields if isinstance(one, encryption.EncryptedField)):
+    for field in (field for field in fields if isinstance(field, encryption.EncryptedField)):
         left = rows = field.model._default_manager.order_by("pk")
         while True:
             with scope.everywhere():

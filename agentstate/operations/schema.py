@@ -112,7 +112,9 @@ def recording() -> Iterator[None]:
     yield
     known, applied = _migrations()
     if applied <= known and _has_table():
-        expected = {name: one for name, one in _definitions().items() if name not in changed}
+        expected = {
+            name: definition for name, definition in _definitions().items() if name not in changed
+        }
         before = recorded.definitions if recorded else {}
         _record(expected | {name: before[name] for name in changed if name in before})
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponseBase
 
 import agentstate.server.celery  # noqa: F401  Views send tasks through it.
 from agentstate.http import errors
-from agentstate.http.threads import in_thread, in_thread_at_once
+from agentstate.http.thread_pool import in_thread, in_thread_at_once
 from agentstate.http.waiting import LateJson
 from agentstate.server import uploads
 from agentstate.server.health import PROBES

@@ -45,5 +45,8 @@ def _message(record: logging.LogRecord) -> str:
         is_template = isinstance(record.msg, str) and record.args
         return str(record.msg) if is_template else f"See {record.module}.py, line {record.lineno}."
     given = record.args if isinstance(record.args, tuple) else ()
-    safe = tuple(type(one).__name__ if isinstance(one, BaseException) else one for one in given)
+    safe = tuple(
+        type(argument).__name__ if isinstance(argument, BaseException) else argument
+        for argument in given
+    )
     return str(record.msg) % safe if safe else str(record.msg)

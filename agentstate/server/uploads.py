@@ -17,7 +17,7 @@ from agentstate.conversations.importing import files
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Refused
 from agentstate.http import errors
-from agentstate.http.threads import in_thread
+from agentstate.http.thread_pool import in_thread
 
 _FOR_HOOKS = 2 * 2**20  # Their signature can be checked only once the body is here.
 

@@ -62,7 +62,9 @@ def step(turn):
         state["rounds"], again = turn.last.data, []
     else:
         results = turn.messages[-len(state["asked"]) :]
-        again = [call for call, one in zip(state["asked"], results, strict=True) if _failed(one)]
+        again = [
+            call for call, result in zip(state["asked"], results, strict=True) if _failed(result)
+        ]
     if not again and not state["rounds"]:
         return "Done."
     state["asked"] = again or state["rounds"].pop(0)

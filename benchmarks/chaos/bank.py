@@ -48,7 +48,7 @@ class Bank:
     @property
     def payments(self):
         """What each was, and its key."""
-        entries = [(self._under(one.name), one.name.split()[0]) for one in self.folder.iterdir()]
+        entries = [(self._under(file.name), file.name.split()[0]) for file in self.folder.iterdir()]
         return [(what, key) for what, key in entries if what != VOID]
 
     def _under(self, name):

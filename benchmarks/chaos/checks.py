@@ -29,10 +29,12 @@ def in_the_end(cluster, bank, sent, remembered):
         return [value for (value,) in cluster.sql(query)]
 
     (ticks,) = column("SELECT count(*) FROM runtime_tick")
-    due = Counter([one for order in sent for one in order.payments] + ticks * ["charge tick"])
+    due = Counter(
+        [payment for order in sent for payment in order.payments] + ticks * ["charge tick"]
+    )
     # An idempotent tool may run again, under the same key.
-    payments = [one for one in bank.payments if not one[0].startswith("reserve")]
-    payments += {one for one in bank.payments if one[0].startswith("reserve")}
+    payments = [payment for payment in bank.payments if not payment[0].startswith("reserve")]
+    payments += {payment for payment in bank.payments if payment[0].startswith("reserve")}
     paid, keys = Counter(what for what, _ in payments), {key for _, key in payments}
     succeeded = column(
         "SELECT id::text FROM runtime_toolcall"

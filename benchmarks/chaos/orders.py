@@ -34,7 +34,7 @@ def order(number, chance):
         return [tool, {"order": name}]
 
     def clerk(*calls):
-        return ["clerk", {"task": json.dumps([[one] for one in calls])}]
+        return ["clerk", {"task": json.dumps([[call] for call in calls])}]
 
     kinds = {
         "plain": lambda: ("shop", [[call("charge")], [call("ship")]]),

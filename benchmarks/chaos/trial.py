@@ -43,8 +43,8 @@ class Trial:
                 schedule = {"agent": "clock", "content": "Tick", "cron": "* * * * *"}
                 made = [self.user.request("POST", "schedules/", schedule) for _ in range(SCHEDULES)]
                 self._strike_until(faults)
-                for one in made:
-                    self.user.request("POST", f"schedules/{one['id']}/pause/")
+                for created in made:
+                    self.user.request("POST", f"schedules/{created['id']}/pause/")
                 return self._check()
 
     def _add_people(self):
@@ -73,7 +73,7 @@ class Trial:
         return False
 
     def _report(self):
-        waiting = sum(not one.done() for one in self.sending)
+        waiting = sum(not future.done() for future in self.sending)
         counts = f"{self.faults.done.total()} faults, {self.bank.size} effects"
         print(f"{time.strftime('%X')} {counts}, {waiting} requests open", flush=True)
 
@@ -84,7 +84,7 @@ class Trial:
         self.sent.append(order)
         self.remembered += [order.name] * ("mcp" in ways)
         self.ways_used.update(ways)
-        self.sending += [self._threads.submit(getattr(self.ways, one), order) for one in ways]
+        self.sending += [self._threads.submit(getattr(self.ways, way), order) for way in ways]
 
     def _attend(self):
         while not self.is_over.wait(1):
@@ -114,10 +114,10 @@ class Trial:
         self.is_over.set()
         self.attending.result()
         problems = checks.in_the_end(self.cluster, self.bank, self.sent, self.remembered)
-        failed = [one for one in self.sending if not one.done() or one.exception()]
+        failed = [future for future in self.sending if not future.done() or future.exception()]
         problems["requests that were never acknowledged"] = len(failed)
-        for one in failed[:5]:
-            print(repr(one.exception()) if one.done() else "A request is still open.")
+        for future in failed[:5]:
+            print(repr(future.exception()) if future.done() else "A request is still open.")
         figures = {
             "faults": self.faults.done.total(),
             **{f"    {name}": self.faults.done[name] for name in Faults.WEIGHTS},
@@ -131,7 +131,7 @@ class Trial:
     def _wait_for_rest(self):
         def is_at_rest():
             with suppress(psycopg.OperationalError):
-                return all(one.done() for one in self.sending) and not self.cluster.sql(_OPEN)
+                return all(future.done() for future in self.sending) and not self.cluster.sql(_OPEN)
             return False
 
         with suppress(TimeoutError):  # The checks name what is left.

@@ -70,7 +70,10 @@ class Session(SessionABC):
             "state": result.to_state().to_json(),
             "approval": (approval or Approval()).as_json(),
         }
-        paused["calls"] = [[one.name, one.arguments, one.call_id] for one in result.interruptions]
+        paused["calls"] = [
+            [interruption.name, interruption.arguments, interruption.call_id]
+            for interruption in result.interruptions
+        ]
         (key,) = await self._add(_PAUSED, [(paused, None)])
         return await self._requests(key, paused)
 
@@ -82,7 +85,9 @@ class Session(SessionABC):
         """
         for key, paused in await asyncio.to_thread(list, islice(self._latest(_PAUSED, 1), 1)):
             requests = await self._requests(key, paused)
-            if waiting := next((one for one in requests if one["status"] == "pending"), None):
+            if waiting := next(
+                (request for request in requests if request["status"] == "pending"), None
+            ):
                 raise Pending(f"{waiting['tool']} waits for a decision.", waiting)
             state = await RunState.from_json(agent, paused["state"])
             approved: dict[str, Attempt] = {}
@@ -103,8 +108,8 @@ class Session(SessionABC):
                 await self.submit(result, Approval(**_terms(paused["approval"])))
                 await asyncio.to_thread(once.succeed, "Resumed.")
             # The ledger closes the requests of the calls that it has had.
-            in_ledger = {one.body["approved_in"]: one.call for one in approved.values()}
-            for request in (one for one in requests if one["status"] == "approved"):
+            in_ledger = {request.body["approved_in"]: request.call for request in approved.values()}
+            for request in (request for request in requests if request["status"] == "approved"):
                 if not in_ledger.get(request["id"]):
                     has_run = not (_objection(request) or request["id"] in in_ledger)
                     outcome = {"outcome": "executed" if has_run else "failed"}
@@ -166,7 +171,7 @@ class Session(SessionABC):
 
     def _note_calls(self, items: list[Any]) -> None:
         self._calls |= {
-            one.get("call_id"): one for one in items if one.get("type") == "function_call"
+            item.get("call_id"): item for item in items if item.get("type") == "function_call"
         }
 
     def _told(self, item: Json) -> Json | None:

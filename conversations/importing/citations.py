@@ -15,9 +15,11 @@ _PRIVATE = re.compile("[\ue200-\ue206]")
 def resolved(text: str, metadata: dict[str, Any]) -> str:
     """The text with a Markdown link, or else a word, in each marker's place."""
     references = metadata.get("content_references") or []
-    by_text = {one.get("matched_text"): _shown(one) for one in references}
+    by_text = {reference.get("matched_text"): _shown(reference) for reference in references}
     older = metadata.get("citations") or []
-    by_place = {one.get("start_ix"): _shown(one.get("metadata") or {}) for one in older}
+    by_place = {
+        citation.get("start_ix"): _shown(citation.get("metadata") or {}) for citation in older
+    }
 
     def replacement(marker: re.Match[str]) -> str:
         return by_text.get(marker[0]) or by_place.get(marker.start()) or _guessed(marker)
@@ -28,7 +30,7 @@ def resolved(text: str, metadata: dict[str, Any]) -> str:
 def _shown(reference: dict[str, Any]) -> str:
     if reference.get("alt"):
         return str(reference["alt"])
-    pages = [one for one in reference.get("items") or [reference] if one.get("url")]
+    pages = [source for source in reference.get("items") or [reference] if source.get("url")]
     links = [parts.link(page.get("title"), page["url"]) for page in pages]
     cited = ", ".join(links) or reference.get("name")
     return f"({cited})" if cited else ""

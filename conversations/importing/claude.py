@@ -23,7 +23,9 @@ def _messages(entry: dict[str, Any]) -> list[Message]:
     blocks = entry.get("content") or [{"type": "text", "text": entry.get("text")}]
     # An empty text, or a count of tokens, says nothing.
     said = [
-        one for one in blocks if one.get("text") or one.get("type") not in {"text", "token_budget"}
+        block
+        for block in blocks
+        if block.get("text") or block.get("type") not in {"text", "token_budget"}
     ]
     if entry["sender"] not in {"human", "user"}:
         return parts.messages_of("assistant", said, joined_by="\n\n") if said else []

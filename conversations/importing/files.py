@@ -91,7 +91,9 @@ class _Unpacker:
         self, archive: zipfile.ZipFile, members: Members, *, any_json: bool
     ) -> Iterator[Document]:
         wanted = _exported(members) or (_ending(members, ".json", ".jsonl") if any_json else [])
-        self.unread += sorted({one.filename for one in members} - {one.filename for one in wanted})
+        self.unread += sorted(
+            {member.filename for member in members} - {entry.filename for entry in wanted}
+        )
         # In the download of someone with no memories, that file is empty.
         filled = [member for member in wanted if member.file_size]
         for member, done, share in self._admitted(filled or wanted):
@@ -117,8 +119,8 @@ class _Unpacker:
 
 
 def _members(archive: zipfile.ZipFile) -> Members:
-    files = (one for one in archive.infolist() if not one.filename.endswith("/"))
-    listed = [one for one in files if not re.search(r"(^|/)(__MACOSX/|\.)", one.filename)]
+    files = (entry for entry in archive.infolist() if not entry.filename.endswith("/"))
+    listed = [entry for entry in files if not re.search(r"(^|/)(__MACOSX/|\.)", entry.filename)]
     return sorted(listed, key=lambda member: member.filename)
 
 
@@ -131,7 +133,10 @@ def _ending(members: Members, *endings: str) -> Members:
 
 
 def _scaled(found: Iterator[Document], done: float, share: float) -> Iterator[Document]:
-    return (replace(one, progress=done + share * one.progress) for one in found)
+    return (
+        replace(conversation, progress=done + share * conversation.progress)
+        for conversation in found
+    )
 
 
 def _listed(names: list[str]) -> str:

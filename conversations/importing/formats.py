@@ -36,7 +36,7 @@ def recognised(documents: Iterator[Document]) -> Generator[Document, None, None]
     """Yield conversations and memories. Unknown documents are held until a known one comes."""
     held: list[Document] | None = []
     refusal = ""
-    for document in (one for found in documents for one in _unwrapped(found)):
+    for document in (document for found in documents for document in _unwrapped(found)):
         if held is not None and not (_module(document.value) or is_memory(document.value)):
             refusal = refusal or _why_not(document)
             held.append(replace(document, value=None))

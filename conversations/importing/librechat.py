@@ -14,7 +14,10 @@ _CITATION = re.compile(r"(?:\\ue20[0-4]|[\ue200-\ue204])(?:turn\d+[a-z]+\d+)?")
 def flattened(document: dict[str, Any]) -> dict[str, Any]:
     """The flat form. The other nests two levels for each message, far past the usual limit."""
     flat = []
-    stack = [(one, None) for one in reversed(parts.first_of(document, "messagesTree", "messages"))]
+    stack = [
+        (message, None)
+        for message in reversed(parts.first_of(document, "messagesTree", "messages"))
+    ]
     while stack:
         entry, parent = stack.pop()
         flat.append(entry | {"children": None} | ({"parentMessageId": parent} if parent else {}))
@@ -25,9 +28,12 @@ def flattened(document: dict[str, Any]) -> dict[str, Any]:
 def read(document: dict[str, Any]) -> Tree:
     nodes = [
         trees.node_of(
-            one["messageId"], one.get("parentMessageId"), _messages(one), one.get("createdAt")
+            message["messageId"],
+            message.get("parentMessageId"),
+            _messages(message),
+            message.get("createdAt"),
         )
-        for one in document["messages"]
+        for message in document["messages"]
     ]
     key, title = f"librechat:{document['conversationId']}", document.get("title") or ""
     return Tree(key, title, *trees.build_branches(nodes, trees.latest(nodes)))
@@ -36,7 +42,9 @@ def read(document: dict[str, Any]) -> Tree:
 def _messages(entry: dict[str, Any]) -> list[Message]:
     role = "user" if entry.get("isCreatedByUser") else "assistant"
     content = [new for part in entry.get("content") or [] if part for new in _parts(part)]
-    files = [one for one in entry.get("attachments") or [] if one.get("filename")]
+    files = [
+        attachment for attachment in entry.get("attachments") or [] if attachment.get("filename")
+    ]
     content = content or [_CITATION.sub("", entry.get("text") or "")]
     content += parts.named([*(entry.get("files") or []), *files], "filename")
     return parts.messages_of(role, [*filter(None, content)] or None, joined_by="\n\n")

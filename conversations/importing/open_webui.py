@@ -26,7 +26,7 @@ def read(document: dict[str, Any]) -> Tree:
         return openai.read({"messages": []} | chat)
     # A node's `childrenIds` say which came first.
     rank = {
-        key: n for one in entries.values() for n, key in enumerate(one.get("childrenIds") or [])
+        key: n for entry in entries.values() for n, key in enumerate(entry.get("childrenIds") or [])
     }
     system = (chat.get("params") or {}).get("system") or chat.get("system")
     nodes = (
@@ -67,7 +67,9 @@ def _parts(text: str) -> list[Any]:
         if details[1] == "reasoning":
             found.append({"type": "thinking", "text": re.sub(r"(?m)^> ?", "", body)})
             continue
-        call = {name: _unquoted(html.unescape(one)) for name, one in _ATTRIBUTE.findall(details[2])}
+        call = {
+            name: _unquoted(html.unescape(value)) for name, value in _ATTRIBUTE.findall(details[2])
+        }
         call = {"name": "tool", "result": _unquoted(body)} | call
         found += [call | {"type": "tool_use"}, call | {"type": "tool_result"}]
     return [*filter(None, [*found, text[done:].strip()])]
@@ -81,9 +83,9 @@ def _unquoted(text: str) -> str:
 def _sources(entry: dict[str, Any]) -> str:
     """What the reply's "[1]" and "[2]" stand for."""
     names = [
-        _source_name(about, one.get("source") or {})
-        for one in parts.first_of(entry, "sources", "citations") or []
-        for about in one.get("metadata") or [{}]
+        _source_name(about, citation.get("source") or {})
+        for citation in parts.first_of(entry, "sources", "citations") or []
+        for about in citation.get("metadata") or [{}]
     ]
     lines = [f"{number}. {name}" for number, name in enumerate(dict.fromkeys(names), start=1)]
     return "\n".join(["Sources:", *lines]) if lines else ""

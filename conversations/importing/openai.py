@@ -53,9 +53,14 @@ def _messages(entry: dict[str, Any], number: int) -> list[Message]:
         return [Message("tool", parts.text_of(content), tool=name, call_id=call_id)]
     found = parts.messages_of(role, content) or [Message("assistant")]
     if role == "assistant":
-        calls = [(one.get("function") or one["custom"]) | {"id": one.get("id")} for one in asked]
+        calls = [
+            (call.get("function") or call["custom"]) | {"id": call.get("id")} for call in asked
+        ]
         thought = parts.text_of(entry.get("reasoning_content")) or found[0].reasoning
         found[0] = replace(
             found[0], calls=(*found[0].calls, *map(parts.call_of, calls)), reasoning=thought
         )
-    return [one if one.role == "tool" else replace(one, author=name[:150]) for one in found]
+    return [
+        message if message.role == "tool" else replace(message, author=name[:150])
+        for message in found
+    ]

@@ -96,7 +96,7 @@ def read(document: dict[str, Any]) -> Tree:
         caller = branches.get(branch.caller)
         if (parent and parent.caller) or (branch.caller and (parent or not caller)):
             raise BadConversation(f"branch {branch.number} is out of place among the sub-agents")
-        steps = [one.as_step() for one in branch.checkpoints]
+        steps = [checkpoint.as_step() for checkpoint in branch.checkpoints]
         columns = {"name": branch.name, "created_at": branch.created_at}
         columns |= {"call_position": branch.call_position} if caller else {}
         branches[branch.number] = ParsedBranch(parent, branch.fork_position, steps, columns, caller)

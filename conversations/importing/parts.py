@@ -117,8 +117,12 @@ def _text(part: Any) -> str:
 
 
 def _sources(citations: list[dict[str, Any]] | None) -> str:
-    cited = [one.get("details") or one for one in citations or []]
-    links = {one["url"]: link(one.get("title"), one["url"]) for one in cited if one.get("url")}
+    cited = [citation.get("details") or citation for citation in citations or []]
+    links = {
+        citation["url"]: link(citation.get("title"), citation["url"])
+        for citation in cited
+        if citation.get("url")
+    }
     return f" ({', '.join(links.values())})" if links else ""
 
 

@@ -11,13 +11,13 @@ from django.core.files.storage import default_storage
 from django.db.models import Q
 
 from agentstate.accounts.models import Member
-from agentstate.conversations import artifacts, branches, cold, history, library
+from agentstate.conversations import artifacts, branches, cold, library, new_checkpoints
 from agentstate.conversations.changes import lock, record_change
-from agentstate.conversations.history import Tip
 from agentstate.conversations.importing.trees import BadConversation, ParsedBranch, Step, Tree
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation, Prompt
 from agentstate.conversations.signals import checkpoints_imported
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 
 BATCH = 1000
@@ -114,7 +114,7 @@ class _Writer:
             tip.advance(step.message)
             new.append(checkpoint._replace(**step.columns))
         for start in range(0, len(new), BATCH):
-            batch = history.add(branch, new[start : start + BATCH])
+            batch = new_checkpoints.add(branch, new[start : start + BATCH])
             if not branch.caller_id:  # A sub-agent's task is not the user's words, to be recalled.
                 checkpoints_imported.send(
                     Checkpoint, conversation=self.conversation, checkpoints=batch

@@ -4,7 +4,7 @@ from agentstate.conversations.models.marks import (
     SensitiveValue,
     Unread,
 )
-from agentstate.conversations.models.threads import Thread, ThreadEntry, ThreadPart
+from agentstate.conversations.models.thread_entries import Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.models.tree import (
     FIRST_TASK,
     LAST_POSITION,

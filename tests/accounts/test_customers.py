@@ -38,7 +38,7 @@ def test_first_requests_at_once_make_one_person(team):
     service = team.service
     with ThreadPoolExecutor(6) as threads:
         made = threads.map(lambda _: service.post("tokens/", external_id="ana"), range(6))
-    assert len({one["user"] for one in made}) == 1
+    assert len({token["user"] for token in made}) == 1
 
 
 def test_a_tool_and_a_step_are_told_the_products_id(team, user, load):
@@ -114,7 +114,7 @@ def test_the_organisations_memories_are_not_a_customers(team, admin, user, provi
     admin.post("memories/", text="Our margin on boots is 60%.", subject="organisation")
     admin.post("memories/", text="Boots ship on Fridays.", subject="agent", agent="modelled")
     (customer := team.customer()).post("memories/", text="I wear boots in size 44.")
-    assert [one["text"] for one in customer.all("memories/")] == ["I wear boots in size 44."]
+    assert [memory["text"] for memory in customer.all("memories/")] == ["I wear boots in size 44."]
     assert len(customer.recall("boots")["results"]) == 1
     for person in (user, customer):
         provider.script.append(Says(calls=[("c", "recall", {"query": "margin on boots"})]))
@@ -183,7 +183,7 @@ def test_a_customer_has_their_download_and_can_be_erased(team, superuser, instal
 def test_each_customer_has_a_rate_of_their_own(team, settings, mid_minute):
     greedy, again, other = team.customer("a"), team.customer("a"), team.customer("b")
     settings(AGENTSTATE_MAX_CUSTOMER_REQUESTS=2)
-    assert [status(one) for one in (greedy, again, greedy, other)] == [200, 200, 429, 200]
+    assert [status(person) for person in (greedy, again, greedy, other)] == [200, 200, 429, 200]
     refused = greedy.request("GET", "/v1/models")
     assert (refused["Retry-After"], refused.json()["error"]["type"]) == ("30", "rate_limit_error")
 

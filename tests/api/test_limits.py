@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agentstate.approvals.models import MAX_COMMENT_LENGTH
-from agentstate.conversations import artifacts, branches, states, threads
+from agentstate.conversations import artifacts, branches, states, thread_store
 from agentstate.conversations.models import Branch
 from agentstate.memory import memories, preferences, recall, store
 from agentstate.runtime.drivers import choosing
@@ -56,7 +56,7 @@ SIZES = {
         lambda n: ("store/", put(wide(memories.MAX_KEY), wide(n - 1))),
     ),
     "thread id": (
-        threads.MAX_NAME,
+        thread_store.MAX_NAME,
         lambda n: (
             "threads/entries/",
             {"thread": wide(n), "agent": "a", "entries": [{"key": "k", "body": 0}]},

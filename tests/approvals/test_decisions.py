@@ -174,17 +174,17 @@ def test_stopping_a_run_cancels_its_request(user, reviewer, team, bank, asked, a
 
 
 def test_of_two_decisions_at_once_one_wins_and_the_other_is_told(team, user):
-    one, other = team.add("reviewer"), team.add("reviewer")
-    one.key, other.key  # noqa: B018
+    first, other = team.add("reviewer"), team.add("reviewer")
+    first.key, other.key  # noqa: B018
     for _ in range(5):
         request = user.file()
         with ThreadPoolExecutor() as threads:
             jobs = [
-                threads.submit(one.decide, request),
+                threads.submit(first.decide, request),
                 threads.submit(other.decide, request, "reject"),
             ]
         won, lost = sorted((job.result() for job in jobs), key=lambda answer: answer.status_code)
-        winner = one if won.json()["status"] == "approved" else other
+        winner = first if won.json()["status"] == "approved" else other
         assert (won.status_code, lost.status_code) == (200, 409)
         assert lost.json()["detail"].endswith(f"already {won.json()['status']} by {winner.name}.")
 

@@ -73,16 +73,18 @@ def live_through(graph, config):
         {"messages": [AIMessage("Edited", id=said[1].id), RemoveMessage(said[2].id)]},
         "last",
     )
-    earlier = next(one for one in graph().get_state_history(config) if one.metadata["step"] == 3)
+    earlier = next(
+        state for state in graph().get_state_history(config) if state.metadata["step"] == 3
+    )
     graph().invoke({"messages": [HumanMessage("Another way")]}, earlier.config)
     return [
         (
-            [m.content for m in one.values.get("messages", [])],
-            one.values.get("log"),
-            one.next,
-            one.metadata["step"],
+            [m.content for m in state.values.get("messages", [])],
+            state.values.get("log"),
+            state.next,
+            state.metadata["step"],
         )
-        for one in graph().get_state_history(config)
+        for state in graph().get_state_history(config)
     ]
 
 

@@ -158,9 +158,9 @@ def test_an_approved_call_is_in_the_ledger_with_what_came_of_it(
     provider.script.append(Says(calls=[("c", "ship", {"order": order})]))
     request = asyncio.run(live())
     (call,) = (
-        one
-        for one in cluster.api("demo-user").all("calls/", tool="ship")
-        if one["approval"] == request["id"]
+        call
+        for call in cluster.api("demo-user").all("calls/", tool="ship")
+        if call["approval"] == request["id"]
     )
     assert (call["status"], reviewer.read(f"approvals/{request['id']}/")["status"]) == statuses
     assert call["arguments"] == {"order": order}

@@ -56,7 +56,7 @@ def test_the_project_passes_its_test_serves_and_reloads(tmp_path):
 
     with cluster:
         user = cluster.member("me")
-        assert [one["name"] for one in user.all("agents/")] == ["assistant"]
+        assert [agent["name"] for agent in user.all("agents/")] == ["assistant"]
         assert (project / ".agentstate/config.json").exists()
         cluster.run("secret", "set", "erp", input="organisation\n")
         cluster.run("secret", "set", "erp", "--user", "me", input="my own\r\n")

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from agentstate.accounts import scope
 from agentstate.conversations import branches, changes, history, library, states
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
+from agentstate.conversations.tips import Tip
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(0, 1) | st.just(1.0) | st.text(max_size=2),

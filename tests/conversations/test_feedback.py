@@ -46,9 +46,9 @@ def test_only_the_owner_hands_a_chat_over_and_never_a_private_one(team, user, ad
     )
     (private := user.chat(private=True)).say("Hello")
     refused = [chat.seen_by(guest), chat.seen_by(reader), private]
-    assert [rate(one, hand_over=True).status_code for one in refused] == [403, 403, 400]
+    assert [rate(person, hand_over=True).status_code for person in refused] == [403, 403, 400]
     assert counted(admin) == []
-    assert [rate(one).status_code for one in refused] == [200, 403, 200]
+    assert [rate(person).status_code for person in refused] == [200, 403, 200]
 
 
 def test_bad_input_is_refused(user, chat):
@@ -78,8 +78,8 @@ def test_a_stale_form_does_not_hand_over_what_was_taken_back(user, admin, chat, 
     on_the_page(rating="down", comment="More", hand_over="on", was_handed_over="True")
     assert "Take it back" not in chat.page()
     changes = [
-        one["action"]
-        for one in admin.all("audit/")
-        if "_over" in one["action"] or "back" in one["action"]
+        event["action"]
+        for event in admin.all("audit/")
+        if "_over" in event["action"] or "back" in event["action"]
     ]
     assert sorted(changes) == ["conversation.handed_over", "conversation.taken_back"]

@@ -118,7 +118,7 @@ def test_markdown_has_the_current_branch_with_results_fenced(chat, user):
         LINES.replace("\n", "\r\n\r\n").encode("utf-16-be"),
         f"\n\n{LINES}\x1a".encode(),
         json.dumps({"conversations": [ONE, TWO]}).encode(),
-        "\n".join(json.dumps(one["messages"]) for one in (ONE, TWO)).encode(),
+        "\n".join(json.dumps(conversation["messages"]) for conversation in (ONE, TWO)).encode(),
         exports.zipped({"chats.jsonl": LINES.encode()}),
     ],
     ids=["bom", "utf-16", "utf-16 lines", "blank lines", "wrapped", "bare lists", "zipped"],
@@ -245,8 +245,8 @@ def test_the_recorded_conversations_come_in_exactly_by_command(cluster, airline_
         user.all(f"conversations/{found['id']}/messages/") for found in user.all("conversations/")
     ]
     recorded = [recording["messages"] for recording in json.loads(airline_file.read_text())]
-    assert [list(map(essence, one)) for one in stored[::-1]] == [
-        list(map(essence, one)) for one in recorded
+    assert [list(map(essence, messages)) for messages in stored[::-1]] == [
+        list(map(essence, messages)) for messages in recorded
     ]
     cluster.run("export", tmp_path / "out.json", "--user", "importer")
     assert len(json.loads((tmp_path / "out.json").read_text())) == 100

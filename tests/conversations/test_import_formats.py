@@ -20,11 +20,11 @@ def outline(chat, branch=None):
     """Each message's role and text, then the names and arguments of its calls."""
     return [
         (
-            one["role"],
-            one["content"],
-            *(tuple(call["function"].values()) for call in one.get("tool_calls", [])),
+            message["role"],
+            message["content"],
+            *(tuple(call["function"].values()) for call in message.get("tool_calls", [])),
         )
-        for one in chat.messages(branch)
+        for message in chat.messages(branch)
     ]
 
 
@@ -292,7 +292,7 @@ def test_our_data_zip_comes_in_with_its_memories(user, team):
     (other := team.add("user")).post("memories/", text="Owns a dog", key="pet")
     assert [take_in(other, archive)["memories"] for _ in range(2)] == [3, 0]
     assert "1 conversation and 3 memories added." in other.page("/imports/")
-    kept = {one["key"]: one for one in other.all("memories/")}
+    kept = {memory["key"]: memory for memory in other.all("memories/")}
     assert (kept["home"]["text"], kept["pet"]["text"]) == ("Lives in Zürich \ud83d", "Owns a dog")
     assert other.recall("zurich")["results"][0]["text"] == kept["home"]["text"]
     assert "size: 12" in other.page("/memory/?tab=preferences")

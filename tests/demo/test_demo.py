@@ -95,7 +95,7 @@ def test_a_week_later_the_assistant_answers_in_spanish_and_knows_zurich(user, tr
     (later := user.chat("assistant")).say("Where do I live?")
     assert later.contents()[-1] == "Vives en Zurich."
     assert "The user lives in Zurich." in user.page(f"/chats/{later.id}/")
-    (home,) = [one for one in user.all("memories/") if one["key"] == "home_city"]
+    (home,) = [memory for memory in user.all("memories/") if memory["key"] == "home_city"]
     user.browser.post(f"/memory/{home['id']}/", {"text": "The user lives in Basel."})
     later.say("Where do I live?")
     assert later.contents()[-1] == "Vives en Basel."

@@ -82,7 +82,7 @@ def test_the_user_sees_what_else_went_and_can_put_it_back(user, provider, home):
     assert "dentist" in page
 
     hit = user.all("conversations/search/?q=lovely")[-1]
-    assert hit["checkpoint"] in [one["checkpoint"] for one in user.all("memories/withdrawn/")]
+    assert hit["checkpoint"] in [turn["checkpoint"] for turn in user.all("memories/withdrawn/")]
     user.browser.post(f"/memory/turns/{hit['checkpoint']}/put-back/")
     assert TALK[0] in given_to_agents(user, provider, ["Tell me about bridges"])
 

@@ -55,7 +55,7 @@ def test_no_other_agent_recalls_them_until_they_are_shared_again(user, admin, kn
     if when == "before":
         confide(user)
     assert [knows("clinic"), knows("shop")] == [everything, []]
-    assert {one["agent"] for one in user.all("memories/")} == {"clinic"}
+    assert {memory["agent"] for memory in user.all("memories/")} == {"clinic"}
 
     assert admin.put("agents/clinic/memory/", kept=False) == {"kept": False}
     assert knows("shop") == everything
@@ -66,9 +66,9 @@ def test_it_overrides_a_shared_memory_only_for_itself(user, admin, knows):
     user.put("preferences/format/", value="Print")
     admin.put("agents/clinic/memory/", kept=True)
     confide(user)
-    assert [one["value"] for one in user.all("preferences/")] == ["Print"]
+    assert [preference["value"] for preference in user.all("preferences/")] == ["Print"]
     admin.put("agents/clinic/memory/", kept=False)
-    kept = {one["text"]: one["agent"] for one in user.all("memories/?key=medicine")}
+    kept = {memory["text"]: memory["agent"] for memory in user.all("memories/?key=medicine")}
     assert kept == {"They take aspirin": "", "They take insulin": "clinic"}
 
 
@@ -84,12 +84,12 @@ def test_what_is_distilled_stored_or_imported_again_is_kept_too(
     store.perform(user.member, [{"do": "put", "value": {"a": 1}, **item}], "clinic")
     assert knows("shop") == []
     assert [
-        bool(store.perform(user.member, [{"do": "get", **item}], one)[0])
-        for one in ("clinic", "shop")
+        bool(store.perform(user.member, [{"do": "get", **item}], agent)[0])
+        for agent in ("clinic", "shop")
     ] == [True, False]
 
     take_in(other := team.add("user"), user.download("members/me/data/"))
-    assert [one["agent"] for one in other.all("memories/")] == ["clinic"] * 2
+    assert [memory["agent"] for memory in other.all("memories/")] == ["clinic"] * 2
     admin.post(f"members/{user.name}/erasure/")
     with team.scope():
         assert not Memory.objects.filter(owner=user.member).exists()
@@ -104,7 +104,7 @@ def test_a_closed_agents_own_memories_are_hidden_from_members(user, admin):
             user.recall("discount floor"),
             user.page("/memory/?tab=common"),
         ]
-        return {"40%" in str(one) for one in [*shown, user.page("/memory/?q=discount")]}
+        return {"40%" in str(text) for text in [*shown, user.page("/memory/?q=discount")]}
 
     assert sees() == {True}
     admin.put("agents/scripted/access/", holders=[])

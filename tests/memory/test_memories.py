@@ -33,7 +33,7 @@ def test_a_new_fact_supersedes_the_old_one_and_the_history_stays(user):
     new = user.post("memories/", text="I live in Zurich", key="home")
     assert found(user, "live") == current(user) == ["I live in Zurich"]
     history = user.all(f"memories/{new['id']}/history/")
-    assert [(one["text"], bool(one["superseded_at"])) for one in history] == [
+    assert [(memory["text"], bool(memory["superseded_at"])) for memory in history] == [
         ("I live in Zurich", False),
         ("I live in Bern", True),
     ]
@@ -59,7 +59,7 @@ def test_writers_of_one_key_at_once_leave_one_value_and_all_in_the_history(user)
         list(threads.map(lambda text: memories.remember(text, by=user.member, key="k"), texts))
     (last,) = user.all("memories/")
     history = user.all(f"memories/{last['id']}/history/")
-    assert (sorted(one["text"] for one in history), history[0]["id"]) == (texts, last["id"])
+    assert (sorted(memory["text"] for memory in history), history[0]["id"]) == (texts, last["id"])
 
 
 def test_preferences_keep_their_types_and_show_in_the_view(team, user, superuser):

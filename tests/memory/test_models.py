@@ -38,7 +38,9 @@ def test_no_recorded_english_message_is_taken_for_another_language():
     if not AIRLINE.exists():
         missing("The recorded conversations are not here.")
     said = [m for chat in json.loads(AIRLINE.read_text()) for m in chat["messages"][1:]]
-    texts = [one["content"] for one in said if one["role"] != "tool" and one["content"]]
+    texts = [
+        message["content"] for message in said if message["role"] != "tool" and message["content"]
+    ]
     texts += ["Book the Café de la Paix for José", "Los Angeles to Las Vegas", "x = y + π", "Ok"]
     assert [text for text in texts if languages.is_foreign(text)] == []
     assert [*map(languages.is_foreign, TOLD.values())] == [True, True, True, False]
@@ -95,7 +97,9 @@ def test_the_reranker_prefers_an_answer_to_a_question_with_the_same_words(talkat
     plain, better = (talkative.recall(query, limit=3, rerank=on) for on in (False, True))
     assert (plain["reranked"], better["reranked"]) == (False, True)
     for column in ("kind", "score"):  # A memory keeps its place.
-        assert [one[column] for one in plain["results"]] == [o[column] for o in better["results"]]
+        assert [result[column] for result in plain["results"]] == [
+            o[column] for o in better["results"]
+        ]
 
 
 def test_a_reranker_that_cannot_be_loaded_costs_only_the_order(talkative, settings, tmp_path):
@@ -113,5 +117,5 @@ def test_our_bert_agrees_with_onnx_runtime_on_the_same_weights():
     ]
     ours = embedders.embed("bert:sentence-transformers/all-MiniLM-L6-v2", texts, timeout=300)
     theirs = embedders.embed(configured.AGENTSTATE_EMBEDDINGS, texts, timeout=300)
-    for one, other in zip(ours, theirs, strict=True):
-        assert sum(a * b for a, b in zip(one, other, strict=True)) > 0.97
+    for vector, other in zip(ours, theirs, strict=True):
+        assert sum(a * b for a, b in zip(vector, other, strict=True)) > 0.97

@@ -44,7 +44,7 @@ def go_back_to_the_day_of(backup, cluster):
 
 
 def check_what_came_with_0_2(user, admin):
-    (asking,) = [one for one in user.all("runs/") if one["question"]]
+    (asking,) = [run for run in user.all("runs/") if run["question"]]
     admin.write(f"runs/{asking['id']}/resume/")
     user.wait_for(user.send(asking["conversation"], "Sales"), "completed")
     assert (
@@ -53,8 +53,8 @@ def check_what_came_with_0_2(user, admin):
     assert "CH9300762011623852957" not in str(user.messages(asking))
     (checker,) = user.all("runs/", parent=asking["id"])
     assert (checker["agent"], checker["status"]) == ("checker", "completed")
-    assert [one["status"] for one in user.all("schedules/")] == ["paused"]
-    assert [one["agent"] for one in user.all("hooks/")] == ["desk"]
+    assert [schedule["status"] for schedule in user.all("schedules/")] == ["paused"]
+    assert [hook["agent"] for hook in user.all("hooks/")] == ["desk"]
 
 
 @each_release

@@ -64,7 +64,7 @@ def finders(cluster, word):
     return {
         "titles": len(cluster.sql(titled, [word])),
         "messages": len(user.all("conversations/search/", q=word)),
-        "recall": {"fact", "said"} <= {one["kind"] for one in recalled},
+        "recall": {"fact", "said"} <= {memory["kind"] for memory in recalled},
         "audit": len(admin.all("audit/", action="tool.called", text=word)),
     }
 

@@ -120,7 +120,7 @@ def test_the_backup_is_whole_and_its_unfinished_run_waits_for_an_admin(before, m
 
 
 def test_its_schedule_is_paused_and_the_old_key_opens_its_secrets(before, moved, user):
-    assert [one["status"] for one in user.all("schedules/")] == ["paused"]
+    assert [schedule["status"] for schedule in user.all("schedules/")] == ["paused"]
     assert "until their owners resume them: 1." in moved.restored
     body, headers = signed(before.hook, 1)
     address = f"{moved.url}/hooks/{before.hook['id']}/"

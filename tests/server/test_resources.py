@@ -98,7 +98,7 @@ def test_no_process_maps_a_file_of_metrics_on_the_data_disk(tmp_path, demo_data)
             f"{cluster.url}/metrics", headers={"Authorization": "Bearer t"}, trust_env=False
         )
         (web,) = cluster.processes("agentstate.server.processes", "web")
-        mapped = [one.path for one in web.memory_maps() if one.path.endswith(".db")]
+        mapped = [mapping.path for mapping in web.memory_maps() if mapping.path.endswith(".db")]
     assert "agentstate_request_seconds_count" in counts.text
     assert mapped
     assert [path for path in mapped if str(tmp_path) in path or Path(path).exists()] == []
@@ -108,7 +108,11 @@ def test_no_process_maps_a_file_of_metrics_on_the_data_disk(tmp_path, demo_data)
 def test_a_metrics_port_is_on_loopback_or_needs_the_token(settings, token):
     settings(AGENTSTATE_METRICS_TOKEN=token)
     monitoring.serve(port := free_port(), with_backlog=False)
-    (address,) = (one.laddr for one in psutil.Process().net_connections() if one.laddr.port == port)
+    (address,) = (
+        connection.laddr
+        for connection in psutil.Process().net_connections()
+        if connection.laddr.port == port
+    )
     statuses = [
         httpx.get(f"http://127.0.0.1:{port}/", headers=headers, trust_env=False).status_code
         for headers in ({}, {"Authorization": "Bearer scraper"})

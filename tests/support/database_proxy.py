@@ -38,7 +38,7 @@ class DatabaseProxy(socketserver.ThreadingTCPServer):
 
     def between(self, first, last, *, but_for):
         """The round trips in that time, other than those of the process `but_for`."""
-        ports = {one.laddr.port for one in but_for.net_connections()}
+        ports = {connection.laddr.port for connection in but_for.net_connections()}
         others = (trip for trip in self.round_trips if trip.connection not in ports)
         return [trip for trip in others if first <= trip.at <= last]
 

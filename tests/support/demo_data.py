@@ -11,7 +11,8 @@ folder = DataFolder.default()
 prepare(password_for=lambda name: folder.secret(f"{name}_password")[:20])
 with scope.everywhere():
     made = {
-        one.username: keys.create_key(one, label="test", by=None) for one in Member.objects.all()
+        member.username: keys.create_key(member, label="test", by=None)
+        for member in Member.objects.all()
     }
 folder.remember("postgresql_port", lambda known: "")  # Each copy chooses its own.
 folder.write_private("keys.json", json.dumps(made))

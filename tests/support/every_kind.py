@@ -21,7 +21,7 @@ def transfer(iban: Sensitive[str]) -> str:
 
 
 TOOLS = [*agents.TOOLS, ask_user, sleep, transfer]
-BY_NAME = {one.name: one for one in TOOLS}
+BY_NAME = {tool.name: tool for tool in TOOLS}
 
 
 class State(MessagesState):
@@ -54,7 +54,7 @@ def tell_context(turn):
 
 OWN = Approval(confirm=True)
 function = Agent("function", step=agents.follow_script, tools=TOOLS)
-model = Agent("model", tools=[one for one in TOOLS if one is not transfer], memory_tokens=0)
+model = Agent("model", tools=[tool for tool in TOOLS if tool is not transfer], memory_tokens=0)
 teller = Agent("teller", tools=[transfer], memory_tokens=0)
 graph = Agent("graph", graph=graphs.chain(follow_script, state=State), tools=TOOLS)
 chief = Agent("chief", step=agents.follow_script, tools=[function])

@@ -87,7 +87,7 @@ class Life(RuleBasedStateMachine):
         """Hypothesis leaves some rules out of each life, and one waiting run holds up the rest."""
         self.settle()
         self.confirm(0, "approve")
-        if any(one["queue"] for one in self.admin.pending()):
+        if any(request["queue"] for request in self.admin.pending()):
             self.vote(0, [0, 1, 2], crash_at=None)
         self.work(None)
 
@@ -134,7 +134,9 @@ class Life(RuleBasedStateMachine):
 
     @rule(index=INDEX, verdict=st.sampled_from(["approve", "approve", "reject"]))
     def confirm(self, index, verdict):
-        if request := pick([one for one in self.admin.pending() if not one["queue"]], index):
+        if request := pick(
+            [request for request in self.admin.pending() if not request["queue"]], index
+        ):
             by_guest = request["requester"] == self.guest.name
             if self.act(by_guest, f"approvals/{request['id']}/decision/", decision=verdict):
                 self.confirmed |= {(request["call"], verdict, "again?" in request["reason"])}
@@ -144,10 +146,10 @@ class Life(RuleBasedStateMachine):
 
     def under_review(self, index):
         """If there is none, someone asks for one, so that few steps are idle."""
-        if not any(one["queue"] for one in self.admin.pending()):
+        if not any(request["queue"] for request in self.admin.pending()):
             self.clear_the_way()
             self.send("wire", index % 2, by_guest=index % 3 == 1, crash_at=None)
-        return pick([one for one in self.admin.pending() if one["queue"]], index)
+        return pick([request for request in self.admin.pending() if request["queue"]], index)
 
     @rule(index=INDEX, who=st.lists(st.integers(0, 2), min_size=1, unique=True), crash_at=CRASH)
     def vote(self, index, who, crash_at):
@@ -263,7 +265,9 @@ class Life(RuleBasedStateMachine):
         else:
             self.right, self.sent, now = None, dict([self.sent.popitem()]), self.transcript()
             # Only their turns are emptied.
-            assert all(now[pk] == one for pk, one in self.seen.items() if self.is_the_owners(one))
+            assert all(
+                now[pk] == value for pk, value in self.seen.items() if self.is_the_owners(value)
+            )
             self.seen = now
 
     def is_the_owners(self, message):
@@ -294,8 +298,12 @@ class Life(RuleBasedStateMachine):
         return [run for run in self.owner.all("runs/") if not run["finished_at"]]
 
     def transcript(self):
-        numbers = [one["number"] for one in self.owner.all(f"{self.chat.path}branches/")]
-        return {one["checkpoint"]: one for number in numbers for one in self.chat.messages(number)}
+        numbers = [branch["number"] for branch in self.owner.all(f"{self.chat.path}branches/")]
+        return {
+            message["checkpoint"]: message
+            for number in numbers
+            for message in self.chat.messages(number)
+        }
 
     @invariant()
     def nothing_acknowledged_is_lost(self):
@@ -333,9 +341,11 @@ class Life(RuleBasedStateMachine):
         with self.team.scope():
             call = ToolCall.objects.select_related("branch").get(pk=key)
         messages = self.chat.messages(call.branch.number)
-        before = list(takewhile(lambda one: one["checkpoint"] != call.checkpoint_id, messages))
-        seen = dropwhile(lambda one: one["role"] != "user", reversed(before))
-        return call.checkpoint_id, {one["checkpoint"] for one in seen}
+        before = list(
+            takewhile(lambda message: message["checkpoint"] != call.checkpoint_id, messages)
+        )
+        seen = dropwhile(lambda message: message["role"] != "user", reversed(before))
+        return call.checkpoint_id, {message["checkpoint"] for message in seen}
 
     def was_approved(self, request, order, amount):
         self.tally["approved effect"] += 1

@@ -88,7 +88,9 @@ class User:
         body = urlencode({"content": text})
         headers = {
             "Host": self.url.host,
-            "Cookie": "; ".join(f"{one.name}={one.value}" for one in self.http.cookies.jar),
+            "Cookie": "; ".join(
+                f"{cookie.name}={cookie.value}" for cookie in self.http.cookies.jar
+            ),
             "X-CSRFToken": self.token,
             "HX-Request": "true",
             "Content-Type": "application/x-www-form-urlencoded",

@@ -163,7 +163,7 @@ class Person:
         return Chat(self, self.post("conversations/", agent=agent, **more)["id"])
 
     def chats(self):
-        return [Chat(self, one["id"]) for one in self.all("conversations/")]
+        return [Chat(self, conversation["id"]) for conversation in self.all("conversations/")]
 
     def pending(self):
         return self.all("approvals/?status=pending")

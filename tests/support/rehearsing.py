@@ -7,7 +7,7 @@ from django.db.models import Q
 from agentstate import Agent, Reply
 from agentstate.accounts import scope
 from agentstate.runtime.models import Rehearsal, Run
-from agentstate.runtime.rehearsal import jobs, work
+from agentstate.runtime.rehearsal import lifecycle, work
 from agentstate.runtime.rehearsal.reports import Report, findings_of
 from tests.support.agents import scripted
 
@@ -46,11 +46,11 @@ class Rehearsed:
 
     @property
     def findings(self):
-        return [one for turn in self.turns for one in findings_of(turn)]
+        return [finding for turn in self.turns for finding in findings_of(turn)]
 
 
 def start(team, agent, **terms):
-    started = jobs.start(agent, Q(), organisation_id=team.organisation.pk, by=None, **terms)
+    started = lifecycle.start(agent, Q(), organisation_id=team.organisation.pk, by=None, **terms)
     return Rehearsed(team, started.pk)
 
 
@@ -77,7 +77,7 @@ def set_other_tests_runs_aside(team):
 
 def candidate(step=scripted.step, *replacing, **options):
     """Another version of the scripted agent. Tools in `replacing` take their namesakes' places."""
-    tools = scripted.tools | {one.name: one for one in replacing}
+    tools = scripted.tools | {agent.name: agent for agent in replacing}
     return Agent("scripted", step=step, tools=tools.values(), version="8", **options)
 
 
@@ -88,6 +88,6 @@ def calling(*calls):
 
 def rate(chat, rating="down", **more):
     """The chat's last reply."""
-    reply = [one for one in chat.messages() if one["role"] == "assistant"][-1]
+    reply = [message for message in chat.messages() if message["role"] == "assistant"][-1]
     path = f"{chat.path}checkpoints/{reply['checkpoint']}/feedback/"
     return chat.person.request("PUT", path, {"rating": rating, **more})

@@ -104,7 +104,10 @@ class AgUiClient:
         return self.run(**options)
 
     def resume(self, status="resolved", **entry):
-        entries = [{"interruptId": one["id"], "status": status, **entry} for one in self.interrupts]
+        entries = [
+            {"interruptId": interrupt["id"], "status": status, **entry}
+            for interrupt in self.interrupts
+        ]
         return self.run(resume=entries)
 
     def run(self, **options):
@@ -114,7 +117,7 @@ class AgUiClient:
 
     @property
     def texts(self):
-        return [one.get("content") for one in self.messages]
+        return [message.get("content") for message in self.messages]
 
 
 def says(content, **more):

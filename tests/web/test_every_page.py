@@ -128,7 +128,7 @@ def fill(cluster):
     for said in ("Please answer in Spanish", "I live in Bern", "I moved from Bern to Zurich"):
         user.wait_for(user.ask("assistant", said), "completed")
     recalling = user.wait_for(user.ask("assistant", "Where do I live?"), "completed")
-    (home,) = [one for one in user.all("memories/") if one["key"] == "home_city"]
+    (home,) = [memory for memory in user.all("memories/") if memory["key"] == "home_city"]
     copying = user.ask("migrator", "Migrate 20,000 rows")
     eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])))
     admin.write(f"runs/{copying['id']}/pause/")

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from agentstate.core.searching import Search
+from agentstate.core.searching import TextQuery
 from agentstate.web.common import markup, text
 
 X_SQUARED = "<msup><mi>x</mi><mn>2</mn></msup>"
@@ -121,7 +121,7 @@ def test_headings_go_down_from_the_pages_own_without_a_gap():
 
 def test_a_search_marks_words_and_never_markup():
     html = text.markdown('[strong](https://example.com "a > strong") **amp** & $x$ <i>')
-    marked = text.marked(html, Search("strong amp x i"))
+    marked = text.marked(html, TextQuery("strong amp x i"))
     assert re.findall("<mark>(.*?)</mark>", marked) == ["strong", "amp", "i"]
     assert re.sub("</?mark>", "", marked) == html
 

@@ -29,7 +29,7 @@ def test_a_secret_is_shown_once_and_a_reload_makes_no_other(admin, user, path, f
     landing = admin.browser.post(path.format(user.member.pk), form).url
     admin.browser.get("/approvals/", headers={"HX-Request": "true"})  # Another tab refreshes.
     assert ['class="secret"' in admin.page(landing) for _ in range(2)] == [True, False]
-    assert len([one for one in admin.all(f"audit/?action={action}") if one["actor"]]) == 1
+    assert len([event for event in admin.all(f"audit/?action={action}") if event["actor"]]) == 1
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from ag_ui.core import Interrupt
 
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
-from agentstate.runtime.frontends import threads
+from agentstate.runtime.frontends import named_chats
 from agentstate.runtime.frontends.pauses import Kind, Pause
 
 NOT_SPOKEN = {"reasoning", "activity"}  # Roles.
@@ -30,21 +30,21 @@ def message(checkpoint: Checkpoint) -> Json | None:
         return None
     role = "assistant" if said.is_reply else said.role
     shown: Json = {
-        "id": threads.message_id(checkpoint),
+        "id": named_chats.message_id(checkpoint),
         "role": role,
         "content": said.content or "",
     }
     if said.calls:
         shown["toolCalls"] = [*tool_calls(checkpoint)]
     if said.role == "tool":
-        shown["toolCallId"] = threads.call_id(checkpoint.position)
+        shown["toolCallId"] = named_chats.call_id(checkpoint.position)
     return shown
 
 
 def tool_calls(checkpoint: Checkpoint) -> Iterator[Json]:
     for position, call in enumerate(checkpoint.message.calls, checkpoint.position + 1):
         function = {"name": call.tool, "arguments": call.text or "{}"}
-        yield {"id": threads.call_id(position), "type": "function", "function": function}
+        yield {"id": named_chats.call_id(position), "type": "function", "function": function}
 
 
 def interrupt(pause: Pause) -> Interrupt:
@@ -56,7 +56,7 @@ def interrupt(pause: Pause) -> Interrupt:
         id=str(pause.id),
         reason=_REASONS[pause.kind],
         message=pause.text if pause.is_own else f"{pause.text} See {pause.link}",
-        tool_call_id=threads.call_id(pause.position) if pause.position else None,
+        tool_call_id=named_chats.call_id(pause.position) if pause.position else None,
         response_schema=schemas.get(pause.kind),
         metadata={"url": pause.link, "arguments": pause.arguments, **about},
     )

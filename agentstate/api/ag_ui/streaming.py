@@ -17,7 +17,7 @@ from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
 from agentstate.http import sse
 from agentstate.runtime.definitions import access
-from agentstate.runtime.frontends import threads, values
+from agentstate.runtime.frontends import named_chats, values
 from agentstate.runtime.models import Run, RunStatus
 
 Events = Iterator[core.BaseEvent]
@@ -40,8 +40,8 @@ class Opening:
         path = access.visibility(viewer, run.conversation_id).of_checkpoints(
             history.read(run.branch)
         )
-        has = {_gist(one) for one in held}
-        after = (run if run.started_at else threads.latest_run(run.branch) or run).start
+        has = {_gist(message) for message in held}
+        after = (run if run.started_at else named_chats.latest_run(run.branch) or run).start
         for checkpoint in path[after:]:
             if (shown := shapes.message(checkpoint)) and _gist(shown) not in has:
                 break
@@ -64,10 +64,12 @@ class Opening:
 
     def messages(self, path: list[Checkpoint]) -> list[Json]:
         """The client's own are kept as it has them, with their files."""
-        own = {one["id"]: one for one in self.held if one["role"] == "user"}
-        stored = [own.pop(one["id"], one) for one in map(shapes.message, path) if one]
+        own = {message["id"]: message for message in self.held if message["role"] == "user"}
+        stored = [
+            own.pop(message["id"], message) for message in map(shapes.message, path) if message
+        ]
         queued = [*own.values()][-1:] if self.is_queued else []
-        told = [one for one in self.held if one["role"] in {"system", "developer"}]
+        told = [message for message in self.held if message["role"] in {"system", "developer"}]
         return [*told, *stored, *queued]
 
 
@@ -75,12 +77,14 @@ class _Run:
     def __init__(self, opening: Opening) -> None:
         self.opening, self.path, self.state = opening, [*opening.earlier], opening.state
         self.pieces = Pieces()
-        self.known = {one["id"] for one in opening.messages(self.path)}
+        self.known = {message["id"] for message in opening.messages(self.path)}
         self.writing = self.thinking = ""  # The ids of the messages that are open.
 
     def begin(self) -> Events:
         yield core.RunStartedEvent(**self.opening.ids)
-        held = [one for one in self.opening.held if one["role"] not in shapes.NOT_SPOKEN]
+        held = [
+            message for message in self.opening.held if message["role"] not in shapes.NOT_SPOKEN
+        ]
         if {*map(_gist, held)} != {*map(_gist, self.opening.messages(self.path))}:
             yield self._all_messages()
         yield core.StateSnapshotEvent(snapshot=self.state)
@@ -103,7 +107,7 @@ class _Run:
             yield from self._close()
         message = piece.checkpoint.message if piece.checkpoint else None
         if piece.checkpoint and message and message.role == "tool":
-            call_id = threads.call_id(piece.checkpoint.position)
+            call_id = named_chats.call_id(piece.checkpoint.position)
             yield core.ToolCallResultEvent(
                 message_id=piece.id, tool_call_id=call_id, content=piece.text, role="tool"
             )

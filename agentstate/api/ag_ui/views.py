@@ -19,7 +19,7 @@ from agentstate.core.refusals import Conflict, Invalid
 from agentstate.http import sse
 from agentstate.runtime.definitions import access
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.frontends import incoming, pauses, threads, values
+from agentstate.runtime.frontends import incoming, named_chats, pauses, values
 from agentstate.runtime.frontends.incoming import Terms
 from agentstate.runtime.frontends.pauses import Kind, Pause
 from agentstate.runtime.models import Run
@@ -29,7 +29,7 @@ class RunAgent(Protocol):
     def post(self, request: Request, name: str) -> HttpResponseBase:
         agent = self.found(access.open_to(self.member).get(name), name)
         asked = _parsed(request.data)
-        held = [one.model_dump(by_alias=True) for one in asked.messages]
+        held = [message.model_dump(by_alias=True) for message in asked.messages]
         transcript = _transcript(held)
         with transaction.atomic():
             run = self._run(agent, asked, transcript)
@@ -41,17 +41,17 @@ class RunAgent(Protocol):
 
     def _run(self, agent: Agent, asked: RunAgentInput, transcript: Transcript) -> Run | None:
         """The run to follow. A request with nothing new in it follows the thread's latest."""
-        conversation, said = threads.find(self.member, asked.thread_id), transcript.said
+        conversation, said = named_chats.find(self.member, asked.thread_id), transcript.said
         if asked.resume:
             return self._resume(self.found(conversation, asked.thread_id).branch, asked.resume)
         if not (said and said[-1].is_users):
-            return threads.latest_run(conversation.branch) if conversation else None
+            return named_chats.latest_run(conversation.branch) if conversation else None
         incoming.check(said, field="messages")
         branch = conversation.branch if conversation else None
         # The same run id with the same message is the same request.
         ids = {"run": asked.run_id, "message": said[-1].message.client_id}
         submission = incoming.submission(self.member, "", said[-1:], ids)
-        described = [f"{one.description}: {one.value}" for one in asked.context or []]
+        described = [f"{item.description}: {item.value}" for item in asked.context or []]
         terms = Terms(
             self.member,
             agent,
@@ -59,14 +59,14 @@ class RunAgent(Protocol):
             context=_context(asked, branch, self.member),
             instructions="\n\n".join(filter(None, [transcript.instructions, *described])),
         )
-        branch = branch or threads.start(self.member, asked.thread_id, agent=agent.name).branch
-        return threads.receive(branch, said, terms, is_whole=True)
+        branch = branch or named_chats.start(self.member, asked.thread_id, agent=agent.name).branch
+        return named_chats.receive(branch, said, terms, is_whole=True)
 
     def _resume(self, branch: Branch, entries: list[ResumeEntry]) -> Run:
         """An interrupt that is over has been answered already, here or elsewhere."""
         with branches.taking_part(branch.conversation, self.member):
             open_now = {str(pause.id): pause for pause in pauses.on(branch, self.member)}
-            run = threads.latest_run(branch)
+            run = named_chats.latest_run(branch)
             for entry in entries:
                 if pause := open_now.get(entry.interrupt_id):
                     self._answer(pause, entry)

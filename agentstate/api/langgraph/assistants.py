@@ -25,20 +25,20 @@ _DRAWING = {
 _MESSAGES = {"type": "object", "properties": {"messages": {"type": "array"}}}
 
 
-class Changes(serializers.Serializer):
+class AssistantChanges(serializers.Serializer):
     graph_id, name, description = Text(required=False), Text(required=False), Text(required=False)
     config = document(default=serializers.empty)
     context = document(default=serializers.empty)  # type: ignore[assignment]
     metadata = document()
 
 
-class NewAssistant(Changes):
+class NewAssistant(AssistantChanges):
     graph_id = Text()
     assistant_id = serializers.UUIDField(default=uuid.uuid4)
     if_exists = choice("raise", "do_nothing")
 
 
-class AssistantSearch(base.Search):
+class AssistantSearch(base.SearchFields):
     graph_id, name = Text(required=False), Text(default="")
     sort_by = choice("created_at", "updated_at", "assistant_id", "graph_id", "name")
 
@@ -61,11 +61,11 @@ def _shown(assistant: Assistant) -> Json:
 class AssistantRoute(LangGraph):
     def matching(self, wanted: Json) -> list[Json]:
         return [
-            one
-            for one in map(_shown, assistants.open_to(self.member))
-            if wanted.get("graph_id") in {None, one["graph_id"]}
-            and wanted["name"].lower() in one["name"].lower()
-            and base.contains(one["metadata"], wanted["metadata"])
+            assistant
+            for assistant in map(_shown, assistants.open_to(self.member))
+            if wanted.get("graph_id") in {None, assistant["graph_id"]}
+            and wanted["name"].lower() in assistant["name"].lower()
+            and base.contains(assistant["metadata"], wanted["metadata"])
         ]
 
     def graph(self, name: str) -> Any:
@@ -85,12 +85,12 @@ class Assistants(AssistantRoute):
         return Response(_shown(existing))
 
 
-class Search(AssistantRoute):
+class SearchAssistants(AssistantRoute):
     def post(self, request: Request) -> Response:
         return self.listed(self.matching(wanted := self.body(AssistantSearch)), wanted)
 
 
-class Count(AssistantRoute):
+class CountAssistants(AssistantRoute):
     def post(self, request: Request) -> Response:
         return Response(len(self.matching(self.body(AssistantSearch))))
 
@@ -100,7 +100,9 @@ class OneAssistant(AssistantRoute):
         return Response(_shown(self.assistant(name)))
 
     def patch(self, request: Request, name: str) -> Response:
-        assistants.change(found := self.assistant(name), self.body(Changes), by=self.member)
+        assistants.change(
+            found := self.assistant(name), self.body(AssistantChanges), by=self.member
+        )
         return Response(_shown(found))
 
     def delete(self, request: Request, name: str) -> Response:
@@ -115,9 +117,9 @@ class Versions(AssistantRoute):
     def post(self, request: Request, name: str) -> Response:
         found, wanted = self.assistant(name), self.body(VersionSearch)
         matching = [
-            {"assistant_id": found.key, "version": number} | one
-            for number, one in enumerate(found.versions, 1)
-            if base.contains(one["metadata"], wanted["metadata"])
+            {"assistant_id": found.key, "version": number} | version
+            for number, version in enumerate(found.versions, 1)
+            if base.contains(version["metadata"], wanted["metadata"])
         ]
         return Response(matching[::-1][wanted["offset"] :][: wanted["limit"]])
 

@@ -15,7 +15,7 @@ from agentstate.conversations.models import Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.engine.sending import MAX_CONTEXT_LENGTH
-from agentstate.runtime.frontends import assistants, threads
+from agentstate.runtime.frontends import assistants, named_chats
 from agentstate.runtime.models import Assistant
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Page(serializers.Serializer):
     offset = serializers.IntegerField(min_value=0, max_value=10**9, default=0)
 
 
-class Search(Page):
+class SearchFields(Page):
     metadata = document()
     sort_order = choice("desc", "asc")
     select = serializers.ListField(child=Text(), default=list)
@@ -61,7 +61,7 @@ class LangGraph(Protocol):
         return parsed(shape, self.request.data or {})
 
     def thread(self, name: str) -> Conversation:
-        return self.found(threads.find(self.member, name), name)
+        return self.found(named_chats.find(self.member, name), name)
 
     def assistant(self, name: str) -> Assistant:
         return self.found(assistants.find(self.member, name), name)
@@ -70,8 +70,10 @@ class LangGraph(Protocol):
         """One page of a search that has been made in full."""
         by, end = wanted["sort_by"], wanted["offset"] + wanted["limit"]
         is_reversed = wanted["sort_order"] == "desc"
-        ordered = sorted(found, key=lambda one: str(one[by] or ""), reverse=is_reversed)
-        page = [selected(one, wanted["select"]) for one in ordered[wanted["offset"] : end]]
+        ordered = sorted(found, key=lambda resource: str(resource[by] or ""), reverse=is_reversed)
+        page = [
+            selected(resource, wanted["select"]) for resource in ordered[wanted["offset"] : end]
+        ]
         return Response(page, headers=pagination(len(found), end))
 
 
@@ -104,7 +106,7 @@ def parsed(shape: type[serializers.Serializer], data: Any) -> Json:
 
 def contains(value: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict) and isinstance(value, dict):
-        return all(name in value and contains(value[name], one) for name, one in wanted.items())
+        return all(name in value and contains(value[name], part) for name, part in wanted.items())
     return bool(value == wanted)
 
 

@@ -17,7 +17,7 @@ from agentstate.runtime.models import Schedule
 from agentstate.runtime.triggers import ownership, schedules
 
 
-class Changes(serializers.Serializer):
+class CronChanges(serializers.Serializer):
     schedule = serializers.CharField(max_length=200, required=False)
     timezone = serializers.CharField(required=False)
     input = document(default=serializers.empty)
@@ -26,13 +26,13 @@ class Changes(serializers.Serializer):
     multitask_strategy = choice("enqueue")
 
 
-class NewCron(Changes):
+class NewCron(CronChanges):
     assistant_id = Text()
     schedule = serializers.CharField(max_length=200)
     input = document()
 
 
-class CronSearch(base.Search):
+class CronSearch(base.SearchFields):
     assistant_id = Text(required=False)
     enabled = serializers.BooleanField(required=False)
     sort_by = choice("created_at", "updated_at", "cron_id", "assistant_id", "next_run_date")
@@ -79,7 +79,7 @@ class CronRoute(LangGraph):
         if "assistant_id" in wanted:
             own = own.filter(agent=self.assistant(wanted["assistant_id"]).settings["graph_id"])
         asked = {name: wanted[name] for name in ("enabled", "metadata") if name in wanted}
-        return [one for one in map(_shown, own) if base.contains(one, asked)]
+        return [cron for cron in map(_shown, own) if base.contains(cron, asked)]
 
 
 class Crons(CronRoute):
@@ -103,7 +103,7 @@ class Crons(CronRoute):
 class OneCron(CronRoute):
     @transaction.atomic
     def patch(self, request: Request, cron: UUID) -> Response:
-        schedule, wanted = self.schedule(cron), self.body(Changes)
+        schedule, wanted = self.schedule(cron), self.body(CronChanges)
         changes = {"cron": wanted.get("schedule"), "timezone": wanted.get("timezone")}
         changes["content"] = _content(wanted["input"]) if "input" in wanted else None
         if given := {name: value for name, value in changes.items() if value is not None}:
@@ -115,11 +115,11 @@ class OneCron(CronRoute):
         return Response(status=204)
 
 
-class Search(CronRoute):
+class SearchCrons(CronRoute):
     def post(self, request: Request) -> Response:
         return self.listed(self.matching(wanted := self.body(CronSearch)), wanted)
 
 
-class Count(CronRoute):
+class CountCrons(CronRoute):
     def post(self, request: Request) -> Response:
         return Response(len(self.matching(self.body(CronSearch))))

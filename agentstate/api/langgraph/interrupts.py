@@ -30,8 +30,8 @@ def resume(waits: Sequence[Pause], value: Any, *, by: Member) -> None:
 
 def _grouped(waits: Sequence[Pause]) -> dict[str, list[Pause]]:
     """Confirmations are one interrupt, as LangChain's human-in-the-loop middleware makes it."""
-    confirmations = [one for one in waits if one.kind == Kind.CONFIRMATION]
-    groups = [[one] for one in waits if one.kind != Kind.CONFIRMATION] + [confirmations]
+    confirmations = [pause for pause in waits if pause.kind == Kind.CONFIRMATION]
+    groups = [[pause] for pause in waits if pause.kind != Kind.CONFIRMATION] + [confirmations]
     return {group[0].id.hex: group for group in groups if group}
 
 
@@ -44,7 +44,7 @@ def _value(group: list[Pause]) -> Any:
     if first.kind == Kind.QUESTION:
         return first.arguments["question"] if first.request else first.arguments
     if first.kind == Kind.CONFIRMATION:
-        actions = [_action(one) | {"description": one.text} for one in group]
+        actions = [_action(pause) | {"description": pause.text} for pause in group]
         return {"action_requests": actions, "review_configs": [*map(_review_config, group)]}
     return {"waiting_for": first.kind, "message": first.text, "url": first.link, **_action(first)}
 
@@ -55,7 +55,7 @@ def _action(pause: Pause) -> Json:
 
 def _review_config(pause: Pause) -> Json:
     assert pause.request
-    is_editable = pause.request.is_a_graphs and "const" not in (pause.request.schema or {})
+    is_editable = pause.request.is_graph_interrupt and "const" not in (pause.request.schema or {})
     allowed = ["approve", "edit", "reject"] if is_editable else ["approve", "reject"]
     return {"action_name": pause.request.tool, "allowed_decisions": allowed}
 

@@ -6,7 +6,7 @@ from agentstate.api.contents import Transcript
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-from agentstate.runtime.frontends import threads
+from agentstate.runtime.frontends import named_chats
 
 _ROLES = {"human": "user", "ai": "assistant", "developer": "system"}
 _ROLES |= {role: role for role in ("user", "assistant", "system", "tool")}
@@ -46,9 +46,12 @@ def shown(checkpoint: Checkpoint) -> Json | None:
     said = checkpoint.message
     if said.role not in _TYPES:
         return None
-    more = {"reasoning_content": said.reasoning, "files": [one.name for one in said.attachments]}
+    more = {
+        "reasoning_content": said.reasoning,
+        "files": [attachment.name for attachment in said.attachments],
+    }
     message = {
-        "id": threads.message_id(checkpoint),
+        "id": named_chats.message_id(checkpoint),
         "type": _TYPES[said.role],
         "content": said.content or "",
         "name": said.tool or said.author or None,
@@ -57,7 +60,10 @@ def shown(checkpoint: Checkpoint) -> Json | None:
     }
     if said.role == "tool":
         status = "success" if said.outcome in {"succeeded", ""} else "error"
-        return message | {"tool_call_id": threads.call_id(checkpoint.position), "status": status}
+        return message | {
+            "tool_call_id": named_chats.call_id(checkpoint.position),
+            "status": status,
+        }
     if not said.is_reply:
         return message
     read, written = said.tokens
@@ -72,7 +78,7 @@ def shown(checkpoint: Checkpoint) -> Json | None:
 def tool_calls(checkpoint: Checkpoint) -> list[Json]:
     return [
         {
-            "id": threads.call_id(position),
+            "id": named_chats.call_id(position),
             "type": "tool_call",
             "name": call.tool,
             "args": call.data if isinstance(call.data, dict) else {},

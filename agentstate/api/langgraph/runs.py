@@ -25,7 +25,7 @@ from agentstate.http import sse
 from agentstate.http.waiting import LateJson
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import stopping
-from agentstate.runtime.frontends import deletions, threads, values
+from agentstate.runtime.frontends import deletions, named_chats, values
 from agentstate.runtime.models import Run
 from agentstate.runtime.reporting import live
 
@@ -64,7 +64,7 @@ class RunRoute(LangGraph):
             run = starter.start(conversation)
             return run, Place(run.start, live.NO_EVENT)
         before = branches.current(conversation)
-        waiting, length = threads.latest_run(before), history.length(before)
+        waiting, length = named_chats.latest_run(before), history.length(before)
         event = live.last_event(waiting.pk) if waiting else live.NO_EVENT
         run = starter.start(conversation)
         if run == waiting and not run.finished_at:
@@ -86,7 +86,7 @@ class RunRoute(LangGraph):
 
     def located(self, response: Answer, run: Run, again: str = "") -> Answer:
         """The SDKs learn from these headers the run's id, and where to join it again."""
-        name = quote(threads.name_of(run.conversation, self.member), safe="")
+        name = quote(named_chats.name_of(run.conversation, self.member), safe="")
         response["Content-Location"] = path = f"/threads/{name}/runs/{run.pk}"
         if again:
             response["Location"] = path + again
@@ -97,7 +97,10 @@ class RunRoute(LangGraph):
         path = self.visibility(branch.conversation_id).of_checkpoints(
             history.read(branch, 1, place.position)
         )
-        name, is_graph = threads.name_of(run.conversation, self.member), bool(agent and agent.graph)
+        name, is_graph = (
+            named_chats.name_of(run.conversation, self.member),
+            bool(agent and agent.graph),
+        )
         with_values = not {*modes} <= {"messages", "messages-tuple", "custom", "tools"}
         state = values.shown_to(self.member, branch, len(path)) if with_values else {}
         feed = Feed(
@@ -117,7 +120,9 @@ class RunRoute(LangGraph):
             return library.start(self.member, agent=agent, key=key, ephemeral=is_ephemeral)
         if wanted["if_not_exists"] == "reject":
             return self.thread(name)
-        return threads.find(self.member, name) or threads.start(self.member, name, agent=agent)
+        return named_chats.find(self.member, name) or named_chats.start(
+            self.member, name, agent=agent
+        )
 
 
 class NewRuns(RunRoute):
@@ -130,12 +135,12 @@ class Runs(NewRuns):
     def get(self, request: Request, thread: str) -> Response:
         conversation, wanted = self.thread(thread), self.query(RunQuery)
         latest_first = conversation.runs.filter(parent=None).order_by("-created_at")
-        kept = (one for one in latest_first.iterator(100) if not deletions.is_deleted(one))
-        shown = (shapes.run(one, self.member) for one in kept)
-        matching = (one for one in shown if wanted["status"] in {None, one["status"]})
+        kept = (run for run in latest_first.iterator(100) if not deletions.is_deleted(run))
+        shown = (shapes.run(run, self.member) for run in kept)
+        matching = (run for run in shown if wanted["status"] in {None, run["status"]})
         page = islice(matching, wanted["offset"], wanted["offset"] + wanted["limit"])
         names = request.query_params.getlist("select")
-        return Response([base.selected(one, names) for one in page])
+        return Response([base.selected(run, names) for run in page])
 
 
 class Batch(RunRoute):
@@ -143,7 +148,7 @@ class Batch(RunRoute):
     def post(self, request: Request) -> Response:
         if not isinstance(request.data, list) or len(request.data) > MAX_BATCH:
             raise Invalid(f"A batch is a list of up to {MAX_BATCH} runs.")
-        started = [self.start(base.parsed(NewRun, one), None, "")[0] for one in request.data]
+        started = [self.start(base.parsed(NewRun, body), None, "")[0] for body in request.data]
         return Response([shapes.run(run, self.member) for run in started])
 
 
@@ -176,8 +181,12 @@ class Join(RunRoute):
 class JoinStream(RunRoute):
     def get(self, request: Request, thread: str, run: UUID) -> HttpResponseBase:
         found = self.run(thread, run)
-        given = [exact.parsed(one) for one in request.query_params.getlist("stream_mode") if one]
-        modes = [mode for one in given for mode in Modes().to_internal_value(one)]
+        given = [
+            exact.parsed(requested)
+            for requested in request.query_params.getlist("stream_mode")
+            if requested
+        ]
+        modes = [mode for requested in given for mode in Modes().to_internal_value(requested)]
         modes = modes or (found.asked_with or {}).get("stream_mode", ["values"])
         reached = Place.parsed(request.headers.get("Last-Event-ID", ""))
         place = reached or Place(found.start, live.NO_EVENT)

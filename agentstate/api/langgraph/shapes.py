@@ -7,7 +7,7 @@ from agentstate.accounts.models import Member
 from agentstate.api.langgraph import interrupts, messages
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core.exact import Json
-from agentstate.runtime.frontends import assistants, pauses, threads
+from agentstate.runtime.frontends import assistants, named_chats, pauses
 from agentstate.runtime.frontends.pauses import Pause
 from agentstate.runtime.models import Run, RunStatus
 
@@ -26,7 +26,7 @@ def run(found: Run, viewer: Member) -> Json:
     asked = found.asked_with or {}
     return {
         "run_id": found.pk,
-        "thread_id": threads.name_of(found.conversation, viewer),
+        "thread_id": named_chats.name_of(found.conversation, viewer),
         "assistant_id": asked.get("assistant_id") or assistants.key_of(found.agent),
         "created_at": found.created_at,
         "updated_at": found.finished_at or found.started_at or found.created_at,
@@ -48,10 +48,10 @@ def thread_status(latest: Run | None, is_paused: bool) -> str:
 
 
 def thread(conversation: Conversation, viewer: Member, values: Json) -> Json:
-    latest = threads.latest_run(conversation.branch)
+    latest = named_chats.latest_run(conversation.branch)
     waits = pauses.of(latest, viewer) if latest else []
     return {
-        "thread_id": threads.name_of(conversation, viewer),
+        "thread_id": named_chats.name_of(conversation, viewer),
         "created_at": conversation.created_at,
         "updated_at": conversation.updated_at,
         "metadata": thread_metadata(conversation.agent, conversation.metadata),

@@ -15,7 +15,7 @@ from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.definitions import access
 from agentstate.runtime.engine import retrying, run_queue, stopping
 from agentstate.runtime.engine.idempotency import Submission
-from agentstate.runtime.frontends import assistants, incoming, pauses, threads
+from agentstate.runtime.frontends import assistants, incoming, named_chats, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
 from agentstate.runtime.models import Assistant, Run
 
@@ -66,7 +66,7 @@ class Starter:
             branch = self._branch(conversation)
             self._note_assistant(conversation)
             if self.said:
-                return threads.receive(branch, self.said, self.terms, is_whole=False)
+                return named_chats.receive(branch, self.said, self.terms, is_whole=False)
             if run_queue.unfinished(branch, 1):
                 return self._go_on(branch)
             if not history.length(branch):
@@ -92,7 +92,7 @@ class Starter:
 
     def _make_way(self, branch: Branch) -> None:
         strategy, waiting = self.wanted["multitask_strategy"], run_queue.unfinished(branch)
-        is_answer = any(one.kind == pauses.Kind.QUESTION for one in pauses.on(branch, self.by))
+        is_answer = any(pause.kind == pauses.Kind.QUESTION for pause in pauses.on(branch, self.by))
         if waiting and strategy == "reject" and not is_answer:
             raise Conflict("This thread has a run that has not ended.")
         for run in reversed(waiting) if strategy == "interrupt" and not is_answer else []:
@@ -102,7 +102,9 @@ class Starter:
         branch, position = states.place_in(conversation, self.wanted)
         if branch.pk == conversation.current_branch_id and position == history.length(branch):
             return branch
-        if self.said and any(one.message.calls for one in history.read(branch, position, position)):
+        if self.said and any(
+            checkpoint.message.calls for checkpoint in history.read(branch, position, position)
+        ):
             # The client last looked while a call was waiting. What came of it is not to be cut off.
             position = history.length(branch)
         return branches.go_back(branch, position, by=self.by)
@@ -112,10 +114,10 @@ class Starter:
         usual = str(assistants.key_of(self.agent.name))
         noted = (conversation.metadata or {}).get("assistant_id", usual)
         if noted != name and conversation.owner_id == self.by.pk:
-            threads.add_metadata(conversation, {"assistant_id": name}, by=self.by)
+            named_chats.add_metadata(conversation, {"assistant_id": name}, by=self.by)
 
     def _obey(self, branch: Branch, command: Json) -> Run:
-        latest, waits = threads.latest_run(branch), pauses.on(branch, self.by)
+        latest, waits = named_chats.latest_run(branch), pauses.on(branch, self.by)
         given = {name: value for name, value in command.items() if value is not None}
         if latest and given.get("goto") in ("__end__", ["__end__"]):
             stopping.stop(latest, by=self.by)
@@ -133,7 +135,7 @@ class Starter:
 
     def _go_on(self, branch: Branch) -> Run:
         """No input: pass a breakpoint, try again after a failure, or follow the run that is on."""
-        if not (latest := threads.latest_run(branch)):
+        if not (latest := named_chats.latest_run(branch)):
             raise Invalid("'input.messages' must have a user's message.", field="input")
         for pause in pauses.on(branch, self.by):
             if pause.is_own and pause.request and pause.request.is_a_breakpoint:

@@ -22,7 +22,7 @@ from agentstate.conversations.models import FIRST_TASK, Branch, Checkpoint, Conv
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import access
-from agentstate.runtime.frontends import incoming, pauses, threads, values
+from agentstate.runtime.frontends import incoming, named_chats, pauses, values
 
 MAX_MESSAGES = 100_000  # In one page of history, since each state has all before it.
 
@@ -86,7 +86,7 @@ class States:
 
     def __init__(self, conversation: Conversation, viewer: Member) -> None:
         self.conversation, self.viewer = conversation, viewer
-        self.name = threads.name_of(conversation, viewer)
+        self.name = named_chats.name_of(conversation, viewer)
         self._visibility = access.visibility(viewer, conversation.pk)
         self._path = cache(lambda branch: self._visibility.of_checkpoints(history.read(branch)))
 
@@ -95,7 +95,7 @@ class States:
         path = whole[:position]
         shown = shapes.values(path, values.shown_to(self.viewer, branch, position))
         state = shapes.state(self.name, path, shown)
-        if position == len(whole) and (latest := threads.latest_run(branch)):
+        if position == len(whole) and (latest := named_chats.latest_run(branch)):
             state |= shapes.unfinished(latest, pauses.of(latest, self.viewer))
         return state
 
@@ -130,11 +130,11 @@ class State(StateRoute):
         with branches.taking_part(conversation, self.member):
             branch = branches.go_back(*place_in(conversation, wanted), by=self.member)
             path = [*history.read(branch)]
-            branch, new = threads.place(branch, path, said, by=self.member, is_whole=False)
+            branch, new = named_chats.place(branch, path, said, by=self.member, is_whole=False)
             incoming.add(branch, new, by=self.member)
             if changes:
                 values.change(branch, changes, by=self.member)
-        name = threads.name_of(conversation, self.member)
+        name = named_chats.name_of(conversation, self.member)
         return Response({"checkpoint": shapes.checkpoint(name, history.path(branch).last())})
 
 
@@ -162,6 +162,8 @@ class History(LangGraph):
         found = states.latest_first(number_in(wanted.get("before")))
         if number_in(wanted) is not None:
             found = iter([states.at(*place_in(conversation, wanted))])
-        matching = (one for one in found if base.contains(one["metadata"], wanted["metadata"]))
+        matching = (
+            state for state in found if base.contains(state["metadata"], wanted["metadata"])
+        )
         page = islice(matching, wanted["limit"])
-        return Response([base.selected(one, wanted["select"]) for one in page])
+        return Response([base.selected(state, wanted["select"]) for state in page])

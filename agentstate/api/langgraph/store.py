@@ -74,7 +74,7 @@ class Items(StoreRoute):
         return Response(status=204)
 
 
-class Search(StoreRoute):
+class SearchItems(StoreRoute):
     def post(self, request: Request) -> Response:
         wanted = self.body(ItemSearch)
         renamed = {"namespace_prefix": "namespace", "filter": "where", "refresh_ttl": "refresh"}
@@ -94,6 +94,8 @@ def _indexed(value: dict[str, Any], index: Any) -> str:
     """The text by which a search finds the item."""
     if isinstance(index, bool) or index == ["$"]:
         return "\n".join(exact.texts_in(value)) if index else ""
-    if not (isinstance(index, list) and all(re.fullmatch(r"[\w -]+", str(one)) for one in index)):
+    if not (
+        isinstance(index, list) and all(re.fullmatch(r"[\w -]+", str(field)) for field in index)
+    ):
         raise Invalid("An 'index' other than false or a list of top-level fields is not supported.")
     return "\n".join(exact.texts_in([value.get(str(name)) for name in index]))

@@ -149,7 +149,9 @@ class Stream:
 
     def _extend_path(self, snapshot: Snapshot, last: int) -> None:
         known = len(self.path)
-        self.path += [one for one in snapshot.checkpoints if known < one.position <= last]
+        self.path += [
+            checkpoint for checkpoint in snapshot.checkpoints if known < checkpoint.position <= last
+        ]
 
     def _chunk(self, piece: Piece) -> Iterator[Event]:
         calls = messages.tool_calls(piece.checkpoint) if piece.checkpoint else []
@@ -191,7 +193,7 @@ class Stream:
             yield "messages", "messages/complete", [message]
             yield self._traced("on_chain_stream", node, {"chunk": {"messages": [message]}})
         if said.role != "user" and not self.is_graph:
-            changed = {key: one for key, one in self.state.items() if before.get(key) != one}
+            changed = {key: value for key, value in self.state.items() if before.get(key) != value}
             yield from self._step(node, message["id"], changed | {"messages": [message]})
         yield self._values()
         if not {"checkpoints", "debug"} & {*self.modes}:

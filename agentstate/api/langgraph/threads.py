@@ -15,7 +15,7 @@ from agentstate.conversations import history, library
 from agentstate.conversations.models import Conversation
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict
-from agentstate.runtime.frontends import copies, threads, values
+from agentstate.runtime.frontends import copies, named_chats, values
 from agentstate.runtime.privacy import retention
 
 _COLUMNS = dict.fromkeys(["updated_at", "state_updated_at", "status"], "updated_at")
@@ -27,17 +27,17 @@ class Lifetime(serializers.Serializer):
     strategy = choice("delete")
 
 
-class Changes(serializers.Serializer):
+class ThreadChanges(serializers.Serializer):
     metadata = document()
 
 
-class NewThread(Changes):
+class NewThread(ThreadChanges):
     thread_id = Text(required=False)
     if_exists = choice("raise", "do_nothing")
     ttl = Lifetime(required=False)
 
 
-class ThreadSearch(base.Search):
+class ThreadSearch(base.SearchFields):
     ids = serializers.ListField(child=Text(), max_length=1000, required=False)
     status = choice("idle", "busy", "interrupted", "error", has_default=False)
     sort_by = choice(*_COLUMNS)
@@ -63,7 +63,7 @@ class ThreadRoute(LangGraph):
         is_reversed, column = wanted["sort_order"] == "desc", _COLUMNS[wanted["sort_by"]]
         own = self.member.conversations.order_by(f"-{column}" if is_reversed else column, "id")
         if "ids" in wanted:
-            named = (threads.ids_for(self.member, name) for name in wanted["ids"])
+            named = (named_chats.ids_for(self.member, name) for name in wanted["ids"])
             own = own.filter(pk__in=[*chain.from_iterable(named)])
         found = [
             pk
@@ -74,7 +74,7 @@ class ThreadRoute(LangGraph):
             return found
         statuses = dict.fromkeys(found, "idle") | {
             run.conversation_id: shapes.thread_status(run, is_paused)
-            for run, is_paused in threads.unsettled_runs(own)
+            for run, is_paused in named_chats.unsettled_runs(own)
         }
         found = [pk for pk in found if statuses[pk] == (wanted["status"] or statuses[pk])]
         if wanted["sort_by"] == "status":
@@ -86,7 +86,7 @@ class Threads(ThreadRoute):
     def post(self, request: Request) -> Response:
         wanted = self.body(NewThread)
         name = wanted.get("thread_id")
-        if name and (existing := threads.find(self.member, name)):
+        if name and (existing := named_chats.find(self.member, name)):
             if wanted["if_exists"] == "raise":
                 raise Conflict(f"There is a thread {name} already.")
             return self.shown(existing)
@@ -94,16 +94,19 @@ class Threads(ThreadRoute):
         if "ttl" in wanted:
             terms["lifetime"] = timedelta(minutes=wanted["ttl"]["ttl"])
         if name:
-            return self.shown(threads.start(self.member, name, **terms))
+            return self.shown(named_chats.start(self.member, name, **terms))
         return self.shown(library.start(self.member, **terms))
 
 
-class Search(ThreadRoute):
+class SearchThreads(ThreadRoute):
     def post(self, request: Request) -> Response:
         wanted = self.body(ThreadSearch)
         ids, end = self.matching(wanted), wanted["offset"] + wanted["limit"]
         page = filter(None, map(library.find, ids[wanted["offset"] : end]))
-        shown = [base.selected(self._listed(one, wanted), wanted["select"]) for one in page]
+        shown = [
+            base.selected(self._listed(conversation, wanted), wanted["select"])
+            for conversation in page
+        ]
         return Response(shown, headers=base.pagination(len(ids), end))
 
     def _listed(self, conversation: Conversation, wanted: Json) -> Json:
@@ -114,15 +117,15 @@ class Search(ThreadRoute):
         return shapes.thread(conversation, self.member, state)
 
 
-class Count(ThreadRoute):
+class CountThreads(ThreadRoute):
     def post(self, request: Request) -> Response:
         return Response(len(self.matching(self.body(ThreadSearch))))
 
 
 class Prune(ThreadRoute):
     def post(self, request: Request) -> Response:
-        named = (threads.find(self.member, name) for name in self.body(Pruning)["thread_ids"])
-        found = {one.pk: one for one in named if one}
+        named = (named_chats.find(self.member, name) for name in self.body(Pruning)["thread_ids"])
+        found = {conversation.pk: conversation for conversation in named if conversation}
         with transaction.atomic():
             for pk in sorted(found):
                 retention.delete(found[pk], by=self.member)
@@ -135,7 +138,7 @@ class OneThread(ThreadRoute):
 
     def patch(self, request: Request, thread: str) -> Response:
         conversation = self.thread(thread)
-        threads.add_metadata(conversation, self.body(Changes)["metadata"], by=self.member)
+        named_chats.add_metadata(conversation, self.body(ThreadChanges)["metadata"], by=self.member)
         return self.shown(conversation)
 
     def delete(self, request: Request, thread: str) -> Response:

@@ -23,7 +23,7 @@ from agentstate.core import exact
 from agentstate.core.database import OUTAGES
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.http import errors, throttling
-from agentstate.http.threads import in_thread
+from agentstate.http.thread_pool import in_thread
 from agentstate.memory import forgetting, memories, preferences
 from agentstate.memory import recall as recalling
 from agentstate.memory.memories import Source
@@ -70,7 +70,7 @@ async def recall(
     found = await _for_member(
         lambda member: recalling.search(member, query, limit=limit, agent="").found
     )
-    shown = [{"text": one.text, "kind": one.kind, "id": one.id, "at": one.at} for one in found]
+    shown = [{"text": hit.text, "kind": hit.kind, "id": hit.id, "at": hit.at} for hit in found]
     return list(exact.clean(shown))
 
 
@@ -92,7 +92,12 @@ async def get_preferences() -> dict[str, Any]:
 
     def read(member: Member) -> Any:
         with scope.of_member(member):
-            return exact.clean({one.key: one.value for one in preferences.of(member, agent="")})
+            return exact.clean(
+                {
+                    preference.key: preference.value
+                    for preference in preferences.of(member, agent="")
+                }
+            )
 
     return dict(await _for_member(read))
 
@@ -128,7 +133,7 @@ def _own_origins() -> set[str]:
     site = urlsplit(settings.AGENTSTATE_URL.lower())
     address = site.netloc.removesuffix(":443" if site.scheme == "https" else ":80")
     aliases = [address.replace("127.0.0.1", "localhost", 1)] if site.hostname == "127.0.0.1" else []
-    return {f"{site.scheme}://{one}" for one in [address, *aliases]}
+    return {f"{site.scheme}://{host}" for host in [address, *aliases]}
 
 
 def _admitted(headers: Headers) -> Member | JSONResponse:

@@ -19,7 +19,7 @@ from agentstate.core import clock
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
 from agentstate.http import errors, sse
-from agentstate.http.threads import in_thread_at_once
+from agentstate.http.thread_pool import in_thread_at_once
 from agentstate.http.waiting import LateJson, Outcome
 from agentstate.runtime.definitions.mcp_tools import MISSING_TOOLS
 from agentstate.runtime.frontends import histories, incoming, pauses, side_requests
@@ -155,7 +155,9 @@ class _Reply:
 def _closing_words(snapshot: Snapshot) -> list[str]:
     if snapshot.run.status == RunStatus.CANCELLED:
         return [snapshot.run.detail or "This was stopped before it had ended."]
-    return [pauses.in_words(one, takes_yes=True) for one in pauses.one_at_a_time(snapshot.pauses)]
+    return [
+        pauses.in_words(pause, takes_yes=True) for pause in pauses.one_at_a_time(snapshot.pauses)
+    ]
 
 
 async def _stream(feed: Feed, run: Run, reply: _Reply, *, with_usage: bool) -> AsyncIterator[str]:

@@ -68,7 +68,7 @@ class OneItem(ItemRoute):
             conversation.branch,
             unwanted.position,
             by=self.member,
-            copy=lambda one: replace(one.message, id=shapes.name_of(one)),
+            copy=lambda checkpoint: replace(checkpoint.message, id=shapes.name_of(checkpoint)),
         )
         return Response(shapes.conversation(conversation))
 

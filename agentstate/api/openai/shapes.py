@@ -7,7 +7,7 @@ from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core import exact
 from agentstate.core.exact import Json
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.frontends import pauses, threads
+from agentstate.runtime.frontends import named_chats, pauses
 from agentstate.runtime.frontends.pauses import Kind, Pause
 from agentstate.runtime.models import Run
 
@@ -115,7 +115,9 @@ def items(checkpoints: Iterable[Checkpoint]) -> Iterator[tuple[Checkpoint, Json]
 
 def name_of(checkpoint: Checkpoint) -> str:
     kind = "mcp" if checkpoint.message.role == "tool" else "msg"
-    return checkpoint.message.id or threads.id_at(checkpoint.branch_id, checkpoint.position, kind)
+    return checkpoint.message.id or named_chats.id_at(
+        checkpoint.branch_id, checkpoint.position, kind
+    )
 
 
 def message(name: str, role: str, text: str) -> Json:

@@ -11,7 +11,7 @@ from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
 from agentstate.http import sse
 from agentstate.http.waiting import Outcome
-from agentstate.runtime.frontends import threads
+from agentstate.runtime.frontends import named_chats
 
 _DELTA = re.compile(r"\s{0,16}\S{1,16}|\s{1,16}")
 _ENDINGS = {"completed": "completed", "failed": "failed"}
@@ -44,7 +44,7 @@ class Events:
                 yield from self._finish(item)
             yield _event("in_progress", response=shapes.response(run, self.done))
         elif settled := _DELTA.findall(snapshot.draft.get("text", ""))[:-1]:  # The last may grow.
-            yield from self._write(threads.id_at(run.branch_id, snapshot.position + 1), settled)
+            yield from self._write(named_chats.id_at(run.branch_id, snapshot.position + 1), settled)
 
     def while_others_decide(self, snapshot: Snapshot) -> Iterator[Json]:
         """Says what the run waits for. The stream stays open, and the response will not have it."""

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from agentstate.accounts.models import KeyScope
 from agentstate.api.base import Resource, row_id
 from agentstate.api.wire import Document, Text
-from agentstate.conversations import threads
+from agentstate.conversations import thread_store
 from agentstate.conversations.models import Thread
 from agentstate.core.refusals import Invalid
 from agentstate.memory import memories, store
@@ -65,8 +65,8 @@ class Threads(mixins.ListModelMixin, Resource):
     def entries(self, request: Request) -> Response:
         wanted = self.query(EntryQuery)
         with self.scope():
-            thread = threads.named(self.member, wanted.pop("thread"))
-            found = thread and threads.read(thread, threads.heads(thread, **wanted))
+            thread = thread_store.named(self.member, wanted.pop("thread"))
+            found = thread and thread_store.read(thread, thread_store.heads(thread, **wanted))
         return Response(found or {"entries": [], "parts": {}})
 
     @entries.mapping.post
@@ -75,25 +75,27 @@ class Threads(mixins.ListModelMixin, Resource):
         match request.data:
             case {"thread": str(name), "agent": str(agent), "entries": list(entries)}:
                 if len(entries) <= MAX_ENTRIES:
-                    return Response({"numbers": threads.extend(self.member, name, agent, entries)})
+                    return Response(
+                        {"numbers": thread_store.extend(self.member, name, agent, entries)}
+                    )
         raise Invalid(f"Send {{thread, agent, entries}}, with up to {MAX_ENTRIES:,} entries.")
 
     @entries.mapping.delete
     def delete_thread(self, request: Request) -> Response:
         with self.scope():
-            if thread := threads.named(self.member, self.query(Named)["thread"]):
+            if thread := thread_store.named(self.member, self.query(Named)["thread"]):
                 retention.delete(thread.conversation, by=self.member)
         return Response(status=204)
 
     @action(detail=False, methods=["post"])
     def removal(self, request: Request) -> Response:
-        return Response({"removed": threads.remove(self.member, **self.body(Removal))})
+        return Response({"removed": thread_store.remove(self.member, **self.body(Removal))})
 
     @action(detail=False, methods=["post"])
     def copy(self, request: Request) -> Response:
         wanted = self.body(Copy)
-        if source := threads.named(self.member, wanted["thread"]):
-            threads.copy(source, wanted["target"], by=self.member)
+        if source := thread_store.named(self.member, wanted["thread"]):
+            thread_store.copy(source, wanted["target"], by=self.member)
         return Response(status=204)
 
 
@@ -116,7 +118,7 @@ class Paged(serializers.Serializer):
     offset = serializers.IntegerField(min_value=0, max_value=10**6, default=0)
 
 
-class Search(Paged):
+class SearchItems(Paged):
     namespace = _names()
     query = Text(default="")
     where = Document(allow_null=True, default=None)
@@ -130,7 +132,7 @@ class Namespaces(Paged):
 
 
 class Operations(serializers.Serializer):
-    SHAPES = {"get": Get, "put": Put, "search": Search, "namespaces": Namespaces}
+    SHAPES = {"get": Get, "put": Put, "search": SearchItems, "namespaces": Namespaces}
 
     operations = serializers.ListField(child=serializers.DictField(), max_length=1000)
 
@@ -139,8 +141,8 @@ class Operations(serializers.Serializer):
         for operation in operations:
             if not (shape := self.SHAPES.get(str(operation.get("do")))):
                 raise serializers.ValidationError(f"do is one of {', '.join(self.SHAPES)}.")
-            (one := shape(data=operation)).is_valid(raise_exception=True)
-            checked.append({"do": operation["do"], **one.validated_data})
+            (serializer := shape(data=operation)).is_valid(raise_exception=True)
+            checked.append({"do": operation["do"], **serializer.validated_data})
         return checked
 
 

@@ -16,7 +16,7 @@ from agentstate.api.wire import Document, Text
 from agentstate.approvals import decisions, inbox, lifecycle, policy
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest, Status
 from agentstate.approvals.policy import MAX_DEADLINE, MAX_LEVEL, MAX_REVIEWERS, Approval
-from agentstate.conversations import threads
+from agentstate.conversations import thread_store
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.calls import gates
 from agentstate.runtime.definitions import access as agent_access
@@ -60,7 +60,7 @@ class ApprovalSerializer(serializers.ModelSerializer):
         if "history" in shown:  # An edit's details, and a schema, may quote the arguments.
             shown |= {
                 "schema": None,
-                "history": [one | {"details": None} for one in shown["history"]],
+                "history": [event | {"details": None} for event in shown["history"]],
             }
         return shown | {"arguments": {}, "reason": ""}
 
@@ -193,7 +193,7 @@ class Approvals(mixins.ListModelMixin, Resource):
             for name in ["tool", "arguments", "reason", "schema", "agent"]
         }
         if "thread" in wanted:
-            action |= threads.place_of(self.member, wanted.pop("thread"))
+            action |= thread_store.place_of(self.member, wanted.pop("thread"))
         terms = approval_from(wanted)
         filed = lifecycle.file_from_outside(
             self.member, approval=terms, key=self.idempotency_key, **action

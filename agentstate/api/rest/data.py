@@ -96,7 +96,10 @@ class Organisation(Resource):
     def dry_run(self, request: Request) -> Response:
         plan = retention.plan(retention.propose(by=self.member, **self.body(RetentionSerializer)))
         listed = {
-            name: {"count": due.count(), "conversations": [one.pk for one in due[:100]]}
+            name: {
+                "count": due.count(),
+                "conversations": [conversation.pk for conversation in due[:100]],
+            }
             for name, due in vars(plan).items()
         }
         return Response(listed)

@@ -56,7 +56,11 @@ class Messages(InConversation):
         last = wanted["cursor"] + wanted["limit"]
         path = history.path(branch, wanted["cursor"] + 1, last + 1)
         found = self.visibility(branch.conversation_id).of_checkpoints(path)
-        said = [one for one in found[: wanted["limit"]] if not one.message.is_bookkeeping]
+        said = [
+            checkpoint
+            for checkpoint in found[: wanted["limit"]]
+            if not checkpoint.message.is_bookkeeping
+        ]
         following = {"branch": branch.number, "cursor": last} if found[wanted["limit"] :] else {}
         return self.page(MessageSerializer(said, many=True).data, **following)
 

@@ -109,8 +109,15 @@ async def _events(feed: Feed) -> AsyncIterator[str]:
 
     draft, status = "", None
     async for snapshot in feed.snapshots():
-        said = [one for one in snapshot.checkpoints if not one.message.is_bookkeeping]
-        lines = [event(one.position, type="message", **MessageSerializer(one).data) for one in said]
+        said = [
+            checkpoint
+            for checkpoint in snapshot.checkpoints
+            if not checkpoint.message.is_bookkeeping
+        ]
+        lines = [
+            event(checkpoint.position, type="message", **MessageSerializer(checkpoint).data)
+            for checkpoint in said
+        ]
         if (written := snapshot.draft.get("text", "")) not in {draft, ""}:
             lines.append(event(snapshot.position, type="draft", text=written))
         if (now := (snapshot.run.status, snapshot.run.open_question)) != status:

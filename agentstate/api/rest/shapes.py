@@ -83,7 +83,9 @@ class CheckpointSerializer(MessageSerializer):
 
     def to_representation(self, checkpoint: Checkpoint) -> dict[str, Any]:
         found = inspection.inspect(checkpoint)
-        sent = [_in_chat_format(one) | {"content": shown_text(one)} for one in found.sent]
+        sent = [
+            _in_chat_format(message) | {"content": shown_text(message)} for message in found.sent
+        ]
         return super().to_representation(checkpoint) | {
             "position": checkpoint.position,
             "branch": checkpoint.branch.number,

@@ -33,7 +33,11 @@ def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
         here if chat.private or chat.shared else here | Q(conversation__private=False)
     )
     latest = same.select_related("run__conversation").order_by("-started_at")[:LOOK_BACK]
-    if not (earlier := next((one for one in latest if _has_same_caller(one.run, call.run)), None)):
+    if not (
+        earlier := next(
+            (cached for cached in latest if _has_same_caller(cached.run, call.run)), None
+        )
+    ):
         return None
     since = Event.objects.filter(
         organisation=call.organisation_id, user=call.run.sender_id, at__gte=earlier.started_at

@@ -11,12 +11,12 @@ from agentstate.approvals import decisions, lifecycle, rules
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.approvals.policy import Approval
 from agentstate.conversations import history
-from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks, unmask
 from agentstate.conversations.states import State
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Invalid, NotAllowed
-from agentstate.runtime.calls import invocation, masking
+from agentstate.runtime.calls import functions, invocation, masking, tool_context, tool_errors
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.context import effects
 from agentstate.runtime.definitions import registry
@@ -166,8 +166,8 @@ def _validated(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Vali
         values = tool.parameters.values(arguments)
         asked = tool.approval
         if callable(asked):
-            asked = invocation.call(
-                asked, tool.bind(asked, values, invocation.context(call, lambda: state))
+            asked = functions.call(
+                asked, tool.bind(asked, values, tool_context.context(call, lambda: state))
             )
         if not isinstance(asked, bool | Approval | None):
             raise TypeError(f"it returned {type(asked).__name__}, not an Approval")
@@ -175,7 +175,7 @@ def _validated(tool: Tool, call: ToolCall, arguments: Any, state: State) -> Vali
         raise
     except Exception as error:
         logger.exception("The approval policy of %s failed.", tool.name)
-        cause = exact.clean(invocation.describe(error, call.run))
+        cause = exact.clean(tool_errors.describe(error, call.run))
         raise NotAllowed(f"The tool's approval policy failed ({cause}).") from error
     approval = Approval() if asked is True else asked or None
     return ValidCall(tool, tool.parameters.complete(arguments), approval)
@@ -192,7 +192,8 @@ def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
         """Without what the docstring says."""
         named = (schema or {}).get("properties", {}).items()
         unsaid = {
-            n: one | {"description": ""} if isinstance(one, dict) else one for n, one in named
+            n: schema | {"description": ""} if isinstance(schema, dict) else schema
+            for n, schema in named
         }
         return (schema or {}) | {"description": "", "properties": unsaid}
 
@@ -218,14 +219,18 @@ def unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str
     if confirmed and (call.approval or confirmed).arguments == confirmed.arguments:
         done = done.filter(started_at__gt=confirmed.created_at)
         elsewhere = elsewhere.filter(started_at__gt=confirmed.created_at)
-        failed = [one for one in failed if one.started_at and one.started_at > confirmed.created_at]
+        failed = [
+            failure
+            for failure in failed
+            if failure.started_at and failure.started_at > confirmed.created_at
+        ]
     digests = dict(done.order_by("started_at").values_list("digest", "started_at"))
     if when := digests.get(digest):
         return REPEAT.format(when=clock.in_words(when))
     earlier = elsewhere.order_by("started_at").last()
     if earlier and earlier.started_at and earlier.status == CallStatus.SUCCEEDED:
         return REPEAT_OF_CHAT.format(when=clock.in_words(earlier.started_at))
-    if earlier or any(one.digest for one in failed):
+    if earlier or any(failure.digest for failure in failed):
         return REPEAT_OF_FAILURE
     return REPEAT_OF_ERASED if digests or failed else None
 

@@ -15,14 +15,14 @@ def mask_records(conversation: Conversation, changed: list[Checkpoint], masks: M
     """For the calls that these checkpoints ask for. The caller holds the conversation's lock."""
     if not changed:
         return
-    about = Q(checkpoint_id__in=[one.pk for one in changed])
+    about = Q(checkpoint_id__in=[call.pk for call in changed])
     calls = list(conversation.calls.filter(about))
     for call in calls:
         conversation.calls.filter(pk=call.pk).update(arguments=masks.mask(call.arguments))
     for request in ApprovalRequest.objects.filter(about, conversation=conversation):
         _mask_request(request, masks)
     events = Event.objects.filter(
-        about | Q(call_id__in=[one.pk for one in calls]), conversation_id=conversation.pk
+        about | Q(call_id__in=[call.pk for call in calls]), conversation_id=conversation.pk
     )
     for event in events.select_related("content"):
         if (masked := masks.mask(event.body)) != event.body:

@@ -14,10 +14,10 @@ from agentstate.approvals.models import Activity, ApprovalRequest, Status
 from agentstate.audit import events
 from agentstate.audit.models import Event
 from agentstate.conversations import access, artifacts
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Attachment, Call, Message
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.conversations.states import State
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 from agentstate.runtime.context import effects
 from agentstate.runtime.definitions import builtin

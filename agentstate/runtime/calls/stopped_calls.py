@@ -2,8 +2,8 @@
 
 from agentstate.accounts.models import Member
 from agentstate.conversations import history
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
+from agentstate.conversations.tips import Tip
 from agentstate.runtime.calls import ledger, sub_agents
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.models import Run, ToolCall
@@ -33,7 +33,7 @@ def reopen(run: Run, *, by: Member | None) -> None:
     their result, and the run would complete with its work half done."""
     tip = Tip.of(run.branch)
     last = history.exchanges(run.branch, tip.position, tip.position)
-    results = {one.position: one.message for one in last}
+    results = {checkpoint.position: checkpoint.message for checkpoint in last}
     calls = list(run.calls.filter(stopped=True, position__in=results).order_by("position"))
     if not calls:
         return

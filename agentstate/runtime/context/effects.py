@@ -10,9 +10,9 @@ from django.db.models.functions import Cast, Coalesce
 
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import history
-from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint, Conversation
+from agentstate.conversations.tips import Tip
 from agentstate.core import database
 from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, ToolCall
 from agentstate.runtime.transitions import CallStatus

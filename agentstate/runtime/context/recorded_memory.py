@@ -40,13 +40,13 @@ class RecordedMemory(Memory):
     def _recall(self, query: str, limit: int) -> list[Recalled]:
         if not self.is_on:
             return []
-        looked = recall.Search(
+        memory_query = recall.MemoryQuery(
             self._member, query, [Shelf.MEMORY, Shelf.TURN], self._run.memory_name
         )
         known = self._visible().exclude(recall.not_for(self._member))
-        hits = looked.best(limit + SPARE_HITS, among=known)
-        found = [one for one in hits if one.at <= self._replay.at][:limit]
-        return looked.reranked(found, until=self._replay.at) or found
+        hits = memory_query.best(limit + SPARE_HITS, among=known)
+        found = [hit for hit in hits if hit.at <= self._replay.at][:limit]
+        return memory_query.reranked(found, until=self._replay.at) or found
 
     def get(self, key: str) -> str | None:
         written = self._replay.memories

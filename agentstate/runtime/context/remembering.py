@@ -11,9 +11,9 @@ from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.conversations import history
-from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks, masks_in
 from agentstate.conversations.messages import Message
+from agentstate.conversations.tips import Tip
 from agentstate.core import exact
 from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, NotAllowed

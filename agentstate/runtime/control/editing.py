@@ -6,10 +6,10 @@ from dataclasses import replace
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches, history, library
 from agentstate.conversations.changes import record_change
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.conversations.states import State
+from agentstate.conversations.tips import Tip
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.engine import run_queue, sending
 from agentstate.runtime.models import Run
@@ -21,8 +21,12 @@ def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Chec
     Of a customer's, only the words are taken. They could make up any result or instruction.
     """
     if by.is_customer:
-        spoken = (one for one in messages if one.role == "user" or (one.is_reply and one.content))
-        messages = [replace(one, calls=()) for one in spoken]
+        spoken = (
+            message
+            for message in messages
+            if message.role == "user" or (message.is_reply and message.content)
+        )
+        messages = [replace(message, calls=()) for message in spoken]
     if not messages:
         return []
     for message in messages:
@@ -32,7 +36,7 @@ def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Chec
         tip = Tip.of(branch)
         tip.close_inherited_calls()
         author = access.signature(by, conversation)
-        added = [tip.append(replace(one, author=author), imported=True) for one in messages]
+        added = [tip.append(replace(message, author=author), imported=True) for message in messages]
         library.touch(conversation, messages[0].content or "", agent=conversation.agent)
         record_change("conversation.extended", conversation, by, checkpoint_id=added[-1].pk)
         return added

@@ -49,7 +49,7 @@ def of(run: Run, *, by: Member) -> list[Span]:
     access.open_for(by, run.conversation, only_calls=True)
     with scope.of_organisation(run.organisation_id):
         end = run.finished_at or clock.now()
-        spans = [span for one in run.with_descendants() for span in _spans(one, end)]
+        spans = [span for descendant in run.with_descendants() for span in _spans(descendant, end)]
     spans.sort(key=lambda span: span.start)
     spans += _gaps(run, spans, end)
     for span in spans:
@@ -61,11 +61,19 @@ def _spans(run: Run, end: datetime) -> Iterator[Span]:
     checkpoints = list(
         run.branch.checkpoints.filter(run_id=run.pk).order_by("position")[: 2 * MAX_SPANS]
     )
-    results = {one.position: one.message.content for one in checkpoints}
+    results = {checkpoint.position: checkpoint.message.content for checkpoint in checkpoints}
     requests = list(run.model_calls.order_by("started_at")[:MAX_SPANS])
-    for one in requests:
-        status = "failed" if one.has_failed else ""
-        yield Span("model", one.model, one.started_at, one.finished_at, run, status, model_call=one)
+    for request in requests:
+        status = "failed" if request.has_failed else ""
+        yield Span(
+            "model",
+            request.model,
+            request.started_at,
+            request.finished_at,
+            run,
+            status,
+            model_call=request,
+        )
     calls = run.calls.select_related("approval__queue", "confirmation", "child").order_by(
         "position"
     )
@@ -77,9 +85,9 @@ def _spans(run: Run, end: datetime) -> Iterator[Span]:
 
 def _steps(run: Run, checkpoints: list[Checkpoint]) -> Iterator[Span]:
     """The work of an agent that is a function: from each message to the reply that follows it."""
-    for before, one in pairwise(checkpoints):
-        if one.message.role == "assistant":
-            yield Span("step", run.agent, before.created_at, one.created_at, run)
+    for before, checkpoint in pairwise(checkpoints):
+        if checkpoint.message.role == "assistant":
+            yield Span("step", run.agent, before.created_at, checkpoint.created_at, run)
 
 
 def _of_call(run: Run, call: ToolCall, result: str | None, end: datetime) -> Iterator[Span]:

@@ -18,7 +18,7 @@ from agentstate.runtime.definitions import access, registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import runs, stopping
 from agentstate.runtime.models import AgentVersion, Hook, MadeAgent, Rehearsal, Run, Schedule
-from agentstate.runtime.rehearsal import jobs
+from agentstate.runtime.rehearsal import lifecycle
 from agentstate.runtime.triggers import ownership
 
 MAX_AGENTS = 200
@@ -34,7 +34,10 @@ def made_agents(*, by: Member) -> QuerySet[MadeAgent]:
 def with_drafts(*, by: Member) -> dict[str, Agent]:
     """The organisation's agents, and the latest version of each that is not published."""
     unpublished = made_agents(by=by).filter(published=None)
-    drafts = {one.name: registry.from_version(latest(one), by.organisation) for one in unpublished}
+    drafts = {
+        definition.name: registry.from_version(latest(definition), by.organisation)
+        for definition in unpublished
+    }
     in_use = access.in_organisation(by)
     return in_use | {name: draft for name, draft in drafts.items() if name not in in_use}
 
@@ -131,7 +134,7 @@ def delete(agent: MadeAgent, *, by: Member) -> None:
                 raise Conflict("It is in the middle of an action. Try again in a moment.")
         its_runs.update(version=None)
         for rehearsal in Rehearsal.objects.filter(version__agent=agent):
-            jobs.delete(rehearsal, by=by)
+            lifecycle.delete(rehearsal, by=by)
         if not access.in_code(by, agent.name):  # Or else these are now that agent's.
             for kind in (Schedule, Hook):
                 for trigger in kind.objects.filter(**ours):

@@ -23,7 +23,7 @@ USE = "use_agent"
 def in_organisation(member: Member) -> dict[str, Agent]:
     """The agents that their code does not keep from the member's organisation, then those that
     its admins have published."""
-    found = {name: one for name, one in registry.agents().items() if _serves(one, member)}
+    found = {name: agent for name, agent in registry.agents().items() if _serves(agent, member)}
     for version in _published(member):
         if version.name not in found:
             found[version.name] = registry.from_version(version, member.organisation)
@@ -59,13 +59,13 @@ def closed_to(member: Member) -> set[str]:
         return set()
     checker = ObjectPermissionChecker(member)
     checker.prefetch_perms(limited)  # type: ignore[arg-type]
-    return {one.agent for one in limited if not checker.has_perm(USE, one)}
+    return {restriction.agent for restriction in limited if not checker.has_perm(USE, restriction)}
 
 
 def open_to(member: Member) -> dict[str, Agent]:
     closed = closed_to(member)
     found = in_organisation(member).items()
-    return {name: one for name, one in found if name not in closed and _in_token(member, name)}
+    return {name: agent for name, agent in found if name not in closed and _in_token(member, name)}
 
 
 def may_use(member: Member, name: str) -> bool:
@@ -97,7 +97,9 @@ def visibility(viewer: Member, conversation_id: UUID) -> Visibility:
         return WHOLE
     runs = Run.objects.filter(conversation=conversation_id, parent=None)
     agents = [registry.find(name) for name in runs.values_list("agent", flat=True).distinct()]
-    shown = {"calls", "state"}.intersection(*(one.show_customers if one else () for one in agents))
+    shown = {"calls", "state"}.intersection(
+        *(agent.show_customers if agent else () for agent in agents)
+    )
     return Visibility(calls="calls" in shown, state="state" in shown)
 
 

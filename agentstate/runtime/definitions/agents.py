@@ -224,9 +224,9 @@ class Agent:
     def can_write_sensitive(self) -> bool:
         """Whether a reply may hold a value that is marked only once the reply is whole."""
         return any(
-            (one.output and one.output.result_marks)
-            or any(t.argument_marks for t in one.tools.values())
-            for one in self.with_sub_agents()
+            (agent.output and agent.output.result_marks)
+            or any(t.argument_marks for t in agent.tools.values())
+            for agent in self.with_sub_agents()
         )
 
     def with_sub_agents(self) -> Iterator["Agent"]:
@@ -234,8 +234,8 @@ class Agent:
         found = [self]
         for agent in found:
             yield agent
-            called = (one.agent for one in agent.tools.values() if isinstance(one, SubAgent))
-            found += [one for one in called if one not in found]
+            called = (tool.agent for tool in agent.tools.values() if isinstance(tool, SubAgent))
+            found += [agent for agent in called if agent not in found]
 
     def refresh_mcp_tools(self) -> None:
         """Ask the MCP servers for their tools. It may take seconds, so use no transaction."""

@@ -136,5 +136,5 @@ def ask_user(  # type: ignore[empty-body]
 
 memory_tools = (remember, recall, forget)
 record_tools = (check_approval, check_preference, check_recent_call, check_tools)
-ABOUT_MEMORY = [one.name for one in (*memory_tools, check_preference)]
-ALWAYS = {one.name: one for one in (read_artifact, *memory_tools)}
+ABOUT_MEMORY = [tool.name for tool in (*memory_tools, check_preference)]
+ALWAYS = {tool.name: tool for tool in (read_artifact, *memory_tools)}

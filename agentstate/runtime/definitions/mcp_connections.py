@@ -94,7 +94,7 @@ class Connection:
             if self._has_ended(error):
                 raise SessionLost from None
             raise DidNotHappen(f"The MCP server cannot be reached ({self.cause(error)}).") from None
-        if not any(one.name == name and fingerprint(one) == known for one in listed):
+        if not any(tool.name == name and fingerprint(tool) == known for tool in listed):
             raise DidNotHappen(f"The MCP server has changed or removed {name}.")
         client, seconds = await self.client(), self.endpoint.timeout
         try:

@@ -92,17 +92,17 @@ class _Session:
     @classmethod
     async def begin(cls, endpoint: Endpoint, is_needed: Callable[[], bool]) -> "_Session":
         others = [
-            one
-            for one in _open.values()
-            if one.server == endpoint.server and one.connection.has_session
+            session
+            for session in _open.values()
+            if session.server == endpoint.server and session.connection.has_session
         ]
-        resting = [one for one in others if not one.calls]
+        resting = [session for session in others if not session.calls]
         if len(others) >= MAX_SESSIONS and not resting:
             raise DidNotHappen(f"All {MAX_SESSIONS} sessions with the MCP server are busy.")
         session = cls(endpoint, is_needed)
         _open[session.channel] = session
         if len(others) >= MAX_SESSIONS:
-            await min(resting, key=lambda one: one.used_at).close()
+            await min(resting, key=lambda session: session.used_at).close()
         try:
             await session.connection.client()
         except Exception as error:
@@ -120,7 +120,7 @@ class _Session:
         try:
             returned = await self.connection.call(**request)
         except Exception as error:
-            kind = next((one for one in _ERRORS if isinstance(error, one)), McpError)
+            kind = next((kind for kind in _ERRORS if isinstance(error, kind)), McpError)
             return {"error": kind.__name__, "message": str(error)}
         finally:
             self.calls, self.used_at = self.calls - 1, time.monotonic()
@@ -219,5 +219,6 @@ def _result(answer: Json) -> str | list[str | File]:
     if isinstance(result := answer["result"], str):
         return result
     return [
-        one if isinstance(one, str) else File(one[0], base64.b64decode(one[1])) for one in result
+        part if isinstance(part, str) else File(part[0], base64.b64decode(part[1]))
+        for part in result
     ]

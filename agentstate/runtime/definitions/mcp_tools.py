@@ -139,12 +139,18 @@ class McpServer:
     def _note(self, client: Any, listed: list[Any]) -> None:
         tools: dict[str, SchemaTool] = {}
         # Two names may differ only in what providers forbid. One that needs no change comes first.
-        for one in sorted(listed, key=lambda one: (names.for_tool(one.name) != one.name, one.name)):
-            whole = f"{self._endpoint.prefix}{one.name}"
+        for listed_tool in sorted(
+            listed,
+            key=lambda listed_tool: (
+                names.for_tool(listed_tool.name) != listed_tool.name,
+                listed_tool.name,
+            ),
+        ):
+            whole = f"{self._endpoint.prefix}{listed_tool.name}"
             name = names.for_tool(whole[:64])
             while name in tools:
                 name = names.for_tool(whole := f"{whole}_")
-            tools[name] = self._tool(name, one)
+            tools[name] = self._tool(name, listed_tool)
         self.title = client.server_info.name[:24] if client.server_info else "mcp"
         self.tools, self.instructions = tools, (client.instructions or "")[:MAX_INSTRUCTIONS]
 

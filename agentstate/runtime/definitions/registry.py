@@ -46,7 +46,9 @@ def with_sub_agents() -> dict[str, Agent]:
     """Every agent that can run. Those that are only another's tool are offered to nobody."""
     offered = agents()
     return {
-        one.name: one for agent in offered.values() for one in agent.with_sub_agents()
+        reachable.name: reachable
+        for agent in offered.values()
+        for reachable in agent.with_sub_agents()
     } | offered
 
 
@@ -128,7 +130,9 @@ def equipped(agent: Agent, member: Member) -> Agent:
         connection.name = agent.model_name or connection.name
         agent.model, agent.step = connection, None
     if agent.servers:
-        agent.servers = [one.signed_in(partial(secrets.value_for, member)) for one in agent.servers]
+        agent.servers = [
+            server.signed_in(partial(secrets.value_for, member)) for server in agent.servers
+        ]
         agent.refresh_mcp_tools()
     return agent
 
@@ -159,13 +163,13 @@ def _load_all() -> dict[str, Agent]:
     for source in settings.AGENTSTATE_AGENTS:
         names = vars(sources.load(source))
         declared = [value for value in names.values() if isinstance(value, Agent)]
-        for agent in (one for top in declared for one in top.with_sub_agents() if one.graph):
+        for agent in (agent for top in declared for agent in top.with_sub_agents() if agent.graph):
             agent.tools = {tool.name: tool for tool in _tools_among(names)} | agent.tools
         declared += _bare_graphs(names, declared)
         own_boxes = [value for value in names.values() if isinstance(value, Toolbox)]
         if not (declared or own_boxes):
             raise AgentsError(f"{source} defines no Agent or compiled graph at its top level.")
-        for agent in (one for top in declared for one in top.with_sub_agents()):
+        for agent in (agent for top in declared for agent in top.with_sub_agents()):
             if named.setdefault(agent.name, agent) is not agent:
                 raise AgentsError(f"Two agents are called {agent.name}; one is in {source}.")
         found |= {agent.name: agent for agent in declared}

@@ -110,11 +110,11 @@ def marked_paths(value: Any, schema: dict[str, Any]) -> Iterator[Path]:
                     yield from alternatives(inner, seen)
 
     def walk(item: Any, parts: list[Any], path: Path) -> Iterator[Path]:
-        found = [one for part in parts for one in alternatives(part, frozenset())]
-        is_marked = any(one.get(KEYWORD) for one in found) or _is_misfit(item, found)
+        found = [schema for part in parts for schema in alternatives(part, frozenset())]
+        is_marked = any(schema.get(KEYWORD) for schema in found) or _is_misfit(item, found)
         if isinstance(item, dict | list):
             for key, inner in item.items() if isinstance(item, dict) else enumerate(item):
-                below = [EVERYTHING] if is_marked else [_below(one, key) for one in found]
+                below = [EVERYTHING] if is_marked else [_below(schema, key) for schema in found]
                 yield from walk(inner, below, (*path, key))
         elif is_marked and item not in (None, ""):
             yield path
@@ -125,7 +125,7 @@ def marked_paths(value: Any, schema: dict[str, Any]) -> Iterator[Path]:
 def _is_misfit(item: Any, alternatives: list[dict[str, Any]]) -> bool:
     kind = "object" if isinstance(item, dict) else "array" if isinstance(item, list) else "scalar"
     containers = {"object", "array"}
-    kinds = {one["type"] for one in alternatives if isinstance(one.get("type"), str)}
+    kinds = {schema["type"] for schema in alternatives if isinstance(schema.get("type"), str)}
     fits = kind in kinds or (kind == "scalar" and bool(kinds - containers - {"null"}))
     return bool(kinds & containers) and not fits and has_marks(alternatives)
 

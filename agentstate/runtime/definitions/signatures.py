@@ -38,7 +38,11 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """What a caller has to give. What a partial has fixed, such as a key, is not offered again."""
     fixed = function.keywords if isinstance(function, partial) else {}
     named = list(inspect.signature(function).parameters.values())
-    return [one for one in named[is_unbound_method(function) :] if one.name not in fixed]
+    return [
+        parameter
+        for parameter in named[is_unbound_method(function) :]
+        if parameter.name not in fixed
+    ]
 
 
 def named_parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -65,7 +69,11 @@ def documentation(function: Callable[..., Any]) -> str:
 def split(docstring: str) -> tuple[str, dict[str, str]]:
     """A docstring without its list of arguments, and what that list says of each."""
     parsed = docstring_parser.parse(docstring)
-    described = {one.arg_name: one.description for one in parsed.params if one.description}
+    described = {
+        parameter.arg_name: parameter.description
+        for parameter in parsed.params
+        if parameter.description
+    }
     if not described:
         return docstring, {}
     parsed.meta = [section for section in parsed.meta if section not in parsed.params]

@@ -46,7 +46,7 @@ def files() -> set[Path]:
 
 def folders() -> set[Path]:
     """Those that hold the engineer's modules."""
-    parents = [one.parent for one in files() | _failed_in]
+    parents = [file.parent for file in files() | _failed_in]
     return {folder for folder in [*_projects, *parents] if folder.is_dir()}
 
 
@@ -112,7 +112,9 @@ def _load_file(path: Path) -> ModuleType:
 def _cause(error: BaseException, source: str) -> str:
     """What went wrong, and the last place in the engineer's own files where it did."""
     frames = traceback.extract_tb(error.__traceback__)
-    places = [(one.filename, one.lineno, one.line) for one in frames if one.name == "<module>"]
+    places = [
+        (frame.filename, frame.lineno, frame.line) for frame in frames if frame.name == "<module>"
+    ]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno, error.text))
         error = type(error)(error.msg)  # Without the place, which follows.

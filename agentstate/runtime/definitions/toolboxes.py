@@ -20,6 +20,6 @@ class Toolbox:
         organisations: Iterable[str] | None = None,
     ) -> None:
         checked = Agent("Toolbox", tools=tools, organisations=organisations)
-        if checked.servers or any(isinstance(one, SubAgent) for one in checked.tools.values()):
+        if checked.servers or any(isinstance(tool, SubAgent) for tool in checked.tools.values()):
             raise TypeError("A Toolbox takes tools, and no agent or MCP server.")
         self.tools, self.organisations = checked.tools, checked.organisations

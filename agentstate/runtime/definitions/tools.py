@@ -142,7 +142,7 @@ class Tool:
         self._describe(function)
 
     def _describe(self, function: Callable[..., Any]) -> None:
-        named = {one.name: one for one in signatures.parameters_of(function)}
+        named = {parameter.name: parameter for parameter in signatures.parameters_of(function)}
         hints = {n: self._hint(p) for n, p in named.items() if p.annotation is not p.empty}
         self.context_name = next(
             (n for n in named if hints.get(n, ToolContext if n == "ctx" else None) is ToolContext),

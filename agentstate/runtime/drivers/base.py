@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any, Protocol
 
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call
+from agentstate.conversations.tips import Tip
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.llm.spending import Payer

@@ -32,12 +32,12 @@ def check(lease: StepLease, agent: Agent, *, with_steps: bool = True, sub_agents
         if not (limits := agent if is_own else registry.for_run(run)):
             continue
         counted = [run, *others]
-        worked = (lease.worked if one is lease.run else one.worked for one in counted)
+        worked = (lease.worked if run is lease.run else run.worked for run in counted)
         # A sub-agent that has yet to take its first step is counted, or many more could be begun.
-        steps = sum(one.steps if one is lease.run else max(one.steps, 1) for one in counted)
+        steps = sum(run.steps if run is lease.run else max(run.steps, 1) for run in counted)
         if (with_steps or not is_own) and steps + sub_agents >= limits.max_steps:
             limit = f"{limits.max_steps} steps"
-        elif limits.max_tokens and sum(one.tokens for one in counted) >= limits.max_tokens:
+        elif limits.max_tokens and sum(run.tokens for run in counted) >= limits.max_tokens:
             limit = f"{limits.max_tokens:,} tokens"
         elif limits.max_time and sum(worked, timedelta()) >= limits.max_time:
             limit = f"{limits.max_time.total_seconds():g} seconds of work"
@@ -61,7 +61,7 @@ def _spending_together(run: Run) -> Iterator[list[Run]]:
     top = run.root_id or run.pk
     with scope.of_organisation(run.organisation_id):
         found = Run.objects.filter(Q(pk=top) | Q(root=top)).order_by("created_at")
-        family = {one.pk: one for one in found.defer("own_context", "output")} | {run.pk: run}
+        family = {run.pk: run for run in found.defer("own_context", "output")} | {run.pk: run}
     above: Run | None = run
     while above:
         yield with_descendants(above, family.values())

@@ -8,7 +8,7 @@ from dataclasses import replace
 from agentstate.conversations.messages import Message, new_call_id
 from agentstate.core.database import OUTAGES
 from agentstate.core.errors import describe
-from agentstate.runtime.calls import invocation
+from agentstate.runtime.calls import functions
 from agentstate.runtime.definitions.agents import Instructions, Step, Turn, as_reply
 from agentstate.runtime.definitions.outputs import Output
 from agentstate.runtime.errors import StepFailed
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 def ask(step: Step, turn: Turn, output: Output | None) -> tuple[Message, bool]:
     """Return the reply, and whether it is final."""
     with _failing_as("The agent"):
-        reply = as_reply(invocation.call(lambda: step(turn), {}), output)
+        reply = as_reply(functions.call(lambda: step(turn), {}), output)
         calls = tuple(
             replace(call, arguments=call.text, id=call.id or new_call_id()) for call in reply.calls
         )
@@ -30,7 +30,7 @@ def instructions(given: Instructions, turn: Turn) -> str | None:
     if not callable(given):
         return given
     with _failing_as("The agent's instructions"):
-        text = invocation.call(lambda: given(turn), {})
+        text = functions.call(lambda: given(turn), {})
         if not isinstance(text, str | None):
             raise TypeError(f"the function returns text, not {text!r:.80}")
     return text

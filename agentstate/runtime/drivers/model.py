@@ -115,7 +115,7 @@ class _Step:
             if told.get("refused_by") == self.model.model_name
             for file in told["refused"]
         }
-        spoken = [attachments.without_bytes(one, refused) for one in shown]
+        spoken = [attachments.without_bytes(message, refused) for message in shown]
         return window.saying(spoken), about.has_files
 
     def _waiting(self) -> list[effects.PastEffect]:
@@ -179,6 +179,6 @@ def _unanswered(messages: list[Message]) -> list[Message]:
 
 def _suspect_files(messages: list[Message]) -> set[str]:
     """What to leave out of a request that was rejected: new PDFs, else new images, else all."""
-    new = [file for one in _unanswered(messages) for file in attachments.as_bytes(one)]
-    every = [file for one in messages for file in attachments.as_bytes(one)]
+    new = [file for message in _unanswered(messages) for file in attachments.as_bytes(message)]
+    every = [file for message in messages for file in attachments.as_bytes(message)]
     return {file.id for file in [file for file in new if file.media_type == PDF] or new or every}

@@ -10,7 +10,7 @@ from agentstate.accounts import scope
 from agentstate.conversations import states
 from agentstate.conversations.messages import Message
 from agentstate.memory.recall import Recalled
-from agentstate.runtime.calls import invocation, masking
+from agentstate.runtime.calls import masking, tool_context
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.context import effects
 from agentstate.runtime.context.remembering import Memory
@@ -58,11 +58,11 @@ class LeasedTurn:
 
     @property
     def memory(self) -> Memory:
-        return invocation.memory_of(self._lease.run, self._tip.position + 1)
+        return tool_context.memory_of(self._lease.run, self._tip.position + 1)
 
     @property
     def record(self) -> Record:
-        return invocation.record_of(self._lease.run)
+        return tool_context.record_of(self._lease.run)
 
     @cached_property
     @off_loop
@@ -70,7 +70,7 @@ class LeasedTurn:
         run = self._lease.run
         with scope.of_organisation(run.organisation_id):
             done = effects.unseen(self._tip.branch, until=run.replay.at if run.replay else None)
-            return [one.unmasked(self._tip.masks) for one in done]
+            return [effect.unmasked(self._tip.masks) for effect in done]
 
     @cached_property
     def _draft(self) -> Draft:
@@ -80,7 +80,7 @@ class LeasedTurn:
         self._draft.write(text)
 
     def read(self, artifact_id: str) -> bytes:
-        return invocation.read_artifact(self._lease.run.conversation, artifact_id)
+        return tool_context.read_artifact(self._lease.run.conversation, artifact_id)
 
     def database(self) -> AbstractContextManager[None]:
-        return invocation.database_of(self._lease.run)
+        return tool_context.database_of(self._lease.run)

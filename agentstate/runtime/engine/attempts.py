@@ -12,7 +12,7 @@ from agentstate.conversations.states import State
 from agentstate.core import database
 from agentstate.core.database import OUTAGES
 from agentstate.core.leases import LeaseLost
-from agentstate.runtime.calls import invocation, ledger
+from agentstate.runtime.calls import invocation, ledger, tool_errors
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency import timeouts
 from agentstate.runtime.concurrency.timeouts import Countdown, Overdue
@@ -92,7 +92,7 @@ def _attempt(
         observed.outcome = outcome.status
         observed.error_type = type(outcome.error).__name__
     if outcome.error:  # Saved with the call's next status.
-        call.traceback = invocation.traceback_of(call, outcome.error)
+        call.traceback = tool_errors.traceback_of(call, outcome.error)
     return outcome
 
 
@@ -108,7 +108,7 @@ def attempt_in_time(
     if countdown.wait_for(attempt):
         return attempt.result()
     attempt.add_done_callback(lambda late: None if late.exception() else report_late(late.result()))
-    return invocation.failure(call, Overdue(tool.timeout))
+    return tool_errors.failure(call, Overdue(tool.timeout))
 
 
 def _attempt_in_transaction(lease: Lease, tool: Tool, call: ToolCall) -> Outcome:
@@ -122,7 +122,7 @@ def _attempt_in_transaction(lease: Lease, tool: Tool, call: ToolCall) -> Outcome
     if time.monotonic() - began < tool.timeout.total_seconds():
         return outcome
     connection.savepoint_rollback(savepoint or "")
-    return invocation.failure(call, Overdue(tool.timeout))
+    return tool_errors.failure(call, Overdue(tool.timeout))
 
 
 def _record(lease: Lease, tool: Tool, call: ToolCall, outcome: Outcome) -> None:

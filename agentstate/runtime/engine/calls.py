@@ -3,7 +3,7 @@
 The caller holds the conversation's lock.
 """
 
-from agentstate.conversations.history import Tip
+from agentstate.conversations.tips import Tip
 from agentstate.runtime.calls import cache, gates, ledger
 from agentstate.runtime.calls.gates import Gate, ValidCall
 from agentstate.runtime.calls.ledger import Outcome

@@ -84,7 +84,9 @@ class GraphCalls:
         # LangChain's human-in-the-loop middleware may have asked already.
         approved = self._requests().filter(tool=call.tool, status=Status.APPROVED)
         unused = approved.exclude(idempotency_key__endswith=":repeat")
-        call.approval = next((one for one in unused if one.arguments == call.arguments), None)
+        call.approval = next(
+            (candidate for candidate in unused if candidate.arguments == call.arguments), None
+        )
         repeat = gates.unconfirmed_repeat(call, tool, self.lease.tip, call.digest)
         if repeat := repeat or (gates.REPEAT_OF_NODE if has_strayed else None):
             call.confirmation = self._request(

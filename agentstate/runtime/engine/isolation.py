@@ -19,7 +19,7 @@ from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from typing import Any
 
-from agentstate.conversations.history import Tip
+from agentstate.conversations.tips import Tip
 from agentstate.core import background
 from agentstate.core.database import OUTAGES
 from agentstate.core.leases import LeaseLost, draining

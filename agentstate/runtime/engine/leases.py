@@ -16,7 +16,7 @@ from django.dispatch import Signal
 
 from agentstate.accounts import scope
 from agentstate.conversations import history
-from agentstate.conversations.history import Tip
+from agentstate.conversations.tips import Tip
 from agentstate.core import background, database
 from agentstate.core.connections import prepared_statements
 from agentstate.core.leases import LeaseLost, draining, renewal_interval
@@ -192,7 +192,9 @@ def _tell_keeper(leases: list[Lease]) -> None:
 
 
 def _renew(held: set[Lease]) -> None:
-    leases = [one for one in list(held) if not (one.process_id and is_frozen(one.process_id))]
+    leases = [
+        lease for lease in list(held) if not (lease.process_id and is_frozen(lease.process_id))
+    ]
     _tell_keeper(leases)
     run_ids, epochs = [lease.run.pk for lease in leases], [lease.epoch for lease in leases]
     try:

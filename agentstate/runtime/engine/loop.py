@@ -193,7 +193,9 @@ class _Live:
 
 
 def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.State) -> None:
-    if (count := sum(isinstance(agent.find_tool(one.tool), SubAgent) for one in message.calls)) > 1:
+    if (
+        count := sum(isinstance(agent.find_tool(call.tool), SubAgent) for call in message.calls)
+    ) > 1:
         _require_steps_for(lease, agent, sub_agents=count)
     dispatch.save_calls(lease, agent, message, state)
 

@@ -19,9 +19,9 @@ from agentstate.approvals.policy import Approval
 from agentstate.audit.models import Event
 from agentstate.conversations import cold, library
 from agentstate.conversations.changes import lock
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Conversation
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict, NotAllowed
 from agentstate.runtime.calls import gates, ledger
@@ -152,7 +152,7 @@ def check_on(lease: Lease) -> None:
             runs.finish(run, RunStatus.COMPLETED)
             return
         call.run = run
-        if refused := next((one for one in call.requests() if not one.is_open), None):
+        if refused := next((request for request in call.requests() if not request.is_open), None):
             calls.refuse(call, lease.tip, gates.refusal(refused))
         elif call.may_become(CallStatus.STARTED) and call.pending_request():
             runs.wait(run, Phase.AWAITING_DECISION)

@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from agentstate.accounts.models import Member
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Conversation
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, database
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.context import remembering

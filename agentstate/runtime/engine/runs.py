@@ -16,8 +16,8 @@ from agentstate.accounts.models import Member
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import Status
 from agentstate.conversations import changes, cold
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, database, exact
 from agentstate.runtime.calls import stopped_calls
 from agentstate.runtime.context import remembering

@@ -9,9 +9,9 @@ from agentstate.approvals import decisions
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import access, branches, library
 from agentstate.conversations import artifacts as files
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Conversation
+from agentstate.conversations.tips import Tip
 from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.calls import ledger
@@ -121,8 +121,10 @@ def _answer(
         tip, named = Tip.of(asker.branch), message.client_id
         result = ledger.close(question, tip, told, by=sender, is_answer=True, client_id=named)
         if context and sender.pk == run.sender_id:  # Nobody else may change what it acts on.
-            for one in {run, asker}:
-                Run.objects.filter(pk=one.pk).update(own_context=(one.own_context or {}) | context)
+            for affected in {run, asker}:
+                Run.objects.filter(pk=affected.pk).update(
+                    own_context=(affected.own_context or {}) | context
+                )
         runs.resume(asker)
     return _note_answer(run, submission, result.pk)
 
@@ -130,7 +132,7 @@ def _answer(
 def _graphs_question(run: Run, member: Member) -> ApprovalRequest | None:
     """An interrupt that its agent puts to the user."""
     theirs = requests_of(run).filter(requester=member, queue=None, status=Status.PENDING)
-    return next((one for one in theirs if one.is_a_question), None)
+    return next((request for request in theirs if request.is_a_question), None)
 
 
 def _note_answer(run: Run, submission: Submission, checkpoint_id: int | None) -> Run:

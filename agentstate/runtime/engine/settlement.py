@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations.changes import Gone
-from agentstate.conversations.history import Tip
 from agentstate.conversations.masks import Masks
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.calls import ledger

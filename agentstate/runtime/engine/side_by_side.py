@@ -150,7 +150,7 @@ class SideBySide:
                 continue
             if isinstance(valid.tool, SubAgent):
                 delegation.start(call, valid.tool)
-            elif not self._is_cached(call, valid.tool, [one for one, _ in reads]):
+            elif not self._is_cached(call, valid.tool, [call for call, _ in reads]):
                 ledger.start(call)
                 reads.append((call, valid.tool))
         return reads
@@ -159,7 +159,7 @@ class SideBySide:
         if not tool.cache:
             return False
         running = [*starting, *(read.call for read in self._reads.values())]
-        will_be = any((one.tool, one.digest) == (call.tool, call.digest) for one in running)
+        will_be = any((other.tool, other.digest) == (call.tool, call.digest) for other in running)
         return will_be or bool(cache.recent_result(call, tool.cache))
 
     def _begin(self, call: ToolCall, tool: Tool, state: State | None) -> None:

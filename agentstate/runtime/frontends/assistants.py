@@ -35,7 +35,11 @@ def key_of(agent: str) -> uuid.UUID:
 
 def open_to(member: Member) -> list[Assistant]:
     agents = access.open_to(member)
-    saved = [one for one in member.assistants.order_by("pk") if one.settings["graph_id"] in agents]
+    saved = [
+        assistant
+        for assistant in member.assistants.order_by("pk")
+        if assistant.settings["graph_id"] in agents
+    ]
     return [*map(_of_agent, agents.values()), *saved]
 
 

@@ -1,10 +1,18 @@
 """A conversation's current branch as a conversation of its own."""
 
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, artifacts, branches, history, library, states, threads
-from agentstate.conversations.history import Tip
+from agentstate.conversations import (
+    access,
+    artifacts,
+    branches,
+    history,
+    library,
+    states,
+    thread_store,
+)
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Conversation, SensitiveValue, Thread
+from agentstate.conversations.tips import Tip
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.control import editing
 
@@ -16,17 +24,19 @@ def copy(original: Conversation, *, by: Member) -> Conversation:
         editing.require_idle(original.branch)  # Or the copy would ask for the same action again.
         path = history.read(original.branch)
         guests = original.runs.exclude(sender=by), original.answers.exclude(sender=by)
-        if any(one.exists() for one in guests) or any(one.message.author for one in path):
+        if any(guest.exists() for guest in guests) or any(
+            checkpoint.message.author for checkpoint in path
+        ):
             raise Conflict("Others have written in this conversation, so it cannot be copied.")
         kept = ["agent", "title", "private", "expires_at", "metadata", "context"]
         made = library.start(by, **{name: getattr(original, name) for name in kept})
         _copy_sensitive_values(original, made)
         _copy_files(original, made)
         tip = Tip.of(made.branch)
-        for one in path:
-            tip.state_version = one.state_version
-            state = states.replay([{"snapshot": tip.state}, one.state_change])
-            tip.append(one.message, state, imported=True, covers=one.covers)
+        for checkpoint in path:
+            tip.state_version = checkpoint.state_version
+            state = states.replay([{"snapshot": tip.state}, checkpoint.state_change])
+            tip.append(checkpoint.message, state, imported=True, covers=checkpoint.covers)
         _copy_graph(original, made)
         return made
 
@@ -47,7 +57,7 @@ def _copy_files(original: Conversation, made: Conversation) -> None:
 
 def _copy_graph(original: Conversation, made: Conversation) -> None:
     if source := Thread.objects.filter(conversation=original, name="").first():
-        heads = list(threads.heads_on(source, original.branch))
+        heads = list(thread_store.heads_on(source, original.branch))
         keys = [head.key for head in heads]
         writes = source.entries.filter(is_head=False, namespace="", key__in=keys).order_by("pk")
         for head in heads:
@@ -55,4 +65,4 @@ def _copy_graph(original: Conversation, made: Conversation) -> None:
         target = Thread.objects.create(
             conversation=made, branch_id=made.branch.pk, **made.ownership
         )
-        threads.copy_entries(source, [*heads, *writes], target)
+        thread_store.copy_entries(source, [*heads, *writes], target)

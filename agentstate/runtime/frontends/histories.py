@@ -134,13 +134,21 @@ class _Request:
     def _by_beginning(self) -> tuple[Exchange, _Turn] | None:
         digests = {turn.history_digest: turn for turn in self.turns}
         noted = self.known.filter(history_digest__in=digests).values_list("history_digest")
-        turn = max((digests[one] for (one,) in noted), key=lambda one: one.index, default=None)
+        turn = max(
+            (digests[digest] for (digest,) in noted),
+            key=lambda exchange: exchange.index,
+            default=None,
+        )
         if turn is None:
             return None
         alike = list(self.known.filter(history_digest=turn.history_digest)[:MAX_CANDIDATES])
-        if chosen := self._the_speakers([one for one in alike if self._gave(one, turn.reply)]):
+        if chosen := self._the_speakers(
+            [exchange for exchange in alike if self._gave(exchange, turn.reply)]
+        ):
             return chosen, turn
-        return next(((one, turn) for one in alike if self._has_same_instructions(one)), None)
+        return next(
+            ((exchange, turn) for exchange in alike if self._has_same_instructions(exchange)), None
+        )
 
     def _by_ending(self) -> list[tuple[Exchange, _Turn]]:
         """For a client that drops or tidies old messages: exchanges that end as it does."""
@@ -148,7 +156,9 @@ class _Request:
         found = {}
         for candidate in self.known.filter(message_digest=before.message_digest)[:MAX_CANDIDATES]:
             pairs = list(zip(_back_from(candidate), reversed(self.turns), strict=False))
-            is_alike = all(one.message_digest == turn.message_digest for one, turn in pairs)
+            is_alike = all(
+                exchange.message_digest == turn.message_digest for exchange, turn in pairs
+            )
             if is_alike and self._gave(candidate, before.reply):
                 found[candidate] = pairs[::-1]
         return found[chosen] if (chosen := self._the_speakers([*found])) else []
@@ -158,7 +168,7 @@ class _Request:
         for exchange in alike:
             if self._has_same_instructions(exchange):
                 return exchange
-        is_clear = self.speaker.name or len({one.conversation_id for one in alike}) == 1
+        is_clear = self.speaker.name or len({exchange.conversation_id for exchange in alike}) == 1
         return alike[0] if alike and is_clear else None
 
     def _has_same_instructions(self, exchange: Exchange) -> bool:
@@ -168,7 +178,7 @@ class _Request:
     def _gave(self, exchange: Exchange, reply: str) -> bool:
         """Whether this is the exchange's reply, or its beginning, or it with something added."""
         access.open_for(self.by, exchange.conversation)
-        texts = [_text(one, exchange) for one in _reply_of(exchange)]
+        texts = [_text(message, exchange) for message in _reply_of(exchange)]
         held = squeezed(masks.unmask(reply, exchange.run))
         if texts and held and ("".join(texts).startswith(held) or texts[-1] in held):
             return True
@@ -195,7 +205,9 @@ class _Request:
     def _answer(self, branch: Branch, previous: Exchange, turn: _Turn) -> Exchange | None:
         """Take the message as an answer, but only to what the client has been shown."""
         open_now = pauses.one_at_a_time(pauses.on(branch, self.by))
-        if not (shown := [one for one in open_now if one.is_own and one.is_shown_in(turn.reply)]):
+        if not (
+            shown := [pause for pause in open_now if pause.is_own and pause.is_shown_in(turn.reply)]
+        ):
             return None
         position, said, waiting = (
             history.length(branch),
@@ -214,9 +226,9 @@ class _Request:
             return None
         start = previous.run.start if previous.reply_after is None else previous.reply_after
         held = squeezed(masks.unmask(reply, branch))
-        for one in history.read(branch, start + 1):
-            if one.message.is_reply and _text(one, previous) not in held:
-                return one.position - 1
+        for checkpoint in history.read(branch, start + 1):
+            if checkpoint.message.is_reply and _text(checkpoint, previous) not in held:
+                return checkpoint.position - 1
         return history.length(branch)
 
     def _in_place_of(self, exchange: Exchange) -> Branch:
@@ -261,13 +273,13 @@ def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:
     """Only what was written counts. Clients differ in whether they send calls back."""
     start = hashlib.sha256(exact.dumps(whose).encode())
     so_far = start.copy()
-    for index, one in enumerate(said):
-        if one.message.role == "tool" or not (one.text.strip() or one.files):
+    for index, sent in enumerate(said):
+        if sent.message.role == "tool" or not (sent.text.strip() or sent.files):
             continue
-        files = [hashlib.sha256(content).hexdigest() for _, content in one.files]
-        line = exact.dumps([one.message.role, one.text.strip(), files]).encode()
+        files = [hashlib.sha256(content).hexdigest() for _, content in sent.files]
+        line = exact.dumps([sent.message.role, sent.text.strip(), files]).encode()
         so_far.update(line)
-        if one.is_users:
+        if sent.is_users:
             (alone := start.copy()).update(line)
             end = next((n for n in range(index + 1, len(said)) if said[n].is_users), len(said))
             replies = [r.text for r in said[index + 1 : end] if r.message.role == "assistant"]
@@ -276,7 +288,7 @@ def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:
 
 
 def _back_from(exchange: Exchange) -> Iterator[Exchange]:
-    by_id = {one.pk: one for one in exchange.conversation.exchanges.all()}
+    by_id = {exchange.pk: exchange for exchange in exchange.conversation.exchanges.all()}
     pk: int | None = exchange.pk
     while pk:
         yield by_id[pk]
@@ -285,7 +297,7 @@ def _back_from(exchange: Exchange) -> Iterator[Exchange]:
 
 def _reply_of(exchange: Exchange) -> list[Checkpoint]:
     said = exchange.run.checkpoints().filter(position__gt=exchange.answered_at or 0)
-    return [one for one in said if one.message.is_reply and one.message.content]
+    return [sent for sent in said if sent.message.is_reply and sent.message.content]
 
 
 def _text(checkpoint: Checkpoint, exchange: Exchange) -> str:

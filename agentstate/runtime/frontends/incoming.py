@@ -78,8 +78,8 @@ def without_instructions(given: Json) -> Json:
 def submission(by: Member, key: str, said: Sequence[Said], rest: Json) -> Submission:
     """What tells a repeat of this request from another use of its idempotency key."""
     *earlier, last = said
-    files = [hashlib.sha256(content).hexdigest() for one in said for _, content in one.files]
-    rest = rest | {"earlier": [one.message.stored() for one in earlier]}
+    files = [hashlib.sha256(content).hexdigest() for sent in said for _, content in sent.files]
+    rest = rest | {"earlier": [sent.message.stored() for sent in earlier]}
     return Submission(by, key, last.text, rest | ({"files": files} if files else {}))
 
 
@@ -87,15 +87,15 @@ def check(said: Sequence[Said], *, field: str) -> None:
     """Refuse what cannot be sent, before any of its files is stored."""
     if not (said and said[-1].is_users and (said[-1].text.strip() or said[-1].files)):
         raise Invalid(f"'{field}' must end with a user's message that is not empty.", field=field)
-    for one in said:
-        sending.check_length(one.text)
-        artifacts.check_sizes([(name, len(content)) for name, content in one.files])
+    for sent in said:
+        sending.check_length(sent.text)
+        artifacts.check_sizes([(name, len(content)) for name, content in sent.files])
 
 
 def add(branch: Branch, said: Sequence[Said], *, by: Member) -> list[Checkpoint]:
     """Put messages into the chat, without a run."""
     chat = branch.conversation
-    messages = [replace(one.message, attachments=_upload(chat, one, by)) for one in said]
+    messages = [replace(sent.message, attachments=_upload(chat, sent, by)) for sent in said]
     return editing.add(branch, messages, by=by)
 
 

@@ -69,8 +69,8 @@ def of(run: Run, viewer: Member) -> list[Pause]:
     with scope.of_organisation(run.organisation_id):
         pending = requests_of(run).filter(status=Status.PENDING).select_related("requester")
         found = [_of_question(call, run) for call in open_questions(run)[:1]]
-        found += [_of_request(one, run, viewer) for one in pending]
-        questions = [one for one in found if one.kind == Kind.QUESTION]
+        found += [_of_request(request, run, viewer) for request in pending]
+        questions = [pause for pause in found if pause.kind == Kind.QUESTION]
         return questions or found or _other_waits(run)
 
 
@@ -139,7 +139,7 @@ def has_been(name: str, conversation: Conversation) -> bool:
         return False
     requests = ApprovalRequest.objects.filter(conversation=conversation)
     return any(
-        one.filter(pk=pk).exists() for one in (requests, conversation.calls, conversation.runs)
+        rows.filter(pk=pk).exists() for rows in (requests, conversation.calls, conversation.runs)
     )
 
 
@@ -148,8 +148,10 @@ def marks_of(run: Run) -> list[str]:
     asked = ToolCall.objects.filter(run__in=run.with_descendants(), is_question=True)
     filed = ApprovalRequest.objects.filter(conversation=run.conversation_id)
     questions = [call.arguments["question"] for call in asked]
-    questions += [_question_in(one.arguments) for one in requests_of(run) if one.is_a_question]
-    return [*questions, _chat_link(run), *(one.link for one in filed.only("pk"))]
+    questions += [
+        _question_in(request.arguments) for request in requests_of(run) if request.is_a_question
+    ]
+    return [*questions, _chat_link(run), *(request.link for request in filed.only("pk"))]
 
 
 def squeezed(text: str) -> str:
@@ -249,10 +251,11 @@ def _question_in(arguments: Json) -> str:
 
 
 def _other_waits(run: Run) -> list[Pause]:
-    family = Run.objects.filter(pk__in=[one.pk for one in run.with_descendants()])
+    family = Run.objects.filter(pk__in=[descendant.pk for descendant in run.with_descendants()])
     held_up = family.filter(_waits_long()).order_by("created_at")[:1]
     return [
-        Pause(Kind.WAIT, run.pk, run, one.detail or "Waiting.", _chat_link(run)) for one in held_up
+        Pause(Kind.WAIT, run.pk, run, call.detail or "Waiting.", _chat_link(run))
+        for call in held_up
     ]
 
 

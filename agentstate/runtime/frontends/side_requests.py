@@ -26,7 +26,7 @@ def is_one(said: Sequence[Said], instructions: str) -> bool:
         text.startswith("### Task:") and _QUOTED_CHAT in text and "<context>" not in text
     )
     return len(said) == 1 and (
-        quotes_a_chat or any(one.startswith(_OTHER_OPENINGS) for one in (text, instructions))
+        quotes_a_chat or any(prompt.startswith(_OTHER_OPENINGS) for prompt in (text, instructions))
     )
 
 

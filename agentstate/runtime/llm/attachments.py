@@ -61,7 +61,9 @@ def without_bytes(message: Message, only: Collection[str] | None, why: str = "")
 
 
 def problems(messages: list[Message]) -> str:
-    files = [file for one in messages for file in one.attachments if isinstance(file, ShownFile)]
+    files = [
+        file for message in messages for file in message.attachments if isinstance(file, ShownFile)
+    ]
     return " ".join(f"{file.name} was not read. {file.problem}" for file in files if file.problem)
 
 
@@ -74,7 +76,7 @@ def shown(
     def is_document(file: Attachment) -> bool:
         return file.preview is None and file.media_type.startswith(kinds)
 
-    wanted = {file.id for one in messages for file in one.attachments if is_document(file)}
+    wanted = {file.id for message in messages for file in message.attachments if is_document(file)}
     if not wanted:
         return messages
     # By the conversation's own list, since an imported message may name anything.
@@ -86,7 +88,9 @@ def shown(
         is_stored = is_document(file) and file.id in paths
         return _shown(file, paths[file.id], abilities, budget) if is_stored else file
 
-    return [replace(one, attachments=tuple(map(show, one.attachments))) for one in messages]
+    return [
+        replace(message, attachments=tuple(map(show, message.attachments))) for message in messages
+    ]
 
 
 def _shown(attachment: Attachment, path: str, abilities: Abilities, budget: int) -> ShownFile:

@@ -47,20 +47,22 @@ class Window:
     def at(cls, branch: Branch, position: int, in_memory: Sequence[Checkpoint] = ()) -> "Window":
         """`in_memory` are the last checkpoints up to the position, which are then not read."""
         stored = position - len(in_memory)
-        summaries = [one for one in in_memory if one.covers]
+        summaries = [checkpoint for checkpoint in in_memory if checkpoint.covers]
         summary = summaries[-1] if summaries else history.last_summary(branch, stored)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
         path = [*history.read(branch, first, min(last, stored))]
-        path += [one for one in in_memory if first <= one.position <= last]
+        path += [checkpoint for checkpoint in in_memory if first <= checkpoint.position <= last]
         state = history.state_at(branch, min(first - 1, stored)) if summary else {}
-        summarised = (one.state_change for one in in_memory if one.position < first)
+        summarised = (
+            checkpoint.state_change for checkpoint in in_memory if checkpoint.position < first
+        )
         state = states.replay([{"snapshot": state}, *summarised])
-        for one, following in pairwise(path):
+        for checkpoint, following in pairwise(path):
             # The user may refer to a stopped reply. One that was retried has been replaced.
-            if (one.message.role, following.message.role) == ("stopped", "user"):
-                one.message = Message("assistant", one.message.content)
-        spoken = [one.message for one in path if one.message.is_spoken]
+            if (checkpoint.message.role, following.message.role) == ("stopped", "user"):
+                checkpoint.message = Message("assistant", checkpoint.message.content)
+        spoken = [checkpoint.message for checkpoint in path if checkpoint.message.is_spoken]
         return cls(summary, first, state, path, spoken, last == position)
 
     def with_notes(
@@ -74,7 +76,7 @@ class Window:
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
-        return [one for one in self.path if one.message.is_spoken]
+        return [checkpoint for checkpoint in self.path if checkpoint.message.is_spoken]
 
     @property
     def tokens(self) -> int:
@@ -104,7 +106,10 @@ class Window:
 
     def request_to_summarise(self, part: list[Checkpoint], budget: int) -> tuple[str, Message]:
         """Without the notes: a summary is stored and shared, and could not forget a memory."""
-        told = [*self._summary(), *(_as_text(one) for one in self.spoken[: len(part)])]
+        told = [
+            *self._summary(),
+            *(_as_text(checkpoint) for checkpoint in self.spoken[: len(part)]),
+        ]
         lines = [
             f"{message.tool or message.role}: {shown_text(message)}"
             + "".join(f"\n(calls {call.tool} with {call.text})" for call in message.calls)
@@ -121,7 +126,10 @@ class Window:
 
     def _noted(self) -> list[list[Message]]:
         pairs = zip(self.checkpoints, self.spoken, strict=True)
-        return [_with_note(message, self.notes.get(one.position)) for one, message in pairs]
+        return [
+            _with_note(message, self.notes.get(checkpoint.position))
+            for checkpoint, message in pairs
+        ]
 
 
 def _as_text(message: Message) -> Message:
@@ -192,10 +200,10 @@ def _clipped(messages: list[Message], budget: int) -> list[Message]:
     # The short ones stay whole, and the long ones share what is left.
     share = max((budget - sum(sizes[:n])) // (len(sizes) - n) for n in range(len(sizes)))
     return [
-        _shortened(one, share)
-        if tokens(one) > share and one.role != "summary" and not one.provider
-        else one
-        for one in messages
+        _shortened(message, share)
+        if tokens(message) > share and message.role != "summary" and not message.provider
+        else message
+        for message in messages
     ]
 
 

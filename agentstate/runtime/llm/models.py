@@ -103,7 +103,9 @@ def ollamas_context(model: Model) -> int | None:
         with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
             root = str(model.base_url).rstrip("/").removesuffix("/v1")
             loaded = httpx.get(f"{root}/api/ps", timeout=10).json()["models"]
-            sizes = {one["name"].removesuffix(":latest"): one["context_length"] for one in loaded}
+            sizes = {
+                model["name"].removesuffix(":latest"): model["context_length"] for model in loaded
+            }
             return int(sizes[model.model_name.removesuffix(":latest")])
     return None
 

@@ -84,7 +84,7 @@ def distil(instructions: str, material: str, member: Member, run_ids: set[UUID])
     if not (agents and all(agents)):  # Which model is theirs is not known here.
         raise distillation.NotNow
     first, *others = filter(None, agents)
-    if first.graph or any(one.graph or one.model != first.model for one in others):
+    if first.graph or any(agent.graph or agent.model != first.model for agent in others):
         return "[]"  # No one model may be sent them all.
     if not (agent := registry.plain_model_of(first, member)):
         raise distillation.NotNow

@@ -248,7 +248,7 @@ def open_questions(run: Run) -> models.QuerySet[ToolCall]:
 
 def requests_of(run: Run) -> models.QuerySet[ApprovalRequest]:
     """Its own and its sub-agents', oldest first."""
-    family = [one.pk for one in run.with_descendants()]
+    family = [descendant.pk for descendant in run.with_descendants()]
     filed = ApprovalRequest.objects.filter(conversation=run.conversation_id, run_id__in=family)
     return filed.order_by("created_at", "pk")
 

@@ -17,7 +17,7 @@ from agentstate.conversations import (
     search,
     states,
     storage,
-    threads,
+    thread_store,
     unread,
 )
 from agentstate.conversations.changes import lock, record_change
@@ -93,7 +93,7 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
     _drop_unused_values(conversation)
     conversation.prompts.all().delete()
     conversation.rehearsals.all().delete()  # Any of its turns may repeat their words.
-    threads.clear(conversation)  # A hosted graph starts again from the messages.
+    thread_store.clear(conversation)  # A hosted graph starts again from the messages.
     artifacts.erase(conversation, member)
     record_change("conversation.turns_erased", conversation, by)
 

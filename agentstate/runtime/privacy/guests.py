@@ -37,13 +37,13 @@ def checkpoints(member: Member, conversation: Conversation) -> list[Checkpoint]:
     in_their_turn: dict[int | None, set[int]] = defaultdict(set)  # Positions, by branch.
     for branch in conversation.branches.order_by("number"):
         is_their_turn = branch.fork_position in in_their_turn[branch.parent_id]
-        for one in branch.checkpoints.order_by("position").iterator():
-            is_signed = one.message.author == member.username
-            is_their_turn = is_signed if one.message.role == "user" else is_their_turn
+        for checkpoint in branch.checkpoints.order_by("position").iterator():
+            is_signed = checkpoint.message.author == member.username
+            is_their_turn = is_signed if checkpoint.message.role == "user" else is_their_turn
             if is_their_turn:
-                in_their_turn[branch.pk].add(one.position)
-            is_copied_reply = is_their_turn and one.imported and bool(one.message.id)
-            is_theirs = is_signed or is_copied_reply or one.run_id in run_ids
-            if answers[one.pk] == member.pk if one.pk in answers else is_theirs:
-                found.append(one)
+                in_their_turn[branch.pk].add(checkpoint.position)
+            is_copied_reply = is_their_turn and checkpoint.imported and bool(checkpoint.message.id)
+            is_theirs = is_signed or is_copied_reply or checkpoint.run_id in run_ids
+            if answers[checkpoint.pk] == member.pk if checkpoint.pk in answers else is_theirs:
+                found.append(checkpoint)
     return found

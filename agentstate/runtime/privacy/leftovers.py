@@ -62,7 +62,8 @@ def erase_forgotten(versions: Sequence[Memory]) -> None:
     ids = [
         event.pk
         for event in calls.filter(content__isnull=False).select_related("content")
-        if event.tool != builtin.remember.name or any(_wrote(event, one) for one in versions)
+        if event.tool != builtin.remember.name
+        or any(_wrote(event, version) for version in versions)
     ]
     forgetting = Q(
         run__sender=memory.owner_id,

@@ -15,7 +15,7 @@ from agentstate.approvals import inbox
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.audit import export
 from agentstate.audit.events import recorded
-from agentstate.conversations import artifacts, cold, exporting, readings, threads, unread
+from agentstate.conversations import artifacts, cold, exporting, readings, thread_store, unread
 from agentstate.conversations.changes import Gone, lock
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Conversation, Feedback, SensitiveValue
@@ -41,7 +41,7 @@ def download(member: Member) -> Iterator[bytes]:
         "assistants.jsonl": _assistants(member),
         "feedback.jsonl": _feedback(member),
         "rehearsals.jsonl": _rehearsals(member),
-        "threads.jsonl": threads.exported(member),
+        "threads.jsonl": thread_store.exported(member),
         "memories.jsonl": memory_export.memories(member),
         "out-of-recall.jsonl": memory_export.out_of_recall(member),
         "recall-index.jsonl": memory_export.index(member),
@@ -92,8 +92,8 @@ def _messages_to_others(member: Member) -> Iterator[str]:
                 cold.thaw(conversation := lock(conversation_id))
                 sent = list(_sent_to(conversation, member))
                 uploads = conversation.artifacts.filter(added_by=member)
-                files = [Attachment(**one.reference) for one in uploads]
-            yield from (exact.line({"conversation": conversation_id} | one) for one in sent)
+                files = [Attachment(**upload.reference) for upload in uploads]
+            yield from (exact.line({"conversation": conversation_id} | message) for message in sent)
             for file in files:
                 content = base64.b64encode(artifacts.read(conversation, file)).decode()
                 yield exact.line(
@@ -102,11 +102,17 @@ def _messages_to_others(member: Member) -> Iterator[str]:
 
 
 def _sent_to(conversation: Conversation, member: Member) -> Iterator[dict[str, Any]]:
-    for one in guests.checkpoints(member, conversation):
-        is_typed = one.message.role == "user" and not one.branch.caller_id  # Else it is a task.
-        if is_typed or one.message.author or not one.run_id:
-            edit = {"state_change": one.state_change} if one.message.role == "state" else {}
-            yield {"at": one.created_at} | one.payload | edit
+    for checkpoint in guests.checkpoints(member, conversation):
+        is_typed = (
+            checkpoint.message.role == "user" and not checkpoint.branch.caller_id
+        )  # Else it is a task.
+        if is_typed or checkpoint.message.author or not checkpoint.run_id:
+            edit = (
+                {"state_change": checkpoint.state_change}
+                if checkpoint.message.role == "state"
+                else {}
+            )
+            yield {"at": checkpoint.created_at} | checkpoint.payload | edit
     for branch in conversation.branches.filter(named_by=member).order_by("number"):
         yield {"at": branch.created_at, "branch": branch.number, "name": branch.name}
 
@@ -123,7 +129,7 @@ def _other_input(member: Member) -> Iterator[str]:
             ),
             *events.values("conversation", "created_at", "name", "data"),
         ]
-    yield from (exact.line(dict(one)) for one in sent)
+    yield from (exact.line(dict(message)) for message in sent)
 
 
 def _sensitive_values(member: Member) -> Iterator[str]:
@@ -142,7 +148,10 @@ def _triggers(member: Member) -> Iterator[str]:
     with scope.of_member(member):
         schedules = member.schedules.values(*shared, "cron", "timezone", "status")
         hooks = member.hooks.values(*shared, "event", "conversation")
-        rows = [*({"schedule": one} for one in schedules), *({"hook": one} for one in hooks)]
+        rows = [
+            *({"schedule": schedule} for schedule in schedules),
+            *({"hook": hook} for hook in hooks),
+        ]
     yield from map(exact.line, rows)
 
 
@@ -164,8 +173,11 @@ def _rehearsals(member: Member) -> Iterator[str]:
     with scope.of_organisation(member.organisation_id):
         handed_over = member.conversations.filter(handed_over=True).order_by("created_at")
         rows = [
-            {"conversation": one.pk, "sets": [str(e.chat_set) for e in one.set_entries.all()]}
-            for one in handed_over.prefetch_related("set_entries__chat_set")
+            {
+                "conversation": conversation.pk,
+                "sets": [str(e.chat_set) for e in conversation.set_entries.all()],
+            }
+            for conversation in handed_over.prefetch_related("set_entries__chat_set")
         ]
         turns = RehearsedTurn.objects.filter(chat__conversation__owner=member).order_by("pk")
         rows += map(

@@ -11,10 +11,10 @@ from agentstate.runtime.rehearsal.recordings import RecordedTurn
 
 def check(candidate: Agent, organisation_id: int) -> None:
     refuse_graphs(candidate)
-    lacking = [one for one in candidate.with_sub_agents() if one.lacks_model]
+    lacking = [agent for agent in candidate.with_sub_agents() if agent.lacks_model]
     if lacking and (connection := model_connections.of(organisation_id)):
         model_connections.require_allowed_address(connection)
-    elif not all(one.has_stand_in for one in lacking):
+    elif not all(agent.has_stand_in for agent in lacking):
         raise Invalid(NO_MODEL, field="candidate")
 
 
@@ -51,6 +51,6 @@ def for_turn(candidate: Agent, turn: RecordedTurn) -> Agent | None:
     """Who takes the turn: the candidate, or one of its sub-agents. None if it is another's."""
     if turn.branch.caller_id:
         called = [*candidate.with_sub_agents()][1:]
-        return next((one for one in called if one.name == turn.branch.name), None)
+        return next((agent for agent in called if agent.name == turn.branch.name), None)
     is_its_chat = turn.branch.conversation.agent == candidate.name
     return None if is_its_chat and turn.run and turn.run.agent != candidate.name else candidate

@@ -70,25 +70,29 @@ def merged(tries: Sequence[Sequence[Finding]]) -> list[Finding]:
     counts: Counter[tuple[str, int]] = Counter()
     for findings in tries:
         seen: Counter[str] = Counter()
-        for one in findings:
-            seen[name := _name(one)] += 1  # One try may make the same new call twice.
-            first.setdefault((name, seen[name]), one)
+        for finding in findings:
+            seen[name := _name(finding)] += 1  # One try may make the same new call twice.
+            first.setdefault((name, seen[name]), finding)
             counts[name, seen[name]] += 1
     counted = [
-        replace(one, tries=counts[key], is_noise=_is_noise(one, tries))
-        for key, one in first.items()
+        replace(finding, tries=counts[key], is_noise=_is_noise(finding, tries))
+        for key, finding in first.items()
     ]
-    return sorted(counted, key=lambda one: rank([one.kind]))
+    return sorted(counted, key=lambda finding: rank([finding.kind]))
 
 
-def _name(one: Finding) -> str:
+def _name(finding: Finding) -> str:
     """A model words its answer anew each time, so all changed answers count as one."""
-    about = [] if one.kind == Kind.ANSWER else [one.tool, one.recorded, one.candidate, one.note]
-    return exact.dumps([one.kind, *about], sort_keys=True)
+    about = (
+        []
+        if finding.kind == Kind.ANSWER
+        else [finding.tool, finding.recorded, finding.candidate, finding.note]
+    )
+    return exact.dumps([finding.kind, *about], sort_keys=True)
 
 
-def _is_noise(one: Finding, tries: Sequence[Sequence[Finding]]) -> bool:
-    if one.kind == Kind.ANSWER:
-        return not all(one in findings for findings in tries)
-    akin = OF_ACTIONS if one.is_of_action else [one.kind]
+def _is_noise(finding: Finding, tries: Sequence[Sequence[Finding]]) -> bool:
+    if finding.kind == Kind.ANSWER:
+        return not all(finding in findings for findings in tries)
+    akin = OF_ACTIONS if finding.is_of_action else [finding.kind]
     return not all(any(other.kind in akin for other in findings) for findings in tries)

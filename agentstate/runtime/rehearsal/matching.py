@@ -67,22 +67,26 @@ class Matcher:
 
     def close(self, *, has_answered: bool) -> None:
         """Note the recorded calls that the candidate has not made."""
-        for one in (one for one in self.left if not one.was_refused):
-            about = one.call.tool, self.masks.unmask(one.call.data)
-            if self._had_effect(one):
-                note = _what_became_of(one) if has_answered else NOT_REACHED
+        for recorded in (recorded for recorded in self.left if not recorded.was_refused):
+            about = recorded.call.tool, self.masks.unmask(recorded.call.data)
+            if self._had_effect(recorded):
+                note = _what_became_of(recorded) if has_answered else NOT_REACHED
                 self.findings.append(Finding(Kind.MISSING, *about, note=note))
             elif has_answered:
                 self.findings.append(Finding(Kind.OTHER_CALL, *about, note="No longer made."))
 
     def _take(self, asked: Asked) -> RecordedCall | None:
-        for one in self.left:
-            if self._is_same(asked, one) and self._fares_alike(asked, one):
-                self.left.remove(one)
-                self._reads = [] if self._had_effect(one) else [*self._reads, one]
-                return one
+        for recorded in self.left:
+            if self._is_same(asked, recorded) and self._fares_alike(asked, recorded):
+                self.left.remove(recorded)
+                self._reads = [] if self._had_effect(recorded) else [*self._reads, recorded]
+                return recorded
         # To look something up twice is no difference.
-        again = (one for one in self._reads if one.has_run and self._is_same(asked, one))
+        again = (
+            recorded
+            for recorded in self._reads
+            if recorded.has_run and self._is_same(asked, recorded)
+        )
         return None if asked.refusal else next(again, None)
 
     def _is_same(self, asked: Asked, recorded: RecordedCall) -> bool:
@@ -132,7 +136,7 @@ class Matcher:
         about = name, instead and self.masks.unmask(instead.call.data), asked.arguments
         if not (_has_effect(tool) or (instead and self._had_effect(instead))):
             return Finding(Kind.OTHER_CALL, *about, "The record has no result for it.")
-        if any(self._is_same(asked, one) for one in self.rejected):
+        if any(self._is_same(asked, recorded) for recorded in self.rejected):
             note = f"A reviewer rejected the same elsewhere in this chat. {_needs(asked)}"
             return Finding(Kind.REJECTED, *about, note)
         return Finding(Kind.CHANGED if instead else Kind.NEW, *about, _needs(asked))
@@ -156,19 +160,19 @@ def in_words(approval: Approval | None) -> str:
     return f"{who}{level}{queue}"
 
 
-def _is_weaker(one: Approval | None, other: Approval | None) -> bool:
-    if one is None or other is None:
+def _is_weaker(approval: Approval | None, other: Approval | None) -> bool:
+    if approval is None or other is None:
         return other is not None
-    if one.confirm or other.confirm:
+    if approval.confirm or other.confirm:
         return not other.confirm
-    return one.reviewers < other.reviewers or one.level < other.level
+    return approval.reviewers < other.reviewers or approval.level < other.level
 
 
 def _has_effect(tool: Tool | None) -> bool:
     """A task for a sub-agent that can act may lead to any of its actions."""
     if isinstance(tool, SubAgent):
         reached = [*tool.agent.with_sub_agents()]
-        tools = [one for agent in reached for one in agent.tools.values()]
+        tools = [tool for agent in reached for tool in agent.tools.values()]
         return any(agent.servers for agent in reached) or any(t.effect != "read" for t in tools)
     return bool(tool and tool.effect != "read")
 

@@ -55,29 +55,29 @@ class _Writer:
         self.entries = entries_of(conversation)
         self.runs = conversation.runs.in_bulk()
         said = history.messages(conversation.branch)
-        asks_a_model = not all(one.runs_own_code for one in agent.with_sub_agents())
-        self.is_scripted = asks_a_model or any(one.provider for one in said)
+        asks_a_model = not all(agent.runs_own_code for agent in agent.with_sub_agents())
+        self.is_scripted = asks_a_model or any(message.provider for message in said)
         self.parts = _Parts()
         self.at_rest = _Parts()  # As they were when the agent last needed no further reply.
         self._awaits_answer = False
 
     def follow(self, branch: Branch, agent: Agent) -> None:
         path = history.read(branch)
-        for one, following in zip_longest(path, path[1:]):
-            message = one.message
-            if message.role == "state" and not one.run_id:
+        for checkpoint, following in zip_longest(path, path[1:]):
+            message = checkpoint.message
+            if message.role == "state" and not checkpoint.run_id:
                 raise _CannotGoOn("Its state was edited by hand.")
             if message.role == "user" and not branch.caller_id:
-                self._send(one)
+                self._send(checkpoint)
             elif message.role == "assistant":
                 if not (self._awaits_answer or self.parts.body):
                     raise _CannotGoOn("It does not begin with a user's message.")
                 if self.is_scripted and not (branch.caller_id and agent.runs_own_code):
                     self.parts.script.append(_reply(message))
-                self._calls(one, path[one.position :], branch, agent)
+                self._calls(checkpoint, path[checkpoint.position :], branch, agent)
                 is_last = not following or following.message.role != "assistant"
                 if not (message.calls or branch.caller_id) and (is_last or self.is_scripted):
-                    self._answer(one)
+                    self._answer(checkpoint)
 
     def _send(self, said: Checkpoint) -> None:
         if self._awaits_answer:
@@ -99,7 +99,11 @@ class _Writer:
         self.at_rest, self._awaits_answer = copy.deepcopy(self.parts), False
 
     def _calls(self, asking: Checkpoint, later: list[Checkpoint], on: Branch, agent: Agent) -> None:
-        results = [one for one in later[: len(asking.message.calls)] if one.message.role == "tool"]
+        results = [
+            checkpoint
+            for checkpoint in later[: len(asking.message.calls)]
+            if checkpoint.message.role == "tool"
+        ]
         calls = [
             RecordedCall(call, result, self.entries.get((holder, asking.position + number)))
             for number, call in enumerate(asking.message.calls, start=1)
@@ -107,29 +111,33 @@ class _Writer:
             for holder in [result.branch_id if result else asking.branch_id]
         ]
         is_decided = False
-        for one in calls:
-            tool = agent.find_tool(one.call.tool)
-            if one.approval and not is_decided:  # Their requests are filed, and decided, together.
+        for recorded in calls:
+            tool = agent.find_tool(recorded.call.tool)
+            if (
+                recorded.approval and not is_decided
+            ):  # Their requests are filed, and decided, together.
                 self._decide([other for other in calls if other.approval])
                 is_decided = True
-            elif not one.entry and tool and tool.approval:  # An import says nothing of approvals.
+            elif (
+                not recorded.entry and tool and tool.approval
+            ):  # An import says nothing of approvals.
                 self.parts.body.append("chat.approve()")
-            if one.outcome not in _DECIDED or not one.result:
-                raise _CannotGoOn(f"A call's outcome is {one.outcome}.")
-            if isinstance(tool, SubAgent) and one.has_run:
-                self._task(one.result, tool.agent)
-            elif one.has_run:
-                self._result(one, one.result, on)
+            if recorded.outcome not in _DECIDED or not recorded.result:
+                raise _CannotGoOn(f"A call's outcome is {recorded.outcome}.")
+            if isinstance(tool, SubAgent) and recorded.has_run:
+                self._task(recorded.result, tool.agent)
+            elif recorded.has_run:
+                self._result(recorded, recorded.result, on)
             if not on.caller_id:
-                self.parts.outcomes.append(_literal((one.call.tool, str(one.outcome))))
+                self.parts.outcomes.append(_literal((recorded.call.tool, str(recorded.outcome))))
 
     def _decide(self, calls: list[RecordedCall]) -> None:
         body = self.parts.body
         body.append('assert chat.status == "waiting"')
-        if any(one.outcome == CallStatus.PENDING for one in calls):
+        if any(recorded.outcome == CallStatus.PENDING for recorded in calls):
             self.at_rest = copy.deepcopy(self.parts)
             raise _CannotGoOn("A request has no decision yet.")
-        if len({one.outcome == CallStatus.REJECTED for one in calls}) > 1:
+        if len({recorded.outcome == CallStatus.REJECTED for recorded in calls}) > 1:
             raise _CannotGoOn("Some calls of one message were approved, and others rejected.")
         entry, result = calls[0].entry, calls[0].result
         assert result
@@ -145,20 +153,20 @@ class _Writer:
             raise _CannotGoOn(f"The chat has no transcript of the sub-agent {agent.name}.")
         self.follow(task, agent)
 
-    def _result(self, one: RecordedCall, result: Checkpoint, branch: Branch) -> None:
-        said, asked = result.message, one.call.data
-        if one.call.tool == builtin.ask_user.name:
+    def _result(self, recorded: RecordedCall, result: Checkpoint, branch: Branch) -> None:
+        said, asked = result.message, recorded.call.data
+        if recorded.call.tool == builtin.ask_user.name:
             self.parts.body += ["assert chat.question", f"chat.send({_literal(said.content)})"]
-        elif one.call.tool == builtin.wait_for_event.name:
+        elif recorded.call.tool == builtin.wait_for_event.name:
             self.parts.body.append(
                 f"chat.deliver({_literal(asked['name'])}, {_literal(said.data)})"
             )
-        elif one.call.tool != builtin.sleep.name:
-            given = [_literal(value) for value in (one.call.tool, asked, said.content or "")]
+        elif recorded.call.tool != builtin.sleep.name:
+            given = [_literal(value) for value in (recorded.call.tool, asked, said.content or "")]
             states = (history.state_at(branch, result.position - back) for back in (1, 0))
             if result.state_change and (changes := difference(*states)):
                 given.append(f"state={_literal({key: new for key, _, new in changes})}")
-            given += ["failed=True"] if one.outcome == CallStatus.FAILED else []
+            given += ["failed=True"] if recorded.outcome == CallStatus.FAILED else []
             self.parts.results.append(f"Result({', '.join(given)})")
 
 
@@ -176,10 +184,10 @@ def _literal(value: Any) -> str:
 
 def _source(parts: _Parts, chat: Conversation, module: str, name: str, is_scripted: bool) -> str:
     def listed(items: list[str], indent: str = "") -> str:
-        return "\n".join(["[", *(f"{indent}    {one}," for one in items), f"{indent}]"])
+        return "\n".join(["[", *(f"{indent}    {item}," for item in items), f"{indent}]"])
 
     title = "_".join(re.findall("[a-z0-9]+", chat.title.lower().replace("'", ""))[:8]) or "chat"
-    has_calls = any(one.startswith("Reply(") for one in parts.script)
+    has_calls = any(line.startswith("Reply(") for line in parts.script)
     lines = [
         f'"""Made from the chat {chat.pk}. Its tools give their recorded results."""\n',
         *(["from agentstate import Call, Reply"] if has_calls else []),

@@ -121,7 +121,7 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
     """Those of every branch, sub-agents' too. Needs the organisation's scope, and a warm chat."""
     runs = conversation.runs.in_bulk()
     senders = Member.objects.in_bulk(
-        {conversation.owner_id, *(one.sender_id for one in runs.values())}
+        {conversation.owner_id, *(run.sender_id for run in runs.values())}
     )
     entries = entries_of(conversation)
     # Otherwise a reply without a run is history that a client has brought, and no agent's turn.
@@ -154,18 +154,20 @@ def _stretches(
     inherited = history.last_from_user(branch, branch.fork_position)
     asked = inherited.message if inherited else None
     turn: tuple[Message, list[Checkpoint]] | None = None
-    for one in (one for one in path if one.position > branch.fork_position):
-        role = one.message.role
-        is_other_run = turn and role == "assistant" and one.run_id != turn[1][0].run_id
+    for checkpoint in (
+        checkpoint for checkpoint in path if checkpoint.position > branch.fork_position
+    ):
+        role = checkpoint.message.role
+        is_other_run = turn and role == "assistant" and checkpoint.run_id != turn[1][0].run_id
         if turn and (role in _BETWEEN_TURNS or is_other_run):
             yield turn
             turn = None
         if role == "user":
-            asked = one.message
+            asked = checkpoint.message
         elif turn:
-            turn[1].append(one)
+            turn[1].append(checkpoint)
         elif asked and role == "assistant":
-            turn = (asked, [one])
+            turn = (asked, [checkpoint])
     if turn:
         yield turn
 
@@ -173,31 +175,33 @@ def _stretches(
 def _replies(
     steps: list[Checkpoint], entries: dict[tuple[int, int], ToolCall]
 ) -> list[tuple[Message, list[RecordedCall]]]:
-    at = {one.position: one for one in steps}
+    at = {step.position: step for step in steps}
     replies: list[tuple[Message, list[RecordedCall]]] = []
     stopped: list[RecordedCall] = []
-    for asking in (one for one in steps if one.message.role == "assistant"):
+    for asking in (step for step in steps if step.message.role == "assistant"):
         calls = [
             RecordedCall(call, at.get(position), entries.get((asking.branch_id, position)))
             for position, call in enumerate(asking.message.calls, start=asking.position + 1)
         ]
         # A retry asks again for what a stop cut off. That is no step of the agent's.
-        if stopped and [one.call for one in stopped] == [one.call for one in calls]:
+        if stopped and [recorded.call for recorded in stopped] == [
+            recorded.call for recorded in calls
+        ]:
             earlier = replies[-1][1]
-            earlier[:] = [*(one for one in earlier if one not in stopped), *calls]
+            earlier[:] = [*(recorded for recorded in earlier if recorded not in stopped), *calls]
         else:
             replies.append((asking.message, calls))
-        stopped = [one for one in calls if _was_stopped(one)]
+        stopped = [recorded for recorded in calls if _was_stopped(recorded)]
     for _, calls in replies:
-        for one in calls:
-            is_missing = one.result and one.result.message.content == NO_RESULT
-            if is_missing or one in stopped:
-                one.result = None
+        for recorded in calls:
+            is_missing = recorded.result and recorded.result.message.content == NO_RESULT
+            if is_missing or recorded in stopped:
+                recorded.result = None
     return replies
 
 
-def _was_stopped(one: RecordedCall) -> bool:
+def _was_stopped(recorded: RecordedCall) -> bool:
     """If a retry has taken the same call up, its entry has moved on with it."""
-    if one.entry:
-        return one.entry.stopped
-    return bool(one.result and not one.result.imported)
+    if recorded.entry:
+        return recorded.entry.stopped
+    return bool(recorded.result and not recorded.result.imported)

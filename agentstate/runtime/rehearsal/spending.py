@@ -24,8 +24,8 @@ class RehearsalPayer(Payer):
     costs: list[Decimal] = field(default_factory=list)
 
     @classmethod
-    def for_rehearsal(cls, one: Rehearsal) -> "RehearsalPayer":
-        return cls(one.organisation_id, one.started_by_id, PAYS_AS, rehearsal=one)
+    def for_rehearsal(cls, rehearsal: Rehearsal) -> "RehearsalPayer":
+        return cls(rehearsal.organisation_id, rehearsal.started_by_id, PAYS_AS, rehearsal=rehearsal)
 
     def require_budget(self) -> None:
         if self.rehearsal.tokens >= (budget := self.rehearsal.token_budget):

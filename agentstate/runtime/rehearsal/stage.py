@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 from agentstate.accounts import scope
 from agentstate.conversations import history, states
 from agentstate.conversations.changes import Gone
-from agentstate.conversations.history import Tip, UnsavedTip
 from agentstate.conversations.masks import Masks
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Checkpoint
+from agentstate.conversations.tips import Tip, UnsavedTip
 from agentstate.core.database import OUTAGES
 from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import NotAllowed
@@ -107,11 +107,11 @@ class Stage:
         asked = self.replies[-1][1]
         asked += [self._gated(call) for call in self.tip.asking.calls]
         self._matcher.compare(asked)
-        for one in asked:
-            if one.result:
-                self._take(one.result)
-            elif one.refusal and not one.match:
-                self.tip.append(self.tip.result(one.refusal.status, one.refusal.content))
+        for recorded in asked:
+            if recorded.result:
+                self._take(recorded.result)
+            elif recorded.refusal and not recorded.match:
+                self.tip.append(self.tip.result(recorded.refusal.status, recorded.refusal.content))
             else:
                 self._has_ended = True
                 return
@@ -174,7 +174,7 @@ class Stage:
             with scope.of_organisation(self.run.organisation_id):
                 before = history.state_at(self.turn.branch, result.position - 1)
             after = states.replay([{"snapshot": before}, result.state_change])
-            before, after = (self._migrated(one, result) for one in (before, after))
+            before, after = (self._migrated(state, result) for state in (before, after))
             state = states.replay([{"snapshot": self.tip.state}, states.change(1, before, after)])
         outcome = said.outcome or CallStatus.SUCCEEDED  # An import does not say.
         self.tip.append(self.tip.result(outcome, said.content or "", **more), state)

@@ -32,9 +32,9 @@ class Try:
 
 def compared(turn: RecordedTurn, tries: Sequence[Try], masks: Masks) -> RehearsedTurn:
     """The row for the turn, without its chat."""
-    found = findings.merged([one.findings for one in tries])
+    found = findings.merged([attempt.findings for attempt in tries])
     # Beside the record stands the try that strayed furthest from it.
-    shown = min(tries, key=lambda one: findings.rank(each.kind for each in one.findings))
+    shown = min(tries, key=lambda attempt: findings.rank(each.kind for each in attempt.findings))
     comparison = {
         "agent": shown.stage.agent.name,
         "asked": _excerpt(turn.asked, masks),
@@ -42,9 +42,9 @@ def compared(turn: RecordedTurn, tries: Sequence[Try], masks: Masks) -> Rehearse
         "recorded": [step for reply in turn.replies for step in _recorded(*reply, masks)],
         "candidate": [step for reply in shown.stage.replies for step in _played(*reply, masks)],
         "has_answered": shown.stage.has_answered,
-        "findings": [_masked(vars(one), masks, *_IN_A_FINDING) for one in found],
+        "findings": [_masked(vars(finding), masks, *_IN_A_FINDING) for finding in found],
     }
-    kinds = list(dict.fromkeys(one.kind for one in found))
+    kinds = list(dict.fromkeys(finding.kind for finding in found))
     return RehearsedTurn(
         organisation_id=turn.branch.organisation_id,
         branch=turn.branch.number,
@@ -60,7 +60,7 @@ def masked_again(comparison: dict[str, Any], masks: Masks) -> dict[str, Any]:
     """For when more of the chat's values are known to be sensitive."""
     parts = {"recorded": _IN_A_STEP, "candidate": _IN_A_STEP, "findings": _IN_A_FINDING}
     lists = {
-        name: [_masked(one, masks, *said) for one in comparison[name]]
+        name: [_masked(side, masks, *said) for side in comparison[name]]
         for name, said in parts.items()
     }
     return comparison | lists | {"asked": masks.mask_text(comparison["asked"])}
@@ -77,15 +77,15 @@ def _masked(fields: dict[str, Any], masks: Masks, *said: str) -> dict[str, Any]:
 
 def _recorded(reply: Message, calls: list[RecordedCall], masks: Masks) -> list[Step]:
     steps = [
-        _call(one.call, one.result, masks)
-        | {"outcome": one.outcome, "approval": one.approval and in_words(one.approval)}
-        for one in calls
+        _call(call.call, call.result, masks)
+        | {"outcome": call.outcome, "approval": call.approval and in_words(call.approval)}
+        for call in calls
     ]
     return [*_words(reply, masks), *steps]
 
 
 def _played(reply: Message, calls: list[Asked], masks: Masks) -> list[Step]:
-    return [*_words(reply, masks), *(_asked(one, masks) for one in calls)]
+    return [*_words(reply, masks), *(_asked(call, masks) for call in calls)]
 
 
 def _asked(asked: Asked, masks: Masks) -> Step:
@@ -117,14 +117,16 @@ def _excerpt(message: Message, masks: Masks) -> str:
 
 
 def _usage(turn: RecordedTurn, tries: Sequence[Try]) -> dict[str, Any]:
-    whole = [one for one in tries if one.stage.has_answered and one.stage.run.tokens]
+    whole = [
+        attempt for attempt in tries if attempt.stage.has_answered and attempt.stage.run.tokens
+    ]
     if not (whole and turn.is_whole and turn.tokens):
         return {}
     usage: dict[str, Any] = {
         "recorded_tokens": turn.tokens,
-        "candidate_tokens": sum(one.stage.run.tokens for one in whole) // len(whole),
+        "candidate_tokens": sum(attempt.stage.run.tokens for attempt in whole) // len(whole),
     }
-    costs = [one.cost for one in whole if one.cost is not None]
+    costs = [attempt.cost for attempt in whole if attempt.cost is not None]
     if costs and turn.run and turn.run.cost is not None:
         usage |= {"recorded_cost": turn.run.cost, "candidate_cost": sum(costs) / len(costs)}
     return usage

@@ -26,7 +26,7 @@ from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import loop
 from agentstate.runtime.errors import ModelUnusable
 from agentstate.runtime.models import Rehearsal, RehearsedChat, Run
-from agentstate.runtime.rehearsal import candidates, chats, jobs, recordings, turns
+from agentstate.runtime.rehearsal import candidates, chats, lifecycle, recordings, turns
 from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
 from agentstate.runtime.rehearsal.spending import RehearsalPayer
 from agentstate.runtime.rehearsal.stage import Stage
@@ -65,7 +65,7 @@ class Lease:
         with scope.of_organisation(self.rehearsal.organisation_id):
             self.write(status=status, detail=exact.clean(detail))
             self.job.finish()
-            jobs.record_change(f"rehearsal.{status}", self.rehearsal)
+            lifecycle.record_change(f"rehearsal.{status}", self.rehearsal)
 
 
 def advance(rehearsal_id: UUID, agent: Agent | None = None, **options: Any) -> None:

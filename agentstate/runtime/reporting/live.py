@@ -118,7 +118,7 @@ class Listener:
             found: Any = await self._subscriptions.client.xrange(_events(run_id), f"({after}")
         except valkey.OUTAGES:
             return []
-        return [(number.decode(), json.loads(one[b"event"])) for number, one in found]
+        return [(number.decode(), json.loads(entry[b"event"])) for number, entry in found]
 
 
 class _Publisher:

@@ -58,7 +58,7 @@ def capacity() -> int | None:
 
 def someone_has(agent: str, tool: str | None = None) -> bool:
     try:
-        known = [one["agents"][agent] for one in alive() if agent in one["agents"]]
+        known = [worker["agents"][agent] for worker in alive() if agent in worker["agents"]]
     except valkey.OUTAGES:
         return False
     return any(tool is None or tool in tools for tools in known)

@@ -27,7 +27,7 @@ def imports(request: Request) -> HttpResponse:
     recent = Import.objects.filter(owner=request.user).order_by("-created_at")[:20]
     is_busy = any(upload.job_id for upload in recent)
     read = readings.of_chats_of(request.user).select_related("reader", "conversation")
-    context = {"jobs": recent, "readings": Paginator(read, 50).get_page(request.GET.get("page"))}
+    context = {"imports": recent, "readings": Paginator(read, 50).get_page(request.GET.get("page"))}
     return render(request, "account/data.html", form=ImportForm(), is_busy=is_busy, **context)
 
 

@@ -106,7 +106,7 @@ def detail(request: Request, pk: UUID) -> HttpResponse:
     shown = Memory.objects.filter(UNEXPIRED).exclude(access.hidden_memories(request.user))
     asked_for = get_object_or_404(shown, pk=pk)
     versions = list(memories.history(asked_for).select_related("author")[:100])
-    memory = next((one for one in versions if not one.superseded_at), asked_for)
+    memory = next((version for version in versions if not version.superseded_at), asked_for)
     is_preference = memory.kind == Kind.PREFERENCE
     typed = preferences.shown(memory.value) if is_preference else memory.text
 

@@ -51,7 +51,9 @@ class ForAnAgent(Form):
     @classmethod
     def of(cls, request: Any, *args: Any, **options: Any) -> Any:
         form = super().of(request, *args, **options)
-        form.fields["agent"].widget.choices = [(one, one) for one in access.open_to(request.user)]
+        form.fields["agent"].widget.choices = [
+            (name, name) for name in access.open_to(request.user)
+        ]
         return form
 
 
@@ -135,7 +137,9 @@ def all_hooks(request: Request) -> HttpResponse:
         made, secret = form.result
         return go_with_secret(request, reverse("hook", args=[made.pk]), COPY_IT, secret)
     listed = request.user.hooks.order_by("-created_at")
-    closed = {one.agent for one in listed if not access.may_use(request.user, one.agent)}
+    closed = {
+        trigger.agent for trigger in listed if not access.may_use(request.user, trigger.agent)
+    }
     return render(request, "triggers/hooks.html", form=form, hooks=listed, closed=closed)
 
 

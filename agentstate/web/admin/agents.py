@@ -27,7 +27,7 @@ class HolderForm(Form):
 @page(admins_only=True)
 def all_agents(request: Request) -> HttpResponse:
     admin = request.user
-    made = {one.name: one for one in versions.made_agents(by=admin)}
+    made = {agent.name: agent for agent in versions.made_agents(by=admin)}
     rows = [
         (agent, _holders(request, name), keeping.of(admin.organisation_id, name), made.get(name))
         for name, agent in versions.with_drafts(by=admin).items()

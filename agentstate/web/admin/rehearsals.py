@@ -19,7 +19,7 @@ from agentstate.runtime.control import versions
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentVersion, Rehearsal, RehearsedTurn
-from agentstate.runtime.rehearsal import chats, jobs, limits
+from agentstate.runtime.rehearsal import chats, lifecycle, limits
 from agentstate.runtime.rehearsal.findings import OF_ACTIONS, SAME, Kind
 from agentstate.runtime.rehearsal.reports import Report, findings_of
 from agentstate.web.common.forms import Cursor, Form
@@ -61,17 +61,25 @@ class StartForm(Budget):
         super().__init__(data, initial=initial)
         self.admin, self.versions = admin, _versions(admin, (data or initial).get("candidate"))
         in_code = [
-            one for one in registry.agents().values() if registry.serves(one, admin.organisation)
+            agent
+            for agent in registry.agents().values()
+            if registry.serves(agent, admin.organisation)
         ]
         fields: dict[str, Any] = self.fields
         fields["candidate"].choices = [
-            *((name, f"{one.name}, version {one.number}") for name, one in self.versions.items()),
-            *((one.name, f"{one.name}, as it is deployed") for one in in_code),
+            *(
+                (name, f"{version.name}, version {version.number}")
+                for name, version in self.versions.items()
+            ),
+            *((agent.name, f"{agent.name}, as it is deployed") for agent in in_code),
         ]
         fields["chats"].choices = [
             ("all", "Its chats that are handed over, and mine"),
             ("mine", "My own chats with it, and those that I imported"),
-            *((one.pk, f"The set “{one}”") for one in chats.sets(admin.organisation_id)),
+            *(
+                (chat_set.pk, f"The set “{chat_set}”")
+                for chat_set in chats.sets(admin.organisation_id)
+            ),
         ]
 
     def start(self, candidate: str, **terms: Any) -> Rehearsal:
@@ -87,7 +95,7 @@ class StartForm(Budget):
             chosen = chats.with_agent(agent.name, imported=True) & Q(owner=admin)
         else:
             chosen = chats.in_set(int(which))
-        return jobs.start(
+        return lifecycle.start(
             agent, chosen, organisation_id=admin.organisation_id, by=admin, version=version, **terms
         )
 
@@ -122,7 +130,7 @@ def report(request: Request, pk: UUID) -> HttpResponse:
     admin, found = request.user, Report(rehearsal := get_object_or_404(Rehearsal, pk=pk))
     more = max(rehearsal.token_budget, 2 * rehearsal.tokens)
     form = Budget.of(request, initial={"token_budget": more})
-    if form.submit(partial(jobs.resume, rehearsal, by=admin)):
+    if form.submit(partial(lifecycle.resume, rehearsal, by=admin)):
         return go_to(request, request.path)
     turns, kind = found.turns_for(admin), request.GET.get("kind", "")
     withheld = found.totals["turns"] - turns.count()
@@ -158,13 +166,13 @@ def progress(request: Request, pk: UUID) -> HttpResponse:
 
 @page("POST", admins_only=True)
 def stop(request: Request, pk: UUID) -> HttpResponse:
-    jobs.stop(get_object_or_404(Rehearsal, pk=pk), by=request.user)
+    lifecycle.stop(get_object_or_404(Rehearsal, pk=pk), by=request.user)
     return go_to(request, reverse("rehearsal", args=[pk]))
 
 
 @page("POST", admins_only=True)
 def delete(request: Request, pk: UUID) -> HttpResponse:
-    jobs.delete(get_object_or_404(Rehearsal, pk=pk), by=request.user)
+    lifecycle.delete(get_object_or_404(Rehearsal, pk=pk), by=request.user)
     return go_to(request, reverse("rehearsals"), "The rehearsal is deleted.")
 
 
@@ -177,17 +185,21 @@ def _versions(admin: Member, named: str | None) -> dict[str, AgentVersion]:
             n for i, n in enumerate(numbers) if i < LISTED_VERSIONS or f"{agent.name}:{n}" == named
         ]
         listed = agent.versions.filter(number__in=wanted).defer("instructions").order_by("-number")
-        found |= {f"{one.name}:{one.number}": one for one in listed}
+        found |= {f"{version.name}:{version.number}": version for version in listed}
     return found
 
 
 def _findings(turn: RehearsedTurn) -> list[dict[str, Any]]:
     """Each with the arguments that differ. A changed answer shows in the two columns."""
     shown = []
-    for one in findings_of(turn):
-        are_calls = isinstance(one.recorded, dict) and isinstance(one.candidate, dict)
-        changes = difference(one.recorded, one.candidate) if are_calls else []
-        arguments = one.recorded if one.candidate is None else one.candidate
-        about = {"headline": one.headline, "is_of_action": one.is_of_action, "changes": changes}
-        shown.append(vars(one) | about | {"arguments": arguments if one.tool else None})
+    for finding in findings_of(turn):
+        are_calls = isinstance(finding.recorded, dict) and isinstance(finding.candidate, dict)
+        changes = difference(finding.recorded, finding.candidate) if are_calls else []
+        arguments = finding.recorded if finding.candidate is None else finding.candidate
+        about = {
+            "headline": finding.headline,
+            "is_of_action": finding.is_of_action,
+            "changes": changes,
+        }
+        shown.append(vars(finding) | about | {"arguments": arguments if finding.tool else None})
     return shown

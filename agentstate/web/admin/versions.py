@@ -133,8 +133,8 @@ def _saved(request: Request, saved: AgentVersion) -> HttpResponse:
     return go_to(request, reverse("version", args=[saved.name, saved.number]), news)
 
 
-def _settings(one: AgentVersion) -> dict[str, Any]:
-    return {name: getattr(one, name) for name in SETTINGS}
+def _settings(version: AgentVersion) -> dict[str, Any]:
+    return {name: getattr(version, name) for name in SETTINGS}
 
 
 def _compared(other: AgentVersion, shown: AgentVersion) -> dict[str, Any]:
@@ -142,7 +142,10 @@ def _compared(other: AgentVersion, shown: AgentVersion) -> dict[str, Any]:
     return {
         "other": other,
         "changes": difference(
-            *(_settings(one) | {"tools": ", ".join(one.tools)} for one in (other, shown))
+            *(
+                _settings(version) | {"tools": ", ".join(version.tools)}
+                for version in (other, shown)
+            )
         ),
         "lines": [(line[0], line[1:]) for line in [*lines][3:]],  # Without the headers.
     }

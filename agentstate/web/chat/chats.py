@@ -15,7 +15,7 @@ from agentstate.conversations import access, artifacts, branches, history, libra
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, Refused
-from agentstate.core.searching import Search
+from agentstate.core.searching import TextQuery
 from agentstate.memory import forgetting
 from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.control import inspection
@@ -234,7 +234,7 @@ def _shown(
         "entries": transcript.between(branch, before, last, request.user, about),
         "before": before,
         "viewer": request.user,
-        "searched": Search(request.GET.get("q", "")),
+        "searched": TextQuery(request.GET.get("q", "")),
         "right": (right := access.right_of(request.user, branch.conversation)),
         "can_write": transcript.can_write(branch, right),
     }

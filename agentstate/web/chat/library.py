@@ -75,7 +75,7 @@ def browse(request: Request) -> HttpResponse:
         request,
         f"library/{part}.html" if part and request.htmx else "library/browse.html",
         chosen=chosen,
-        searched=searching.Search(text),
+        searched=searching.TextQuery(text),
         chats=chats[:size],
         after=chats[size:] and chats[size - 1].pk,
         hits=hits[:PAGE],

@@ -21,7 +21,7 @@ from agentstate.core import activity
 from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
 from agentstate.http import sse
-from agentstate.http.threads import in_thread
+from agentstate.http.thread_pool import in_thread
 from agentstate.runtime.context import outline
 from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.reporting import live

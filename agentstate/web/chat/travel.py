@@ -48,16 +48,16 @@ def overview(request: Request, pk: UUID) -> HttpResponse:
 
 @page(admins_see_all=True)
 def compare(request: Request, pk: UUID) -> HttpResponse:
-    one = branch_of(request, pk)
-    other = get_object_or_404(one.conversation.branches, number=number(request.GET.get("with")))
-    shared = branches.shared_length(one, other)
+    first = branch_of(request, pk)
+    other = get_object_or_404(first.conversation.branches, number=number(request.GET.get("with")))
+    shared = branches.shared_length(first, other)
     return render(
         request,
         "travel/compare.html",
-        conversation=one.conversation,
+        conversation=first.conversation,
         shared=shared,
-        sides=[_side(branch, shared) for branch in (one, other)],
-        changes=states.difference(history.latest_state(one), history.latest_state(other)),
+        sides=[_side(branch, shared) for branch in (first, other)],
+        changes=states.difference(history.latest_state(first), history.latest_state(other)),
     )
 
 

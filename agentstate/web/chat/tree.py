@@ -49,8 +49,8 @@ def draw(conversation: Conversation) -> Drawing:
     for call in effects.all_calls(conversation)[:MAX_DOTS]:
         lanes[call.shown_on].effects.append((x(call.shown_at), call))
     if step >= 10 and sum(n.last - n.branch.fork_position for n in lanes.values()) <= MAX_DOTS:
-        for one in Checkpoint.objects.filter(branch__in=lanes).order_by("position"):
-            lanes[one.branch_id].dots.append((x(one.position), one))
+        for checkpoint in Checkpoint.objects.filter(branch__in=lanes).order_by("position"):
+            lanes[checkpoint.branch_id].dots.append((x(checkpoint.position), checkpoint))
     width = max(lane.x for lane in lanes.values()) + LABEL
     return Drawing(list(lanes.values()), width, MARGIN * 2 + (len(lanes) - 1) * LANE + 12)
 

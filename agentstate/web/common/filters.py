@@ -19,7 +19,7 @@ from agentstate.conversations import search
 from agentstate.conversations.models import Retention
 from agentstate.conversations.states import difference
 from agentstate.core import exact
-from agentstate.core.searching import Search
+from agentstate.core.searching import TextQuery
 from agentstate.runtime.triggers import cron
 from agentstate.web.common import text
 from agentstate.web.common.transcript import MAX_RESULT, Entry
@@ -85,7 +85,7 @@ def arguments_for(request: ApprovalRequest, viewer: Member) -> Any:
 
 
 @register.filter
-def found_past_the_cut(entry: Entry, searched: Search) -> list[tuple[str, bool]]:
+def found_past_the_cut(entry: Entry, searched: TextQuery) -> list[tuple[str, bool]]:
     """Around the first match in the part of a long result that the chat does not show."""
     pieces = search.excerpt((entry.checkpoint.message.content or "")[MAX_RESULT:], searched)
     return pieces if any(is_found for _, is_found in pieces) else []

@@ -11,7 +11,7 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import Truncator
 
 from agentstate.core import exact
-from agentstate.core.searching import Search
+from agentstate.core.searching import TextQuery
 from agentstate.web.common import markup
 
 # Past these, the same is shown in a plainer form that takes less HTML.
@@ -54,7 +54,7 @@ def excerpt(text: str, length: int) -> str:
     return Truncator(no_markup(Truncator(text).chars(MAX_EXCERPT_SOURCE))).chars(length)
 
 
-def marked(html: str, wanted: Search | None) -> SafeString:
+def marked(html: str, wanted: TextQuery | None) -> SafeString:
     """Mark the words of a search in the text of some HTML."""
     if not wanted:
         return conditional_escape(html)

@@ -92,11 +92,15 @@ def decide_several(request: Request) -> HttpResponse:
 
     tallies: list[str] = []
 
-    def decide(one: ApprovalRequest) -> None:
-        revision = number(seen[one.pk]) or 0
-        decisions.decide_once(one, verdict, by=request.user, revision=revision, comment=comment)
-        if one.is_pending:
-            tallies.append(f"{text.label(one.tool)} for {one.requester} {tally(one)}")
+    def decide(approval: ApprovalRequest) -> None:
+        revision = number(seen[approval.pk]) or 0
+        decisions.decide_once(
+            approval, verdict, by=request.user, revision=revision, comment=comment
+        )
+        if approval.is_pending:
+            tallies.append(
+                f"{text.label(approval.tool)} for {approval.requester} {tally(approval)}"
+            )
 
     done = selections.act_on_each(request, found, decide, "not decided")
     news = " ".join([f"You {PAST[verdict]} {done}.", *tallies])

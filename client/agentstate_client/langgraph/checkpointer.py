@@ -121,10 +121,10 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
         query = {"namespace": named.get("checkpoint_ns"), "key": named.get("checkpoint_id")}
         size = PAGE if filter or not limit else min(limit, PAGE)
         found = (
-            one
+            saved
             for thread in ([str(named["thread_id"])] if "thread_id" in named else self._threads())
-            for one in self._walk(thread, before and _place(before)[2], size, **query)
-            if all(one.metadata.get(name) == value for name, value in (filter or {}).items())
+            for saved in self._walk(thread, before and _place(before)[2], size, **query)
+            if all(saved.metadata.get(name) == value for name, value in (filter or {}).items())
         )
         return islice(found, limit)
 
@@ -172,10 +172,10 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
                 continue
             kept: dict[str, set[str]] = {}
             unwanted = []
-            for one in self._walk(thread, None, PAGE):
-                _, namespace, key = _place(one.config)
+            for saved in self._walk(thread, None, PAGE):
+                _, namespace, key = _place(saved.config)
                 if namespace not in kept:
-                    needed = self._lineage(one.config, [*one.metadata.get(_DELTAS, {})])  # type: ignore[misc]
+                    needed = self._lineage(saved.config, [*saved.metadata.get(_DELTAS, {})])  # type: ignore[misc]
                     kept[namespace] = {ancestor.checkpoint["id"] for ancestor in needed}
                 unwanted += [] if key in kept[namespace] else [key]
             self._client.request("POST", "threads/removal/", {"thread": thread, "keys": unwanted})
@@ -193,8 +193,8 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
 
     async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
         found = self.list(*args, **kwargs)
-        while one := await asyncio.to_thread(lambda: next(found, None)):
-            yield one
+        while saved := await asyncio.to_thread(lambda: next(found, None)):
+            yield saved
 
     def _put(
         self, place: Place, parent: Known, checkpoint: base.Checkpoint, about: Json, new: Json
@@ -209,7 +209,11 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
         if is_delta and CHAT in new and not namespace:
             # A delta channel is never in the checkpoint, only in its parent's writes.
             written = [value for _, said in sorted(parent.said.items()) for value in said]
-            items = [item for one in written for item in (one if isinstance(one, list) else [one])]
+            items = [
+                item
+                for value in written
+                for item in (value if isinstance(value, list) else [value])
+            ]
             lately = [*lately, *items][-50:]
             for item in items:
                 packer.add(item, after=lately)
@@ -222,7 +226,9 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
             "parent": parent_id,
             "run": str(about.get("run_id") or ""),
             "body": [rest, about, references],
-            "uses": [number for one in references.values() for number in values.used_by(one)],
+            "uses": [
+                number for reference in references.values() for number in values.used_by(reference)
+            ],
             "parts": packer.parts,
             "tokens": packer.tokens,
         }
@@ -273,7 +279,9 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
                 thread, current.checkpoint["id"], PAGE, namespace=namespace
             )
             parent_id = _place(current.parent_config)[2]
-            current = next((one for one in earlier if one.checkpoint["id"] == parent_id), None)
+            current = next(
+                (saved for saved in earlier if saved.checkpoint["id"] == parent_id), None
+            )
 
     def _tuples(self, thread: str, page: Json) -> Iterator[tuple[CheckpointTuple, Json]]:
         unpacker = Unpacker(self.serde, page["parts"])
@@ -289,16 +297,19 @@ class Checkpointer(base.BaseCheckpointSaver[Any]):
         for entry in (entry for entry in page["entries"] if entry["is_head"]):
             place, (rest, about, packed) = (thread, entry["namespace"], entry["key"]), entry["body"]
             references = {
-                name: values.resolved(one, entry["added"]) for name, one in packed.items()
+                name: values.resolved(value, entry["added"]) for name, value in packed.items()
             }
-            loaded = {name: unpacker.unpack(one) for name, one in references.items()}
+            loaded = {name: unpacker.unpack(value) for name, value in references.items()}
             ordered = sorted(writes.get(place, {}).items(), key=lambda w: (w[1][0], *w[0]))
             found = CheckpointTuple(
                 _config(place),
                 rest | {"id": entry["key"], "channel_values": loaded},
                 about,
                 _config((thread, place[1], entry["parent"])) if entry["parent"] else None,
-                [(task, channel, unpacker.unpack(one)) for (task, _), (_, channel, one) in ordered],
+                [
+                    (task, channel, unpacker.unpack(value))
+                    for (task, _), (_, channel, value) in ordered
+                ],
             )
             yield found, references
 

@@ -44,7 +44,11 @@ class Store(base.BaseStore):
                 } | wanted
             case base.ListNamespacesOp(conditions, depth, limit, offset):
                 ends = {
-                    f"{end}es": [one.path for one in conditions or () if one.match_type == end]
+                    f"{end}es": [
+                        condition.path
+                        for condition in conditions or ()
+                        if condition.match_type == end
+                    ]
                     for end in ("prefix", "suffix")
                 }
                 return {"do": "namespaces", "depth": depth, "limit": limit, "offset": offset} | ends

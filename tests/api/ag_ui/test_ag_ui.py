@@ -34,7 +34,7 @@ def body(content="Hi", **more):
 def test_text_reasoning_and_calls_become_the_clients_messages(connect, user, provider):
     provider.script += [Says(None, [("c", "echo", {"value": 7})], reasoning="Hm."), Says("Seven.")]
     client = connect("model").say("Echo")
-    assert [(one["role"], one.get("content")) for one in client.messages] == [
+    assert [(message["role"], message.get("content")) for message in client.messages] == [
         ("user", "Echo"),
         ("reasoning", "Hm."),
         ("assistant", None),
@@ -81,7 +81,7 @@ def test_a_question_and_a_confirmation_are_interrupts_that_resume(connect, bank,
     (asked,) = client.interrupts
     assert (asked["reason"], asked["message"]) == ("input_required", "Which size?")
     (asked,) = client.resume(payload="Large").interrupts
-    calls = [call["id"] for one in client.messages for call in one.get("toolCalls", [])]
+    calls = [call["id"] for message in client.messages for call in message.get("toolCalls", [])]
     assert (asked["reason"], asked["toolCallId"]) == ("confirmation", calls[-1])
     assert ("HTTP 400" in client.resume(payload="sure").error, bank.payments) == (True, [])
     client.resume(payload={"approved": True})
@@ -183,7 +183,7 @@ def test_an_image_and_any_text_arrive_whole(url, user):
         headers=headers | {"Content-Type": "application/json"},
     )
     events = [json.loads(line[6:]) for line in answer.text.split("\n") if line.startswith("data")]
-    assert [one["delta"] for one in events if "delta" in one] == [f"You said: {odd}"]
+    assert [event["delta"] for event in events if "delta" in event] == [f"You said: {odd}"]
     assert user.chats()[0].messages()[0]["artifacts"][0]["name"] == "image.png"
 
 

@@ -32,7 +32,7 @@ def test_a_saved_assistant_gives_its_runs_the_context_of_its_version(sdk, thread
     assert told(context={"b": 2}) == (1, 2)
     assert (sdk.assistants.update(name, context={"a": 3})["version"], told()) == (2, (3, None))
     assert (sdk.assistants.set_latest(name, 1)["name"], told()) == ("Mine", (1, 1))
-    assert [one["version"] for one in sdk.assistants.get_versions(name)] == [2, 1]
+    assert [version["version"] for version in sdk.assistants.get_versions(name)] == [2, 1]
     assert sdk.threads.search(metadata={"assistant_id": name})[0]["thread_id"] == thread
     assert (
         sdk.assistants.create("function", assistant_id=name, if_exists="do_nothing")["name"]
@@ -75,7 +75,7 @@ def test_the_store_is_the_one_that_graphs_and_the_client_have(sdk, user):
     assert sdk.store.get_item(["notes", "home"], "a") == got
     assert sdk.store.search_items(["notes"], query="walrus")["items"][0]["key"] == "a"
     assert [
-        one["key"] for one in sdk.store.search_items([], filter={"n": {"$gt": 1}})["items"]
+        item["key"] for item in sdk.store.search_items([], filter={"n": {"$gt": 1}})["items"]
     ] == ["b"]
     assert sdk.store.list_namespaces(suffix=["work"]) == {"namespaces": [["notes", "work"]]}
     sdk.store.delete_item(["notes", "home"], "a")

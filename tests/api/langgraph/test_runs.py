@@ -112,11 +112,11 @@ def test_tokens_are_live_and_a_dropped_stream_is_joined_where_it_was(sdk, thread
     hold.set()
     rest = sdk.runs.join_stream(thread, run, last_event_id=early.id)
     chunks = [part.data[0] for part in [early, *rest] if part.event == "messages"]
-    assert (chunks[0]["content"] != words, "".join(one["content"] for one in chunks)) == (
+    assert (chunks[0]["content"] != words, "".join(chunk["content"] for chunk in chunks)) == (
         True,
         words,
     )
-    assert {one["id"] for one in chunks} == {sdk.runs.join(thread, run)["messages"][-1]["id"]}
+    assert {chunk["id"] for chunk in chunks} == {sdk.runs.join(thread, run)["messages"][-1]["id"]}
     assert len(provider.requests) == 1
 
 
@@ -125,7 +125,7 @@ def test_a_background_run_is_listed_joined_and_deleted(sdk, thread):
     sdk.runs.wait(thread, "function", input=says("Later"))
     assert contents(sdk.runs.join(thread, run)) == ["Hi", "You said: Hi"]
     assert contents([*sdk.runs.join_stream(thread, run)][-2].data) == ["Hi", "You said: Hi"]
-    assert [one["metadata"] for one in sdk.runs.list(thread, status="success")] == [
+    assert [run["metadata"] for run in sdk.runs.list(thread, status="success")] == [
         {},
         {"ticket": 4},
     ]
@@ -136,7 +136,10 @@ def test_a_background_run_is_listed_joined_and_deleted(sdk, thread):
 def test_a_run_needs_no_thread(sdk, user):
     assert contents(sdk.runs.wait(None, "graph", input=says("Hi")))[-1] == "You said: Hi"
     sdk.runs.wait(None, "graph", input=says("Hi"), on_completion="delete")
-    assert [bool(one["expires_at"]) for one in user.all("conversations/")] == [True, False]
+    assert [bool(conversation["expires_at"]) for conversation in user.all("conversations/")] == [
+        True,
+        False,
+    ]
     assert len(sdk.runs.create_batch([{"assistant_id": "function", "input": says("Hi")}] * 2)) == 2
 
 

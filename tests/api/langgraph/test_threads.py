@@ -34,7 +34,7 @@ def test_search_filters_sorts_and_pages(sdk, team):
     sdk.runs.wait(made[1], "function", input=says(REFUND))
 
     def found(**asked):
-        return [one["metadata"]["n"] for one in sdk.threads.search(**asked)]
+        return [thread["metadata"]["n"] for thread in sdk.threads.search(**asked)]
 
     assert (found(), found(metadata={"odd": {"is": 1}})) == ([1, 0, 3, 2], [1, 3])
     assert (found(status="interrupted"), found(metadata={"graph_id": "graph"})) == ([1], [0])
@@ -57,8 +57,8 @@ def test_history_has_each_state_and_a_run_goes_back_to_one(sdk, thread):
     for words in ("One", "Two"):
         sdk.runs.wait(thread, "graph", input=says(words))
     states = sdk.threads.get_history(thread)
-    assert [len(one["values"].get("messages", [])) for one in states] == [4, 3, 2, 1, 0]
-    assert [one["parent_checkpoint"] for one in states] == [
+    assert [len(state["values"].get("messages", [])) for state in states] == [4, 3, 2, 1, 0]
+    assert [state["parent_checkpoint"] for state in states] == [
         *(s["checkpoint"] for s in states[1:]),
         None,
     ]
@@ -114,7 +114,9 @@ def test_a_copy_has_the_messages_files_and_a_graphs_state_and_goes_its_own_way(s
     after = sdk.runs.wait(copy["thread_id"], "graph", input=says("More"))
     assert (after["turns"], after["topic"].startswith("[masked")) == (3, True)
     (chat,) = user.chats()
-    (kept,) = (one["artifacts"][0]["id"] for one in chat.messages() if "artifacts" in one)
+    (kept,) = (
+        message["artifacts"][0]["id"] for message in chat.messages() if "artifacts" in message
+    )
     assert chat.download(f"artifacts/{kept}/") == b"a,b"
 
 
@@ -143,7 +145,7 @@ def test_whoever_may_only_read_changes_nothing(user, team):
         ("PATCH", path, {"metadata": {"a": 1}}),
         ("DELETE", path, {}),
     ]
-    assert [reader.request(*one).status_code for one in changing] == [403] * len(changing)
+    assert [reader.request(*request).status_code for request in changing] == [403] * len(changing)
 
 
 def test_a_search_by_status_agrees_with_each_thread_and_opens_none(user, load, monkeypatch):
@@ -161,7 +163,7 @@ def test_a_search_by_status_agrees_with_each_thread_and_opens_none(user, load, m
         user.chat("function").say(words)
     user.chat("chief").say([["function", {"task": json.dumps(refund)}]])
     user.chat("function"), user.chat("function").send("Queued")
-    shown = Counter(one["status"] for one in user.post("/langgraph/threads/search", limit=50))
+    shown = Counter(thread["status"] for thread in user.post("/langgraph/threads/search", limit=50))
     assert shown == {"idle": 2, "interrupted": 4, "busy": 2, "error": 1}
     monkeypatch.delattr(pauses, "of")
     assert {

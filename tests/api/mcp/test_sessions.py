@@ -70,7 +70,7 @@ def test_a_chat_keeps_its_session_across_workers_and_is_told_when_it_dies(tmp_pa
 
         holder = int(call("worker"))
         assert [call("add", {"item": item}) for item in "abcdefgh"][-1] == "a b c d e f g h"
-        assert holder in [one.pid for one in cluster.workers()]
+        assert holder in [worker.pid for worker in cluster.workers()]
         os.kill(holder, signal.SIGKILL)
         assert (LOST in call("add", {"item": "i"}), call("add", {"item": "j"})) == (True, "j")
 

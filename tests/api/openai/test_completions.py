@@ -68,7 +68,7 @@ def test_an_image_reaches_the_model_and_is_stored_once(ai, user, provider):
     client._ask(), client.say("And its colour?")
     assert all("data:image/" in json.dumps(request) for request in provider.requests)
     (chat,) = user.chats()
-    files = [file["name"] for one in chat.messages() for file in one.get("artifacts", [])]
+    files = [file["name"] for message in chat.messages() for file in message.get("artifacts", [])]
     assert files == ["image.png"]
 
 

@@ -50,7 +50,7 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(admin, real):
     schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", WSGIHandler())
     operations = [result.ok() for result in schema.get_all_operations()]
     failures = []
-    for operation in sorted(operations, key=lambda one: one.method.upper() == "DELETE"):
+    for operation in sorted(operations, key=lambda operation: operation.method.upper() == "DELETE"):
         if operation.path.endswith("runs/{id}/events/"):  # It does not end; see test_client.py.
             continue
         modes = [

@@ -28,8 +28,8 @@ def wrapped(cause):
 
 def test_each_call_of_a_message_gets_its_result_in_order(chat):
     chat.say([["echo", {"value": 1}], ["missing", {}], ["look", {}], ["echo", {"value": ""}]])
-    (one, missing, invalid, empty) = chat.results()
-    assert (one, empty) == (("succeeded", "1"), ("succeeded", ""))
+    (first, missing, invalid, empty) = chat.results()
+    assert (first, empty) == (("succeeded", "1"), ("succeeded", ""))
     assert missing[1].startswith("There is no tool called missing. Tools: pay,")
     assert invalid == ("failed", "Invalid arguments. order: Field required.")
 

@@ -253,10 +253,10 @@ class TestIdempotencyKeys:
         return person.request("POST", path, body, {"Idempotency-Key": "k"}).status_code
 
     def test_a_key_covers_a_messages_files(self, user, chat):
-        one, other = (chat.upload("invoice.txt", text)["id"] for text in (b"$5", b"$500"))
+        small, other = (chat.upload("invoice.txt", text)["id"] for text in (b"$5", b"$500"))
         statuses = [
             self.post(user, f"{chat.path}messages/", content="Pay this", artifacts=files)
-            for files in ([one], [one], [other], [], [one, other])
+            for files in ([small], [small], [other], [], [small, other])
         ]
         assert statuses == [202, 202, 409, 409, 409]
 
@@ -280,7 +280,9 @@ class TestIdempotencyKeys:
 
     def test_a_key_covers_what_is_resent_or_resumed(self, user, chat):
         chat.say("Hello")
-        first, reply = (f"{chat.path}checkpoints/{one['checkpoint']}/" for one in chat.messages())
+        first, reply = (
+            f"{chat.path}checkpoints/{message['checkpoint']}/" for message in chat.messages()
+        )
         statuses = [
             self.post(user, f"{first}resend/", content="Hi"),
             self.post(user, f"{first}resend/", content="Hi"),

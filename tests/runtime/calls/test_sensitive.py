@@ -127,7 +127,7 @@ def test_only_those_who_decide_it_see_it(team, user, reviewer, admin, cashier, c
 
     def sees(person):
         shown = [str(person.get(path)), str(person.pending()), person.page(f"/{path}")]
-        return {card in one for one in [*shown, person.page("/approvals/?tab=pending")]}
+        return {card in text for text in [*shown, person.page("/approvals/?tab=pending")]}
 
     assert [sees(reviewer), sees(user)] == [{True}, {False}]
     assert card in reviewer.page(f"/{path}edit/")

@@ -96,5 +96,7 @@ def test_a_value_that_is_marked_late_leaves_earlier_requests_and_events(
     (request,) = admin.all("approvals/")
     assert CARD not in json.dumps([admin.all("audit/"), admin.get(f"approvals/{request['id']}/")])
     copies = admin.all("audit/?action=audit.content_masked&tool=refund")
-    assert any(one["content"].get("result", "").startswith("Paid 59 for [masked") for one in copies)
+    assert any(
+        copy["content"].get("result", "").startswith("Paid 59 for [masked") for copy in copies
+    )
     assert not verification.verify(user.team.organisation.pk, by=None).problem

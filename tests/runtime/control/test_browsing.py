@@ -115,7 +115,7 @@ def test_titles_messages_recall_and_the_record_all_find_a_word(
         return [
             text in titles(user, f"q={quote(query)}"),
             bool(found(user, query)),
-            text in [one["text"] for one in user.recall(query)["results"]],
+            text in [result["text"] for result in user.recall(query)["results"]],
             bool(admin.all(f"audit/?text={quote(query)}")),
         ]
 

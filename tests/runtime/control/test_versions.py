@@ -47,7 +47,7 @@ def instructed(provider):
 
 
 def offered(person):
-    return "returns" in [one["name"] for one in person.all("agents/")]
+    return "returns" in [agent["name"] for agent in person.all("agents/")]
 
 
 def test_it_is_saved_tried_published_and_rolled_back_on_the_record(user, admin, provider):
@@ -65,8 +65,8 @@ def test_it_is_saved_tried_published_and_rolled_back_on_the_record(user, admin, 
 
     press(admin, "withdraw", 1)
     assert user.request("POST", f"{chat.path}messages/", {"content": "Hi"}).status_code == 400
-    events = [one for one in admin.all("audit/") if one["action"].startswith("agent.")]
-    assert [(one["action"], one["facts"]["agent_version"]) for one in reversed(events)] == [
+    events = [event for event in admin.all("audit/") if event["action"].startswith("agent.")]
+    assert [(event["action"], event["facts"]["agent_version"]) for event in reversed(events)] == [
         ("agent.version_saved", "1"),
         ("agent.version_saved", "2"),
         ("agent.draft_tried", "2"),

@@ -27,7 +27,7 @@ def test_it_is_open_to_its_holders_alone_until_it_is_opened_again(team, user, ad
     assert held == {"holders": ["Finance (group)", named.name]}
 
     people = [in_group, named, user, admin, Team().add("user")]
-    assert ["scripted" in names(one) for one in people] == [True, True, False, False, True]
+    assert ["scripted" in names(person) for person in people] == [True, True, False, False, True]
     assert in_group.chat().say("Hi")["status"] == "completed"
     assert admin.put("agents/scripted/access/", holders=None) == {"holders": None}
     assert user.chat().say("Hi")["status"] == "completed"
@@ -35,7 +35,9 @@ def test_it_is_open_to_its_holders_alone_until_it_is_opened_again(team, user, ad
 
 def test_every_way_in_refuses(user, close):
     (chat := user.chat()).say("Hi")
-    asked, answer = (f"{chat.path}checkpoints/{one['checkpoint']}/" for one in chat.messages())
+    asked, answer = (
+        f"{chat.path}checkpoints/{message['checkpoint']}/" for message in chat.messages()
+    )
     other, hook = user.chat("counter"), user.post("hooks/", agent="scripted")
     schedule = user.post("schedules/", agent="scripted", content="Hi", cron="@yearly")
     close()
@@ -73,7 +75,9 @@ def test_it_is_listed_nowhere_and_its_chats_can_still_be_read(user, close):
         user.request("POST", "conversations/", {"agent": "x"}).text,
     ]
     lists += map(user.page, ["/chats/new/", "/automations/schedules/", "/automations/hooks/"])
-    assert [("counter" in one, "scripted" in one) for one in lists] == [(True, False)] * 5
+    assert [("counter" in listing, "scripted" in listing) for listing in lists] == [
+        (True, False)
+    ] * 5
     page = chat.page()
     assert ("You said: Hello there" in page, 'id="composer"' in page) == (True, False)
 

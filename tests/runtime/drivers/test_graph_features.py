@@ -101,7 +101,9 @@ def test_a_summary_is_not_shown_as_the_users_words(hosting):
     chat = hosting(create_agent(FakeListChatModel(responses=["Hello."]), middleware=[summarising]))
     for words in "abc":
         chat.say(words)
-    assert [one["content"] for one in chat.messages() if one["role"] == "user"] == [*"abc"]
+    assert [message["content"] for message in chat.messages() if message["role"] == "user"] == [
+        *"abc"
+    ]
 
 
 def test_a_graph_reads_a_pdf_asks_and_ends_in_a_value(hosting):

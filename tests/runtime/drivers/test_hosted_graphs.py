@@ -57,7 +57,9 @@ def test_a_graph_goes_on_with_an_imported_chat(user, hosted):
         user,
         [{"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}],
     )
-    (imported,) = [one for one in user.all("conversations/") if not one["agent"]]
+    (imported,) = [
+        conversation for conversation in user.all("conversations/") if not conversation["agent"]
+    ]
     chat = type(user.chat())(user, imported["id"])
     chat.say("c", agent="counting")
     assert chat.contents()[-1] == "3 so far"

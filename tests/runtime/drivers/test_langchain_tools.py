@@ -99,7 +99,10 @@ def test_a_models_calls_are_each_shown_once_and_answered_rightly(
     chat.say("Go")
     approve(reviewer)
     assert (sent, len(chat.results()), chat.contents()[-1]) == (["ida", "ida"], 3, "Done.")
-    told = {one["tool_call_id"]: one["content"] for one in provider.requests[-1]["messages"][2:]}
+    told = {
+        message["tool_call_id"]: message["content"]
+        for message in provider.requests[-1]["messages"][2:]
+    }
     assert told == {"c0": "Sent.", "c1": "Sent.", "c2": "Paid 59 for 1."}
 
 
@@ -196,7 +199,7 @@ def test_tools_that_say_they_only_read_run_together(assistant):
         return words
 
     search.metadata = {"effect": "read"}
-    (chat := assistant(search, calls=[("search", {"words": one}) for one in "ab"])).say("Go")
+    (chat := assistant(search, calls=[("search", {"words": letter}) for letter in "ab"])).say("Go")
     assert sorted(chat.results()) == [("succeeded", "a"), ("succeeded", "b")]
     assert {call["effect"] for call in chat.calls()} == {"read"}
 

@@ -52,7 +52,7 @@ def test_a_run_goes_on_at_once_wherever_its_connection_is_cut(user, bank):
         if not cuts:
             break
     assert moment >= 6
-    assert [order for order, _ in bank.payments] == [str(one) for one in range(moment + 1)]
+    assert [order for order, _ in bank.payments] == [str(number) for number in range(moment + 1)]
 
 
 def test_an_error_that_keeps_coming_ends_with_the_run_set_aside(team, user, load, travel):

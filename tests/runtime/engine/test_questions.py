@@ -109,7 +109,10 @@ def test_an_unanswered_question_does_not_keep_a_temporary_chat(chat, user, team,
     awaiting.say([["child", {"task": json.dumps([["refund", {"order": "1"}]])}]])
     travel(seconds=61)
     retention.enforce(team.organisation.pk)
-    assert {one["id"] for one in user.all("conversations/")} == {chat.id, awaiting.id}
+    assert {conversation["id"] for conversation in user.all("conversations/")} == {
+        chat.id,
+        awaiting.id,
+    }
 
 
 @pytest.mark.parametrize("guest_answers", [True, False])

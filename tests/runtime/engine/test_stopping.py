@@ -35,7 +35,9 @@ def test_a_retry_answers_the_question_afresh(stopped, chat, user, team):
 
 def test_a_model_is_shown_it_with_the_next_message(stopped, chat, provider):
     chat.say("Why boil it?", agent="modelled")
-    said = [(one["role"], one["content"]) for one in provider.requests[0]["messages"][1:]]
+    said = [
+        (message["role"], message["content"]) for message in provider.requests[0]["messages"][1:]
+    ]
     assert said == [
         ("user", "Tea?"),
         ("assistant", "First, boil **water**"),

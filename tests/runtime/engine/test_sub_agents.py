@@ -127,7 +127,7 @@ def test_a_stop_waits_for_an_effect_that_is_under_way_below(chat, user, team, ho
     seen = []
     hooks["pay"] = lambda: seen.append(user.post(f"runs/{run['id']}/stop/")["status"])
     team.work()
-    assert (seen, {one["status"] for one in user.all("runs/")}) == (["running"], {"cancelled"})
+    assert (seen, {run["status"] for run in user.all("runs/")}) == (["running"], {"cancelled"})
     assert (bank.payments, '"outcome":"done"' in chat.results()[0][1]) == ([("1", "59")], True)
 
 
@@ -245,7 +245,7 @@ def test_its_transcript_is_shared_exported_and_erased_with_the_chat(
     copy = f"/chats/{other.all('conversations/')[0]['id']}/"
     assert (folded in other.page(copy), words in other.page(copy + folded)) == (True, True)
     recalled = other.recall(words, only="conversations")["results"]
-    assert [one["kind"] for one in recalled].count("said") == 1  # Not the task too.
+    assert [memory["kind"] for memory in recalled].count("said") == 1  # Not the task too.
     for person in (other, guest):
         admin.post(f"members/{person.name}/erasure/")
     storage.remove_discarded()
@@ -269,7 +269,7 @@ def test_it_outlasts_a_crash_at_every_commit(bank):
         before = len(bank.entries)
         chat.send("Go")
         results = [message for message in chat.messages if message.role == "tool"]
-        assert [one.outcome for one in results] == ["succeeded"] * 3
+        assert [result.outcome for result in results] == ["succeeded"] * 3
         assert (chat.status, results[1].data) == ("completed", {"paid": 1})
         assert len({key for _, _, key in bank.entries[before:]}) == 1
 

@@ -116,7 +116,10 @@ def test_a_photo_is_turned_upright_and_scaled_down(using, provider):
     (turned := Image.Exif())[0x0112] = 6
     show(using(), a_jpg=picture((4000, 2000), "JPEG", exif=turned), b_tif=picture(kind="TIFF"))
     images = [Image.open(io.BytesIO(content)) for content in sent_files(provider.requests[0])]
-    assert [(one.format, one.size) for one in images] == [("JPEG", (784, 1568)), ("JPEG", (40, 30))]
+    assert [(image.format, image.size) for image in images] == [
+        ("JPEG", (784, 1568)),
+        ("JPEG", (40, 30)),
+    ]
 
 
 def test_a_scan_in_sixteen_bits_keeps_its_greys(using, provider):

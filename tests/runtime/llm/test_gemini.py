@@ -68,8 +68,8 @@ def test_trouble_gets_a_sentence_and_leaves_no_half_message(using, answer, statu
 
 def test_a_full_context_is_summarised(using):
     said = "The input token count (9120) exceeds the maximum number of tokens allowed (8192)."
-    one, summary, two = (Candidate([{"text": text}]) for text in ("One", "They counted.", "Two"))
-    with Gemini(one, Error(400, "INVALID_ARGUMENT", said), summary, two) as server:
+    first, summary, two = (Candidate([{"text": text}]) for text in ("One", "They counted.", "Two"))
+    with Gemini(first, Error(400, "INVALID_ARGUMENT", said), summary, two) as server:
         (chat := using(server.model())).say("words " * 200)
         chat.say("Again")
     assert (chat.contents()[-1], "They counted." in str(server.requests[-1])) == ("Two", True)

@@ -85,7 +85,7 @@ def test_a_summary_has_no_memory_and_what_follows_it_is_told_anew(user, load, pr
     provider.script += [plans("Look")]
     for _ in range(3):
         chat.say("words " * 400)
-    summarising = [one for one in provider.requests if not one.get("tools")]
+    summarising = [request for request in provider.requests if not request.get("tools")]
     assert (len(summarising) > 0, "Miso" in json.dumps(summarising)) == (True, False)
     assert [json.dumps(provider.requests[-1]).count(told) for told in ("Miso", "Your plan")] == [
         1,

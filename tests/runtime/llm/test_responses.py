@@ -59,8 +59,8 @@ def test_trouble_gets_a_sentence_and_leaves_no_half_message(using, answer, statu
 
 
 def test_a_full_context_is_summarised(using):
-    one, summary, two = (Response([message(text)]) for text in ("One", "They counted.", "Two"))
-    with Responses(one, failed("context_length_exceeded"), summary, two) as server:
+    first, summary, two = (Response([message(text)]) for text in ("One", "They counted.", "Two"))
+    with Responses(first, failed("context_length_exceeded"), summary, two) as server:
         (chat := using(server.model())).say("words " * 200)
         chat.say("Again")
     assert (chat.contents()[-1], "They counted." in str(server.requests[-1])) == ("Two", True)

@@ -16,7 +16,7 @@ def test_a_forgotten_fact_leaves_the_record_and_others_stay(user, admin, chat):
         chat.say([["remember", {"text": text}]])
     chat.say([["recall", {"query": "insulin"}]])
     assert "diabetes" in record(admin)
-    (fact,) = (one for one in user.all("memories/") if "diabetes" in one["text"])
+    (fact,) = (memory for memory in user.all("memories/") if "diabetes" in memory["text"])
     user.request("DELETE", f"memories/{fact['id']}/")
     assert [word in record(admin) for word in ("diabetes", "insulin", "jazz")] == [
         False,

@@ -33,7 +33,10 @@ def stored(installed, team):
 
 
 def state(person):
-    return {one["title"]: "cold" if one["cold"] else "warm" for one in person.all("conversations/")}
+    return {
+        conversation["title"]: "cold" if conversation["cold"] else "warm"
+        for conversation in person.all("conversations/")
+    }
 
 
 def problem(team):

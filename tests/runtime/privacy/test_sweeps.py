@@ -50,7 +50,9 @@ def test_chats_that_cannot_be_deleted_fill_no_batch(user, travel, monkeypatch):
 def test_a_deadline_that_fails_delays_no_other(user, travel, monkeypatch):
     stuck, other = user.file(deadline_seconds=1), user.file(deadline_seconds=2)
     monkeypatch.setattr(
-        lifecycle, "close", failing_for(lifecycle.close, lambda one: str(one.pk) == stuck["id"])
+        lifecycle,
+        "close",
+        failing_for(lifecycle.close, lambda conversation: str(conversation.pk) == stuck["id"]),
     )
     travel(seconds=5)
     lifecycle.enforce_deadlines()

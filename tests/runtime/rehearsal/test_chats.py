@@ -50,7 +50,7 @@ def test_a_page_takes_what_is_handed_over_and_the_command_all_that_is_not_privat
         True,
     ]
     events = admin.all("audit/?action=conversation.rehearsed")
-    assert sorted(bool(one["actor"]) for one in events) == [False] * 3 + [True] * 3
+    assert sorted(bool(event["actor"]) for event in events) == [False] * 3 + [True] * 3
 
 
 def test_only_admins_see_any_of_it(user, reviewer, admin, in_a_set):
@@ -61,7 +61,7 @@ def test_only_admins_see_any_of_it(user, reviewer, admin, in_a_set):
         "/rehearsals/feedback/",
         f"/rehearsals/sets/{in_a_set[0].pk}/",
     ):
-        assert [one.browser.get(path).status_code for one in (user, reviewer, admin)] == [
+        assert [person.browser.get(path).status_code for person in (user, reviewer, admin)] == [
             403,
             403,
             200,

@@ -173,7 +173,7 @@ def test_failures_and_changed_answers_are_no_actions(team, chat):
 def test_a_read_may_be_repeated_and_a_loop_meets_the_agents_limit(team, chat):
     chat.say([["look", {"order": "1"}]])
     found = rehearse(team, candidate(lambda turn: Call("look", {"order": "1"}), max_steps=4))
-    assert [one.note for one in found.findings] == [
+    assert [finding.note for finding in found.findings] == [
         "The agent reached its limit of 4 steps without an answer."
     ]
 
@@ -185,7 +185,9 @@ def test_repeats_tell_a_change_from_noise(team, decided):
         return candidate(lambda turn: "Done." if turn.last.role == "tool" else step(turn))
 
     def found(agent):
-        return [(one.tries, one.is_noise) for one in rehearse(team, agent, tries=3).findings]
+        return [
+            (finding.tries, finding.is_noise) for finding in rehearse(team, agent, tries=3).findings
+        ]
 
     decided(REFUND)
     assert found(paying(60)) == [(3, False)]

@@ -89,7 +89,7 @@ def test_a_step_cannot_call_a_tool_itself(team, chat, is_async):
 
 
 def test_a_hosted_graph_is_refused_by_name_even_as_a_sub_agent(team, chat):
-    graph = next(one for one in every_kind.AGENTS if one.graph)
+    graph = next(agent for agent in every_kind.AGENTS if agent.graph)
     chat.say("Hi")
     for agent in (graph, Agent("caller", step=follow_script, tools=[graph])):
         with pytest.raises(Invalid, match=rf"^{graph.name}\b.* is a hosted graph"):
@@ -216,8 +216,8 @@ def test_sensitive_values_are_compared_but_never_kept(
     (changed,) = found[0].findings
     assert (changed.kind, changed.recorded == changed.candidate) == ("changed", False)
     assert [
-        traces(superuser, installed, one).count("runtime_rehearsedturn")
-        for one in (IBAN, OTHER_IBAN)
+        traces(superuser, installed, number).count("runtime_rehearsedturn")
+        for number in (IBAN, OTHER_IBAN)
     ] == [0, 0]
 
 

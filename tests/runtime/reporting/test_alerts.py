@@ -30,7 +30,7 @@ def mail(mail_server, travel):
     def received():
         travel(seconds=6)
         deliver()
-        found = [(one["To"], one["Subject"], one.get_content()) for one in mail_server.mail]
+        found = [(email["To"], email["Subject"], email.get_content()) for email in mail_server.mail]
         mail_server.mail.clear()
         return found
 
@@ -59,9 +59,9 @@ def test_a_webhook_gets_only_the_types_that_it_asked_for(
     user.chat(agent).say([["pay", {"order": "1"}]])
     user.chat().say([["wire", {"amount": 500}]])
 
-    assert [one["type"] for one in heard(receiver, "/old")] == ["approval.requested"]
+    assert [event["type"] for event in heard(receiver, "/old")] == ["approval.requested"]
     events = heard(receiver, "/all")
-    assert [one["type"] for one in events] == [
+    assert [event["type"] for event in events] == [
         *["run.completed", "run.failed", "run.question", "tool.outcome_unknown"],
         *["run.needs_attention", "approval.requested", "queue.lacks_reviewers"],
     ]
@@ -88,7 +88,7 @@ def test_a_member_is_emailed_what_they_chose_unless_they_have_seen_it(
     user.chat(agent).say("Hi")
     assert [subject for _, subject, _ in mail()] == ["teller has finished"]
     with team.scope():
-        assert {one.words for one in Notification.objects.all()} == {None}
+        assert {notification.words for notification in Notification.objects.all()} == {None}
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])
@@ -111,7 +111,7 @@ def test_a_queue_without_reviewers_alerts_the_admins_once_an_hour(team, user, ad
     assert mail() == []
     team.grant(reviewer.member, "wires", 0)
     user.chat().say([["wire", {"amount": 500}]])
-    assert [one[:2] for one in mail()] == [
+    assert [email[:2] for email in mail()] == [
         (address, "A request for wire in wires has too few reviewers")
     ]
     travel(hours=1)
@@ -132,7 +132,7 @@ def test_a_reviewers_email_and_slack_say_what_is_asked(
     ((_, _, body),) = mail()
     assert ("> iban: [masked " in body, "> Reason: Because you asked." in body) == (True, True)
     assert "\nhttps://evil.test" not in body
-    asked, approved = (one["text"] for one in heard(receiver, "/slack"))
+    asked, approved = (post["text"] for post in heard(receiver, "/slack"))
     assert "&lt;!channel&gt;" in asked
     assert (asked.count("```"), asked.count("<"), " &amp; more" in asked) == (2, 1, True)
     assert asked.endswith(f"/approvals/{request['id']}/|Open the request>")

@@ -34,16 +34,16 @@ def test_the_payload_reaches_the_model_marked_as_data(team, user, provider):
     *told, data = provider.requests[0]["messages"][-1]["content"].splitlines()
     assert (told, json.loads(data)) == (["File this ticket.", "", compaction.PAYLOAD], payload)
     assert "90,000" not in str(provider.requests)
-    assert "remember" not in [one["function"]["name"] for one in provider.requests[0]["tools"]]
+    assert "remember" not in [tool["function"]["name"] for tool in provider.requests[0]["tools"]]
     assert "Received by a hook" in Chat(user, answer.json()["conversation"]).page()
 
 
 def test_a_repeated_delivery_starts_nothing(user, hook):
     with ThreadPoolExecutor(6) as threads:
         answers = [*threads.map(lambda _: deliver(hook, {}, message_id="one"), range(6))]
-    assert sorted(one.status_code for one in answers) == [200] * 5 + [202]
+    assert sorted(answer.status_code for answer in answers) == [200] * 5 + [202]
     (run,) = user.all("runs/")
-    assert {one.json()["run"] for one in answers} == {run["id"]}
+    assert {answer.json()["run"] for answer in answers} == {run["id"]}
 
     user.request("DELETE", f"conversations/{run['conversation']}/")
     assert (deliver(hook, {"other": 1}, message_id="one").status_code, user.all("runs/")) == (
@@ -74,7 +74,10 @@ def test_its_secret_is_shown_once_and_can_be_replaced(user, hook, superuser, ins
     assert hook["secret"] not in str(user.get(path)) + user.page(f"/automations/{path}")
     assert traces(superuser, installed, hook["secret"]) == []
     new = re.search(r'data-copy="(whsec_\S+)"', user.submit(f"/automations/{path}secret/"))[1]
-    assert [deliver(one, {}).status_code for one in (hook, hook | {"secret": new})] == [401, 202]
+    assert [deliver(target, {}).status_code for target in (hook, hook | {"secret": new})] == [
+        401,
+        202,
+    ]
 
 
 @pytest.mark.parametrize(

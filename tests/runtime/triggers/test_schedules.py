@@ -71,7 +71,7 @@ def test_each_tick_runs_once_as_its_owner(user, hourly, wait):
     for hours in (0, 1, 0, 1):
         wait(hours=hours)
     ticks = user.all(f"{path}history/")
-    assert [datetime.fromisoformat(one["due_at"]) for one in ticks] == [
+    assert [datetime.fromisoformat(tick["due_at"]) for tick in ticks] == [
         first + timedelta(hours=1),
         first,
     ]
@@ -129,7 +129,7 @@ def test_after_downtime_there_is_one_catch_up(user, hourly, wait):
     path = hourly()
     wait(days=2)
     wait()
-    assert [one["missed"] for one in user.all(f"{path}history/")] == [47]
+    assert [tick["missed"] for tick in user.all(f"{path}history/")] == [47]
     assert "One run for the 48 ticks" in user.page(f"/automations/{path}")
 
 
@@ -137,12 +137,12 @@ def test_ticks_never_overlap(user, reviewer, hourly, wait):
     path = hourly('[["refund", {"order": "1"}]]')
     for _ in range(3):
         wait(hours=1)
-    assert [one["status"] for one in user.all(f"{path}history/")] == ["waiting"]
+    assert [tick["status"] for tick in user.all(f"{path}history/")] == ["waiting"]
     assert user.request("POST", f"{path}run/").status_code == 409
 
     reviewer.decide(reviewer.pending()[0])
     wait(), wait()
-    ticks = [(one["status"], one["missed"]) for one in user.all(f"{path}history/")]
+    ticks = [(tick["status"], tick["missed"]) for tick in user.all(f"{path}history/")]
     assert ticks == [("waiting", 1), ("completed", 0)]
 
 
@@ -163,7 +163,7 @@ def test_pause_resume_run_now_change_and_delete(user, hourly, wait):
     user.post(f"{path}run/")
     assert user.post(f"{path}resume/")["status"] == "active"
     wait()
-    assert [one["due_at"] for one in user.all(f"{path}history/")] == [None]
+    assert [tick["due_at"] for tick in user.all(f"{path}history/")] == [None]
     changed = user.patch(path, cron="0 9 1 1 *", timezone="Asia/Tokyo")
     assert changed["next_at"].endswith("-01-01T00:00:00Z")
     assert user.request("DELETE", path).status_code == 204
@@ -183,10 +183,13 @@ def test_it_waits_for_an_agent_that_is_not_loaded(user, hourly, wait, monkeypatc
 def test_it_ends_with_its_owner_and_an_admin_can_pause_it(team, user, admin, hourly, wait):
     admin.submit(f"/automations/{hourly()}pause/")
     hourly()
-    assert [one["detail"] for one in user.all("schedules/")] == ["", "An admin paused it."]
+    assert [schedule["detail"] for schedule in user.all("schedules/")] == [
+        "",
+        "An admin paused it.",
+    ]
     with team.scope():
         members.remove(user.member, by=admin.member)
-        assert {one.status for one in user.member.schedules.all()} == {"ended"}
+        assert {schedule.status for schedule in user.member.schedules.all()} == {"ended"}
     wait(hours=2)
     assert admin.all("runs/") == []
 

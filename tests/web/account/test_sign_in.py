@@ -62,7 +62,7 @@ def test_a_reset_goes_by_email_ends_old_sign_ins_and_tells_a_stranger_nothing(te
             "a link is on its way"
             in Client().post("/password/", {"email": asked}, follow=True).text
         )
-    (sent,) = eventually(lambda: [one for one in mail.outbox if address in one.to[0]])
+    (sent,) = eventually(lambda: [email for email in mail.outbox if address in email.to[0]])
     Client().post(link_in(sent.body), {"password": "a brand new password"})
     assert (is_in(old), is_in(sign_in(person.name, "a brand new password")[0])) == (False, True)
 

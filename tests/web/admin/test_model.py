@@ -63,7 +63,7 @@ def test_the_demo_points_there_and_then_uses_it(
     provider.script.append(Says('[{"text": "They live in Bern"}]'))
     travel(hours=2)
     jobs.distil_due(providers.distil)
-    assert [one["text"] for one in user.all("memories/")] == ["They live in Bern"]
+    assert [memory["text"] for memory in user.all("memories/")] == ["They live in Bern"]
 
 
 def test_try_it_says_what_happened_and_saves_nothing(admin, terms):

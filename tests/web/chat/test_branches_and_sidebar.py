@@ -25,7 +25,9 @@ def test_a_message_sent_on_another_branch_makes_it_current(chat, user, team):
 
 def test_only_a_step_that_the_agent_can_go_on_from_offers_resume(user, team):
     (chat := user.chat("counter")).say("2")
-    paths = [f"/chats/{chat.id}/checkpoints/{one['checkpoint']}/" for one in chat.messages()]
+    paths = [
+        f"/chats/{chat.id}/checkpoints/{message['checkpoint']}/" for message in chat.messages()
+    ]
     assert ["Resume" in user.page(path) for path in paths] == [True, True, False]
     user.browser.post(paths[-1], {"state": '{"count": 40}', "key": "k"})
     assert team.due_runs() == []

@@ -130,9 +130,11 @@ def test_a_growing_draft_is_sent_only_where_it_has_changed(browser, cluster):
     page.add_init_script(RECORD_DRAFTS)
     send(page, "30")
     expect(page.locator(".message li")).to_have_count(30)
-    drafts = [one for one in page.evaluate("drafts") if one["shown"]]
-    assert all(one["shown"] == [f"Line {n}" for n in range(len(one["shown"]))] for one in drafts)
-    assert len(drafts[-1]["shown"]) > 5 > min(one["sent"].count("Line") for one in drafts[-3:])
+    drafts = [draft for draft in page.evaluate("drafts") if draft["shown"]]
+    assert all(
+        draft["shown"] == [f"Line {n}" for n in range(len(draft["shown"]))] for draft in drafts
+    )
+    assert len(drafts[-1]["shown"]) > 5 > min(draft["sent"].count("Line") for draft in drafts[-3:])
 
 
 def test_a_reply_and_its_code_are_copied_as_they_were_written(browser, cluster, provider):
@@ -295,8 +297,8 @@ def test_a_shared_chat_names_its_authors_and_follows_each_change_of_rights(brows
     expect(page.locator("#composer")).to_be_visible()
     page.wait_for_load_state()
     send(page, "Two")
-    for one in (page, owners):
-        expect(one.locator("#transcript .caption:visible")).to_have_text(
+    for tab in (page, owners):
+        expect(tab.locator("#transcript .caption:visible")).to_have_text(
             ["demo-user", "demo-reviewer"]
         )
     user.write(shares, holder="demo-reviewer", right="read")

@@ -79,7 +79,9 @@ def test_only_an_admin_gets_the_traceback_and_their_look_is_recorded(
         True,
         True,
     )
-    assert [one["actor"] for one in admin.all("audit/?action=conversation.read")] == [admin.name]
+    assert [event["actor"] for event in admin.all("audit/?action=conversation.read")] == [
+        admin.name
+    ]
     assert not any("Ada" in span.traceback for span in spans_of(run, admin))
 
 
@@ -88,7 +90,9 @@ def test_steps_sub_agents_and_an_open_question(user, load):
     assert "No agent has run" in user.page(f"/chats/{chat.id}/timeline/")
     run = chat.say([["scripted", {"task": "Hi"}], ["ask_user", {"question": "More?"}]])
     spans = [
-        (one.kind, one.name) for one in spans_of(run, user) if one.name not in {"Waiting", "Queued"}
+        (span.kind, span.name)
+        for span in spans_of(run, user)
+        if span.name not in {"Waiting", "Queued"}
     ]
     assert spans == [
         ("step", "lead"),

@@ -56,9 +56,9 @@ def test_a_shortcut_shows_the_request_and_control_enter_decides_it(inbox):
         inbox.press("Control+Enter")
         inbox.has_said("You rejected")
 
-    assert [(one["status"], one["history"][-1]["comment"].strip()) for one in inbox.read()] == [
-        ("rejected", reason.strip()) for reason in REASONS
-    ]
+    assert [
+        (request["status"], request["history"][-1]["comment"].strip()) for request in inbox.read()
+    ] == [("rejected", reason.strip()) for reason in REASONS]
 
 
 def sentences(seed):

@@ -101,14 +101,18 @@ class GraphRunner:
             with scope.of_organisation(run.organisation_id):
                 since = list(history.read(run.branch, first))
         kinds = {"user": HumanMessage, "assistant": AIMessage}
-        since = [one for one in since if one.message.role in kinds and not one.message.is_output]
+        since = [
+            checkpoint
+            for checkpoint in since
+            if checkpoint.message.role in kinds and not checkpoint.message.is_output
+        ]
         # Only as text: bytes would be stored again with the graph's state.
         chat, as_text = self.lease.run.conversation, attachments.Abilities(images=None, pdfs=False)
-        said = [one.message for one in since]
+        said = [checkpoint.message for checkpoint in since]
         shown = attachments.shown(chat, said, as_text, self.agent.context_tokens)
         unread = [
-            kinds[message.role](text, id=f"{FROM_TRANSCRIPT}{one.pk}")
-            for one, message in zip(since, shown, strict=True)
+            kinds[message.role](text, id=f"{FROM_TRANSCRIPT}{checkpoint.pk}")
+            for checkpoint, message in zip(since, shown, strict=True)
             if (text := exact.clean(shown_text(self.lease.tip.masks.unmask_message(message))))
         ]
         return unread if any(isinstance(message, HumanMessage) for message in unread) else []
@@ -199,7 +203,7 @@ class GraphRunner:
     def _write(self, chunk: AIMessageChunk, node: str) -> None:
         place = (self.lease.tip.position, chunk.id)
         if place not in self._drafts:
-            self._drafts = {at: one for at, one in self._drafts.items() if at[0] == place[0]}
+            self._drafts = {at: draft for at, draft in self._drafts.items() if at[0] == place[0]}
             self._drafts[place] = masking.draft_for(
                 self.agent, self.lease.tip.masks, self.lease.new_draft()
             )
@@ -216,8 +220,8 @@ class GraphRunner:
 def _reasoning_in(chunk: AIMessageChunk) -> str:
     if isinstance(chunk.content, str) and not chunk.additional_kwargs:  # Blocks are slow to make.
         return ""
-    blocks = (one for one in chunk.content_blocks if one["type"] == "reasoning")
-    return "".join(one.get("reasoning", "") for one in blocks)
+    blocks = (block for block in chunk.content_blocks if block["type"] == "reasoning")
+    return "".join(block.get("reasoning", "") for block in blocks)
 
 
 @contextmanager

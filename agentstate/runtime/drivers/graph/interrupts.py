@@ -27,10 +27,16 @@ class Question:
 
 def answers(lease: Lease, interrupts: Iterable[Any]) -> dict[str, Any] | None:
     """Each interrupt's answer by id, or None while any is undecided. Call it inside `fenced`."""
-    filed = [(one, ask(lease, one.id, _questions(one.value))) for one in interrupts]
+    filed = [
+        (interrupt, ask(lease, interrupt.id, _questions(interrupt.value)))
+        for interrupt in interrupts
+    ]
     if any(request.is_pending for _, requests in filed for request in requests):
         return None
-    return {one.id: lease.tip.masks.unmask(_answer(one.value, asked)) for one, asked in filed}
+    return {
+        interrupt.id: lease.tip.masks.unmask(_answer(interrupt.value, asked))
+        for interrupt, asked in filed
+    }
 
 
 def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[ApprovalRequest]:

@@ -9,7 +9,7 @@ from langgraph.errors import GraphBubbleUp
 
 from agentstate.accounts import scope
 from agentstate.conversations.messages import Call
-from agentstate.runtime.calls import invocation, results
+from agentstate.runtime.calls import results, tool_errors
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.drivers.graph.langchain_tools import Invocation
@@ -125,8 +125,8 @@ class LangChainCall:
         if isinstance(result, ToolMessage) and result.status == "error":  # It caught its own error.
             error = RuntimeError(result.text)
         if error:
-            call.traceback = invocation.traceback_of(call, error)
-            return invocation.failure(call, error, masks)
+            call.traceback = tool_errors.traceback_of(call, error)
+            return tool_errors.failure(call, error, masks)
         said = result.content if isinstance(result, ToolMessage) else result
         return results.success(as_json(said), None, self._lease.run, masks)
 

@@ -9,7 +9,7 @@ from django.utils.functional import cached_property
 from langgraph.checkpoint.base.id import uuid6
 
 from agentstate.accounts import scope
-from agentstate.conversations import states, threads
+from agentstate.conversations import states, thread_store
 from agentstate.conversations.models import Thread, ThreadEntry
 from agentstate.core import exact, names
 from agentstate.core.exact import Json
@@ -31,8 +31,8 @@ class GraphStorage:
         self.lease, self.agent, self.run = lease, agent, lease.run
         self.turn = threading.RLock()  # Nodes run in parallel, and the transcript has one end.
         with scope.of_organisation(self.run.organisation_id):
-            self.thread = threads.of(self.run.conversation) or self._new_thread()
-            head = threads.heads_on(self.thread, self.run.branch).last()
+            self.thread = thread_store.of(self.run.conversation) or self._new_thread()
+            head = thread_store.heads_on(self.thread, self.run.branch).last()
         if self.thread.name:
             raise StepFailed(
                 "This chat belongs to an outside program, so no graph can go on with it."
@@ -53,23 +53,25 @@ class GraphStorage:
         with self.turn:
             place = {"branch": run.branch_id, "position": tip.position}
             ready = [
-                threads.prepare(self._unshown(entry) | place, run.conversation_id, run.owner_id)
+                thread_store.prepare(
+                    self._unshown(entry) | place, run.conversation_id, run.owner_id
+                )
                 for entry in entries
             ]
-            steps = [one for one in entries if one.get("is_head") and not one["namespace"]]
-            read, written = (sum(one["tokens"][n] for one in steps) for n in (0, 1))
+            steps = [entry for entry in entries if entry.get("is_head") and not entry["namespace"]]
+            read, written = (sum(step["tokens"][n] for step in steps) for n in (0, 1))
             # Its messages leave the state as it is, but every hundredth has to hold all of it.
-            end = tip.position + sum(len(one.messages) for one in ready)
+            end = tip.position + sum(len(parsed.messages) for parsed in ready)
             state: Json = {"state_version": tip.state_version}
             if states.last_snapshot(end) > tip.position:
                 state["snapshot"] = exact.dumps({"snapshot": tip.masks.mask(tip.state)})
             (numbers,) = self.lease.write(
                 "extend_hosted_thread",
                 *[run.conversation_id, self.agent.version, len(steps), read, written],
-                json.dumps([one.entry | place | state for one in ready]),
+                json.dumps([parsed.entry | place | state for parsed in ready]),
                 is_news=end > tip.position,
             )
-            for message in (message for one in ready for message in one.messages):
+            for message in (message for parsed in ready for message in parsed.messages):
                 tip.advance(message)
             run.input_tokens += read
             run.output_tokens += written
@@ -86,7 +88,7 @@ class GraphStorage:
             head, self._unread_head = self._unread_head, None
             known = [head] if head and head.key == query["key"] else []
         with scope.of_organisation(self.run.organisation_id):
-            return threads.read(self.thread, known or threads.heads(self.thread, **query))
+            return thread_store.read(self.thread, known or thread_store.heads(self.thread, **query))
 
     def operate_store(self, operations: Sequence[Json]) -> list[Any]:
         return store.perform(self.run.sender, operations, self.run.memory_name)

@@ -11,7 +11,7 @@ from langgraph._internal._serde import build_serde_allowlist
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer, _create_msgpack_ext_hook
 from pydantic_core import to_jsonable_python
 
-from agentstate.conversations import threads
+from agentstate.conversations import thread_store
 from agentstate.conversations.models import Branch, Thread
 from agentstate.core.exact import Json
 from agentstate.runtime.definitions.graphs import with_subgraphs
@@ -23,14 +23,18 @@ class _Reader:
         self._thread = thread
 
     def read_thread(self, thread: str, **query: Any) -> Json:
-        return threads.read(self._thread, threads.heads(self._thread, **query))
+        return thread_store.read(self._thread, thread_store.heads(self._thread, **query))
 
 
 def at(graph: Any, branch: Branch, position: int) -> Json:
     """The graph's output besides its messages, unmasked. Needs the organisation's scope."""
     names = [name for name in graph.output_channels if name != "messages"]
-    thread = threads.of(branch.conversation) if names else None
-    if not thread or thread.name or not (head := threads.heads_on(thread, branch, position).last()):
+    thread = thread_store.of(branch.conversation) if names else None
+    if (
+        not thread
+        or thread.name
+        or not (head := thread_store.heads_on(thread, branch, position).last())
+    ):
         return {}
     checkpointer = Checkpointer(_Reader(thread), serde=strict_serializer(graph))
     place = {"configurable": {"thread_id": str(thread.pk), "checkpoint_id": head.key}}

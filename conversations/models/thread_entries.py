@@ -1,4 +1,4 @@
-"""Other frameworks' journals: see conversations.threads."""
+"""Other frameworks' journals: see conversations.thread_store."""
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models

@@ -114,26 +114,28 @@ def place(
 ) -> tuple[Branch, Sequence[Said]]:
     """The messages that the branch lacks, and where they go. An edit makes a branch."""
     known, reached, first_new = _by_id(path), None, 0
-    for index, one in enumerate(said):
-        if stored := known.get(one.message.client_id):
+    for index, sent in enumerate(said):
+        if stored := known.get(sent.message.client_id):
             # A whole history has replies as they were streamed, which is no edit.
-            is_editable = one.is_users or (one.message.role == "assistant" and not is_whole)
-            if is_editable and _differs(stored, one, branch):
+            is_editable = sent.is_users or (sent.message.role == "assistant" and not is_whole)
+            if is_editable and _differs(stored, sent, branch):
                 return branches.go_back(branch, stored.position - 1, by=by), said[index:]
             reached, first_new = stored.position, index + 1
     if not (is_whole and path):
         return branch, said[first_new:]
     if reached is None:
         return branch, said[-1:]
-    if dropped := next((one for one in path[reached:] if one.message.role == "user"), None):
+    if dropped := next(
+        (checkpoint for checkpoint in path[reached:] if checkpoint.message.role == "user"), None
+    ):
         branch = branches.go_back(branch, dropped.position - 1, by=by)
     new = said[first_new:]
-    return branch, new[next(index for index, one in enumerate(new) if one.is_users) :]
+    return branch, new[next(index for index, sent in enumerate(new) if sent.is_users) :]
 
 
 def _again(branch: Branch, path: list[Checkpoint], stored: Checkpoint, terms: Terms) -> Run:
     """A message that the chat has already is sent again: as a retry, or to regenerate."""
-    is_last = not any(one.message.role == "user" for one in path[stored.position :])
+    is_last = not any(checkpoint.message.role == "user" for checkpoint in path[stored.position :])
     is_answer = stored.message.role == "tool"
     run = latest_run(branch)
     if (
@@ -154,8 +156,14 @@ def _queued(branch: Branch, said: Said) -> Run | None:
 
 
 def _by_id(path: list[Checkpoint]) -> dict[str, Checkpoint]:
-    given = {one.message.client_id: one for one in path if one.message.client_id}
-    return {id_at(one.branch_id, one.position): one for one in path} | given
+    given = {
+        checkpoint.message.client_id: checkpoint
+        for checkpoint in path
+        if checkpoint.message.client_id
+    }
+    return {
+        id_at(checkpoint.branch_id, checkpoint.position): checkpoint for checkpoint in path
+    } | given
 
 
 def _differs(stored: Checkpoint, said: Said, branch: Branch) -> bool:

@@ -20,10 +20,10 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import branches, cold, history, library, models, search
 from agentstate.conversations.changes import lock, record_change
-from agentstate.conversations.history import Tip
 from agentstate.conversations.messages import Call, Message
 from agentstate.conversations.models import Conversation, Thread, ThreadEntry, ThreadPart
 from agentstate.conversations.signals import conversation_changed
+from agentstate.conversations.tips import Tip
 from agentstate.core import database, exact, names
 from agentstate.core.errors import describe
 from agentstate.core.exact import Json
@@ -107,7 +107,7 @@ def read(thread: Thread, heads: Sequence[ThreadEntry]) -> Json:
     found += [entry for entry in under.order_by("pk") if (entry.namespace, entry.key) in places]
     shown = ["id", "namespace", "key", "parent", "is_head", "body", "added"]
     return {
-        "entries": [{name: getattr(one, name) for name in shown} for one in found],
+        "entries": [{name: getattr(entry, name) for name in shown} for entry in found],
         "parts": {str(n): base64.b64encode(b).decode() for n, b in _contents(thread, found)},
     }
 
@@ -283,7 +283,10 @@ def _prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
             cut = {"part": index, "at": at, "length": len(text)} if at >= 0 else {}
             said.append({"payload": exact.dumps(message.stored()), "terms": terms} | cut)
             messages.append(message)
-    first = next((one.content for one in messages if one.content and one.role != "system"), "")
+    first = next(
+        (message.content for message in messages if message.content and message.role != "system"),
+        "",
+    )
     about = {"is_head": bool(entry.get("is_head")), "body": exact.dumps(entry["body"])}
     title = library.titled(library.title_from(first)) if first and "branch" not in entry else {}
     return ParsedEntry(
@@ -306,9 +309,11 @@ def _messages(told: Json) -> list[Message]:
 
 
 def _ranges(entries: Iterable[ThreadEntry]) -> list[tuple[int, int]]:
-    used = {pair for one in entries for pair in zip(one.uses[::2], one.uses[1::2], strict=True)}
+    used = {
+        pair for entry in entries for pair in zip(entry.uses[::2], entry.uses[1::2], strict=True)
+    }
     merged: list[tuple[int, int]] = []
-    for low, high in sorted(used | {(n, n) for one in entries for n in one.added}):
+    for low, high in sorted(used | {(n, n) for entry in entries for n in entry.added}):
         if merged and low <= merged[-1][1] + 1:
             merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
         else:

@@ -14,7 +14,7 @@ from agentstate.jobs import queue
 from agentstate.runtime.engine import loop
 from agentstate.runtime.models import Spending
 from agentstate.runtime.privacy import retention
-from agentstate.runtime.rehearsal import jobs, work
+from agentstate.runtime.rehearsal import lifecycle, work
 from tests.support.agents import follow_script, modelled, scripted
 from tests.support.provider import Fails, Says
 from tests.support.rehearsing import candidate, rehearse, start, start_on_the_page
@@ -148,7 +148,7 @@ def test_a_model_that_cannot_be_asked_stops_it_and_is_no_finding(
 def test_a_stop_does_not_wait_for_the_model(team, admin, with_a_model, provider):
     provider.script.append(Says("Slow answer", hold=(hold := threading.Event())))
     job = start(team, modelled)
-    threading.Timer(0.3, lambda: jobs.stop(job.rehearsal, by=admin.member)).start()
+    threading.Timer(0.3, lambda: lifecycle.stop(job.rehearsal, by=admin.member)).start()
     assert (job.advance(modelled).rehearsal.status, job.turns) == ("stopped", [])
     hold.set()
 
@@ -177,7 +177,11 @@ def test_it_stops_if_its_admin_or_its_agent_has_gone(team, admin, three_turns, l
 
 def test_the_scheduler_wakes_one_at_a_time_and_never_the_commands(team, admin, three_turns):
     all_three = [start(team, scripted), start_on_the_page(admin), start_on_the_page(admin)]
-    assert [one.rehearsal.job_id in queue.due() for one in all_three] == [False, True, False]
+    assert [started.rehearsal.job_id in queue.due() for started in all_three] == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_one_that_has_yielded_is_not_overtaken(team, user, admin, three_turns, travel):
@@ -187,7 +191,7 @@ def test_one_that_has_yielded_is_not_overtaken(team, user, admin, three_turns, t
     team.work()
     assert second.advance().turns == []
     travel(seconds=2)
-    assert [one.advance().rehearsal.status for one in (first, second)] == ["completed"] * 2
+    assert [started.advance().rehearsal.status for started in (first, second)] == ["completed"] * 2
 
 
 def test_a_form_that_is_sent_twice_starts_one(admin, three_turns):
@@ -199,7 +203,7 @@ def test_a_report_is_kept_for_thirty_days(team, admin, three_turns, travel):
     job, statuses = rehearse(team, scripted), []
     for days in (29, 2):
         travel(days=days)
-        jobs.remove_old()
+        lifecycle.remove_old()
         statuses.append(admin.browser.get(job.path).status_code)
     assert statuses == [200, 404]
 
