@@ -326,7 +326,10 @@ def _scripted(
         asks_a_provider = not candidate.runs_own_code and isinstance(candidate.model, str | None)
         return script is not None and (candidate is agent or asks_a_provider)
 
-    found = [on_script(agent) if is_scripted(agent) else agent for agent in agent.with_sub_agents()]
+    found = [
+        on_script(reached) if is_scripted(reached) else reached
+        for reached in agent.with_sub_agents()
+    ]
     if agent.organisations is not None:  # A test has an organisation of its own.
         found[0] = copy.copy(found[0])
         found[0].organisations = None

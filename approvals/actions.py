@@ -1,4 +1,4 @@
-"""When two requests are for the same action."""
+"""Decides whether two requests are for the same action."""
 
 import hashlib
 import re
@@ -11,13 +11,13 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
 
 
 def digest(tool: str, arguments: Any) -> str:
-    """It holds nothing of a masked value, so unmask two with the same digest to compare them."""
+    """A digest of an action. It ignores masked values, so unmask two equal ones to compare them."""
     text = MASK.sub("[masked]", canonical([tool, arguments]))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def canonical(arguments: Any) -> str:
-    """The same for any order of keys, and for 59, 59.0 and "59.00"."""
+    """Arguments as text that is the same for any order of keys, and for 59, 59.0 and "59.00"."""
     return exact.dumps(_with_plain_numbers(arguments), sort_keys=True)
 
 

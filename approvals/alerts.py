@@ -59,7 +59,7 @@ def _readers(request: ApprovalRequest, kind: Activity.Kind) -> QuerySet[Member]:
 
 
 def _about(request: ApprovalRequest) -> Json:
-    """No arguments: they are personal, and a receiver with the right can fetch them."""
+    """A request's data for a webhook. Its arguments are personal, so a receiver must fetch them."""
     return {
         "id": str(request.pk),
         "status": request.status,

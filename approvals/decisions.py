@@ -65,7 +65,7 @@ def decide_once(
 
 
 def retract(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
-    """Take one's vote back."""
+    """Take the reviewer's vote back."""
     with locked(request):
         require_pending(request)
         if by.pk not in request.voters:
@@ -74,7 +74,7 @@ def retract(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
 
 
 def recount(among: QuerySet[ApprovalRequest]) -> None:
-    """Drop the votes of reviewers who have lost the right to them."""
+    """Drop the votes of reviewers who no longer have the right to vote on these requests."""
     voted_on = among.filter(status=Status.PENDING).exclude(voters=[])
     for request in voted_on.order_by("conversation", "pk"):
         with locked(request):
@@ -118,14 +118,14 @@ def edit(
 
 @transaction.atomic
 def approve_with(request: ApprovalRequest, arguments: Arguments, *, by: Member) -> None:
-    """Approve these arguments, which are an edit if they are not the request's."""
+    """Approve with these arguments. If they differ from the request's, edit it first."""
     if _is_edit(request, arguments):
         edit(request, arguments, by=by, revision=request.revision)
     approve(request, by=by, revision=request.revision)
 
 
 def answer(request: ApprovalRequest, value: Any, *, by: Member) -> None:
-    """For a graph's question."""
+    """Answer a hosted graph's question."""
     approve_with(request, request.arguments | {"answer": value}, by=by)
 
 

@@ -1,4 +1,4 @@
-"""What a reviewer must know before deciding: that the same action is done or asked for already."""
+"""Finds out whether a request's action has already been done or requested, for its reviewers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,10 @@ class Duplicate:
 
 
 def of_several(requests: Sequence[ApprovalRequest], viewer: Member) -> dict[UUID, list[Duplicate]]:
-    """Among other requests, in any queue. Those that are done come first."""
+    """Each pending request's duplicates among other requests, in any queue.
+
+    Executed ones are first.
+    """
     pending = [request for request in requests if request.is_pending]
     if not pending:
         return {}
@@ -66,11 +69,11 @@ def of_several(requests: Sequence[ApprovalRequest], viewer: Member) -> dict[UUID
 
 
 def of(request: ApprovalRequest, viewer: Member) -> list[Duplicate]:
-    """Also among the requester's calls that ran with no request."""
+    """A request's duplicates, including the requester's calls that ran without a request."""
     if not request.is_pending:
         return []
     with scope.of_organisation(request.organisation_id):
-        calls = inbox.calls_of_its_tool(request).filter(
+        calls = inbox.requester_calls_to_tool(request).filter(
             outcome__in=["succeeded", "unknown"], approval_id=None
         )
         wanted = _real(request.arguments, request)

@@ -23,7 +23,7 @@ PAGE = 40
 
 
 def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRequest]:
-    """Pending requests on which the member, with these levels, can vote now."""
+    """The pending requests on which a member with these levels can vote now."""
     within_level = [Q(queue=queue, level__lte=level) for queue, level in levels.items()]
     as_coded = [Q(code_queue=queue, code_level__lte=level) for queue, level in levels.items()]
     reviews = Q(*within_level, _connector=Q.OR) & ~Q(requester=member) if levels else Q(pk=None)
@@ -36,7 +36,7 @@ def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRe
 
 
 def moved_to(request_id: UUID, member: Member) -> ApprovalRequest | None:
-    """The request, if it has left one of the member's queues for one that they cannot see."""
+    """The request, if it moved from one of the member's queues to a queue that they cannot see."""
     with scope.of_organisation(member.organisation_id):
         if not (
             request := ApprovalRequest.objects.select_related("queue").filter(pk=request_id).first()
@@ -59,7 +59,7 @@ def history_of(request: ApprovalRequest, viewer: Member) -> QuerySet[Activity]:
 
 
 def as_shown_to(viewer: Member, request: ApprovalRequest, value: Any) -> Any:
-    """A part of the request, such as its arguments. Only those who decide it see past masks."""
+    """A value from the request, unmasked only for a viewer who may decide the request now."""
     is_revealed = (
         request.is_pending and masks_in(value) and why_not_allowed(request, viewer) is None
     )
@@ -72,7 +72,7 @@ def arguments_at(request: ApprovalRequest, revision: int) -> dict[str, Any]:
 
 
 def left_behind(requests: Sequence[ApprovalRequest]) -> set[UUID]:
-    """The pending ones whose chat has gone on along another branch, as after an edit."""
+    """The ids of pending requests whose chat has continued on another branch, as after an edit."""
     pending = [request for request in requests if request.is_pending and request.checkpoint_id]
     if not pending:
         return set()
@@ -88,8 +88,8 @@ def left_behind(requests: Sequence[ApprovalRequest]) -> set[UUID]:
         }
 
 
-def calls_of_its_tool(request: ApprovalRequest) -> QuerySet[Event]:
-    """The requester's, from the audit record."""
+def requester_calls_to_tool(request: ApprovalRequest) -> QuerySet[Event]:
+    """The audit events of the requester's calls to the request's tool."""
     return Event.objects.filter(
         organisation=request.organisation_id,
         user=request.requester_id,
@@ -108,20 +108,18 @@ class Background:
 
 
 def background(request: ApprovalRequest, viewer: Member, *, before: int | None) -> Background:
-    """The transcript and other requests. A reviewer sees nothing else of the requester's."""
+    """The transcript and the requester's other requests. A reviewer sees nothing else of theirs."""
     if viewer.pk != request.requester_id and not is_reviewing(request, viewer):
         raise NotAllowed("This request is not in one of your queues.")
     # In the viewer's own scope: their queues only.
     others = ApprovalRequest.objects.filter(requester=request.requester_id).exclude(pk=request.pk)
     other_requests = list(others.order_by("-created_at")[:10])
     with scope.of_organisation(request.organisation_id):
-        calls = calls_of_its_tool(request).exclude(approval_id=request.pk)
+        calls = requester_calls_to_tool(request).exclude(approval_id=request.pk)
         # Of private chats only this one's. A deleted chat may have been private.
         open_chats = Conversation.objects.filter(private=False).values("pk")
         shown = Q(conversation_id__in=open_chats) | Q(conversation_id=request.conversation_id)
-        was_reviewed = Q(
-            approval_id__in=[request.pk for request in other_requests if request.queue_id]
-        )
+        was_reviewed = Q(approval_id__in=[other.pk for other in other_requests if other.queue_id])
         related_calls = list(
             calls.filter(shown | was_reviewed).select_related("content").order_by("-at")[:5]
         )

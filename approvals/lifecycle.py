@@ -103,7 +103,8 @@ def withdraw(request: ApprovalRequest, *, by: Member, comment: str = "") -> None
 
 
 def keep(request: ApprovalRequest, *, by: Member) -> None:
-    """Tell its reviewers that it is still wanted, though the message that led to it was edited."""
+    """Tell reviewers that a request is still wanted, though the message that led to it
+    was edited."""
     with locked(request):
         if request.is_pending and request.requester_id == by.pk:
             log(request, Kind.KEPT, by=by)
@@ -180,7 +181,7 @@ def enforce_deadline(request: ApprovalRequest) -> None:
             close(request, Status.EXPIRED, by=None, comment="Nobody decided before the deadline.")
             return
         why = f"Not decided in time in {request.queue}, so it moved to {request.escalate_to}."
-        if _escalates_as_its_code_would(request):
+        if _escalates_as_coded(request):
             request.code_queue = None
         request.queue, request.escalate_to, request.escalated = request.escalate_to, None, True
         request.due_at = now + request.queue.deadline
@@ -189,8 +190,11 @@ def enforce_deadline(request: ApprovalRequest) -> None:
         log(request, Kind.ESCALATED, by=None, comment=why)
 
 
-def _escalates_as_its_code_would(request: ApprovalRequest) -> bool:
-    """Otherwise it goes where its rule's queue sends it, and the code's queue is still needed."""
+def _escalates_as_coded(request: ApprovalRequest) -> bool:
+    """True if the request escalates to where its code would send it.
+
+    If not, it follows its rule's queue, and reviewers still need a level in the code's queue.
+    """
     if not (request.queue and request.code_queue):
         return True
     is_named_in_code = request.escalate_to != request.queue.escalate_to

@@ -193,7 +193,7 @@ class ApprovalRequest(models.Model):
 
     @property
     def needed_levels(self) -> list[tuple[Queue, int]]:
-        """A reviewer must have every one of them."""
+        """The (queue, level) pairs that a reviewer must all have."""
         pairs = [(self.queue, self.level), (self.code_queue, self.code_level)]
         return [(queue, level) for queue, level in pairs if queue]
 
@@ -207,11 +207,11 @@ class ApprovalRequest(models.Model):
         return bool(self.run_id and not self.call_id)
 
     @property
-    def is_a_question(self) -> bool:
+    def is_graph_question(self) -> bool:
         return self.is_graph_interrupt and self.tool == "interrupt"
 
     @property
-    def is_a_breakpoint(self) -> bool:
+    def is_graph_breakpoint(self) -> bool:
         return self.is_graph_interrupt and self.tool == "breakpoint"
 
     def revise(self) -> None:
@@ -266,7 +266,7 @@ class Activity(models.Model):
 
 
 class Topic(models.TextChoices):
-    """What a webhook can ask for. Each is a notification's type, but the first stands for many."""
+    """What a webhook can subscribe to: a notification's type, or all the types `approval.*`."""
 
     APPROVALS = "approval.*", "A request changes"
     NO_REVIEWERS = "queue.lacks_reviewers", "A request has too few reviewers"
@@ -310,7 +310,7 @@ class Webhook(models.Model):
 
     @property
     def lane(self) -> str:
-        """Of its notifications' jobs, so that a receiver which is down delays no other."""
+        """The job lane of this webhook's notifications. A receiver that is down delays no other."""
         return f"webhook {self.pk}"
 
     @property
@@ -319,7 +319,7 @@ class Webhook(models.Model):
 
 
 def _decrypted(ciphertext: str) -> str:
-    """Blank without its key, so that an admin can still open the page and remove the webhook."""
+    """Decrypt, or return "" if the key is gone, so that an admin can still remove the webhook."""
     try:
         return str(encryption.decrypt(ciphertext))
     except encryption.UnknownKey:

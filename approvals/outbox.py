@@ -36,7 +36,10 @@ def destinations(
 
 
 def enqueue(to: list[Webhook | Member], kind: str, data: Json, words: str, **about: Any) -> None:
-    """Programs get `data`, which holds nobody's words. People also get `words`."""
+    """Queue a notification for each destination.
+
+    Programs get only `data`; people also get `words`.
+    """
     now = clock.now()
     payload = {"type": kind, "timestamp": now.isoformat(), "data": data}
     for destination in to:
@@ -79,7 +82,7 @@ def deliver(lease: JobLease) -> None:
         ):
             notification.attempts.create(error=error)
         if isinstance(failure, webhooks.Undelivered):
-            _heed(failure, notification)
+            _apply_receiver_answer(failure, notification)
         if not error:
             lease.finish()
     if error:
@@ -93,8 +96,8 @@ def _require_listening(webhook: Webhook) -> None:
         raise Postpone(webhook.paused_until)
 
 
-def _heed(answer: webhooks.Undelivered, notification: Notification) -> None:
-    """What a receiver asks holds for all its notifications."""
+def _apply_receiver_answer(answer: webhooks.Undelivered, notification: Notification) -> None:
+    """Apply a receiver's 410 or Retry-After to all of its notifications."""
     pause = clock.after(answer.retry_after) if answer.retry_after else None
     Webhook.objects.filter(pk=notification.webhook_id or 0).update(
         is_gone=answer.is_gone, paused_until=pause
@@ -102,7 +105,7 @@ def _heed(answer: webhooks.Undelivered, notification: Notification) -> None:
 
 
 def retry_now(*, by: Member) -> int:
-    """Returns how many had failed."""
+    """Make the organisation's waiting notifications due now. Returns how many had failed."""
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
         Webhook.objects.filter(organisation=by.organisation_id).update(paused_until=None)
@@ -117,7 +120,7 @@ def _is_of_own_run(notification: Notification) -> bool:
 
 
 def _has_been_seen(notification: Notification) -> bool:
-    """If so, it is deleted."""
+    """True if the member has already read the chat. The notification is then deleted."""
     if not _is_of_own_run(notification):
         return False
     where = {"conversation": notification.conversation_id, "owner": notification.sender_id}

@@ -40,7 +40,10 @@ class Approval:
 
 @dataclass(frozen=True)
 class MovedByRule(Approval):
-    """In a rule's queue. The rule only adds, so reviewers need the code's queue and level too."""
+    """An approval that a rule moved to another queue.
+
+    Reviewers need the code's queue and level too.
+    """
 
     code_queue: str = DEFAULT_QUEUE
     code_level: int = 1

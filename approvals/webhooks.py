@@ -135,7 +135,7 @@ def _post_to(address: str, target: Url, headers: dict[str, str], body: str) -> N
 
 
 def _proxy_for(target: Url) -> urllib3.ProxyManager | None:
-    """By `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`."""
+    """The proxy for this address, from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`."""
     if not (address := getproxies().get(target.scheme or "")) or proxy_bypass(target.netloc or ""):
         return None
     proxy = urllib3.util.parse_url(address if "://" in address else f"http://{address}")

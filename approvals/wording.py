@@ -43,7 +43,7 @@ _IN_SLACK: dict[str, str] = {
 
 
 def what_is_asked(request: ApprovalRequest) -> str:
-    """Its arguments, which are stored masked, and its reason. Each takes one line."""
+    """A request's masked arguments and its reason, one to a line."""
     arguments = [*request.arguments.items()]
     lines = [_line(f"{name}: {as_text(value)}") for name, value in arguments[:MAX_ARGUMENTS]]
     if more := arguments[MAX_ARGUMENTS:]:
@@ -54,7 +54,7 @@ def what_is_asked(request: ApprovalRequest) -> str:
 
 
 def for_email(notification: Notification) -> tuple[str, str]:
-    """Its subject and its body. What others wrote is quoted, so that it cannot pass for ours."""
+    """An email's subject and body. Text from others is quoted, so that it cannot pass for ours."""
     data = notification.payload["data"]
     subject = _line(EMAILS[notification.payload["type"]].format(**data))
     who = f"Requested for: {data['requester']}" if "requester" in data else f"For: {data['user']}"
@@ -63,7 +63,7 @@ def for_email(notification: Notification) -> tuple[str, str]:
 
 
 def is_for_slack(payload: Json) -> bool:
-    """Not every step of a request is, nor one that only its own user can confirm."""
+    """True for the event types that go to Slack. A user's own confirmations never do."""
     return payload["type"] in _IN_SLACK and payload["data"].get("queue", True) is not None
 
 

@@ -63,10 +63,12 @@ def require_owner(conversation: Conversation, member: Member) -> None:
 def open_for(
     member: Member, conversation: Conversation, *, is_use: bool = True, only_calls: bool = False
 ) -> None:
-    """Make a conversation ready to read. An admin may open anyone's, which is audited. They need a
-    reason unless it was handed over, or they see `only_calls`, which the audit record has anyway.
+    """Make a conversation ready to read.
 
-    Retention counts from the last use. An export, or a look by an admin, is not a use.
+    An admin may open anyone's, which is audited. They need a reason, unless the chat was handed
+    over or they see `only_calls`, which the audit record has anyway.
+
+    Retention counts from the last use. An export or an admin's reading is not a use.
     """
     if right_of(member, conversation) is None:
         member.require_admin()

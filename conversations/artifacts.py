@@ -54,7 +54,7 @@ def write(
     attachment = _describe(key or _key_prefix(member_id) + secrets.token_hex(6), name, content)
     default_storage.save(path := path_of(conversation, attachment.id), ContentFile(content))
     with scope.of_organisation(conversation.organisation_id):
-        if changes.is_too_late(conversation.pk, member_id):
+        if changes.is_deleted_or_erased(conversation.pk, member_id):
             storage.discard(conversation.organisation_id, path)
     return attachment
 
@@ -80,7 +80,7 @@ def check_sizes(files: list[tuple[str, int]]) -> None:
 
 
 def register(conversation: Conversation, attachments: Iterable[Attachment], member_id: int) -> None:
-    """Make files reachable. One that is so already stays as it is."""
+    """Add the rows that make stored files reachable. A file that already has one is skipped."""
     new = (
         Artifact(
             conversation=conversation,
@@ -120,7 +120,7 @@ def path_of(conversation: Conversation, key: str) -> str:
 
 
 def _key_prefix(member_id: int) -> str:
-    """It tells erasure whose a file is that has no row, such as that of a stopped run."""
+    """A prefix for a member's file keys. Erasure uses it to find files that never got a row."""
     return f"{member_id % 16**4:04x}"
 
 

@@ -25,7 +25,8 @@ MAX_BRANCHES = 2000
 
 @contextmanager
 def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversation]:
-    """Check the member's right, then yield the conversation locked, thawed and writable."""
+    """Check that the member may write, then yield the conversation locked and out of
+    cold storage."""
     with scope.of_organisation(conversation.organisation_id):
         locked = lock(conversation.pk)
         access.require_part(locked, member)
@@ -34,7 +35,7 @@ def taking_part(conversation: Conversation, member: Member) -> Iterator[Conversa
 
 
 def numbered(conversation: Conversation, number: int | None) -> Branch | None:
-    """The branch with this number, or with None, the current one."""
+    """The branch with this number, or the current branch if `number` is None."""
     if number is not None:
         return conversation.branches.filter(number=number).first()
     with suppress(Branch.DoesNotExist):
@@ -50,7 +51,7 @@ def current(conversation: Conversation) -> Branch:
 
 
 def ids_in(conversation_id: UUID) -> list[int]:
-    """Without sub-agents' transcripts."""
+    """The ids of a conversation's branches, without sub-agents' transcripts."""
     found = Branch.objects.filter(conversation=conversation_id, number__lt=FIRST_TASK)
     return list(found.values_list("pk", flat=True))
 
@@ -76,7 +77,7 @@ def fork(
     name: str = "",
     state: states.State | None = None,
 ) -> Branch:
-    """Start a branch after the checkpoint, or in its place; with another state, if one is given."""
+    """Start a branch after the checkpoint, or `before` it. `state` replaces the state there."""
     with taking_part(conversation, by) as conversation:
         checkpoint = checkpoint_in(conversation, checkpoint_id)
         require_own(checkpoint.branch)
@@ -90,7 +91,7 @@ def fork(
 
 
 def go_back(branch: Branch, position: int, *, by: Member) -> Branch:
-    """The branch on which to go on from a position: a new one, unless nothing follows there."""
+    """A branch that ends at `position`: this one if nothing follows there, and otherwise a fork."""
     with taking_part(branch.conversation, by) as conversation:
         if following := history.read(branch, position + 1, position + 1):
             return fork(conversation, following[0].pk, by=by, before=True)
@@ -142,8 +143,9 @@ def make_current(branch: Branch) -> None:
 
 
 def siblings(branch: Branch, first: int, last: int) -> dict[int, list[tuple[int, int]]]:
-    """For each of these positions where the tree divides, the (id, number) of each branch that has
-    its own checkpoint there."""
+    """For each position where the tree forks: the (id, number) of every branch with a checkpoint
+    there.
+    """
     if branch.caller_id:
         return {}
     forks = branch.conversation.own_branches.filter(fork_position__range=(first - 1, last - 1))
@@ -162,7 +164,9 @@ def siblings(branch: Branch, first: int, last: int) -> dict[int, list[tuple[int,
 
 
 def last_seen_through(branch: Branch, position: int) -> Branch:
-    """Of the branches that share this one's checkpoint at a position, the last to be current."""
+    """The most recently current branch among those that share this branch's checkpoint at a
+    position.
+    """
     chat = branch.conversation
     latest_first = chat.own_branches.order_by(F("left_at").desc(nulls_last=True), "-number")
     for other in chain([chat.branch], latest_first.iterator()):

@@ -15,7 +15,7 @@ class Gone(Conflict):
 
 
 def lock(conversation_id: UUID) -> Conversation:
-    """Taken first by whatever changes a conversation, its runs, calls or approval requests.
+    """Lock a conversation, before any change to it or to its runs, calls or approval requests.
 
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
@@ -25,10 +25,10 @@ def lock(conversation_id: UUID) -> Conversation:
     raise Gone("This conversation has been deleted.")
 
 
-def is_too_late(conversation_id: UUID, member_id: int) -> bool:
-    """Whether slow work has outlasted the conversation, or the erasure of whom it was for.
+def is_deleted_or_erased(conversation_id: UUID, member_id: int) -> bool:
+    """True if the chat was deleted, or its member erased, while the work ran.
 
-    It takes the lock, so an erasure either shows here or will find what was stored.
+    It takes the chat's lock, so an erasure either shows here or will find what was stored.
     """
     try:
         lock(conversation_id)

@@ -71,7 +71,7 @@ def freeze(conversation: Conversation) -> None:
 
 
 def thaw(conversation: Conversation) -> None:
-    """Bring it back, if it is cold. The caller holds its lock."""
+    """Restore a conversation from cold storage, if it is there. The caller holds its lock."""
     if not (name := conversation.cold_file):
         return
     restore_rows(name, conversation.organisation_id, conversation.owner_id)

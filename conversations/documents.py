@@ -33,7 +33,10 @@ class Pdf:
 
 
 def image_kind(content: bytes) -> str | None:
-    """By its bytes, not its name. Only these are shown inline: SVG can carry scripts."""
+    """The image's type, from its bytes.
+
+    Only these types are shown inline: SVG can carry scripts.
+    """
     signature = content[8:] if content.startswith(b"RIFF") else content
     return next((kind for start, kind in _SIGNATURES.items() if signature.startswith(start)), None)
 

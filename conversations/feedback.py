@@ -29,7 +29,10 @@ def give(
     comment: str | None = None,
     hand_over: bool | None = None,
 ) -> Feedback:
-    """Rate a reply of `agent`, in place of one's earlier rating. What is None stays as it is."""
+    """Rate a reply, replacing the member's earlier rating.
+
+    An argument that is None is not changed.
+    """
     if len(comment or "") > MAX_COMMENT:
         raise Invalid(f"A comment has at most {MAX_COMMENT:,} characters.", field="comment")
     with branches.taking_part(conversation, by) as conversation:
@@ -60,7 +63,7 @@ def withdraw(conversation: Conversation, checkpoint_id: int, *, by: Member) -> N
 
 
 def set_handed_over(conversation: Conversation, is_handed_over: bool, *, by: Member) -> None:
-    """Admins may keep a handed-over chat in sets and rehearse on it, with what is said later."""
+    """Hand a chat over, or take it back. Admins may rehearse on it, including later messages."""
     access.require_owner(conversation, by)
     if is_handed_over and conversation.private:
         raise Invalid("A private chat cannot be handed over.", field="hand_over")
@@ -76,7 +79,7 @@ def set_handed_over(conversation: Conversation, is_handed_over: bool, *, by: Mem
 
 
 def ratings(checkpoints: Sequence[Checkpoint], member: Member) -> dict[int, str]:
-    """The member's own, by checkpoint id."""
+    """The member's ratings of these replies, by checkpoint id."""
     if not (
         replies := [checkpoint.pk for checkpoint in checkpoints if checkpoint.message.is_reply]
     ):
@@ -91,7 +94,7 @@ def in_organisation(*, by: Member) -> QuerySet[Feedback]:
 
 
 def by_version(*, by: Member) -> list[Any]:
-    """For each agent and version, its thumbs `up` and `down`. The latest to be rated come first."""
+    """Counts of thumbs `up` and `down` for each agent and version, most recently rated first."""
     counts = {name: Count("pk", filter=Q(rating=name)) for name in Feedback.Rating.values}
     grouped = in_organisation(by=by).values("agent", "agent_version")
     counted = grouped.annotate(**counts, latest=Max("given_at"))

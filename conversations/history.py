@@ -84,7 +84,7 @@ def latest_state(branch: Branch) -> State:
 
 
 def end_of(branch: Branch) -> list[Checkpoint]:
-    """For most branches, all that it takes to know their length and their state."""
+    """The branch's last checkpoint, and those that changed the state since the last snapshot."""
     return list(Checkpoint.objects.raw(_END, {"branch": branch.pk}))
 
 

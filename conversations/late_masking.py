@@ -1,6 +1,6 @@
-"""A value is often said before a tool marks it as sensitive. Then earlier messages get its mask.
+"""Masks a value in earlier messages, when a tool marks it as sensitive after it was said.
 
-Besides erasure, this alone changes a checkpoint. Unmasked, each still says what it said.
+Besides erasure, only this changes a checkpoint. Once unmasked, each still says the same.
 """
 
 from collections.abc import Sequence

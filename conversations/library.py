@@ -63,7 +63,7 @@ def start(
 
 
 def find(conversation_id: uuid.UUID) -> Conversation | None:
-    """With its current branch."""
+    """Load a conversation with its current branch, or return None."""
     found = Conversation.objects.select_related("current_branch").filter(pk=conversation_id)
     if conversation := found.first():
         conversation.branch.conversation = conversation
@@ -76,7 +76,7 @@ def pinned(member: Member) -> list[Conversation]:
 
 
 def recent(member: Member, size: int, after: Conversation | None) -> list[Conversation]:
-    """The member's own that are not pinned, and those shared with them, latest first.
+    """The member's unpinned chats and the chats shared with them, latest first.
 
     Only its owner pins or archives a chat, and only for themselves.
     """

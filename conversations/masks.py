@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self
 from django.utils.crypto import salted_hmac
 
 from agentstate.accounts import scope
-from agentstate.conversations.changes import is_too_late
+from agentstate.conversations.changes import is_deleted_or_erased
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import SensitiveValue
 from agentstate.core import database, encryption, exact, redaction
@@ -37,7 +37,7 @@ Scalar = str | int | float | bool
 
 
 class Place(Protocol):
-    """Something in a conversation: a branch, a run, a call or a request."""
+    """Anything that belongs to a conversation: a branch, a run, a call or a request."""
 
     @property
     def organisation_id(self) -> int: ...
@@ -47,7 +47,7 @@ class Place(Protocol):
 
 
 class Masks:
-    """The sensitive values of one conversation, as far as it has read or been told of them."""
+    """The sensitive values of one conversation that have been loaded or added so far."""
 
     def __init__(self, place: Place, sender_id: int | None = None) -> None:
         self._sender_id = sender_id  # For whom a worker uses these.
@@ -56,7 +56,7 @@ class Masks:
 
     @classmethod
     def of(cls, place: Place, sender_id: int | None = None) -> Self:
-        """With the conversation's values. Needs the organisation's scope."""
+        """Load the conversation's sensitive values. Needs the organisation's scope."""
         (masks := cls(place, sender_id)).catch_up()
         return masks
 
@@ -82,7 +82,10 @@ class Masks:
             return mask
 
         def in_text(text: str) -> str:
-            """It looks between masks, and again once a new one may have set a short value apart."""
+            """Mask the text between existing masks.
+
+            Repeat, since a new mask can isolate a short value.
+            """
             parts = _AROUND_MASKS.split(text)
             parts[::2] = [pattern.sub(lambda found: mask_of(found[0]), part) for part in parts[::2]]
             return text if (masked := "".join(parts)) == text else in_text(masked)
@@ -98,7 +101,10 @@ class Masks:
         return masked
 
     def unmask(self, value: Any) -> Any:
-        """The reverse. A mask that the conversation has no value for stays as it is."""
+        """Replace masks with their values.
+
+        A mask with no value in the conversation stays as it is.
+        """
         if not (masks := masks_in(value)):
             return value
         if unread := masks - self._values.keys():
@@ -113,7 +119,7 @@ class Masks:
         return _each_scalar(value, in_scalar)
 
     def mask_text(self, text: str) -> str:
-        """For text that may be JSON, which it then stays."""
+        """Mask text. If the text is JSON, the result is still valid JSON."""
         return _as_data(text, self.mask) if self._values else text
 
     def unmask_text(self, text: str) -> str:
@@ -133,7 +139,10 @@ class Masks:
         return _each_text(message, self.unmask_text) if masks_in(texts) else message
 
     def _name(self, value: Scalar) -> str:
-        """The same on every worker, and of no help in guessing the value."""
+        """The mask for a value.
+
+        It is the same on every worker, and reveals nothing about the value.
+        """
         named = exact.dumps([str(self._conversation_id), value])
         return f"[masked {salted_hmac('mask', named, algorithm='sha256').hexdigest()[:12]}]"
 
@@ -144,7 +153,7 @@ class Masks:
             self._learn(mask, value)
         pairs = [encryption.encrypt(pair) for pair in values.items()]
         with scope.of_organisation(self._organisation_id):
-            if self._sender_id and is_too_late(self._conversation_id, self._sender_id):
+            if self._sender_id and is_deleted_or_erased(self._conversation_id, self._sender_id):
                 return False
             new = database.fetch_all(_STORE, [sender_id, [*values], pairs, self._conversation_id])
         return bool(new)
@@ -164,9 +173,9 @@ class Masks:
         return MASK.sub(lambda found: _as_text(self._values.get(found[0], found[0])), text)
 
     def _pattern_for(self, value: Any) -> re.Pattern[str] | None:
-        """It matches the known values that this one may hold."""
+        """A pattern for the known sensitive values that may occur in `value`, or None."""
         known = [*self._values.values()]  # A copy, since another thread may add to them.
-        texts = {_as_text(value) for value in known if not isinstance(value, bool)}
+        texts = {_as_text(secret) for secret in known if not isinstance(secret, bool)}
         held = _squeezed("\0".join(map(_as_text, _scalars(value))))
         present = [
             text for text in texts if len(text.strip()) >= SHORTEST and _squeezed(text) in held
@@ -178,7 +187,7 @@ class Masks:
 
 
 class UnsavedMasks(Masks):
-    """For a rehearsal, whose new values are no part of the conversation."""
+    """Masks for a rehearsal, whose new sensitive values are not stored in the conversation."""
 
     def _store(self, values: dict[str, Scalar], sender_id: int | None = None) -> bool:
         for mask, value in values.items():
@@ -196,7 +205,10 @@ def masks_in(value: Any) -> set[str]:
 
 
 def _pattern(text: str) -> str:
-    """People write an IBAN or a card's number in groups, or not."""
+    """A pattern for a value.
+
+    It allows separators, as people type IBANs and card numbers in groups.
+    """
     squeezed = _squeezed(text)
     if LONG <= len(squeezed) <= 64 and squeezed.isascii():
         spaced = f"{_SEPARATOR}?".join(map(re.escape, squeezed))
@@ -232,7 +244,7 @@ def _scalars(value: Any) -> Iterator[Scalar]:
 
 def _each_scalar(value: Any, change: Callable[[Scalar], Scalar]) -> Any:
     def key(name: str) -> str:
-        """Code finds its fields by their names, so only a key that is data is changed."""
+        """Change a key only if it looks like data. Code finds its fields by their names."""
         return name if name.replace("_", "").isalpha() else _as_text(change(name))
 
     if isinstance(value, dict):

@@ -86,12 +86,15 @@ class Message:
 
     @property
     def is_bookkeeping(self) -> bool:
-        """Whether it is left out of the messages that programs read."""
+        """True for internal messages, which programs are not shown."""
         return self.role in {"summary", "state", "stopped"}
 
     @property
     def guest(self) -> str:
-        """Who wrote it, if not the owner. Erasure takes a guest's name along with their words."""
+        """The author's name if that is not the owner.
+
+        Erasure removes a guest's name with their words.
+        """
         return self.author or ("An erased member" if self.content == ERASED else "")
 
     @property

@@ -72,7 +72,7 @@ def _fitted(image: "Image", content: bytes) -> Picture:
 
 
 def _shrunk_on_white(image: "Image") -> "Image":
-    """By a whole factor, and a strip at a time: converting it all would make a second copy."""
+    """Shrink an image onto white, a strip at a time, so that no second full-size copy is made."""
     from PIL import Image
 
     factor = max(1, max(image.size) // LONGEST_SIDE)

@@ -29,7 +29,7 @@ def needs_reason(member: Member, conversation: Conversation) -> bool:
 
 
 def give_reason(conversation: Conversation, reason: str, *, by: Member) -> None:
-    """It opens the chat to this admin for an hour."""
+    """Record an admin's reason, which lets them read the chat for an hour."""
     by.require_admin()
     if not 0 < len(reason := " ".join(reason.split())) <= MAX_REASON:
         raise Invalid(f"Say why, in up to {MAX_REASON} characters.", field="reason")
@@ -40,7 +40,7 @@ def give_reason(conversation: Conversation, reason: str, *, by: Member) -> None:
 
 
 def note_service_key(member: Member, conversation: Conversation) -> None:
-    """An admin's service key can act as any member. One who signs in here is told when it does."""
+    """Tell a member who signs in here when an admin's service key reads their chat as them."""
     with scope.of_organisation(conversation.organisation_id):
         if Member.objects.filter(pk=member.pk, last_login__isnull=False).exists():
             key = ApiKey.objects.select_related("owner").get(digest=member.service_key)

@@ -72,7 +72,7 @@ def messages(
     after: int | None = None,
     **only: Any,
 ) -> list[Hit]:
-    """Messages with all the words, newest first. If there are none, with words that hold them."""
+    """Messages with all the words, newest first. If there are none, match parts of words too."""
     wanted, found = TextQuery(text), list[Passage]()
     for in_part in (False, True) if wanted.parts else (False,):
         passages = _matching(member, shared, wanted, in_part=in_part).filter(**only).defer("terms")
@@ -109,7 +109,7 @@ def _page(
 def conversations(
     among: QuerySet[Conversation], member: Member, shared: list[UUID], text: str, *, size: int
 ) -> QuerySet[Conversation]:
-    """The latest of those with all the words in their title or in one message."""
+    """The latest conversations that have all the words in their title or in one message."""
     matching = _matching(member, shared, TextQuery(text))
     passages = matching.values_list("conversation", flat=True).distinct()
     lately = list(among.order_by("-updated_at").values_list("pk", flat=True)[: 2 * size])
@@ -123,7 +123,7 @@ def conversations(
 
 
 def titled(among: QuerySet[Conversation], text: str) -> QuerySet[Conversation]:
-    """Those whose title has each word: in any of its forms, or as the beginning of a longer one."""
+    """Conversations whose title has each word, in any form or as the start of a longer word."""
     wanted = [
         # The first condition is far cheaper, and rules nearly every title out.
         Q(title_terms__contains=commonprefix([*forms]))  # noqa: RUF071 (words, not paths)
@@ -149,7 +149,10 @@ def excerpt(text: str, wanted: TextQuery) -> list[tuple[str, bool]]:
 def _matching(
     member: Member, shared: list[UUID], wanted: TextQuery, *, in_part: bool = False
 ) -> QuerySet[Passage]:
-    """No index finds a part of a word, so `in_part` reads all the member's terms."""
+    """The matching passages.
+
+    No index finds part of a word, so `in_part` scans the member's terms.
+    """
     if not wanted:
         return Passage.objects.none()
     parts = wanted.parts if in_part else []

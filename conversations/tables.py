@@ -26,7 +26,9 @@ def rows(text: str) -> Iterator[list[str]]:
     width, _ = _shape(text, delimiter)
 
     def is_title(row: list[str]) -> bool:
-        """A title fills one cell. So does ",Amount", but there the first column has no name."""
+        """True for a row with one filled cell. ",Amount" is a header whose first column has no
+        name.
+        """
         return sum(map(bool, row)) < min(width, 2) and not (width == len(row) == 2 and not row[0])
 
     return dropwhile(is_title, _split(text, delimiter))

@@ -112,7 +112,7 @@ class Tip:
         self.recent[:0] = map(self.masks.unmask_message, earlier) if self.masks else earlier
 
     def window(self) -> list[Message]:
-        """The latest messages, less any results whose calls fall outside."""
+        """The latest messages, without leading results whose calls are outside the window."""
         spoken = (message for message in self.recent[-WINDOW:] if message.is_spoken)
         return list(dropwhile(lambda message: message.role == "tool", spoken))
 
@@ -134,7 +134,7 @@ class Tip:
 
 
 class UnsavedTip(Tip):
-    """Goes on from any position of a branch, in memory alone."""
+    """A tip that starts at any position of a branch and keeps new messages only in memory."""
 
     def append(
         self, message: Message, state: State | None = None, run_id: UUID | None = None, **more: Any

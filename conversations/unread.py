@@ -25,7 +25,8 @@ def clear_all(member: Member) -> None:
 
 
 def latest(member: Member) -> set[UUID]:
-    """Of the conversations that the member can still read, and has not archived."""
+    """The ids of the member's latest unread chats that they can still read and have not
+    archived."""
     # The join leaves out the conversations that row-level security hides.
     marks = Unread.objects.filter(owner=member, conversation__archived__isnull=False)
     marks = marks.exclude(conversation__owner=member, conversation__archived=True)

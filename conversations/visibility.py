@@ -21,7 +21,10 @@ class Visibility:
         return self.calls and self.state
 
     def of_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
-        """Copies without what is hidden. Each keeps its place, and a call its tool's name."""
+        """Copies of the checkpoints without the hidden parts.
+
+        Positions and tools' names are kept.
+        """
         return [*checkpoints] if self.is_whole else [*map(self._of_checkpoint, checkpoints)]
 
     def of_message(self, message: Message) -> Message:

@@ -55,7 +55,7 @@ Answer with one JSON object and nothing else: {"memories": [...]}, which may be 
 
 
 class NotNow(Exception):
-    """Raised by `Ask` if no request may be made for the time being. It counts as no try."""
+    """Raised by `Ask` if no request may be made for now. It does not count as a failure."""
 
 
 # Instructions, material, whom it is for, and the runs whose turns it has.
@@ -114,7 +114,10 @@ def distil(lease: JobLease, ask: Ask) -> None:
 
 
 def _next_batch(lease: JobLease) -> tuple[Member, list[Snippet]] | None:
-    """Under the conversation's lock, so that a new message finds a job that will see it."""
+    """The next turns to distil.
+
+    It locks the chat, so that the job cannot end and miss a new turn.
+    """
     with suppress(Gone), scope.of_organisation(lease.job.organisation_id):
         chat = lock(UUID(lease.job.subject))
         waiting = Snippet.objects.filter(conversation=chat, awaits_distillation=True)

@@ -46,7 +46,10 @@ def model_for(texts: Sequence[str]) -> str:
 
 
 def as_text(vector: Sequence[float]) -> str:
-    """For pgvector. It keeps fewer digits than these, and the rest would take long to write."""
+    """A vector in pgvector's text format.
+
+    Six digits are more than it stores, and quick to write.
+    """
     return f"[{','.join(f'{number:.6f}' for number in vector)}]"
 
 

@@ -25,7 +25,8 @@ def memories(member: Member) -> Iterator[str]:
 
 
 def out_of_recall(member: Member) -> Iterator[str]:
-    """Their turns by time and position, which an import keeps. So it can keep them out too."""
+    """The member's withdrawn turns, by time and position, so that an import can
+    withdraw them too."""
     for batch in _batches(member, withdrawals.of(member), "checkpoint_id"):
         with scope.of_member(member):
             turns = Checkpoint.objects.filter(pk__in=[withdrawal.pk for withdrawal in batch])
@@ -34,7 +35,7 @@ def out_of_recall(member: Member) -> Iterator[str]:
 
 
 def index(member: Member) -> Iterator[str]:
-    """What was derived from their memories and turns for recall, and what each step was given."""
+    """The member's recall index, and the record of which memories each step was given."""
     named = ["id", "memory_id", "checkpoint_id", "start", "end", "model", "vector"]
     snippets = Snippet.objects.filter(organisation=member.organisation_id, owner=member)
     for batch in _batches(member, snippets):

@@ -19,8 +19,10 @@ from agentstate.memory.subjects import Subject, writing
 
 
 def forget(memory: Memory, *, by: Member) -> None:
-    """Every version goes, and so does any other memory with the same text. Recall and
-    distillation lose the turns that said, repeated or mention it."""
+    """Delete every version of a memory, and other memories with the same text.
+
+    The turns that said, repeated or mention it are taken out of recall and distillation.
+    """
     Subject.of(memory).require_changeable_by(by)
     with writing(Subject.of(memory)):
         if not (versions := list(memories.history(memory))):
@@ -64,12 +66,12 @@ def forget_turn(checkpoint_id: int, *, by: Member) -> None:
 
 
 def came_close(member: Member) -> QuerySet[Memory]:
-    """Memories that may mention what was forgotten. Only the member can say whether they go too."""
+    """Memories that may mention a forgotten fact. Only the member can decide to delete them too."""
     return memories.own(member).exclude(came_close_at=None).order_by("-came_close_at", "pk")
 
 
-def keep_those_that_came_close(member: Member, seen_at: datetime) -> None:
-    """Clear the list of memories and turns, as the member saw it then."""
+def keep_near_matches(member: Member, seen_at: datetime) -> None:
+    """Keep the near matches that the member saw at `seen_at`, and clear them from the list."""
     came_close(member).filter(came_close_at__lte=seen_at).update(came_close_at=None)
     withdrawals.close_to(member).filter(at__lte=seen_at).delete()
 

@@ -51,7 +51,10 @@ class _Turn(BaseModel):
 
 
 def restore(record: dict[str, Any], owner: Member) -> bool | str:
-    """Whether it was added, or a note on why not. A newer memory under the same key stays."""
+    """Import one record. Returns whether it was added, or a note that says why it was not.
+
+    A newer memory with the same key is kept.
+    """
     if "out_of_recall" in record:
         turn = _validated(_Turn, record["out_of_recall"])
         said = Q(organisation=owner.organisation_id, owner=owner, shelf=Shelf.TURN)
@@ -96,7 +99,9 @@ def restore(record: dict[str, Any], owner: Member) -> bool | str:
 
 
 def _withdraw_mentions(left_out: _Record, owner: Member, correction: Memory | None) -> None:
-    """The download's chats may have been deleted before the fact was forgotten or corrected."""
+    """Withdraw imported turns that mention a fact which was forgotten or corrected since the
+    export.
+    """
     if left_out.kind != Kind.ITEM and left_out.text.strip():
         fact = Fact(left_out.text, correction.text if correction else None)
         imported = Q(run_id=None) & keeping.same_person("kept_to", left_out.agent)
@@ -105,7 +110,10 @@ def _withdraw_mentions(left_out: _Record, owner: Member, correction: Memory | No
 
 
 def _unlisted(owner: Member) -> Q:
-    """A turn that is listed is out of recall already, or its owner has put it back."""
+    """A filter for turns with no `Withdrawal`.
+
+    Others are already out of recall, or were put back.
+    """
     return ~Q(checkpoint_id__in=withdrawals.listed_for(owner).values("pk"))
 
 

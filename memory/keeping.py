@@ -1,7 +1,7 @@
-"""Who may recall what. An agent may keep what it learns to itself: `kept_memories` changes that.
+"""Who may recall what. An agent may keep its memories to itself; see `kept_memories`.
 
-Where one key serves many people, an agent recalls under a name of its own for each of them. That
-name is given only what was learnt under it, and what is about nobody.
+Where one key serves many people, an agent has a separate memory name for each person. Under that
+name it recalls only what it learnt there, and memories that are about no user.
 """
 
 import hashlib
@@ -21,18 +21,19 @@ def name_for(agent: str, speaker: str) -> str:
 
 
 def of(organisation_id: int, agent: str) -> str:
-    """The agent's name if what it learns is kept to it, and otherwise "". Needs a scope."""
+    """The agent's name if its memories are kept to it, and otherwise "". Needs a scope."""
     choice = Keeping.objects.filter(organisation=organisation_id, agent=agent)
     return agent if MARK in agent or choice.exists() else ""
 
 
 def names_read_by(agent: str) -> list[str]:
-    """The names under which a user's memories and turns are kept, if the agent may have them."""
+    """The values of `kept_to` whose memories and turns this agent may recall."""
     return [agent] if MARK in agent else ["", agent]
 
 
 def known_to(agent: str | None) -> Q:
-    """The memories that an agent may be given. "" is an outside one; None, the person, sees all."""
+    """A filter for the memories that an agent may recall. "" is an outside agent; None
+    is the user."""
     if agent is None:
         return Q()
     return Q(agent__in=names_read_by(agent)) | Q(

@@ -12,7 +12,10 @@ from agentstate.memory.models import Keeping, Memory, Origin, Shelf, Snippet
 
 
 def change(agent: str, *, kept: bool, by: Member) -> None:
-    """It holds for what the agent has learnt so far, too."""
+    """Keep an agent's memories to itself, or share them.
+
+    This includes those that it already has.
+    """
     by.require_admin()
     with scope.of_organisation(organisation_id := by.organisation_id):
         ours: dict[str, Any] = {"organisation_id": organisation_id, "agent": agent}
@@ -46,7 +49,7 @@ def _share(organisation_id: int, agent: str) -> None:
 
 
 def _move(memories: QuerySet[Memory], *, to: str) -> None:
-    """With their earlier versions. One whose key is taken over there stays where it is."""
+    """Move memories, with their earlier versions, unless the destination already has their key."""
     same = {name: OuterRef(name) for name in ("organisation", "owner", "kind", "namespace", "key")}
     rivals = Memory.objects.filter(**same, agent=to, superseded_at=None).exclude(key="")
     common_rivals = Memory.objects.filter(

@@ -1,4 +1,4 @@
-"""Loads each small model when it is first asked, and leaves one that has failed alone."""
+"""Loads each small model on first use, and waits before trying again after a failure."""
 
 import logging
 import threading

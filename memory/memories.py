@@ -42,7 +42,7 @@ def all_of(member: Member) -> QuerySet[Memory]:
 
 
 def own(member: Member, agent: str | None = None) -> QuerySet[Memory]:
-    """The member's current memories. With `agent`, without those that are kept to another."""
+    """The member's current memories. With `agent`, leave out those kept to another agent."""
     return all_of(member).filter(CURRENT, keeping.known_to(agent))
 
 
@@ -60,7 +60,10 @@ def remember(
     sliding: bool = False,
     source: Source | None = None,
 ) -> Memory:
-    """Store a memory. It supersedes `replaces` and any with its key. A repeat adds nothing."""
+    """Store a memory. It supersedes `replaces` and any memory with its key.
+
+    A repeat adds nothing.
+    """
     subject, source = subject or Subject.named("user", by), source or Source()
     subject = replace(subject, agent=source.kept_to or subject.agent)
     lifetime = lifetime or (SESSION_LIFETIME if kind == Kind.SESSION else None)
@@ -90,7 +93,7 @@ def remember(
             expires_at=now + lifetime if lifetime else None,
             slides_by=lifetime if sliding else None,
         )
-        twin, contradicted = _twin_and_contradicted(new, replaces)
+        twin, contradicted = _duplicate_and_replaced(new, replaces)
         if later := next((old for old in contradicted if old.said_at > new.said_at), None):
             withdrawals.outdate(Q(run_id__in=new.run_ids))
             return later
@@ -163,7 +166,7 @@ def require_unpaused(member: Member) -> None:
 
 @contextmanager
 def correcting(memory: Memory) -> Iterator[None]:
-    """`writing`, for a change to the version that someone saw."""
+    """Like `writing`, but raise Conflict if this version of the memory is no longer current."""
     with writing(Subject.of(memory)):
         if not Memory.objects.filter(CURRENT, pk=memory.pk).exists():
             raise Conflict("This memory has changed, or is gone, since you saw it.")
@@ -189,10 +192,10 @@ def digest_of(text: str, value: Any) -> str:
     return hashlib.sha256(exact.dumps([words, value]).encode()).hexdigest()[:32]
 
 
-def _twin_and_contradicted(
+def _duplicate_and_replaced(
     new: Memory, replaces: Memory | None
 ) -> tuple[Memory | None, list[Memory]]:
-    """The current memory that says the same as the new one, and those that it replaces."""
+    """The current memory that duplicates the new one, if any, and the memories that it replaces."""
     kinds = LONG_TERM if new.kind in LONG_TERM else [new.kind]
     kin = Subject.of(new).memories().filter(kind__in=kinds, namespace=new.namespace)
     unended = kin.filter(superseded_at=None)
@@ -229,7 +232,7 @@ def _supersede(old: Memory, new: Memory) -> None:
 
 
 def copies_of(memory: Memory) -> QuerySet[Memory]:
-    """Other memories with the same text, such as one for now and one for good."""
+    """The owner's memories with the same text, such as a session memory and a long-term one."""
     if not (memory.owner_id and memory.kind in [*LONG_TERM, Kind.SESSION]):
         return Memory.objects.none()
     same = Memory.objects.filter(CURRENT, owner=memory.owner_id, digest=memory.digest)

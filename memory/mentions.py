@@ -51,7 +51,10 @@ Scores = dict[int, float]  # By snippet.
 
 
 class Fact:
-    """What is to be looked for. With `corrected_to`, only the part that is no longer true."""
+    """A fact to look for.
+
+    With `corrected_to`, only the part that is no longer true is looked for.
+    """
 
     def __init__(self, text: str, corrected_to: str | None = None) -> None:
         self.text, self.corrected_to = text, corrected_to
@@ -70,7 +73,7 @@ class Fact:
         return any(word <= codes for word in self._rarities)
 
     def score(self, codes: set[int], meaning: float | None) -> float:
-        """Of a text with these words, and that closeness in meaning if a model could tell."""
+        """Score a text by its word codes, and by its similarity in meaning if a model gave one."""
         shared = sorted(rarity for word, rarity in self._rarities.items() if word <= codes)
         # One word in ten must match, or nearly every turn would mention a long note.
         needed = math.ceil(len(self._rarities) / 10)
@@ -81,8 +84,11 @@ class Fact:
         return (CLOSE if meaning is None else meaning) + SCORE_PER_ZIPF * shared[-needed] * weight
 
     def directions(self, model: str) -> "_Directions":
-        """The common words are partly taken out of the fact's vector, or "in March" would make a
-        mention of whatever else happens in March."""
+        """The vectors against which texts are compared.
+
+        Common words are partly subtracted from the fact's vector. Otherwise "in March" would match
+        everything else that happens in March.
+        """
         texts = [self.text, self._common or self.text, self.corrected_to or self.text]
         fact, common, corrected = np.array(embedders.embed(model, texts, timeout=TIMEOUT))
         towards = fact - COMMON_WORDS_WEIGHT * common if self._common else fact
@@ -104,7 +110,9 @@ class _Directions:
     from_correction: NDArray | None
 
     def closeness(self, similarity: float, lead: float) -> float:
-        """`lead` is how much nearer a text is to the fact than to its correction."""
+        """Scale a similarity. `lead` is how much nearer the text is to the fact than to its
+        correction.
+        """
         closeness = (similarity - self.zero) / (1 - self.zero)
         return closeness if lead > 0.05 else min(closeness, 0 if lead < -0.05 else CLOSE)
 
@@ -126,7 +134,7 @@ class _Directions:
 
 
 def scores(member: Member, shelf: Shelf, facts: Iterable[Fact], among: QuerySet[Snippet]) -> Scores:
-    """The member's snippets that come at least close to one of the facts."""
+    """Scores for the member's snippets that are at least a near match for one of the facts."""
     theirs = among.filter(organisation=member.organisation_id, owner=member, shelf=shelf)
     codes = dict(snippets.with_codes(theirs))
     best: Scores = defaultdict(float)
@@ -140,7 +148,7 @@ def scores(member: Member, shelf: Shelf, facts: Iterable[Fact], among: QuerySet[
 def _meanings(
     fact: Fact, scan: Scan, theirs: QuerySet[Snippet], codes: dict[int, set[int]]
 ) -> Scores:
-    """How close in meaning each snippet is. One that no model can judge now is left out."""
+    """Each snippet's similarity to the fact. Snippets that no model can embed now are left out."""
     if not settings.AGENTSTATE_EMBEDDINGS:
         return {}
     meanings: Scores = {}
@@ -168,7 +176,7 @@ def _meanings(
 
 @contextmanager
 def _reporting_an_outage() -> Iterator[None]:
-    """The memory page then says that only words were gone by."""
+    """Report an unavailable model, so that the memory page says that only words were compared."""
     try:
         yield
     except embedders.Unavailable as error:

@@ -104,7 +104,7 @@ class Memory(models.Model):
 
     @property
     def audience(self) -> str:
-        """For people to read, if it is kept to an agent."""
+        """A label for the agent that the memory is kept to, or "" if it is shared."""
         agent, _, speaker = self.agent.partition("~")
         return f"{agent}, with user {speaker[:6]} of your key" if speaker else agent
 
@@ -122,7 +122,7 @@ class Shelf(models.IntegerChoices):
 
 
 def _covering(name: str, *columns: str) -> models.Index:
-    """Keeps one member's snippets side by side, so that recall can read every one of them."""
+    """An index that stores a member's snippets together, so that recall can scan all of them."""
     return models.Index(
         fields=["organisation", "owner", "shelf", "at"], include=["id", *columns], name=name
     )
@@ -164,7 +164,7 @@ class Snippet(models.Model):
 
 
 class Recollection(Owned):
-    """What the agent was given for one step. Unlike the step, it is never shared."""
+    """The memories that an agent was given for one step. Unlike the step, this is never shared."""
 
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="+")
     branch_id = models.BigIntegerField()
@@ -205,7 +205,7 @@ class Tombstone(Owned):
 
 
 class Keeping(models.Model):
-    """An admin's choice that what an agent learns is recalled by no other."""
+    """An admin's choice that no other agent may recall what this agent learns."""
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+", db_index=False)
     agent = models.CharField(max_length=64)

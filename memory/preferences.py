@@ -24,7 +24,7 @@ _EXAMPLES = {
 
 
 def of(member: Member, agent: str | None = None) -> list[Memory]:
-    """With `agent`, those that it is given: one that is kept to it replaces a shared one."""
+    """The member's preferences. With `agent`, one kept to that agent replaces a shared one."""
     stored = Memory.objects.filter(
         CURRENT, organisation=member.organisation_id, owner=member.pk, kind=Kind.PREFERENCE
     ).order_by("key", "agent")
@@ -60,7 +60,7 @@ def shown(value: Any) -> str:
 def prefer(
     key: str, value: Any, *, by: Member, source: Source | None = None, new_type: bool = False
 ) -> Memory:
-    """A key keeps its type unless its owner chooses a `new_type`, so code can count on it."""
+    """Set a preference. Its type cannot change without `new_type`, so code can rely on it."""
     key, kind = normal(key), type_of(value)
     if not key:
         raise Invalid("A preference needs a key.", field="key")

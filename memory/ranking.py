@@ -27,7 +27,7 @@ Scores = NDArray[np.float64]
 
 
 class Rows(NamedTuple):
-    """The snippets, as columns."""
+    """The snippets to rank, as one array for each column."""
 
     id: NDArray
     branch: NDArray  # 0 for a memory.
@@ -44,7 +44,7 @@ class Similarities(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """The snippets, in no order."""
+    """The snippets' scores, unsorted."""
 
     id: NDArray
     branch: NDArray
@@ -76,7 +76,10 @@ def rank(rows: Rows, similarities: Sequence[Similarities], periods: Sequence[Per
 
 
 def _meaning(rows: Rows, similarities: Sequence[Similarities]) -> tuple[Scores, Scores]:
-    """Each model has a scale of its own. A snippet with no vector yet counts as average."""
+    """Similarities, standardised for each model, and raw.
+
+    A snippet with no vector counts as average.
+    """
     scaled, raw = np.zeros(len(rows.id)), np.zeros(len(rows.id))
     for found in similarities:
         _, ours, theirs = np.intersect1d(rows.id, found.id, True, return_indices=True)
@@ -112,7 +115,10 @@ def _context(own: Scores, branches: NDArray) -> Scores:
 
 
 def _context_of_memories(own: Scores) -> Scores:
-    """A memory has no neighbours, so it counts as its own, or turns would outrank it."""
+    """A context score for memories.
+
+    They have no neighbours, so turns would otherwise outrank them.
+    """
     return (max(NEIGHBOURS.values()) + CONVERSATION) * own + SUBSTANCE
 
 

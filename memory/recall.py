@@ -92,10 +92,10 @@ class _Candidate(NamedTuple):
 
 
 class MemoryQuery:
-    """One query's ranking. Embedding may take a request, so make it outside any transaction.
+    """Ranks a member's memories and turns for one query.
 
-    It leaves out the turns of the conversation `outside`. If there is a `gist`, that stands for the
-    query's meaning.
+    Embedding may make a network request, so create it outside any transaction. Turns of the
+    conversation `outside` are left out. If `gist` is given, it is embedded instead of the query.
     """
 
     def __init__(
@@ -137,7 +137,7 @@ class MemoryQuery:
         turns: bool = True,
         relevance: float = ranking.RELATED,
     ) -> list[Recalled]:
-        """The best of the memories `among`, and of the turns."""
+        """The best matches among the memories in `among` and, with `turns`, the past turns."""
         ids, on, scores, relevances = self._ranked
         wanted = np.where(on == 0, among is not None, turns & ~np.isin(on, [*self._outside]))
         chosen = np.flatnonzero(wanted & (relevances >= relevance))
@@ -153,7 +153,10 @@ class MemoryQuery:
     def reranked(
         self, found: list[Recalled], until: datetime | None = None
     ) -> list[Recalled] | None:
-        """The same memories, with better turns in the places of these. None if it cannot choose."""
+        """Rerank the turns, and leave the memories where they are.
+
+        None if reranking is not possible.
+        """
         wanted = sum(not hit.id for hit in found)
         if not (0 < wanted < reranking.CANDIDATES and reranking.can_read(self.query)):
             return None
@@ -212,13 +215,16 @@ def visible_to(agent: str | None = None) -> QuerySet[Memory]:
 
 
 def visible_since(moment: datetime, agent: str) -> QuerySet[Memory]:
-    """Those too that have been replaced since the moment. What is forgotten is gone."""
+    """The memories that were current at `moment` or since. Forgotten memories are gone."""
     ended = Q(superseded_at__lte=moment) | Q(expires_at__lte=moment)
     return Memory.objects.filter(keeping.known_to(agent)).exclude(ended)
 
 
 def not_for(member: Member) -> Q:
-    """The organisation's memories are its members' business. No agent gets them for a customer."""
+    """A filter for memories to withhold.
+
+    No agent gets the organisation's memories for a customer.
+    """
     return Q(owner=None, agent="") if member.is_customer else Q()
 
 
@@ -260,7 +266,7 @@ def mark_used(member: Member, found: Sequence[Recalled]) -> None:
 def of_turns(
     ids: Collection[int], agent: str | None, *, even_outdated: bool = False
 ) -> list[Recalled]:
-    """Past turns by the ids of their snippets, oldest first, but for those in cold storage."""
+    """The past turns behind these snippet ids, oldest first, except those in cold storage."""
     if not ids:
         return []
     names = None if agent is None else keeping.names_read_by(agent)
@@ -285,7 +291,7 @@ def _with_its_snippet(memory: Any) -> Recalled:
 
 
 def _distinct(ranked: Iterable[Recalled]) -> Iterator[Recalled]:
-    """Each memory and each turn once, by its best snippet."""
+    """Yield each memory and each turn once, at the rank of its best snippet."""
     seen = set()
     for hit in ranked:
         if (name := hit.id or hit.checkpoint_id) not in seen:

@@ -1,4 +1,4 @@
-"""What an agent is given of memory for a step, and the record of that."""
+"""Chooses the memories that an agent is given for a step, and records that choice."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -42,7 +42,7 @@ def gather(memory_query: recall.MemoryQuery, agent: str, *, tokens: int) -> list
 
 
 def latest_in(run_id: UUID, agent: str) -> list[Recalled] | None:
-    """What the run was last given that is still true. None if it has been given nothing."""
+    """The memories that the run was last given and that are still current. None if it got none."""
     if last := Recollection.objects.filter(run_id=run_id).order_by("position").last():
         known = recall.visible_to(agent).exclude(kind=Kind.PREFERENCE).order_by("said_at")
         return [*_read(known, last.memory_ids, recall.of_turns(last.snippet_ids, agent))]
@@ -62,7 +62,7 @@ def give(
     position: int,
     run_id: UUID,
 ) -> list[Recalled]:
-    """Add the preferences, and note that all this went into the step at the position."""
+    """Add the preferences, and record that the step at `position` was given all of these."""
     with scope.of_member(member, savepoint=False):
         recalled = (hit for hit in found if hit.kind != Kind.PREFERENCE)
         given = [*map(Recalled.of, preferences.of(member, agent)), *recalled]
@@ -88,14 +88,14 @@ def give(
 
 
 def first_given(branch: Branch, first: int, agent: str) -> dict[int, list[Recalled]]:
-    """What was new to each step of a path from `first` on, as far as it is still true."""
+    """The memories that were new at each step from `first` on, and that are still current."""
     return only_the_new(noted(branch, first, LAST_POSITION, agent))
 
 
 def noted(
     branch: Branch, first: int, last: int, agent: str, *, since: datetime | None = None
 ) -> dict[int, list[Recalled]]:
-    """What each of these steps was given, as far as it is true now or has been `since`."""
+    """The memories that each step was given, if they are still current or were so at `since`."""
     notes = notes_along(branch, first, last)
     snippet_ids = {pk for note in notes for pk in note.snippet_ids}
     turns = recall.of_turns(snippet_ids, agent, even_outdated=bool(since))
@@ -124,7 +124,10 @@ def only_the_new(given: dict[int, list[Recalled]]) -> dict[int, list[Recalled]]:
 
 
 def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, list[Recalled]]:
-    """What each reply was given, except what has been forgotten. Only its own user sees this."""
+    """The memories that each reply was given, except forgotten ones.
+
+    Only the chat's owner gets any.
+    """
     replies = {
         (checkpoint.branch_id, checkpoint.position): checkpoint
         for checkpoint in checkpoints
@@ -150,7 +153,7 @@ def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, lis
 def _read(
     among: QuerySet[Memory], memory_ids: Collection[UUID], turns: Sequence[Recalled]
 ) -> Sequence[Recalled]:
-    """These memories, and then the turns."""
+    """Load these memories, and append the turns."""
     return [*map(Recalled.of, among.filter(pk__in=memory_ids)), *turns] if memory_ids else turns
 
 

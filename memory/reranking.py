@@ -67,7 +67,7 @@ def can_read(query: str) -> bool:
 
 
 def order(query: str, vector: list[float] | None, turns: Sequence[Turn]) -> list[int]:
-    """The turns' indexes, best first. They come in the order of their scores."""
+    """The turns' indexes, best first. `turns` must be sorted by their recall scores."""
     if not _at_work.acquire(timeout=TIMEOUT):
         raise loading.Unavailable("It is busy.")
     try:
@@ -116,7 +116,7 @@ def signals(
 
 
 def _by_meaning(query: list[float], turns: Sequence[Turn], promise: Scores) -> dict[str, NDArray]:
-    """What all the candidates share is mostly small talk, so the rest says more."""
+    """Signals from the vectors. Their mean is mostly small talk, so it is subtracted first."""
     vectors = np.array([turn.vector or np.zeros(len(query)) for turn in turns])
     shared = vectors.mean(axis=0)
     own = _unit(vectors - shared)

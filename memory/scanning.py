@@ -67,7 +67,8 @@ class Scan:
         )
 
     def similarities(self, model: str, vector: list[float]) -> tuple[Similarities, set[str]]:
-        """Similarities of the snippets that this model embedded, and the other models in use."""
+        """The similarities of the snippets that this model embedded, and the other
+        models' names."""
         query = {"model": model, "vector": as_text(vector), "dimensions": len(vector)}
         packed, others = self._aggregate(_SIMILARITIES, "id, model, vector", **query)
         ids, distances = np.divmod(_column(packed, ">i8"), 2**16)

@@ -108,7 +108,7 @@ def index_turns(
 
 
 def cut_again(checkpoint: Checkpoint, conversation: Conversation) -> None:
-    """For a turn whose text has changed. One that is not in recall stays out."""
+    """Index a turn again after its text changed. A turn that is out of recall stays out."""
     pieces = Snippet.objects.filter(conversation=conversation, checkpoint_id=checkpoint.pk)
     if standing := pieces.values("outdated", "awaits_distillation", "kept_to").first():
         pieces.delete()

@@ -1,4 +1,4 @@
-"""The ids of what a member had forgotten, so that an earlier download cannot bring it back.
+"""The ids of what a member has forgotten, so that importing an earlier download cannot restore it.
 
 A tombstone holds nothing of the text.
 """
@@ -12,13 +12,13 @@ from agentstate.memory.models import Tombstone
 
 
 def for_turn(owner_id: int, said_at: datetime, position: int) -> UUID:
-    """An imported turn gets a new id, but it keeps its time and its position."""
+    """A turn's tombstone id, made from its time and position, which an import preserves."""
     name = f"{owner_id} {said_at.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f} {position}"
     return UUID(hashlib.md5(name.encode(), usedforsecurity=False).hexdigest())
 
 
 def add(marks: Iterable[tuple[int, int, UUID]]) -> None:
-    """Each with its organisation's and its owner's id."""
+    """Add tombstones, each given as (organisation id, owner id, tombstone id)."""
     rows = [Tombstone(organisation_id=team, owner_id=owner, id=pk) for team, owner, pk in marks]
     Tombstone.objects.bulk_create(rows, ignore_conflicts=True)
 

@@ -55,7 +55,7 @@ def report(cause: str) -> None:
 
 
 def keep_for_message(run_id: UUID, first_piece: str, vector: list[float]) -> None:
-    """A message's first piece was embedded by the usual model, to recall by. Once is enough."""
+    """Store the vector that recall already made for a message, so that it is not embedded twice."""
     if embedders.model_for([first_piece]) == settings.AGENTSTATE_EMBEDDINGS:
         made = settings.AGENTSTATE_EMBEDDINGS, embedders.as_text(vector)
         database.execute(_STORE_FOR_TURN, [*made, run_id, len(first_piece)])
@@ -84,11 +84,12 @@ def _embed_each_by_its_model(batch: Batch) -> int:
     owners = _in_other_languages(batch) if multilingual not in {"", usual} else set()
     theirs = {snippet: text for snippet, text in batch.items() if _owner(snippet) in owners}
     others = {snippet: text for snippet, text in batch.items() if snippet not in theirs}
-    return _embed(usual, others) + _embed_or_put_off(multilingual, theirs)
+    return _embed(usual, others) + _embed_with_fallback(multilingual, theirs)
 
 
-def _embed_or_put_off(model: str, batch: Batch) -> int:
-    """While this model fails, the usual one stands in, so that nothing waits behind these."""
+def _embed_with_fallback(model: str, batch: Batch) -> int:
+    """Embed a batch. If the model fails, use the default model for now, so that nothing
+    is blocked."""
     try:
         return _embed(model, batch)
     except embedders.Unavailable:
@@ -107,8 +108,11 @@ def _embed(model: str, batch: Batch) -> int:
 
 
 def _in_other_languages(batch: Batch) -> set[Owner]:
-    """The owners who have written in one. All their snippets go to the multilingual model, since
-    two models' similarities cannot be compared, and a question may come in either language."""
+    """The owners in the batch who have written in a language other than English.
+
+    All their snippets go to the multilingual model, because two models' similarities cannot be
+    compared and a question may come in either language.
+    """
     usual, found = settings.AGENTSTATE_EMBEDDINGS, set()
     signs = {settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS, usual + embedders.OUTGROWN}
     with scope.everywhere():

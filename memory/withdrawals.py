@@ -1,4 +1,4 @@
-"""Taking past turns out of recall, and listing them with those that came close, for their owner."""
+"""Takes past turns out of recall, and lists them and the near matches for their owner."""
 
 from collections.abc import Collection, Sequence
 from uuid import UUID
@@ -58,7 +58,10 @@ def turns_about(versions: Sequence[Memory], corrected_to: str | None = None) -> 
 def find_in_turns_and_memories(
     owner: Member, facts: Sequence[Fact], kept_to: str, but_line: UUID | None = None
 ) -> Q:
-    """The turns that mention the facts. Memories that may do so are marked for their owner."""
+    """A filter for the turns that mention the facts.
+
+    It also flags memories that may mention them.
+    """
     current = Memory.objects.filter(CURRENT, organisation=owner.organisation_id, owner=owner)
     others = current.filter(keeping.same_person("agent", kept_to))
     others = others.exclude(line=but_line) if but_line else others
@@ -70,7 +73,7 @@ def find_in_turns_and_memories(
 
 
 def find_mentions(owner: Member, facts: Sequence[Fact], among: Q) -> Q:
-    """The turns that mention a fact, and the replies to them. Lists those that only come close."""
+    """A filter for the turns that mention a fact, and their replies. It also lists near matches."""
     scores = mentions.scores(owner, Shelf.TURN, facts, Snippet.objects.filter(among))
     found = [pk for pk, score in scores.items() if score >= mentions.MENTION]
     close = sorted(scores.keys() - found, key=scores.__getitem__)[-MAX_CLOSE:]
@@ -83,7 +86,7 @@ def find_mentions(owner: Member, facts: Sequence[Fact], among: Q) -> Q:
 
 
 def echoing(given: QuerySet[Recollection], facts: Sequence[Fact]) -> Q:
-    """Replies that were given a fact, and may have repeated some of it."""
+    """A filter for replies whose agent was given a fact and may have repeated part of it."""
     replies = Snippet.objects.filter(run_id__in=given.values("run_id"), is_reply=True)
     found = snippets.with_codes(replies)
     return Q(pk__in=[pk for pk, codes in found if _shares_a_word(facts, codes)])
@@ -96,12 +99,14 @@ def forget(turns: Q) -> None:
 
 
 def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
-    """Take turns out of recall, but keep them for the replies that show they were used."""
+    """Take turns out of recall, but keep their snippets so that old replies still show their
+    sources.
+    """
     _list(found := _whole_turns(turns).filter(outdated=False).exclude(run_id__in=but_runs))
     found.update(outdated=True, awaits_distillation=False)
 
 
-def may_repeat_one(reply: Checkpoint, conversation_id: UUID) -> bool:
+def may_repeat_withdrawn_turn(reply: Checkpoint, conversation_id: UUID) -> bool:
     """Whether a reply may repeat a withdrawn turn, which its agent saw in the chat or in recall."""
     if database.fetch_value(_GIVEN_AND_GONE, [reply.run_id]):
         return True
@@ -131,7 +136,7 @@ def with_turns(listed: list[Withdrawal]) -> list[tuple[Withdrawal, Checkpoint | 
 
 
 def put_back(withdrawal: Withdrawal, *, by: Member) -> None:
-    """It stays in the list, so that its switch can be turned again."""
+    """Return a turn to recall. It stays in the list, so that it can be taken out again."""
     with scope.of_member(by):
         access.open_for(by, withdrawal.conversation)
         if of(by).filter(pk=withdrawal.pk).update(in_recall=True):
@@ -150,7 +155,7 @@ def take_out(withdrawal: Withdrawal, *, by: Member) -> None:
 
 
 def keep_out_again(imported: Sequence[Checkpoint], owner_id: int, conversation_id: UUID) -> None:
-    """For the turns of a deleted chat that come back from a download."""
+    """Withdraw imported turns that had been forgotten before their chat was deleted."""
     marks = {
         tombstones.for_turn(owner_id, checkpoint.created_at, checkpoint.position): checkpoint
         for checkpoint in imported
@@ -165,7 +170,7 @@ def _shares_a_word(facts: Sequence[Fact], codes: set[int]) -> bool:
 
 
 def _whole_turns(pieces: Q) -> QuerySet[Snippet]:
-    """A turn is listed and put back as one, so all its pieces go if one does."""
+    """All snippets of the turns that match. A turn is withdrawn and put back as a whole."""
     places = [*Snippet.objects.filter(pieces).values_list("conversation", "checkpoint_id")]
     return Snippet.objects.filter(
         conversation__in={conversation for conversation, _ in places},

@@ -18,7 +18,7 @@ Frequency = Callable[[str], float]
 
 
 def of_words(text: str) -> dict[str, float]:
-    """Each word's frequency, as far as it can be told."""
+    """Each word's Zipf frequency in the text's language, estimated where the lists lack it."""
     found = [*terms.WORD.finditer(unicodedata.normalize("NFC", text.casefold()))]
     spaced = [match[0] for match in found if not (match["cjk"] or match["unspaced"])]
     runs = [match[0] for match in found if match["cjk"]]

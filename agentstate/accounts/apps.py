@@ -27,7 +27,7 @@ def replace_dead_connection(connection: Any, **kwargs: Any) -> None:
 
 
 def refuse_unconfined_role(connection: Any, **kwargs: Any) -> None:
-    """Check each new connection until one passes. A process has only one role."""
+    """Refuse a database role that bypasses row-level security. Checked once for each process."""
     query = "SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"
     if connection.connection.execute(query).fetchone()[0]:
         connection.close()

@@ -11,7 +11,7 @@ MAX_ID_LENGTH = 255
 
 
 def ensure(external_id: str, *, by: Member) -> Member:
-    """The customer with this id in the organisation of `by`. They are made on first use."""
+    """Find or create the customer with this external id, in the organisation of `by`."""
     if not (external_id.strip() and external_id.isprintable()) or len(external_id) > MAX_ID_LENGTH:
         raise Invalid(
             f"An external id is 1 to {MAX_ID_LENGTH} printable characters.", field="external_id"
@@ -30,6 +30,6 @@ def ensure(external_id: str, *, by: Member) -> Member:
 
 
 def _name_for(external_id: str) -> str:
-    """Names are unique across organisations and ignore case. External ids do neither."""
+    """Make a username for a customer. Usernames are globally unique, but external ids are not."""
     readable = re.sub(r"[^\w.@+-]", "-", external_id)[:60]
     return f"{readable}{CUSTOMER_MARK}{secrets.token_hex(5)}"

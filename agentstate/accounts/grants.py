@@ -27,7 +27,7 @@ def held_by(member: Member, target: Model) -> set[str]:
 
 
 def listed(of_members: Any, of_groups: Any) -> list[tuple[Holder, str]]:
-    """Each holder with their right, from an object's member grants and group grants."""
+    """Each member or group that has a grant on an object, with the right that it gives."""
     groups = of_groups.select_related("group__group", "permission").order_by("pk")
     members = of_members.select_related("user", "permission").order_by("pk")
     return [

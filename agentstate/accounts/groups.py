@@ -29,7 +29,7 @@ def rename(group: Group, title: str, *, by: Member) -> None:
 
 
 def delete(group: Group, *, by: Member) -> None:
-    """Its members lose what it was granted, just as if each had left it."""
+    """Delete a group. Its members lose the rights that they had through it."""
     by.require_admin()
     if group.follows_role:
         raise Invalid(f"{group} holds every reviewer and admin, so it cannot be deleted.")

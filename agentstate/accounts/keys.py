@@ -1,7 +1,8 @@
 """API keys, and customers' tokens.
 
-Of a key only a digest is stored; it is random enough to need no slow hash. A token is not stored at
-all. It is the digest of a service key and a customer's name, encrypted, so it ends with either.
+Only a key's digest is stored; a key is random enough to need no slow hash. A token is not stored at
+all. It is a service key's digest and a customer's name, encrypted, so it stops working when that
+key or that customer is removed.
 """
 
 import hashlib
@@ -91,7 +92,7 @@ def create_token(
 
 
 def access_of(secret: str, user: str = "") -> Access | None:
-    """What a key or a token may do, or None. A service key acts for `user`, as an end user."""
+    """The access that a key or a token gives, or None. A service key acts as the member `user`."""
     if not secret.startswith(_TOKEN):
         return _access_of_key(_hash(secret), user)
     if user:

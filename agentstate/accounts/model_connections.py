@@ -1,4 +1,4 @@
-"""The model that an admin connects on a page. `AGENTSTATE_MODEL` comes before it."""
+"""The model that an admin connects on a page. `AGENTSTATE_MODEL` takes precedence over it."""
 
 from ipaddress import ip_network
 from typing import Any
@@ -21,7 +21,7 @@ def of(organisation_id: int) -> ModelConnection | None:
 
 
 def default_for(organisation_id: int) -> str | ModelConnection | None:
-    """The model of the organisation's agents whose code names none."""
+    """The organisation's default model, for agents whose code names no model."""
     return settings.AGENTSTATE_MODEL or of(organisation_id)
 
 
@@ -83,7 +83,7 @@ def disconnect(*, by: Member) -> None:
 
 
 def require_allowed_address(connection: ModelConnection) -> None:
-    """On a server that only its own machine can reach, the model may be on that machine too."""
+    """Refuse a private address. Loopback is allowed if this server itself is only on loopback."""
     if connection.base_url:
         is_local = urlsplit(settings.AGENTSTATE_URL).hostname in {"127.0.0.1", "localhost"}
         target = addresses.parse(connection.base_url, field="base_url")

@@ -93,7 +93,7 @@ class Member(auth.AbstractUser):
 
     @property
     def is_customer(self) -> bool:
-        """Told by the name, because a key's member is read with only a few columns."""
+        """Read from the username, because an API key's member is loaded with only a few columns."""
         return CUSTOMER_MARK in self.username
 
     def require_admin(self) -> None:
@@ -106,12 +106,12 @@ class Member(auth.AbstractUser):
 
 
 def is_erased(member_id: int) -> bool:
-    """As of now: a member in memory may have been read before their erasure."""
+    """Ask the database, because a member in memory may have been loaded before their erasure."""
     return Member.objects.filter(pk=member_id, erased=True).exists()
 
 
 def require_admin_or_operator(by: Member | None) -> None:
-    """`by` is None when the operator acts from the command line."""
+    """Refuse anyone but an admin. `by` is None when the operator acts from the command line."""
     if by:
         by.require_admin()
 
@@ -187,7 +187,7 @@ class Secret(models.Model):
 
 
 class ModelConnection(models.Model):
-    """The model of an organisation's agents, where neither their code nor a variable names one."""
+    """An organisation's default model, used when neither the code nor a setting names one."""
 
     class Provider(models.TextChoices):
         OPENAI = "openai", "OpenAI"
@@ -211,7 +211,7 @@ class ModelConnection(models.Model):
 
 
 class Schema(models.Model):
-    """One row: the database as its last migration left it. See operations.schema."""
+    """A single row that describes the schema after the last migration. See operations.schema."""
 
     migrations = models.JSONField()
     definitions = models.JSONField()  # A digest for each column, policy, function and so on.

@@ -52,7 +52,8 @@ def mail_link(member: Member, link: str) -> bool:
 
 
 def links_by_address(email: str) -> list[tuple[Member, str]]:
-    """A link for each member at this address, except those who only use single sign-on."""
+    """A password link for each member with this email address, unless they only use
+    single sign-on."""
     with scope.everywhere():
         theirs = Member.objects.filter(email__iexact=email, is_active=True)
         invited = {*theirs.filter(socialaccount=None)}  # They may have chosen none yet.

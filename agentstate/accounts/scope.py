@@ -1,4 +1,4 @@
-"""Who a transaction works for. Row-level security shows it that party's rows, and no others.
+"""Scopes: whom a transaction works for. Row-level security shows it only that party's rows.
 
 Every query runs inside one of the context managers here. Each is a `transaction.atomic`, and they
 nest: an inner scope lasts for its block. Leaving the outermost one commits, and returns the

@@ -52,7 +52,7 @@ def remove(organisation_id: int, name: str, *, owner: Member | None, by: Member 
 
 
 def within_reach(member: Member) -> QuerySet[Secret]:
-    """The member's own, then their organisation's. Needs the organisation's scope."""
+    """The member's own secrets, then their organisation's. Needs the organisation's scope."""
     secrets = Secret.objects.filter(
         Q(owner=member.pk) | Q(owner=None), organisation=member.organisation_id
     )

@@ -19,7 +19,7 @@ def update(member: Member, claims: dict[str, Any]) -> None:
 
 
 def add(claims: dict[str, Any]) -> Member:
-    """Always a new member: the same name or address is no proof of being the same person."""
+    """Create a member. An existing one is never reused: a name or an email proves no identity."""
     role = _require(_role(claims))
     email = str(claims.get("email") or "")
     wanted = str(claims.get("preferred_username") or email.partition("@")[0] or claims["sub"])

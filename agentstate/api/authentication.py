@@ -31,7 +31,8 @@ class KeyAuthentication(TokenAuthentication):
 
 
 def credentials(request: Request) -> tuple[str, str]:
-    """The key that has admitted a request, and whom it acts for, to check them again later."""
+    """The request's API key and the user it acts for, so that a stream can check them
+    again later."""
     admitted: Any = request.successful_authenticator
     return admitted.key, admitted.user
 

@@ -32,7 +32,7 @@ class Upload(serializers.Serializer):
 
 
 class Route(views.APIView):
-    """Runs in the scope of the key's holder, so a query with no filter shows no more."""
+    """A view that runs in the scope of the key's holder, so no query can return others' rows."""
 
     admins_see_all = False
     holds_transaction = True
@@ -107,7 +107,7 @@ class Route(views.APIView):
 
 @extend_schema(exclude=True)
 class Protocol(Route):
-    """A route of someone else's protocol. Its errors are in that protocol's shape."""
+    """A view of a third party's protocol. Its errors have that protocol's format."""
 
     for_customers = True
 

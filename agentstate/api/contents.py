@@ -1,4 +1,4 @@
-"""A message's text and files, in any of the protocols' spellings, and calls with their results."""
+"""Parses a message's text, files and calls from any of the protocols' formats."""
 
 import base64
 import binascii
@@ -15,7 +15,7 @@ _LEFT_OUT = {"reasoning", "thinking", "tool_use", "tool_call"}  # Parts of an ea
 
 
 class Transcript:
-    """Collects a request's messages. A call is kept once its result has come, and only then."""
+    """Collects a request's messages. A call is kept only if its result follows."""
 
     def __init__(self, given: Any, field: str) -> None:
         if not isinstance(given, list) or len(given) > MAX_MESSAGES:

@@ -45,7 +45,7 @@ class Snapshot:
 
     @property
     def is_resting(self) -> bool:
-        """Whether the run has ended, or waits for longer than a request should stay open."""
+        """True if the run has ended, or will wait longer than a request should stay open."""
         return bool(self.run.finished_at or self.pauses)
 
 
@@ -61,7 +61,8 @@ class Feed:
         events_after: str = "",
         with_graph_drafts: bool = False,
     ) -> None:
-        """A graph's drafts are what any of its models writes, which may never become a message."""
+        """`with_graph_drafts` also streams text from a graph's models that may never be
+        a message."""
         self._with_graph_drafts = with_graph_drafts
         self._credentials, self._run, self._after = credentials(request), run, after
         self._with_earlier_runs, self._with_values = with_earlier_runs, with_values
@@ -74,7 +75,7 @@ class Feed:
             while True:
                 notices = await listener.wait(QUIET)
                 if snapshot:
-                    _take_note_of_start(snapshot.run, notices)
+                    _apply_start_notice(snapshot.run, notices)
                 if not snapshot or notices - {live.DRAFTED} or time.monotonic() > read_at + QUIET:
                     read_at = time.monotonic()
                     if not (snapshot := await in_thread(self._read)):
@@ -135,8 +136,8 @@ class Feed:
         return values.at(self._branch, position)
 
 
-def _take_note_of_start(run: Run, notices: set[bytes]) -> None:
-    """That notice says all that has changed, so it needs no look at the database."""
+def _apply_start_notice(run: Run, notices: set[bytes]) -> None:
+    """Apply a "started" notice to the run in memory, which saves reading the run again."""
     if run.status == RunStatus.QUEUED and live.started(run.pk, run.epoch + 1) in notices:
         run.status, run.epoch, run.detail = RunStatus.RUNNING, run.epoch + 1, ""
     notices.discard(live.started(run.pk, run.epoch))

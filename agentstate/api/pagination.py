@@ -16,7 +16,7 @@ class Cursors(CursorPagination):
         return tuple(view.ordering)
 
     def reach(self, request: Request) -> dict[str, Any]:
-        """Where this page starts and how many rows it reads, for a list that is costly to make."""
+        """This page's cursor and row count, so that a costly list can compute only those rows."""
         cursor = self.decode_cursor(request) or Cursor(offset=0, reverse=False, position=None)
         size = cursor.offset + (self.get_page_size(request) or 0) + 1
         return {"size": size, "before": cursor.position}

@@ -25,7 +25,7 @@ class Pieces:
     def __init__(self) -> None:
         self._open: Piece | None = None  # All that has been sent of the reply being written.
         self._drafts: set[str] = set()
-        self.has_strayed = False  # Whether anything was sent that the chat does not have.
+        self.has_diverged = False  # Whether anything was sent that the chat does not have.
 
     @property
     def written(self) -> int:
@@ -38,7 +38,7 @@ class Pieces:
         if piece := self._from_draft(snapshot):
             yield piece
         if snapshot.is_resting and self._open:
-            self.has_strayed = True
+            self.has_diverged = True
 
     def _rest_of(self, checkpoint: Checkpoint) -> Piece:
         message, sent, self._open = checkpoint.message, self._open, None
@@ -46,7 +46,7 @@ class Pieces:
         whole = Piece(name, text, message.reasoning, True, checkpoint=checkpoint)
         if sent is None:
             return whole
-        self.has_strayed |= sent.id != name or not text.startswith(sent.text)
+        self.has_diverged |= sent.id != name or not text.startswith(sent.text)
         if not message.is_reply or (rest := _after(sent.text, text)) is None:
             return whole  # The model was asked again, and has said something else.
         thought = _after(sent.reasoning, message.reasoning) or ""
@@ -62,7 +62,7 @@ class Pieces:
         now = Piece(name, draft["text"], draft["reasoning"], True, draft.get("node", ""))
         if name not in self._drafts:  # A graph may ask several models before it adds a message.
             self._drafts.add(name)
-            self.has_strayed |= sent is not None
+            self.has_diverged |= sent is not None
             self._open = now
             return now
         if not (sent and sent.id == name and now.text.startswith(sent.text) and now != sent):
@@ -75,7 +75,8 @@ class Pieces:
 
 
 def _after(sent: str, whole: str) -> str | None:
-    """What is left to send, or None if `whole` does not go on from what was sent."""
+    """The rest of `whole` after the text already sent, or None if it does not continue
+    that text."""
     if whole.startswith(sent):
         return whole[len(sent) :]
     if MASK.search(whole):  # A draft may hold a value that was masked only as it was stored.

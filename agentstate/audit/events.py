@@ -21,8 +21,11 @@ def record(action: str, organisation_id: int, **about: Any) -> None:
 
 
 def recorded(pieces: Iterable[T], action: str, organisation_id: int, **about: Any) -> Iterator[T]:
-    """An export, with its event. That comes first, so that nothing leaves unrecorded. If the
-    export then breaks off, a second event says so."""
+    """Record an export, then return its pieces.
+
+    The event is written first, so that nothing leaves unrecorded. If the export then fails
+    part-way, a second event says so.
+    """
 
     def note(what: str) -> None:
         with scope.of_organisation(organisation_id):
@@ -41,7 +44,7 @@ def recorded(pieces: Iterable[T], action: str, organisation_id: int, **about: An
 
 @dataclass
 class About:
-    """What `record` takes, besides the action and the organisation."""
+    """The arguments of `record`, other than the action and the organisation."""
 
     actor: Member | None = None
     user_id: int | None = None

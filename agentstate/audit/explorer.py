@@ -94,7 +94,7 @@ def add_sequels(events: list[Event]) -> None:
     sequels = list(later.select_related("actor", "user", "content").order_by("pk"))
     for event in open_ended:
         ours = (
-            later for later in sequels if later.call_id == event.call_id and later.pk > event.pk
+            sequel for sequel in sequels if sequel.call_id == event.call_id and sequel.pk > event.pk
         )
         event.sequel = next(ours, None)
 

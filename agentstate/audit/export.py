@@ -31,8 +31,10 @@ def export(query: Query, form: str, *, by: Member | None) -> Iterator[str]:
 
 
 def about(member: Member) -> Iterator[str]:
-    """A member's own events, without the reviewers' comments to each other. A customer's have no
-    content, since that quotes calls."""
+    """A member's own events, for their download.
+
+    Reviewers' comments to each other are left out. A customer gets no content, which quotes calls.
+    """
     for batch in _batches(Query(member.organisation_id, user=member)):
         hidden: dict[str, Any] = {"content": {}} if member.is_customer else {}
         yield _json_lines(

@@ -1,5 +1,8 @@
-"""The audit record. No key has a constraint: if a row is removed by hand, those that point to it
-must stay as the evidence, in a backup too."""
+"""The audit record.
+
+Its foreign keys have no constraints on purpose. If a row is removed by hand, the rows that point to
+it must stay as evidence, and a backup of them must still restore.
+"""
 
 from typing import Any
 
@@ -34,8 +37,8 @@ def _append_only() -> pgtrigger.Trigger:
     )
 
 
-def _written_by_all(table: str) -> list[models.BaseConstraint]:
-    """Anyone's change adds to the record; only the organisation's scope reads it."""
+def _write_only_policies(table: str) -> list[models.BaseConstraint]:
+    """Policies under which any scope can add rows, but only the organisation's scope reads them."""
     return [
         Policy(in_organisation(), name=f"{table}_write", command="INSERT"),
         Policy(NOT_FOR_MEMBERS, name=f"{table}_scope"),
@@ -85,7 +88,7 @@ class Event(models.Model):
                 name="event_by_conversation",
             ),
         ]
-        constraints = _written_by_all("event")
+        constraints = _write_only_policies("event")
         triggers = [_append_only()]
 
     @property
@@ -110,18 +113,18 @@ class Content(models.Model):
     body = ExactField()
 
     class Meta:
-        constraints = _written_by_all("content")
+        constraints = _write_only_policies("content")
         triggers = [_append_only()]
 
 
 class Unsealed(models.Model):
-    """An event that is not yet in the chain. Ids commit out of order, so each is listed."""
+    """An event that is not yet in the chain. Ids commit out of order, so a last id would not do."""
 
     event = _of_event("unsealed")
     organisation = _unchecked_key(Organisation)
 
     class Meta:
-        constraints = _written_by_all("unsealed")
+        constraints = _write_only_policies("unsealed")
 
 
 class Link(models.Model):

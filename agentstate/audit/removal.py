@@ -37,7 +37,7 @@ def remove_content(organisation_id: int, events: QuerySet[Event], *, why: str) -
 
 
 def replace_content(event: Event, masked: dict[str, Any]) -> None:
-    """An event never changes. So its content is removed, and a new event has the masked copy."""
+    """Replace an event's content: remove it, and record the masked copy as a new event."""
     remove_content(event.organisation_id, Event.objects.filter(pk=event.pk), why="masked")
     same = [
         "user_id",
@@ -60,7 +60,7 @@ def replace_content(event: Event, masked: dict[str, Any]) -> None:
 
 
 def accounted_for(organisation_id: int, bare: Iterable[Event]) -> set[int]:
-    """The ids that the removals in these events' conversations name."""
+    """The ids of events whose content was removed on record, in these events' conversations."""
     chats = {event.conversation_id for event in bare}
     in_chats = Q(conversation_id__in=chats - {None}) | Q(conversation_id=None)
     removals = Event.objects.filter(in_chats, organisation=organisation_id, action=REMOVAL)

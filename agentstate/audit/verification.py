@@ -30,7 +30,10 @@ class Verdict:
 
 
 def verify(organisation_id: int, *, cross_check: CrossCheck, known: Head | None = None) -> Verdict:
-    """Check the chain. Only with `known`, an earlier head, does a cut tail or a rewrite show."""
+    """Check the chain.
+
+    A cut or fully rewritten chain shows only against `known`, an earlier head.
+    """
     chain.seal(organisation_id)
     head = Head()
     while True:
@@ -64,7 +67,7 @@ def verify(organisation_id: int, *, cross_check: CrossCheck, known: Head | None 
 
 
 def _erased(organisation_id: int, events: Iterable[Event]) -> set[int]:
-    """The ids of the events whose missing content a later erasure event accounts for."""
+    """The ids of events that lack content because a recorded erasure or removal deleted it."""
     bare = [event for event in events if vars(event)["text"] is None]
     if not bare:
         return set()

@@ -62,7 +62,7 @@ def _run_djangos(command: str) -> None:
 
 
 def _read_env_file() -> None:
-    """Every command reads it, so that all work on the same data. A `$` in it is only a `$`."""
+    """Load .env, so that every command uses the same settings. `$` is not interpolated."""
     try:
         dotenv.load_dotenv(".env", interpolate=False, encoding="utf-8-sig")
     except (OSError, ValueError) as error:

@@ -85,7 +85,7 @@ def as_json(report: Report) -> str:
 
 
 def as_junit(report: Report) -> str:
-    """A test for each turn. It fails as the exit status does: if an action would differ."""
+    """One test case for each turn. A case fails if an action would differ, like the exit status."""
     rehearsal = report.rehearsal
     suite = ElementTree.Element("testsuite", name=f"rehearse {rehearsal.agent}")
     for turn in report.turns:
@@ -117,7 +117,10 @@ def as_junit(report: Report) -> str:
 
 def _told(finding: Finding, tries: int) -> Iterator[str]:
     def side(value: Any) -> str:
-        """An action's arguments are never cut, since the difference may be at their end."""
+        """One side of a difference.
+
+        An action's arguments are never shortened: their end may differ.
+        """
         said = f"{finding.tool} {exact.dumps(value)}" if finding.tool else value
         return said if finding.is_of_action else _short(said)
 

@@ -1,4 +1,4 @@
-"""The work of `agentstate rehearse`, which alone has its candidate's code."""
+"""The work of `agentstate rehearse`. It runs here, because no worker has the candidate's code."""
 
 import gc
 import hashlib
@@ -35,7 +35,7 @@ class Choices:
 
 
 def run(agent: str, org: str, tokens: int, parallel: int, choices: Choices) -> Report:
-    """Start a rehearsal, or take up the one that the same command left unfinished, and end it."""
+    """Run a rehearsal to its end. If the same command was interrupted, continue its rehearsal."""
     organisation = options.organisation_named(org)
     candidate, version = _candidate(agent, organisation)
     candidates.check(candidate, organisation.pk)
@@ -90,7 +90,10 @@ def _which_chats(agent: str, organisation: Organisation, choices: Choices) -> Q:
 
 
 def _fingerprint(candidate: Agent, organisation: Organisation, choices: Choices) -> str:
-    """Of all that must be the same for two runs of the command to be one rehearsal."""
+    """A digest of the code and options.
+
+    Runs of the command with equal digests share a rehearsal.
+    """
     same = [repr(choices), str(model_connections.default_for(organisation.pk))]
     for agent in candidate.with_sub_agents():
         # The code may have read these from a variable or from another file.
@@ -109,7 +112,7 @@ def _fingerprint(candidate: Agent, organisation: Organisation, choices: Choices)
 
 
 def _is_abandoned(rehearsal: Rehearsal) -> bool:
-    """Wait for its lease to run out. If the lease is renewed, another command is at work on it."""
+    """Wait until the lease expires. False if it was renewed, which means another command has it."""
     if (held_until := rehearsal.due_at) is None:
         return True
     time.sleep(max(0, (held_until - clock.now()).total_seconds()))

@@ -1,4 +1,4 @@
-"""Whether anyone uses the database, so that the scheduler can leave it alone while nobody does.
+"""Tracks use of the database, so that the scheduler can stop polling while nobody uses it.
 
 The scheduler keeps a mark in Valkey, which others remove before they use the database.
 So a Valkey that is down or has lost its data makes the installation look busy, never idle.
@@ -25,7 +25,7 @@ _retrying = threading.Lock()
 
 
 def report() -> None:
-    """Call this before using the database: afterwards, a kill could come between the two."""
+    """Report activity. Call it before using the database, so that a kill cannot lose the report."""
     global _reported_at
     if _is_noticed.get() and time.monotonic() > _reported_at + AT_MOST_EVERY and settings.REDIS_URL:
         _reported_at = time.monotonic()
@@ -35,7 +35,7 @@ def report() -> None:
 
 @contextmanager
 def unnoticed() -> Iterator[None]:
-    """For what looks at the database by the clock, which would keep it busy for ever."""
+    """Do not count this block as activity. For polling, which would otherwise prevent idling."""
     token = _is_noticed.set(False)
     try:
         yield
@@ -44,7 +44,7 @@ def unnoticed() -> Iterator[None]:
 
 
 def mark() -> bytes | None:
-    """It stays the same for as long as there is no activity. None if that cannot be known."""
+    """A token that changes after any activity. None if Valkey cannot be reached."""
     with suppress(*valkey.OUTAGES), valkey.client().pipeline() as pipeline:
         pipeline.set(_MARK, secrets.token_hex(8), nx=True)
         pipeline.get(_MARK)
@@ -54,13 +54,13 @@ def mark() -> bytes | None:
 
 
 def declare_idle(since: bytes) -> None:
-    """It lapses unless it is repeated."""
+    """Announce that the installation is idle. The announcement expires unless it is repeated."""
     with suppress(*valkey.OUTAGES):
         valkey.client().set(_IDLE, since, ex=3)
 
 
 def idle_since() -> bytes | None:
-    """While the installation is idle, a name for this spell of it."""
+    """While the installation is idle, the `mark` with which that began. Otherwise None."""
     with suppress(*valkey.OUTAGES):
         since: Any = settings.REDIS_URL and valkey.client().get(_IDLE)
         return since or None
@@ -75,7 +75,7 @@ def _remove_mark() -> bool:
 
 
 def _retry() -> None:
-    """The scheduler may still reach Valkey, though this process cannot."""
+    """Keep trying to report. The scheduler may still reach Valkey, though this process cannot."""
     while not _remove_mark():
         time.sleep(AT_MOST_EVERY)
     _retrying.release()

@@ -1,5 +1,4 @@
-"""Where the server connects on an admin's word: to public addresses, and to the networks that the
-operator allows."""
+"""Checks addresses that an admin enters: only public ones and networks that the operator allows."""
 
 import socket
 from collections.abc import Sequence
@@ -41,7 +40,8 @@ def allowed_for(target: Url, *, also: Sequence[Network] = (), field: str = "url"
 
 
 def require_allowed_through_proxy(target: Url) -> None:
-    """Behind a proxy, public names often resolve only there. Then the proxy's own rules decide."""
+    """Like `allowed_for`, but accept a name that does not resolve here: the proxy may
+    resolve it."""
     try:
         allowed_for(target)
     except Invalid as refusal:

@@ -23,6 +23,6 @@ def now() -> datetime:
 
 
 def in_words(moment: datetime) -> str:
-    """For text whose reader's time zone is not known."""
+    """A time in UTC, for text whose reader's time zone is not known."""
     utc = moment.astimezone(UTC)
     return f"{utc.day} {utc:%B %Y at %H:%M} UTC"

@@ -88,5 +88,5 @@ class Connection(psycopg.Connection):
         return True
 
     def _is_behind_a_pooler(self) -> bool:
-        """A pooler makes up the process id that it gives its client."""
+        """Detect a pooler, which gives its client a different process id from the server's."""
         return self.execute("SELECT pg_backend_pid()").fetchone() != (self.info.backend_pid,)

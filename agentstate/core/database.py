@@ -49,7 +49,10 @@ def fetch_value(query: str, parameters: Parameters = ()) -> Any:
 
 
 def update(instance: Model, **fields: Any) -> None:
-    """Set fields and write them. One that is set to an expression is read again when it is used."""
+    """Set fields on an instance and save only those.
+
+    A field set to an expression reloads on use.
+    """
     type(instance)._base_manager.filter(pk=instance.pk).update(**fields)
     for name, value in fields.items():
         if hasattr(value, "resolve_expression"):

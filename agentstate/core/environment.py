@@ -16,7 +16,7 @@ def text(name: str, default: str = "") -> str:
 
 
 def parsed(name: str, default: str, parse: Callable[[str], T], shape: str) -> T:
-    """The value is not quoted in the error: it may hold a password."""
+    """Read and parse a setting. The error does not quote the value, which may hold a password."""
     try:
         return parse(text(name, default))
     except (ValueError, LookupError) as error:
@@ -44,7 +44,7 @@ def words(value: str) -> list[str]:
 
 
 def origin(value: str) -> str:
-    """As a browser sends it, from an address as people copy it."""
+    """Normalise an address as people copy it to the form of a browser's `Origin` header."""
     site = urlsplit(value.lower())
     if not (site.scheme and site.hostname) or site.path.strip("/") or "*" in value:
         raise ValueError

@@ -17,7 +17,7 @@ SELECT set_config('agentstate.organisation', '*', true), set_config('agentstate.
 
 
 class _ChangeFields(Operation):
-    """`fields` has each model's name, with the names of its fields between spaces."""
+    """Each keyword is a model's name, and its value is a space-separated list of field names."""
 
     reversible = False
 
@@ -51,7 +51,7 @@ class _ChangeFields(Operation):
 
 
 class EnforceForeignKeys(_ChangeFields):
-    """Sets `db_constraint`. Rows whose target has gone get the treatment that they missed then."""
+    """Sets `db_constraint`. A row whose target is gone is first deleted, or has its key cleared."""
 
     def change(self, field: Any) -> None:
         field.db_constraint = True

@@ -54,7 +54,7 @@ class Policy(BaseConstraint):
         return f"DROP POLICY {name} ON {table}"
 
     def validate(self, *args: Any, **kwargs: Any) -> None:
-        """Only the database can tell."""
+        """Do nothing: only the database can check a policy."""
 
     def deconstruct(self) -> Any:
         path, _, options = super().deconstruct()

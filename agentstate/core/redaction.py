@@ -13,7 +13,7 @@ MAX_IN_LOGS = 20_000  # Spellings.
 
 class Redactor:
     def __init__(self, most: int | None = None) -> None:
-        """With `most`, it forgets the oldest spellings beyond that many."""
+        """`most` limits how many spellings are kept. The oldest are dropped first."""
         self._labels: dict[str, str] = {}
         self._most = most
 

@@ -16,8 +16,8 @@ class NotAllowed(Refused):
 
 
 class Conflict(Refused):
-    """The request made sense once, but things have moved on."""
+    """The request was valid when it was made, but the state has changed since."""
 
 
 class StartupError(Exception):
-    """Something that the operator must mend before a command can run."""
+    """A problem that the operator must fix before a command can run."""

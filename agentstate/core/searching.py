@@ -1,4 +1,4 @@
-"""What someone searches for: its words in all their forms, and where they stand in a text.
+"""A search query: its words in all their forms, and where they occur in a text.
 
 The forms are made here rather than indexed, because a prefix search would read the whole index.
 """
@@ -34,7 +34,9 @@ class TextQuery:
         return bool(self.words)
 
     def tsquery(self, *also: list[str], but: Collection[str] = ()) -> str:
-        """Matches a text that has each word in some form, and one term of each further list."""
+        """A tsquery for texts that have each word in some form, and one term from each list in
+        `also`.
+        """
         choices = [*(sorted(forms) for word, forms in self.words.items() if word not in but), *also]
         return " & ".join(f"({terms.query(any_of, joined_by='|')})" for any_of in choices)
 
@@ -44,7 +46,10 @@ class TextQuery:
         return [word for word in self.words if len(word) >= SHORTEST_PART]
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """Where the words stand. For one that the text lacks, the longer words that hold it."""
+        """Where the words occur in the text.
+
+        If a word is absent, the longer words that contain it.
+        """
         whole = {*terms.terms(text)}
         parts = [part for part in self.parts if self.words[part].isdisjoint(whole)]
         for word in terms.WORD.finditer(text):
@@ -57,7 +62,7 @@ class TextQuery:
                 yield word.span()
 
     def pieces(self, text: str) -> Iterator[tuple[str, bool]]:
-        """The whole text in pieces, each with whether it was searched for."""
+        """Split the text into pieces, each with whether it is a match."""
         done = 0
         for start, end in self.spans(text):
             yield from [(text[done:start], False), (text[start:end], True)]

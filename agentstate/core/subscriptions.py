@@ -12,7 +12,10 @@ from agentstate.core import valkey
 
 
 class Inbox:
-    """Messages that have arrived. None among them means that listening has begun, or broken off."""
+    """Messages that have arrived.
+
+    A None among them means that listening began or was interrupted.
+    """
 
     def __init__(self) -> None:
         self._messages: set[bytes | None] = set()
@@ -81,7 +84,8 @@ class Subscriptions:
             await self.client.aclose()
 
     async def _listen(self) -> None:
-        """Not with redis-py's PubSub, in which a sender reconnects under the one who reads."""
+        """Read the connection. redis-py's PubSub fails if a stream subscribes while it
+        reconnects."""
         connection = self.client.connection_pool.make_connection()
         try:
             await connection.connect()

@@ -93,7 +93,7 @@ def search_for(tsquery: str) -> None:
 
 
 def _letter_grams(run: str, is_query: bool) -> Iterator[str]:
-    """These alphabets are small, so a query asks only for the longest grams that it has."""
+    """Letter n-grams of a run. A query uses only its longest, since short ones match too much."""
     clusters = _CLUSTER.findall(run)
     if is_query:
         return _grams(clusters, min(3, len(clusters)))

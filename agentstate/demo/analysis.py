@@ -135,7 +135,7 @@ def _meets(row: dict[str, str], test: Filter, mark: str | None) -> bool:
 
 
 def _is_sum(columns: dict[str, list[str]]) -> bool:
-    """Whether some column's last cell is the sum of the others, whatever its row is called."""
+    """True if some column's last cell is the sum of the others, whatever its row is called."""
     for cells, mark in product(columns.values(), ".,"):
         with suppress(ValueError):
             *others, last = (_number(text or "0", mark) for text in cells)

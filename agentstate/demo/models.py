@@ -88,4 +88,4 @@ class Reading(Owned):
 
 
 class Switch(Owned):
-    """If an owner has one of these, their readings come from the new table."""
+    """Marks an owner whose readings now come from the new table."""

@@ -1,6 +1,7 @@
-"""What the demo's agents share when they run on plain rules, with no model.
+"""Helpers for the demo's agents when they run on plain rules, with no model.
 
-Rules cannot read English. So they act only on a message that they know whole, and else they ask.
+Rules cannot understand English. So they act only on a message that matches a pattern in full, and
+otherwise they ask.
 """
 
 import functools
@@ -20,7 +21,10 @@ PACE = 0.025  # Seconds a word: about a model's.
 
 
 class Unanswered(Exception):
-    """Ends a step early with its argument: a question, or a reply that gives up."""
+    """Ends a step early.
+
+    Its argument is the step's result: a question, or a reply that gives up.
+    """
 
 
 def unless_a_model_is_set(step: Step) -> dict[str, Any]:
@@ -29,13 +33,13 @@ def unless_a_model_is_set(step: Step) -> dict[str, Any]:
 
 
 def said(turn: Turn, pattern: str) -> re.Match[str] | None:
-    """A match of the user's whole message, so that no "not" in it can be overlooked."""
+    """Match the user's whole message, so that a "not" in it cannot be overlooked."""
     text = " ".join((turn.last.content or "").replace("\u2019", "'").split())
     return re.fullmatch(rf"(?i:please |can you )?(?:{pattern})[.?!]*", text, re.IGNORECASE)
 
 
 def asks(step: Callable[[Turn], T]) -> Callable[[Turn], T]:
-    """For a step that calls `answer`. It runs again from its top after each answer."""
+    """Decorate a step that calls `answer`. The step runs again from its start after each answer."""
 
     @functools.wraps(step)
     def asking(turn: Turn) -> Any:
@@ -50,7 +54,10 @@ def asks(step: Callable[[Turn], T]) -> Callable[[Turn], T]:
 
 
 def answer(turn: Turn, question: str, choices: Sequence[str] = (), or_typed: str = "") -> str:
-    """One of the choices, or a text that matches the pattern `or_typed`. Any other ends the run."""
+    """Ask for one of the choices, or text that matches `or_typed`.
+
+    Any other answer ends the run.
+    """
     answers = turn.state.setdefault("answers", {})
     if question in answers:
         return str(answers[question])

@@ -1,4 +1,4 @@
-"""Whoever tries the demo gets the same sample records, the first time that a tool looks."""
+"""Sample records, which are created for each user when a tool first needs them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -42,7 +42,9 @@ class QueryForm(forms.Form):
                 field.organisation_id = organisation_id
 
     def clean(self) -> None:
-        """Spell each name as the record does, so that case does not matter and an index serves."""
+        """Match names without regard to case, and use the recorded spelling so that an index
+        applies.
+        """
         for name in NAMES:
             if typed := self.cleaned_data.get(name):
                 known = explorer.distinct(self.organisation_id, name)

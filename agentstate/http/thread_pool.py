@@ -22,7 +22,7 @@ _threads = ThreadPoolExecutor(2000, thread_name_prefix="request")
 
 
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
-    async with _in_turn():
+    async with _concurrency_slot():
         return await in_thread_at_once(work, *arguments)
 
 
@@ -37,8 +37,11 @@ async def in_thread_at_once(work: Callable[..., T], *arguments: Any) -> T:
 
 
 @asynccontextmanager
-async def _in_turn() -> AsyncIterator[None]:
-    """First come, first served. A burst that ran all at once would all finish last."""
+async def _concurrency_slot() -> AsyncIterator[None]:
+    """Limit how many requests run at once, in order of arrival.
+
+    Otherwise a burst all finishes late.
+    """
     loop = asyncio.get_running_loop()
     await (places := _places.setdefault(loop, asyncio.Semaphore(AT_ONCE))).acquire()
     held = [places]

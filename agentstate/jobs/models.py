@@ -7,7 +7,7 @@ from agentstate.core.policies import NOT_FOR_MEMBERS, Policy
 
 
 class Job(models.Model):
-    """Work that has yet to be done. Its row is deleted when it is."""
+    """Background work that is not done yet. The row is deleted when the work is done."""
 
     class Kind(models.TextChoices):
         NOTIFICATION = "notification", "Sending a notification"
@@ -51,5 +51,5 @@ class Job(models.Model):
 
 
 def job_key() -> "models.OneToOneField[Job | None, Job | None]":
-    """For a row that has a job for as long as it is unfinished."""
+    """A key to the job of a row whose work is unfinished. It becomes NULL when the job ends."""
     return models.OneToOneField(Job, models.SET_NULL, null=True, related_name="+")

@@ -36,7 +36,7 @@ def add_unless_present(kind: Job.Kind, organisation_id: int, *, subject: str, du
 
 
 def due() -> list[int]:
-    """The next job of each lane that is free and has one due, longest overdue first."""
+    """The next due job of each lane in which no job is running, longest overdue first."""
     held = Job.objects.filter(kind=OuterRef("kind"), lane=OuterRef("lane"), is_held=True)
     jobs = _due().exclude(Exists(held.exclude(pk=OuterRef("pk"))))
     jobs = jobs.exclude(kind=Job.Kind.COMMAND_REHEARSAL)

@@ -38,7 +38,7 @@ class Postpone(Exception):
 
 
 class JobFailed(Exception):
-    """Its sentence is shown to admins. `retry_in` replaces the usual backoff."""
+    """A failure whose message is shown to admins. `retry_in` replaces the usual backoff."""
 
     def __init__(self, sentence: str, *, retry_in: timedelta | None = None) -> None:
         super().__init__(sentence)

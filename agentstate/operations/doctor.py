@@ -171,7 +171,7 @@ def model() -> str:
 def mcp() -> str:
     servers = {server: agent for agent in _agents() for server in agent.servers}
     for declared, agent in servers.items():
-        for server in _as_members_reach(declared) if declared.needs_secrets else [declared]:
+        for server in _servers_with_secrets(declared) if declared.needs_secrets else [declared]:
             server.refresh()
             server.close()
             if server.problem:
@@ -180,8 +180,11 @@ def mcp() -> str:
     return f"Servers that list their tools: {len(servers)}."
 
 
-def _as_members_reach(server: McpServer) -> Iterator[McpServer]:
-    """With each organisation's own secrets. A member's are for their runs alone."""
+def _servers_with_secrets(server: McpServer) -> Iterator[McpServer]:
+    """Check MCP servers with each organisation's secrets.
+
+    A member's secrets are only for their runs.
+    """
     with scope.everywhere():
         organisation_ids = list(Organisation.objects.values_list("pk", flat=True))
     for pk in organisation_ids:
@@ -203,7 +206,7 @@ def _check_ollamas_context(agent: Agent) -> None:
 
     if not models.is_ollama(asked := models.of(agent)):
         return
-    size = models.ollamas_context(asked)
+    size = models.ollama_context_size(asked)
     if size is None or size < agent.context_tokens:
         holds = f"holds {size:,} tokens of" if size else "does not say how much it holds of"
         raise CheckWarned(

@@ -12,7 +12,7 @@ BATCH = 500
 
 
 def rotate() -> tuple[int, int]:
-    """Encrypt it all anew with the first key. Returns how many were, and how many no key opens."""
+    """Re-encrypt every value with the first key. Returns the counts (re-encrypted, unreadable)."""
     done = unreadable = 0
     for rows, column, batch in _batches():
         with scope.everywhere():

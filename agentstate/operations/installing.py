@@ -58,7 +58,7 @@ def _value(database: psycopg.Connection, expression: str) -> str:
 
 
 def _require_pgvector(database: psycopg.Connection) -> str:
-    """Returns its schema, quoted."""
+    """Create the pgvector extension if it is missing. Returns the quoted name of its schema."""
     schema = "(SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector')"
     if not _value(database, schema):
         try:
@@ -114,7 +114,7 @@ def _add_confined_role(database: psycopg.Connection, pgvector_schema: str) -> No
 
 
 def _confined_login(database: psycopg.Connection, url: str) -> dict[str, str]:
-    """Connection options that are seen to give the confined role."""
+    """Connection options that log in as the confined role, checked by connecting with them."""
     switch = {"options": f"{database.info.options} -c role={CONFINED_ROLE}".strip()}
     if _is_confined(url, switch):
         return switch
@@ -152,7 +152,7 @@ def check_broker(url: str) -> None:
 
 
 def migrate(*, is_serving: bool = False, is_embedded: bool = False) -> None:
-    """Also refuses a schema that is too new, or, for a server, one that was changed by hand."""
+    """Apply migrations. Refuse a schema that is too new or, when serving, was changed by hand."""
     from agentstate.operations import schema
 
     try:
@@ -163,7 +163,7 @@ def migrate(*, is_serving: bool = False, is_embedded: bool = False) -> None:
         raise StartupError(
             "The database's tables belong to another role than the one in DATABASE_URL."
         ) from error
-    with _alone():
+    with _migration_lock():
         schema.require_not_newer()
         if executor.migration_plan(executor.loader.graph.leaf_nodes()) or not schema.is_recorded():
             _require_no_older_process(is_embedded)
@@ -178,14 +178,17 @@ def migrate(*, is_serving: bool = False, is_embedded: bool = False) -> None:
 def migrating_by_hand(*, is_embedded: bool = False) -> Iterator[None]:
     from agentstate.operations import schema
 
-    with _alone():
+    with _migration_lock():
         _require_no_older_process(is_embedded)
         with schema.recording():
             yield
 
 
 def _require_no_older_process(is_embedded: bool) -> None:
-    """A process announces itself once it has migrated. So before an upgrade, all are older."""
+    """Refuse to upgrade while any process is alive.
+
+    A process announces itself only after it has migrated, so any that is listed runs older code.
+    """
     from agentstate.operations import schema
     from agentstate.runtime.reporting import presence
 
@@ -210,8 +213,8 @@ def _require_no_older_process(is_embedded: bool) -> None:
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
-    """Commands may start together, and none may judge a schema that another is migrating."""
+def _migration_lock() -> Iterator[None]:
+    """Hold a lock, so that a command never checks a schema while another is migrating it."""
     with Connection.connect(os.environ["DATABASE_URL"], prepare_threshold=None) as guard:
         while not guard.execute(_TRY_TO_LOCK, [MIGRATION_LOCK]).fetchall()[0][0]:
             guard.rollback()  # Those who wait must leave a pooler's connections to the one at work.

@@ -1,6 +1,6 @@
-"""Whether this release can serve the database: its schema may be newer, or changed by hand.
+"""Checks that this release can use the schema, which may be newer or changed by hand.
 
-Whoever migrates records what the schema then is.
+Each migration records the schema that it leaves, for later comparison.
 """
 
 from collections.abc import Iterator
@@ -91,7 +91,7 @@ def require_unchanged() -> None:
 
 
 def is_recorded() -> bool:
-    """Whether the record is of the applied migrations, on this version of PostgreSQL."""
+    """True if the recorded schema is for the applied migrations and this version of PostgreSQL."""
     recorded, (_, applied) = _recorded(), _migrations()
     return bool(
         recorded and ({*recorded.migrations}, recorded.server_version) == (applied, _version())
@@ -106,7 +106,7 @@ def is_upgrade() -> bool:
 
 @contextmanager
 def recording() -> Iterator[None]:
-    """Put this around a migration. What had been changed by hand before it still counts so."""
+    """Record the schema after migrating. Earlier changes by hand are still reported afterwards."""
     recorded = _recorded()
     changed = _changed_since(recorded) if recorded else []
     yield
@@ -151,7 +151,7 @@ def _definitions(relations: list[str] | None = None) -> Definitions:
 
 
 def _migrations() -> tuple[set[str], set[str]]:
-    """Those that this release knows, and those that are applied, in the apps that it has."""
+    """The migrations that this release has, and those that are applied to its apps."""
     loader = MigrationLoader(connection)
     applied = {
         ".".join(name) for name in loader.applied_migrations if name[0] in loader.migrated_apps

@@ -8,7 +8,7 @@ class StepFailed(Exception):
 
 
 class ModelUnusable(StepFailed):
-    """No other request would fare better: the key, the address or the budget is at fault."""
+    """No retry can help: the model's key, its address or the budget is at fault."""
 
 
 class TryLater(Exception):

@@ -17,7 +17,10 @@ virtual.QoS.restore_at_shutdown = False
 
 class Consumer(consumer.Consumer):
     def ensure_connected(self, conn: Any) -> Any:
-        """Celery's own waits 2 to 30 seconds between tries, and no run starts meanwhile."""
+        """Reconnect within a second.
+
+        Celery waits 2 to 30 seconds between tries, which delays every run.
+        """
 
         def report(error: Exception, pause: float) -> None:
             if not pause:

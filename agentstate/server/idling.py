@@ -35,7 +35,7 @@ SELECT extract(epoch FROM least(
 
 
 class Idling:
-    """`last_round` does all that is due, and says whether it could."""
+    """Puts the scheduler to sleep. `last_round` does all due work, and returns whether it could."""
 
     def __init__(self, last_round: Callable[[], bool]) -> None:
         self._last_round = last_round

@@ -31,7 +31,7 @@ class Installation:
 
 
 def collect_garbage_less_often() -> None:
-    """At Python's 700 it walks all that is imported again and again, and later every stream."""
+    """Raise the GC threshold. At the default, it repeatedly scans every module and open stream."""
     gc.set_threshold(20_000)
 
 

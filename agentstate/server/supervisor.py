@@ -64,7 +64,8 @@ class Child:
 
 
 def in_child(work: Callable[[], T]) -> T:
-    """For what may start a thread, or runs an engineer's code. A fork would inherit half of it."""
+    """Run `work` in a child process, so that threads or state that it creates are not
+    forked later."""
     _prepare_to_fork()
     with ProcessPoolExecutor(1, _forking, _end_with, (os.getpid(),)) as child:
         return child.submit(work).result()

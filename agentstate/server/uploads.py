@@ -33,9 +33,10 @@ def limit_for(path: str) -> int:
 
 
 def guarded(request: Any, receive: Any) -> Any:
-    """Cut off a body that runs past its limit, since it may not have stated its length.
+    """Cut off a request's body at its size limit, since it may not have stated its length.
 
-    A stranger's body ends before it would go to disk. The view then refuses them as usual.
+    An unauthenticated body is cut off before it would go to disk. The view then refuses it as
+    usual.
     """
     limit, in_memory, size = limit_for(request["path"]), settings.FILE_UPLOAD_MAX_MEMORY_SIZE, 0
     is_cut = False

@@ -25,7 +25,7 @@ def through_ledger(by_call_id: dict[str, Attempt]) -> Iterator[None]:
 
 
 class Hooks(RunHooks[Any]):
-    """Wraps each tool as it starts, since an MCP server's are made anew for every turn."""
+    """Wraps each tool as it starts, because an MCP server's tools are recreated for every turn."""
 
     def __init__(self, theirs: RunHooks[Any] | None) -> None:
         self._theirs = theirs or RunHooks()

@@ -10,7 +10,7 @@ _CONTEXTS = {"RunContext": "deps", "RunContextWrapper": "context", "ToolRuntime"
 
 
 def split(values: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The arguments, and the program's own data in any framework's context among them."""
+    """Separate a function's real arguments from the data in any framework's context objects."""
     arguments, contexts = {}, []
     for name, value in values.items():
         kinds = (kind.__name__ for kind in type(value).__mro__)

@@ -131,7 +131,10 @@ class Attempt:
 
     @property
     def earlier_result(self) -> Any:
-        """Only a key says that a repeat is the same action. Without one, the program decides."""
+        """The result of the earlier call.
+
+        With no `key`, raise AlreadyDone so that the program decides.
+        """
         result = self.call["result"]
         with suppress(TypeError, ValueError):  # An admin settled it in words, or it was erased.
             result = json.loads(result)
@@ -191,7 +194,9 @@ class Attempt:
 
 
 def _finished(name: str, result: Any) -> Any:
-    """Finish a generator, and refuse async work, so that nothing undone is recorded as done."""
+    """Exhaust a generator and refuse an awaitable, so that unfinished work is never recorded as
+    done.
+    """
     if inspect.isawaitable(result) or inspect.isasyncgen(result):
         if inspect.iscoroutine(result):
             result.close()
@@ -200,7 +205,7 @@ def _finished(name: str, result: Any) -> Any:
 
 
 def _asked(function: Callable[..., Any], values: dict[str, Any]) -> Any:
-    """Call the function with those of the arguments that it names."""
+    """Call the function with only the arguments that its signature names."""
     named = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
     return function(**{name: value for name, value in values.items() if takes_all or name in named})

@@ -37,7 +37,7 @@ def _shown(reference: dict[str, Any]) -> str:
 
 
 def _guessed(marker: re.Match[str]) -> str:
-    """An entity's marker is part of the sentence, and holds a list of its kind and its name."""
+    """Text for a marker that has no reference. An entity's marker holds its kind and its name."""
     match marker[1], exact.parsed(marker[2] or ""):
         case "entity", [_, str(name), *_]:
             return name

@@ -58,7 +58,7 @@ class Reader:
             ) from error
 
     def _list(self, is_first: bool) -> Iterator[Document]:
-        """A list of conversations; or one conversation's messages, which may be a line of many."""
+        """Read a JSON list, which holds either conversations or one conversation's messages."""
         first_line, place = self.line, self._place()
         self._move_to(self.at + 1)
         messages: list[Any] = []

@@ -35,7 +35,10 @@ Members = list[zipfile.ZipInfo]
 def documents(
     file: IO[bytes], size: int, note: Callable[[str], object] = str
 ) -> Iterator[Document]:
-    """Tells `note` what it leaves unread. Raises Invalid where the rest cannot be read."""
+    """The documents in a file.
+
+    Skipped files go to `note`. Raises Invalid if the rest is unreadable.
+    """
     if size > MAX_FILE:
         raise Invalid(f"A file to import has at most {MAX_FILE // 2**30} GiB.")
     is_zip = file.read(4) in {b"PK\x03\x04", b"PK\x05\x06"}
@@ -103,7 +106,9 @@ class _Unpacker:
                 yield from _scaled(reader.documents(), done, share)
 
     def _admitted(self, members: Members) -> Iterator[tuple[zipfile.ZipInfo, float, float]]:
-        """Each of them, with the part of their bytes that comes before it, and its own part."""
+        """Check the size limits, then yield each entry with its start and size as shares of the
+        total.
+        """
         if any(member.flag_bits & 1 for member in members):
             raise Invalid("The ZIP file has a password. Unpack it, and import what is inside.")
         done, total = 0, sum(member.file_size for member in members)

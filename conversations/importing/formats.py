@@ -59,7 +59,7 @@ def read(document: Document) -> Tree:
 
 
 def is_memory(value: Any) -> bool:
-    """A memory, or word that a turn is out of recall."""
+    """True for an exported memory, or for a record that a turn is out of recall."""
     keys = value.keys() if isinstance(value, dict) else set()
     return {"line", "kind", "text", "origin"} <= keys or "out_of_recall" in keys
 

@@ -59,7 +59,7 @@ def first_of(entry: dict[str, Any], *names: str) -> Any:
 
 
 def named(files: Iterable[dict[str, Any]] | None, *names: str) -> list[str]:
-    """A line for each attached file."""
+    """A line with each attached file's name."""
     return [f"[{first_of(file, *names) or 'file'}]" for file in files or []]
 
 

@@ -1,4 +1,4 @@
-"""What is kept beside a conversation: masked values, ratings, and who has read it or has yet to."""
+"""Rows kept beside a conversation: masked values, ratings, unread marks and admins' readings."""
 
 from django.db import models
 

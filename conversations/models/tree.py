@@ -1,4 +1,4 @@
-"""A conversation, its branches and checkpoints, and what hangs on them."""
+"""A conversation, its branches and checkpoints, and the rows that belong to them."""
 
 import uuid
 from collections.abc import Iterator
@@ -105,7 +105,7 @@ class Conversation(models.Model):
 
     @property
     def own_branches(self) -> models.QuerySet["Branch"]:
-        """Without sub-agents' transcripts."""
+        """The conversation's branches, without sub-agents' transcripts."""
         return self.branches.filter(number__lt=FIRST_TASK)
 
     @property
@@ -199,7 +199,8 @@ class Branch(Owned):
 
     @property
     def topmost(self) -> "Branch":
-        """Itself, or for a sub-agent's transcript, the chat's branch that it was called from."""
+        """This branch or, for a sub-agent's transcript, the chat's branch that it was
+        called from."""
         return self.caller.topmost if self.caller else self
 
     def holder_of(self, position: int) -> int | None:

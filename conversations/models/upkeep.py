@@ -64,7 +64,7 @@ QUOTES_FOR = timedelta(days=90)
 
 
 class DeletedConversation(Owned):
-    """One that the audit record and approval requests still quote: see `Retention.quotes_for`."""
+    """A deleted chat that the audit record and requests still quote. See `Retention.quotes_for`."""
 
     conversation_id = models.UUIDField()
     deleted_at = models.DateTimeField(db_default=Now())
@@ -90,7 +90,7 @@ class Retention(models.Model):
 
     @property
     def notice(self) -> str:
-        """For whoever deletes a chat, or starts a temporary one."""
+        """The notice for someone who deletes a chat or starts a temporary one."""
         days = math.ceil(self.quotes_for / timedelta(days=1))
         period = f"{days:,} more day{'' if days == 1 else 's'}"
         return f"Its tool calls stay in the admins\u2019 audit record for {period}."

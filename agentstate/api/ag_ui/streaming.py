@@ -1,4 +1,4 @@
-"""A run's events. They begin after what the client has, and set right what it has wrong."""
+"""A run's AG-UI events. They start after what the client has, and correct where it differs."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
@@ -63,7 +63,10 @@ class Opening:
         return {"thread_id": self.asked.thread_id, "run_id": self.asked.run_id}
 
     def messages(self, path: list[Checkpoint]) -> list[Json]:
-        """The client's own are kept as it has them, with their files."""
+        """The thread's messages.
+
+        The client's own messages are kept as it sent them, with their files.
+        """
         own = {message["id"]: message for message in self.held if message["role"] == "user"}
         stored = [
             own.pop(message["id"], message) for message in map(shapes.message, path) if message
@@ -98,7 +101,7 @@ class _Run:
             yield core.StateDeltaEvent.model_validate({"delta": patch})
         if snapshot.is_resting:
             yield from self._close()
-            if self.pieces.has_strayed:
+            if self.pieces.has_diverged:
                 yield self._all_messages()
             yield self._ending(snapshot)
 
@@ -184,10 +187,10 @@ async def without_a_run(opening: Opening) -> AsyncIterator[str]:
 
 
 def _gist(message: Json) -> tuple[str, str]:
-    """What a client can have wrong is a reply, which may have been cut off or written anew."""
+    """The part of a message to compare. Only a reply can differ: it may be cut off or rewritten."""
     return message["id"], message.get("content") or "" if message["role"] == "assistant" else ""
 
 
 def _encoded(events: Iterable[core.BaseEvent]) -> str:
-    """Not with the library's encoder, which refuses a lone surrogate."""
+    """Encode events. The library's encoder is not used, because it refuses a lone surrogate."""
     return "".join(sse.json_event(event.model_dump(by_alias=True)) for event in events)

@@ -40,11 +40,11 @@ class RunAgent(Protocol):
         return sse.response(streaming.stream(feed, opening))
 
     def _run(self, agent: Agent, asked: RunAgentInput, transcript: Transcript) -> Run | None:
-        """The run to follow. A request with nothing new in it follows the thread's latest."""
+        """The run to stream. A request with no new message streams the thread's latest run."""
         conversation, said = named_chats.find(self.member, asked.thread_id), transcript.said
         if asked.resume:
             return self._resume(self.found(conversation, asked.thread_id).branch, asked.resume)
-        if not (said and said[-1].is_users):
+        if not (said and said[-1].is_from_user):
             return named_chats.latest_run(conversation.branch) if conversation else None
         incoming.check(said, field="messages")
         branch = conversation.branch if conversation else None
@@ -63,14 +63,17 @@ class RunAgent(Protocol):
         return named_chats.receive(branch, said, terms, is_whole=True)
 
     def _resume(self, branch: Branch, entries: list[ResumeEntry]) -> Run:
-        """An interrupt that is over has been answered already, here or elsewhere."""
+        """Answer the open interrupts.
+
+        One that is already closed is skipped: it has been answered.
+        """
         with branches.taking_part(branch.conversation, self.member):
             open_now = {str(pause.id): pause for pause in pauses.on(branch, self.member)}
             run = named_chats.latest_run(branch)
             for entry in entries:
                 if pause := open_now.get(entry.interrupt_id):
                     self._answer(pause, entry)
-                elif not (run and pauses.has_been(entry.interrupt_id, branch.conversation)):
+                elif not (run and pauses.is_known_id(entry.interrupt_id, branch.conversation)):
                     raise Conflict(f"This thread has no interrupt {entry.interrupt_id[:100]}.")
         assert run
         return run
@@ -118,7 +121,10 @@ def _transcript(messages: list[Json]) -> Transcript:
 
 
 def _context(asked: RunAgentInput, branch: Branch | None, sender: Member) -> Json:
-    """The agent's code decides what to make of a state that its client has changed."""
+    """The run's context.
+
+    A state that the client changed is passed on for the agent to interpret.
+    """
     context = dict(asked.forwarded_props) if isinstance(asked.forwarded_props, dict) else {}
     stored = (
         values.shown_to(sender, branch, history.length(branch)) if branch and asked.state else None

@@ -1,4 +1,4 @@
-"""What the routes under /langgraph share. A parameter that is not supported is refused by name."""
+"""The base of the views under /langgraph. They refuse an unsupported parameter by name."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -26,7 +26,7 @@ def document(default: Any = dict) -> Document:
 
 
 def choice(*choices: str, has_default: bool = True) -> serializers.ChoiceField:
-    """The first is the default. Without one, it is None."""
+    """A choice field. It defaults to the first choice, or to None if `has_default` is false."""
     said: Any = {"invalid_choice": f"{{input!r:.50}} is not supported. Use {', '.join(choices)}."}
     default = choices[0] if has_default else None
     return serializers.ChoiceField(choices, error_messages=said, default=default)
@@ -67,7 +67,7 @@ class LangGraph(Protocol):
         return self.found(assistants.find(self.member, name), name)
 
     def listed(self, found: Sequence[Json], wanted: Json) -> Response:
-        """One page of a search that has been made in full."""
+        """Sort a search's complete results, and respond with the requested page."""
         by, end = wanted["sort_by"], wanted["offset"] + wanted["limit"]
         is_reversed = wanted["sort_order"] == "desc"
         ordered = sorted(found, key=lambda resource: str(resource[by] or ""), reverse=is_reversed)
@@ -93,7 +93,7 @@ class Unsupported(LangGraph):
 
 
 def parsed(shape: type[serializers.Serializer], data: Any) -> Json:
-    """The SDKs send null for what is not given."""
+    """Validate a request's body. Nulls are dropped, because the SDKs send null for "not given"."""
     if not isinstance(data, dict):
         raise Invalid("The body must be a JSON object.")
     serializer = shape(data={name: value for name, value in data.items() if value is not None})

@@ -58,7 +58,7 @@ def _shown(schedule: Schedule) -> Json:
 
 def _content(given: Json) -> str:
     said = messages.transcript(given.get("messages"), "input.messages").everything
-    if given.keys() != {"messages"} or len(said) != 1 or not said[0].is_users or said[0].files:
+    if given.keys() != {"messages"} or len(said) != 1 or not said[0].is_from_user or said[0].files:
         raise Invalid("An 'input' other than the text of one user's message is not supported.")
     return said[0].text
 

@@ -29,7 +29,7 @@ def resume(waits: Sequence[Pause], value: Any, *, by: Member) -> None:
 
 
 def _grouped(waits: Sequence[Pause]) -> dict[str, list[Pause]]:
-    """Confirmations are one interrupt, as LangChain's human-in-the-loop middleware makes it."""
+    """Group pauses into interrupts. All confirmations form one, as in LangChain's middleware."""
     confirmations = [pause for pause in waits if pause.kind == Kind.CONFIRMATION]
     groups = [[pause] for pause in waits if pause.kind != Kind.CONFIRMATION] + [confirmations]
     return {group[0].id.hex: group for group in groups if group}

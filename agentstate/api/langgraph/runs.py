@@ -1,4 +1,4 @@
-"""A run that is resumed keeps its id, since here it has only been waiting."""
+"""LangGraph's runs. A resumed run keeps its id, because here it has only been waiting."""
 
 from itertools import islice
 from typing import TypeVar
@@ -57,7 +57,7 @@ class RunRoute(LangGraph):
 
     @transaction.atomic
     def start(self, wanted: Json, thread: str | None, key: str) -> tuple[Run, Place]:
-        """The run, and the place from which there is news of it."""
+        """Start or resume a run. Returns it, and the place from which its stream should begin."""
         starter = Starter(wanted, self.assistant(wanted["assistant_id"]), self.member, key)
         conversation = self._thread_for(wanted, thread, starter.agent.name, key)
         if starter.said:
@@ -85,7 +85,7 @@ class RunRoute(LangGraph):
         return self.located(LateJson(stream.outcomes(feed)), run, "/join")
 
     def located(self, response: Answer, run: Run, again: str = "") -> Answer:
-        """The SDKs learn from these headers the run's id, and where to join it again."""
+        """Add the headers from which the SDKs learn the run's id and where to rejoin its stream."""
         name = quote(named_chats.name_of(run.conversation, self.member), safe="")
         response["Content-Location"] = path = f"/threads/{name}/runs/{run.pk}"
         if again:

@@ -66,13 +66,16 @@ def values(path: list[Checkpoint], state: Json) -> Json:
 
 
 def checkpoint(thread_id: str, found: Checkpoint | None) -> Json:
-    """None is the state before the first message. Clients sort the ids as text."""
+    """A checkpoint's reference; None stands for the empty thread.
+
+    Clients sort these ids as text.
+    """
     name = str(UUID(int=found.pk if found else 0))
     return {"thread_id": thread_id, "checkpoint_ns": "", "checkpoint_id": name}
 
 
 def state(thread_id: str, path: list[Checkpoint], shown: Json) -> Json:
-    """The state at the path's end, with the values `shown`."""
+    """The thread state at the end of `path`, with `shown` as its values."""
     *_, before, last = None, None, *path
     is_input = last is None or last.message.role == "user"
     metadata: Json = {"source": "input" if is_input else "loop", "step": len(path) - 1}
@@ -93,7 +96,8 @@ def state(thread_id: str, path: list[Checkpoint], shown: Json) -> Json:
 
 
 def unfinished(latest: Run, waits: Sequence[Pause]) -> Json:
-    """What the state at a branch's end has besides, if its run waits or has failed."""
+    """The `next`, `tasks` and `interrupts` of a thread whose latest run is waiting or
+    has failed."""
     if not (waits or latest.status == RunStatus.FAILED):
         return {}
     name = "tools" if waits and waits[0].position else "agent"

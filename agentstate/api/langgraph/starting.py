@@ -41,7 +41,7 @@ class NewRun(states.AtCheckpoint):
 
 
 class Starter:
-    """Checks a request as far as it can be without its thread."""
+    """Starts a run from a request. The constructor makes the checks that do not need the thread."""
 
     def __init__(self, wanted: Json, assistant: Assistant, member: Member, key: str) -> None:
         self.wanted, self.assistant, self.by = wanted, assistant, member
@@ -134,11 +134,12 @@ class Starter:
         return latest  # If it was answered already, the client gets what has come of that.
 
     def _go_on(self, branch: Branch) -> Run:
-        """No input: pass a breakpoint, try again after a failure, or follow the run that is on."""
+        """Handle a request with no input: pass a breakpoint, retry a failed run, or
+        join the run."""
         if not (latest := named_chats.latest_run(branch)):
             raise Invalid("'input.messages' must have a user's message.", field="input")
         for pause in pauses.on(branch, self.by):
-            if pause.is_own and pause.request and pause.request.is_a_breakpoint:
+            if pause.is_own and pause.request and pause.request.is_graph_breakpoint:
                 pauses.confirm(pause, by=self.by)
         if latest.finished_at and retrying.can_retry(latest):
             retrying.retry(latest, by=self.by)

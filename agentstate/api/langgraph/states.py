@@ -49,7 +49,7 @@ class HistoryQuery(StateQuery):
 
 
 def number_in(given: Any) -> int | None:
-    """The checkpoint that a request names, in any of the SDKs' ways."""
+    """The id of the checkpoint that a request names, in any of the forms that the SDKs send."""
     match given:
         case {"checkpoint_ns": str(namespace)} if namespace:
             raise Invalid("A subgraph's checkpoints (checkpoint_ns) are not supported.")

@@ -1,4 +1,4 @@
-"""The member's own store, which is the one that their hosted graphs have."""
+"""The member's own store. Their hosted graphs use the same one."""
 
 import re
 from typing import Any

@@ -46,7 +46,7 @@ def modes_for_graph(modes: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Place:
-    """Where a stream has come to, which is its events' id."""
+    """How far a stream has got. It is sent as the events' id, so that a client can resume."""
 
     position: int
     event: str  # The graph's last.
@@ -78,7 +78,10 @@ class Stream:
         self._subgraphs = bool((self.run.asked_with or {}).get("stream_subgraphs"))
 
     async def lines(self, feed: Feed, *, is_first: bool, is_joined: bool) -> AsyncIterator[str]:
-        """Clients take `metadata` for a run's beginning, so a stream that goes on has none."""
+        """The encoded events.
+
+        A resumed stream omits `metadata`, which clients read as a new run.
+        """
         if is_first:
             metadata = {"run_id": str(self.run.pk), "attempt": 1}
             began = self._traced("on_chain_start", self.run.agent, {})
@@ -207,7 +210,10 @@ class Stream:
         yield "debug", "debug", self._debug("checkpoint", payload)
 
     def _step(self, node: str, name: str, update: Json) -> Iterator[Event]:
-        """An agent that is no graph is shown as one with the nodes `agent` and `tools`."""
+        """The events of one step.
+
+        An agent that is not a graph appears as nodes `agent` and `tools`.
+        """
         task = {"id": name, "name": node}
         began = task | {"input": self.state | {"messages": self._shown[:-1]}, "triggers": []}
         yield from self._from_graph([], "tasks", began)
@@ -224,7 +230,7 @@ class Stream:
         if interrupted := _interrupted(snapshot):
             yield "updates", "updates", interrupted
             yield "values", "values", values | interrupted
-        elif self._pieces.has_strayed or not self._has_sent_values:
+        elif self._pieces.has_diverged or not self._has_sent_values:
             yield self._values()
         yield self._traced("on_chain_end", self.run.agent, {"output": values})
 
@@ -249,7 +255,9 @@ class Stream:
         return {"type": kind, "step": len(self.path) - 1, "timestamp": now, "payload": payload}
 
     def _encoded(self, events: Iterable[Event]) -> str:
-        """Only the last has the id, so a client that is cut off among them gets them all again."""
+        """Encode a batch. Only its last event has the id, so a client cut off midway gets it all
+        again.
+        """
         wanted = [(name, data) for mode, name, data in events if not mode or mode in self.modes]
         self._has_sent_values |= any(name == "values" for name, _ in wanted)
         return "".join(

@@ -59,7 +59,7 @@ class ThreadRoute(LangGraph):
         return Response(shapes.thread(conversation, self.member, self.values_of(conversation)))
 
     def matching(self, wanted: Json) -> list[uuid.UUID]:
-        """The ids of the member's own threads. Metadata is exact JSON, which has no index."""
+        """The ids of the member's matching threads. Metadata has no index, so Python filters it."""
         is_reversed, column = wanted["sort_order"] == "desc", _COLUMNS[wanted["sort_by"]]
         own = self.member.conversations.order_by(f"-{column}" if is_reversed else column, "id")
         if "ids" in wanted:
@@ -110,7 +110,10 @@ class SearchThreads(ThreadRoute):
         return Response(shown, headers=base.pagination(len(ids), end))
 
     def _listed(self, conversation: Conversation, wanted: Json) -> Json:
-        """Of a thread in cold storage, a list has only the title, where clients look for one."""
+        """A thread as listed.
+
+        For one in cold storage, the title stands in for the first message.
+        """
         state: Json = {"messages": [{"type": "human", "content": conversation.title}]}
         if not conversation.cold_file and "values" in (wanted["select"] or ["values"]):
             state = self.values_of(conversation)

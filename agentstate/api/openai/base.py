@@ -53,8 +53,8 @@ class OpenAi(Protocol):
         return replace(named, instructions=instructions, is_one_of_many=is_one_of_many)
 
     @property
-    def is_clients_retry(self) -> bool:
-        """OpenAI's clients say so when they send a request again by themselves."""
+    def is_client_retry(self) -> bool:
+        """True if the request has the header that OpenAI's clients send on an automatic retry."""
         return self.request.headers.get("X-Stainless-Retry-Count", "0") != "0"
 
     def conversation(self, name: Any) -> Conversation:

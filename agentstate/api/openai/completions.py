@@ -1,4 +1,4 @@
-"""Chat Completions. The reply is all that the agent says, and then whatever it waits for."""
+"""Chat Completions. The reply has all that the agent says, then anything that it waits for."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
@@ -68,7 +68,7 @@ class ChatCompletions(OpenAi):
             said,
             terms,
             self.speaker(asked, told),
-            is_retry=self.is_clients_retry or None,
+            is_retry=self.is_client_retry or None,
             may_be_late=True,
         )
         run, after, reply = exchange.run, exchange.reply_after, _Reply(exchange)
@@ -155,9 +155,7 @@ class _Reply:
 def _closing_words(snapshot: Snapshot) -> list[str]:
     if snapshot.run.status == RunStatus.CANCELLED:
         return [snapshot.run.detail or "This was stopped before it had ended."]
-    return [
-        pauses.in_words(pause, takes_yes=True) for pause in pauses.one_at_a_time(snapshot.pauses)
-    ]
+    return [pauses.in_words(pause, takes_yes=True) for pause in pauses.answerable(snapshot.pauses)]
 
 
 async def _stream(feed: Feed, run: Run, reply: _Reply, *, with_usage: bool) -> AsyncIterator[str]:

@@ -69,7 +69,7 @@ def transcript(items: str | list[Any], field: str, member: Member) -> Transcript
 
 
 def decisions(items: str | list[Any]) -> dict[UUID, tuple[bool, str]]:
-    """The answers to confirmations with which the input ends: whether each agrees, and why."""
+    """The confirmation answers at the end of the input: (approved, reason) by request id."""
     found = {}
     for item in reversed(items) if isinstance(items, list) else []:
         match item:

@@ -39,7 +39,7 @@ class ResponseRoute(OpenAi):
 
     def shown(self, run: Run) -> Json:
         shown = self.visibility(run.conversation_id).of_checkpoints(run.checkpoints())
-        return shapes.as_it_stands(run, shown, pauses.of(run, self.member))
+        return shapes.response_so_far(run, shown, pauses.of(run, self.member))
 
 
 class Responses(ResponseRoute):
@@ -65,7 +65,9 @@ class Responses(ResponseRoute):
         return LateJson(streaming.whole(feed, shapes.response(run, [], "in_progress")))
 
     def _start(self, given: Any, asked: Json) -> tuple[Run, int | None]:
-        """The run, and the position after which the answer begins if it has others' messages."""
+        """Start a run. Also returns where its output starts, if it has earlier runs' messages
+        before it.
+        """
         agent, transcript = self.agent(asked), parsing.transcript(given, "input", self.member)
         if decided := parsing.decisions(given):
             return self._decide(decided), None
@@ -83,7 +85,7 @@ class Responses(ResponseRoute):
         if not is_stateless:
             return self._go_on(asked, said, terms), None
         # Text alone is no history: the same text again is another request, unless a client says so.
-        is_retry = self.is_clients_retry or (None if is_history else False)
+        is_retry = self.is_client_retry or (None if is_history else False)
         exchange = histories.receive(said, terms, self.speaker(asked, told), is_retry=is_retry)
         return exchange.run, exchange.reply_after
 
@@ -101,7 +103,7 @@ class Responses(ResponseRoute):
         with branches.taking_part(conversation, self.member):  # A retry may overtake its request.
             if sent := terms.submission.earlier_run(conversation):
                 return sent
-            if self.is_clients_retry and (sent := terms.submission.latest_alike(conversation)):
+            if self.is_client_retry and (sent := terms.submission.latest_alike(conversation)):
                 return sent
             self.speaker(asked, terms.instructions).join(conversation)
         branch = (

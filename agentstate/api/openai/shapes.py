@@ -75,15 +75,19 @@ def response(run: Run, output: list[Json], status: str | None = None) -> Json:
     }
 
 
-def as_it_stands(run: Run, checkpoints: Iterable[Checkpoint], waits: Sequence[Pause]) -> Json:
-    """The response, ending in what it waits for."""
+def response_so_far(run: Run, checkpoints: Iterable[Checkpoint], waits: Sequence[Pause]) -> Json:
+    """The response so far, with a notice at its end if the run is waiting."""
     return response(run, [*output(checkpoints), *notices(run, waits)])
 
 
 def notices(run: Run, waits: Sequence[Pause]) -> Iterator[Json]:
-    """A history shows that its client has seen a confirmation. Any other client must name it."""
+    """Output items that say what the run waits for.
+
+    A client that sends its whole history can confirm with "yes", because the history shows that it
+    saw the question. Any other client gets an `mcp_approval_request` to answer by id.
+    """
     takes_yes = bool((run.asked_with or {}).get("is_history"))
-    for pause in pauses.one_at_a_time(waits):
+    for pause in pauses.answerable(waits):
         words = pauses.in_words(pause, takes_yes=takes_yes)
         yield message(f"msg_{pause.id.hex}", "assistant", words)
         if pause.kind == Kind.CONFIRMATION and pause.request and not takes_yes:
@@ -97,7 +101,7 @@ def output(checkpoints: Iterable[Checkpoint]) -> list[Json]:
 
 
 def items(checkpoints: Iterable[Checkpoint]) -> Iterator[tuple[Checkpoint, Json]]:
-    """Each checkpoint's item. Calls are `mcp_call`s, or the client would run them again."""
+    """An item for each checkpoint. Calls appear as `mcp_call`, so the client does not run them."""
     calls: Any = ()
     for checkpoint in checkpoints:
         said = checkpoint.message

@@ -47,7 +47,7 @@ class Events:
             yield from self._write(named_chats.id_at(run.branch_id, snapshot.position + 1), settled)
 
     def while_others_decide(self, snapshot: Snapshot) -> Iterator[Json]:
-        """Says what the run waits for. The stream stays open, and the response will not have it."""
+        """Stream notices of what the run waits for. They are left out of the final response."""
         waits = [] if self.writing or _is_users_turn(snapshot) else snapshot.pauses
         for item in shapes.notices(snapshot.run, waits):
             if item["id"] not in self.noticed:
@@ -102,12 +102,15 @@ async def stream(feed: Feed, after: int = -1) -> AsyncIterator[str]:
 
 
 async def whole(feed: Feed, begun: Json) -> AsyncIterator[Outcome | None]:
-    """The whole response once the run ends or waits, or `begun` if it cannot be followed."""
+    """Yield None until the run ends or waits, then its response.
+
+    If the feed ends, yield `begun`.
+    """
     checkpoints = []
     async for snapshot in feed.snapshots():
         checkpoints += snapshot.checkpoints
         if snapshot.is_resting:
-            yield 200, shapes.as_it_stands(snapshot.run, checkpoints, snapshot.pauses)
+            yield 200, shapes.response_so_far(snapshot.run, checkpoints, snapshot.pauses)
             return
         yield None
     yield 200, begun

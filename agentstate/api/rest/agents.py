@@ -46,7 +46,7 @@ class Agents(Resource):
     lookup_field, lookup_value_converter = "name", "str"
 
     def list(self, request: Request) -> Response:
-        """Those that are open to you."""
+        """The agents that you may use."""
         return self.page(AgentSerializer(access.open_to(self.member).values(), many=True).data)
 
     @extend_schema(responses=Holders)

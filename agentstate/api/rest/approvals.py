@@ -156,7 +156,7 @@ class ApprovalFilters(filters.FilterSet):
 
 @extend_schema(responses=ApprovalDetailSerializer)
 class Approvals(mixins.ListModelMixin, Resource):
-    """One's own requests and those in one's queues; for an admin, all of them."""
+    """Your own requests and those in your queues. An admin gets all of them."""
 
     queryset = ApprovalRequest.objects.select_related("requester", "queue")
     serializer_class = ApprovalSerializer
@@ -220,7 +220,7 @@ class Approvals(mixins.ListModelMixin, Resource):
     @extend_schema(request=Comment)
     @action(detail=True, methods=["post"])
     def retraction(self, request: Request, pk: str) -> Response:
-        """Take one's vote back, while the request is pending."""
+        """Take your vote back, while the request is pending."""
         decisions.retract(found := self.get_object(), by=self.member, **self.body(Comment))
         return self._show(found)
 

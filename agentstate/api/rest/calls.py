@@ -84,7 +84,7 @@ class Settlement(serializers.Serializer):
 
 
 class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
-    """One's own calls, or the organisation's for an admin."""
+    """Your own calls. An admin gets the whole organisation's."""
 
     queryset = ToolCall.objects.select_related("run__sender")
     serializer_class = CallSerializer

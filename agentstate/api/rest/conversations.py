@@ -173,7 +173,9 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
         return self.page(HitSerializer(hits[:size], many=True).data, **following)
 
     def _is_visible(self, hit: Hit) -> bool:
-        """That a hidden text has a word would tell some of it."""
+        """False for a hit in a message that the reader may not see: the hit would reveal a word of
+        it.
+        """
         if self.visibility(hit.passage.conversation_id).calls:
             return True
         found = hit.checkpoint

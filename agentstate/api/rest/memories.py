@@ -107,7 +107,7 @@ class MemoryFilters(filters.FilterSet):
 
 
 class Memories(mixins.ListModelMixin, Resource):
-    """One's own, and those of the organisation and its agents."""
+    """Your own memories, and those of the organisation and its agents."""
 
     queryset = Memory.objects.none()  # For the schema.
     serializer_class = MemorySerializer
@@ -171,7 +171,9 @@ class Memories(mixins.ListModelMixin, Resource):
     @extend_schema(responses=WithdrawalSerializer(many=True), filters=False)
     @action(detail=False, ordering=("-checkpoint_id",))
     def withdrawn(self, request: Request) -> Response:
-        """The turns that are out of recall, since they mention what was forgotten or corrected."""
+        """Past turns that are no longer recalled, because they mention a forgotten or corrected
+        fact.
+        """
         page = self.paginate_queryset(withdrawals.of(self.member))
         return self.get_paginated_response(WithdrawalSerializer(page, many=True).data)
 
@@ -209,7 +211,10 @@ class PreferenceSerializer(serializers.Serializer):
 
 
 class Preferences(Resource):
-    """Those that every agent is given. One that is kept to an agent is among the memories."""
+    """Preferences that every agent is given.
+
+    Those kept to one agent are listed with the memories.
+    """
 
     serializer_class = PreferenceSerializer
     filter_backends = []

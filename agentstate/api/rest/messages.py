@@ -77,7 +77,7 @@ class Messages(InConversation):
     @extend_schema(request=NewEvent, responses={202: None}, parameters=[IDEMPOTENCY_KEY])
     @action(detail=True, methods=["post"])
     def events(self, request: Request, pk: str) -> Response:
-        """For `wait_for_event`. It is kept until a call takes it."""
+        """Send an event for `wait_for_event`. It is stored until a call waits for it."""
         conversation, wanted = self.get_object(), self.body(NewEvent)
         waiting.deliver(conversation, by=self.member, key=self.idempotency_key, **wanted)
         return Response(status=202)

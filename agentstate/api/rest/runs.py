@@ -89,7 +89,8 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     pause, resume = _control(oversight.pause), _control(oversight.resume)
 
     def get_queryset(self) -> QuerySet[Run]:
-        """A sub-agent's task and result are a call's arguments and result."""
+        """Customers do not get sub-agents' runs, which would reveal a call's arguments
+        and result."""
         found = super().get_queryset()
         return found.filter(parent=None) if getattr(self.member, "is_customer", False) else found
 

@@ -104,7 +104,7 @@ class Triggers(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
 
 
 class Schedules(Triggers):
-    """One's own."""
+    """Your own schedules."""
 
     queryset = Schedule.objects.all()
     serializer_class = ScheduleSerializer
@@ -136,7 +136,7 @@ class Schedules(Triggers):
     @extend_schema(request=None, responses=ACCEPTED)
     @action(detail=True, methods=["post"])
     def run(self, request: Request, pk: str) -> Response:
-        """Run it now, besides its ticks."""
+        """Run the schedule now, in addition to its regular times."""
         return accepted(schedules.run_now(self.get_object(), by=self.member))
 
     @extend_schema(responses=TickSerializer(many=True))
@@ -146,7 +146,7 @@ class Schedules(Triggers):
 
 
 class Hooks(Triggers):
-    """One's own."""
+    """Your own inbound hooks."""
 
     queryset = Hook.objects.all()
     serializer_class = HookSerializer

@@ -17,7 +17,7 @@ LOOK_BACK = 20  # Calls with the same arguments, whose contexts may differ.
 
 
 def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
-    """The same call's recent result, unless the user has had a call with effects since."""
+    """A recent result of the same call, unless the user has made a call with effects since."""
     same = ToolCall.objects.filter(
         CACHEABLE,
         digest=call.digest,

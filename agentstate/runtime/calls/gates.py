@@ -53,7 +53,10 @@ class ValidCall:
     approval: Approval | None
 
     def review(self, organisation_id: int) -> Approval | None:
-        """What it needs of reviewers, with the admins' rules. NotAllowed if they block it."""
+        """The review that the call needs under the admins' rules.
+
+        Raises NotAllowed if one blocks it.
+        """
         asked = None if self.approval and self.approval.confirm else self.approval
         return rules.tightened(organisation_id, self.tool.name, asked)
 
@@ -78,8 +81,10 @@ def validate(agent: Agent, call: ToolCall, state: State) -> ValidCall | Outcome:
 
 
 def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcome:
-    """File whichever request the call needs next. Under the conversation's lock, so that two
-    branches cannot each be the first to do the same thing."""
+    """Decide whether the call may run, and file the next request that it needs.
+
+    Hold the conversation's lock, so that two branches cannot both be first to take the same action.
+    """
     if isinstance(valid, Outcome):
         return valid
     for request in call.requests():
@@ -189,11 +194,11 @@ def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
     """Cancel the call's requests if a deploy has changed the tool's parameters since."""
 
     def shape(schema: dict[str, Any] | None) -> dict[str, Any]:
-        """Without what the docstring says."""
+        """The schema without descriptions, so that editing a docstring changes nothing."""
         named = (schema or {}).get("properties", {}).items()
         unsaid = {
-            n: schema | {"description": ""} if isinstance(schema, dict) else schema
-            for n, schema in named
+            name: field | {"description": ""} if isinstance(field, dict) else field
+            for name, field in named
         }
         return (schema or {}) | {"description": "", "properties": unsaid}
 
@@ -206,7 +211,8 @@ def _drop_outdated_requests(call: ToolCall, tool: Tool) -> None:
 
 
 def unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str | None:
-    """What to ask the user, if the call may repeat an effect that they have not been told of."""
+    """The question for the user if the call may repeat an action that they have not
+    seen, or None."""
     same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
     if tool.is_repeatable or not (call.run.conversation.repeats or effects.was_tried(call, same)):
         return None

@@ -76,7 +76,10 @@ def reconcile(tool: Tool | None, doubtful: ToolCall, tip: Tip) -> Outcome | None
 
 
 def _through_outages(function: Callable[..., Outcome]) -> Callable[..., Outcome]:
-    """Masking may write. Outside a transaction, an outage must not lose what the tool did."""
+    """Retry `function` during an outage.
+
+    Masking may write, and the tool's result must not be lost.
+    """
     return function if connection.in_atomic_block else _retrying(function)
 
 
@@ -84,7 +87,7 @@ _retrying = cache(database.retry_during_outage)
 
 
 def require_no_masks(unmasked: Any) -> None:
-    """An imported conversation has masks without their values. No tool may take one for a value."""
+    """Refuse arguments that still hold a mask. An imported chat has masks without their values."""
     if masks_in(unmasked):
         raise Invalid(
             "A mask stands for a value that this chat does not have. Ask the user for it."

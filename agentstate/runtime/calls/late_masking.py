@@ -1,4 +1,4 @@
-"""When a value is marked only after it was used, earlier requests and events lose it too."""
+"""Masks a value in earlier calls, requests and events, if it is marked sensitive only later."""
 
 import pgtrigger
 from django.db.models import Q
@@ -12,10 +12,10 @@ from agentstate.conversations.models import Checkpoint, Conversation
 
 
 def mask_records(conversation: Conversation, changed: list[Checkpoint], masks: Masks) -> None:
-    """For the calls that these checkpoints ask for. The caller holds the conversation's lock."""
+    """Mask the records of the calls in these checkpoints. Needs the conversation's lock."""
     if not changed:
         return
-    about = Q(checkpoint_id__in=[call.pk for call in changed])
+    about = Q(checkpoint_id__in=[checkpoint.pk for checkpoint in changed])
     calls = list(conversation.calls.filter(about))
     for call in calls:
         conversation.calls.filter(pk=call.pk).update(arguments=masks.mask(call.arguments))
@@ -30,7 +30,7 @@ def mask_records(conversation: Conversation, changed: list[Checkpoint], masks: M
 
 
 def _mask_request(request: ApprovalRequest, masks: Masks) -> None:
-    """Unmasked, it still asks for what was approved."""
+    """Mask a request. This is not an edit: once unmasked, its arguments are what was approved."""
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
         ApprovalRequest.objects.filter(pk=request.pk).update(
             arguments=(arguments := masks.mask(request.arguments)),

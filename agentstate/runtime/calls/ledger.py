@@ -83,8 +83,9 @@ def result_of(call: ToolCall) -> str | None:
 
 
 def settled_as(result: Checkpoint) -> str | None:
-    """What was learnt later of a call that the transcript leaves as unknown. `resumed` if a retry
-    has taken it up."""
+    """The later status of a call whose result says "unknown": None if still so, `resumed` if
+    retried.
+    """
     call = ToolCall.objects.filter(branch=result.branch_id, position=result.position).first()
     if call is None:
         return None if result.imported else "resumed"
@@ -132,7 +133,7 @@ def mark_for_retry(call: ToolCall, failure: Outcome) -> None:
 
 
 def set_aside(call: ToolCall, outcome: Outcome | None) -> None:
-    """Make a read pending again until its turn. With a plain result, it need not run again."""
+    """Make a started read pending again. A plain result is kept, so that it need not run again."""
     is_plain = outcome and not (outcome.error or outcome.attachments)
     call.status, call.early_result = (
         CallStatus.PENDING,
@@ -190,7 +191,10 @@ def close(
 
 
 def masked(call: ToolCall, tip: Tip, outcome: Outcome) -> Outcome:
-    """Mask the result and the arguments, of which more may be known as sensitive by now."""
+    """Mask the result.
+
+    Also mask the arguments again, since the tool may have marked more values.
+    """
     if not tip.masks:
         return outcome
     call.arguments = tip.masks.mask(call.arguments)
@@ -269,7 +273,10 @@ def about(
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:
-    """Not those of `forget`, which name what has just been erased from the record."""
+    """The arguments for the audit event.
+
+    Those of `forget` are omitted: they name the erased fact.
+    """
     is_forgetting = (call.tool, call.effect) == (builtin.forget.name, builtin.forget.effect)
     return {} if is_forgetting else {"arguments": call.arguments}
 
@@ -299,7 +306,7 @@ def _ending(call: ToolCall) -> Status:
 
 
 def edited_arguments(result: Checkpoint) -> dict[str, Any] | None:
-    """The arguments of a result's call, if a reviewer changed them. Its note says so too."""
+    """The arguments of the call behind a result if a reviewer edited them, and otherwise None."""
     with scope.of_organisation(result.organisation_id):
         call = ToolCall.objects.filter(branch=result.branch_id, position=result.position).first()
         request = call.approval if call else None

@@ -67,8 +67,10 @@ def in_reply(reply: Message, agent: Agent, run: Run, masks: Masks) -> Message:
 
 
 def draft_for(agent: Agent, masks: Masks, shown: Draft) -> Draft:
-    """Where a reply is written. Half a value cannot be masked, so one that may hold a sensitive
-    value is shown only once it is whole."""
+    """The draft to stream a reply to.
+
+    Half a value cannot be masked, so a reply that may hold a sensitive value is not streamed.
+    """
     return Draft() if masks or agent.can_write_sensitive else shown
 
 

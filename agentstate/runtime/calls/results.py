@@ -61,7 +61,8 @@ def success(
 
 @lru_cache(maxsize=1024)
 def _marks_of(kind: Any) -> masking.Schema:
-    """A model or a dataclass says what is sensitive in it, whatever its tool says it returns."""
+    """The `Sensitive` marks of a pydantic model or a dataclass, even if the tool
+    declares no type."""
     return sensitive.schema_of(kind) if issubclass(kind, BaseModel) or is_dataclass(kind) else None
 
 

@@ -29,8 +29,10 @@ def close(run: Run, *, by: Member | None) -> None:
 
 
 def reopen(run: Run, *, by: Member | None) -> None:
-    """Ask for them again, in a message of their own. Otherwise the agent would take the stop for
-    their result, and the run would complete with its work half done."""
+    """Repeat the stopped calls in a new message, when their run is retried.
+
+    Otherwise the agent would take "stopped" as their result, and finish with its work half done.
+    """
     tip = Tip.of(run.branch)
     last = history.exchanges(run.branch, tip.position, tip.position)
     results = {checkpoint.position: checkpoint.message for checkpoint in last}
@@ -44,7 +46,7 @@ def reopen(run: Run, *, by: Member | None) -> None:
     )
     for position, call in enumerate(calls, start=again.position + 1):
         if call.status == CallStatus.CANCELLED:
-            _ask_anew(call, again.pk, position)
+            _repeat_call(call, again.pk, position)
         else:
             _take_up(call, tip, again.pk, position, by)
 
@@ -71,7 +73,7 @@ def _take_up(
         tip.append(result, run_id=call.run_id, agent_version=call.agent_version)
 
 
-def _ask_anew(call: ToolCall, checkpoint_id: int, position: int) -> None:
+def _repeat_call(call: ToolCall, checkpoint_id: int, position: int) -> None:
     """Make a copy of the call, which passes the gates like any new one."""
     same = ["organisation_id", "owner_id", "conversation_id", "branch_id", "run_id"]
     same += ["agent_version", "tool", "effect", "arguments", "child_id"]

@@ -13,7 +13,7 @@ from agentstate.runtime.transitions import CallStatus
 
 
 def outcome(child: Run) -> Outcome:
-    """What the caller is told of a run that has ended."""
+    """The result that the calling agent gets for a sub-agent's finished run."""
     if child.status == RunStatus.CANCELLED:
         return stopped(child)
     if child.status == RunStatus.FAILED:
@@ -31,7 +31,7 @@ def stopped(child: Run) -> Outcome:
 
 
 def _done_by(child: Run) -> str:
-    """The caller does not see the child's messages, and must not take it that nothing happened."""
+    """List a sub-agent's actions. The caller cannot see its messages, and might assume none."""
     calls = ToolCall.objects.filter(run__in=child.with_descendants())
     if done := effects.listed(calls.filter(MAY_HAVE_TAKEN_EFFECT | effects.UNSURE)):
         listed = exact.dumps([effect.for_a_model() for effect in done])

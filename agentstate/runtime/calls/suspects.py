@@ -1,4 +1,4 @@
-"""Tools that have harmed a worker, or may have. For a while, each call gets a process of its own.
+"""Tools that have crashed or blocked a worker. For a while, their calls run in child processes.
 
 It is a hint, so it lives in Valkey. Each worker has a copy, and no call waits for Valkey.
 """

@@ -25,7 +25,7 @@ from agentstate.runtime.models import Run, ToolCall
 
 
 class StateCopy:
-    """A tool's own copy of the state, which is made if it asks."""
+    """A tool's private copy of the state. The copy is made when the tool first reads it."""
 
     def __init__(self, source: Callable[[], State], countdown: Countdown | None = None) -> None:
         self._source, self._countdown = source, countdown

@@ -29,7 +29,7 @@ def describe(error: BaseException, run: Run, masks: Masks | None = None) -> str:
 
 
 def traceback_of(call: ToolCall, error: BaseException) -> str:
-    """Where it and its causes were raised. Their messages may quote anything, so are left out."""
+    """The frames of an error and its causes. Messages are left out: they may quote private data."""
     parts: list[str] = []
     cause: BaseException | None = error
     while cause and len(parts) < MAX_CAUSES:

@@ -35,7 +35,10 @@ def wait_for(work: Awaitable[T], loop: str, *, unless: threading.Event | None = 
 def watch(
     work: Awaitable[T], countdown: Countdown | None, if_blocking: Callable[[], None] | None
 ) -> T:
-    """Like `wait_for`, on the loop that all tools share. It notices a tool that blocks it."""
+    """Like `wait_for`, on the loop that all tools share.
+
+    Calls `if_blocking` if the work blocks it.
+    """
     loop, ours, ticks = _named("tools"), None, 0
 
     async def tracked() -> T:

@@ -34,7 +34,10 @@ class Countdown:
             self.is_held_up = False
 
     def wait_for(self, future: concurrent.futures.Future) -> bool:
-        """Wait in short ticks, so that a thread which hogs the GIL uses up only one of them."""
+        """Wait, and return False on timeout.
+
+        It counts ticks, so a thread holding the GIL costs only one.
+        """
         left, held_up = self.timeout.total_seconds(), 0.0
         while left > 0:
             if concurrent.futures.wait([future], min(left, TICK)).done:

@@ -1,4 +1,4 @@
-"""Effects that a branch's messages do not show. Going back in a chat undoes none of them."""
+"""Actions that a branch's messages do not show. Going back in a chat does not undo them."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -57,14 +57,17 @@ class WaitingAction(PastEffect):
 
 
 def was_tried(call: ToolCall, digests: list[str]) -> bool:
-    """Whether its conversation has had such a call. Most are new, and need no closer look."""
+    """True if the conversation has a call with one of these digests.
+
+    A quick check: most are new.
+    """
     return bool(database.fetch_value(_WAS_TRIED, [call.conversation_id, digests, call.tool]))
 
 
 def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
-    """Calls with effects that are not in this branch's own messages, as a sub-agent's never are.
+    """Calls with effects that are not in this branch's own messages, including sub-agents' calls.
 
-    Ranges of ids let the index skip the branch's own.
+    The filter uses ranges of branch ids, so that the index can skip the branch's own calls.
     """
     here = Q(conversation=branch.conversation_id)
     elsewhere = [Q(branch__lt=branch.pk), Q(branch__gt=branch.pk), Q(unreported=True)]
@@ -74,7 +77,8 @@ def unseen_calls(branch: Branch) -> QuerySet[ToolCall]:
 
 
 def in_repeated_chats(chat: Conversation) -> QuerySet[ToolCall]:
-    """Calls that may have had effects in the other chats that began as this one did."""
+    """Calls that may have had effects in other chats that began with the same request
+    as this one."""
     if not chat.repeats:
         return ToolCall.objects.none()
     alike = Conversation.objects.filter(
@@ -86,8 +90,10 @@ def in_repeated_chats(chat: Conversation) -> QuerySet[ToolCall]:
 
 
 def unsure_failures(tip: Tip, tool: str, *digests: str) -> list[ToolCall]:
-    """The same call's failures that may have happened all the same, oldest first. Not those that
-    the user had before them when they last wrote."""
+    """Failed calls like this one that may still have taken effect, oldest first.
+
+    Failures that the user could see when they last wrote are left out.
+    """
     branch = tip.branch
     failed = ToolCall.objects.filter(
         conversation=branch.conversation_id, may_have_happened=True, tool=tool, digest__in=digests
@@ -106,8 +112,11 @@ def all_calls(conversation: Conversation) -> QuerySet[Any]:
 
 
 def unseen(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]:
-    """The latest effects that the branch does not show, oldest first. It shows those of the
-    sub-agents that it called, and a sub-agent is told what the chat's branch is told."""
+    """The latest actions that the branch does not show, oldest first.
+
+    A branch counts as showing the actions of sub-agents that it called. A sub-agent gets the same
+    list as the chat's branch.
+    """
     branch = branch.topmost
     beyond = Q(shown_at__gt=_reach(branch, "shown_on"))
     calls = _placed(unseen_calls(branch)).filter(beyond | Q(unreported=True))
@@ -144,7 +153,8 @@ def listed(calls: QuerySet[ToolCall]) -> list[PastEffect]:
 
 
 def _reach(branch: Branch, holder: str) -> Coalesce:
-    """The last position that the path takes from the branch in the column `holder`."""
+    """An expression for the last position that the path shares with the branch in
+    column `holder`."""
     # One lookup, not one condition for each ancestor: a branch may be hundreds of forks deep.
     last = models.Func(
         Value(dict(branch.ancestry) | {branch.pk: LAST_POSITION}, models.JSONField()),
@@ -156,7 +166,7 @@ def _reach(branch: Branch, holder: str) -> Coalesce:
 
 
 def _placed(calls: QuerySet[ToolCall]) -> QuerySet[Any]:
-    """Add where the chat shows each call. A sub-agent's is folded inside the topmost call."""
+    """Annotate where the chat shows each call. A sub-agent's call shows inside the topmost call."""
     upwards = ["branch" + "__caller" * depth for depth in reversed(range(MAX_DEPTH))]
     number = models.BigIntegerField()
     return calls.annotate(

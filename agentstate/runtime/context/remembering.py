@@ -48,11 +48,12 @@ def add_message(run: Run, tip: Tip, message: Message) -> None:
 
 
 def note_answer(run: Run) -> None:
-    """Index a reply for recall, unless its question is out of recall or it repeats one that is."""
+    """Index a reply for recall, unless its question was withdrawn or it repeats a
+    withdrawn turn."""
     if Snippet.objects.filter(run_id=run.pk, outdated=False).exists():
         end = history.end_of(run.branch)
         is_reply = end[-1].message.role != "user"
-        if is_reply and not withdrawals.may_repeat_one(end[-1], run.conversation_id):
+        if is_reply and not withdrawals.may_repeat_withdrawn_turn(end[-1], run.conversation_id):
             snippets.index_turns(end[-1:], run.conversation, run.agent)
 
 
@@ -92,7 +93,7 @@ class Memory:
         return given
 
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
-        """Internal: what each step of the branch was the first to be given."""
+        """Internal: the memories that were new at each step of the branch, from `position` on."""
         if not self.is_on:
             return {}
         with scope.of_member(self._member, savepoint=False):

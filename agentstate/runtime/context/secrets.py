@@ -1,4 +1,4 @@
-"""The secrets that a run can read, all of which are masked in what its tools give back."""
+"""The secrets that a run can read. All of them are redacted from its tools' results."""
 
 from contextlib import suppress
 
@@ -17,7 +17,7 @@ def read(run: Run, name: str) -> str:
 
 
 def redactor(run: Run) -> Redactor:
-    """It knows even those that no tool of this run has read: a client may have kept one."""
+    """A redactor for all the run's secrets, even unread ones: a client may have cached one."""
     if run.redactor is None:
         with scope.of_organisation(run.organisation_id):
             load(run)

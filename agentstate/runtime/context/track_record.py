@@ -93,7 +93,7 @@ class Record:
         return theirs.filter(self._reach(), self._by_now("finished_at"))
 
     def _by_now(self, column: str) -> Q:
-        """A rehearsal must not see what the recorded turn went on to do."""
+        """In a rehearsal, a filter that hides what happened after the recorded turn began."""
         return Q(**{f"{column}__lte": self._run.replay.at}) if self._run.replay else Q()
 
     def _reach(self) -> Q:

@@ -14,7 +14,7 @@ from agentstate.runtime.triggers import schedules
 
 
 def holders_of(agent: str, *, by: Member) -> list[Holder] | None:
-    """None if it is open to everyone."""
+    """The members and groups who may use the agent, or None if everyone may."""
     by.require_admin()
     limited = AgentAccess.objects.filter(organisation=by.organisation_id, agent=agent).first()
     if limited is None:
@@ -29,9 +29,12 @@ def granted_to(group: Group) -> list[str]:
 
 
 def set_holders(agent: str, holders: Sequence[Holder] | None, *, by: Member) -> None:
-    """Whoever loses the right loses their unfinished runs and their schedules with it."""
+    """Set who may use the agent.
+
+    Anyone who loses the right has their runs and schedules stopped.
+    """
     ours = {"organisation_id": by.organisation_id, "agent": agent}
-    with one_at_a_time(by):
+    with agents_locked(by):
         AgentAccess.objects.filter(**ours).delete()
         if holders is not None:
             limited = AgentAccess.objects.create(**ours)
@@ -46,7 +49,7 @@ def set_holders(agent: str, holders: Sequence[Holder] | None, *, by: Member) -> 
 
 def set_open_to_customers(agent: str, is_open: bool, *, by: Member) -> None:
     """Whether a customer's token that names no agents reaches this one."""
-    with one_at_a_time(by):
+    with agents_locked(by):
         organisation = Organisation.objects.get(pk=by.organisation_id)
         others = {*organisation.customer_agents} - {agent}
         organisation.customer_agents = sorted(others | {agent} if is_open else others)
@@ -61,12 +64,12 @@ def set_open_to_customers(agent: str, is_open: bool, *, by: Member) -> None:
 
 
 def add_holders(agent: str, holders: Sequence[Holder], *, by: Member) -> None:
-    with one_at_a_time(by):
+    with agents_locked(by):
         set_holders(agent, [*_others(agent, holders, by), *holders], by=by)
 
 
 def remove_holders(agent: str, holders: Sequence[Holder], *, by: Member) -> None:
-    with one_at_a_time(by):
+    with agents_locked(by):
         if holders_of(agent, by=by) is not None:  # Or a stale page would close it to everyone.
             set_holders(agent, _others(agent, holders, by), by=by)
 
@@ -76,8 +79,8 @@ def _others(agent: str, holders: Sequence[Holder], by: Member) -> list[Holder]:
 
 
 @contextmanager
-def one_at_a_time(admin: Member) -> Iterator[None]:
-    """For an admin's changes to the organisation's agents."""
+def agents_locked(admin: Member) -> Iterator[None]:
+    """Require an admin, and lock the organisation so that changes to its agents run in sequence."""
     admin.require_admin()
     with scope.of_organisation(admin.organisation_id):
         Organisation.objects.select_for_update(no_key=True).get(pk=admin.organisation_id)

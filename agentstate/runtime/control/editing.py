@@ -16,9 +16,9 @@ from agentstate.runtime.models import Run
 
 
 def add(branch: Branch, messages: Sequence[Message], *, by: Member) -> list[Checkpoint]:
-    """Append messages, marked as imported: no agent here said them or ran their calls.
+    """Append messages, marked as imported because no agent here produced them.
 
-    Of a customer's, only the words are taken. They could make up any result or instruction.
+    Only the text of a customer's messages is taken: they could invent a result or an instruction.
     """
     if by.is_customer:
         spoken = (
@@ -72,7 +72,10 @@ def leave_out(
 
 
 def after_run(run: Run, *, by: Member) -> Branch:
-    """The branch for a message that follows this run. It forks if other messages follow already."""
+    """The branch for a message that follows this run.
+
+    If other messages follow it, that is a fork.
+    """
     with branches.taking_part(run.conversation, by) as conversation:
         later = run.branch.runs.filter(created_at__gt=run.created_at)
         last = run.checkpoints().last()

@@ -43,7 +43,7 @@ def add_statuses(conversations: list[Conversation]) -> list[Conversation]:
 
 
 def earlier_agents(conversation: Conversation) -> list[str]:
-    """Those that began a branch of it before it went to another."""
+    """The agents that began one of the conversation's branches, other than its current agent."""
     first_run = Run.objects.filter(branch=OuterRef("pk")).order_by("created_at")
     began = conversation.own_branches.annotate(agent=Subquery(first_run.values("agent")[:1]))
     return sorted({*began.values_list("agent", flat=True)} - {None, conversation.agent})

@@ -52,13 +52,13 @@ def by_day(admin: Member, since: datetime) -> list[dict[str, Any]]:
 
 
 def open_calls() -> Prefetch:
-    """Gives each run `open_calls`: those that have begun, and have no known outcome yet."""
+    """Prefetch `open_calls` on each run: its calls that have started and have no known outcome."""
     begun = ToolCall.objects.filter(status__in=[CallStatus.STARTED, CallStatus.UNKNOWN])
     return Prefetch("calls", begun.order_by("position"), to_attr="open_calls")
 
 
 def cut_off_in_paused_runs(admin: Member) -> QuerySet[ToolCall]:
-    """Actions that lost their worker. Nothing finds out how they ended until the run is resumed."""
+    """Started actions in paused runs that lost their worker. Their outcome is checked on resume."""
     idle = of(admin, "paused").filter(kind=RunKind.AGENT).exclude(phase=Phase.HELD_BY_WORKER)
     return ToolCall.objects.filter(run__in=idle, status=CallStatus.STARTED, effect="once")
 

@@ -7,7 +7,10 @@ from agentstate.conversations.models import Conversation, Feedback
 
 
 def rate(conversation: Conversation, checkpoint_id: int, **terms: Any) -> Feedback:
-    """`terms` are those of `feedback.give`. An imported reply is no agent's."""
+    """Rate a reply, with the arguments of `feedback.give`.
+
+    An imported reply counts for no agent.
+    """
     reply = branches.checkpoint_in(conversation, checkpoint_id)
     run = conversation.runs.filter(pk=reply.run_id).first() if reply.run_id else None
     return feedback.give(conversation, checkpoint_id, agent=run.agent if run else "", **terms)

@@ -44,8 +44,10 @@ class Span:
 
 
 def of(run: Run, *, by: Member) -> list[Span]:
-    """Its first spans and its sub-agents', in order. An admin's look is on the record, as it is for
-    the chat, and only admins get tracebacks."""
+    """The spans of a run and its sub-agents, in order, up to `MAX_SPANS`.
+
+    An admin's access is audited, as for the chat. Only admins get tracebacks.
+    """
     access.open_for(by, run.conversation, only_calls=True)
     with scope.of_organisation(run.organisation_id):
         end = run.finished_at or clock.now()
@@ -84,7 +86,7 @@ def _spans(run: Run, end: datetime) -> Iterator[Span]:
 
 
 def _steps(run: Run, checkpoints: list[Checkpoint]) -> Iterator[Span]:
-    """The work of an agent that is a function: from each message to the reply that follows it."""
+    """Spans for a step function's work: from each message to the reply that follows it."""
     for before, checkpoint in pairwise(checkpoints):
         if checkpoint.message.role == "assistant":
             yield Span("step", run.agent, before.created_at, checkpoint.created_at, run)
@@ -118,7 +120,7 @@ def _earlier_attempts(run: Run, call: ToolCall) -> Iterator[Span]:
 
 
 def _gaps(run: Run, in_order: list[Span], end: datetime) -> list[Span]:
-    """Whatever else held it up: a queue, a pause, or the time before another try."""
+    """Spans for the time that no other span covers: queueing, a pause, or a wait before a retry."""
     gaps, reached = list[Span](), run.created_at
     for start, stop in [*((span.start, span.end) for span in in_order), (end, end)]:
         if start - reached > NOTICEABLE:

@@ -1,4 +1,4 @@
-"""Going back to a step and trying another way. Each way is a new branch; nothing is undone."""
+"""Going back to a step and trying again. Each try is a new branch, and no action is undone."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +42,7 @@ def resend(
 def withdraw(
     conversation: Conversation, request_ids: Sequence[UUID], *, by: Member
 ) -> list[ApprovalRequest]:
-    """Stop the runs that wait on the member's requests. Returns those for which it is too late."""
+    """Stop the runs that wait on these requests. Returns the requests that are already approved."""
     with branches.taking_part(conversation, by):
         theirs = ApprovalRequest.objects.filter(
             conversation=conversation, requester=by, pk__in=request_ids
@@ -84,6 +84,6 @@ def resume(
 
 
 def _context_at(checkpoint: Checkpoint, member: Member) -> dict[str, Any] | None:
-    """The context that the turn was sent with, if the same member goes over it again."""
+    """The context that the turn was sent with, if `member` is the one who sent it."""
     run = checkpoint.run_id and Run.objects.filter(pk=checkpoint.run_id, sender=member).first()
     return run.own_context if run else None

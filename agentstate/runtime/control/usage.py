@@ -32,7 +32,7 @@ def this_month() -> date:
 
 
 def months(*, by: Member) -> list[date]:
-    """Those that had any use, and this one, latest first."""
+    """The months that had any usage, and the current month, latest first."""
     used = _ours(by).values_list("month", flat=True).distinct()
     return sorted({this_month(), *used}, reverse=True)
 
@@ -83,5 +83,5 @@ def _grouped(rows: QuerySet[Spending], column: str) -> list[dict[str, Any]]:
 
 
 def _plain(row: dict[str, Any]) -> dict[str, Any]:
-    """A sum may not have its column's name in the query."""
+    """Drop the prefix `all_`. Django does not let an aggregate have its column's name."""
     return {name.removeprefix("all_"): value for name, value in row.items()}

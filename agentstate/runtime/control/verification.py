@@ -47,7 +47,7 @@ def _disputed_calls(events: list[Event]) -> dict[int, str]:
 
 
 def _differ(kept: Any, recorded: Any, event: Event) -> bool:
-    """A value may have got its mask only after the event was recorded."""
+    """Compare two values unmasked, because a value may have been masked after the event."""
     if exact.dumps(kept) == exact.dumps(recorded):
         return False
     if not masks_in([kept, recorded]):
@@ -68,8 +68,10 @@ def _content(payload: object) -> object:
 
 
 def _accounted_for(events: list[Event]) -> set[int]:
-    """Those whose conversation the record shows as deleted, or as in cold storage. A cold file has
-    its digest in the record, and is checked as it comes back."""
+    """The ids of events whose conversation is recorded as deleted or in cold storage.
+
+    A cold file's digest is in the record, and is checked when the file is restored.
+    """
     conversation_ids = {event.conversation_id for event in events}
     moves = Event.objects.filter(action__in=REMOVALS, conversation_id__in=conversation_ids)
     last = dict(moves.order_by("pk").values_list("conversation_id", "action"))

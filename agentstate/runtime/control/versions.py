@@ -13,7 +13,7 @@ from agentstate.conversations import library
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact, names
 from agentstate.core.refusals import Conflict, Invalid
-from agentstate.runtime.control.agent_access import one_at_a_time, set_open_to_customers
+from agentstate.runtime.control.agent_access import agents_locked, set_open_to_customers
 from agentstate.runtime.definitions import access, registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.engine import runs, stopping
@@ -61,9 +61,12 @@ def save(
     model: str = "",
     tools: Sequence[str] = (),
 ) -> AgentVersion:
-    """Add a version as a draft. `follows` is the latest that the admin saw, or 0 if it is new."""
+    """Save a draft version.
+
+    `follows` is the latest number that the admin saw, or 0 for a new agent.
+    """
     _check(name, instructions, model, tools, by)
-    with one_at_a_time(by):
+    with agents_locked(by):
         agent = made_agents(by=by).filter(name=name).first()
         if agent and not follows:
             raise Invalid(f"There is an agent called {name} already.", field="name")
@@ -89,11 +92,11 @@ def save(
 
 
 def publish(version: AgentVersion, *, by: Member, replaces: int | None) -> None:
-    """Runs that begin from now on use it. An older version than the published one is a rollback.
+    """Make new runs use this version. Publishing an older version is a rollback.
 
-    `replaces` is the number of the one that the admin saw as published.
+    `replaces` is the number of the version that the admin saw as published.
     """
-    with one_at_a_time(by):
+    with agents_locked(by):
         agent = _as_seen(version.agent, replaces, by)
         if missing := missing_tools(version, by.organisation):
             raise Conflict(
@@ -110,20 +113,21 @@ def publish(version: AgentVersion, *, by: Member, replaces: int | None) -> None:
 
 
 def withdraw(agent: MadeAgent, *, by: Member, published: int | None) -> None:
-    """It takes no new message. Runs that have begun finish."""
-    with one_at_a_time(by):
+    """Unpublish an agent. It takes no new messages, and runs that have started finish."""
+    with agents_locked(by):
         if version := _as_seen(agent, published, by).published:
             MadeAgent.objects.filter(pk=agent.pk).update(published=None)
             _record("agent.withdrawn", version, by)
 
 
 def delete(agent: MadeAgent, *, by: Member) -> None:
-    """Delete its versions, rehearsals, schedules and hooks, and stop its runs. Chats stay.
+    """Delete an agent's versions, rehearsals, schedules and hooks, and stop its runs.
 
-    So do the limits on who may use it and recall its memories, in case its name is used again.
+    Its chats stay. So do the limits on who may use it and recall its memories, in case the name is
+    used again.
     """
     ours = {"organisation": by.organisation_id, "agent": agent.name}
-    with one_at_a_time(by):
+    with agents_locked(by):
         if made_agents(by=by).filter(pk=agent.pk).exclude(published=None).exists():
             raise Conflict("Withdraw it first. Nothing was deleted.")
         its_runs = Run.objects.filter(organisation=by.organisation_id, version__agent=agent)
@@ -146,7 +150,7 @@ def delete(agent: MadeAgent, *, by: Member) -> None:
 
 
 def try_out(version: AgentVersion, *, by: Member) -> Conversation:
-    """A chat of the admin's own, which uses this version whatever is published."""
+    """Start a chat for the admin that uses this version, whichever version is published."""
     by.require_admin()
     with scope.of_organisation(by.organisation_id):
         access.require_right(by, version.name)

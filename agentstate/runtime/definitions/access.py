@@ -21,8 +21,9 @@ USE = "use_agent"
 
 
 def in_organisation(member: Member) -> dict[str, Agent]:
-    """The agents that their code does not keep from the member's organisation, then those that
-    its admins have published."""
+    """The agents in code that serve the member's organisation, then those that its admins
+    published.
+    """
     found = {name: agent for name, agent in registry.agents().items() if _serves(agent, member)}
     for version in _published(member):
         if version.name not in found:
@@ -31,7 +32,7 @@ def in_organisation(member: Member) -> dict[str, Agent]:
 
 
 def version_for(conversation: Conversation, member: Member, name: str = "") -> AgentVersion | None:
-    """What a run of this agent, or the chat's, is to use if it begins now. None if in code."""
+    """The version that a new run of the agent would use, or None for an agent defined in code."""
     name = name or conversation.agent
     if conversation.draft:
         if not member.is_admin:
@@ -69,7 +70,7 @@ def open_to(member: Member) -> dict[str, Agent]:
 
 
 def may_use(member: Member, name: str) -> bool:
-    """An agent that is not loaded here may be elsewhere, so that alone takes no right away."""
+    """True unless a limit excludes the member. An agent not loaded here may be loaded elsewhere."""
     agent = registry.agents().get(name)
     is_served = agent is None or _serves(agent, member)
     return is_served and _in_token(member, name) and name not in closed_to(member)
@@ -92,7 +93,10 @@ def require(member: Member, name: str) -> Agent:
 
 
 def visibility(viewer: Member, conversation_id: UUID) -> Visibility:
-    """A customer sees what every agent that has answered in the chat shows to customers."""
+    """What the viewer is shown.
+
+    A customer sees only what all of the chat's agents show customers.
+    """
     if not viewer.is_customer:
         return WHOLE
     runs = Run.objects.filter(conversation=conversation_id, parent=None)
@@ -104,14 +108,17 @@ def visibility(viewer: Member, conversation_id: UUID) -> Visibility:
 
 
 def shows_arguments(viewer: Member, request: ApprovalRequest) -> bool:
-    """Nobody confirms what they cannot see. A review's arguments are a call's like any other."""
+    """True if the viewer may see a request's arguments.
+
+    They always may for their own confirmation. For a review, a customer may if calls are shown.
+    """
     if not (viewer.is_customer and request.queue_id):
         return True
     return bool(request.conversation_id and visibility(viewer, request.conversation_id).calls)
 
 
 def hidden_memories(member: Member) -> Q:
-    """What an agent knows is not for those who may not use it. Admins look after all of it."""
+    """A filter for the memories that the member may not see: those of agents they may not use."""
     if member.is_customer:
         return Q(owner=None)
     return Q(owner=None, agent__in=[] if member.is_admin else closed_to(member))

@@ -58,7 +58,7 @@ class Turn(Protocol):
 
     @property
     def context(self) -> dict[str, Any]:
-        """The conversation's `context`, and over that the message's."""
+        """The conversation's `context`, overridden by the message's."""
 
     @property
     def last(self) -> Message:
@@ -70,7 +70,7 @@ class Turn(Protocol):
 
     @property
     def effects(self) -> Sequence["PastEffect"]:
-        """What this conversation did in the world that this branch's messages do not show."""
+        """This conversation's actions that this branch's messages do not show."""
 
     @property
     def recalled(self) -> Sequence["Recalled"]:
@@ -214,7 +214,7 @@ class Agent:
 
     @property
     def missing_tools(self) -> str:
-        """What the model and the user are told of tools that it should have, and lacks."""
+        """A notice for the model and the user about tools that are configured but unavailable."""
         problems = [server.problem for server in self.servers if server.problem]
         if self.withdrawn_tools:
             problems.append(f"{MISSING_TOOLS} {', '.join(self.withdrawn_tools)} no longer exist.")
@@ -230,7 +230,7 @@ class Agent:
         )
 
     def with_sub_agents(self) -> Iterator["Agent"]:
-        """Itself, and each agent that it can reach through its tools."""
+        """This agent, and every agent that it can reach through its tools."""
         found = [self]
         for agent in found:
             yield agent
@@ -249,7 +249,7 @@ class Agent:
 
     @property
     def has_stand_in(self) -> bool:
-        """Whether its `step` is only for as long as no model is connected, as in the demo."""
+        """True if its `step` function is used only until a model is connected, as in the demo."""
         return bool(getattr(self.step, "stands_in_for_a_model", False))
 
     @property
@@ -277,4 +277,4 @@ _TASK = (
 
 
 def _delegate(task: Annotated[str, Field(pattern=r"\S", description=_TASK)]) -> None:
-    """It never runs: see `SubAgent`."""
+    """Gives a `SubAgent` its signature. It is never called."""

@@ -1,4 +1,4 @@
-"""Answers an argument that is not taken with what to use in its place."""
+"""Turns an unknown keyword argument into an error that says what to use instead."""
 
 import difflib
 import inspect
@@ -44,7 +44,7 @@ FOR_TOOL = {
 
 
 def explained(name: str, advice: Mapping[str, str]) -> Callable[[F], F]:
-    """Decorate an `__init__`. Each key of `advice` has one or more names, between spaces."""
+    """Decorate an `__init__`. Each key of `advice` is a space-separated list of argument names."""
 
     def decorate(init: F) -> F:
         taken = list(inspect.signature(init).parameters)[1:]

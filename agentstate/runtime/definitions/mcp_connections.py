@@ -42,7 +42,7 @@ class Endpoint:
 
     @property
     def server(self) -> str:
-        """The same in every process, and for every user."""
+        """An id for the server that is the same in every process and for every user."""
         return _digest([[*self.command], self.url, dict(self.env), self.prefix])
 
     @property
@@ -51,7 +51,7 @@ class Endpoint:
 
 
 def fingerprint(listed: Any) -> str:
-    """Of what a call relies on: the tool's parameters, and what it says of its effects."""
+    """A digest of what a call relies on: the tool's parameters and its hints about effects."""
     hints = listed.annotations.model_dump(exclude={"title"}) if listed.annotations else None
     return _digest([listed.input_schema, hints])
 

@@ -39,7 +39,7 @@ async def returned(result: Any, client: Any) -> str | list[str | File]:
 
 
 async def _contents(link: Any, client: Any) -> list[Any]:
-    """The call has succeeded, so a link that cannot be read stays just a link."""
+    """Read a linked resource. On failure return nothing, because the call itself has succeeded."""
     if (link.size or 0) > MAX_LINKED_SIZE:
         return []
     try:
@@ -56,7 +56,10 @@ def _link(link: Any) -> str:
 
 
 def _with_structured(text: str, structured: Any) -> str:
-    """Most servers say the same in both forms, with what is no object under the key `result`."""
+    """Append the structured content, unless the text already says the same.
+
+    Most servers send both forms, and wrap a value that is not an object in `{"result": ...}`.
+    """
     if structured is None:
         return text
     said = (text, exact.parsed(text))

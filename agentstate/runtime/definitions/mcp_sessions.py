@@ -34,7 +34,7 @@ _open: dict[str, "_Session"] = {}  # This process's, by their channels.
 
 
 def call(endpoint: Endpoint, ctx: ToolContext, **request: Any) -> str | list[str | File]:
-    """`request` is for `Connection.call`."""
+    """Call a tool in the user's session. `request` has the arguments of `Connection.call`."""
     rows = McpSession.objects.filter(
         conversation=uuid.UUID(ctx.conversation_id), server=endpoint.server
     )
@@ -77,7 +77,7 @@ def _is_at_work(ctx: ToolContext) -> bool:
 
 
 def _channel(session_id: uuid.UUID, endpoint: Endpoint) -> str:
-    """A session that was opened with a secret that has since changed is out of reach."""
+    """The session's Valkey channel. It depends on the credentials, so a changed secret ends it."""
     return f"agentstate:mcp:{uuid.uuid5(session_id, endpoint.credentials)}"
 
 
@@ -115,7 +115,9 @@ class _Session:
         return session
 
     async def answer(self, request: Json, *, is_last: bool = False) -> Json:
-        """As JSON, so that it can go to another worker."""
+        """Make the call, and return its result or error as JSON, which can be sent to another
+        worker.
+        """
         self.calls += 1
         try:
             returned = await self.connection.call(**request)
@@ -138,7 +140,7 @@ class _Session:
         task.add_done_callback(self._tasks.discard)
 
     async def _serve(self) -> None:
-        """Take other workers' calls, until it has ended or has been idle for too long."""
+        """Serve other workers' calls until the session ends or has been idle for too long."""
         subscriptions = Subscriptions.of_this_loop() if settings.REDIS_URL else None
         if subscriptions:
             await subscriptions.add(self._inbox, [self.channel.encode()])
@@ -202,7 +204,7 @@ def _has_listener(channel: str) -> bool:
 
 
 def _publish(channel: str, message: str) -> bool:
-    """Once only: after an error it is not known whether it went out."""
+    """Publish with no retry: after an error, the message may already have been delivered."""
     return bool(valkey.client().publish(channel, message))
 
 

@@ -77,8 +77,10 @@ class McpServer:
         return bool(self._headers_for)
 
     def signed_in(self, secret: Secrets) -> "McpServer":
-        """The server as someone with these secrets reaches it. Only those who send the same
-        headers share a list of tools."""
+        """A copy of this server with the headers for these secrets.
+
+        Only callers who send the same headers share a list of tools.
+        """
         if not self._headers_for:
             return self
         endpoint = replace(self._endpoint, headers=dict(self._headers_for(secret)))
@@ -93,7 +95,7 @@ class McpServer:
         return server
 
     def close(self) -> None:
-        """End the connections that list its tools. Chats' sessions go on."""
+        """Close the connections that list the server's tools. Chats' sessions stay open."""
         for server in self._by_headers.values():
             server.close()
         if self._lister:
@@ -129,7 +131,7 @@ class McpServer:
 
     @property
     def _name(self) -> str:
-        """Not its whole address or command, which may hold a token."""
+        """A name for messages. The full address or command is avoided: it may hold a token."""
         if self.title != "mcp":
             return self.title
         return (

@@ -62,7 +62,7 @@ class Output(SchemaParameters):
         return {WRAPPER: value} if self._is_wrapped else value
 
     def arguments_of(self, value: Any) -> Any:
-        """For a value from code. An instance's fields are read by name, whatever their aliases."""
+        """The tool's arguments for a value from code. Fields are read by name, not by alias."""
         return self.arguments_for(to_jsonable_python(value, by_alias=False, round_trip=True))
 
     def arguments_in(self, text: str) -> Any:
@@ -78,5 +78,5 @@ class Output(SchemaParameters):
 
 
 def _not_taken(**arguments: Any) -> None:
-    """A right value that comes alone ends the run, and so never gets here."""
+    """Refuse the output tool among other calls. Alone and valid, it ends the run before this."""
     raise DidNotHappen(f"Call {TOOL} alone, once you have the results of your other calls.")

@@ -43,7 +43,7 @@ def reload() -> dict[str, Agent]:
 
 
 def with_sub_agents() -> dict[str, Agent]:
-    """Every agent that can run. Those that are only another's tool are offered to nobody."""
+    """Every agent that can run, including sub-agents that are not offered to users."""
     offered = agents()
     return {
         reachable.name: reachable
@@ -71,7 +71,7 @@ def toolboxes() -> list[Toolbox]:
 
 
 def offered_to(organisation: Organisation) -> dict[str, Tool]:
-    """The tools that its admins may give to an agent."""
+    """The tools that the organisation's admins may give to an agent."""
     theirs = [box for box in toolboxes() if serves(box, organisation)]
     return {name: tool for box in theirs for name, tool in box.tools.items()}
 
@@ -81,7 +81,7 @@ def serves(declared: Agent | Toolbox, organisation: Organisation) -> bool:
 
 
 def from_version(version: AgentVersion, organisation: Organisation) -> Agent:
-    """It lacks any tool that the code no longer offers."""
+    """Build the agent for a saved version, without any tool that the code no longer offers."""
     offered = offered_to(organisation)
     agent = Agent(
         version.name,
@@ -113,7 +113,7 @@ def _stored(organisation_id: int, version_id: int) -> tuple[AgentVersion, Organi
 
 
 def of(run: Run) -> Agent:
-    """The agent of a run that is under way here."""
+    """The agent of a run that this process is working on. Raises if it is not loaded."""
     if agent := for_run(run):
         return agent
     raise Invalid(f"No agent called {run.agent} is loaded.")
@@ -138,8 +138,10 @@ def equipped(agent: Agent, member: Member) -> Agent:
 
 
 def plain_model_of(agent: Agent, member: Member) -> Agent | None:
-    """An agent with no tools, for work on this one's chats such as titles. Their words go to no
-    other model than its own, so there is none for a graph, whose models are inside it."""
+    """An agent with this agent's model and no tools, for side work such as titles.
+
+    A chat's text must go to no other model. A graph's models are inside it, so a graph gives None.
+    """
     if agent.graph:
         return None
     plain = Agent(agent.name, model_settings=agent.model_settings)
@@ -149,8 +151,11 @@ def plain_model_of(agent: Agent, member: Member) -> Agent | None:
 
 
 def memory_budget(run: Run) -> int:
-    """Tokens of memory for each message. A shared chat gets none: others would read it in replies.
-    Nor does a sub-agent, whose task is not the user's words."""
+    """How many tokens of memory each message of the run gets.
+
+    A shared chat gets none, because others would read the memories in replies. Nor does a
+    sub-agent, whose task is not the user's own words.
+    """
     chat, agent = run.conversation, for_run(run)
     is_off = chat.private or chat.shared or run.sender_id != run.owner_id or run.parent_id
     return 0 if is_off or run.sender.memory_paused or not agent else agent.memory_tokens

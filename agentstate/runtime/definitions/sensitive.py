@@ -110,11 +110,11 @@ def marked_paths(value: Any, schema: dict[str, Any]) -> Iterator[Path]:
                     yield from alternatives(inner, seen)
 
     def walk(item: Any, parts: list[Any], path: Path) -> Iterator[Path]:
-        found = [schema for part in parts for schema in alternatives(part, frozenset())]
-        is_marked = any(schema.get(KEYWORD) for schema in found) or _is_misfit(item, found)
+        found = [option for part in parts for option in alternatives(part, frozenset())]
+        is_marked = any(option.get(KEYWORD) for option in found) or _is_misfit(item, found)
         if isinstance(item, dict | list):
             for key, inner in item.items() if isinstance(item, dict) else enumerate(item):
-                below = [EVERYTHING] if is_marked else [_below(schema, key) for schema in found]
+                below = [EVERYTHING] if is_marked else [_below(option, key) for option in found]
                 yield from walk(inner, below, (*path, key))
         elif is_marked and item not in (None, ""):
             yield path

@@ -21,13 +21,16 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def mentions(function: Callable[..., Any], attribute: str) -> bool:
-    """Whether its own code has that name. What it calls is not looked into."""
+    """True if the function's own code uses this attribute name.
+
+    Functions it calls are not checked.
+    """
     code = getattr(inspect.unwrap(definition(function)), "__code__", None)
     return bool(code and attribute in code.co_names)
 
 
 def is_unbound_method(function: Callable[..., Any]) -> bool:
-    """Whether it is written in a class, and still lacks its `self`."""
+    """True if the function is defined in a class and is not yet bound to a `self`."""
     holder = str(getattr(function, "__qualname__", "")).rpartition(".")[0]
     is_in_a_class = bool(holder) and not holder.endswith("<locals>")
     first = next(iter(inspect.signature(function).parameters), None)
@@ -35,7 +38,7 @@ def is_unbound_method(function: Callable[..., Any]) -> bool:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """What a caller has to give. What a partial has fixed, such as a key, is not offered again."""
+    """The parameters that a caller must give. Keywords that a partial has fixed are left out."""
     fixed = function.keywords if isinstance(function, partial) else {}
     named = list(inspect.signature(function).parameters.values())
     return [
@@ -46,7 +49,7 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def named_parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """Cached, since every call asks. A callable dataclass, for one, has no hash to cache by."""
+    """The parameters by name. Cached, unless the callable is unhashable, as a dataclass may be."""
     read = _named_parameters if isinstance(function, Hashable) else _named_parameters.__wrapped__
     return read(function)
 
@@ -86,7 +89,7 @@ def _named_parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Para
 
 
 def definition(function: Callable[..., Any]) -> Any:
-    """What is called in the end."""
+    """The function that finally runs, behind partials, classes and callable objects."""
     while isinstance(function, partial):
         function = function.func
     if isinstance(function, type):

@@ -34,7 +34,7 @@ def load(source: str) -> ModuleType:
 
 
 def loaded(source: str) -> tuple[str, ModuleType]:
-    """The name by which code beside it would import it, and its module."""
+    """A loaded source's module, with the name under which code beside it would import it."""
     path = Path(source).resolve()
     return (path.stem, sys.modules[_name_of(path)]) if _is_file(source) else (source, load(source))
 
@@ -45,14 +45,14 @@ def files() -> set[Path]:
 
 
 def folders() -> set[Path]:
-    """Those that hold the engineer's modules."""
+    """The folders that hold the engineer's modules."""
     parents = [file.parent for file in files() | _failed_in]
     return {folder for folder in [*_projects, *parents] if folder.is_dir()}
 
 
 @contextmanager
 def afresh() -> Iterator[None]:
-    """In here, the engineer's modules are read again. After a failure the old ones are back."""
+    """Reimport the engineer's modules in this block. On failure, restore the old ones."""
     before = {name: sys.modules[name] for name in _modules()}
     for name, file in _modules().items():
         del sys.modules[name]
@@ -94,7 +94,10 @@ def _is_file(source: str) -> bool:
 
 
 def _name_of(path: Path) -> str:
-    """Under its own name, a file called agents.py would hide the OpenAI Agents SDK."""
+    """A prefixed module name.
+
+    A file called agents.py would otherwise hide the OpenAI Agents SDK.
+    """
     return f"agentstate_agents_{path.stem}"
 
 
@@ -110,7 +113,7 @@ def _load_file(path: Path) -> ModuleType:
 
 
 def _cause(error: BaseException, source: str) -> str:
-    """What went wrong, and the last place in the engineer's own files where it did."""
+    """Describe an import error, with the last place in the engineer's own files that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [
         (frame.filename, frame.lineno, frame.line) for frame in frames if frame.name == "<module>"

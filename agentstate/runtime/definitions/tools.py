@@ -190,7 +190,8 @@ class Tool:
         return bound
 
     def is_same_as(self, other: "Tool | None") -> bool:
-        """Each look at a method makes a new tool."""
+        """Compare tools. Each access to a method creates a new `Tool`, so identity is
+        not enough."""
         is_bound = inspect.ismethod(self.function) and isinstance(other, Tool)
         return other is self or (is_bound and vars(other) == vars(self))
 

@@ -1,4 +1,4 @@
-"""The budgets that every driver keeps to. A run's also cover its sub-agents, and theirs."""
+"""Limits on steps, tokens and time. A run's limits also cover all of its sub-agents."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -15,7 +15,7 @@ from agentstate.runtime.models import Run, with_descendants
 
 
 class LimitReached(StepFailed):
-    """`run` has the budget, and may be the caller of the one that is at work."""
+    """`run` has reached a limit. It may be an ancestor of the run that is working."""
 
     def __init__(self, run: Run, limit: str, *, is_own: bool) -> None:
         reached = f"reached its limit of {limit} without an answer."
@@ -26,18 +26,28 @@ class LimitReached(StepFailed):
 
 
 def check(lease: StepLease, agent: Agent, *, with_steps: bool = True, sub_agents: int = 0) -> None:
-    """`sub_agents` are about to be begun, and each will take a step."""
-    for run, *others in _spending_together(lease.run):
+    """Raise if the run or an ancestor is at a limit.
+
+    Count a step for each of `sub_agents` to start.
+    """
+    for run, *others in _runs_sharing_a_limit(lease.run):
         is_own = run is lease.run
         if not (limits := agent if is_own else registry.for_run(run)):
             continue
         counted = [run, *others]
-        worked = (lease.worked if run is lease.run else run.worked for run in counted)
+        worked = (
+            lease.worked if relative is lease.run else relative.worked for relative in counted
+        )
         # A sub-agent that has yet to take its first step is counted, or many more could be begun.
-        steps = sum(run.steps if run is lease.run else max(run.steps, 1) for run in counted)
+        steps = sum(
+            relative.steps if relative is lease.run else max(relative.steps, 1)
+            for relative in counted
+        )
         if (with_steps or not is_own) and steps + sub_agents >= limits.max_steps:
             limit = f"{limits.max_steps} steps"
-        elif limits.max_tokens and sum(run.tokens for run in counted) >= limits.max_tokens:
+        elif (
+            limits.max_tokens and sum(relative.tokens for relative in counted) >= limits.max_tokens
+        ):
             limit = f"{limits.max_tokens:,} tokens"
         elif limits.max_time and sum(worked, timedelta()) >= limits.max_time:
             limit = f"{limits.max_time.total_seconds():g} seconds of work"
@@ -47,21 +57,24 @@ def check(lease: StepLease, agent: Agent, *, with_steps: bool = True, sub_agents
 
 
 def has_room_for_sub_agent(run: Run) -> bool:
-    """Call this under the conversation's lock, so that sub-agents count each other's."""
+    """True if another sub-agent fits the step limit. Needs the conversation's lock."""
     family = Run.objects.filter(Q(pk=run.root_id or run.pk) | Q(root=run.root_id or run.pk))
     top = registry.for_run(run.root or run)
     return not top or (family.aggregate(steps=Sum(Greatest("steps", 1)))["steps"] < top.max_steps)
 
 
-def _spending_together(run: Run) -> Iterator[list[Run]]:
-    """The run with its descendants, then its parent with theirs, and so on."""
+def _runs_sharing_a_limit(run: Run) -> Iterator[list[Run]]:
+    """The groups that share a limit: the run with its descendants, then each ancestor
+    with its own."""
     if not (run.parent_id or run.has_children):
         yield [run]
         return
     top = run.root_id or run.pk
     with scope.of_organisation(run.organisation_id):
         found = Run.objects.filter(Q(pk=top) | Q(root=top)).order_by("created_at")
-        family = {run.pk: run for run in found.defer("own_context", "output")} | {run.pk: run}
+        family = {relative.pk: relative for relative in found.defer("own_context", "output")} | {
+            run.pk: run
+        }
     above: Run | None = run
     while above:
         yield with_descendants(above, family.values())

@@ -44,7 +44,7 @@ class _Step:
         self.budget = self._budget()
 
     def _budget(self) -> int:
-        size = min(self.agent.context_tokens, models.ollamas_context(self.model) or math.inf)
+        size = min(self.agent.context_tokens, models.ollama_context_size(self.model) or math.inf)
         return max(MIN_BUDGET, int(size) - compaction.tokens(self.prompt_json))
 
     def reply(self) -> Message:
@@ -97,7 +97,7 @@ class _Step:
         ]
 
     def _read(self) -> tuple[Window, bool]:
-        """What the model is to be shown, and whether the chat has any file."""
+        """The messages to show the model, and whether the chat has any file."""
         tip, memory = self.lease.tip, self.turn.memory
         memory.recalled()  # This step's, which the notes then find among the earlier ones.
         with scope.of_organisation(self.run.organisation_id), prepared_statements():
@@ -119,7 +119,10 @@ class _Step:
         return window.saying(spoken), about.has_files
 
     def _waiting(self) -> list[effects.PastEffect]:
-        """Or the model would say "not paid" of a refund that a reviewer is about to approve."""
+        """Calls waiting on other branches.
+
+        Without them the model would say "not paid" too early.
+        """
         tip, replay = self.lease.tip, self.run.replay
         waiting = effects.waiting_elsewhere(tip.branch, at=replay.at if replay else clock.now())
         return [action.unmasked(tip.masks) for action in waiting]
@@ -178,7 +181,7 @@ def _unanswered(messages: list[Message]) -> list[Message]:
 
 
 def _suspect_files(messages: list[Message]) -> set[str]:
-    """What to leave out of a request that was rejected: new PDFs, else new images, else all."""
+    """The files to drop after a request is rejected: new PDFs, else new images, else all files."""
     new = [file for message in _unanswered(messages) for file in attachments.as_bytes(message)]
     every = [file for message in messages for file in attachments.as_bytes(message)]
     return {file.id for file in [file for file in new if file.media_type == PDF] or new or every}

@@ -16,8 +16,11 @@ MAX_TRIES = 5
 
 
 def checked(reply: Message, output: Output, run: Run, *, is_final: bool) -> Message:
-    """A right value becomes a message that `is_output`. A wrong one stays or becomes a call, whose
-    result will tell the agent what is wrong, like any call with invalid arguments."""
+    """Check a final reply against the output type.
+
+    A valid value becomes a message that `is_output`. An invalid one is made a call, whose result
+    tells the agent what is wrong, as for any call with invalid arguments.
+    """
     is_call = [call.tool for call in reply.calls] == [outputs.TOOL]
     if output.is_text or not (is_call or (is_final and not reply.calls)):
         return reply

@@ -44,7 +44,7 @@ def make(lease: Lease, tool: Tool, call: ToolCall) -> None:
 
 
 def conclude(lease: Lease, tool: Tool, call: ToolCall, attempt: Callable[[], Outcome]) -> None:
-    """Wait for an attempt outside a transaction, and record what came of it."""
+    """Wait for an attempt outside a transaction, and record its outcome."""
     report_late = _late_reporter(lease, call)
     try:
         outcome = attempt()
@@ -99,8 +99,11 @@ def _attempt(
 def attempt_in_time(
     lease: Lease, tool: Tool, call: ToolCall, state: Callable[[], State]
 ) -> Outcome:
-    """Celery's time limits do nothing in a pool of threads, and a thread cannot be killed. So an
-    overdue call is left behind, to report what it comes to."""
+    """Make an attempt under the tool's timeout.
+
+    Celery's time limits do not work in a thread pool, and a thread cannot be killed. So an overdue
+    attempt keeps running, and reports its result if it gets one.
+    """
     if not tool.timeout:
         return _attempt(lease, tool, call, state)
     countdown, report_late = Countdown(tool.timeout), _late_reporter(lease, call)

@@ -42,7 +42,7 @@ def _obstacle(run: Run, tool: SubAgent) -> str:
 
 
 def check(call: ToolCall, tool: Tool | None) -> Outcome | None:
-    """The started call's result if it has one. Otherwise release the run until it may have."""
+    """The sub-agent's result if it has finished. Otherwise release the run to wait for it."""
     if not call.child_id:
         obstacle = _obstacle(call.run, tool) if isinstance(tool, SubAgent) else ""
         return Outcome(
@@ -73,7 +73,7 @@ def _new_run(call: ToolCall, tool: SubAgent) -> Run:
 
 
 def _take_up(call: ToolCall) -> None:
-    """The caller was stopped and is retried. Its child goes on too, so it does nothing twice."""
+    """Continue a sub-agent's run when its caller is retried, so that it repeats nothing."""
     child = Run.objects.select_for_update(no_key=True).get(pk=call.child_id or "")
     Branch.objects.filter(pk=child.branch_id).update(call_position=call.position)
     if not child.finished_at:

@@ -1,4 +1,4 @@
-"""The ledger's side of the calls that a hosted graph makes in the middle of a step."""
+"""Records in the ledger the calls that a hosted graph makes in the middle of a step."""
 
 from dataclasses import dataclass
 
@@ -24,21 +24,21 @@ class GraphCalls:
     lease: Lease
     agent: Agent
 
-    def make(self, asked: Call, *, has_strayed: bool) -> None:
-        """Take a call of one of our tools to its result, or to the point where it waits."""
+    def make(self, asked: Call, *, has_diverged: bool) -> None:
+        """Run a call of an agentstate tool until it has a result or has to wait."""
         lease, agent = self.lease, self.agent
         message = masking.in_reply(
             Message("assistant", calls=(asked,)), agent, lease.run, lease.tip.masks
         )
         entries = ledger.calls_of(lease.run, lease.tip, agent, message)
-        valid = gates.validate(agent, entries[0], lease.tip.state) if has_strayed else None
+        valid = gates.validate(agent, entries[0], lease.tip.state) if has_diverged else None
         with lease.fenced():
             ledger.enter(entries, steps.append(lease, message, lease.tip.state, agent.version))
             if isinstance(valid, gates.ValidCall):
                 gates.ask_user_first(entries[0], valid, lease.tip.masks, gates.REPEAT_OF_NODE)
         dispatch.work_through(lease, agent)
 
-    def admit(self, tool: Tool, asked: Call, *, has_strayed: bool) -> ToolCall | None:
+    def admit(self, tool: Tool, asked: Call, *, has_diverged: bool) -> ToolCall | None:
         """Take a LangChain tool's call through the gates. Returns it, unsaved, if it may run.
 
         Such a tool runs only inside its node. So while its call waits, it has a request and no row.
@@ -46,7 +46,7 @@ class GraphCalls:
         call = self.unsaved(tool, asked)
         with self.lease.fenced():
             try:
-                request = self._first_ungranted(call, tool, asked, has_strayed)
+                request = self._first_ungranted(call, tool, asked, has_diverged)
             except NotAllowed as block:
                 self._refuse(call, asked, Outcome(CallStatus.FAILED, f"Not run. {block}"))
                 return None
@@ -72,13 +72,14 @@ class GraphCalls:
         attempts.conclude(self.lease, tool, call, lambda: outcome)
 
     def break_off(self, call: ToolCall, why: str) -> None:
-        """Close a started call whose tool has not ended, since the transcript has to go on."""
+        """Cancel a started call whose tool is still running, so that the transcript can
+        continue."""
         with self.lease.fenced():
             ledger.set_aside(call, None)
             calls.close(call, self.lease.tip, Outcome(CallStatus.CANCELLED, why))
 
     def _first_ungranted(
-        self, call: ToolCall, tool: Tool, asked: Call, has_strayed: bool
+        self, call: ToolCall, tool: Tool, asked: Call, has_diverged: bool
     ) -> ApprovalRequest | None:
         review = rules.tightened(call.organisation_id, tool.name, None)
         # LangChain's human-in-the-loop middleware may have asked already.
@@ -88,7 +89,7 @@ class GraphCalls:
             (candidate for candidate in unused if candidate.arguments == call.arguments), None
         )
         repeat = gates.unconfirmed_repeat(call, tool, self.lease.tip, call.digest)
-        if repeat := repeat or (gates.REPEAT_OF_NODE if has_strayed else None):
+        if repeat := repeat or (gates.REPEAT_OF_NODE if has_diverged else None):
             call.confirmation = self._request(
                 call, f"{asked.id}:repeat", Approval(confirm=True), repeat
             )
@@ -129,7 +130,7 @@ class GraphCalls:
         calls.close(call, self.lease.tip, refusal)
 
     def _enter(self, call: ToolCall, asked: Call) -> None:
-        """Not as a step: LangGraph counts its own."""
+        """Append the call without counting a step, because LangGraph counts its own."""
         run, tip = self.lease.run, self.lease.tip
         asking = tip.append(
             Message("assistant", calls=(asked,)), run_id=run.pk, agent_version=self.agent.version

@@ -25,7 +25,10 @@ def release(lease: Lease) -> None:
 
 @contextmanager
 def after_an_outage(lease: Lease) -> Iterator[None]:
-    """Going on under the same lease would not fence the threads that the error left behind."""
+    """After an outage, return the run to the queue.
+
+    A new lease fences threads that are left over.
+    """
     try:
         yield
     except OUTAGES:

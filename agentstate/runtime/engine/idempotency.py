@@ -47,8 +47,11 @@ class Submission:
         return run
 
     def latest_alike(self, conversation: Conversation) -> Run | None:
-        """For a retry with no key: the run that the sender's last message began or answered, if
-        that message said the same. Otherwise the first try never arrived."""
+        """For a retry with no key: the run of the sender's last message, if that message was the
+        same.
+
+        None means that the first try never arrived.
+        """
         theirs = {"conversation": conversation, "sender": self.sender}
         run = Run.objects.filter(**theirs, parent=None).order_by("created_at").last()
         answer = Answer.objects.filter(**theirs, run=run).order_by("pk").last() if run else None

@@ -73,7 +73,7 @@ def advance(run_id: UUID) -> None:
 
 
 def _name_chat(run: Run) -> None:
-    """Done once the lease has been released, so that nobody waits for it."""
+    """Give the chat a title. This runs after the lease is released, so that nobody waits for it."""
     is_at_rest = run.status in {RunStatus.COMPLETED, RunStatus.WAITING}
     is_answered = is_at_rest and run.phase != Phase.AWAITING_RETRY
     wants_title = run.conversation.wants_title and is_answered and not draining.is_set()
@@ -107,7 +107,7 @@ def _go_on(lease: Lease, agent: Agent) -> None:
 
 
 def go_on(lease: StepLease, agent: Agent, stage: Stage) -> None:
-    """One round of the loop, for a real run and for a rehearsal alike."""
+    """One iteration of the loop, for both a real run and a rehearsal."""
     if lease.tip.asking:
         stage.answer_calls()
     else:
@@ -116,9 +116,9 @@ def go_on(lease: StepLease, agent: Agent, stage: Stage) -> None:
 
 
 def _is_suspect(lease: Lease, agent: Agent) -> bool:
-    """Whether the next step may be what killed the last worker, and so needs a child process.
+    """True if the next step may have killed the last worker, and so needs a child process.
 
-    Only the engineer's own steps are suspected at once. `dispatch` isolates tools by itself.
+    An engineer's own step is suspected after one crash. `dispatch` isolates tools separately.
     """
     return lease.run.crashes >= (1 if agent.runs_own_code and not lease.tip.asking else 2)
 
@@ -201,7 +201,10 @@ def _save_calls(lease: Lease, agent: Agent, message: Message, state: states.Stat
 
 
 def _require_steps_for(lease: Lease, agent: Agent, *, sub_agents: int) -> None:
-    """Sub-agents can multiply. The run whose budget they would pass fails at once."""
+    """Check the step limit before starting sub-agents.
+
+    If an ancestor's is reached, fail that run.
+    """
     try:
         budgets.check(lease, agent, sub_agents=sub_agents)
     except budgets.LimitReached as limit:

@@ -7,7 +7,7 @@ from agentstate.runtime.models import Run, RunKind
 
 
 def lost_right(run: Run) -> str | None:
-    """What the run's sender can no longer do, if they have lost a right that it needs."""
+    """If the sender has lost a right that the run needs, a phrase that says which."""
     if not (run.sender.is_active and access.can_take_part(run.sender, run.conversation)):
         return "can no longer take part in this conversation"
     if not may_use_its_agent(run.sender, run):

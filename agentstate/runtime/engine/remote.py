@@ -72,7 +72,7 @@ def start(
                 _require_same(_canonical(done.call.arguments, done.call.effect), arguments, effect)
             transaction.set_rollback(True)  # Its conversation stays deleted.
             return done
-        if not call or _is_asked_anew(call, attempt):
+        if not call or _is_new_call(call, attempt):
             call = _declare(conversation, member, Call(tool, arguments), effect, reason, attempt)
             if approved_in:
                 call.approval = _approval_of(call, approved_in, member)
@@ -94,9 +94,11 @@ def start(
             return CallState(call, yours, ledger.result_of(call))
 
 
-def _is_asked_anew(call: ToolCall, attempt: str) -> bool:
-    """Once the program has been told that its call came to nothing, another attempt is a new call,
-    which is reviewed anew."""
+def _is_new_call(call: ToolCall, attempt: str) -> bool:
+    """True if this attempt counts as a new call, with a new review.
+
+    That is so once the program has been told that its earlier call was refused or failed.
+    """
     if call.status in _REFUSED:
         return bool(call.run.declaration.get("told", attempt) != attempt)
     return call.status == CallStatus.FAILED and _holder(call.run) != attempt
@@ -144,7 +146,7 @@ def finish(
 
 
 def check_on(lease: Lease) -> None:
-    """A worker has claimed the run, because its program went silent or someone has decided."""
+    """Check an outside program's run, because the program went silent or a request was decided."""
     run = lease.run
     with lease.fenced():
         call = ledger.open_calls(run.branch, lease.tip.position).first()

@@ -36,7 +36,7 @@ def retry(run: Run, *, by: Member) -> None:
 
 
 def reopen(run: Run, *, by: Member | None) -> None:
-    """`retry`, without its checks. A run that has failed gets its budgets anew."""
+    """`retry` without its checks. A failed run's limits on steps, tokens and time start again."""
     if run.finished_at:
         stopped_calls.reopen(run, by=by)
     if run.phase == Phase.FAILED:

@@ -75,8 +75,11 @@ def back_off(run: Run, problem: str, delay: timedelta) -> None:
 
 
 def await_children(run: Run) -> None:
-    """Release the run until one of its sub-agents ends. Meanwhile it shows their status, so that
-    `waiting` and `needs_attention` still mean that nothing happens without a person or an event."""
+    """Release the run until one of its sub-agents ends.
+
+    Meanwhile it shows their status, so that `waiting` and `needs_attention` still mean that nothing
+    happens without a person or an event.
+    """
     children = list(run.children.filter(finished_at=None).order_by("created_at"))
     if not children:
         resume_unless_stopped(run)
@@ -102,7 +105,7 @@ def ask_for_attention(run: Run, detail: str) -> None:
 
 
 def halt(run: Run, *, by: Member | None, detail: str = "") -> None:
-    """Cancel the run now, or as soon as the actions that it has begun are recorded."""
+    """Cancel the run now or, if it has started actions, as soon as their results are recorded."""
     if run.finished_at:
         return
     if by and by.pk != run.sender_id:
@@ -170,7 +173,7 @@ def _halt_children(run: Run, by: Member | None) -> None:
 
 
 def _tell_parent(run: Run, *, has_ended: bool = False) -> None:
-    """A parent that is not waiting yet will look for itself, under the same lock."""
+    """Update a parent that awaits this run. One not yet waiting will check under the same lock."""
     if not run.parent_id:
         return
     waiting = Run.objects.filter(pk=run.parent_id, phase=Phase.AWAITING_SUB_AGENTS)

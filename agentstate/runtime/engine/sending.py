@@ -44,9 +44,9 @@ def send(
 ) -> Run:
     """Accept a message. It joins the transcript when the runs ahead of it have ended.
 
-    With `answering`, it is refused unless that call's question is still the open one. Without
-    `may_answer`, it is queued even behind a question. A caller whose request says more than the
-    message gives its `submission` in place of a `key`.
+    With `answering`, the message is refused unless that call's question is still open. If
+    `may_answer` is false, it is queued instead of answering a question. Pass `submission` instead
+    of `key` if the request holds more than the message.
     """
     check_length(content)
     with prepared_statements(), branches.taking_part(conversation, by) as conversation:
@@ -76,7 +76,7 @@ def send(
         if question:
             agent_access.require_right(by, active[0].agent)  # It may not be the one they named.
             run = _answer(active[0], question, message, submission, context)
-        elif active and may_answer and (request := _graphs_question(active[0], by)):
+        elif active and may_answer and (request := _graph_question(active[0], by)):
             agent_access.require_right(by, active[0].agent)
             decisions.answer(request, content, by=by)
             run = _note_answer(active[0], submission, None)
@@ -129,10 +129,10 @@ def _answer(
     return _note_answer(run, submission, result.pk)
 
 
-def _graphs_question(run: Run, member: Member) -> ApprovalRequest | None:
-    """An interrupt that its agent puts to the user."""
+def _graph_question(run: Run, member: Member) -> ApprovalRequest | None:
+    """A hosted graph's pending question to this member, if there is one."""
     theirs = requests_of(run).filter(requester=member, queue=None, status=Status.PENDING)
-    return next((request for request in theirs if request.is_a_question), None)
+    return next((request for request in theirs if request.is_graph_question), None)
 
 
 def _note_answer(run: Run, submission: Submission, checkpoint_id: int | None) -> Run:

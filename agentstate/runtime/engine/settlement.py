@@ -31,7 +31,7 @@ def count_unknown(*, by: Member) -> int:
 def settle(
     call: ToolCall, *, happened: bool, by: Member, result: str | None = None, comment: str = ""
 ) -> None:
-    """Record whether the call took effect. If not, the agent is told, and may ask for it again."""
+    """Record whether the call took effect. If it did not, the agent is told and may call again."""
     by.require_admin()
     if happened:
         said = "An admin confirmed that it took effect."

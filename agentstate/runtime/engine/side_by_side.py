@@ -1,6 +1,6 @@
-"""Starts a message's neighbouring reads and sub-agents together. Results are still saved in order.
+"""Starts a message's adjacent reads and sub-agents together, and saves their results in order.
 
-Only `ctx.state` could tell the difference, so a call that asks for it waits for the earlier ones.
+Only `ctx.state` could show the difference, so a call that reads it waits for the earlier calls.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ LONGEST_WAIT = 15
 
 
 class TooEarly(BaseException):
-    """Ends an attempt that cannot wait for the state. It is made again when its turn comes."""
+    """Ends an attempt that cannot wait for `ctx.state`. It is repeated after the earlier calls."""
 
 
 class _StateInTurn:
@@ -42,7 +42,10 @@ class _StateInTurn:
         self.was_too_early = False
 
     def give(self, state: State | None) -> None:
-        """With None, its turn will not come under this lease."""
+        """Hand the state to the waiting call.
+
+        None means that it will not get one under this lease.
+        """
         self._state = state
         self._is_due.set()
 
@@ -74,7 +77,8 @@ class SideBySide:
         return call.pk in self._reads
 
     def start(self, left: list[ToolCall]) -> None:
-        """Start the first of the calls with its neighbours, if it has any that can join it."""
+        """Start the first remaining call together with the calls after it that can run
+        in parallel."""
         neighbours = list(takewhile(self._can_join, left)) if len(left) > 1 else []
         new = self._unstarted(neighbours) if len(neighbours) > 1 else []
         if not new:
@@ -87,7 +91,7 @@ class SideBySide:
             self._begin(call, tool, tip.state if call is left[0] else None)
 
     def finish(self, call: ToolCall) -> None:
-        """Save the result of the read whose turn it is."""
+        """Wait for a read that is next in order, and save its result."""
         lease, read = self._lease, self._reads.pop(call.pk)
         read.state.give(lease.tip.state)
         wait([read.outcome])
@@ -100,7 +104,8 @@ class SideBySide:
         attempts.conclude(lease, read.tool, call, read.outcome.result)
 
     def set_aside(self) -> None:
-        """Before the run is released to wait: let the reads end, and keep their results."""
+        """Let the running reads finish and keep their results, before the run is
+        released to wait."""
         reads = list(self._reads.values())
         self.abandon()
         if not reads:
@@ -139,7 +144,10 @@ class SideBySide:
     def _admit(
         self, checked: list[tuple[ToolCall, ValidCall | Outcome]]
     ) -> list[tuple[ToolCall, Tool]]:
-        """A call that is refused, or that the cache can answer, is left for its turn."""
+        """Start the calls that pass the gates.
+
+        Refused and cached calls are handled later, in order.
+        """
         reads: list[tuple[ToolCall, Tool]] = []
         run = self._lease.run
         for call, valid in [] if run.paused or run.stop_requested else checked:
@@ -150,7 +158,7 @@ class SideBySide:
                 continue
             if isinstance(valid.tool, SubAgent):
                 delegation.start(call, valid.tool)
-            elif not self._is_cached(call, valid.tool, [call for call, _ in reads]):
+            elif not self._is_cached(call, valid.tool, [read for read, _ in reads]):
                 ledger.start(call)
                 reads.append((call, valid.tool))
         return reads

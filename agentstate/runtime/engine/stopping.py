@@ -9,7 +9,7 @@ from agentstate.runtime.models import Run
 
 
 def stop(run: Run, *, by: Member) -> None:
-    """A guest stops only their own runs. Whoever stops someone else's is named."""
+    """Stop a run. Only its sender, the chat's owner or an admin may."""
     permissions.require_control(run, by)
     with runs.locked(run):
         if by.pk not in {run.sender_id, run.owner_id} and not by.is_admin:

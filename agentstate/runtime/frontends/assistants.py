@@ -44,7 +44,7 @@ def open_to(member: Member) -> list[Assistant]:
 
 
 def find(member: Member, name: str) -> Assistant | None:
-    """By its id, or by its agent's name."""
+    """Find an assistant by its id, or by its agent's name."""
     agents = access.open_to(member)
     for agent in agents.values():
         if name in {agent.name, str(key_of(agent.name))}:
@@ -68,7 +68,7 @@ def create(settings: Json, *, key: uuid.UUID, by: Member) -> Assistant:
 
 @transaction.atomic
 def change(assistant: Assistant, changes: Json, *, by: Member) -> None:
-    """Add a version, and use it. Metadata is merged."""
+    """Add a version and make it current. Metadata is merged with the previous version's."""
     _lock(assistant)
     if len(assistant.versions) >= MAX_VERSIONS:
         raise Conflict(f"An assistant has at most {MAX_VERSIONS} versions.")

@@ -18,7 +18,7 @@ from agentstate.runtime.control import editing
 
 
 def copy(original: Conversation, *, by: Member) -> Conversation:
-    """Its messages keep their positions, so a hosted graph's checkpoints fit the copy too."""
+    """Copy a conversation. Messages keep their positions, so a graph's checkpoints still fit."""
     access.require_owner(original, by)
     with branches.taking_part(original, by) as original:
         editing.require_idle(original.branch)  # Or the copy would ask for the same action again.

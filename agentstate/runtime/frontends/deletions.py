@@ -1,4 +1,4 @@
-"""Deleting one run, for protocols that can. Its messages cannot leave a chat that has others."""
+"""Deletes one run, for protocols that offer that. Its messages stay if the chat has other runs."""
 
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches
@@ -13,7 +13,10 @@ def is_deleted(run: Run) -> bool:
 
 
 def delete_run(run: Run, *, by: Member) -> None:
-    """Stop it, and forget its request. A chat that a request began goes with its last run."""
+    """Stop a run and delete its request.
+
+    An implicitly created chat is deleted with its last run.
+    """
     access.require_owner(run.conversation, by)
     with branches.taking_part(run.conversation, by) as conversation:
         retention.require_unheld(conversation)

@@ -1,7 +1,7 @@
-"""Finds the chat of a client that keeps no id, and sends its whole history with each message.
+"""Finds the chat for a client that sends no chat id, only its whole history with each message.
 
-Each request is noted under a digest of that history. The next one begins with the same history, as
-the same client wrote it, so it is found whatever was masked, added or left out on our side.
+Each request is stored under a digest of that history. The next request starts with the same history
+as the client wrote it, so it matches even if we masked, added or omitted something.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from agentstate.core.refusals import Conflict
 from agentstate.runtime.engine import idempotency, run_queue, stopping
 from agentstate.runtime.frontends import incoming, pauses
 from agentstate.runtime.frontends.incoming import Said, Terms
-from agentstate.runtime.frontends.pauses import Kind, squeezed
+from agentstate.runtime.frontends.pauses import Kind, without_whitespace
 from agentstate.runtime.frontends.speakers import Speaker
 from agentstate.runtime.models import Exchange, Run, RunStatus, requests_of
 
@@ -47,8 +47,11 @@ def receive(
     is_retry: bool | None,
     may_be_late: bool = False,
 ) -> Exchange:
-    """`is_retry` is None unless the client says. With `may_be_late`, the caller tells its client
-    of an exchange that `is_late`."""
+    """Find or create the exchange for a request.
+
+    `is_retry` is None unless the client says. Pass `may_be_late` if the caller can tell its client
+    that an exchange `is_late`.
+    """
     return _Request(said, terms, speaker, is_retry, may_be_late).receive()
 
 
@@ -99,7 +102,7 @@ class _Request:
         if self.terms.submission.key and same.answered_at is None:
             return self._with_its_key(same.conversation)
         if not incoming.take_as_retry(same.run, by=self.by, is_same_message=bool(self.is_retry)):
-            same.is_late = self.may_be_late and _is_owed(same)
+            same.is_late = self.may_be_late and _reply_was_never_delivered(same)
             if not same.is_late:
                 return None
         same.asked_at = clock.now()
@@ -115,15 +118,18 @@ class _Request:
         raise Conflict(idempotency.KEY_REUSED)
 
     def _ask_before_repeating(self, same: Exchange, conversation_id: UUID) -> None:
-        """The same request may be "regenerate", a new chat or another person. So its chat knows
-        nothing of the earlier one, and the user is asked before an action is repeated."""
+        """Link a new chat to an earlier one that began with the same request.
+
+        The request may be "regenerate", a new chat or another person. So the new chat gets nothing
+        of the earlier one, but the user is asked before an action is repeated.
+        """
         earlier = same.conversation
         if not self.terms.submission.key and (earlier.repeats or incoming.has_acted(same.run)):
             chat = Conversation.objects.filter(pk=conversation_id).exclude(pk=earlier.pk)
             chat.update(repeats=earlier.repeats or earlier.pk)
 
     def _predecessor(self) -> tuple[Exchange, _Turn] | None:
-        """The last exchange that the history has as it was, or the first whose reply is edited."""
+        """The last exchange that the history has unchanged, or the first whose reply was edited."""
         found = self._by_beginning()
         if not self.turns or (found and (found[1] is self.turns[-1] or self._is_edited(*found))):
             return found
@@ -142,7 +148,7 @@ class _Request:
         if turn is None:
             return None
         alike = list(self.known.filter(history_digest=turn.history_digest)[:MAX_CANDIDATES])
-        if chosen := self._the_speakers(
+        if chosen := self._choose_for_speaker(
             [exchange for exchange in alike if self._gave(exchange, turn.reply)]
         ):
             return chosen, turn
@@ -151,7 +157,9 @@ class _Request:
         )
 
     def _by_ending(self) -> list[tuple[Exchange, _Turn]]:
-        """For a client that drops or tidies old messages: exchanges that end as it does."""
+        """Match exchanges by the end of the history, for a client that drops or rewrites old
+        messages.
+        """
         before = self.turns[-1]
         found = {}
         for candidate in self.known.filter(message_digest=before.message_digest)[:MAX_CANDIDATES]:
@@ -161,10 +169,13 @@ class _Request:
             )
             if is_alike and self._gave(candidate, before.reply):
                 found[candidate] = pairs[::-1]
-        return found[chosen] if (chosen := self._the_speakers([*found])) else []
+        return found[chosen] if (chosen := self._choose_for_speaker([*found])) else []
 
-    def _the_speakers(self, alike: list[Exchange]) -> Exchange | None:
-        """Of exchanges that all fit the history, this person's. If that cannot be told, none."""
+    def _choose_for_speaker(self, alike: list[Exchange]) -> Exchange | None:
+        """Among exchanges that all fit the history, choose this speaker's.
+
+        None if that is ambiguous.
+        """
         for exchange in alike:
             if self._has_same_instructions(exchange):
                 return exchange
@@ -176,16 +187,22 @@ class _Request:
         return bool(earlier.get("instructions") == now.get("instructions"))
 
     def _gave(self, exchange: Exchange, reply: str) -> bool:
-        """Whether this is the exchange's reply, or its beginning, or it with something added."""
+        """True if `reply` is the exchange's reply, the start of it, or it with text added."""
         access.open_for(self.by, exchange.conversation)
         texts = [_text(message, exchange) for message in _reply_of(exchange)]
-        held = squeezed(masks.unmask(reply, exchange.run))
+        held = without_whitespace(masks.unmask(reply, exchange.run))
         if texts and held and ("".join(texts).startswith(held) or texts[-1] in held):
             return True
-        return any(squeezed(mark) in squeezed(reply) for mark in pauses.marks_of(exchange.run))
+        return any(
+            without_whitespace(mark) in without_whitespace(reply)
+            for mark in pauses.marks_of(exchange.run)
+        )
 
     def _is_edited(self, exchange: Exchange, turn: _Turn) -> bool:
-        """Only a reply that ended, and that is stored as it was sent, can be told from an edit."""
+        """True if the client edited the reply.
+
+        That can be known only for a complete, unchanged reply.
+        """
         is_whole = exchange.run.status == RunStatus.COMPLETED and exchange.reply_after is None
         return is_whole and bool(turn.reply.strip()) and not self._gave(exchange, turn.reply)
 
@@ -203,8 +220,9 @@ class _Request:
         return self._send(branch, turn.end, previous, reply_after=missed)
 
     def _answer(self, branch: Branch, previous: Exchange, turn: _Turn) -> Exchange | None:
-        """Take the message as an answer, but only to what the client has been shown."""
-        open_now = pauses.one_at_a_time(pauses.on(branch, self.by))
+        """Treat the message as the answer to a pause, but only if the client was shown
+        that pause."""
+        open_now = pauses.answerable(pauses.on(branch, self.by))
         if not (
             shown := [pause for pause in open_now if pause.is_own and pause.is_shown_in(turn.reply)]
         ):
@@ -221,11 +239,12 @@ class _Request:
         return self._note(waiting[-1], previous, answered_at=position, reply_after=position)
 
     def _missed_after(self, branch: Branch, previous: Exchange, reply: str) -> int | None:
-        """If the last reply ended in a wait: the position after which the client has nothing."""
+        """If the last reply ended in a wait, the position of the last message that the
+        client has."""
         if not pauses.is_mentioned_in(reply):
             return None
         start = previous.run.start if previous.reply_after is None else previous.reply_after
-        held = squeezed(masks.unmask(reply, branch))
+        held = without_whitespace(masks.unmask(reply, branch))
         for checkpoint in history.read(branch, start + 1):
             if checkpoint.message.is_reply and _text(checkpoint, previous) not in held:
                 return checkpoint.position - 1
@@ -258,8 +277,8 @@ class _Request:
         )
 
 
-def _is_owed(exchange: Exchange) -> bool:
-    """Whether its client was last told to wait, or gave up, and so has never had the reply."""
+def _reply_was_never_delivered(exchange: Exchange) -> bool:
+    """True if the client never got the reply, because it was told to wait or it gave up."""
     run = exchange.run
     if not run.finished_at or exchange.conversation.exchanges.filter(previous=exchange).exists():
         return False
@@ -270,7 +289,7 @@ def _is_owed(exchange: Exchange) -> bool:
 
 
 def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:
-    """Only what was written counts. Clients differ in whether they send calls back."""
+    """Split a history into turns. Only text and files count: not every client sends calls back."""
     start = hashlib.sha256(exact.dumps(whose).encode())
     so_far = start.copy()
     for index, sent in enumerate(said):
@@ -279,16 +298,16 @@ def _turns(said: Sequence[Said], whose: list[str]) -> Iterator[_Turn]:
         files = [hashlib.sha256(content).hexdigest() for _, content in sent.files]
         line = exact.dumps([sent.message.role, sent.text.strip(), files]).encode()
         so_far.update(line)
-        if sent.is_users:
+        if sent.is_from_user:
             (alone := start.copy()).update(line)
-            end = next((n for n in range(index + 1, len(said)) if said[n].is_users), len(said))
+            end = next((n for n in range(index + 1, len(said)) if said[n].is_from_user), len(said))
             replies = [r.text for r in said[index + 1 : end] if r.message.role == "assistant"]
             digests = (UUID(bytes=digest.digest()[:16]) for digest in (so_far, alone))
             yield _Turn(index, next(digests), next(digests), "\n\n".join(replies), end)
 
 
 def _back_from(exchange: Exchange) -> Iterator[Exchange]:
-    by_id = {exchange.pk: exchange for exchange in exchange.conversation.exchanges.all()}
+    by_id = {other.pk: other for other in exchange.conversation.exchanges.all()}
     pk: int | None = exchange.pk
     while pk:
         yield by_id[pk]
@@ -301,4 +320,4 @@ def _reply_of(exchange: Exchange) -> list[Checkpoint]:
 
 
 def _text(checkpoint: Checkpoint, exchange: Exchange) -> str:
-    return squeezed(masks.unmask(checkpoint.message.content or "", exchange.run))
+    return without_whitespace(masks.unmask(checkpoint.message.content or "", exchange.run))

@@ -38,13 +38,13 @@ class Said:
         return self.message.content or ""
 
     @property
-    def is_users(self) -> bool:
+    def is_from_user(self) -> bool:
         return self.message.role == "user"
 
 
 @dataclass(frozen=True)
 class Terms:
-    """All that a request says besides its messages."""
+    """Everything in a request other than its messages."""
 
     by: Member
     agent: Agent
@@ -60,7 +60,9 @@ class Terms:
 
     @property
     def for_run(self) -> Json:
-        """A model is given the instructions. A function or a graph finds them in its context."""
+        """The run's arguments. A model is given the instructions; a function or graph gets them as
+        context.
+        """
         context, asked_with = self.context, self.asked_with
         if self.by.is_customer:  # They instruct no agent, under any name.
             context, asked_with = without_instructions(context), without_instructions(asked_with)
@@ -76,7 +78,7 @@ def without_instructions(given: Json) -> Json:
 
 
 def submission(by: Member, key: str, said: Sequence[Said], rest: Json) -> Submission:
-    """What tells a repeat of this request from another use of its idempotency key."""
+    """The request's identity, which tells a true repeat from another use of its idempotency key."""
     *earlier, last = said
     files = [hashlib.sha256(content).hexdigest() for sent in said for _, content in sent.files]
     rest = rest | {"earlier": [sent.message.stored() for sent in earlier]}
@@ -85,7 +87,7 @@ def submission(by: Member, key: str, said: Sequence[Said], rest: Json) -> Submis
 
 def check(said: Sequence[Said], *, field: str) -> None:
     """Refuse what cannot be sent, before any of its files is stored."""
-    if not (said and said[-1].is_users and (said[-1].text.strip() or said[-1].files)):
+    if not (said and said[-1].is_from_user and (said[-1].text.strip() or said[-1].files)):
         raise Invalid(f"'{field}' must end with a user's message that is not empty.", field=field)
     for sent in said:
         sending.check_length(sent.text)
@@ -121,9 +123,9 @@ def go_on(branch: Branch, terms: Terms) -> Run:
 
 
 def take_as_retry(run: Run, *, by: Member, is_same_message: bool) -> bool:
-    """Whether the same request again is to get this run, which goes on if it has failed.
+    """True if a repeated request should get this run. A failed run is retried.
 
-    If not, the caller starts a branch, where the user is asked before any effect is repeated.
+    If false, the caller starts a branch, where the user is asked before any action is repeated.
     """
     if run.status == RunStatus.FAILED and retrying.can_retry(run):
         retrying.retry(run, by=by)
@@ -134,7 +136,7 @@ def take_as_retry(run: Run, *, by: Member, is_same_message: bool) -> bool:
 
 
 def has_acted(run: Run) -> bool:
-    """Whether it has had an effect, or has asked anyone anything."""
+    """True if the run may have had an effect, or has asked a question or filed a request."""
     calls = ToolCall.objects.filter(run__in=run.with_descendants())
     acts = calls.filter(MAY_HAVE_TAKEN_EFFECT | UNSURE | Q(is_question=True))
     return acts.exists() or requests_of(run).exists()

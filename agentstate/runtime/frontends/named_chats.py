@@ -23,7 +23,7 @@ MAX_METADATA_LENGTH = 100_000
 
 
 def find(member: Member, name: str) -> Conversation | None:
-    """By a conversation's own id, or by the name that this member's client gave it."""
+    """Find a chat by its conversation id, or by the name that this member's client gave it."""
     if found := next(filter(None, map(library.find, ids_for(member, name))), None):
         access.open_for(member, found)
     return found
@@ -38,7 +38,10 @@ def ids_for(member: Member, name: str) -> list[UUID]:
 
 
 def start(member: Member, name: str, *, metadata: Json | None = None, **more: Any) -> Conversation:
-    """Its id is made from the name and the member, so no client's names can meet another's."""
+    """Start a named chat.
+
+    Its id comes from the name and the member, so members' names never clash.
+    """
     check_name(name)
     notes = (metadata or {}) | {"thread_id": name}
     return library.start(member, key=_key(name), metadata=notes, **more)
@@ -50,7 +53,7 @@ def name_of(conversation: Conversation, viewer: Member) -> str:
 
 
 def add_metadata(conversation: Conversation, notes: Json, *, by: Member) -> None:
-    """Its name stays as it is."""
+    """Merge metadata into the chat's, without changing its `thread_id`."""
     with branches.taking_part(conversation, by) as locked:
         old = locked.metadata or {}
         name = {"thread_id": old["thread_id"]} if "thread_id" in old else {}
@@ -65,28 +68,31 @@ def check_name(name: str) -> None:
 
 
 def message_id(checkpoint: Checkpoint) -> str:
-    """An answer is stored as its question's result, which its client does not know by that id."""
+    """The client's id for a message, or else ours.
+
+    An answer is stored as a result, so it gets ours.
+    """
     given = checkpoint.message.client_id if checkpoint.message.role != "tool" else ""
     return given or id_at(checkpoint.branch_id, checkpoint.position)
 
 
 def id_at(branch_id: int, position: int, kind: str = "msg") -> str:
-    """An id that comes from the position, so a reply has one while it is being written."""
+    """An id made from the position, so that a reply has one while it is still being written."""
     return f"{kind}_{branch_id:012x}{position:08x}"
 
 
 def call_id(result_position: int) -> str:
-    """Unique along a branch, which a provider's ids are not."""
+    """A call id that is unique on a branch. Providers' ids are not."""
     return f"call_{result_position}"
 
 
 def latest_run(branch: Branch) -> Run | None:
-    """The one at work or waiting, or else the last that has been."""
+    """The branch's active run, or else the one that started last."""
     return next(iter(run_queue.unfinished(branch, 1)), None) or run_queue.last_started(branch)
 
 
 def unsettled_runs(among: QuerySet[Conversation]) -> list[tuple[Run, bool]]:
-    """Each chat's latest run if it is unfinished or has failed, and whether it has a pause."""
+    """Each chat's latest run if it is unfinished or failed, with whether it has a pause."""
     started = Run.objects.filter(started_at__isnull=False)
     later = started.filter(branch=OuterRef("branch"), created_at__gt=OuterRef("created_at"))
     latest = started.filter(~Exists(later), branch__in=among.values("current_branch"))
@@ -96,7 +102,7 @@ def unsettled_runs(among: QuerySet[Conversation]) -> list[tuple[Run, bool]]:
 
 
 def receive(branch: Branch, said: Sequence[Said], terms: Terms, *, is_whole: bool) -> Run:
-    """Send what is new in `said`. With `is_whole`, the client has dropped what it does not send."""
+    """Send the new messages in `said`. With `is_whole`, `said` is the client's entire history."""
     last = said[-1]
     with branches.taking_part(branch.conversation, terms.by) as conversation:
         if run := terms.submission.earlier_run(conversation) or _queued(branch, last):
@@ -112,12 +118,15 @@ def receive(branch: Branch, said: Sequence[Said], terms: Terms, *, is_whole: boo
 def place(
     branch: Branch, path: list[Checkpoint], said: Sequence[Said], *, by: Member, is_whole: bool
 ) -> tuple[Branch, Sequence[Said]]:
-    """The messages that the branch lacks, and where they go. An edit makes a branch."""
+    """The branch to append to, and the messages that it lacks.
+
+    An edited message forks the branch.
+    """
     known, reached, first_new = _by_id(path), None, 0
     for index, sent in enumerate(said):
         if stored := known.get(sent.message.client_id):
             # A whole history has replies as they were streamed, which is no edit.
-            is_editable = sent.is_users or (sent.message.role == "assistant" and not is_whole)
+            is_editable = sent.is_from_user or (sent.message.role == "assistant" and not is_whole)
             if is_editable and _differs(stored, sent, branch):
                 return branches.go_back(branch, stored.position - 1, by=by), said[index:]
             reached, first_new = stored.position, index + 1
@@ -130,11 +139,12 @@ def place(
     ):
         branch = branches.go_back(branch, dropped.position - 1, by=by)
     new = said[first_new:]
-    return branch, new[next(index for index, sent in enumerate(new) if sent.is_users) :]
+    return branch, new[next(index for index, sent in enumerate(new) if sent.is_from_user) :]
 
 
 def _again(branch: Branch, path: list[Checkpoint], stored: Checkpoint, terms: Terms) -> Run:
-    """A message that the chat has already is sent again: as a retry, or to regenerate."""
+    """Handle a message that the chat already has: it is either a retry or a request to
+    regenerate."""
     is_last = not any(checkpoint.message.role == "user" for checkpoint in path[stored.position :])
     is_answer = stored.message.role == "tool"
     run = latest_run(branch)

@@ -1,4 +1,4 @@
-"""What a run waits for, and the only answers that a front end can give: the user's own."""
+"""Pauses: what a run waits for. A front end can answer only those that are the user's to answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -56,12 +56,17 @@ class Pause:
         return self.arguments.get("choices") or [] if self.kind == Kind.QUESTION else []
 
     def is_shown_in(self, text: str) -> bool:
-        is_quoted = self.kind == Kind.QUESTION and squeezed(self.text) in squeezed(text)
+        is_quoted = self.kind == Kind.QUESTION and without_whitespace(
+            self.text
+        ) in without_whitespace(text)
         return is_quoted or bool(self.request and self.link in text)
 
 
 def of(run: Run, viewer: Member) -> list[Pause]:
-    """What holds the run up, or the run that it is queued behind. Questions go before all else."""
+    """The pauses of the run, or of the run that it is queued behind.
+
+    Questions hide other pauses.
+    """
     if not (run.started_at or run.finished_at):
         run = next(iter(run_queue.unfinished(run.branch, 1)), run)
     if run.status not in _AT_REST:
@@ -75,7 +80,7 @@ def of(run: Run, viewer: Member) -> list[Pause]:
 
 
 def has_any() -> ExpressionWrapper:
-    """For a query of many runs: whether `of` would find a pause."""
+    """An annotation for a query of runs: whether `of` would find a pause."""
     family = Run.objects.filter(
         Q(pk=OuterRef("pk")) | Q(root=OuterRef("pk")), conversation=OuterRef("conversation")
     )
@@ -100,13 +105,13 @@ def by_request(request_id: UUID, viewer: Member) -> tuple[Run, Pause | None] | N
     return run, _of_request(request, run, viewer) if request.is_pending else None
 
 
-def one_at_a_time(found: Sequence[Pause]) -> Sequence[Pause]:
-    """A message can answer only one question."""
+def answerable(found: Sequence[Pause]) -> Sequence[Pause]:
+    """The pauses to show. Only the first question is kept, because a message answers only one."""
     return found[:1] if found and found[0].kind == Kind.QUESTION else found
 
 
 def in_words(pause: Pause, *, takes_yes: bool) -> str:
-    """For a protocol that has only text. With `takes_yes`, the next message can confirm."""
+    """A pause as text, for a protocol with nothing else. With `takes_yes`, "yes" can confirm it."""
     if pause.kind == Kind.QUESTION:
         return "\n- ".join([pause.text, *pause.choices])
     if pause.kind != Kind.CONFIRMATION:
@@ -117,12 +122,12 @@ def in_words(pause: Pause, *, takes_yes: bool) -> str:
 
 
 def is_mentioned_in(text: str) -> bool:
-    """Whether a reply said that it waits, other than by asking a question."""
+    """True if a reply has the link with which we announce a wait, a review or a confirmation."""
     return any(f"{settings.AGENTSTATE_URL}/{page}/" in text for page in ("approvals", "chats"))
 
 
 def mark_of(pause_id: UUID, viewer: Member) -> str | None:
-    """What `is_shown_in` looks for, of a pause that may be over by now."""
+    """The text that shows that a client saw this pause, even if the pause is over."""
     if request := ApprovalRequest.objects.filter(pk=pause_id, requester=viewer).first():
         return request.link
     if call := ToolCall.objects.filter(pk=pause_id, is_question=True).first():
@@ -131,8 +136,8 @@ def mark_of(pause_id: UUID, viewer: Member) -> str | None:
     return _chat_link(run) if run else None
 
 
-def has_been(name: str, conversation: Conversation) -> bool:
-    """Whether this can be the id of a pause in the conversation."""
+def is_known_id(name: str, conversation: Conversation) -> bool:
+    """True if this may be the id of a past or present pause in the conversation."""
     try:
         pk = UUID(name)
     except ValueError:
@@ -144,18 +149,18 @@ def has_been(name: str, conversation: Conversation) -> bool:
 
 
 def marks_of(run: Run) -> list[str]:
-    """What a reply may show of a run's pauses: its questions, and its chat's links."""
+    """The texts by which a reply may show the run's pauses: its questions, and its chat's links."""
     asked = ToolCall.objects.filter(run__in=run.with_descendants(), is_question=True)
     filed = ApprovalRequest.objects.filter(conversation=run.conversation_id)
     questions = [call.arguments["question"] for call in asked]
     questions += [
-        _question_in(request.arguments) for request in requests_of(run) if request.is_a_question
+        _question_in(request.arguments) for request in requests_of(run) if request.is_graph_question
     ]
     return [*questions, _chat_link(run), *(request.link for request in filed.only("pk"))]
 
 
-def squeezed(text: str) -> str:
-    """Without white space, which clients trim and rewrap as they like."""
+def without_whitespace(text: str) -> str:
+    """The text without whitespace, which clients trim and rewrap."""
     return "".join(text.split())
 
 
@@ -186,7 +191,7 @@ def decline(pause: Pause, *, by: Member, reason: str = "") -> None:
 
 
 def give_up(pause: Pause, *, by: Member) -> None:
-    """Stop waiting, without granting anything."""
+    """End a pause without granting anything: decline it, withdraw its request, or stop the run."""
     if pause.is_own:
         decline(pause, by=by)
     elif pause.request:
@@ -208,7 +213,7 @@ def refuse_to_answer(pause: Pause) -> None:
 
 
 def require_agent_of(request: ApprovalRequest, member: Member) -> None:
-    """A token for one agent does not decide what another does."""
+    """Refuse a customer's token that is limited to other agents than the one behind the request."""
     if member.token_agents is not None and (run := _asker(request)):
         access.require_right(member, (run.root or run).agent)
 
@@ -233,7 +238,7 @@ def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
         kind, text = Kind.REVIEW, f"Waiting for a reviewer\u2019s approval of {request.tool}."
     elif request.requester_id != viewer.pk:
         kind, text = Kind.REVIEW, f"Waiting for {request.requester} to confirm {request.tool}."
-    elif request.is_a_question:
+    elif request.is_graph_question:
         kind, text = Kind.QUESTION, _question_in(arguments)
     else:
         kind, text = Kind.CONFIRMATION, f"Please confirm {request.tool}."

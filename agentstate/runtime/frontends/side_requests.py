@@ -1,5 +1,8 @@
-"""A chat front end's requests about a chat, such as for its title. They quote the user's words, and
-an agent would act on those again. So only a model answers, with no tool, and nothing is stored."""
+"""Answers a front end's requests about a chat, such as for its title.
+
+They quote the user's words, on which an agent would act again. So a model answers with no tools,
+and nothing is stored.
+"""
 
 from collections.abc import Sequence
 
@@ -31,7 +34,7 @@ def is_one(said: Sequence[Said], instructions: str) -> bool:
 
 
 def answer(agent: Agent, text: str, instructions: str, *, by: Member) -> str:
-    """Nothing if there is no model, or if it fails: the front end then does without."""
+    """The model's answer, or "" if there is no model or it fails. Front ends cope without one."""
     from agentstate.runtime.llm import failures, providers  # Slow to import, and large.
 
     if not (writer := registry.plain_model_of(agent, by)):

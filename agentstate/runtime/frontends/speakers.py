@@ -1,4 +1,4 @@
-"""Who is behind a key that may serve many people, and so whose memory a chat uses."""
+"""Identifies the person behind a key that many people share, and so whose memory a chat uses."""
 
 import hashlib
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Speaker:
 
     @property
     def digest(self) -> str:
-        """Blank for the key's own member."""
+        """A digest that identifies the speaker. It is blank for the key's own member."""
         said = ["name", self.name] if self.name else ["instructions", self.instructions]
         return hashlib.sha256(exact.dumps(said).encode()).hexdigest()[:16] if said[1] else ""
 
@@ -27,7 +27,10 @@ class Speaker:
         return self.is_one_of_many and not self.name
 
     def join(self, conversation: Conversation) -> None:
-        """For a chat that the client names. One in which a second person writes has no memory."""
+        """Record who writes in a named chat.
+
+        If a second person does, the chat's memory is turned off.
+        """
         chats = Conversation.objects.filter(pk=conversation.pk)
         if not conversation.runs.exists():
             chats.update(speaker=self.digest, private=conversation.private or self.is_unknown)

@@ -12,7 +12,10 @@ from agentstate.runtime.definitions import access, registry
 
 
 def at(branch: Branch, position: int) -> Json:
-    """With its sensitive values masked. A graph's is its output, without the messages."""
+    """The state at a position, with sensitive values masked.
+
+    For a graph, its output but no messages.
+    """
     state = history.state_at(branch, position)
     if not (graph := _graph_of(branch)):
         return state

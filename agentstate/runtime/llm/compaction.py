@@ -45,7 +45,10 @@ class Window:
 
     @classmethod
     def at(cls, branch: Branch, position: int, in_memory: Sequence[Checkpoint] = ()) -> "Window":
-        """`in_memory` are the last checkpoints up to the position, which are then not read."""
+        """The window that ends at `position`.
+
+        `in_memory` has its last checkpoints, if already loaded.
+        """
         stored = position - len(in_memory)
         summaries = [checkpoint for checkpoint in in_memory if checkpoint.covers]
         summary = summaries[-1] if summaries else history.last_summary(branch, stored)
@@ -71,7 +74,7 @@ class Window:
         return replace(self, notes=notes.along(self.path, self.state, effects, recalled))
 
     def saying(self, spoken: list[Message]) -> "Window":
-        """With another form of each message."""
+        """A copy of the window with these messages in place of its own."""
         return replace(self, spoken=spoken)
 
     @property
@@ -87,8 +90,11 @@ class Window:
         return _clipped(self._everything(), budget)
 
     def oldest_part(self, budget: int) -> list[Checkpoint]:
-        """What to summarise next: as much as one request takes, but not the latest half of the
-        budget. It never ends between a call and its result, and if it can, ends before the user."""
+        """The checkpoints to summarise next: as many as fit one request.
+
+        The latest half of the budget is left alone. The cut is never between a call and its result,
+        and is before a user's message where possible.
+        """
         sizes = [sum(map(tokens, noted)) for noted in self._noted()]
         before, after = 0, sum(sizes)
         cuts: list[int] = []
@@ -105,10 +111,10 @@ class Window:
         return self.checkpoints[: cuts[-1]] if cuts else []
 
     def request_to_summarise(self, part: list[Checkpoint], budget: int) -> tuple[str, Message]:
-        """Without the notes: a summary is stored and shared, and could not forget a memory."""
+        """The request for a summary. It omits notes: a stored summary could not forget a memory."""
         told = [
             *self._summary(),
-            *(_as_text(checkpoint) for checkpoint in self.spoken[: len(part)]),
+            *(_as_text(message) for message in self.spoken[: len(part)]),
         ]
         lines = [
             f"{message.tool or message.role}: {shown_text(message)}"
@@ -137,8 +143,11 @@ def _as_text(message: Message) -> Message:
 
 
 def _with_note(message: Message, note: str | None) -> list[Message]:
-    """The user's words come last. A result takes the note in, since a user's message after it would
-    make a model think that its turn is over."""
+    """Place a note beside its message.
+
+    It goes before a user's message, so that their words come last. It goes inside a tool's result,
+    because a separate message would make the model think that its turn is over.
+    """
     if not note:
         return [message]
     if message.role == "tool":
@@ -208,7 +217,7 @@ def _clipped(messages: list[Message], budget: int) -> list[Message]:
 
 
 def _shortened(message: Message, budget: int) -> Message:
-    """Its files go as bytes for as long as there is room, then as text or by name."""
+    """Fit a message to the budget: replace files with their text or name, then clip the text."""
     for file in reversed(attachments.as_bytes(message)):
         if tokens(message := attachments.without_bytes(message, [file.id], NO_ROOM)) <= budget:
             return message

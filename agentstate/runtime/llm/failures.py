@@ -27,12 +27,12 @@ class Rejected(StepFailed):
 
 
 class NotFound(Rejected, ModelUnusable):
-    """Mostly a misspelt model. But a gateway also answers so to a file that it cannot take."""
+    """Usually a misspelt model. A gateway also answers 404 to a file that it cannot take."""
 
 
 def explain(error: Exception) -> StepFailed | TryLater | TooLong:
     if isinstance(error, ExceptionGroup):  # Every model of a `FallbackModel` has failed.
-        return min(map(explain, error.exceptions), key=_hopelessness)
+        return min(map(explain, error.exceptions), key=_severity)
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
     seconds = getattr(error, "retry_after", None)
     after = timedelta(seconds=min(seconds, LONGEST_RETRY_AFTER)) if seconds else None
@@ -62,8 +62,8 @@ def explain(error: Exception) -> StepFailed | TryLater | TooLong:
     return TryLater("The connection to the model's provider failed.", after=after)
 
 
-def _hopelessness(failure: StepFailed | TryLater | TooLong) -> tuple[int, timedelta]:
-    """Of several models' failures, the run goes by the one that it can do most about."""
+def _severity(failure: StepFailed | TryLater | TooLong) -> tuple[int, timedelta]:
+    """A sort key for several models' failures. The most recoverable failure comes first."""
     if isinstance(failure, TryLater):
         return 0, failure.after or timedelta()
     if isinstance(failure, TooLong):

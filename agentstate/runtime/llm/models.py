@@ -48,7 +48,9 @@ def named(name: str) -> Model:
 
 @lru_cache(maxsize=256)
 def _connected(name: str, base_url: str, encrypted_key: str) -> Model:
-    """Its address and key are always given, so that the operator's variables fill in neither."""
+    """Build a model. The address and key are always passed, so the operator's variables are not
+    used.
+    """
 
     def provider(kind: str) -> Any:
         key = encryption.decrypt(encrypted_key) or "none"
@@ -82,7 +84,7 @@ def settings(agent: Agent, *, cache: bool) -> Any:
 
 
 def abilities(model: Model) -> Abilities:
-    """Of the first that is asked. What a fallback cannot take, it refuses."""
+    """Which files the primary model accepts. A fallback model refuses those that it cannot take."""
     first = _members(model)[0]
     profile: Any = first.profile
     pdfs = profile.get("supports_document_input", True) and not is_ollama(first)
@@ -97,14 +99,14 @@ def is_ollama(model: Model) -> bool:
     return model.system == "ollama" or urlsplit(model.base_url or "").port == OLLAMAS_PORT
 
 
-def ollamas_context(model: Model) -> int | None:
-    """In tokens, if it is Ollama's and is loaded. Ollama cuts a longer prompt with no error."""
+def ollama_context_size(model: Model) -> int | None:
+    """A loaded Ollama model's context size in tokens. Ollama silently truncates a longer prompt."""
     if is_ollama(model):
         with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
             root = str(model.base_url).rstrip("/").removesuffix("/v1")
             loaded = httpx.get(f"{root}/api/ps", timeout=10).json()["models"]
             sizes = {
-                model["name"].removesuffix(":latest"): model["context_length"] for model in loaded
+                entry["name"].removesuffix(":latest"): entry["context_length"] for entry in loaded
             }
             return int(sizes[model.model_name.removesuffix(":latest")])
     return None

@@ -1,8 +1,8 @@
-"""What a model is told beside the messages: its plan, other branches' effects, and memories.
+"""Notes for a model beside the messages: its plan, other branches' actions, and memories.
 
-A provider's cache serves a request only as far as it equals an earlier one. So each note stands
-where it became news, and stays there. None is stored: all are made again from their sources for
-every request, which is how a memory that is forgotten leaves the prompt.
+A provider caches only a request's unchanged prefix, so each note stays at the place where it first
+applied. Notes are never stored. They are rebuilt for every request, which is how a forgotten memory
+leaves the prompt.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,9 +25,10 @@ def along(
     effects: Sequence[PastEffect],
     recalled: Mapping[int, Sequence[Recalled]],
 ) -> dict[int, str]:
-    """The notes for a stretch of a branch, each by the position of the message that it goes with.
+    """The notes for part of a branch, by the position of the message that each goes with.
 
-    `state` is the one before the stretch, and `recalled` has what was new at each position.
+    `state` is the state before that part. `recalled` has the memories that were new at each
+    position.
     """
     notes: dict[int, str] = {}
     told: dict[str, str] = {}
@@ -47,7 +48,8 @@ def along(
 
 
 def _requests(path: Sequence[Checkpoint]) -> Iterator[tuple[int, int, datetime | None]]:
-    """Each message with which a request can end, and the position and time of the next one."""
+    """For each message that can end a request: its position, and the next one's
+    position and time."""
     spoken = [checkpoint for checkpoint in path if checkpoint.message.is_spoken]
     for checkpoint, following in zip_longest(spoken, spoken[1:]):
         if following is None:

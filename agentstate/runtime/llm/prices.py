@@ -8,7 +8,8 @@ import genai_prices
 
 
 def by_name(usage: Any, *names: str) -> Decimal | None:
-    """By the first of a model's names that has a price, whichever gateway it came through."""
+    """The cost under the first of these model names that has a price, ignoring a
+    gateway's prefix."""
     for name in names:
         for spelling in (name, name.rpartition("/")[2]):  # Gateways put the vendor in front.
             with suppress(LookupError, ValueError):

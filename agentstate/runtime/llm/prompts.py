@@ -76,8 +76,11 @@ def from_wire(response: wire.ModelResponse) -> Message:
 
 
 def _taking_turns(messages: Sequence[Message]) -> Iterator[Message]:
-    """Providers want the user to speak first, and take a reply at the end for one to complete.
-    What is put in for that comes again in later requests, so that those extend this one."""
+    """Insert user messages so that the history starts and ends with the user, and roles alternate.
+
+    Providers require that. The same messages are inserted in later requests, to keep the cache
+    valid.
+    """
     last = ""
     for message in messages:
         if message.role == "assistant":
@@ -146,8 +149,11 @@ def _name(tool: str) -> str:
 
 
 def _unique_id(given: str, used: set[str], is_its_own: bool) -> str:
-    """A provider gets its own ids back as they were: Kimi reads `functions.NAME:NUMBER`. But models
-    reuse ids, which some providers refuse, as they do the characters in others' ids."""
+    """A call id that the provider accepts and that is unique in the request.
+
+    A provider gets its own ids back where possible, because Kimi parses `functions.NAME:NUMBER`.
+    But some providers refuse a reused id, or the characters in another provider's id.
+    """
     chosen, number = given, len(used)
     if not re.fullmatch(r"[!-~]+" if is_its_own else names.TOOL, given):
         chosen = f"call_renamed_{number}"

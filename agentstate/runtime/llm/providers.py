@@ -76,7 +76,7 @@ def request(
 
 
 def distil(instructions: str, material: str, member: Member, run_ids: set[UUID]) -> str:
-    """Ask the model of these runs' agent to distil their turns, with a bound on its answer."""
+    """Ask the model of these runs' agent to extract memories from their turns."""
     with scope.of_member(member):
         agents = [
             *map(registry.for_run, Run.objects.filter(pk__in=run_ids).distinct("agent", "version"))
@@ -84,7 +84,7 @@ def distil(instructions: str, material: str, member: Member, run_ids: set[UUID])
     if not (agents and all(agents)):  # Which model is theirs is not known here.
         raise distillation.NotNow
     first, *others = filter(None, agents)
-    if first.graph or any(agent.graph or agent.model != first.model for agent in others):
+    if first.graph or any(other.graph or other.model != first.model for other in others):
         return "[]"  # No one model may be sent them all.
     if not (agent := registry.plain_model_of(first, member)):
         raise distillation.NotNow
@@ -104,7 +104,10 @@ def distil(instructions: str, material: str, member: Member, run_ids: set[UUID])
 
 
 def try_out(model: str | ModelConnection) -> str:
-    """The model's answer to a word. Raises StepFailed or TryLater if it gives none."""
+    """Ask the model for one word, as a test.
+
+    Raises StepFailed or TryLater if it does not answer.
+    """
     (agent := Agent("trial")).model = model
     asking = [Message("user", "Answer with one word.")]
     return request(agent, asking, instructions="", payer=None, seconds=60).content or ""
@@ -112,7 +115,10 @@ def try_out(model: str | ModelConnection) -> str:
 
 @lru_cache(maxsize=256)
 def _definitions(tools: str) -> list[ToolDefinition]:
-    """From JSON, so that an agent's schemas are not rewritten for each of its requests."""
+    """Tool definitions from JSON text.
+
+    Cached, so that schemas are not rewritten for each request.
+    """
     return [
         ToolDefinition(
             name=tool["name"],
@@ -126,7 +132,7 @@ def _definitions(tools: str) -> list[ToolDefinition]:
 def _whole_turn(
     ask: Callable[[list[wire.ModelMessage]], wire.ModelResponse], sent: list[wire.ModelMessage]
 ) -> wire.ModelResponse:
-    """Anthropic pauses a long turn with `pause_turn`, and goes on when it is sent back."""
+    """Ask until the turn is complete. Anthropic pauses a long turn with `pause_turn`."""
     response = ask(sent)
     for _ in range(MAX_PAUSES):
         if _ending(response) != "pause_turn":
@@ -180,7 +186,8 @@ def _usage(response: wire.ModelResponse, model: Model) -> Usage:
 
 
 def _ending(response: wire.ModelResponse) -> str | None:
-    """The provider's own word. pydantic-ai makes one up for a stream that ends without any."""
+    """The provider's own finish reason. pydantic-ai invents one for a stream that ends
+    without any."""
     return (response.provider_details or {}).get("finish_reason")
 
 

@@ -103,7 +103,10 @@ class Payer:
             )
 
     def charge(self, model: str, usage: Usage, seconds: float) -> None:
-        """Under no lease: an answer costs money even if its step is never saved."""
+        """Record a request's cost.
+
+        It needs no lease: an answer costs money even if it is never saved.
+        """
         telemetry.count_usage(self.agent, vars(usage))
         with scope.of_organisation(self.organisation_id):
             self._charge_job(model, usage, seconds)

@@ -52,7 +52,7 @@ def write(run: Run, agent: Agent) -> None:
 
 
 def _opening(messages: list[Message]) -> str:
-    """The owner's first message, and the first words in answer. A guest's turn is left out."""
+    """The owner's first message and the start of the first reply. A guest's turn is left out."""
     said: dict[str, str] = {}
     for message in messages:
         if message.author:

@@ -14,7 +14,7 @@ _WITH_ITS_AGENT = follows("runtime_agentaccess", "content_object_id")
 
 
 class AgentAccess(models.Model):
-    """With this row, an agent is open only to the holders of its grants, even if none is left."""
+    """Limits an agent to the holders of its grants. With no grants left, nobody may use it."""
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+", db_index=False)
     agent = models.CharField(max_length=64)
@@ -59,7 +59,7 @@ class MadeAgent(models.Model):
 
 
 class AgentVersion(models.Model):
-    """One save of such an agent. It never changes, so a run can finish on it."""
+    """One saved version of a `MadeAgent`. It never changes, so a run can finish on it."""
 
     organisation = unindexed_key(Organisation)
     agent = models.ForeignKey(MadeAgent, models.CASCADE, related_name="versions", db_index=False)

@@ -122,11 +122,11 @@ class ToolCall(models.Model):
 
     @property
     def tries(self) -> int:
-        """Attempts since it last made progress."""
+        """The number of attempts since the call last reported progress."""
         return self.attempts - int(self.progress["attempt"] - 1 if self.progress else 0)
 
     def result(self) -> Message | None:
-        """None while it has none, or while its conversation is in cold storage."""
+        """The call's result. None if it has none yet, or if its conversation is in cold storage."""
         found = Checkpoint.objects.filter(branch=self.branch_id, position=self.position).first()
         return found.message if found else None
 
@@ -138,7 +138,8 @@ class ToolCall(models.Model):
 
 
 class McpSession(Owned):
-    """That a member has a session with an MCP server in a chat, so that its loss can be told."""
+    """Records a member's session with an MCP server in a chat, so that losing it can be
+    detected."""
 
     id = models.UUIDField(primary_key=True)
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="+", db_index=False)

@@ -1,6 +1,6 @@
-"""Rehearsals and what they found, and the sets of chats that admins keep for them.
+"""Rehearsals, their findings, and the sets of chats that admins keep for them.
 
-All that comes from a chat hangs on that chat, and so goes with it.
+Every row that comes from a chat has a key to that chat, and is deleted with it.
 """
 
 import uuid
@@ -84,14 +84,17 @@ class Rehearsal(models.Model):
 
     @property
     def due_at(self) -> datetime | None:
-        """The end of its job's wait or lease, as it is now. None once it has ended."""
+        """When its job's wait or lease ends, read from the database.
+
+        None once the rehearsal has ended.
+        """
         with scope.of_organisation(self.organisation_id):
             job = Job.objects.filter(pk=self.job_id) if self.job_id else Job.objects.none()
             return job.values_list("due_at", flat=True).first()
 
     @property
     def is_unattended(self) -> bool:
-        """Whether it has been due for a while, and nobody has taken it up."""
+        """True if the rehearsal has been due for a while and no process has claimed it."""
         due_at = self.due_at
         return bool(due_at and due_at < clock.now() - timedelta(seconds=5))
 

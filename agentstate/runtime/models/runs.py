@@ -70,7 +70,7 @@ def _follows_transitions() -> pgtrigger.Trigger:
 
 @dataclass
 class Replay:
-    """What only a rehearsal's run has. Such a run is never saved, and it changes nothing."""
+    """Extra data for a rehearsal's run. Such a run is never saved, and changes nothing."""
 
     agent: Any  # The candidate.
     positions: range  # Of the recorded turn.
@@ -186,7 +186,9 @@ class Run(models.Model):
 
     @property
     def start(self) -> int:
-        """How long its branch was before it began, or is now if it has added nothing yet."""
+        """The branch's length before this run's first checkpoint, or its length now if there is
+        none.
+        """
         length = history.length(self.branch)  # First, in case the run begins in between.
         first = self.checkpoints().values_list("position", flat=True).first()
         return length if first is None else first - 1
@@ -200,7 +202,7 @@ class Run(models.Model):
         return Checkpoint.objects.filter(branch=self.branch_id, run_id=self.pk).order_by("position")
 
     def with_descendants(self) -> list["Run"]:
-        """Itself, then the runs of its sub-agents and of theirs, oldest first."""
+        """This run, then the runs of its sub-agents at every depth, oldest first."""
         if not self.has_children:
             return [self]
         family = Run.objects.filter(root=self.root_id or self.pk).order_by("created_at")
@@ -227,7 +229,7 @@ def with_descendants(run: Run, oldest_first: Iterable[Run]) -> list[Run]:
 
 
 class Total:
-    """What some runs have used between them."""
+    """The combined usage of several runs."""
 
     def __init__(self, runs: list[Run]) -> None:
         self.steps = sum(run.steps for run in runs)
@@ -247,7 +249,7 @@ def open_questions(run: Run) -> models.QuerySet[ToolCall]:
 
 
 def requests_of(run: Run) -> models.QuerySet[ApprovalRequest]:
-    """Its own and its sub-agents', oldest first."""
+    """The approval requests of a run and its sub-agents, oldest first."""
     family = [descendant.pk for descendant in run.with_descendants()]
     filed = ApprovalRequest.objects.filter(conversation=run.conversation_id, run_id__in=family)
     return filed.order_by("created_at", "pk")

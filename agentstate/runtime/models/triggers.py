@@ -65,7 +65,7 @@ class Schedule(Trigger):
 
 
 def _started_run() -> "models.ForeignKey[Run | None, Run | None]":
-    """None once its chat has been deleted."""
+    """A key to the run that was started. It becomes NULL when that run's chat is deleted."""
     return models.ForeignKey(Run, models.SET_NULL, null=True, related_name="+")
 
 
@@ -100,7 +100,7 @@ class Hook(Trigger):
 
 
 class Delivery(models.Model):
-    """A message that a hook has taken. It outlasts its chat, so that a repeat starts nothing."""
+    """A message that a hook accepted. It outlives its chat, so that a repeat starts nothing."""
 
     hook = models.ForeignKey(Hook, models.CASCADE, related_name="deliveries", db_index=False)
     message_id = models.CharField(max_length=255)

@@ -1,1 +1,1 @@
-"""Erasure, retention and a person's download. They must know what is running."""
+"""Erasure, retention and a person's download. They are here because they must check for runs."""

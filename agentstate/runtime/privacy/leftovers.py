@@ -1,4 +1,4 @@
-"""Erases what the record still quotes of a deleted chat, or of a forgotten memory."""
+"""Erases quotes of a deleted chat or a forgotten memory from the audit record and requests."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def erase_due() -> None:
 
 
 def _erase_quotes(chat: DeletedConversation) -> None:
-    """By the time too: a chat that was made with a key may have been made again since."""
+    """Erase a deleted chat's quotes, up to its deletion: a newer chat may have the same id."""
     with scope.of_organisation(chat.organisation_id):
         events = Event.objects.filter(conversation_id=chat.conversation_id, at__lte=chat.deleted_at)
         # A request has lost its chat, and a program may have reported on it since.
@@ -78,7 +78,7 @@ def erase_forgotten(versions: Sequence[Memory]) -> None:
 
 
 def erase_what_was_held(organisation_id: int) -> None:
-    """For when a legal hold is lifted."""
+    """Erase the calls that a legal hold preserved, once the hold is lifted."""
     notes = Event.objects.filter(organisation=organisation_id, action=REMOVAL_HELD)
     ids = [pk for facts in notes.values_list("facts", flat=True) for pk in facts["events"]]
     _erase_calls_unless_held(organisation_id, ids)
@@ -99,7 +99,7 @@ def _erase_calls_unless_held(organisation_id: int, event_ids: list[int]) -> list
 
 
 def _wrote(event: Event, memory: Memory) -> bool:
-    """Whether a call of `remember` gave this memory, or words that hold it."""
+    """True if this `remember` call has the memory's key or contains its text."""
     arguments = event.body.get("arguments")
     if not isinstance(arguments, dict):  # They were malformed.
         return _bare(memory.text) in _bare(str(arguments))

@@ -133,7 +133,7 @@ def _other_input(member: Member) -> Iterator[str]:
 
 
 def _sensitive_values(member: Member) -> Iterator[str]:
-    """What the masks of the member's own runs stand for. A guest's are not the host's to see."""
+    """The sensitive values from the member's own runs. A host does not get a guest's values."""
     with scope.of_organisation(member.organisation_id):
         theirs = SensitiveValue.objects.filter(sender=member).order_by("pk")
         stored = list(theirs.values_list("conversation", "pair"))
@@ -169,7 +169,7 @@ def _feedback(member: Member) -> Iterator[str]:
 
 
 def _rehearsals(member: Member) -> Iterator[str]:
-    """The member's chats that are handed over, and what candidates have said in any of theirs."""
+    """The member's handed-over chats, and what rehearsed agents said in any of their chats."""
     with scope.of_organisation(member.organisation_id):
         handed_over = member.conversations.filter(handed_over=True).order_by("created_at")
         rows = [

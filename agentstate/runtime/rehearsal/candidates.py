@@ -30,7 +30,7 @@ def refuse_graphs(candidate: Agent) -> None:
 
 
 def of(rehearsal: Rehearsal) -> Agent:
-    """For one that a page has started. Needs the organisation's scope."""
+    """The candidate of a rehearsal that was started on a page. Needs the organisation's scope."""
     admin = rehearsal.started_by
     assert admin
     admin.refresh_from_db()
@@ -48,7 +48,7 @@ def of(rehearsal: Rehearsal) -> Agent:
 
 
 def for_turn(candidate: Agent, turn: RecordedTurn) -> Agent | None:
-    """Who takes the turn: the candidate, or one of its sub-agents. None if it is another's."""
+    """The agent to take a turn: the candidate or one of its sub-agents. None if it is another's."""
     if turn.branch.caller_id:
         called = [*candidate.with_sub_agents()][1:]
         return next((agent for agent in called if agent.name == turn.branch.name), None)

@@ -17,7 +17,7 @@ from agentstate.runtime.rehearsal import turns
 
 
 def for_operator(organisation_id: int) -> QuerySet[Conversation]:
-    """A private chat's words go to no agent but the one that they were said to."""
+    """The chats that the command may rehearse on. A private chat goes to no other agent."""
     return Conversation.objects.filter(organisation=organisation_id, private=False)
 
 
@@ -37,7 +37,10 @@ def allowed(organisation_id: int, by: Member | None) -> QuerySet[Conversation]:
 
 
 def with_agent(agent: str, *, imported: bool = False) -> Q:
-    """An imported chat has no agent until it goes on here."""
+    """A filter for an agent's chats.
+
+    With `imported`, also imported chats that have no agent yet.
+    """
     has_run = Exists(Run.objects.filter(conversation=OuterRef("pk")))
     theirs = Q(agent=agent) & (Q(has_run) | ~Q(import_key=""))
     return theirs | (Q(agent="") & ~Q(import_key="")) if imported else theirs

@@ -38,7 +38,10 @@ def start(
     fingerprint: str = "",
     key: UUID | None = None,
 ) -> Rehearsal:
-    """Queue a rehearsal on the `last` such chats that `by` may take. A `key` starts one once."""
+    """Queue a rehearsal on the `last` chats that match `which`.
+
+    The same `key` starts it only once.
+    """
     require_admin_or_operator(by)
     candidates.check(candidate, organisation_id)
     with scope.of_organisation(organisation_id):
@@ -74,7 +77,7 @@ def start(
 
 
 def interrupted(organisation_id: int, fingerprint: str) -> Rehearsal | None:
-    """The command's unfinished rehearsal of the same code and choices, if it is recent."""
+    """A recent unfinished rehearsal that the command started with the same code and options."""
     with scope.of_organisation(organisation_id):
         same = Rehearsal.objects.filter(organisation=organisation_id, fingerprint=fingerprint)
         latest = (

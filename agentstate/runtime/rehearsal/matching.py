@@ -22,7 +22,7 @@ NOT_REACHED = "The turn ended before it came to this."
 
 @dataclass
 class Asked:
-    """A call of the candidate's, as its gates see it."""
+    """A call that the candidate made, with what the gates decided about it."""
 
     call: Call
     arguments: Any  # With its tool's defaults. Neither has masks.
@@ -35,7 +35,9 @@ class Asked:
 
     @property
     def result(self) -> Checkpoint | None:
-        """None if the record cannot say what the call would give now."""
+        """The recorded result to use, or None if the record cannot say what the call would return
+        now.
+        """
         if not (recorded := self.match):
             return None
         is_let_through = recorded.approval and not (
@@ -77,7 +79,7 @@ class Matcher:
 
     def _take(self, asked: Asked) -> RecordedCall | None:
         for recorded in self.left:
-            if self._is_same(asked, recorded) and self._fares_alike(asked, recorded):
+            if self._is_same(asked, recorded) and self._has_same_validity(asked, recorded):
                 self.left.remove(recorded)
                 self._reads = [] if self._had_effect(recorded) else [*self._reads, recorded]
                 return recorded
@@ -101,8 +103,11 @@ class Matcher:
                     return then == tool.parameters.digest(asked.arguments)
         return bool(self.masks.unmask(written) == asked.call.data)
 
-    def _fares_alike(self, asked: Asked, recorded: RecordedCall) -> bool:
-        """A call that was invalid then and is valid now, or the reverse, is another call."""
+    def _has_same_validity(self, asked: Asked, recorded: RecordedCall) -> bool:
+        """False if the call was invalid then and is valid now, or the reverse.
+
+        Those do not match.
+        """
         # An import does not say why a call failed, and has masks without their values.
         is_unclear = recorded.outcome == CallStatus.FAILED or masks_in(asked.call.data)
         if asked.is_blocked or (is_unclear and not recorded.entry):
@@ -142,7 +147,10 @@ class Matcher:
         return Finding(Kind.CHANGED if instead else Kind.NEW, *about, _needs(asked))
 
     def _had_effect(self, recorded: RecordedCall) -> bool:
-        """An imported call to a tool that the candidate lacks may have had one."""
+        """True if a recorded call may have had an effect.
+
+        An imported call to an unknown tool may.
+        """
         tool, entry = self.agent.find_tool(recorded.call.tool), recorded.entry
         if entry and (entry.effect != "read" or (entry.child_id and not tool)):
             return bool(entry.effect)
@@ -169,7 +177,7 @@ def _is_weaker(approval: Approval | None, other: Approval | None) -> bool:
 
 
 def _has_effect(tool: Tool | None) -> bool:
-    """A task for a sub-agent that can act may lead to any of its actions."""
+    """True if the tool has effects. A sub-agent does if any tool that it can reach does."""
     if isinstance(tool, SubAgent):
         reached = [*tool.agent.with_sub_agents()]
         tools = [tool for agent in reached for tool in agent.tools.values()]

@@ -55,7 +55,7 @@ class _Writer:
         self.entries = entries_of(conversation)
         self.runs = conversation.runs.in_bulk()
         said = history.messages(conversation.branch)
-        asks_a_model = not all(agent.runs_own_code for agent in agent.with_sub_agents())
+        asks_a_model = not all(reached.runs_own_code for reached in agent.with_sub_agents())
         self.is_scripted = asks_a_model or any(message.provider for message in said)
         self.parts = _Parts()
         self.at_rest = _Parts()  # As they were when the agent last needed no further reply.

@@ -24,7 +24,9 @@ class RecordedCall:
 
     @property
     def arguments(self) -> object:
-        """With the defaults that its tool had then, but without a reviewer's edit."""
+        """The call's arguments, with the defaults that its tool had then, but without a reviewer's
+        edit.
+        """
         entry, asked = self.entry, self.call.data
         request = entry and (entry.approval or entry.confirmation)
         if not entry or (request and request.revision > 1):
@@ -51,12 +53,15 @@ class RecordedCall:
 
     @property
     def was_rejected(self) -> bool:
-        """By a reviewer. A user who declines decides nothing for others."""
+        """True if a reviewer rejected the call. A user's own refusal does not count."""
         return self.outcome == CallStatus.REJECTED and bool(not self.entry or self.entry.approval)
 
     @property
     def approval(self) -> Approval | None:
-        """The least that it needed. An edit or an escalation may have raised its terms."""
+        """The least approval that the call needed.
+
+        An edit or an escalation may have raised its terms.
+        """
         if not self.entry:  # Only our own export tells of rejections, and of no more.
             return Approval(confirm=True) if self.was_rejected else None
         if (request := self.entry.approval) and request.queue:
@@ -68,7 +73,10 @@ class RecordedCall:
 
     @property
     def knows_approval(self) -> bool:
-        """Whether `approval` is all that it needed. One that was stopped may have met no gate."""
+        """True if `approval` is exactly what the call needed.
+
+        A stopped call may have met no gate.
+        """
         entry = self.entry
         if not entry or entry.confirms_repeat:
             return False
@@ -88,7 +96,7 @@ class RecordedTurn:
 
     @property
     def before(self) -> Checkpoint:
-        """The one that it follows."""
+        """The checkpoint just before this turn."""
         return self.path[self.positions.start - self.path[0].position - 1]
 
     @property
@@ -98,7 +106,9 @@ class RecordedTurn:
 
     @property
     def began_at(self) -> datetime:
-        """A regenerated turn began long after the message that it answers."""
+        """When the turn began. For a regenerated turn, that is long after the message that it
+        answers.
+        """
         started_at = self.run and self.run.started_at
         return max(self.before.created_at, started_at or self.before.created_at)
 
@@ -108,7 +118,7 @@ class RecordedTurn:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it reached its answer, and was not stopped, cut off or left waiting."""
+        """True if the turn reached its answer, and was not stopped, cut off or left waiting."""
         has_ended = not self.run or self.run.status == RunStatus.COMPLETED
         return has_ended and not self.replies[-1][0].calls
 
@@ -118,7 +128,10 @@ class RecordedTurn:
 
 
 def turns_of(conversation: Conversation) -> list[RecordedTurn]:
-    """Those of every branch, sub-agents' too. Needs the organisation's scope, and a warm chat."""
+    """The turns on every branch, including sub-agents'.
+
+    Needs the organisation's scope and a warm chat.
+    """
     runs = conversation.runs.in_bulk()
     senders = Member.objects.in_bulk(
         {conversation.owner_id, *(run.sender_id for run in runs.values())}
@@ -142,7 +155,7 @@ def turns_of(conversation: Conversation) -> list[RecordedTurn]:
 
 
 def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
-    """Its ledger, by the branch and the position of each call's result."""
+    """The conversation's calls, by the branch and position of each result."""
     calls = conversation.calls.select_related("approval__queue", "confirmation__queue")
     return {(call.branch_id, call.position): call for call in calls}
 
@@ -150,7 +163,7 @@ def entries_of(conversation: Conversation) -> dict[tuple[int, int], ToolCall]:
 def _stretches(
     branch: Branch, path: list[Checkpoint]
 ) -> Iterator[tuple[Message, list[Checkpoint]]]:
-    """The turns that the branch holds itself, each with the user's message before it."""
+    """The turns stored on this branch itself, each with the user's message before it."""
     inherited = history.last_from_user(branch, branch.fork_position)
     asked = inherited.message if inherited else None
     turn: tuple[Message, list[Checkpoint]] | None = None
@@ -201,7 +214,10 @@ def _replies(
 
 
 def _was_stopped(recorded: RecordedCall) -> bool:
-    """If a retry has taken the same call up, its entry has moved on with it."""
+    """True if the call was stopped.
+
+    If it was retried, its ledger entry moved to the later message.
+    """
     if recorded.entry:
         return recorded.entry.stopped
     return bool(recorded.result and not recorded.result.imported)

@@ -1,4 +1,4 @@
-"""What a rehearsal has found so far. It is read from its turns, so it loses what they lose."""
+"""A rehearsal's findings so far. They are computed from its turns, so erasure reaches them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,12 +31,12 @@ class Report:
 
     @property
     def turns(self) -> QuerySet[RehearsedTurn]:
-        """Gravest first."""
+        """The rehearsed turns, most serious finding first."""
         found = RehearsedTurn.objects.filter(chat__rehearsal=self.rehearsal)
         return found.select_related("chat__conversation").order_by("rank", "pk")
 
     def turns_for(self, admin: Member) -> QuerySet[RehearsedTurn]:
-        """The command takes chats that nobody has handed over. A page only counts those."""
+        """The turns that an admin may read: only those from chats that were handed over."""
         return self.turns.filter(chat__conversation__in=chats.for_admin(admin))
 
     @cached_property
@@ -55,7 +55,7 @@ class Report:
 
     @cached_property
     def chats(self) -> dict[str, int]:
-        """How many there are, how many are `done`, and how many are `gone` since the start."""
+        """Counts of chats: `all`, `done`, and `gone` since the rehearsal started."""
         counts: dict[str, int] = self.rehearsal.chats.aggregate(
             all=Count("pk"), done=Count("pk", filter=Q(is_done=True))
         )
@@ -63,7 +63,7 @@ class Report:
 
     @property
     def kinds(self) -> list[tuple[Kind, int]]:
-        """Those that it has, each with its count of turns."""
+        """The kinds of finding that occur, each with its number of turns."""
         return [(kind, self.totals[kind]) for kind in Kind if self.totals[kind]]
 
     @property

@@ -67,7 +67,10 @@ class Stage:
         self._began = time.monotonic()
 
     def play(self) -> list[Finding]:
-        """Take the turn as far as the record goes. Use no transaction."""
+        """Run the candidate through the turn, as far as the record goes.
+
+        Call it outside a transaction.
+        """
         findings = self._matcher.findings
         refusal = tools.hosted.set(_refuse_direct_call)
         try:
@@ -76,7 +79,7 @@ class Stage:
                 self._migrated(self.tip.state, self.turn.before), self.agent.state_version
             )
             while not (self._has_ended or self._is_past_the_record()):
-                self._go_on_patiently()
+                self._go_on_with_retries()
         except (ModelUnusable, LeaseLost, Gone, *OUTAGES):
             raise
         except StepFailed as problem:
@@ -132,8 +135,9 @@ class Stage:
         self.run.input_tokens += tokens[0]
         self.run.output_tokens += tokens[1]
 
-    def _go_on_patiently(self) -> None:
-        """A provider's passing trouble says nothing of the candidate."""
+    def _go_on_with_retries(self) -> None:
+        """Take a step, retrying a provider's temporary errors, which are not the
+        candidate's fault."""
         for failures in range(1, loop.MAX_MODEL_TRIES + 1):
             try:
                 loop.go_on(self, self.agent, self)
@@ -147,7 +151,7 @@ class Stage:
                 self._began += delay.total_seconds()
 
     def _is_past_the_record(self) -> bool:
-        """A turn that was cut short has nothing to compare further steps with."""
+        """True if the recorded turn was cut short and has no further step to compare with."""
         is_level = len(self.replies) >= len(self.turn.replies) and not self._matcher.left
         return is_level and not (self.turn.is_whole or self.tip.asking)
 

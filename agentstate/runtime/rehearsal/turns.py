@@ -31,7 +31,7 @@ class Try:
 
 
 def compared(turn: RecordedTurn, tries: Sequence[Try], masks: Masks) -> RehearsedTurn:
-    """The row for the turn, without its chat."""
+    """Build the unsaved row that compares a recorded turn with the candidate's tries."""
     found = findings.merged([attempt.findings for attempt in tries])
     # Beside the record stands the try that strayed furthest from it.
     shown = min(tries, key=lambda attempt: findings.rank(each.kind for each in attempt.findings))
@@ -57,7 +57,7 @@ def compared(turn: RecordedTurn, tries: Sequence[Try], masks: Masks) -> Rehearse
 
 
 def masked_again(comparison: dict[str, Any], masks: Masks) -> dict[str, Any]:
-    """For when more of the chat's values are known to be sensitive."""
+    """Mask a stored comparison again, after more of the chat's values were marked sensitive."""
     parts = {"recorded": _IN_A_STEP, "candidate": _IN_A_STEP, "findings": _IN_A_FINDING}
     lists = {
         name: [_masked(side, masks, *said) for side in comparison[name]]
@@ -67,7 +67,10 @@ def masked_again(comparison: dict[str, Any], masks: Masks) -> dict[str, Any]:
 
 
 def _masked(fields: dict[str, Any], masks: Masks, *said: str) -> dict[str, Any]:
-    """Only in what was `said`, since our own words may happen to equal a value."""
+    """Mask only the fields named in `said`.
+
+    Our own labels may happen to equal a sensitive value.
+    """
     return fields | {
         name: masks.mask_text(value) if isinstance(value, str) else masks.mask(value)
         for name, value in fields.items()

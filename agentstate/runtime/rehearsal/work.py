@@ -110,7 +110,7 @@ def rehearse(
 
 
 def _has_earlier_one_waiting(rehearsal: Rehearsal) -> bool:
-    """One that has yielded to live runs keeps its place in the lane."""
+    """True if an older rehearsal has paused for live runs. It keeps its place in the lane."""
     in_lane = Rehearsal.objects.filter(job__kind=Job.Kind.REHEARSAL)
     has_yielded = in_lane.filter(detail=YIELDING, created_at__lt=rehearsal.created_at)
     return bool(rehearsal.started_by_id) and has_yielded.exists()
@@ -169,7 +169,10 @@ def _rehearse_chat(lease: Lease, chat: RehearsedChat, candidate: Agent) -> None:
 
 
 def _opened(rehearsal: Rehearsal, chat: RehearsedChat) -> Conversation | None:
-    """None if it may no longer be taken. Retention leaves it warm while the lease lasts."""
+    """The chat, thawed, or None if it may no longer be used.
+
+    It stays warm while the lease lasts.
+    """
     with scope.of_organisation(chat.organisation_id):
         allowed = chats.allowed(chat.organisation_id, rehearsal.started_by)
         locked = allowed.filter(pk=chat.conversation_id).select_for_update(no_key=True)
@@ -212,7 +215,8 @@ def _rehearse_turn(
 
 
 def _fence(lease: Lease, chat: RehearsedChat) -> None:
-    """Under the chat's lock, so that an erasure either shows here or will find what is stored."""
+    """Check the lease and the chat under its lock, so that an erasure cannot miss what
+    is stored."""
     lock(chat.conversation_id)
     lease.write(advanced_at=clock.Now())
     lease.job.note_progress()

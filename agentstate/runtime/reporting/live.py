@@ -39,7 +39,7 @@ class Draft:
 
     @staticmethod
     def read(key: str) -> dict[str, str]:
-        """Its `text` and `reasoning` as open pages have them, or nothing."""
+        """The draft's `text` and `reasoning` so far. Empty if there is no draft."""
         with suppress(*valkey.OUTAGES):
             written: Any = settings.REDIS_URL and valkey.client().get(key)
             return dict(json.loads(written or "{}"))
@@ -72,7 +72,7 @@ def last_event(run_id: UUID) -> str:
 
 
 def started(run_id: UUID, epoch: int) -> bytes:
-    """The notice that a worker has taken a queued run, which looks no different in a chat."""
+    """The notice that a worker has claimed a queued run. A chat page need not render for it."""
     return f"started {run_id} {epoch}".encode()
 
 

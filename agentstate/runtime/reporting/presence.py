@@ -52,7 +52,7 @@ def still_alive() -> list[str]:
 
 
 def capacity() -> int | None:
-    """How many runs all the workers hold at once, as of a few seconds ago, if that is known."""
+    """The total capacity of all workers, in runs, as of a few seconds ago. None if not known."""
     return _capacity
 
 

@@ -20,7 +20,7 @@ EXAMPLE = "It has five fields, such as 30 9 * * MON-FRI: minute, hour, day, mont
 
 
 def times(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
-    """In UTC, each later than the last."""
+    """The times at which the expression is due after `after`, in UTC and strictly increasing."""
     for local in _parsed(cron, after.astimezone(zoneinfo.ZoneInfo(timezone))):
         # In an hour that comes twice, cronsim gives a time's first coming, which may be past. In
         # one that is skipped, it may give the same moment for several times.

@@ -34,7 +34,7 @@ def create(
     event: str = "",
     conversation: Conversation | None = None,
 ) -> tuple[Hook, str]:
-    """Returns it with its secret, which is never shown again."""
+    """Create a hook. Returns it with its secret, which is never shown again."""
     if event:
         waiting.check_name(event, field="event")
     if conversation:
@@ -68,7 +68,7 @@ def replace_secret(hook: Hook, *, by: Member) -> str:
 
 
 def find(hook_id: UUID) -> Hook | None:
-    """In any organisation, since its address names only the hook."""
+    """Find a hook in any organisation, because its URL has only the hook's id."""
     with scope.everywhere():
         return Hook.objects.select_related("organisation", "owner").filter(pk=hook_id).first()
 

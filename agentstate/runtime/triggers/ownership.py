@@ -46,7 +46,7 @@ def require_access(trigger: Trigger) -> None:
 
 
 def start_run(trigger: Trigger, message: Message, *, title: str, private: bool = False) -> Run:
-    """In a new chat. Needs the organisation's scope."""
+    """Start a run in a new chat, as the trigger's owner. Needs the organisation's scope."""
     require_access(trigger)
     access.require(owner := trigger.owner, trigger.agent)
     chat = library.start(owner, agent=trigger.agent, title=title, private=private)
@@ -54,7 +54,7 @@ def start_run(trigger: Trigger, message: Message, *, title: str, private: bool =
 
 
 def delete(trigger: Trigger, *, by: Member) -> None:
-    """The chats that it has begun stay."""
+    """Delete a schedule or a hook. The chats that it started stay."""
     require_owner_or_admin(trigger, by)
     kind = type(trigger).objects.select_for_update()  # So that it starts nothing meanwhile.
     if kind.filter(pk=trigger.pk).first():

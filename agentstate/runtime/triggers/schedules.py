@@ -1,7 +1,8 @@
-"""Schedules. A tick's run and the schedule's next time commit together, under the schedule's lock.
+"""Schedules.
 
-So each tick runs once, however many schedulers there are and whenever one is killed. A tick that
-cannot run yet stays due, and when it does run it stands for all that have come since.
+A tick's run and the schedule's next time commit together, under the schedule's lock. So each tick
+runs once, however many schedulers there are and whenever one is killed. A tick that cannot run yet
+stays due, and one run then covers all the ticks that were missed.
 """
 
 import uuid
@@ -84,7 +85,7 @@ def pause(schedule: Schedule, *, by: Member) -> None:
 
 
 def resume(schedule: Schedule, *, by: Member) -> None:
-    """It goes on from its next time. What it has missed meanwhile does not run."""
+    """Resume a schedule from its next time. Ticks that it missed do not run."""
     ownership.require_owner(schedule, by)
     with _locked(schedule):
         ownership.require_access(schedule)
@@ -129,7 +130,10 @@ def run_due() -> None:
 
 
 def _stop_if_unanswered(run: Run) -> None:
-    """A question has no deadline, so it would hold its schedule up for ever."""
+    """Stop a run that waits on a question.
+
+    Questions have no deadline, so it would block the schedule.
+    """
     with runs.locked(run):
         is_in_review = requests_of(run).filter(status=RequestStatus.PENDING).exists()
         if run.status == RunStatus.WAITING and open_questions(run).exists() and not is_in_review:

@@ -1,4 +1,4 @@
-"""What forgetting took out of recall and what came close, each with a switch."""
+"""Lists the turns that forgetting took out of recall, and the near matches, each with a switch."""
 
 from datetime import datetime
 from typing import Any
@@ -39,7 +39,7 @@ def listed(request: Request) -> dict[str, Any]:
 
 
 def show_outcome(request: Request, began: datetime, back: str, news: str) -> HttpResponse:
-    """Go to the list if the change has added to it, and otherwise back."""
+    """Redirect to the list of withdrawn turns if the change added to it, and otherwise go back."""
     member = request.user
     out = withdrawals.of(member).filter(at__gte=began).count()
     close = withdrawals.close_to(member).filter(at__gte=began).count()
@@ -70,9 +70,7 @@ def forget_ticked(request: Request) -> HttpResponse:
 
 @page("POST")
 def keep_the_rest(request: Request) -> HttpResponse:
-    SeenForm.of(request).submit(
-        lambda seen_at: forgetting.keep_those_that_came_close(request.user, seen_at)
-    )
+    SeenForm.of(request).submit(lambda seen_at: forgetting.keep_near_matches(request.user, seen_at))
     return go_to(request, _list(), "They stay in recall.")
 
 

@@ -65,7 +65,8 @@ def _everywhere(view: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _without_password(request: HttpRequest) -> HttpResponse:
-    """Refuse to set a password, which would outlive their account at the identity provider."""
+    """Refuse to set a password, which would outlive the member's account at the
+    identity provider."""
     sentence = "You sign in another way. If you need a password, ask an admin for a link."
     return pages.error_page(request, 200, "You have no password", sentence)
 

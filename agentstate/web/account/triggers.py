@@ -170,6 +170,6 @@ def _history(request: Request, entries: Any) -> dict[str, Any]:
 
 
 def _done(request: Request, trigger: ownership.Trigger, url: str, news: str) -> HttpResponse:
-    """An admin acts on other people's from the agent's page."""
+    """Redirect after a change. An admin who changed someone else's returns to the agent's page."""
     is_own = trigger.owner_id == request.user.pk
     return go_to(request, url if is_own else reverse("agent", args=[trigger.agent]), news)

@@ -155,7 +155,7 @@ def report(request: Request, pk: UUID) -> HttpResponse:
 
 @page(admins_only=True)
 def progress(request: Request, pk: UUID) -> HttpResponse:
-    """For the report's page, which is loaded anew once the rehearsal has ended."""
+    """The progress fragment of a report. It makes the page reload when the rehearsal has ended."""
     rehearsal = Rehearsal.objects.filter(pk=pk).first()
     if not rehearsal or rehearsal.has_ended:
         return HttpResponse(status=204 if rehearsal else 404, headers={"HX-Refresh": "true"})
@@ -177,7 +177,7 @@ def delete(request: Request, pk: UUID) -> HttpResponse:
 
 
 def _versions(admin: Member, named: str | None) -> dict[str, AgentVersion]:
-    """By their value in the form, such as `returns:3`."""
+    """The versions to offer, by their value in the form, such as `returns:3`."""
     found: dict[str, AgentVersion] = {}
     for agent in versions.made_agents(by=admin):
         numbers = agent.versions.order_by("-number").values_list("number", flat=True)
@@ -190,7 +190,7 @@ def _versions(admin: Member, named: str | None) -> dict[str, AgentVersion]:
 
 
 def _findings(turn: RehearsedTurn) -> list[dict[str, Any]]:
-    """Each with the arguments that differ. A changed answer shows in the two columns."""
+    """A turn's findings for the template, each with the arguments that differ."""
     shown = []
     for finding in findings_of(turn):
         are_calls = isinstance(finding.recorded, dict) and isinstance(finding.candidate, dict)

@@ -162,7 +162,7 @@ def branch_of(request: Request, pk: UUID, *, is_use: bool = True) -> Branch:
 
 
 def _agents_for(conversation: Conversation, member: Member) -> dict[str, Agent]:
-    """Those with which the member may go on in this chat."""
+    """The agents with which the member may continue this chat."""
     if not conversation.draft:
         return agent_access.open_to(member)
     with suppress(Refused):
@@ -173,7 +173,7 @@ def _agents_for(conversation: Conversation, member: Member) -> dict[str, Agent]:
 
 
 def _agents_so_far(conversation: Conversation, agents: dict[str, Agent]) -> list[Agent]:
-    """If the chat has changed hands: its agent, then the earlier ones that it can go back to."""
+    """If the chat has changed agent: the current one, then earlier ones that it can return to."""
     earlier = [agents[name] for name in inspection.earlier_agents(conversation) if name in agents]
     return (
         [agents[conversation.agent], *earlier] if earlier and conversation.agent in agents else []
@@ -181,7 +181,7 @@ def _agents_so_far(conversation: Conversation, agents: dict[str, Agent]) -> list
 
 
 def _is_closed(conversation: Conversation, member: Member) -> bool:
-    """Whether its agent is there, though the member may not use it."""
+    """True if the chat's agent exists, though this member may not use it."""
     name = conversation.agent
     is_made = conversation.draft or name in agent_access.in_organisation(member)
     return bool(is_made or name in registry.agents())
@@ -199,7 +199,10 @@ def _new_chat(request: Request) -> HttpResponse:
 
 
 def _make_current(request: Request, branch: Branch) -> None:
-    """The chat opens next where it last went on, or what was said there would seem lost."""
+    """Make this branch current.
+
+    Otherwise the chat would reopen elsewhere, and the message seem lost.
+    """
     conversation = branch.conversation
     is_other = conversation.current_branch_id != branch.pk and not branch.caller_id
     if is_other and access.can_take_part(request.user, conversation):

@@ -88,7 +88,7 @@ def browse(request: Request) -> HttpResponse:
 
 @page("GET", "POST")
 def unread_chats(request: Request) -> HttpResponse:
-    """Their ids, with which a page keeps its sidebar up to date. A POST marks them all as read."""
+    """GET lists the ids of unread chats, for the sidebar. POST marks them all as read."""
     if request.method == "GET":
         return JsonResponse({"chats": [*unread.latest(request.user)]})
     unread.clear_all(request.user)
@@ -156,7 +156,7 @@ def artifact(request: Request, pk: UUID, key: str) -> HttpResponse:
 
 
 def _leave(request: Request, pk: UUID, news: str) -> HttpResponse:
-    """Stay on the page, unless it is one of the chat that has just been put away."""
+    """Redirect back, unless that page belongs to the chat that was just archived or deleted."""
     here = came_from(request)
     return go_to(request, here if here and str(pk) not in here else reverse("start"), news)
 

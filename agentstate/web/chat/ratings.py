@@ -24,7 +24,7 @@ class RatingForm(Form):
 
 @page("POST")
 def rate(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
-    """A thumb counts at once, and opens a form for the rest. With no rating, it takes one back."""
+    """Save a thumb at once, and open a form for a comment. An empty rating withdraws the thumb."""
     conversation, member = branch_of(request, pk).conversation, request.user
     if not (form := RatingForm.of(request)).is_valid():
         raise Invalid(OUT_OF_DATE)

@@ -94,9 +94,10 @@ class Stream:
                 sent = time.monotonic()
 
     def _changed_lines(self, draft: str) -> list[str]:
-        """How many lines of the last draft stay, then the rest. chat.js puts them together.
+        """The number of unchanged lines in the draft, then the rest. chat.js puts them together.
 
-        Sending it whole for every few words would leave a slow line further and further behind.
+        Sending the whole draft for every few words would leave a slow connection ever further
+        behind.
         """
         before, self.draft_lines = self.draft_lines, sse.lines(draft)
         pairs = zip(before, self.draft_lines, strict=False)

@@ -54,7 +54,7 @@ def latest(request: Request, pk: UUID) -> HttpResponse:
 
 
 def _bars(spans: list[Span]) -> tuple[list[Bar], bool]:
-    """Also says whether waits were shortened: one of days would leave no room for the work."""
+    """The timeline's bars, and whether long waits were shortened to leave room for the work."""
     moments = sorted({moment for span in spans for moment in (span.start, span.end)})
     work = [span for span in spans if span.kind not in {"wait", "agent"}]
     longest_wait = max(sum(span.duration.total_seconds() for span in work) / 3, 0.01)

@@ -153,7 +153,7 @@ def switch(request: Request, pk: UUID) -> HttpResponse:
 
 @page("GET", "POST", admins_see_all=True)
 def version(request: Request, pk: UUID, position: int) -> HttpResponse:
-    """Go to another version of a message, and to what was last seen after it."""
+    """Go to another version of a message, on the branch through it that was viewed last."""
     branch = branches.last_seen_through(branch_of(request, pk), position)
     if request.method == "POST":
         branches.switch(branch, by=request.user)

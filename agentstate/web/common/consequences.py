@@ -1,6 +1,6 @@
-"""An act that ends people's work first says how much.
+"""Asks for confirmation before an action that ends other people's work, and says how much.
 
-The act is really done, and rolled back to ask. So what is counted cannot differ from what happens.
+The action is really done and then rolled back, so the count cannot differ from what happens.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ class NeedsConfirmation(Exception):
 
 @contextmanager
 def confirmed(request: HttpRequest, act: str) -> Iterator[None]:
-    """A block, or a decorator. `act` begins a sentence, as "Blocking the tool" does."""
+    """A context manager or decorator. `act` starts the question's sentence: "Blocking the tool"."""
     member: Any = request.user
     began = clock.now()
     with transaction.atomic():

@@ -86,7 +86,7 @@ def arguments_for(request: ApprovalRequest, viewer: Member) -> Any:
 
 @register.filter
 def found_past_the_cut(entry: Entry, searched: TextQuery) -> list[tuple[str, bool]]:
-    """Around the first match in the part of a long result that the chat does not show."""
+    """An excerpt around the first match in the part of a long result that the chat cuts off."""
     pieces = search.excerpt((entry.checkpoint.message.content or "")[MAX_RESULT:], searched)
     return pieces if any(is_found for _, is_found in pieces) else []
 
@@ -136,7 +136,7 @@ def relative(moment: datetime) -> SafeString:
 
 @register.filter
 def day(moment: datetime | None) -> str:
-    """The name of its day, in the viewer's time zone."""
+    """ "Today", "Yesterday", a weekday or a date, in the viewer's time zone."""
     if not moment:
         return ""
     date, today = timezone.localdate(moment), timezone.localdate()

@@ -30,7 +30,7 @@ class Filters(forms.Form):
 
 
 class Cursor(Filters):
-    """For a list with no filter, whose rows have UUIDs."""
+    """The paging parameter of a list that has no filters and whose rows have UUIDs."""
 
     after = forms.UUIDField(required=False)
 

@@ -60,7 +60,7 @@ def plugin(markdown: MarkdownIt) -> None:
 
 
 def match_at(text: str, start: int, end: int = sys.maxsize) -> re.Match[str] | None:
-    """The formula within a line that begins here, if one does."""
+    """Match an inline formula that starts at `start`."""
     if not text.startswith(("$", "\\"), start):
         return None
     found = _INLINE.match(text, start, min(end, start + MAX_LENGTH))

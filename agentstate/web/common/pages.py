@@ -108,9 +108,9 @@ def go_to(request: Request, url: str, news: str = "") -> HttpResponse:
 
 
 def go_with_secret(request: Request, url: str, news: str, secret: str) -> HttpResponse:
-    """Show a secret once, on a page that can be reloaded without making another.
+    """Redirect to a page that shows a secret once. Reloading it creates no new secret.
 
-    It travels there in the signed cookie for messages, so it is never stored here.
+    The secret travels in the signed messages cookie, so it is never stored on the server.
     """
     response = go_to(request, url, news)
     messages.success(request, secret, extra_tags="secret")
@@ -207,7 +207,7 @@ def _to_sign_in(request: Request) -> HttpResponse:
 
 
 def _unsent(request: HttpRequest) -> dict[str, Any]:
-    """The way back to a form of ours that was not taken, and what had been written in it."""
+    """For an error page: the link back to the refused form, and the text that was typed into it."""
     if not (back := came_from(request)):
         return {}
     return {"back": back, "typed": [*filter(None, map(request.POST.get, _WRITTEN_FIELDS))]}

@@ -27,7 +27,7 @@ class Sidebar:
 
     @cached_property
     def waiting(self) -> int:
-        """How many requests wait for the member, up to just past what the badge can show."""
+        """How many requests wait for the member. The count stops at 100, past the badge's limit."""
         return inbox.waiting_for(self.member, self.levels)[:100].count()
 
     @cached_property

@@ -44,13 +44,13 @@ def markdown(text: str | None) -> SafeString:
 
 
 def no_markup(text: str) -> str:
-    """For an excerpt, which is too short a piece to render."""
+    """Strip Markdown syntax from an excerpt, which is too short to render."""
     text = _LINK.sub(r"\1", text)
     return re.sub(r"(\s*\|[|\s]*(:?-{3,}:?[|\s]*)*)", " · ", re.sub(r"\*\*|`{3}|#{2,} ", "", text))
 
 
 def excerpt(text: str, length: int) -> str:
-    """The markup goes first: a link that was cut in two would no longer be known as one."""
+    """Strip the markup, then shorten. A link that was cut in two could no longer be recognised."""
     return Truncator(no_markup(Truncator(text).chars(MAX_EXCERPT_SOURCE))).chars(length)
 
 

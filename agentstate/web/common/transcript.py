@@ -30,7 +30,8 @@ MAX_RESULT = 20_000  # Characters of a tool's result in the chat. Its checkpoint
 
 @dataclass(frozen=True)
 class Siblings:
-    """A checkpoint's place among its alternatives, and the branches of the two beside it."""
+    """A checkpoint's place among its alternatives, with the previous and next one's
+    branch numbers."""
 
     index: int
     count: int
@@ -51,12 +52,13 @@ class Entry:
 
     @property
     def arguments(self) -> Any:
-        """As the call ran, which may not be as the agent asked."""
+        """The arguments with which the call ran. A reviewer may have edited the agent's."""
         return self.edited_arguments or (self.call and self.call.data)
 
     @property
     def is_answer(self) -> bool:
-        """Whether it is the user's answer to a question, which reads as a part of the talk."""
+        """True if this result is the user's answer to a question, which is shown as a
+        chat message."""
         message = self.checkpoint.message
         is_asked = message.tool == builtin.ask_user.name and message.outcome == CallStatus.SUCCEEDED
         data = self.call.data if self.call and is_asked else None
@@ -79,7 +81,7 @@ class Entry:
 
 
 def can_write(branch: Branch, right: str | None) -> bool:
-    """A sub-agent's transcript is only for reading."""
+    """True if a member with this right can write here. A sub-agent's transcript is read-only."""
     return right in access.TAKING_PART and not branch.caller_id
 
 
@@ -106,7 +108,10 @@ def between(
     viewer: Member | None = None,
     about: Outline | None = None,
 ) -> list[Entry]:
-    """With the branch's outline, it does not look for what that rules out."""
+    """The entries after `after`, up to `last`.
+
+    An outline saves queries for what the branch lacks.
+    """
     is_forked, has_ratings = (about.is_forked, about.has_ratings) if about else (True, True)
     if last <= after:
         return []
@@ -130,7 +135,10 @@ def between(
 
 
 class Tail:
-    """What is going on at a branch's end. Make it before reading entries, or it may be ahead."""
+    """What is in progress at a branch's end.
+
+    Create it before reading entries, or it may be newer.
+    """
 
     def __init__(self, branch: Branch) -> None:
         self.branch = branch
@@ -152,7 +160,7 @@ class Tail:
 
     @cached_property
     def requests_elsewhere(self) -> list[ApprovalRequest]:
-        """Those that wait on the chat's other branches. Each may still be approved, and run."""
+        """Pending requests on the chat's other branches. Each may still be approved and run."""
         return waiting_requests(self.branch, here=False) if self.outline.is_forked else []
 
     @cached_property
@@ -214,7 +222,10 @@ def waiting_requests(branch: Branch, *, here: bool) -> list[ApprovalRequest]:
 
 
 def _open_calls(run: Run, position: int) -> list[ToolCall]:
-    """A sub-agent's call comes with that agent's own, as `inner` and `inner_requests`."""
+    """The run's open calls.
+
+    A sub-agent's call has that agent's `inner` calls and `inner_requests`.
+    """
     found = ledger.open_calls(run.branch, position).select_related(
         "approval__queue", "confirmation", "child__branch"
     )

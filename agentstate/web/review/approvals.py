@@ -39,7 +39,7 @@ class DecisionForm(Form):
 
 
 def of_request(view: Callable[[Request, ApprovalRequest], HttpResponse]) -> View:
-    """Give the view its request, or say where that has gone."""
+    """Decorate a view to receive its approval request. If that is gone, show where it moved."""
 
     def find(request: Request, pk: UUID) -> HttpResponse:
         if found := ApprovalRequest.objects.filter(pk=pk).first():

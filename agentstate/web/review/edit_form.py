@@ -54,7 +54,9 @@ class EditForm(Form):
         return self.submit(apply)
 
     def on_latest_revision(self, arguments: dict[str, Any]) -> "EditForm":
-        """A form of the request as it is now, with what the reviewer had typed into this one."""
+        """A form for the request's latest revision, filled with what the reviewer typed into this
+        one.
+        """
         latest = EditForm(None, self.request, arguments)
         typed = {
             name: self.data[field] for field, name in self.names.items() if self._touched(field)

@@ -55,7 +55,7 @@ class Packer:
         return Stored(["one", self.add(value, listed=isinstance(value, BaseMessage))])
 
     def add(self, value: Any, *, listed: bool = True, after: Sequence[Any] | None = None) -> int:
-        """Add a part. The chat shows it too if `after`, the messages before it, is given."""
+        """Add a part. If `after` has the messages before it, the part also appears in the chat."""
         kind, data = self.serde.dumps_typed(value)
         content = base64.b64encode(kind.encode() + b"\0" + data).decode()
         told = None if after is None else self._told(value, after)

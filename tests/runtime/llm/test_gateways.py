@@ -75,7 +75,7 @@ def test_a_prompt_that_ollama_would_cut_is_shortened_and_asked_again(user, provi
     def context_once_loaded(model):
         return 4096 if provider.requests else None
 
-    monkeypatch.setattr(models, "ollamas_context", context_once_loaded)
+    monkeypatch.setattr(models, "ollama_context_size", context_once_loaded)
     provider.script += [Says("From half the prompt."), Says("From all of it.")]
     (chat := user.chat("modelled")).say("word " * 5000)
     assert chat.contents()[-1] == "From all of it."

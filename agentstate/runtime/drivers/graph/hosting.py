@@ -93,7 +93,8 @@ class GraphRunner:
             has_stopped = self._run(going_on)
 
     def _unread(self) -> list[BaseMessage]:
-        """The chat's messages after the graph's checkpoint, if one of them is from the user."""
+        """The chat's messages after the graph's last checkpoint, if any of them is from
+        the user."""
         run, first = self.lease.run, self.storage.position + 1
         if run.opening and run.opening.position == first == self.lease.tip.position:
             since = [run.opening]
@@ -164,7 +165,7 @@ class GraphRunner:
 
     def _close_requests(self) -> None:
         run = self.lease.run
-        interrupts.close_those_that_failed(run)
+        interrupts.close_failed_requests(run)
         lifecycle.close_for_run(run.conversation_id, run.pk, Status.EXECUTED, by=None)
 
     def _run(self, given: Any) -> bool:

@@ -40,7 +40,10 @@ def answers(lease: Lease, interrupts: Iterable[Any]) -> dict[str, Any] | None:
 
 
 def ask(lease: Lease, name: str, questions: Sequence[Question]) -> list[ApprovalRequest]:
-    """Find or file a request for each question. Each run has its own, so no branch inherits one."""
+    """Find or file a request for each question.
+
+    Requests belong to one run, so no fork inherits one.
+    """
     run, requests, terms = lease.run, [], registry.of(lease.run).interrupts
     for number, question in enumerate(questions):
         key = f"{run.pk}:{name}:{number}"
@@ -102,8 +105,11 @@ def is_granted(request: ApprovalRequest) -> bool:
     return request.status in {Status.APPROVED, Status.EXECUTED, Status.FAILED}
 
 
-def close_those_that_failed(run: Run) -> None:
-    """A request from LangChain's middleware is no call's own, so no call's failure closes it."""
+def close_failed_requests(run: Run) -> None:
+    """Close approved middleware requests whose calls failed.
+
+    No call owns them, so none closes them.
+    """
     approved = ApprovalRequest.objects.filter(
         conversation=run.conversation_id, run_id=run.pk, call_id=None, status=Status.APPROVED
     )

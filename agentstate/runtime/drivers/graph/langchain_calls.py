@@ -48,14 +48,14 @@ class LangChainCall:
 
     @off_loop
     def _admit(self) -> Recorded | None:
-        """Its result, if it has one without running. Otherwise it may run now."""
+        """Return the call's recorded result or refusal, or None if the tool may run now."""
         caller = self._caller
         with caller.turn(self._inside):
             caller.storage.ledger_tools.add(self._tool.name)
             if (earlier := caller.recorded(self._asked)) and self._stands(earlier):
                 return earlier
-            has_strayed = caller.has_strayed(self._tool, self._asked)
-            if not (call := self._calls.admit(self._tool, self._asked, has_strayed=has_strayed)):
+            has_diverged = caller.has_diverged(self._tool, self._asked)
+            if not (call := self._calls.admit(self._tool, self._asked, has_diverged=has_diverged)):
                 caller.require_lease()
                 refusal = self._lease.run.checkpoints()
                 with scope.of_organisation(self._lease.run.organisation_id):
@@ -69,7 +69,10 @@ class LangChainCall:
         return None
 
     def _stands(self, earlier: Recorded) -> bool:
-        """A tool that was broken off or has raised is tried again, and meets the gates again."""
+        """True if an earlier result is final.
+
+        Otherwise the tool is tried again, through the gates.
+        """
         if earlier.result.outcome == CallStatus.SUCCEEDED:
             return True
         with scope.of_organisation(self._lease.run.organisation_id):

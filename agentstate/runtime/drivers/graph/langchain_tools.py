@@ -1,7 +1,7 @@
-"""Takes a hosted graph's own LangChain tools to the ledger, wherever a node calls them.
+"""Sends a hosted graph's own LangChain tools through the ledger, wherever a node calls them.
 
-LangChain's callbacks can watch a tool but cannot answer for it. So `BaseTool.run` and `arun` are
-wrapped, and do as ever outside a hosted graph.
+LangChain's callbacks can watch a tool but cannot supply its result. So `BaseTool.run` and `arun`
+are wrapped. Outside a hosted graph they behave as usual.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class Invocation:
     run: Callable[[], Any]
 
     def answer(self, content: str, *, has_failed: bool) -> Any:
-        """What the node gets for a result that the tool itself did not give."""
+        """The value for the node when the result comes from the ledger instead of the tool."""
         if self.tool_call_id:
             about = {"name": self.tool.name, "tool_call_id": self.tool_call_id}
             return ToolMessage(content, status="error" if has_failed else "success", **about)
@@ -68,7 +68,10 @@ async def _arun_through_ledger(tool: BaseTool, tool_input: Any, *args: Any, **op
 def _invocation(
     tool: BaseTool, given: Any, options: dict[str, Any], run: Callable[[], Any]
 ) -> Invocation | None:
-    """None for one of ours, which goes to the ledger itself, and for arguments that it refuses."""
+    """Describe a tool's use.
+
+    None for an agentstate tool, or for arguments that the tool rejects.
+    """
     if graphs.our_tool_in(tool):
         return None
     try:

@@ -54,7 +54,10 @@ def runtime_context(graph: Any, context: dict[str, Any]) -> Any:
 
 @lru_cache(maxsize=256)
 def _has_async_code(graph: Any) -> bool:
-    """Found by looking, since trying would run a node twice."""
+    """True if the graph has async-only code.
+
+    It is inspected, because trying would run a node twice.
+    """
     parts = []
     for inner in with_subgraphs(graph):
         parts += [node.bound for node in inner.nodes.values()]

@@ -44,7 +44,7 @@ class GraphStorage:
 
     @cached_property
     def ledger_tools(self) -> set[str]:
-        """The tools whose calls the transcript has from the ledger, and not from the graph."""
+        """The names of tools whose calls reach the transcript through the ledger, not the graph."""
         with scope.of_organisation(self.run.organisation_id):
             return {*self.agent.tools, *self.run.calls.values_list("tool", flat=True).distinct()}
 
@@ -123,7 +123,9 @@ class GraphStorage:
             return Thread.objects.get_or_create(conversation=chat, defaults=fields)[0]
 
     def _bring_to_branch(self, head: ThreadEntry) -> None:
-        """Under a key of its own, it has none of what the other branch's tasks went on to write."""
+        """Copy a checkpoint to this branch under a new key, without the other branch's pending
+        writes.
+        """
         with self.lease.fenced():
             head.pk, head.key, head.branch_id = None, str(uuid6()), self.run.branch_id
             head.save()

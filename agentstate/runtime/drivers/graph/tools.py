@@ -39,7 +39,7 @@ class Recorded(NamedTuple):
 
 
 class ToolCaller:
-    """One call is open at a time, since the transcript has one end."""
+    """Makes a graph's tool calls one at a time, because the transcript has only one end."""
 
     def __init__(self, storage: GraphStorage, calls: GraphCalls) -> None:
         self.storage, self.calls = storage, calls
@@ -62,7 +62,7 @@ class ToolCaller:
         return result.content if tool.returns_text else result.data
 
     def named(self, tool: Tool, arguments: Any, models_id: str | None = None) -> Call:
-        """The call, with an id that is the same whenever this task runs again."""
+        """Build the call, with an id that stays the same when this graph task runs again."""
         if asyncio._get_running_loop():  # An async node calls a tool that it cannot await.
             running.blocks_its_loop.add(self.agent)
         text = exact.dumps(arguments, sort_keys=True)
@@ -72,9 +72,12 @@ class ToolCaller:
             self._tasks[call_id := _id(what, self._asked[exact.dumps(what)])] = task
         return Call(tool.name, text, call_id)
 
-    def has_strayed(self, tool: Tool, asked: Call) -> bool:
-        """Whether its task runs again, and has not asked again for an action of this tool that it
-        took before. Arguments with the time in them, or a model's, would then act twice."""
+    def has_diverged(self, tool: Tool, asked: Call) -> bool:
+        """True if a task runs again and calls this tool without repeating its earlier, successful
+        call.
+
+        That happens when the arguments hold the time or come from a model, and it could act twice.
+        """
         return not tool.is_repeatable and any(
             call.id == _id([self._tasks[asked.id], asked.tool, call.text], 1)
             for call, result, _ in self._earlier
@@ -83,7 +86,7 @@ class ToolCaller:
 
     @contextmanager
     def turn(self, inside: ToolCall | None) -> Iterator[None]:
-        """Hold the transcript's end, once no other call is open there."""
+        """Wait until no other call is open, then hold the right to append to the transcript."""
         with self.writing():
             while self.running:
                 if self.running is inside:
@@ -129,7 +132,7 @@ class ToolCaller:
             # A LangChain tool that ours uses is part of this call.
             token = langchain_tools.through_ledger.set(None)
             try:
-                self.calls.make(asked, has_strayed=self.has_strayed(tool, asked))
+                self.calls.make(asked, has_diverged=self.has_diverged(tool, asked))
             finally:
                 langchain_tools.through_ledger.reset(token)
             self.require_lease()
@@ -137,7 +140,10 @@ class ToolCaller:
 
     @cached_property
     def _earlier(self) -> list[Recorded]:
-        """A call that a stop cut off is asked for again on a retry, and its last result counts."""
+        """The calls that already have results.
+
+        If a retry repeated a call, its last result counts.
+        """
         return [*{found.call.id: found for found in self._results_at_the_start()}.values()]
 
     def _results_at_the_start(self) -> Iterator[Recorded]:
