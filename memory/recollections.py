@@ -137,7 +137,7 @@ def given_to(checkpoints: Sequence[Checkpoint], viewer: Member) -> dict[int, lis
     }
     if not replies:
         return {}
-    runs = [*{reply.run_id for reply in replies.values()}]
+    runs = {reply.run_id for reply in replies.values() if reply.run_id}
     notes = Recollection.objects.filter(run_id__in=runs)
     snippet_ids = {pk for note in notes for pk in note.snippet_ids}
     turns = recall.of_turns(snippet_ids, None, even_outdated=True)

@@ -14,7 +14,6 @@ from agentstate.memory import vectors
 
 logger = logging.getLogger(__name__)
 
-QUIET = 30  # Seconds without activity before it rests.
 LONGEST = 3600  # For retention, and for a change by something that could not reach Valkey.
 EARLY = 2  # It gives a database that has slept the time to wake.
 TICK = 0.25
@@ -58,7 +57,7 @@ class Idling:
         while True:
             if (latest := activity.mark()) != mark:
                 mark, since = latest, time.monotonic()
-            elif mark and time.monotonic() > since + QUIET:
+            elif mark and time.monotonic() > since + settings.AGENTSTATE_IDLE_SECONDS:
                 return mark
             time.sleep(TICK)
 

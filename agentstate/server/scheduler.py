@@ -17,7 +17,7 @@ from agentstate.core.database import OUTAGES
 from agentstate.memory import forgetting, vectors
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.privacy import retention
-from agentstate.runtime.rehearsal import jobs as rehearsals
+from agentstate.runtime.rehearsal import lifecycle as rehearsals
 from agentstate.runtime.triggers import schedules
 from agentstate.server import jobs
 from agentstate.server.idling import Idling

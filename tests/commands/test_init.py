@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from agentstate.commands.init import FILES, init
 from agentstate.core.refusals import Conflict
+from tests.support import migrated
 from tests.support.cluster import Cluster, clean_environment, eventually
 
 AGENTS = """
@@ -54,10 +55,11 @@ def test_the_project_passes_its_test_serves_and_reloads(tmp_path):
     def answer():
         return user.messages(user.wait_for(user.ask("hello", "Hi"), "completed"))[-1]["content"]
 
+    migrated.copy_to(project / ".agentstate")
     with cluster:
         user = cluster.member("me")
         assert [agent["name"] for agent in user.all("agents/")] == ["assistant"]
-        assert (project / ".agentstate/config.json").exists()
+        assert (project / ".agentstate/valkey.pid").exists()
         cluster.run("secret", "set", "erp", input="organisation\n")
         cluster.run("secret", "set", "erp", "--user", "me", input="my own\r\n")
         assert cluster.run("secret", "list").stdout == "erp\n"

@@ -11,6 +11,7 @@ import pytest
 import redis
 
 from agentstate.server.embedded.service import free_port
+from tests.support import migrated
 from tests.support.cluster import Cluster, eventually
 
 pytestmark = pytest.mark.slow
@@ -50,6 +51,7 @@ def stopped(tmp_path_factory, demo_data):
 def test_first_admin_own_agents_a_killed_supervisor_and_ctrl_c(tmp_path):
     (tmp_path / "agents.py").write_text(AGENTS)
     (tmp_path / "beside.py").write_text("GREETING = 'Hi there'")
+    migrated.copy_to(tmp_path / "data")
     cluster = Cluster(tmp_path, "--agents", tmp_path / "agents.py", "--workers", 1)
     user = cluster.member("early")  # Commands work before the first start, too.
     with cluster, httpx.Client(trust_env=False) as browser:
@@ -172,6 +174,7 @@ def test_a_commands_links_lead_to_the_port_that_up_serves_on(cluster):
 
 def test_a_supervisor_that_is_killed_while_it_sets_up_leaves_no_child(tmp_path):
     (tmp_path / "agents.py").write_text(SLOW_TO_LOAD)
+    migrated.copy_to(tmp_path / "data")
     cluster = Cluster(tmp_path, "--agents", tmp_path / "agents.py", "--workers", 0)
     with ThreadPoolExecutor() as threads:
         threads.submit(cluster.start)

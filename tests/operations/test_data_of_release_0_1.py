@@ -58,7 +58,7 @@ def test_what_a_guest_added_without_a_run_is_erased_with_them(team, user, chat, 
         person.post(f"/v1/conversations/conv_{chat.id.replace('-', '')}/items", items=[item])
     as_0_1(
         "UPDATE conversations_checkpoint SET payload = (payload::jsonb - 'author')::json"
-        " WHERE owner_id = %s AND payload ->> 'author' IS NOT NULL",
+        " WHERE owner_id = %s",
         user.member.pk,
     )
     repair(team, migration.sign_guests_messages, chat, is_cold)

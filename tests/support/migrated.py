@@ -13,7 +13,7 @@ SOURCES += ["*/migrations/*.py", "agentstate/*/migrations/*.py"]
 
 
 def copy_to(folder):
-    """It has fsync off, which only a crash of the machine could show."""
+    """The copy has fsync off. That shows only if the machine crashes, not a process."""
     files = sorted({path.resolve() for pattern in SOURCES for path in ROOT.glob(pattern)})
     template = CACHE / hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
     with DataFolder(CACHE).locked("making"):  # One process makes it for all.

@@ -4,14 +4,16 @@ import json
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 
 from agentstate import Agent, Approval, Call, tool
+from tests.support import migrated
 from tests.support.cluster import eventually
 from tests.support.database_proxy import behind_a_proxy
 
-QUIET = 30  # Seconds before the scheduler rests, as the manual says.
+QUIET = 3  # Seconds before the scheduler rests.
 SILENCE = 4  # Seconds. Awake, the scheduler asks twice a second.
 AHEAD = timedelta(seconds=QUIET + 3 * SILENCE)
 
@@ -74,6 +76,8 @@ class Sleeper:
 
 @contextmanager
 def sleeper(folder, **environment):
+    migrated.copy_to(Path(folder, "data"))
+    environment["AGENTSTATE_IDLE_SECONDS"] = QUIET
     with behind_a_proxy(folder, "--agents", __name__, **environment) as (cluster, proxy):
         yield Sleeper(cluster, proxy)
         assert "Traceback" not in cluster.output, cluster.output

@@ -308,7 +308,7 @@ def inspect_a_webhook(browser, cluster, receiver):
 
 
 @pytest.mark.slow
-def test_every_page_is_accessible_and_fits(browser, tmp_path, demo_data, receiver):
+def test_every_page_is_accessible_and_fits(receiver, browser, tmp_path, demo_data):
     options = ["--demo", "--agents", "tests.support.agents", "--workers", 1]
     settings = {"BANK": tmp_path, "AGENTSTATE_WEBHOOK_NETWORKS": "127.0.0.1/32"}
     with Cluster(tmp_path, *options, copy_of=demo_data, **settings) as cluster:

@@ -44,7 +44,7 @@ def digest_whole_requests(apps: Any) -> None:
         first_payload=models.Subquery(first.values("payload")[:1])
     )
     for pk, digest, *payloads in keyed.values_list("pk", "input_digest", "input", "first_payload"):
-        message = next(filter(None, payloads), {})
+        message: dict = next(filter(None, payloads), {})
         if "content" in message and digest == _digest(message["content"]):
             files = [[file["name"], file["sha256"]] for file in message.get("attachments", [])]
             runs.filter(pk=pk).update(input_digest=_digest([message["content"], {"files": files}]))

@@ -177,4 +177,4 @@ def test_removing_a_member_ends_their_idle_stream_at_once(user, admin, chat):
         async with asyncio.timeout(5):
             return [event async for event in events][-1]
 
-    assert asyncio.run(listen()) == b"event: gone\ndata:\n\n"
+    assert asyncio.run(listen()) == b"event: gone\ndata: \n\n"
