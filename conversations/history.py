@@ -21,12 +21,26 @@ SELECT * FROM conversations_checkpoint WHERE branch_id = %(branch)s
     AND (state_change IS NOT NULL OR position = (SELECT length FROM own))
 ORDER BY position
 """
+_STRETCHES = "unnest(%s::bigint[], %s::int[], %s::int[]) stretch (branch, low, high)"
 # Each range comes as one JSON text, which parses several times faster than its rows.
-_PAYLOADS = """
+_PAYLOADS = f"""
 SELECT (
     SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint
     WHERE branch_id = branch AND position BETWEEN low AND high
-) FROM unnest(%s::bigint[], %s::int[], %s::int[]) stretch (branch, low, high)
+) FROM {_STRETCHES}
+"""
+_ON_PATH = f"""
+SELECT found.* FROM {_STRETCHES}, LATERAL (
+    SELECT * FROM conversations_checkpoint
+    WHERE branch_id = branch AND position BETWEEN low AND high ORDER BY position
+) found ORDER BY position
+"""
+_LAST_SUMMARY = f"""
+SELECT found.* FROM {_STRETCHES}, LATERAL (
+    SELECT * FROM conversations_checkpoint
+    WHERE branch_id = branch AND position BETWEEN low AND high AND covers IS NOT NULL
+    ORDER BY position DESC LIMIT 1
+) found ORDER BY position DESC LIMIT 1
 """
 
 
@@ -36,12 +50,11 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
 
 
 def read(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Checkpoint]:
-    return list(path(branch, first, last))
+    return list(Checkpoint.objects.raw(_ON_PATH, _stretches(branch, first, last)))
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
-    columns = [*map(list, zip(*branch.ranges(first, last), strict=True))]
-    rows = database.fetch_all(_PAYLOADS, columns) if columns else []
+    rows = database.fetch_all(_PAYLOADS, _stretches(branch, first, last))
     return [Message.restored(payload) for (payloads,) in rows for payload in payloads or []]
 
 
@@ -70,7 +83,7 @@ def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
 
 
 def last_summary(branch: Branch, position: int) -> Checkpoint | None:
-    return path(branch, 1, position).filter(covers__isnull=False).last()
+    return next(iter(Checkpoint.objects.raw(_LAST_SUMMARY, _stretches(branch, 1, position))), None)
 
 
 def state_at(branch: Branch, position: int) -> State:
@@ -94,3 +107,9 @@ def state_with(branch: Branch, end: Sequence[Checkpoint]) -> State:
     has_snapshot = bool(changes) and "snapshot" in (changes[0] or {})
     is_whole = has_snapshot or not (branch.fork_position or states.last_snapshot(position))
     return states.replay(changes) if is_whole else state_at(branch, position)
+
+
+def _stretches(branch: Branch, first: int, last: int) -> list[list[int]]:
+    """The three parameters of `_STRETCHES`."""
+    ranges = [*branch.ranges(first, last)]
+    return [[stretch[column] for stretch in ranges] for column in range(3)]

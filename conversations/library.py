@@ -11,13 +11,18 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.conversations import access, branches
 from agentstate.conversations.changes import record_change
-from agentstate.conversations.models import Conversation, Retention
+from agentstate.conversations.models import Branch, Conversation, Retention
 from agentstate.core import clock, database, exact
 from agentstate.core.paging import following
 from agentstate.core.refusals import Conflict
 from agentstate.core.terms import terms
 
 _KEYS = uuid.UUID("0b1f6c0e-5d0a-4f58-9a55-6f1d3c7e2a41")
+_FIND = """
+FROM conversations_conversation
+JOIN conversations_branch ON conversations_branch.id = current_branch_id
+WHERE conversations_conversation.id = %s
+"""
 
 MAX_PINNED = 100  # That the sidebar lists.
 
@@ -64,9 +69,10 @@ def start(
 
 def find(conversation_id: uuid.UUID) -> Conversation | None:
     """Load a conversation with its current branch, or return None."""
-    found = Conversation.objects.select_related("current_branch").filter(pk=conversation_id)
-    if conversation := found.first():
-        conversation.branch.conversation = conversation
+    if not (found := database.fetch_joined((Conversation, Branch), _FIND, [conversation_id])):
+        return None
+    conversation: Conversation = found[0]
+    conversation.current_branch, found[1].conversation = found[1], conversation
     return conversation
 
 
@@ -80,7 +86,7 @@ def recent(member: Member, size: int, after: Conversation | None) -> list[Conver
 
     Only its owner pins or archives a chat, and only for themselves.
     """
-    with scope.of_member(member, savepoint=False):  # An admin's page may be in a wider scope.
+    with scope.of_member(member, atomic=False):  # An admin's page may be in a wider scope.
         own = member.conversations.filter(pinned=False, archived=False)
         shared = Conversation.objects.filter(pk__in=access.shared_ids()).exclude(owner=member)
         # Two queries, since one with an OR could not read the latest from the index.

@@ -30,5 +30,5 @@ def latest(member: Member) -> set[UUID]:
     # The join leaves out the conversations that row-level security hides.
     marks = Unread.objects.filter(owner=member, conversation__archived__isnull=False)
     marks = marks.exclude(conversation__owner=member, conversation__archived=True)
-    with scope.of_member(member, savepoint=False):
+    with scope.of_member(member, atomic=False):
         return {*marks.order_by("-pk").values_list("conversation", flat=True)[:COUNTED]}

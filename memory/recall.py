@@ -13,6 +13,7 @@ import numpy as np
 from django.conf import settings
 from django.db import connection
 from django.db.models import F, Q, QuerySet
+from django.utils.functional import cached_property
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -112,18 +113,23 @@ class MemoryQuery:
         self.member, self.query, self.gist = member, query, gist or query
         self.vector: list[float] | None = None  # By the usual model.
         self.other_models: set[str] = set()  # That the member's snippets were embedded by.
-        self._agent, scan = agent, Scan(member, shelves)
+        self._agent, self._scan = agent, Scan(member, shelves)
         # The two scans run side by side, unless that would hold a second connection.
-        aside = None if connection.in_atomic_block else _threads.submit(self._similarities, scan)
-        with scope.of_member(member):
+        self._aside = None if connection.in_atomic_block else _threads.submit(self._similarities)
+        with scope.of_member(member, atomic=False):
             self._outside = branches.ids_in(outside) if outside else []
-            rows, now = scan.words(snippets.stems(query, is_query=True)[:MAX_WORDS]), clock.now()
-        similarities = aside.result() if aside else self._similarities(scan)
-        self._ranked = ranking.rank(rows, similarities, dates.periods(query, now))
+            self._words = self._scan.words(snippets.stems(query, is_query=True)[:MAX_WORDS])
+            self._periods = dates.periods(query, clock.now())
+
+    @cached_property
+    def _ranked(self) -> ranking.Ranked:
+        """Waits for the query's vector. Until then the caller is free to do other work."""
+        similarities = self._aside.result() if self._aside else self._similarities()
+        return ranking.rank(self._words, similarities, self._periods)
 
     @property
     def by_meaning(self) -> bool:
-        return self.vector is not None
+        return self._ranked is not None and self.vector is not None  # Ranking waits for it.
 
     @property
     def has_memories(self) -> bool:
@@ -179,7 +185,7 @@ class MemoryQuery:
         return [hit if hit.id else replace(next(best), score=hit.score) for hit in found]
 
     def _read(self, batch: list[_Candidate], among: QuerySet[Memory] | None) -> list[Recalled]:
-        with scope.of_member(self.member, savepoint=False):
+        with scope.of_member(self.member, atomic=False):
             hits = of_turns([hit.snippet_id for hit in batch if hit.is_turn], self._agent)
             if among is not None and (ids := [hit.snippet_id for hit in batch if not hit.is_turn]):
                 known = among.annotate(snippet_id=F("snippets")).filter(snippet_id__in=ids)
@@ -187,7 +193,7 @@ class MemoryQuery:
         by_id = {hit.snippet_id: hit for hit in hits}
         return [replace(by_id[pk], score=score) for pk, score, _ in batch if pk in by_id]
 
-    def _similarities(self, scan: Scan) -> list[Similarities]:
+    def _similarities(self) -> list[Similarities]:
         if not (model := settings.AGENTSTATE_EMBEDDINGS):
             return []
         try:
@@ -195,14 +201,14 @@ class MemoryQuery:
         except embedders.Unavailable as error:
             vectors.report(str(error))
             vector = [0.0]  # It matches nothing, but the scan still names the other models.
-        with scope.of_member(self.member):
-            first, self.other_models = scan.similarities(model, vector)
+        with scope.of_member(self.member, atomic=False):
+            first, self.other_models = self._scan.similarities(model, vector)
         found = [first]
         for other in self.other_models:  # The multilingual one, or one that is being replaced.
             with suppress(embedders.Unavailable):
                 vector = self._embed(other)
-                with scope.of_member(self.member):
-                    found.append(scan.similarities(other, vector)[0])
+                with scope.of_member(self.member, atomic=False):
+                    found.append(self._scan.similarities(other, vector)[0])
         return found
 
     def _embed(self, model: str) -> list[float]:

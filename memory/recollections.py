@@ -9,7 +9,8 @@ from django.db.models import QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint
+from agentstate.conversations.models import Branch, Checkpoint
+from agentstate.core import database
 from agentstate.memory import preferences, recall, snippets
 from agentstate.memory.models import Kind, Memory, Recollection, Shelf
 from agentstate.memory.recall import Recalled
@@ -17,6 +18,14 @@ from agentstate.memory.recall import Recalled
 MAX_MEMORIES = 20
 MAX_TURNS = 8
 CLOSE = 0.3  # A turn that nobody asked for must be more than just related.
+# `bulk_create` could do this, but only inside a transaction.
+_NOTE = """
+INSERT INTO memory_recollection (
+    organisation_id, owner_id, conversation_id, branch_id, position, run_id, memory_ids, snippet_ids
+) VALUES (%s, %s, %s, %s, %s, %s, %s::uuid[], %s::bigint[])
+ON CONFLICT (branch_id, position) DO UPDATE
+SET run_id = excluded.run_id, memory_ids = excluded.memory_ids, snippet_ids = excluded.snippet_ids
+"""
 
 
 def search_for(
@@ -63,44 +72,37 @@ def give(
     run_id: UUID,
 ) -> list[Recalled]:
     """Add the preferences, and record that the step at `position` was given all of these."""
-    with scope.of_member(member, savepoint=False):
+    with scope.of_member(member, atomic=False):
         recalled = (hit for hit in found if hit.kind != Kind.PREFERENCE)
         given = [*map(Recalled.of, preferences.of(member, agent)), *recalled]
         given = [*_by_id(given).values()]
         recall.mark_used(member, [hit for hit in given if hit.kind != Kind.PREFERENCE])
-        note = Recollection(
-            organisation_id=member.organisation_id,
-            owner=member,
-            conversation_id=branch.conversation_id,
-            branch_id=branch.pk,
-            position=position,
-            run_id=run_id,
-            memory_ids=[memory.id for memory in given if memory.id],
-            snippet_ids=[turn.snippet_id for turn in given if not turn.id],
-        )
-        Recollection.objects.bulk_create(
-            [note],
-            update_conflicts=True,
-            unique_fields=["branch_id", "position"],
-            update_fields=["run_id", "memory_ids", "snippet_ids"],
-        )
+        place = member.organisation_id, member.pk, branch.conversation_id, branch.pk, position
+        memory_ids = [memory.id for memory in given if memory.id]
+        snippet_ids = [turn.snippet_id for turn in given if not turn.id]
+        database.execute(_NOTE, [*place, run_id, memory_ids, snippet_ids])
     return given
 
 
-def first_given(branch: Branch, first: int, agent: str) -> dict[int, list[Recalled]]:
-    """The memories that were new at each step from `first` on, and that are still current."""
-    return only_the_new(noted(branch, first, LAST_POSITION, agent))
-
-
 def noted(
-    branch: Branch, first: int, last: int, agent: str, *, since: datetime | None = None
+    branch: Branch,
+    first: int,
+    last: int,
+    agent: str,
+    *,
+    since: datetime | None = None,
+    at_hand: Sequence[Recalled] = (),
 ) -> dict[int, list[Recalled]]:
-    """The memories that each step was given, if they are still current or were so at `since`."""
-    notes = notes_along(branch, first, last)
-    snippet_ids = {pk for note in notes for pk in note.snippet_ids}
-    turns = recall.of_turns(snippet_ids, agent, even_outdated=bool(since))
-    visible = recall.visible_since(since, agent) if since else recall.visible_to(agent)
-    found = _by_id(_read(visible, {pk for note in notes for pk in note.memory_ids}, turns))
+    """The memories that each step was given, if they are still current or were so at `since`.
+
+    Those `at_hand` have just been read, and are not read again.
+    """
+    notes, found = notes_along(branch, first, last), _by_id(at_hand)
+    snippet_ids = {pk for note in notes for pk in note.snippet_ids if pk not in found}
+    found |= _by_id(recall.of_turns(snippet_ids, agent, even_outdated=bool(since)))
+    if memory_ids := {pk for note in notes for pk in note.memory_ids if pk not in found}:
+        visible = recall.visible_since(since, agent) if since else recall.visible_to(agent)
+        found |= _by_id(_read(visible, memory_ids, []))
     return {
         note.position: [found[pk] for pk in note.memory_ids + note.snippet_ids if pk in found]
         for note in notes

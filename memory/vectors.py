@@ -44,7 +44,7 @@ def problem() -> str:
     """Why recall goes by keywords alone, if it does."""
     if not settings.AGENTSTATE_EMBEDDINGS:
         return "It is turned off."
-    with scope.everywhere():
+    with scope.everywhere(atomic=False):
         return str(cache.get(_PROBLEM, ""))
 
 
@@ -102,7 +102,7 @@ def _embed(model: str, batch: Batch) -> int:
     if not batch:
         return 0
     made = embedders.embed(model, [*batch.values()], timeout=TIMEOUT)
-    with scope.everywhere():
+    with scope.everywhere(atomic=False):
         ids, vectors = [snippet.pk for snippet in batch], [*map(embedders.as_text, made)]
         return len(database.fetch_all(_STORE, [model, ids, vectors]))
 

@@ -12,10 +12,15 @@ from django.db.models import Model, QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Group, Member, Organisation, Role, require_admin_or_operator
 from agentstate.accounts.signals import account_changed
-from agentstate.core.connections import prepared_statements
+from agentstate.core import database
 from agentstate.core.refusals import Conflict, Invalid
 
 DEFAULT_ORGANISATION = "default"
+
+_ACTIVE = """
+FROM accounts_member JOIN accounts_organisation ON accounts_organisation.id = organisation_id
+WHERE accounts_member.id = %s AND is_active
+"""
 
 
 def ensure_organisation(name: str = DEFAULT_ORGANISATION) -> Organisation:
@@ -59,9 +64,13 @@ def add_first_admin(name: str, *, password: str) -> Member:
 
 def active(member_id: int) -> Member | None:
     """Find an active member in any organisation, since a session names only the member."""
-    with scope.everywhere(), prepared_statements():
-        members = Member.objects.select_related("organisation")
-        return members.filter(pk=member_id, is_active=True).first()
+    with scope.everywhere(atomic=False):
+        found = database.fetch_joined((Member, Organisation), _ACTIVE, [member_id])
+    if not found:
+        return None
+    member: Member = found[0]
+    member.organisation = found[1]
+    return member
 
 
 def admins_of(organisation_id: int) -> QuerySet[Member]:

@@ -16,7 +16,7 @@ _THIS_MACHINE = [ip_network("127.0.0.0/8"), ip_network("::1/128")]
 
 
 def of(organisation_id: int) -> ModelConnection | None:
-    with scope.of_organisation(organisation_id, savepoint=False):
+    with scope.of_organisation(organisation_id, atomic=False):
         return ModelConnection.objects.filter(organisation=organisation_id).first()
 
 

@@ -2,7 +2,10 @@
 
 Every query runs inside one of the context managers here. Each is a `transaction.atomic`, and they
 nest: an inner scope lasts for its block. Leaving the outermost one commits, and returns the
-connection to the pool. A block that only reads may pass `savepoint=False`, as with `atomic`.
+connection to the pool.
+
+A block whose statements need not commit together may pass `atomic=False`. It joins a transaction
+that is open, and otherwise begins none: see `connections.each_statement_with`.
 """
 
 import threading
@@ -13,13 +16,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from django.db import connection, transaction
 
 from agentstate.core import activity, database
+from agentstate.core.connections import each_statement_with
 
 if TYPE_CHECKING:
     from agentstate.accounts.models import Member
 
-_SET_SCOPE = """
-SELECT set_config('agentstate.organisation', %s, true), set_config('agentstate.member', %s, true)
-"""
+_SETTINGS = ("agentstate.organisation", "agentstate.member")
+_SET_SCOPE = "SELECT set_config('{}', %s, true), set_config('{}', %s, true)".format(*_SETTINGS)
 
 
 class _Scope(NamedTuple):
@@ -36,25 +39,36 @@ class _ThisThread(threading.local):
 _this_thread = _ThisThread()
 
 
-def of_member(member: "Member", *, savepoint: bool = True) -> AbstractContextManager[None]:
+def of_member(member: "Member", *, atomic: bool = True) -> AbstractContextManager[None]:
     """Show only what the member owns, has been granted, or shares with their organisation."""
-    return _entered(_Scope(f"{member.organisation_id:d}", f"{member.pk:d}"), savepoint)
+    return _entered(_Scope(f"{member.organisation_id:d}", f"{member.pk:d}"), atomic)
 
 
-def of_organisation(
-    organisation_id: int, *, savepoint: bool = True
-) -> AbstractContextManager[None]:
+def of_organisation(organisation_id: int, *, atomic: bool = True) -> AbstractContextManager[None]:
     """Show all of one organisation. For workers, and for code that has checked the right."""
-    return _entered(_Scope(f"{organisation_id:d}"), savepoint)
+    return _entered(_Scope(f"{organisation_id:d}"), atomic)
 
 
-def everywhere() -> AbstractContextManager[None]:
+def everywhere(*, atomic: bool = True) -> AbstractContextManager[None]:
     """Show every organisation. Only for signing in, and for the scheduler's sweeps."""
-    return _entered(_Scope("*"), savepoint=True)
+    return _entered(_Scope("*"), atomic)
 
 
 @contextmanager
-def _entered(scope: _Scope, savepoint: bool) -> Iterator[None]:
+def _entered(scope: _Scope, atomic: bool) -> Iterator[None]:
+    try:
+        if atomic or connection.in_atomic_block:
+            with each_statement_with(None), _in_transaction(scope, savepoint=atomic):
+                yield
+        else:
+            with each_statement_with(dict(zip(_SETTINGS, scope, strict=True))):
+                yield
+    finally:
+        database.release_connection()
+
+
+@contextmanager
+def _in_transaction(scope: _Scope, *, savepoint: bool) -> Iterator[None]:
     outer, is_nested = _this_thread.scope, connection.in_atomic_block
     try:
         with transaction.atomic(savepoint=savepoint):
@@ -68,4 +82,3 @@ def _entered(scope: _Scope, savepoint: bool) -> Iterator[None]:
                 database.execute(_SET_SCOPE, outer)
     finally:
         _this_thread.scope = outer
-        database.release_connection()

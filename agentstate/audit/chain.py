@@ -75,7 +75,7 @@ def head(organisation_id: int) -> Head:
 
 
 def seal_everywhere() -> None:
-    with scope.everywhere():
+    with scope.everywhere(atomic=False):
         waiting = list(Unsealed.objects.values_list("organisation", flat=True).distinct())
     _sealing.run(seal, waiting)
 

@@ -3,9 +3,10 @@
 import os
 import select
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any, Self
 
 import psycopg
@@ -24,6 +25,7 @@ _TIMEOUTS: dict[str, Any] = {
 }
 
 _prepares_statements = ContextVar("prepares_statements", default=False)
+_statement_settings: ContextVar[Mapping[str, str] | None] = ContextVar("settings", default=None)
 
 
 @contextmanager
@@ -39,6 +41,35 @@ def prepared_statements() -> Iterator[None]:
         yield
     finally:
         _prepares_statements.reset(token)
+
+
+@contextmanager
+def each_statement_with(settings: Mapping[str, str] | None) -> Iterator[None]:
+    """Give each statement in this block these PostgreSQL settings, with no transaction around them.
+
+    A session's settings would reach other clients behind PgBouncer, and a transaction's cost three
+    more round trips. The statements are prepared, as in `prepared_statements`. None ends all this.
+    """
+    token = _statement_settings.set(settings)
+    try:
+        yield
+    finally:
+        _statement_settings.reset(token)
+
+
+def statement_settings() -> Mapping[str, str]:
+    return _statement_settings.get() or {}
+
+
+class _CursorWithSettings(psycopg.Cursor):
+    """Sends the settings and the statement in one pipeline, which is one implicit transaction."""
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        connection, settings = self.connection, statement_settings()
+        calls = ", ".join(["set_config(%s, %s, true)"] * len(settings))
+        with nullcontext() if connection.pgconn.pipeline_status else connection.pipeline():
+            psycopg.Cursor(connection).execute(f"SELECT {calls}", [*chain(*settings.items())])
+            return super().execute(query, params, **options)
 
 
 class Connection(psycopg.Connection):
@@ -61,6 +92,8 @@ class Connection(psycopg.Connection):
         return connection
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        if statement_settings():
+            return _CursorWithSettings(self)
         # An execute wrapper may add a second statement, as `pgtrigger.ignore` does.
         if _prepares_statements.get() and not (args or kwargs or db.connection.execute_wrappers):
             return psycopg.Cursor(self)  # Django's cursor binds parameters in the client.
@@ -81,7 +114,7 @@ class Connection(psycopg.Connection):
         poller.register(self.fileno(), select.POLLIN)
         if poller.poll(0) or time.monotonic() > self.checked_at + TRUSTED_FOR:
             try:
-                self.execute("")
+                psycopg.Cursor(self).execute("")
             except psycopg.OperationalError:
                 return False
             self.checked_at = time.monotonic()

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import tenacity
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Model
 from psycopg import pq
 
-from agentstate.core.connections import prepared_statements
+from agentstate.core.connections import prepared_statements, statement_settings
 
 OUTAGES = (OperationalError, InterfaceError)
 
@@ -48,6 +49,40 @@ def fetch_value(query: str, parameters: Parameters = ()) -> Any:
     return value
 
 
+def fetch_joined(
+    models: tuple[type[Model], ...], clauses: str, parameters: Parameters
+) -> list[Any] | None:
+    """An instance of each model, from the first row of `SELECT their columns CLAUSES`.
+
+    For the few joins that every message needs: `select_related` takes several times as long to
+    build its query as PostgreSQL takes to answer it.
+    """
+    if (row := fetch_one(f"SELECT {_columns(models)} {clauses}", parameters)) is None:
+        return None
+    values = iter(row)
+    return [
+        model.from_db(
+            connection.alias, (), [_to_python(field, next(values)) for field in _fields(model)]
+        )
+        for model in models
+    ]
+
+
+@contextmanager
+def pipeline() -> Iterator[None]:
+    """Send this block's writes in one round trip, in psycopg's pipeline mode. Needs a scope.
+
+    A write's error is raised by the end of the block, and its count of rows is not known.
+    """
+    connection.ensure_connection()
+    with (
+        transaction.mark_for_rollback_on_error(),
+        connection.wrap_database_errors,
+        connection.connection.pipeline(),
+    ):
+        yield
+
+
 def update(instance: Model, **fields: Any) -> None:
     """Set fields on an instance and save only those.
 
@@ -62,9 +97,25 @@ def update(instance: Model, **fields: Any) -> None:
 
 
 def release_connection() -> None:
-    """Return this thread's connection to the pool, unless a transaction still needs it."""
-    if connection.connection and not connection.in_atomic_block:
+    """Return this thread's connection to the pool, unless a transaction or a scope needs it."""
+    if connection.connection and not (connection.in_atomic_block or statement_settings()):
         connection.close()
+
+
+def _fields(model: type[Model]) -> Sequence[Any]:
+    return model._meta.concrete_fields
+
+
+@cache
+def _columns(models: tuple[type[Model], ...]) -> str:
+    return ", ".join(
+        f'{model._meta.db_table}."{field.column}"' for model in models for field in _fields(model)
+    )
+
+
+def _to_python(field: Any, value: Any) -> Any:
+    convert = getattr(field, "from_db_value", None)
+    return convert(value, None, connection) if convert else value
 
 
 @contextmanager

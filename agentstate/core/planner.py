@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.db import connection
 from django.db.models import QuerySet
 
 from agentstate.core import database
+from agentstate.core.connections import each_statement_with, statement_settings
 
 _SET = "SELECT set_config('enable_' || scan, %s, true) FROM unnest(%s::text[]) scan"
 
@@ -18,7 +20,11 @@ def fetch(rows: QuerySet, *, without: str) -> list[Any]:
 
 @contextmanager
 def ruling_out(*scans: str) -> Iterator[None]:
-    """Turn off kinds of scan, such as `seqscan`, for a block inside a transaction."""
+    """Turn off kinds of scan, such as `seqscan`, for a block inside a scope."""
+    if not connection.in_atomic_block:
+        with each_statement_with({**statement_settings(), **{f"enable_{s}": "off" for s in scans}}):
+            yield
+        return
     database.execute(_SET, ["off", [*scans]])
     yield
     database.execute(_SET, [None, [*scans]])  # The default. After an error, the rollback does it.

@@ -22,7 +22,7 @@ def add(
     due_at: datetime | None = None,
 ) -> Job:
     """The job commits with the caller's transaction. By default its lane is the organisation's."""
-    with scope.of_organisation(organisation_id, savepoint=False):
+    with scope.of_organisation(organisation_id, atomic=False):
         job = _new(kind, organisation_id, subject, lane, due_at or clock.Now())
         job.save()
     del job.due_at  # It may be an expression. Django reads it if it is used.

@@ -78,7 +78,7 @@ class JobLease:
                 logger.warning("Could not renew the lease of job %s: %s", self.job.pk, error)
 
     def _update(self, **fields: Any) -> None:
-        with scope.of_organisation(self.job.organisation_id, savepoint=False):
+        with scope.of_organisation(self.job.organisation_id, atomic=False):
             is_ours = self._ours().update(**fields)
         if not is_ours:
             raise LeaseLost

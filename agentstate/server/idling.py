@@ -21,22 +21,22 @@ TICK = 0.25
 # An expiry that the last round has left is on legal hold, or concerns what is out of use anyway.
 _NEXT_DUE = """
 SELECT extract(epoch FROM least(
-    (SELECT min(due_at) FROM runtime_run WHERE due_at NOTNULL),
-    (SELECT min(next_at) FROM runtime_schedule),
-    (SELECT min(due_at) FROM approvals_approvalrequest WHERE status = 'pending'),
-    (SELECT min(due_at) FROM jobs_job WHERE kind <> 'command_rehearsal'),
+    {tasks},
     (SELECT min(expires_at) FROM memory_memory WHERE expires_at > %(began)s),
     (SELECT min(expires_at) FROM conversations_conversation WHERE expires_at > %(began)s),
-    (SELECT agentstate_now() FROM audit_unsealed LIMIT 1),
     (SELECT agentstate_now() FROM memory_snippet WHERE model = '' AND %(can_embed)s LIMIT 1)
 ) - agentstate_now())::float
 """
 
 
 class Idling:
-    """Puts the scheduler to sleep. `last_round` does all due work, and returns whether it could."""
+    """Puts the scheduler to sleep until the first of its tasks' `next_due` queries says.
 
-    def __init__(self, last_round: Callable[[], bool]) -> None:
+    `last_round` does all due work, and returns whether it could.
+    """
+
+    def __init__(self, next_due: list[str], last_round: Callable[[], bool]) -> None:
+        self._next_due = _NEXT_DUE.format(tasks=", ".join(f"({query})" for query in next_due))
         self._last_round = last_round
         self.awake = threading.Event()
         self.awake.set()
@@ -67,7 +67,7 @@ class Idling:
             return 0
         can_embed = bool(settings.AGENTSTATE_EMBEDDINGS) and not vectors.problem()
         with scope.everywhere():
-            seconds = database.fetch_value(_NEXT_DUE, {"began": began, "can_embed": can_embed})
+            seconds = database.fetch_value(self._next_due, {"began": began, "can_embed": can_embed})
         return LONGEST if seconds is None else min(float(seconds), LONGEST)
 
     def _rest(self, mark: bytes, *, until: float) -> None:

@@ -33,6 +33,9 @@ class RecordedMemory(Memory):
         given = self._noted(self._replay.positions.start) if self.is_on else {}
         return given[max(given)] if given else []
 
+    def begin_recall(self) -> None:
+        """What the turn was given is on record, so nothing is embedded."""
+
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
         return recollections.only_the_new(self._noted(position)) if self.is_on else {}
 

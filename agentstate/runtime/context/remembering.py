@@ -13,9 +13,9 @@ from agentstate.accounts import scope
 from agentstate.conversations import history
 from agentstate.conversations.masks import Masks, masks_in
 from agentstate.conversations.messages import Message
+from agentstate.conversations.models import LAST_POSITION, Checkpoint
 from agentstate.conversations.tips import Tip
 from agentstate.core import exact
-from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.memory import (
     distillation,
@@ -65,39 +65,55 @@ class Memory:
     ) -> None:
         self._run, self._member, self._position, self._tokens = run, run.sender, position, tokens
         self._await_turn = await_turn  # For a call that runs beside earlier ones.
+        self._begun: recall.MemoryQuery | None = None
 
     @property
     def is_on(self) -> bool:
         return bool(self._tokens)
 
     @off_loop
-    @prepared_statements()
     def recalled(self) -> list[Recalled]:
         """The user's preferences, and the memories that bear on their message."""
         if not self.is_on:
             return []
-        run, asked = self._run, self._run.opening
-        if not (asked and asked.position + 1 == self._position):
-            with scope.of_member(self._member):
+        run, asked = self._run, self._opening()
+        if not asked:
+            with scope.of_member(self._member, atomic=False):
                 if (found := recollections.latest_in(run.pk, run.memory_name)) is not None:
                     return self._give(found)
                 asked = history.last_from_user(run.branch, self._position)
-        message = asked.message.content or "" if asked else ""
-        looked = recollections.search_for(
-            self._member, run.memory_name, message, run.conversation_id
-        )
-        with scope.of_member(self._member):
-            given = self._give(recollections.gather(looked, run.memory_name, tokens=self._tokens))
-            if looked.vector and not looked.other_models and asked and asked.run_id == run.pk:
-                vectors.keep_for_message(run.pk, looked.gist, looked.vector)
+        query, self._begun = self._begun or self._query_for(asked), None
+        with scope.of_member(self._member, atomic=False):
+            found = recollections.gather(query, run.memory_name, tokens=self._tokens)
+            given = self._give(found)
+            if query.vector and not query.other_models and asked and asked.run_id == run.pk:
+                vectors.keep_for_message(run.pk, query.gist, query.vector)
         return given
 
+    def begin_recall(self) -> None:
+        """Internal: start embedding the user's message, so that `recalled` has less to wait for."""
+        if self.is_on and (asked := self._opening()):
+            self._begun = self._query_for(asked)
+
     def given_since(self, position: int) -> dict[int, list[Recalled]]:
-        """Internal: the memories that were new at each step of the branch, from `position` on."""
+        """Internal: recall for this step, and return what was new at each from `position` on."""
         if not self.is_on:
             return {}
-        with scope.of_member(self._member, savepoint=False):
-            return recollections.first_given(self._run.branch, position, self._run.memory_name)
+        run, given = self._run, self.recalled()
+        with scope.of_member(self._member, atomic=False):
+            noted = recollections.noted(
+                run.branch, position, LAST_POSITION, run.memory_name, at_hand=given
+            )
+        return recollections.only_the_new(noted)
+
+    def _opening(self) -> Checkpoint | None:
+        """The user's message, if this is the run's first step and nothing is recalled yet."""
+        asked = self._run.opening
+        return asked if asked and asked.position + 1 == self._position else None
+
+    def _query_for(self, asked: Checkpoint | None) -> recall.MemoryQuery:
+        run, message = self._run, asked.message.content or "" if asked else ""
+        return recollections.search_for(self._member, run.memory_name, message, run.conversation_id)
 
     def recall(self, query: str, limit: int = 10) -> list[Recalled]:
         self._await_turn()  # It adds to what the calls before it have found.

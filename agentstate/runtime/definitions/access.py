@@ -18,6 +18,7 @@ from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.models import AgentAccess, AgentVersion, Run
 
 USE = "use_agent"
+_LIMITED = "SELECT * FROM runtime_agentaccess WHERE organisation_id = %s"
 
 
 def in_organisation(member: Member) -> dict[str, Agent]:
@@ -56,7 +57,7 @@ def in_code(member: Member, name: str) -> Agent | None:
 
 def closed_to(member: Member) -> set[str]:
     """The names of the agents that an admin has opened only to others."""
-    if not (limited := [*_limited(member)]):
+    if not (limited := [*AgentAccess.objects.raw(_LIMITED, [member.organisation_id])]):
         return set()
     checker = ObjectPermissionChecker(member)
     checker.prefetch_perms(limited)  # type: ignore[arg-type]
@@ -122,10 +123,6 @@ def hidden_memories(member: Member) -> Q:
     if member.is_customer:
         return Q(owner=None)
     return Q(owner=None, agent__in=[] if member.is_admin else closed_to(member))
-
-
-def _limited(member: Member) -> QuerySet[AgentAccess]:
-    return AgentAccess.objects.filter(organisation=member.organisation_id)
 
 
 def _published(member: Member) -> QuerySet[AgentVersion]:

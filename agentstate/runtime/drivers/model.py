@@ -11,7 +11,6 @@ from agentstate.conversations.documents import PDF
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, exact
-from agentstate.core.connections import prepared_statements
 from agentstate.runtime.calls import masking
 from agentstate.runtime.context import effects, outline
 from agentstate.runtime.definitions import builtin, outputs
@@ -99,14 +98,14 @@ class _Step:
     def _read(self) -> tuple[Window, bool]:
         """The messages to show the model, and whether the chat has any file."""
         tip, memory = self.lease.tip, self.turn.memory
-        memory.recalled()  # This step's, which the notes then find among the earlier ones.
-        with scope.of_organisation(self.run.organisation_id), prepared_statements():
+        memory.begin_recall()  # The message is embedded while the history is read.
+        with scope.of_organisation(self.run.organisation_id, atomic=False):
             about, window = (
                 outline.of(tip.branch),
                 Window.at(tip.branch, tip.position, tip.in_memory),
             )
             unseen = [*self.turn.effects, *self._waiting()] if about.may_hide_effects else []
-            window = window.with_notes(unseen, memory.given_since(window.first))
+        window = window.with_notes(unseen, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens
         shown = attachments.shown(self.run.conversation, window.spoken, abilities, size)
         refused = self.withheld | {
@@ -150,7 +149,7 @@ class _Step:
         digest = hashlib.sha256(self.prompt_json.encode()).hexdigest()[:32]
         if self.run.replay:
             return digest
-        with scope.of_organisation(conversation.organisation_id), prepared_statements():
+        with scope.of_organisation(conversation.organisation_id, atomic=False):
             if not conversation.prompts.filter(digest=digest).exists():
                 with self.lease.fenced():
                     conversation.prompts.get_or_create(

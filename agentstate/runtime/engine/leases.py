@@ -15,7 +15,9 @@ from django.db import connection
 from django.dispatch import Signal
 
 from agentstate.accounts import scope
+from agentstate.accounts.models import Member
 from agentstate.conversations import history
+from agentstate.conversations.models import Branch, Conversation
 from agentstate.conversations.tips import Tip
 from agentstate.core import background, database
 from agentstate.core.connections import prepared_statements
@@ -34,6 +36,12 @@ committing = Signal()  # Sent before and after each commit of a run: where tests
 
 # One statement: a transaction that a busy worker left open would hold every one of its runs.
 _RENEW = "SELECT * FROM renew_leases(%s::uuid[], %s::int[], %s)"
+_LOAD = """
+FROM runtime_run JOIN accounts_member ON accounts_member.id = sender_id
+JOIN conversations_branch ON conversations_branch.id = branch_id
+JOIN conversations_conversation ON conversations_conversation.id = runtime_run.conversation_id
+WHERE runtime_run.id = %s AND epoch = %s
+"""
 
 _keeper: LeaseKeeper | None = None
 _held: set["Lease"] = set()  # This process's leases, which one thread renews together.
@@ -153,7 +161,6 @@ def claimed(run_id: UUID) -> Iterator[Lease | None]:
         _held.discard(lease)
 
 
-@prepared_statements()
 def _claim(run_id: UUID) -> Lease | None:
     limits = settings.AGENTSTATE_MAX_RUNS, presence.capacity()
     claim = database.fetch_one(
@@ -167,10 +174,11 @@ def _claim(run_id: UUID) -> Lease | None:
             live.notify(conversation_id)  # Its `detail` now says why it waits.
         return None
     live.notify(conversation_id, live.started(run_id, epoch) if was_ready else live.CHANGED)
-    with scope.of_organisation(organisation_id):
-        still_ours = Run.objects.filter(pk=run_id, epoch=epoch)  # It may have been stopped since.
-        if not (run := still_ours.select_related("sender", "branch", "conversation").first()):
+    with scope.of_organisation(organisation_id, atomic=False):
+        found = database.fetch_joined((Run, Member, Branch, Conversation), _LOAD, [run_id, epoch])
+        if not found:  # It has been stopped since.
             return None
+        run, run.sender, run.branch, run.conversation = found
         run.branch.conversation = run.conversation
         secrets.load(run)
         tip = Tip.of(run.branch, run.sender_id)

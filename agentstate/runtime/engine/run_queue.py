@@ -22,6 +22,9 @@ from agentstate.runtime.reporting.run_events import record_run_event
 
 MAX_QUEUED = 100
 
+_UNFINISHED = """
+SELECT * FROM runtime_run WHERE branch_id = %s AND finished_at IS NULL ORDER BY created_at LIMIT %s
+"""
 _AHEAD = """
 SELECT count(*), agentstate_now() FROM runtime_run WHERE branch_id = %s AND finished_at IS NULL
 """
@@ -29,7 +32,10 @@ SELECT count(*), agentstate_now() FROM runtime_run WHERE branch_id = %s AND fini
 
 def unfinished(branch: Branch, limit: int | None = None) -> list[Run]:
     """The active run, then the ones queued behind it."""
-    return list(branch.runs.filter(finished_at=None).order_by("created_at")[:limit])
+    runs = list(Run.objects.raw(_UNFINISHED, [branch.pk, limit]))
+    for run in runs:
+        run.branch = branch
+    return runs
 
 
 def last_started(branch: Branch) -> Run | None:

@@ -94,7 +94,7 @@ class Payer:
         return cls(run.organisation_id, run.sender_id, run.agent, run.pk, run.conversation_id)
 
     def require_budget(self) -> None:
-        with scope.of_organisation(self.organisation_id):
+        with scope.of_organisation(self.organisation_id, atomic=False):
             spent = database.fetch_one(_SPENT_BUDGET, [self.organisation_id])
         if spent:
             raise OverBudget(
@@ -108,7 +108,7 @@ class Payer:
         It needs no lease: an answer costs money even if it is never saved.
         """
         telemetry.count_usage(self.agent, vars(usage))
-        with scope.of_organisation(self.organisation_id):
+        with scope.of_organisation(self.organisation_id), database.pipeline():
             self._charge_job(model, usage, seconds)
             charge = self._parameters(model, usage)
             if self.member_id or not database.fetch_one(_CHARGE_OPERATOR, charge):

@@ -1,5 +1,5 @@
 import uuid
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -9,11 +9,10 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.accounts import model_connections
+from agentstate.accounts import model_connections, scope
 from agentstate.accounts.models import Member, Role
 from agentstate.conversations import access, artifacts, branches, history, library, unread
 from agentstate.conversations.models import Branch, Conversation
-from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.core.searching import TextQuery
 from agentstate.memory import forgetting
@@ -127,13 +126,13 @@ def task(request: Request, pk: UUID) -> HttpResponse:
     return render(request, "chat/task.html", **_shown(request, branch, history.length(branch)))
 
 
-@page("POST")
-@prepared_statements()
+@page("POST", holds_transaction=False)
 def send(request: Request, pk: UUID) -> HttpResponse:
-    branch = branch_of(request, pk, is_use=False)  # Sending notes the use.
-    with transaction.atomic() if request.FILES else nullcontext():  # They go if it is refused.
+    # Uploads are undone if the message is refused. Otherwise `sending.send` is the one transaction.
+    with scope.of_member(request.user, atomic=bool(request.FILES)):
+        branch = branch_of(request, pk, is_use=False)  # Sending notes the use.
         _send(request, branch)
-    _make_current(request, branch)
+        _make_current(request, branch)
     return _done(request, branch)
 
 
