@@ -95,6 +95,8 @@ def register(conversation: Conversation, attachments: Iterable[Attachment], memb
 
 
 def find(conversation: Conversation, keys: list[str]) -> tuple[Attachment, ...]:
+    if not keys:
+        return ()
     _check_count(len(keys))
     known = conversation.artifacts.filter(key__in=exact.clean(keys))
     references = dict(known.values_list("key", "reference"))

@@ -15,7 +15,6 @@ from django.utils.crypto import salted_hmac
 from agentstate.accounts import scope
 from agentstate.conversations.changes import is_deleted_or_erased
 from agentstate.conversations.messages import Message
-from agentstate.conversations.models import SensitiveValue
 from agentstate.core import database, encryption, exact, redaction
 
 MASK = re.compile(r"\[masked [0-9a-f]{12}\]")
@@ -34,6 +33,11 @@ ON CONFLICT DO NOTHING RETURNING mask
 """
 
 Scalar = str | int | float | bool
+
+_PAIRS = """
+SELECT pair FROM conversations_sensitivevalue
+WHERE conversation_id = %s AND (%s::text[] IS NULL OR mask = ANY (%s::text[]))
+"""
 
 
 class Place(Protocol):
@@ -109,7 +113,7 @@ class Masks:
             return value
         if unread := masks - self._values.keys():
             with scope.of_organisation(self._organisation_id):
-                self._load(mask__in=unread)
+                self._load([*unread])
 
         def in_scalar(scalar: Scalar) -> Scalar:
             if not isinstance(scalar, str):
@@ -158,9 +162,8 @@ class Masks:
             new = database.fetch_all(_STORE, [sender_id, [*values], pairs, self._conversation_id])
         return bool(new)
 
-    def _load(self, **filters: Any) -> None:
-        stored = SensitiveValue.objects.filter(conversation=self._conversation_id, **filters)
-        for pair in stored.values_list("pair", flat=True):
+    def _load(self, only: list[str] | None = None) -> None:
+        for (pair,) in database.fetch_all(_PAIRS, [self._conversation_id, only, only]):
             with suppress(encryption.UnknownKey):
                 self._learn(*encryption.decrypt(pair))
 

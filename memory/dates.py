@@ -1,6 +1,7 @@
 """The stretch of time that a query names, if it names one in English or as an ISO date."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -19,19 +20,20 @@ _DAYS_AGO = {"today": (1, 0), "yesterday": (2, 0), "last week": (14, 0), "last m
 Period = tuple[datetime, datetime]
 
 
-def periods(query: str, now: datetime) -> list[Period]:
+def periods(query: str, now: Callable[[], datetime]) -> list[Period]:
     """The periods that a query names. A date with no year means each of the last ten."""
     for words, (first, last) in _DAYS_AGO.items():
         if re.search(rf"\b{words}\b", query, re.IGNORECASE):
-            return [(now - timedelta(days=first), now - timedelta(days=last))]
+            today = now()
+            return [(today - timedelta(days=first), today - timedelta(days=last))]
     if found := _ISO.search(query):
         year, month, day = found[1], int(found[2]), found[3]
     elif found := _WRITTEN.search(query):
         year, month, day = found[4], _MONTHS.index(found[2].title()) + 1, found[1] or found[3]
     else:
         return []
-    named = []
-    for each in [int(year)] if year else range(now.year - 9, now.year + 1):
+    named, this_year = [], now().year
+    for each in [int(year)] if year else range(this_year - 9, this_year + 1):
         with suppress(ValueError, OverflowError):
             start = datetime(each, month, int(day or 1), tzinfo=UTC)
             named.append((start, start + timedelta(days=1 if day else 31)))

@@ -119,7 +119,7 @@ class MemoryQuery:
         with scope.of_member(member, atomic=False):
             self._outside = branches.ids_in(outside) if outside else []
             self._words = self._scan.words(snippets.stems(query, is_query=True)[:MAX_WORDS])
-            self._periods = dates.periods(query, clock.now())
+            self._periods = dates.periods(query, clock.now)
 
     @cached_property
     def _ranked(self) -> ranking.Ranked:

@@ -7,6 +7,7 @@ from django.core.cache import cache
 
 from agentstate.accounts import scope
 from agentstate.core import database
+from agentstate.core.connections import prepared_statements
 from agentstate.memory import embedders, languages, loading, snippets
 from agentstate.memory.models import Snippet
 
@@ -115,7 +116,7 @@ def _in_other_languages(batch: Batch) -> set[Owner]:
     """
     usual, found = settings.AGENTSTATE_EMBEDDINGS, set()
     signs = {settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS, usual + embedders.OUTGROWN}
-    with scope.everywhere():
+    with scope.everywhere(), prepared_statements():
         for owner in {*map(_owner, batch)}:
             theirs = Snippet.objects.filter(organisation=owner[0], owner=owner[1])
             if any(
@@ -139,7 +140,7 @@ def _owner(snippet: Snippet) -> Owner:
 
 def _next_batch(but_for: set[str]) -> Batch:
     current = {settings.AGENTSTATE_EMBEDDINGS, settings.AGENTSTATE_MULTILINGUAL_EMBEDDINGS} - {""}
-    with scope.everywhere():
+    with scope.everywhere(atomic=False):
         for other in [
             name for (name,) in database.fetch_all(_MODELS) if name not in current | but_for
         ]:

@@ -27,14 +27,18 @@ MAX_CLOSE = 10  # Listed for one fact.
 
 CHECKED = 200  # Of a conversation's latest withdrawals, for each new reply.
 
-_GIVEN_AND_GONE = """
+# Whether a run was given what has gone since, and the latest withdrawn turns of its chat.
+_WITHDRAWN = f"""
 SELECT EXISTS (SELECT FROM memory_recollection r WHERE run_id = %s AND (
     cardinality(memory_ids) > (
         SELECT count(*) FROM memory_memory WHERE id = ANY (r.memory_ids) AND superseded_at IS NULL
     ) OR cardinality(snippet_ids) > (
         SELECT count(*) FROM memory_snippet WHERE id = ANY (r.snippet_ids) AND NOT outdated
     )
-))
+)), ARRAY(
+    SELECT checkpoint_id FROM memory_withdrawal WHERE conversation_id = %s AND NOT in_recall
+    ORDER BY at DESC LIMIT {CHECKED}
+)
 """
 
 
@@ -108,11 +112,9 @@ def outdate(turns: Q, *, but_runs: Collection[UUID] = ()) -> None:
 
 def may_repeat_withdrawn_turn(reply: Checkpoint, conversation_id: UUID) -> bool:
     """Whether a reply may repeat a withdrawn turn, which its agent saw in the chat or in recall."""
-    if database.fetch_value(_GIVEN_AND_GONE, [reply.run_id]):
-        return True
-    withdrawn = Withdrawal.objects.filter(conversation=conversation_id, in_recall=False)
-    if not (ids := [*withdrawn.order_by("-at").values_list("pk", flat=True)[:CHECKED]]):
-        return False
+    ((was_given_one, ids),) = database.fetch_all(_WITHDRAWN, [reply.run_id, conversation_id])
+    if was_given_one or not ids:
+        return bool(was_given_one)
     facts = [Fact(turn.message.content or "") for turn in Checkpoint.objects.filter(pk__in=ids)]
     return _shares_a_word(facts, {*snippets.codes_in(reply.message.content or "")})
 

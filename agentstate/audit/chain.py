@@ -8,12 +8,13 @@ from datetime import UTC
 from typing import Any, Self
 
 import pgtrigger
-from django.db import connection
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.audit.models import Content, Event, Link, SearchEntry, Unsealed
+from agentstate.core import database
+from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid
 from agentstate.core.sweeps import Sweep
 from agentstate.core.terms import query, search_for, terms
@@ -105,8 +106,8 @@ def user_term(member_id: int | None) -> str:
 
 
 def _seal_batch(organisation_id: int) -> int:
-    with scope.of_organisation(organisation_id), connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_SEALING_LOCK, organisation_id])
+    with scope.of_organisation(organisation_id), prepared_statements():
+        database.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_SEALING_LOCK, organisation_id])
         waiting = Unsealed.objects.filter(organisation=organisation_id).order_by("pk")
         ids = list(waiting.values_list("pk", flat=True)[:BATCH])
         if not ids:
@@ -132,13 +133,12 @@ def index_without_content(organisation_id: int, events: list[Event]) -> None:
 
 def _add_entries(organisation_id: int, terms_by_id: dict[int, list[str]]) -> None:
     entries = [{"id": pk, "terms": found} for pk, found in terms_by_id.items()]
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "INSERT INTO audit_searchentry (event_id, organisation_id, terms)"
-            " SELECT id, %s, array_to_tsvector(terms)"
-            " FROM json_to_recordset(%s) AS entry(id bigint, terms text[])",
-            [organisation_id, json.dumps(entries)],
-        )
+    database.execute(
+        "INSERT INTO audit_searchentry (event_id, organisation_id, terms)"
+        " SELECT id, %s, array_to_tsvector(terms)"
+        " FROM json_to_recordset(%s) AS entry(id bigint, terms text[])",
+        [organisation_id, json.dumps(entries)],
+    )
 
 
 def _search_terms(event: Event, content: dict[str, Any]) -> list[str]:

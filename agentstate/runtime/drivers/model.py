@@ -151,7 +151,7 @@ class _Step:
             return digest
         with scope.of_organisation(conversation.organisation_id, atomic=False):
             if not conversation.prompts.filter(digest=digest).exists():
-                with self.lease.fenced():
+                with self.lease.fenced(is_news=False):
                     conversation.prompts.get_or_create(
                         digest=digest, defaults={"body": self.prompt, **conversation.ownership}
                     )

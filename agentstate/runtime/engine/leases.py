@@ -90,8 +90,8 @@ class Lease:
                 self.tip = Tip.of(run.branch, run.sender_id)
 
     @contextmanager
-    def fenced(self) -> Iterator[None]:
-        """A transaction that commits only while the lease is ours."""
+    def fenced(self, *, is_news: bool = True) -> Iterator[None]:
+        """A transaction that commits only while the lease is ours. Open pages hear of news."""
         run = self.run
         with scope.of_organisation(run.organisation_id), prepared_statements():
             held = [run.conversation_id, run.pk, self.epoch]
@@ -99,7 +99,8 @@ class Lease:
                 raise LeaseLost
             run.stop_requested, run.paused = row
             yield
-            live.notify_on_commit(run.conversation_id)
+            if is_news:
+                live.notify_on_commit(run.conversation_id)
             committing.send(Lease)
         committing.send(Lease)
 

@@ -125,7 +125,7 @@ class Stage:
     def worked(self) -> timedelta:
         return timedelta(seconds=time.monotonic() - self._began)
 
-    def fenced(self) -> AbstractContextManager[None]:
+    def fenced(self, *, is_news: bool = True) -> AbstractContextManager[None]:
         return nullcontext()
 
     def new_draft(self) -> Draft:

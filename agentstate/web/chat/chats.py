@@ -13,6 +13,7 @@ from agentstate.accounts import model_connections, scope
 from agentstate.accounts.models import Member, Role
 from agentstate.conversations import access, artifacts, branches, history, library, unread
 from agentstate.conversations.models import Branch, Conversation
+from agentstate.core.connections import prepared_statements
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.core.searching import TextQuery
 from agentstate.memory import forgetting
@@ -88,6 +89,7 @@ def start(request: Request) -> HttpResponse:
 
 
 @page(admins_see_all=True)
+@prepared_statements()
 def chat(request: Request, pk: UUID) -> HttpResponse:
     branch = branch_of(request, pk)
     unread.clear(pk, request.user)

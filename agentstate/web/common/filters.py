@@ -167,5 +167,5 @@ def _time(moment: datetime, words: str) -> SafeString:
 
 @register.filter
 def record_notice(organisation_id: int) -> str:
-    with scope.of_organisation(organisation_id):
+    with scope.of_organisation(organisation_id, atomic=False):
         return Retention.of(organisation_id).notice
