@@ -4,7 +4,7 @@ import os
 import select
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any, Self
@@ -67,7 +67,7 @@ class _CursorWithSettings(psycopg.Cursor):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         connection, settings = self.connection, statement_settings()
         calls = ", ".join(["set_config(%s, %s, true)"] * len(settings))
-        with nullcontext() if connection.pgconn.pipeline_status else connection.pipeline():
+        with connection.pipeline():
             psycopg.Cursor(connection).execute(f"SELECT {calls}", [*chain(*settings.items())])
             return super().execute(query, params, **options)
 

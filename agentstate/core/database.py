@@ -70,11 +70,10 @@ def fetch_joined(
 
 @contextmanager
 def pipeline() -> Iterator[None]:
-    """Send this block's writes in one round trip, in psycopg's pipeline mode. Needs a scope.
+    """Send this block's writes in one round trip, by psycopg's pipeline. Needs a transaction.
 
     A write's error is raised by the end of the block, and its count of rows is not known.
     """
-    connection.ensure_connection()
     with (
         transaction.mark_for_rollback_on_error(),
         connection.wrap_database_errors,

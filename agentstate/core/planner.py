@@ -22,7 +22,8 @@ def fetch(rows: QuerySet, *, without: str) -> list[Any]:
 def ruling_out(*scans: str) -> Iterator[None]:
     """Turn off kinds of scan, such as `seqscan`, for a block inside a scope."""
     if not connection.in_atomic_block:
-        with each_statement_with({**statement_settings(), **{f"enable_{s}": "off" for s in scans}}):
+        turned_off = {f"enable_{scan}": "off" for scan in scans}
+        with each_statement_with({**statement_settings(), **turned_off}):
             yield
         return
     database.execute(_SET, ["off", [*scans]])

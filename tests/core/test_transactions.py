@@ -7,12 +7,17 @@ import pytest
 from django.db import DataError, OperationalError, connection, transaction
 from hypothesis import given
 from hypothesis import strategies as st
+from psycopg import Cursor
+from psycopg.pq import TransactionStatus
 
 from agentstate import Agent, Call, tool
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
+from agentstate.conversations.models import Branch, Conversation
 from agentstate.core import database
 from agentstate.core.connections import prepared_statements
+from agentstate.runtime.models import Run
+from tests.support.people import Team
 
 SCOPE = "SELECT coalesce(current_setting('agentstate.organisation', true), '')"
 
@@ -127,3 +132,64 @@ def test_a_tools_own_sql_binds_as_in_any_django_project(user, load):
     chat = user.chat(load(Agent("sql", step=step, tools=[own_sql])))
     chat.say("Go")
     assert chat.contents()[-1] == "mine"
+
+
+def test_a_scope_with_no_transaction_confines_each_statement_and_outlasts_none(team, user):
+    stranger = Team().add("user").member
+    with scope.of_organisation(user.member.organisation_id, atomic=False):
+        assert list(Member.objects.all()) == [user.member]
+        assert connection.connection.info.transaction_status == TransactionStatus.IDLE
+        with transaction.atomic():  # As the ORM begins one, in `bulk_create` and `delete`.
+            assert list(Member.objects.all()) == [user.member]
+        with scope.of_organisation(stranger.organisation_id):
+            assert list(Member.objects.all()) == [stranger]
+        assert list(Member.objects.all()) == [user.member]
+        same_session = Cursor(connection.connection)
+        assert same_session.execute(SCOPE).fetchone() == ("",)
+    assert connection.connection is None
+    assert database.fetch_value(SCOPE) == ""
+
+
+def test_a_scope_with_no_transaction_commits_each_write_unless_it_joins_one(table):
+    def write_and_fail(number):
+        with scope.everywhere(atomic=False):
+            database.execute(f"INSERT INTO {table} VALUES (%s)", [number])
+            raise Undo
+
+    with suppress(Undo):
+        write_and_fail(1)
+    with suppress(Undo), scope.everywhere():
+        write_and_fail(2)
+    with pytest.raises(DataError), scope.everywhere(atomic=False):
+        database.execute(f"INSERT INTO {table} VALUES (1 / %s)", [0])
+    assert database.fetch_all(f"SELECT n FROM {table}") == [(1,)]
+
+
+def test_a_pipeline_raises_a_writes_error_by_its_end_and_stores_none_of_them(table):
+    def store(divisor):
+        with scope.everywhere(), database.pipeline():
+            database.execute(f"INSERT INTO {table} VALUES (1)")
+            database.execute(f"INSERT INTO {table} VALUES (2 / %s)", [divisor])
+
+    with pytest.raises(DataError):
+        store(0)
+    store(1)
+    assert database.fetch_all(f"SELECT n FROM {table} ORDER BY n") == [(1,), (2,)]
+
+
+def test_a_join_gives_the_same_instances_as_the_orm(user):
+    chat = user.chat()
+    run_id = chat.say("Keep \x00 and {braces}")["id"]
+    joins = """
+        FROM runtime_run JOIN accounts_member ON accounts_member.id = sender_id
+        JOIN conversations_conversation ON conversations_conversation.id = conversation_id
+        JOIN conversations_branch ON conversations_branch.id = branch_id WHERE runtime_run.id = %s
+    """
+    with scope.everywhere():
+        Conversation.objects.filter(runs=run_id).update(metadata={"note": "\x00"})
+        models = (Run, Member, Conversation, Branch)
+        assert database.fetch_joined(models, joins, [uuid.uuid4()]) is None
+        for found in database.fetch_joined(models, joins, [run_id]):
+            expected = type(found).objects.get(pk=found.pk)
+            for field in found._meta.concrete_fields:
+                assert getattr(found, field.attname) == getattr(expected, field.attname)

@@ -133,7 +133,7 @@ def test_processes_that_start_together_do_not_use_up_the_pool(moved, monkeypatch
     monkeypatch.setenv("PGPASSWORD", moved.database.password)
 
     def start(number):
-        with installing._alone(), psycopg.connect(url) as database:
+        with installing._migration_lock(), psycopg.connect(url) as database:
             return database.execute("SELECT %s, pg_sleep(0.1)", [number]).fetchone()[0]
 
     with ThreadPoolExecutor(8) as threads:

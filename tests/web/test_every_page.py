@@ -25,9 +25,9 @@ SPENT = """
 UPDATE accounts_organisation SET monthly_budget = 50;
 INSERT INTO runtime_spending (
     organisation_id, owner_id, month, agent, model, requests, input_tokens, cached_tokens,
-    output_tokens, cost
+    output_tokens, cost, cache_write_tokens, reasoning_tokens
 ) SELECT organisation_id, id, date_trunc('month', now()), 'support', 'gpt-4o', 90 * id, 910007 * id,
-    702000 * id, 31050 * id, 2.71 * id FROM accounts_member
+    702000 * id, 31050 * id, 2.71 * id, 0, 0 FROM accounts_member
 """
 MARKDOWN = r"""Compare:
 

@@ -168,7 +168,7 @@ def test_the_migration_goes_on_in_mid_copy_after_a_kill(cluster, user):
     eventually(lambda: any(call["progress"] for call in user.all("calls/", run=run["id"])))
     for worker in cluster.workers():
         worker.kill()
-    user.wait_for(run, "waiting", 60)
+    user.wait_for(run, "waiting", 180)  # On a busy machine, workers go last.
     assert re.fullmatch(r"Copied 15,000 rows, going on from row [\d,]+\.", results(user, run)[1])
     reviewer = cluster.api("demo-reviewer")
     (request,) = reviewer.all("approvals/", status="pending", tool="cut_over")

@@ -1,10 +1,10 @@
 """Which chats are rehearsed on, and how they leave sets and reports."""
 
 import pytest
-from tests.runtime.rehearsal.test_jobs import interrupted_by
 
 from agentstate.runtime.models import ChatSet
 from agentstate.runtime.privacy import retention
+from tests.runtime.rehearsal.test_lifecycle import interrupted_by
 from tests.support.agents import scripted
 from tests.support.rehearsing import candidate, rate, rehearse, start, start_on_the_page
 from tests.support.traces import traces

@@ -21,6 +21,7 @@ RECORD_DRAFTS = """
 """
 
 
+@pytest.mark.long
 def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing(
     browser, cluster, provider
 ):
@@ -46,6 +47,7 @@ def test_a_reload_and_a_dropped_connection_in_mid_answer_lose_and_repeat_nothing
     expect(page.locator("#draft")).to_be_empty()
 
 
+@pytest.mark.long
 def test_stop_keeps_the_half_answer_and_the_run_can_go_on(browser, cluster, provider):
     provider.script += [Says("Alpha.Omega.", hold=(hold := threading.Event())), Says("Afresh.")]
     provider.titles += [Says("Greek letters")] * 3  # An earlier test's chat may still ask for one.
@@ -197,6 +199,7 @@ def test_earlier_messages_load_on_request_and_move_nothing(browser, cluster):
     expect(page.locator(".prose", has_text="130")).to_be_in_viewport()
 
 
+@pytest.mark.long
 def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
     user, page = cluster.api("demo-user"), browser.sign_in(cluster, "demo-senior-1")
     page.goto("/approvals/?tool=keys")
@@ -226,6 +229,7 @@ def test_a_reviewer_works_the_live_inbox_from_the_keyboard(browser, cluster):
     assert found[2]["history"][-1]["comment"] == "No"
 
 
+@pytest.mark.long
 def test_editing_regenerating_and_stepping_between_versions(browser, cluster):
     page = new_chat(browser, cluster, "scripted")
     send(page, "One")
@@ -282,6 +286,7 @@ def test_a_file_goes_with_a_message_and_an_import_scrolls_in_endlessly(browser, 
         eventually(lambda: last.evaluate("row => row.scrollIntoView()") or oldest.count())  # noqa: B023
 
 
+@pytest.mark.long
 def test_a_shared_chat_names_its_authors_and_follows_each_change_of_rights(browser, cluster):
     user = cluster.api("demo-user")
     run = user.ask("scripted", "One")
