@@ -16,7 +16,9 @@ _END = f"""
 WITH own AS (
     SELECT max(position) AS length FROM conversations_checkpoint WHERE branch_id = %(branch)s
 )
-SELECT * FROM conversations_checkpoint WHERE branch_id = %(branch)s
+SELECT *, EXISTS (
+    SELECT FROM conversations_sensitivevalue WHERE conversation_id = %(conversation)s
+) AS chat_has_masks FROM conversations_checkpoint WHERE branch_id = %(branch)s
     AND position >= (SELECT length FROM own) / {states.SNAPSHOT_EVERY} * {states.SNAPSHOT_EVERY}
     AND (state_change IS NOT NULL OR position = (SELECT length FROM own))
 ORDER BY position
@@ -97,8 +99,12 @@ def latest_state(branch: Branch) -> State:
 
 
 def end_of(branch: Branch) -> list[Checkpoint]:
-    """The branch's last checkpoint, and those that changed the state since the last snapshot."""
-    return list(Checkpoint.objects.raw(_END, {"branch": branch.pk}))
+    """The branch's last checkpoint, and those that changed the state since the last snapshot.
+
+    Each has `chat_has_masks`, which saves `Tip.of` a query.
+    """
+    place = {"branch": branch.pk, "conversation": branch.conversation_id}
+    return list(Checkpoint.objects.raw(_END, place))
 
 
 def state_with(branch: Branch, end: Sequence[Checkpoint]) -> State:

@@ -39,13 +39,17 @@ class Tip:
 
     @classmethod
     def of(cls, branch: Branch, sender_id: int | None = None) -> Self:
-        end, masks = history.end_of(branch), Masks.of(branch, sender_id)
+        end, masks = history.end_of(branch), Masks(branch, sender_id)
+        if not end or vars(end[-1])["chat_has_masks"]:
+            masks.catch_up()
         if not end or end[-1].message.role == "tool":
             return cls.at(branch, end[-1].position if end else branch.fork_position, masks)
         return cls._after(end[-1:], branch, history.state_with(branch, end), masks)
 
     @classmethod
     def at(cls, branch: Branch, position: int, masks: Masks) -> Self:
+        if not position:
+            return cls._after([], branch, {}, masks)
         state = history.state_at(branch, position)
         return cls._after(history.exchanges(branch, position, position), branch, state, masks)
 

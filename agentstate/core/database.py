@@ -72,7 +72,8 @@ def fetch_joined(
 def pipeline() -> Iterator[None]:
     """Send this block's writes in one round trip, by psycopg's pipeline. Needs a transaction.
 
-    A write's error is raised by the end of the block, and its count of rows is not known.
+    A write's error is raised by the end of the block, and its count of rows is not known. `raw`
+    querysets do not work in it.
     """
     with (
         transaction.mark_for_rollback_on_error(),
