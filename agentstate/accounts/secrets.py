@@ -1,7 +1,7 @@
 """Secrets for tools: an organisation's, and each member's own. None is ever shown again."""
 
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import F, Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.members import announce
@@ -12,10 +12,6 @@ from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 MIN_LENGTH = 4  # A shorter one would be masked all over ordinary text.
 MAX_LENGTH = 65_536
 MAX_COUNT = 200  # For an organisation, and for each member.
-_WITHIN_REACH = """
-SELECT * FROM accounts_secret WHERE organisation_id = %s AND (owner_id = %s OR owner_id IS NULL)
-ORDER BY owner_id NULLS LAST
-"""
 
 
 class NoSuchSecret(Invalid, LookupError):
@@ -55,14 +51,17 @@ def remove(organisation_id: int, name: str, *, owner: Member | None, by: Member 
         announce("secret.removed", organisation_id, by=by, user=owner, name=name)
 
 
-def within_reach(member: Member) -> list[Secret]:
+def within_reach(member: Member) -> QuerySet[Secret]:
     """The member's own secrets, then their organisation's. Needs the organisation's scope."""
-    return list(Secret.objects.raw(_WITHIN_REACH, [member.organisation_id, member.pk]))
+    secrets = Secret.objects.filter(
+        Q(owner=member.pk) | Q(owner=None), organisation=member.organisation_id
+    )
+    return secrets.order_by(F("owner").asc(nulls_last=True))
 
 
 def value_for(member: Member, name: str) -> str:
-    with scope.of_organisation(member.organisation_id, atomic=False):
-        found = next((secret for secret in within_reach(member) if secret.name == name), None)
+    with scope.of_organisation(member.organisation_id):
+        found = within_reach(member).filter(name=exact.clean(name)).first()
     if found is None:
         raise NoSuchSecret(name)
     return value_of(found)
