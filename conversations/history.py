@@ -52,11 +52,13 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
 
 
 def read(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Checkpoint]:
-    return list(Checkpoint.objects.raw(_ON_PATH, _stretches(branch, first, last)))
+    stretches = _stretches(branch, first, last)
+    return list(Checkpoint.objects.raw(_ON_PATH, stretches)) if stretches else []
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
-    rows = database.fetch_all(_PAYLOADS, _stretches(branch, first, last))
+    stretches = _stretches(branch, first, last)
+    rows = database.fetch_all(_PAYLOADS, stretches) if stretches else []
     return [Message.restored(payload) for (payloads,) in rows for payload in payloads or []]
 
 
@@ -85,7 +87,8 @@ def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
 
 
 def last_summary(branch: Branch, position: int) -> Checkpoint | None:
-    return next(iter(Checkpoint.objects.raw(_LAST_SUMMARY, _stretches(branch, 1, position))), None)
+    stretches = _stretches(branch, 1, position)
+    return next(iter(Checkpoint.objects.raw(_LAST_SUMMARY, stretches)), None) if stretches else None
 
 
 def state_at(branch: Branch, position: int) -> State:
@@ -116,6 +119,5 @@ def state_with(branch: Branch, end: Sequence[Checkpoint]) -> State:
 
 
 def _stretches(branch: Branch, first: int, last: int) -> list[list[int]]:
-    """The three parameters of `_STRETCHES`."""
-    ranges = [*branch.ranges(first, last)]
-    return [[stretch[column] for stretch in ranges] for column in range(3)]
+    """The three parameters of `_STRETCHES`, or none if the path has no such positions."""
+    return [*map(list, zip(*branch.ranges(first, last), strict=True))]

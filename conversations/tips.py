@@ -48,8 +48,6 @@ class Tip:
 
     @classmethod
     def at(cls, branch: Branch, position: int, masks: Masks) -> Self:
-        if not position:
-            return cls._after([], branch, {}, masks)
         state = history.state_at(branch, position)
         return cls._after(history.exchanges(branch, position, position), branch, state, masks)
 
