@@ -11,16 +11,19 @@ from agentstate.approvals import signals
 from agentstate.approvals.models import DEFAULT_DEADLINE, Queue, Rule
 from agentstate.approvals.policy import Approval, MovedByRule
 from agentstate.audit.events import record
+from agentstate.core import database
 from agentstate.core.refusals import NotAllowed
 
 TERMS = ["queue", "level", "reviewers", "deadline"]
 
+_RULE = "SELECT * FROM approvals_rule WHERE organisation_id = %s AND tool = %s"
+
 
 def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approval | None:
     """The review that an action needs, given the one that its code asked for."""
-    rule = Rule.objects.filter(organisation=organisation_id, tool=tool).first()
-    if rule is None:
+    if not (found := database.fetch_objects(Rule, _RULE, [organisation_id, tool])):
         return asked
+    (rule,) = found
     if rule.blocked:
         raise NotAllowed(block_notice(tool))
     terms = asked or Approval()

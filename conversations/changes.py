@@ -19,10 +19,10 @@ def lock(conversation_id: UUID) -> Conversation:
 
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
-    locking = Conversation.objects.select_for_update(no_key=True)
-    if conversation := locking.filter(pk=conversation_id).first():
-        return conversation
-    raise Gone("This conversation has been deleted.")
+    try:
+        return Conversation.objects.select_for_update(no_key=True).get(pk=conversation_id)
+    except Conversation.DoesNotExist:
+        raise Gone("This conversation has been deleted.") from None
 
 
 def is_deleted_or_erased(conversation_id: UUID, member_id: int) -> bool:

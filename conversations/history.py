@@ -53,7 +53,7 @@ def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[
 
 def read(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Checkpoint]:
     stretches = _stretches(branch, first, last)
-    return list(Checkpoint.objects.raw(_ON_PATH, stretches)) if stretches else []
+    return database.fetch_objects(Checkpoint, _ON_PATH, stretches) if stretches else []
 
 
 def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[Message]:
@@ -88,7 +88,8 @@ def last_from_user(branch: Branch, position: int) -> Checkpoint | None:
 
 def last_summary(branch: Branch, position: int) -> Checkpoint | None:
     stretches = _stretches(branch, 1, position)
-    return next(iter(Checkpoint.objects.raw(_LAST_SUMMARY, stretches)), None) if stretches else None
+    found = database.fetch_objects(Checkpoint, _LAST_SUMMARY, stretches) if stretches else []
+    return found[0] if found else None
 
 
 def state_at(branch: Branch, position: int) -> State:
@@ -107,7 +108,7 @@ def end_of(branch: Branch) -> list[Checkpoint]:
     Each has `chat_has_masks`, which saves `Tip.of` a query.
     """
     place = {"branch": branch.pk, "conversation": branch.conversation_id}
-    return list(Checkpoint.objects.raw(_END, place))
+    return database.fetch_objects(Checkpoint, _END, place)
 
 
 def state_with(branch: Branch, end: Sequence[Checkpoint]) -> State:

@@ -1,5 +1,6 @@
 """A user's typed settings, which an agent is always given."""
 
+from operator import attrgetter
 from typing import Any
 
 from agentstate.accounts.models import Member
@@ -25,11 +26,12 @@ _EXAMPLES = {
 
 def of(member: Member, agent: str | None = None) -> list[Memory]:
     """The member's preferences. With `agent`, one kept to that agent replaces a shared one."""
-    stored = Memory.objects.filter(
+    current = Memory.objects.filter(
         CURRENT, organisation=member.organisation_id, owner=member.pk, kind=Kind.PREFERENCE
-    ).order_by("key", "agent")
+    )
+    stored = sorted(current, key=attrgetter("key", "agent"))  # Quicker than building ORDER BY.
     if agent is None:
-        return [*stored]
+        return stored
     names = keeping.names_read_by(agent)
     return list({memory.key: memory for memory in stored if memory.agent in names}.values())
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from operator import attrgetter
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -85,9 +86,7 @@ def give(
 
 
 def noted(
-    branch: Branch,
-    first: int,
-    last: int,
+    notes: Sequence[Recollection],
     agent: str,
     *,
     since: datetime | None = None,
@@ -97,7 +96,7 @@ def noted(
 
     Those `at_hand` have just been read, and are not read again.
     """
-    notes, found = notes_along(branch, first, last), _by_id(at_hand)
+    found = _by_id(at_hand)
     snippet_ids = {pk for note in notes for pk in note.snippet_ids if pk not in found}
     found |= _by_id(recall.of_turns(snippet_ids, agent, even_outdated=bool(since)))
     if memory_ids := {pk for note in notes for pk in note.memory_ids if pk not in found}:
@@ -110,8 +109,13 @@ def noted(
 
 
 def notes_along(branch: Branch, first: int, last: int) -> list[Recollection]:
-    on_path = branch.path_filter(first, last)
-    return list(Recollection.objects.filter(on_path).order_by("position"))
+    on_path = Recollection.objects.filter(branch.path_filter(first, last))
+    return sorted(on_path, key=attrgetter("position"))
+
+
+def as_noted(given: Sequence[Recalled]) -> list[Recalled]:
+    """In the order in which `noted` returns them later, so that a prompt's beginning is stable."""
+    return sorted(given, key=lambda hit: not hit.id)
 
 
 def only_the_new(given: dict[int, list[Recalled]]) -> dict[int, list[Recalled]]:

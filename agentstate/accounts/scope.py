@@ -49,16 +49,21 @@ def of_organisation(organisation_id: int, *, atomic: bool = True) -> AbstractCon
     return _entered(_Scope(f"{organisation_id:d}"), atomic)
 
 
+def set_by_function(organisation_id: int) -> AbstractContextManager[None]:
+    """`of_organisation`, for a block whose first statement is a function that calls `set_scope`."""
+    return _entered(_Scope(f"{organisation_id:d}"), atomic=True, must_set=False)
+
+
 def everywhere(*, atomic: bool = True) -> AbstractContextManager[None]:
     """Show every organisation. Only for signing in, and for the scheduler's sweeps."""
     return _entered(_Scope("*"), atomic)
 
 
 @contextmanager
-def _entered(scope: _Scope, atomic: bool) -> Iterator[None]:
+def _entered(scope: _Scope, atomic: bool, must_set: bool = True) -> Iterator[None]:
     try:
         if atomic or connection.in_atomic_block:
-            with each_statement_with(None), _in_transaction(scope, savepoint=atomic):
+            with each_statement_with(None), _in_transaction(scope, atomic, must_set):
                 yield
         else:
             with each_statement_with(dict(zip(_SETTINGS, scope, strict=True))):
@@ -68,11 +73,11 @@ def _entered(scope: _Scope, atomic: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _in_transaction(scope: _Scope, *, savepoint: bool) -> Iterator[None]:
+def _in_transaction(scope: _Scope, savepoint: bool, must_set: bool) -> Iterator[None]:
     outer, is_nested = _this_thread.scope, connection.in_atomic_block
     try:
         with transaction.atomic(savepoint=savepoint):
-            if scope != outer:
+            if must_set and scope != outer:
                 database.execute(_SET_SCOPE, scope)
             _this_thread.scope = scope
             yield

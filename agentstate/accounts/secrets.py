@@ -52,16 +52,16 @@ def remove(organisation_id: int, name: str, *, owner: Member | None, by: Member 
 
 
 def within_reach(member: Member) -> QuerySet[Secret]:
-    """The member's own secrets, then their organisation's. Needs the organisation's scope."""
-    secrets = Secret.objects.filter(
+    """The member's own secrets and their organisation's. Needs the organisation's scope."""
+    return Secret.objects.filter(
         Q(owner=member.pk) | Q(owner=None), organisation=member.organisation_id
     )
-    return secrets.order_by(F("owner").asc(nulls_last=True))
 
 
 def value_for(member: Member, name: str) -> str:
     with scope.of_organisation(member.organisation_id):
-        found = within_reach(member).filter(name=exact.clean(name)).first()
+        named = within_reach(member).filter(name=exact.clean(name))
+        found = named.order_by(F("owner").asc(nulls_last=True)).first()  # Their own comes first.
     if found is None:
         raise NoSuchSecret(name)
     return value_of(found)

@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import tenacity
 from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Model
 from psycopg import pq
+from psycopg.rows import dict_row
 
 from agentstate.core.connections import prepared_statements, statement_settings
 
 OUTAGES = (OperationalError, InterfaceError)
 
+M = TypeVar("M", bound=Model)
 Row = tuple[Any, ...]
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -49,6 +51,22 @@ def fetch_value(query: str, parameters: Parameters = ()) -> Any:
     return value
 
 
+def fetch_objects(model: type[M], query: str, parameters: Parameters) -> list[M]:
+    """Like `model.objects.raw`, which takes five times as long. The query returns every column.
+
+    Any further column becomes an attribute.
+    """
+    with _cursor() as cursor:
+        cursor.cursor.row_factory = dict_row
+        rows = cursor.execute(query, parameters).fetchall()
+    found = []
+    for row in rows:
+        instance = _instance(model, [row.pop(field.column) for field in _fields(model)])
+        vars(instance).update(row)
+        found.append(instance)
+    return found
+
+
 def fetch_joined(
     models: tuple[type[Model], ...], clauses: str, parameters: Parameters
 ) -> list[Any] | None:
@@ -60,12 +78,7 @@ def fetch_joined(
     if (row := fetch_one(f"SELECT {_columns(models)} {clauses}", parameters)) is None:
         return None
     values = iter(row)
-    return [
-        model.from_db(
-            connection.alias, (), [_to_python(field, next(values)) for field in _fields(model)]
-        )
-        for model in models
-    ]
+    return [_instance(model, [next(values) for _ in _fields(model)]) for model in models]
 
 
 @contextmanager
@@ -111,6 +124,10 @@ def _columns(models: tuple[type[Model], ...]) -> str:
     return ", ".join(
         f'{model._meta.db_table}."{field.column}"' for model in models for field in _fields(model)
     )
+
+
+def _instance(model: type[M], values: list[Any]) -> M:
+    return model.from_db(connection.alias, (), list(map(_to_python, _fields(model), values)))
 
 
 def _to_python(field: Any, value: Any) -> Any:

@@ -103,9 +103,8 @@ class RecordedMemory(Memory):
         if replay.noted is None:
             shown = replay.positions.start - history.WINDOW, replay.positions.stop - 1
             with scope.of_member(self._member):
-                replay.noted = recollections.noted(
-                    run.branch, *shown, run.memory_name, since=replay.at
-                )
+                notes = recollections.notes_along(run.branch, *shown)
+                replay.noted = recollections.noted(notes, run.memory_name, since=replay.at)
         return {
             at: given for at, given in replay.noted.items() if first <= at <= replay.reached + 1
         }

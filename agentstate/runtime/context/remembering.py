@@ -13,9 +13,9 @@ from agentstate.accounts import scope
 from agentstate.conversations import history
 from agentstate.conversations.masks import Masks, masks_in
 from agentstate.conversations.messages import Message
-from agentstate.conversations.models import LAST_POSITION, Checkpoint
+from agentstate.conversations.models import Checkpoint
 from agentstate.conversations.tips import Tip
-from agentstate.core import exact
+from agentstate.core import database, exact
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.memory import (
     distillation,
@@ -42,9 +42,10 @@ def add_message(run: Run, tip: Tip, message: Message) -> None:
     """Add a user's message to the chat, and index it for recall."""
     to_distil = distillation.is_on(run.organisation_id)
     checkpoint = tip.append(message, run_id=run.pk)
-    snippets.index_turns([checkpoint], run.conversation, run.agent, to_distil=to_distil)
-    if to_distil:
-        distillation.schedule(run.conversation)
+    with database.pipeline():
+        snippets.index_turns([checkpoint], run.conversation, run.agent, to_distil=to_distil)
+        if to_distil:
+            distillation.schedule(run.conversation)
 
 
 def note_answer(run: Run) -> None:
@@ -99,12 +100,12 @@ class Memory:
         """Internal: recall for this step, and return what was new at each from `position` on."""
         if not self.is_on:
             return {}
-        run, given = self._run, self.recalled()
+        with scope.of_member(self._member, atomic=False):  # While the message is embedded.
+            notes = recollections.notes_along(self._run.branch, position, self._position - 1)
+        given = self.recalled()
         with scope.of_member(self._member, atomic=False):
-            noted = recollections.noted(
-                run.branch, position, LAST_POSITION, run.memory_name, at_hand=given
-            )
-        return recollections.only_the_new(noted)
+            earlier = recollections.noted(notes, self._run.memory_name, at_hand=given)
+        return recollections.only_the_new(earlier | {self._position: recollections.as_noted(given)})
 
     def _opening(self) -> Checkpoint | None:
         """The user's message, if this is the run's first step and nothing is recalled yet."""

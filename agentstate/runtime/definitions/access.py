@@ -12,6 +12,7 @@ from agentstate.accounts.models import Member
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.visibility import WHOLE, Visibility
+from agentstate.core import database
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
@@ -57,7 +58,7 @@ def in_code(member: Member, name: str) -> Agent | None:
 
 def closed_to(member: Member) -> set[str]:
     """The names of the agents that an admin has opened only to others."""
-    if not (limited := [*AgentAccess.objects.raw(_LIMITED, [member.organisation_id])]):
+    if not (limited := database.fetch_objects(AgentAccess, _LIMITED, [member.organisation_id])):
         return set()
     checker = ObjectPermissionChecker(member)
     checker.prefetch_perms(limited)  # type: ignore[arg-type]

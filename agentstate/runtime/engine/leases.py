@@ -93,11 +93,8 @@ class Lease:
     def fenced(self, *, is_news: bool = True) -> Iterator[None]:
         """A transaction that commits only while the lease is ours. Open pages hear of news."""
         run = self.run
-        with scope.of_organisation(run.organisation_id), prepared_statements():
-            held = [run.conversation_id, run.pk, self.epoch]
-            if not (row := database.fetch_one("SELECT * FROM fence(%s, %s, %s)", held)):
-                raise LeaseLost
-            run.stop_requested, run.paused = row
+        with scope.set_by_function(run.organisation_id), prepared_statements():
+            run.stop_requested, run.paused = self.write("fence", run.conversation_id)
             yield
             if is_news:
                 live.notify_on_commit(run.conversation_id)

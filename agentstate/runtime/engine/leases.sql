@@ -55,8 +55,9 @@ BEGIN
 END $$;
 
 -- Takes the locks in the order that everyone does. It returns no row if the lease is lost.
-CREATE FUNCTION fence(conversation uuid, run uuid, held_epoch int)
+CREATE FUNCTION fence(organisation bigint, run uuid, held_epoch int, conversation uuid)
 RETURNS TABLE (must_stop boolean, must_pause boolean) LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM set_scope(organisation);
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     PERFORM FROM conversations_conversation WHERE id = conversation FOR NO KEY UPDATE;
     RETURN QUERY SELECT stop_requested, paused FROM runtime_run

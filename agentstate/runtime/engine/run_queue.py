@@ -32,7 +32,7 @@ SELECT count(*), agentstate_now() FROM runtime_run WHERE branch_id = %s AND fini
 
 def unfinished(branch: Branch, limit: int | None = None) -> list[Run]:
     """The active run, then the ones queued behind it."""
-    runs = list(Run.objects.raw(_UNFINISHED, [branch.pk, limit]))
+    runs = database.fetch_objects(Run, _UNFINISHED, [branch.pk, limit])
     for run in runs:
         run.branch = branch
     return runs

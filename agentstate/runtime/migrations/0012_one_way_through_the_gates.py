@@ -30,9 +30,20 @@ BEGIN
     END IF;
 END $$;
 """
+FENCE = """
+DROP FUNCTION fence;
+CREATE FUNCTION fence(organisation bigint, run uuid, held_epoch int, conversation uuid)
+RETURNS TABLE (must_stop boolean, must_pause boolean) LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM set_scope(organisation);
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    PERFORM FROM conversations_conversation WHERE id = conversation FOR NO KEY UPDATE;
+    RETURN QUERY SELECT stop_requested, paused FROM runtime_run
+    WHERE id = run AND epoch = held_epoch FOR NO KEY UPDATE;
+END $$;
+"""
 
 
 class Migration(migrations.Migration):
     dependencies = [("runtime", "0011_stopped_by")]
 
-    operations = [migrations.RunSQL([DROP, APPEND_STEP])]
+    operations = [migrations.RunSQL([DROP, APPEND_STEP, FENCE])]
