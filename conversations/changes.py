@@ -3,11 +3,16 @@
 from typing import Any
 from uuid import UUID
 
+from django.db import connection
+
 from agentstate.accounts.models import Member, is_erased
 from agentstate.audit.events import record
 from agentstate.conversations.models import Conversation
 from agentstate.conversations.signals import conversation_changed
+from agentstate.core import database
 from agentstate.core.refusals import Conflict
+
+_LOCK = "SELECT * FROM conversations_conversation WHERE id = %s FOR NO KEY UPDATE"
 
 
 class Gone(Conflict):
@@ -19,10 +24,10 @@ def lock(conversation_id: UUID) -> Conversation:
 
     With one lock ahead of all others, a stop, a decision and a worker cannot deadlock.
     """
-    try:
-        return Conversation.objects.select_for_update(no_key=True).get(pk=conversation_id)
-    except Conversation.DoesNotExist:
-        raise Gone("This conversation has been deleted.") from None
+    assert connection.in_atomic_block, "A lock lasts only as long as its transaction."
+    if found := database.fetch_objects(Conversation, _LOCK, [conversation_id]):
+        return found[0]
+    raise Gone("This conversation has been deleted.")
 
 
 def is_deleted_or_erased(conversation_id: UUID, member_id: int) -> bool:

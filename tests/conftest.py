@@ -30,6 +30,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 FAST_HASHER = "django.contrib.auth.hashers.MD5PasswordHasher"
+LOWEST_PRIORITY = 19
 INSTALLATION = pytest.StashKey()
 PROVIDER = pytest.StashKey()
 
@@ -38,6 +39,8 @@ def pytest_configure(config):
     """Before collection, because test modules import models."""
     if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
         return  # This process only hands the tests out.
+    # Workers give way to their own web server by being nice. Other tests must not starve them too.
+    os.nice(LOWEST_PRIORITY)
     stack = ExitStack()
     config.add_cleanup(stack.close)
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agentstate tests "))
@@ -161,7 +164,8 @@ def settings():
 def team(bank):
     from tests.support.people import Team
 
-    return Team()
+    yield (team := Team())
+    team.drop_snippets()
 
 
 @pytest.fixture

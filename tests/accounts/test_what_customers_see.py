@@ -12,6 +12,7 @@ from langgraph.graph import MessagesState
 
 from agentstate import Agent, Call, File, ToolContext, tool
 from agentstate.conversations.models import FIRST_TASK
+from tests.support.cluster import TLS
 from tests.support.graphs import chain
 from tests.support.provider import Says
 
@@ -54,8 +55,9 @@ def everything_shown(url, customer):
     headers, seen = {"Authorization": f"Bearer {customer.key}"}, []
 
     def read(path, body=None):
+        method = "POST" if body else "GET"
         response = httpx.request(
-            "POST" if body else "GET", url + path, json=body, headers=headers, timeout=30
+            method, url + path, json=body, headers=headers, timeout=30, verify=TLS
         )
         assert response.status_code in {200, 403, 404}, response.text
         if path.endswith("data/"):

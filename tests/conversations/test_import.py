@@ -11,11 +11,19 @@ from agentstate.conversations.importing import documents, files, imports
 from agentstate.core.refusals import Invalid
 from benchmarks.replay import essence
 from tests.support import exports, jobs
+from tests.support.cluster import Cluster
 from tests.support.people import Chat, counts, take_in
 from tests.support.provider import Says
 
 ONE, TWO = exports.openai("Grüße \ud83d\0"), exports.openai("Two")
 LIST, LINES = json.dumps([ONE, TWO], indent=1), f"{json.dumps(ONE)}\n{json.dumps(TWO)}\n"
+
+
+@pytest.fixture
+def unembedded(tmp_path, demo_data):
+    """A product of its own. The shared one would spend minutes embedding a large import."""
+    with Cluster(tmp_path, "--workers", 0, copy_of=demo_data, AGENTSTATE_EMBEDDINGS="none") as up:
+        yield up
 
 
 def chats(person):
@@ -237,8 +245,8 @@ def test_no_damage_to_an_export_does_more_than_break_that_conversation(user, dat
 
 
 @pytest.mark.slow
-def test_the_recorded_conversations_come_in_exactly_by_command(cluster, airline_file, tmp_path):
-    user = cluster.member("importer")
+def test_the_recorded_conversations_come_in_exactly_by_command(unembedded, airline_file, tmp_path):
+    cluster, user = unembedded, unembedded.member("importer")
     for expected in ["100 conversations added.\n", "0 conversations added, 100 already here.\n"]:
         assert cluster.run("import", airline_file, "--user", "importer").stdout == expected
     stored = [

@@ -16,7 +16,8 @@ class Browser:
 
     def __enter__(self):
         self.playwright = sync_playwright().start()
-        installed = shutil.which("chromium")  # Or else Playwright's own; see bin/chromium.
+        # With neither, Playwright uses its own: see bin/chromium.
+        installed = shutil.which("chromium-headless-shell") or shutil.which("chromium")
         self.chromium = self.playwright.chromium.launch(executable_path=installed, args=QUIET)
         return self
 

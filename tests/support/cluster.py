@@ -27,7 +27,7 @@ AIRLINE = Path(
     os.environ.get("SHARED_DATA", ROOT.parent / "shared/data"), "airline-conversations.json"
 )
 ENDED = {"completed", "failed", "cancelled"}
-_TLS = httpx.create_ssl_context()  # Unused over HTTP, but each client would take 50 ms to make one.
+TLS = httpx.create_ssl_context()  # Unused over HTTP, but each client would take 50 ms to make one.
 
 
 def eventually(check, seconds=30, pause=0.05):
@@ -63,7 +63,7 @@ class Api:
     def __init__(self, url, key):
         headers = {"Authorization": f"Bearer {key}"}
         client = httpx.Client(
-            base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False, verify=_TLS
+            base_url=f"{url}/api/v1/", headers=headers, timeout=60, trust_env=False, verify=TLS
         )
         self.get, self.post, self.put, self.delete = (
             client.get,

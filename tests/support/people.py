@@ -14,14 +14,15 @@ from standardwebhooks import Webhook
 
 from agentstate.accounts import groups, keys, members, scope
 from agentstate.approvals import queues
-from agentstate.core import clock
+from agentstate.core import database
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import loop
-from agentstate.runtime.models import Run
 from tests.support import jobs
 
 _api = Client()
 _api.handler.load_middleware()  # Slow, so the browsers share it.
+
+_DUE_RUNS = "SELECT id FROM runtime_run WHERE due_at <= agentstate_now() ORDER BY due_at"
 
 
 class Team:
@@ -71,9 +72,13 @@ class Team:
         return scope.of_organisation(self.organisation.pk)
 
     def due_runs(self):
+        with scope.of_organisation(self.organisation.pk, atomic=False):
+            return [run_id for (run_id,) in database.fetch_all(_DUE_RUNS)]
+
+    def drop_snippets(self):
+        """Otherwise the next test that calls `vectors.fill` would embed this one's too."""
         with self.scope():
-            due = Run.objects.filter(due_at__lte=clock.Now()).order_by("due_at")
-            return list(due.values_list("pk", flat=True))
+            database.execute("DELETE FROM memory_snippet")
 
     def work(self):
         """Do what the scheduler and the workers would, until no run is due."""

@@ -130,7 +130,7 @@ def fill(cluster):
     recalling = user.wait_for(user.ask("assistant", "Where do I live?"), "completed")
     (home,) = [memory for memory in user.all("memories/") if memory["key"] == "home_city"]
     copying = user.ask("migrator", "Migrate 20,000 rows")
-    eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])))
+    eventually(lambda: any(call["progress"] for call in user.all("calls/", run=copying["id"])), 120)
     admin.write(f"runs/{copying['id']}/pause/")
     admin.write(f"conversations/{table}/hold/", held=True)
     user.write(f"conversations/{table}/shares/", holder="demo-reviewer", right="take_part")

@@ -35,6 +35,8 @@ def with_state(conversations: QuerySet[Conversation]) -> QuerySet[Conversation]:
 
 def add_statuses(conversations: list[Conversation]) -> list[Conversation]:
     """Like `with_state`, for conversations that have been read already."""
+    if not conversations:
+        return []
     active = Run.objects.filter(_IS_ACTIVE, conversation__in=conversations).order_by("created_at")
     statuses = dict(active.values_list("conversation", "status"))
     for conversation in conversations:

@@ -165,10 +165,10 @@ def test_the_web_server_and_the_scheduler_are_restarted(cluster, user):
 
 def test_the_migration_goes_on_in_mid_copy_after_a_kill(cluster, user):
     run = user.ask("ruled-migrator", "Migrate 15,000 rows")
-    eventually(lambda: any(call["progress"] for call in user.all("calls/", run=run["id"])))
+    eventually(lambda: any(call["progress"] for call in user.all("calls/", run=run["id"])), 120)
     for worker in cluster.workers():
         worker.kill()
-    user.wait_for(run, "waiting", 180)  # On a busy machine, workers go last.
+    user.wait_for(run, "waiting", 120)
     assert re.fullmatch(r"Copied 15,000 rows, going on from row [\d,]+\.", results(user, run)[1])
     reviewer = cluster.api("demo-reviewer")
     (request,) = reviewer.all("approvals/", status="pending", tool="cut_over")
