@@ -1,17 +1,23 @@
 """Secrets for tools: an organisation's, and each member's own. None is ever shown again."""
 
 from django.core.exceptions import ValidationError
-from django.db.models import F, Q, QuerySet
+from django.db.models import QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.members import announce
 from agentstate.accounts.models import Member, Secret, require_admin_or_operator, validate_name
-from agentstate.core import clock, encryption, exact, redaction
+from agentstate.core import clock, database, encryption, exact, redaction
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 
 MIN_LENGTH = 4  # A shorter one would be masked all over ordinary text.
 MAX_LENGTH = 65_536
 MAX_COUNT = 200  # For an organisation, and for each member.
+
+_WITHIN_REACH = """
+SELECT * FROM accounts_secret
+WHERE organisation_id = %s AND (owner_id = %s OR owner_id IS NULL) AND name = coalesce(%s, name)
+ORDER BY owner_id NULLS LAST
+"""
 
 
 class NoSuchSecret(Invalid, LookupError):
@@ -51,20 +57,17 @@ def remove(organisation_id: int, name: str, *, owner: Member | None, by: Member 
         announce("secret.removed", organisation_id, by=by, user=owner, name=name)
 
 
-def within_reach(member: Member) -> QuerySet[Secret]:
-    """The member's own secrets and their organisation's. Needs the organisation's scope."""
-    return Secret.objects.filter(
-        Q(owner=member.pk) | Q(owner=None), organisation=member.organisation_id
-    )
+def within_reach(member: Member, name: str | None = None) -> list[Secret]:
+    """The member's own secrets, then their organisation's. Needs the organisation's scope."""
+    return database.fetch_objects(Secret, _WITHIN_REACH, [member.organisation_id, member.pk, name])
 
 
 def value_for(member: Member, name: str) -> str:
     with scope.of_organisation(member.organisation_id):
-        named = within_reach(member).filter(name=exact.clean(name))
-        found = named.order_by(F("owner").asc(nulls_last=True)).first()  # Their own comes first.
-    if found is None:
+        found = within_reach(member, str(exact.clean(name)))
+    if not found:
         raise NoSuchSecret(name)
-    return value_of(found)
+    return value_of(found[0])
 
 
 def value_of(secret: Secret) -> str:

@@ -282,3 +282,19 @@ def test_turns_are_distilled_by_their_agents_own_model_and_a_graphs_by_none(
         "local",
         "I live in Bern",
     )
+
+
+def test_a_later_request_repeats_the_note_exactly_when_memories_exceed_their_share(
+    user, provider, load
+):
+    for number in range(12):
+        user.post("memories/", text=f"My pet number {number} is a cat")
+    provider.script += [Says("Noted."), Says("One"), Says("Two")]
+    user.chat("modelled").say("My cats sleep all day")
+    vectors.fill()
+    chat = user.chat(load(Agent("brief", memory_tokens=400)))
+    chat.say("Do my cats sleep all day?")
+    assert (given(provider).count("is a cat"), "My cats sleep" in given(provider)) == (12, True)
+    chat.say("Thanks")
+    first, second = (request["messages"] for request in provider.requests[-2:])
+    assert second[: len(first)] == first
