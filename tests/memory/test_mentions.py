@@ -8,6 +8,8 @@ import pytest
 from agentstate.memory import vectors
 from tests.support.people import take_in
 
+pytestmark = pytest.mark.slow
+
 LONG = (
     "Please plan a long weekend in the hills with two walks, a museum and a market. We arrive by "
     "train on Friday evening and leave on Monday. My diabetes means regular stops. The inn should "

@@ -18,7 +18,8 @@ class Bank:
     @property
     def entries(self):
         file = self.folder / "payments"
-        return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+        *whole, _being_written = file.read_text().split("\n") if file.exists() else [""]
+        return [json.loads(line) for line in whole]
 
     @property
     def payments(self):

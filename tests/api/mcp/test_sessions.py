@@ -16,6 +16,8 @@ from agentstate.runtime.engine import loop
 from tests.support.cluster import Cluster, eventually
 from tests.support.mcp_shop import COMMAND
 
+pytestmark = pytest.mark.slow
+
 LOST = "session with the MCP server was lost"
 
 
@@ -58,7 +60,6 @@ def test_an_idle_session_ends_unless_its_chat_waits(using, user, monkeypatch):
     assert (waiting.results()[-1][1], LOST in add(idle, "d")) == ("a b", True)
 
 
-@pytest.mark.slow
 def test_a_chat_keeps_its_session_across_workers_and_is_told_when_it_dies(tmp_path, demo_data):
     with Cluster(tmp_path, "--agents", "tests.support.mcp_shop", copy_of=demo_data) as cluster:
         user = cluster.api("demo-user")
