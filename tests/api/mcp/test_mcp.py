@@ -27,6 +27,8 @@ from tests.support.cluster import ROOT, eventually
 from tests.support.files import picture
 from tests.support.provider import Says
 
+pytestmark = pytest.mark.slow
+
 WAREHOUSE = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
 
 

@@ -12,6 +12,8 @@ from tests.support.every_kind import ASK, CLOSE, PAY, REFUND
 from tests.support.provider import Says
 from tests.support.serving import ChatClient, node
 
+pytestmark = pytest.mark.slow
+
 PAID = [("1042", "59")]
 
 

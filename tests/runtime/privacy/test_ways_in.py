@@ -17,6 +17,8 @@ from agentstate.runtime.control import verification
 from tests.support.people import take_in
 from tests.support.traces import traces
 
+pytestmark = pytest.mark.slow
+
 
 def v1(chat):
     return f"/v1/conversations/conv_{chat.id}"
