@@ -35,6 +35,7 @@ AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
     lambda value: [*map(ipaddress.ip_network, env.words(value))],
     "networks such as 10.2.0.0/16",
 )
+AGENTSTATE_SLACK_URL = env.text("AGENTSTATE_SLACK_URL", "https://slack.com/api/")
 REDIS_URL = env.text("REDIS_URL")
 
 
@@ -236,7 +237,8 @@ SOCIALACCOUNT_ADAPTER = "agentstate.web.account.single_sign_on.Adapter"
 SOCIALACCOUNT_PROVIDERS = {}
 if _issuer := env.text("AGENTSTATE_OIDC_ISSUER"):
     if not all(
-        role in {"user", "reviewer", "admin"} and group for role, group in AGENTSTATE_OIDC_ROLES
+        role in {"user", "auditor", "reviewer", "admin"} and group
+        for role, group in AGENTSTATE_OIDC_ROLES
     ):
         raise ImproperlyConfigured("AGENTSTATE_OIDC_ROLES should be like admin=GROUP,user=*.")
     if not env.text("AGENTSTATE_OIDC_CLIENT_ID"):
@@ -332,6 +334,8 @@ SPECTACULAR_SETTINGS = {
         "ScheduleStatus": "agentstate.runtime.models.Schedule.Status",
         "ApprovalStatus": "agentstate.approvals.models.Status",
         "ActivityKind": "agentstate.approvals.models.Activity.Kind",
+        "StandingApprovalStatus": "agentstate.approvals.models.StandingApproval.State",
+        "SpotCheck": ["due", "fine", "objected"],
         "MemoryKind": "agentstate.memory.models.Kind",
     },
 }

@@ -90,8 +90,11 @@ class Chat:
         context: dict[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         results: Sequence[Result] | None = None,
+        email: str = "",
+        groups: Sequence[str] = (),
     ) -> None:
         from agentstate.accounts import members
+        from agentstate.accounts.groups import add as add_group
         from agentstate.accounts.secrets import store
         from agentstate.conversations import library
 
@@ -104,6 +107,9 @@ class Chat:
             for role in ("user", "admin")
         )
         with self._scope():
+            members.set_manager(self._user, self._admin, by=None)
+            members.set_email(self._user, email, by=self._admin)
+            self._user.groups.set([add_group(title, by=self._admin).pk for title in groups])
             for secret, value in (secrets or {}).items():
                 store(self._organisation.pk, secret, value, owner=None, by=None)
             self._conversation = library.start(self._user, agent=agent.name, context=context)
@@ -249,10 +255,20 @@ class Harness:
         context: dict[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
         results: Sequence[Result] | None = None,
+        email: str = "",
+        groups: Sequence[str] = (),
     ) -> Chat:
         """With a script, the model's first reply is its first item, and so on. With `results`, no
         tool runs, and a call that has none fails the test."""
-        return Chat(agent, script=script, context=context, secrets=secrets, results=results)
+        return Chat(
+            agent,
+            script=script,
+            context=context,
+            secrets=secrets,
+            results=results,
+            email=email,
+            groups=groups,
+        )
 
     def crashing(
         self,
@@ -261,6 +277,8 @@ class Harness:
         *,
         context: dict[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
+        email: str = "",
+        groups: Sequence[str] = (),
     ) -> Iterator[Chat]:
         """Yield a chat for each crash: just before, and just after, each of the worker's commits.
 
@@ -269,7 +287,13 @@ class Harness:
         for moment in count():
             yield (
                 chat := Chat(
-                    agent, crash_at=moment, script=script, context=context, secrets=secrets
+                    agent,
+                    crash_at=moment,
+                    script=script,
+                    context=context,
+                    secrets=secrets,
+                    email=email,
+                    groups=groups,
                 )
             )
             if not chat.crashed:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from decimal import Decimal
 from typing import Any
 
 from agentstate.conversations.masks import MASK
@@ -19,6 +20,12 @@ def digest(tool: str, arguments: Any) -> str:
 def canonical(arguments: Any) -> str:
     """Arguments as text that is the same for any order of keys, and for 59, 59.0 and "59.00"."""
     return exact.dumps(_with_plain_numbers(arguments), sort_keys=True)
+
+
+def as_number(value: Any) -> Decimal | None:
+    """The value as a number, if it is one or is text that plainly spells one."""
+    is_number = type(value) in {int, float} or (isinstance(value, str) and _NUMBER.fullmatch(value))
+    return Decimal(str(value)) if is_number else None
 
 
 def _with_plain_numbers(value: Any) -> Any:

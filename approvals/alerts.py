@@ -1,61 +1,69 @@
 """Who is told when a request changes, or when too few people can decide it."""
 
+from collections.abc import Iterator
 from datetime import timedelta
-
-from django.db.models import QuerySet
 
 from agentstate.accounts import members
 from agentstate.accounts.models import Member
-from agentstate.approvals import outbox, queues, wording
-from agentstate.approvals.models import Activity, ApprovalRequest, Notification, Status, Topic
+from agentstate.approvals import deciders, outbox, wording
+from agentstate.approvals.models import (
+    AMONG_REVIEWERS,
+    TO_BE_DECIDED,
+    Activity,
+    ApprovalRequest,
+    Notification,
+    Topic,
+    Webhook,
+)
 from agentstate.core import clock
 from agentstate.core.exact import Json
 
 Kind = Activity.Kind
 
-TO_BE_DECIDED = {Kind.REQUESTED, Kind.ESCALATED, Kind.EDITED}
 BETWEEN_WARNINGS = timedelta(hours=1)  # For one queue, however many requests are stranded in it.
 
 
 def request_changed(request: ApprovalRequest, kind: Activity.Kind, by: Member | None) -> None:
-    if kind == Kind.COMMENTED:
+    if kind in AMONG_REVIEWERS:
         return
-    readers = _readers(request, kind).exclude(pk=by.pk if by else 0)
-    if to := outbox.destinations(request.organisation_id, Topic.APPROVALS, readers):
+    to = outbox.destinations(request.organisation_id, Topic.APPROVALS, _readers(request, kind, by))
+    if request.standing_id:  # Its purpose is to spare people, so only programs are told.
+        to = [
+            hook for hook in to if isinstance(hook, Webhook) and hook.kind == Webhook.Kind.STANDARD
+        ]
+    if to:
         words = wording.what_is_asked(request) if kind in TO_BE_DECIDED else ""
+        if kind == Kind.REROUTED:
+            words = f"{request.activity.latest('pk').comment}\n\n{words}"
         outbox.enqueue(to, f"approval.{kind}", _about(request), words, request=request)
-    if kind in TO_BE_DECIDED and request.queue:
-        _warn_if_stranded(request)
+    if kind in TO_BE_DECIDED and not request.is_confirmation:
+        warn_if_stranded(request)
 
 
-def reviewers_changed(organisation_id: int) -> None:
-    for queue in queues.stranded(organisation_id):
-        pending = ApprovalRequest.objects.filter(
-            organisation=organisation_id, status=Status.PENDING, queue=queue
-        )
-        terms = queues.WHO_DECIDES
-        for request in pending.order_by(*terms, "due_at").distinct(*terms):
-            _warn_if_stranded(request)
-
-
-def _warn_if_stranded(request: ApprovalRequest) -> None:
+def warn_if_stranded(request: ApprovalRequest) -> None:
+    if request.is_named and not request.is_with_admins:  # It goes to the admins first.
+        return
     admins = members.admins_of(request.organisation_id)
     to = outbox.destinations(request.organisation_id, Topic.NO_REVIEWERS, admins)
     warned = Notification.objects.filter(
         organisation=request.organisation_id,
         created_at__gt=clock.after(-BETWEEN_WARNINGS),
         payload__type=Topic.NO_REVIEWERS.value,
-        payload__data__queue=str(request.queue),
+        payload__data__contains={"queue": request.queue and request.queue.name},
     )
-    if to and queues.lacks_reviewers(request) and not warned.exists():
+    if to and deciders.lacks_reviewers(request) and not warned.exists():
         outbox.enqueue(to, Topic.NO_REVIEWERS.value, _about(request), "", request=request)
 
 
-def _readers(request: ApprovalRequest, kind: Activity.Kind) -> QuerySet[Member]:
-    if kind in TO_BE_DECIDED or kind == Kind.KEPT:
-        return queues.able_to_review(request)
-    is_told = f"approval.{kind}" in wording.EMAILS
-    return Member.objects.filter(pk=request.requester_id) if is_told else Member.objects.none()
+def _readers(request: ApprovalRequest, kind: Activity.Kind, by: Member | None) -> Iterator[Member]:
+    """A generator, so that nothing is looked up while email is off."""
+    if kind == Kind.PASSED:
+        ids = {request.passes.latest("pk").deputy_id}
+    elif kind in TO_BE_DECIDED or kind == Kind.KEPT:
+        ids = deciders.able_to_decide(request)
+    else:
+        ids = {request.requester_id} if f"approval.{kind}" in wording.EMAILS else set()
+    yield from Member.objects.filter(pk__in=ids - {by and by.pk}).order_by("pk")
 
 
 def _about(request: ApprovalRequest) -> Json:
@@ -67,6 +75,7 @@ def _about(request: ApprovalRequest) -> Json:
         "agent": request.agent,
         "requester": request.requester.username,
         "queue": request.queue.name if request.queue else None,
+        "by": deciders.named_in(request),
         "level": request.level,
         "revision": request.revision,
         "due_at": request.due_at.isoformat(),

@@ -1,19 +1,23 @@
 """What a reviewer does. Rights, state and revision are all checked under the request's lock."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
-from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import actions, rules, schemas
+from agentstate.approvals import actions, deciders, lifecycle, rules, schemas
 from agentstate.approvals.lifecycle import Kind, apply_terms, close, locked, log, require_pending
-from agentstate.approvals.models import MAX_COMMENT_LENGTH, ApprovalRequest, Status
+from agentstate.approvals.models import (
+    ADMINS,
+    MAX_COMMENT_LENGTH,
+    Activity,
+    ApprovalRequest,
+    Status,
+)
 from agentstate.approvals.policy import Approval
-from agentstate.approvals.queues import able_to_review, levels_of
-from agentstate.conversations import access
 from agentstate.conversations.masks import Masks, unmask
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
@@ -27,24 +31,20 @@ def approve(
     request: ApprovalRequest, *, by: Member, revision: int | None = None, comment: str = ""
 ) -> None:
     with locked(request):
-        _require_decidable(request, by, revision)
+        principal = _act_on(request, by, revision)
         rules.require_unblocked(request.organisation_id, request.tool)
-        _drop_votes_without_a_right(request)
-        if by.pk in request.voters:
-            raise Conflict("You have approved this already. It needs another reviewer.")
-        request.voters.append(by.pk)
-        request.save(update_fields=["voters"])
-        log(request, Kind.VOTED, by=by, comment=comment)
-        if len(request.voters) >= request.reviewers:
-            close(request, Status.APPROVED, by=by, comment=comment)
+        _drop_what_has_lapsed(request)
+        if why := deciders.why_no_further_vote(request, by):
+            raise Conflict(why)
+        lifecycle.vote(request, by=by, on_behalf_of=principal, comment=comment)
 
 
 def reject(
     request: ApprovalRequest, *, by: Member, revision: int | None = None, comment: str = ""
 ) -> None:
     with locked(request):
-        _require_decidable(request, by, revision)
-        close(request, Status.REJECTED, by=by, comment=comment)
+        principal = _act_on(request, by, revision)
+        close(request, Status.REJECTED, by=by, on_behalf_of=principal, comment=comment)
 
 
 DECISIONS = {"approve": approve, "reject": reject}
@@ -65,21 +65,21 @@ def decide_once(
 
 
 def retract(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
-    """Take the reviewer's vote back."""
+    """Take back the reviewer's vote, or the one that a deputy has cast for them."""
     with locked(request):
         require_pending(request)
-        if by.pk not in request.voters:
+        if not (vote := request.votes().filter(Q(actor=by) | Q(on_behalf_of=by)).first()):
             raise Conflict("You have no vote on this to take back.")
-        _drop_vote(request, by.pk, by=by, comment=comment)
+        _drop_vote(request, vote, by=by, comment=comment)
 
 
 def recount(among: QuerySet[ApprovalRequest]) -> None:
-    """Drop the votes of reviewers who no longer have the right to vote on these requests."""
-    voted_on = among.filter(status=Status.PENDING).exclude(voters=[])
+    """Drop the votes and the passes of reviewers who have lost the right to these requests."""
+    voted_on = among.filter(status=Status.PENDING).exclude(voters=[], stand_ins=[])
     for request in voted_on.order_by("conversation", "pk"):
         with locked(request):
             if request.is_pending:
-                _drop_votes_without_a_right(request)
+                _drop_what_has_lapsed(request)
 
 
 def edit(
@@ -92,7 +92,7 @@ def edit(
     revalidate: Revalidate | None = None,
 ) -> None:
     with locked(request):
-        _require_decidable(request, by, revision)
+        principal = _act_on(request, by, revision)
         require_editable(request, by)
         terms = None
         if revalidate:
@@ -108,12 +108,15 @@ def edit(
 
         difference = {"before": request.arguments, "after": arguments}
         request.arguments, request.digest = arguments, actions.digest(request.tool, arguments)
+        request.evidence, request.stands_out = None, False
         request.revise()
         # A policy that now asks for no review leaves the terms alone: someone still approves.
-        if terms and not terms.confirm:
-            _change_terms(request, terms)
+        unknown_names = _change_terms(request, terms) if terms and not terms.confirm else []
         request.save()
-        log(request, Kind.EDITED, by=by, comment=comment, details=difference)
+        log(
+            request, Kind.EDITED, by=by, on_behalf_of=principal, comment=comment, details=difference
+        )
+        lifecycle.after_new_terms(request, unknown_names)
 
 
 @transaction.atomic
@@ -130,8 +133,8 @@ def answer(request: ApprovalRequest, value: Any, *, by: Member) -> None:
 
 
 def require_editable(request: ApprovalRequest, member: Member) -> None:
-    _require_decidable(request, member, request.revision)
-    if request.queue is None and not request.is_graph_interrupt:
+    require_decidable(request, member, request.revision)
+    if request.is_confirmation and not request.is_graph_interrupt:
         raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
 
 
@@ -141,46 +144,30 @@ def add_comment(request: ApprovalRequest, text: str, *, by: Member) -> None:
             f"Write a comment of up to {MAX_COMMENT_LENGTH:,} characters.", field="comment"
         )
     with locked(request):
-        if not is_reviewing(request, by):
-            raise NotAllowed("Only this queue's reviewers and admins can comment.")
+        if not deciders.is_reviewing(request, by):
+            raise NotAllowed("Only this request's reviewers and admins can comment.")
         log(request, Kind.COMMENTED, by=by, comment=text)
-
-
-def is_reviewing(request: ApprovalRequest, member: Member) -> bool:
-    """Whether the member sees the request as a reviewer does, whatever their level."""
-    return member.is_admin or (
-        request.requester_id != member.pk and request.queue in levels_of(member)
-    )
-
-
-def why_not_allowed(request: ApprovalRequest, member: Member) -> str | None:
-    """Why the member has no right to decide, if they have none."""
-    if request.queue is None:
-        if request.requester_id != member.pk:
-            return f"Only {request.requester} can confirm this."
-        with scope.of_organisation(request.organisation_id):
-            chat = request.conversation
-            lost_access = chat and not access.can_take_part(member, chat)
-        return "You can no longer take part in its conversation." if lost_access else None
-    if request.requester_id == member.pk:
-        return "You cannot decide your own request."
-    held = levels_of(member)
-    if any(held.get(queue, 0) < level for queue, level in request.needed_levels):
-        return f"This needs a reviewer with {_levels_in_words(request)}."
-    return None
-
-
-def _levels_in_words(request: ApprovalRequest) -> str:
-    return " and ".join(f"level {level} in {queue}" for queue, level in request.needed_levels)
 
 
 def _is_edit(request: ApprovalRequest, arguments: Arguments) -> bool:
     return exact.dumps(arguments, sort_keys=True) != exact.dumps(request.arguments, sort_keys=True)
 
 
-def _require_decidable(request: ApprovalRequest, member: Member, revision: int | None) -> None:
-    if why := why_not_allowed(request, member):
+def _act_on(request: ApprovalRequest, member: Member, revision: int | None) -> Member | None:
+    """Check the member's right. Returns the reviewer for whom they stand in, if they do."""
+    require_decidable(request, member, revision)
+    if principal := deciders.principal_of(request, member):
+        deciders.show_to(request, member)
+    return principal
+
+
+def require_decidable(request: ApprovalRequest, member: Member, revision: int | None) -> None:
+    if why := deciders.why_not_allowed(request, member):
         raise NotAllowed(why)
+    require_current(request, revision)
+
+
+def require_current(request: ApprovalRequest, revision: int | None) -> None:
     require_pending(request)
     if request.due_at <= clock.now():
         raise Conflict("Too late: the deadline has passed.")
@@ -195,28 +182,52 @@ def _require_decidable(request: ApprovalRequest, member: Member, revision: int |
         )
 
 
-def _drop_votes_without_a_right(request: ApprovalRequest) -> None:
-    if request.voters:
-        lapsed = Member.objects.filter(pk__in=request.voters).exclude(
-            pk__in=able_to_review(request)
-        )
-        for voter in lapsed:
-            why = f"{voter} no longer has {_levels_in_words(request)}."
-            _drop_vote(request, voter.pk, by=None, comment=why)
+def _drop_what_has_lapsed(request: ApprovalRequest) -> None:
+    deciders.drop_lapsed_passes(request)
+    if not request.voters:
+        return
+    entitled = deciders.entitled(request)
+    for vote in request.votes().select_related("actor", "on_behalf_of"):
+        assert vote.actor
+        holder = vote.on_behalf_of or vote.actor
+        if holder.pk not in entitled:
+            _drop_vote(request, vote, by=None, comment=deciders.what_was_lost(request, holder))
+        elif not deciders.can_stand_in(vote.actor):
+            _drop_vote(request, vote, by=None, comment=f"{vote.actor} can no longer be a deputy.")
 
 
-def _drop_vote(request: ApprovalRequest, voter_id: int, *, by: Member | None, comment: str) -> None:
-    request.votes().filter(actor=voter_id).update(retracted=True)
-    request.voters.remove(voter_id)
-    request.save(update_fields=["voters"])
+def _drop_vote(
+    request: ApprovalRequest, vote: Activity, *, by: Member | None, comment: str
+) -> None:
+    request.votes().filter(pk=vote.pk).update(retracted=True)
+    request.voters.remove(vote.actor_id)
+    if vote.on_behalf_of_id:
+        request.voted_for.remove(vote.on_behalf_of_id)
+    request.save(update_fields=["voters", "voted_for"])
     log(request, Kind.RETRACTED, by=by, comment=comment)
 
 
-def _change_terms(request: ApprovalRequest, terms: Approval) -> None:
-    """Apply new terms after an edit, without extending the deadline or undoing an escalation."""
-    queue, code_queue, due_at = request.queue, request.code_queue, request.due_at
-    apply_terms(request, rules.tightened(request.organisation_id, request.tool, terms) or terms)
-    if request.escalated:
-        request.queue, request.escalate_to, request.due_at = queue, None, due_at
-        request.code_queue = code_queue
-    request.due_at = min(request.due_at, due_at)
+def _change_terms(request: ApprovalRequest, terms: Approval) -> list[str | None]:
+    """Apply new terms after an edit, without extending the deadline or undoing an escalation.
+
+    Returns the names in them that are nobody's.
+    """
+    before = copy.copy(request)
+    tightened = rules.tightened(request.organisation_id, request.tool, terms)
+    unknown_names = apply_terms(request, tightened or terms)
+    if before.escalated:
+        request.escalate_to, request.due_at = None, before.due_at
+    # An escalation stands in for those who let the deadline pass, and for nobody else.
+    if (
+        before.escalated
+        and before.queue
+        and (not request.is_named or _named(request) == _named(before))
+    ):
+        request.queue, request.code_queue = before.queue, before.code_queue
+        request.is_named = request.is_named and before.is_named
+    request.due_at = min(request.due_at, before.due_at)
+    return unknown_names
+
+
+def _named(request: ApprovalRequest) -> tuple[set[int], set[int]]:
+    return {*request.named_members}, {*request.named_groups} - {ADMINS}

@@ -9,8 +9,16 @@ from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals.decisions import is_reviewing, why_not_allowed
-from agentstate.approvals.models import Activity, ApprovalRequest, Queue, Status
+from agentstate.approvals import deciders
+from agentstate.approvals.deciders import is_reviewing, why_not_allowed
+from agentstate.approvals.models import (
+    AMONG_REVIEWERS,
+    CONFIRMATIONS,
+    Activity,
+    ApprovalRequest,
+    Queue,
+    Status,
+)
 from agentstate.approvals.queues import levels_of
 from agentstate.audit.models import Event
 from agentstate.conversations import access, history, readings
@@ -23,16 +31,25 @@ PAGE = 40
 
 
 def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRequest]:
-    """The pending requests on which a member with these levels can vote now."""
-    within_level = [Q(queue=queue, level__lte=level) for queue, level in levels.items()]
-    as_coded = [Q(code_queue=queue, code_level__lte=level) for queue, level in levels.items()]
-    reviews = Q(*within_level, _connector=Q.OR) & ~Q(requester=member) if levels else Q(pk=None)
-    reviews &= Q(*as_coded, code_queue=None, _connector=Q.OR)
+    """The pending requests on which a member with these levels can vote now.
+
+    Those that they have passed on are left out.
+    """
     pending = ApprovalRequest.objects.filter(
         organisation=member.organisation_id, status=Status.PENDING
     )
-    mine = reviews | Q(queue=None, requester=member)
-    return pending.filter(mine).exclude(voters__contains=[member.pk])
+    reviews, as_one = deciders.decidable_by(member, levels), {member.pk}
+    passed_to_them, passed_on = [], []
+    for link in deciders.links_of(member):
+        if link.request_id:
+            (passed_to_them if link.deputy_id == member.pk else passed_on).append(link.request_id)
+            continue
+        as_one |= {link.principal_id, link.deputy_id}
+        if link.deputy_id == member.pk:
+            reviews |= deciders.decidable_by(link.principal, levels_of(link.principal))
+    reviews = (reviews | Q(pk__in=passed_to_them)) & ~Q(requester=member) & ~Q(pk__in=passed_on)
+    has_voted = Q(voters__overlap=[*as_one]) | Q(voted_for__overlap=[*as_one])
+    return pending.filter(reviews | Q(CONFIRMATIONS, requester=member)).exclude(has_voted)
 
 
 def moved_to(request_id: UUID, member: Member) -> ApprovalRequest | None:
@@ -54,8 +71,8 @@ def moved_to(request_id: UUID, member: Member) -> ApprovalRequest | None:
 
 def history_of(request: ApprovalRequest, viewer: Member) -> QuerySet[Activity]:
     """The request's history. Reviewers' comments are hidden from the requester."""
-    lines = request.activity.select_related("actor")
-    return lines if is_reviewing(request, viewer) else lines.exclude(kind=Activity.Kind.COMMENTED)
+    lines = request.activity.select_related("actor", "on_behalf_of")
+    return lines if is_reviewing(request, viewer) else lines.exclude(kind__in=AMONG_REVIEWERS)
 
 
 def as_shown_to(viewer: Member, request: ApprovalRequest, value: Any) -> Any:
@@ -103,7 +120,7 @@ class Background:
     transcript: list[Checkpoint]
     lead_up: list[Checkpoint]  # If a sub-agent asks: the chat itself, up to the call to it.
     other_requests: list[ApprovalRequest]
-    related_calls: list[Event]
+    related_calls: list[Event] | None
     needs_reason: bool  # An admin who is no reviewer of it must say why they read the chat.
 
 
@@ -119,21 +136,43 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
         # Of private chats only this one's. A deleted chat may have been private.
         open_chats = Conversation.objects.filter(private=False).values("pk")
         shown = Q(conversation_id__in=open_chats) | Q(conversation_id=request.conversation_id)
-        was_reviewed = Q(approval_id__in=[other.pk for other in other_requests if other.queue_id])
-        related_calls = list(
-            calls.filter(shown | was_reviewed).select_related("content").order_by("-at")[:5]
+        was_reviewed = Q(
+            approval_id__in=[other.pk for other in other_requests if not other.is_confirmation]
         )
-        chat = request.conversation
-        transcript, lead_up = list[Checkpoint](), list[Checkpoint]()
-        # Having asked gives no right to read: the requester may have been a guest.
-        has_right = chat and access.right_of(viewer, chat)
-        serves_queue = viewer.pk != request.requester_id and request.queue in levels_of(viewer)
-        needs_reason = bool(chat and not serves_queue and readings.needs_reason(viewer, chat))
-        if chat and (has_right or is_reviewing(request, viewer)) and not needs_reason:
-            transcript, lead_up = _transcripts(request, before)
-            if transcript and not has_right:
-                record_change("conversation.read", chat, viewer, approval_id=request.pk)
-        return Background(transcript, lead_up, other_requests, related_calls, needs_reason)
+        latest = calls.filter(shown | was_reviewed).select_related("content").order_by("-at")[:5]
+        # Whoever is named, or stands in for someone, is asked about this request alone.
+        sees_calls = viewer.is_admin or viewer.pk == request.requester_id
+        related_calls = [*latest] if sees_calls or request.queue in levels_of(viewer) else None
+        transcript, lead_up = (
+            _transcripts(request, before) if open_chat(request, viewer) else ([], [])
+        )
+        return Background(
+            transcript, lead_up, other_requests, related_calls, needs_reason(request, viewer)
+        )
+
+
+def needs_reason(request: ApprovalRequest, viewer: Member) -> bool:
+    """Whether the viewer is an admin who does not review the request, so must give a reason."""
+    chat = request.conversation
+    return bool(
+        chat and readings.needs_reason(viewer, chat) and not deciders.is_asked(request, viewer)
+    )
+
+
+def open_chat(request: ApprovalRequest, viewer: Member) -> bool:
+    """Whether the viewer may read the chat up to the request. A reviewer's reading is recorded.
+
+    Needs the organisation's scope.
+    """
+    if not (request.checkpoint_id and (chat := request.conversation)):
+        return False
+    # Having asked gives no right to read: the requester may have been a guest.
+    if access.right_of(viewer, chat):
+        return True
+    if not is_reviewing(request, viewer) or needs_reason(request, viewer):
+        return False
+    record_change("conversation.read", chat, viewer, approval_id=request.pk)
+    return True
 
 
 def _transcripts(

@@ -1,6 +1,6 @@
 """A request's life from the asking side: filing, withdrawing, deadlines and the outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
@@ -10,11 +10,11 @@ from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import actions, alerts, models, rules, schemas
-from agentstate.approvals.models import OPEN, Activity, ApprovalRequest, Queue, Status
+from agentstate.approvals import actions, alerts, covering, deciders, models, rules, schemas
+from agentstate.approvals.models import ADMINS, OPEN, Activity, ApprovalRequest, Queue, Status
 from agentstate.approvals.policy import DEFAULT_QUEUE, Approval, MovedByRule
 from agentstate.approvals.queues import ensure_queue
-from agentstate.approvals.signals import request_changed
+from agentstate.approvals.signals import request_changed, requests_redacted
 from agentstate.audit.events import record
 from agentstate.conversations import changes
 from agentstate.conversations.masks import Masks
@@ -31,7 +31,10 @@ _deadlines = Sweep("Enforcing a request's deadline")
 def file(
     requester: Member, tool: str, arguments: dict[str, Any], approval: Approval, **fields: Any
 ) -> ApprovalRequest:
-    """File a request on exactly these terms. Needs the organisation's scope."""
+    """File a request on exactly these terms. Needs the organisation's scope.
+
+    If a standing approval covers the request, it is approved already when this returns.
+    """
     request = ApprovalRequest(
         organisation_id=requester.organisation_id,
         requester=requester,
@@ -40,9 +43,15 @@ def file(
         digest=actions.digest(tool, arguments),
         **fields,
     )
-    apply_terms(request, approval)
+    unknown_names = apply_terms(request, approval)
+    request.standing = covering.find(request)
+    request.spot_check = covering.spot_check_for(request.standing)
     request.save(force_insert=True)
     log(request, Kind.REQUESTED, by=None if request.run_id else requester)
+    if standing := request.standing:
+        vote(request, by=standing.reviewer, comment="By a standing approval.")
+    else:
+        reroute_if_short(request, unknown_names)
     return request
 
 
@@ -79,8 +88,12 @@ def filed_arguments(request: ApprovalRequest) -> Any:
     return first_edit.details["before"] if first_edit else request.arguments
 
 
-def apply_terms(request: ApprovalRequest, approval: Approval) -> None:
-    queue = None if approval.confirm else ensure_queue(request.organisation_id, approval.queue)
+def apply_terms(request: ApprovalRequest, approval: Approval) -> list[str | None]:
+    """Returns the names in the approval that are nobody's."""
+    holders, unknown_names = deciders.look_up(approval.by or [])
+    deciders.set_named(request, holders)
+    request.is_named, request.allows_standing = approval.by is not None, approval.standing
+    queue = ensure_queue(request.organisation_id, approval.queue) if approval.has_queue else None
     request.queue, request.level, request.reviewers = queue, approval.level, approval.reviewers
     request.code_queue = None
     if isinstance(approval, MovedByRule):
@@ -92,6 +105,28 @@ def apply_terms(request: ApprovalRequest, approval: Approval) -> None:
         request.escalate_to = ensure_queue(request.organisation_id, approval.escalate_to)
     else:
         request.escalate_to = queue.escalate_to if queue else None
+    return unknown_names
+
+
+def reroute_if_short(request: ApprovalRequest, unknown_names: Sequence[str | None] = ()) -> None:
+    """Send a request to the admins too, if too few of those whom it names can decide it."""
+    if request.is_named and not request.is_with_admins and deciders.lacks_reviewers(request):
+        why = deciders.why_too_few(request, unknown_names)
+        request.named_groups.append(ADMINS)
+        request.save(update_fields=["named_groups"])
+        log(request, Kind.REROUTED, by=None, comment=why)
+
+
+def vote(
+    request: ApprovalRequest, *, by: Member, comment: str, on_behalf_of: Member | None = None
+) -> None:
+    """Count a vote whose right has been checked. The last one that is needed approves."""
+    request.voters.append(by.pk)
+    request.voted_for += [on_behalf_of.pk] if on_behalf_of else []
+    request.save(update_fields=["voters", "voted_for"])
+    log(request, Kind.VOTED, by=by, on_behalf_of=on_behalf_of, comment=comment)
+    if len(request.voters) >= request.reviewers:
+        close(request, Status.APPROVED, by=by, on_behalf_of=on_behalf_of, comment=comment)
 
 
 def withdraw(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
@@ -160,9 +195,12 @@ def erase(requests: QuerySet[ApprovalRequest], *, by: Member | None) -> None:
             if request.is_open:
                 close(request, Status.CANCELLED, by=by)
     with pgtrigger.ignore("approvals.ApprovalRequest:approved_as_seen"):
-        requests.update(arguments={}, reason="", schema=None, idempotency_key="", digest="")
+        requests.update(
+            arguments={}, reason="", schema=None, idempotency_key="", digest="", evidence=None
+        )
     Activity.objects.filter(request__in=requests).update(comment="", details=None)
     models.Notification.objects.filter(request__in=requests).delete()
+    requests_redacted.send(ApprovalRequest, requests=requests)
 
 
 def enforce_deadlines(limit: int = 200) -> None:
@@ -180,25 +218,33 @@ def enforce_deadline(request: ApprovalRequest) -> None:
         if request.escalate_to is None:
             close(request, Status.EXPIRED, by=None, comment="Nobody decided before the deadline.")
             return
-        why = f"Not decided in time in {request.queue}, so it moved to {request.escalate_to}."
+        where = f" in {request.queue}" if request.queue else ""
+        why = f"Not decided in time{where}, so it moved to {request.escalate_to}."
         if _escalates_as_coded(request):
-            request.code_queue = None
+            request.code_queue, request.is_named = None, False
         request.queue, request.escalate_to, request.escalated = request.escalate_to, None, True
         request.due_at = now + request.queue.deadline
         request.revise()
         request.save()
         log(request, Kind.ESCALATED, by=None, comment=why)
+        after_new_terms(request)
+
+
+def after_new_terms(request: ApprovalRequest, unknown_names: Sequence[str | None] = ()) -> None:
+    deciders.drop_lapsed_passes(request)
+    reroute_if_short(request, unknown_names)
 
 
 def _escalates_as_coded(request: ApprovalRequest) -> bool:
     """True if the request escalates to where its code would send it.
 
-    If not, it follows its rule's queue, and reviewers still need a level in the code's queue.
+    If not, it follows its rule's queue, and reviewers must still be those that the code asked for.
     """
-    if not (request.queue and request.code_queue):
+    if not (request.queue and (request.code_queue or request.is_named)):
         return True
-    is_named_in_code = request.escalate_to != request.queue.escalate_to
-    return is_named_in_code or request.escalate_to == request.code_queue.escalate_to
+    if request.escalate_to != request.queue.escalate_to:  # Only the code can have named it.
+        return True
+    return bool(request.code_queue and request.escalate_to == request.code_queue.escalate_to)
 
 
 @contextmanager
@@ -237,6 +283,7 @@ def log(
     kind: Activity.Kind,
     *,
     by: Member | None,
+    on_behalf_of: Member | None = None,
     comment: str = "",
     details: dict[str, Any] | None = None,
 ) -> None:
@@ -244,12 +291,31 @@ def log(
     if comment and request.conversation_id:  # A reviewer may quote what they were shown.
         comment = Masks.of(request).mask_text(comment)
     request.activity.create(
-        kind=kind, actor=by, revision=request.revision, comment=comment, details=details
+        kind=kind,
+        actor=by,
+        on_behalf_of=on_behalf_of,
+        revision=request.revision,
+        comment=comment,
+        details=details,
     )
-    reviewing = by and kind in {Kind.VOTED, Kind.APPROVED, Kind.REJECTED, Kind.EDITED}
+    is_review = kind in {Kind.VOTED, Kind.APPROVED, Kind.REJECTED, Kind.EDITED}
+    facts = {
+        "queue": exact.clean(str(request.queue or "")),
+        "level": request.level,
+        "revision": request.revision,
+        "reviewers": [member.pk for member in (by, on_behalf_of) if member and is_review],
+    }
     content = {"arguments": request.arguments, "comment": comment} | (details or {})
     if kind == Kind.REQUESTED:
         content["reason"] = request.reason
+    if kind in {Kind.PASSED, Kind.REASSIGNED}:
+        content["to"] = deciders.names(**details or {})
+    elif kind == Kind.REQUESTED and request.is_named:
+        content["to"] = deciders.named_in(request)
+    if on_behalf_of:
+        content["on_behalf_of"] = on_behalf_of.username
+    if request.standing_id:
+        facts["standing_approval"] = str(request.standing_id)
     record(
         f"approval.{kind}",
         request.organisation_id,
@@ -263,13 +329,8 @@ def log(
         run_id=request.run_id,
         call_id=request.call_id,
         approval_id=request.pk,
-        facts={
-            "queue": exact.clean(str(request.queue or "")),
-            "level": request.level,
-            "revision": request.revision,
-            "reviewers": [by.pk] if by and reviewing else [],
-        },
+        facts=facts,
         content=content,
     )
     alerts.request_changed(request, kind, by)
-    request_changed.send(ApprovalRequest, request=request)
+    request_changed.send(ApprovalRequest, request=request, kind=kind)

@@ -31,8 +31,12 @@ def destinations(
     hooks = Webhook.objects.filter(
         organisation=organisation_id, topics__contains=[topic.value], is_gone=False
     )
+    return [*hooks, *by_email(readers)]
+
+
+def by_email(readers: Iterable[Member]) -> list[Webhook | Member]:
     readers = dict.fromkeys(readers) if settings.EMAIL_HOST else []
-    return [*hooks, *(reader for reader in readers if reader.email and reader.is_active)]
+    return [reader for reader in readers if reader.email and reader.is_active]
 
 
 def enqueue(to: list[Webhook | Member], kind: str, data: Json, words: str, **about: Any) -> None:

@@ -1,9 +1,11 @@
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 
 DEFAULT_QUEUE = "default"
 MAX_LEVEL = 5
 MAX_REVIEWERS = 10
+MAX_NAMES = 100
 MAX_DEADLINE = timedelta(days=365)
 
 
@@ -14,6 +16,9 @@ class Approval:
     `reviewers` distinct people, each with at least `level` in `queue`; or, with `confirm`, the
     user for whom it runs. After `deadline` the request moves to the queue `escalate_to`, or else
     expires. Both default to the queue's own.
+
+    `by` names the members and groups who decide, in place of a queue. If too few of them can, the
+    admins decide. With `standing=False`, no standing approval applies.
     """
 
     queue: str = DEFAULT_QUEUE
@@ -22,8 +27,17 @@ class Approval:
     deadline: timedelta | None = None
     escalate_to: str | None = None
     confirm: bool = False
+    _: KW_ONLY
+    by: Sequence[str | None] | None = None  # None among them is a manager whom the user lacks.
+    standing: bool = True
+
+    @property
+    def has_queue(self) -> bool:
+        return not self.confirm and self.by is None
 
     def __post_init__(self) -> None:
+        if self.by is not None:
+            self._check_names(self.by)
         for name in filter(None, [self.queue or " ", self.escalate_to]):
             if not (name.strip() and name.isprintable() and len(name) <= 64):
                 raise ValueError("A queue's name is 1 to 64 printable characters.")
@@ -36,6 +50,34 @@ class Approval:
         review = (self.queue, self.level, self.reviewers, self.escalate_to)
         if self.confirm and review != (DEFAULT_QUEUE, 1, 1, None):
             raise ValueError("confirm asks the user, so it takes no queue, level or reviewers.")
+
+    def _check_names(self, by: Sequence[str | None]) -> None:
+        is_list = isinstance(by, Collection) and not isinstance(by, str)
+        if not (is_list and all(isinstance(name, str | None) for name in by)):
+            raise TypeError("by takes a list of members' and groups' names, such as [ctx.manager].")
+        if len(by) > MAX_NAMES:
+            raise ValueError(f"by takes at most {MAX_NAMES} names. Name a group instead.")
+        if not self.has_queue and (self.queue, self.level, self.confirm) != (
+            DEFAULT_QUEUE,
+            1,
+            False,
+        ):
+            raise ValueError("by names who decides, so it takes no queue, level or confirm.")
+        object.__setattr__(self, "by", tuple(by))
+
+
+@dataclass(frozen=True)
+class FromProgram(Approval):
+    """An approval that an API caller asked for. Unlike an agent's code, they may name a friend."""
+
+
+@dataclass(frozen=True)
+class NamedInQueue(Approval):
+    """An approval with `by`, to which a rule has added a queue. Reviewers need both."""
+
+    @property
+    def has_queue(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,19 @@
 """Queues, and who may review in them at which level."""
 
-import functools
-from collections import Counter
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Q
 from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts import grants
 from agentstate.accounts.models import Group, Member, require_admin_or_operator
-from agentstate.approvals.models import LEVELS, ApprovalRequest, Queue, Status
+from agentstate.approvals.models import LEVELS, GroupGrant, MemberGrant, Queue
 from agentstate.approvals.policy import DEFAULT_QUEUE
 from agentstate.approvals.signals import reviewers_changed
 from agentstate.audit.events import record
 from agentstate.core.refusals import Invalid
 
-WHO_DECIDES = ["queue_id", "level", "code_queue_id", "code_level", "reviewers", "requester_id"]
 _PERMISSIONS = {level: name for name, level in LEVELS.items()}
 
 
@@ -77,7 +74,7 @@ def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:
 def levels_of(member: Member) -> dict[Queue, int]:
     """The member's highest level in each queue that they serve, as of now."""
     queues = Queue.objects.filter(organisation=member.organisation_id)
-    if not queues:
+    if member.is_auditor or not queues:
         return {}
     checker = ObjectPermissionChecker(member)
     checker.prefetch_perms(queues)
@@ -85,42 +82,9 @@ def levels_of(member: Member) -> dict[Queue, int]:
     return {queue: max(levels) for queue, levels in held.items() if levels}
 
 
-def lacks_reviewers(request: ApprovalRequest) -> bool:
-    return request.is_pending and able_to_review(request).count() < request.reviewers
-
-
-def stranded(organisation_id: int) -> Counter[Queue]:
-    """For each queue, how many pending requests have too few people who may decide them."""
-    pending = ApprovalRequest.objects.filter(
-        organisation=organisation_id, status=Status.PENDING, queue__isnull=False
-    )
-    queues = Queue.objects.filter(organisation=organisation_id).in_bulk()
-
-    @functools.cache
-    def able(queue_id: int, level: int) -> set[int]:
-        return {*_with_level(queues[queue_id], level).values_list("pk", flat=True)}
-
-    found = Counter[Queue]()
-    kinds = pending.values_list(*WHO_DECIDES).annotate(Count("pk"))
-    for queue, level, code_queue, code_level, needed, requester, count in kinds.order_by():
-        both = able(queue, level) & able(code_queue or queue, code_level if code_queue else level)
-        if len(both - {requester}) < needed:
-            found[queues[queue]] += count
-    return found
-
-
-def able_to_review(request: ApprovalRequest) -> QuerySet[Member]:
-    if request.queue is None:
-        return Member.objects.filter(pk=request.requester_id)
-    able = _with_level(request.queue, request.level).exclude(pk=request.requester_id)
-    if request.code_queue:
-        return able.filter(pk__in=_with_level(request.code_queue, request.code_level))
-    return able
-
-
-def _with_level(queue: Queue, level: int) -> QuerySet[Member]:
-    enough = {"permission__codename__in": [p for p, n in LEVELS.items() if n >= level]}
-    directly = queue.member_grants.filter(**enough).values("user")
-    groups = queue.group_grants.filter(**enough).values("group")
-    granted = Member.objects.filter(Q(pk__in=directly) | Q(groups__in=groups))
-    return granted.filter(organisation=queue.organisation_id, is_active=True).distinct()
+def with_level(queue_id: int, level: int) -> Q:
+    """A filter for the members who hold at least this level in the queue."""
+    rights = [name for name, held in LEVELS.items() if held >= level]
+    enough = Q(content_object=queue_id, permission__codename__in=rights)
+    directly = MemberGrant.objects.filter(enough).values("user")
+    return Q(pk__in=directly) | Q(groups__in=GroupGrant.objects.filter(enough).values("group"))

@@ -1,6 +1,5 @@
 """Admins' rules, which tighten a tool's policy without a deploy."""
 
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -9,12 +8,12 @@ from django.db import transaction
 from agentstate.accounts.models import Member
 from agentstate.approvals import signals
 from agentstate.approvals.models import DEFAULT_DEADLINE, Queue, Rule
-from agentstate.approvals.policy import Approval, MovedByRule
+from agentstate.approvals.policy import Approval, FromProgram, MovedByRule, NamedInQueue
 from agentstate.audit.events import record
 from agentstate.core import database
 from agentstate.core.refusals import NotAllowed
 
-TERMS = ["queue", "level", "reviewers", "deadline"]
+TERMS = ["queue", "level", "reviewers", "deadline", "forbids_standing"]
 
 _RULE = "SELECT * FROM approvals_rule WHERE organisation_id = %s AND tool = %s"
 
@@ -28,20 +27,20 @@ def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approv
         raise NotAllowed(block_notice(tool))
     terms = asked or Approval()
     queue = rule.queue.name if rule.queue else terms.queue
-    is_reviewed = asked and not asked.confirm
-    reviewed_in = {queue, terms.queue} if is_reviewed else {queue}
+    reviewed_in = {queue, terms.queue} if asked and asked.has_queue else {queue}
     deadlines = [_deadline_of(organisation_id, name) for name in reviewed_in]
-    tighter = replace(
-        terms,
-        confirm=False,
-        queue=queue,
-        level=max(terms.level, rule.level),
-        reviewers=max(terms.reviewers, rule.reviewers),
-        deadline=min(filter(None, [terms.deadline, rule.deadline, *deadlines])),
-    )
-    if len(reviewed_in) == 1:
-        return tighter
-    return MovedByRule(**vars(tighter), code_queue=terms.queue, code_level=terms.level)
+    tighter = vars(terms) | {
+        "confirm": False,
+        "queue": queue,
+        "level": max(terms.level, rule.level),
+        "reviewers": max(terms.reviewers, rule.reviewers),
+        "deadline": min(filter(None, [terms.deadline, rule.deadline, *deadlines])),
+        "standing": terms.standing and not rule.forbids_standing,
+    }
+    if len(reviewed_in) > 1:
+        return MovedByRule(**tighter, code_queue=terms.queue, code_level=terms.level)
+    needs_level = rule.queue or rule.level > 1 or isinstance(terms, FromProgram)
+    return (NamedInQueue if terms.by is not None and needs_level else Approval)(**tighter)
 
 
 def is_blocked(organisation_id: int, tool: str) -> bool:
@@ -67,6 +66,7 @@ def set_rule(
     level: int = 1,
     reviewers: int = 1,
     deadline: timedelta | None = None,
+    forbids_standing: bool = False,
 ) -> Rule:
     """Tighten the tool's rule. Whatever was stricter in the existing rule stays."""
     by.require_admin()
@@ -81,6 +81,7 @@ def set_rule(
         level=max(level, rule.level),
         reviewers=max(reviewers, rule.reviewers),
         deadline=min(filter(None, [deadline, rule.deadline]), default=None),
+        forbids_standing=forbids_standing or rule.forbids_standing,
     )
 
 

@@ -3,15 +3,15 @@
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Count, F, Q
-from django.db.models.functions import TruncDate
+from django.db.models import Count, F, Q, Value
+from django.db.models.functions import Coalesce, TruncDate
 
-from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.approvals.models import CONFIRMATIONS, ApprovalRequest, Status
 from agentstate.audit.statistics import Percentile
 
 
 def time_to_decision(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
-    return _waits(organisation_id, since, name=F("queue__name"))
+    return _waits(organisation_id, since, name=Coalesce("queue__name", Value("Named reviewers")))
 
 
 def waits_by_day(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
@@ -20,7 +20,7 @@ def waits_by_day(organisation_id: int, since: datetime) -> list[dict[str, Any]]:
 
 def _waits(organisation_id: int, since: datetime, **group: Any) -> list[dict[str, Any]]:
     decided = ApprovalRequest.objects.filter(
-        organisation=organisation_id, queue__isnull=False, decided_at__gte=since
+        ~CONFIRMATIONS, organisation=organisation_id, standing=None, decided_at__gte=since
     ).exclude(status__in=[Status.EXPIRED, Status.CANCELLED])
     wait = F("decided_at") - F("created_at")
     figures = decided.values(**group).annotate(
@@ -38,7 +38,7 @@ def backlog(organisation_id: int, moments: list[datetime]) -> list[int]:
         return Q(decided_at=None) | Q(decided_at__gt=moment)
 
     requests = ApprovalRequest.objects.filter(
-        open_at(min(moments)), organisation=organisation_id, queue__isnull=False
+        ~CONFIRMATIONS, open_at(min(moments)), organisation=organisation_id
     )
     counts = {
         f"at_{number}": Count("pk", filter=open_at(moment) & Q(created_at__lte=moment))

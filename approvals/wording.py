@@ -13,7 +13,7 @@ MAX_LINE = 300
 MAX_WORDS = 2000
 
 _TO_ALL: dict[str, str] = {
-    Topic.NO_REVIEWERS: "A request for {tool} in {queue} has too few reviewers",
+    Topic.NO_REVIEWERS: "A request for {tool}{in_queue} has too few reviewers",
     Topic.UNKNOWN_OUTCOME: "It is not known whether {tool} took effect",
     Topic.COMPLETED: "{agent} has finished",
     Topic.FAILED: "{agent} has failed",
@@ -24,6 +24,11 @@ EMAILS: dict[str, str] = {
     "approval.requested": "{tool} is waiting for your decision",
     "approval.escalated": "{tool} was escalated and is waiting for your decision",
     "approval.edited": "{tool} was edited and is waiting for your decision",
+    "approval.rerouted": "{tool} has gone to the admins, and is waiting for your decision",
+    "approval.passed": "{tool} was passed on to you, and is waiting for your decision",
+    "approval.reassigned": "{tool} was reassigned, and is waiting for your decision",
+    "deputy.named": "{user} has named you as their deputy",
+    "standing.suspended": "Your standing approval of {tool} was suspended by an objection",
     "approval.kept": "{tool} is still waiting for you, though its user has edited their message",
     "approval.approved": "Your request for {tool} was approved",
     "approval.rejected": "Your request for {tool} was rejected",
@@ -56,20 +61,21 @@ def what_is_asked(request: ApprovalRequest) -> str:
 def for_email(notification: Notification) -> tuple[str, str]:
     """An email's subject and body. Text from others is quoted, so that it cannot pass for ours."""
     data = notification.payload["data"]
-    subject = _line(EMAILS[notification.payload["type"]].format(**data))
+    subject = _line(_filled(EMAILS[notification.payload["type"]], data))
     who = f"Requested for: {data['requester']}" if "requester" in data else f"For: {data['user']}"
     quoted = textwrap.indent(_words(notification), "> ", lambda line: True)
     return subject, "\n\n".join(filter(None, [f"{subject}.", who, quoted, data["url"]])) + "\n"
 
 
 def is_for_slack(payload: Json) -> bool:
-    """True for the event types that go to Slack. A user's own confirmations never do."""
-    return payload["type"] in _IN_SLACK and payload["data"].get("queue", True) is not None
+    """True for the event types that go to Slack. Only a queue's requests do."""
+    data = payload["data"]
+    return bool(payload["type"] in _IN_SLACK and data.get("queue", True) and not data.get("by"))
 
 
 def for_slack(notification: Notification) -> Json:
     data = notification.payload["data"]
-    sentence = _IN_SLACK.get(notification.payload["type"], "{tool} has changed").format(**data)
+    sentence = _filled(_IN_SLACK.get(notification.payload["type"], "{tool} has changed"), data)
     who = data.get("requester") or data["user"]
     words = _words(notification)
     lines = [
@@ -78,6 +84,10 @@ def for_slack(notification: Notification) -> Json:
         f"<{data['url']}|Open {'the request' if 'requester' in data else 'it'}>",
     ]
     return {"text": "\n".join(filter(None, lines)), "unfurl_links": False, "unfurl_media": False}
+
+
+def _filled(sentence: str, data: Json) -> str:
+    return sentence.format(**data, in_queue=f" in {data['queue']}" if data.get("queue") else "")
 
 
 def _escaped(text: str) -> str:

@@ -25,6 +25,8 @@ from agentstate.core.refusals import Invalid
 MAX_SIZE = 50 * 2**20
 MAX_PER_MESSAGE = 20
 PREVIEW = 2000
+# The names of the file for a result that is too long for a message.
+LONG_TEXT, LONG_JSON = LONG_RESULTS = ("result.txt", "result.json")
 
 _KEY = re.compile(r"\b[0-9a-f]{16}\b")
 

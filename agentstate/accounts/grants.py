@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group as DjangoGroup
 from django.db.models import Model
 from guardian.shortcuts import assign_perm, get_perms, remove_perm
 
+from agentstate.accounts import members
 from agentstate.accounts.models import Group, Member
 from agentstate.core.refusals import Invalid
 
@@ -29,10 +30,10 @@ def held_by(member: Member, target: Model) -> set[str]:
 def listed(of_members: Any, of_groups: Any) -> list[tuple[Holder, str]]:
     """Each member or group that has a grant on an object, with the right that it gives."""
     groups = of_groups.select_related("group__group", "permission").order_by("pk")
-    members = of_members.select_related("user", "permission").order_by("pk")
+    people = of_members.select_related("user", "permission").order_by("pk")
     return [
         *((held.group.group, held.permission.codename) for held in groups),
-        *((held.user, held.permission.codename) for held in members),
+        *((held.user, held.permission.codename) for held in people),
     ]
 
 
@@ -49,8 +50,11 @@ def named(name: str) -> Holder:
 
 
 def suggestions() -> list[str]:
-    members = Member.objects.filter(is_active=True, external_id="").order_by("username")[:500]
-    return [*map(name_of, Group.objects.all()), *map(name_of, members)]
+    return [*map(name_of, Group.objects.all()), *member_names()]
+
+
+def member_names() -> list[str]:
+    return [*members.staff().order_by("username").values_list("username", flat=True)[:500]]
 
 
 def facts(holder: Holder) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Groups of members, with which chats are shared and to which queues are given."""
 
 import uuid
+from collections.abc import Collection
 
 from django.db import IntegrityError, transaction
 
@@ -28,6 +29,17 @@ def rename(group: Group, title: str, *, by: Member) -> None:
         announce("group.renamed", by.organisation_id, by=by, title=title, before=before)
 
 
+@transaction.atomic
+def set_members(group: Group, wanted: Collection[Member], *, by: Member) -> None:
+    by.require_admin()
+    current = set(group.user_set.all())
+    group.user_set.set(wanted)
+    for member in {*wanted} - current:
+        announce("member.joined_group", by.organisation_id, by=by, user=member, group=group.title)
+    for member in current - {*wanted}:
+        _announce_leaving(member, group.title, by)
+
+
 def delete(group: Group, *, by: Member) -> None:
     """Delete a group. Its members lose the rights that they had through it."""
     by.require_admin()
@@ -39,7 +51,11 @@ def delete(group: Group, *, by: Member) -> None:
         group.delete()
         announce("group.deleted", by.organisation_id, by=by, title=title)
         for member in members:
-            announce("member.changed", by.organisation_id, by=by, user=member, left_group=title)
+            _announce_leaving(member, title, by)
+
+
+def _announce_leaving(member: Member, title: str, by: Member) -> None:
+    announce("member.changed", by.organisation_id, by=by, user=member, left_group=title)
 
 
 def _save(group: Group) -> None:

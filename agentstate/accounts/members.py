@@ -1,5 +1,7 @@
 """Adding members and changing their rights."""
 
+import re
+import secrets
 import uuid
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +14,7 @@ from django.db.models import Model, QuerySet
 from agentstate.accounts import scope
 from agentstate.accounts.models import Group, Member, Organisation, Role, require_admin_or_operator
 from agentstate.accounts.signals import account_changed
-from agentstate.core import database
+from agentstate.core import database, exact
 from agentstate.core.refusals import Conflict, Invalid
 
 DEFAULT_ORGANISATION = "default"
@@ -40,6 +42,7 @@ def add_member(
     role: str,
     password: str | None,
     email: str = "",
+    manager: Member | None = None,
     by: Member | None = None,
 ) -> Member:
     require_admin_or_operator(by)
@@ -50,13 +53,14 @@ def add_member(
         member.save()
         _follow_role(member)
         announce("member.added", organisation.pk, by=by, user=member, role=role)
+        set_manager(member, manager, by=by)
     return member
 
 
 def add_first_admin(name: str, *, password: str) -> Member:
     organisation = ensure_organisation()
     with scope.everywhere():
-        _lock(organisation.pk)
+        lock_organisation(organisation.pk)
         if has_admin():
             raise Conflict("This link has been used: there is an admin already.")
         return add_member(organisation, name, role=Role.ADMIN, password=password)
@@ -71,6 +75,34 @@ def active(member_id: int) -> Member | None:
     member: Member = found[0]
     member.organisation = found[1]
     return member
+
+
+def staff() -> QuerySet[Member]:
+    """The active members of the current scope's organisation, without its customers."""
+    return Member.objects.filter(is_active=True, external_id="")
+
+
+def named(name: str, *, field: str | None = None) -> Member:
+    if member := staff().filter(username__iexact=exact.clean(name)).first():
+        return member
+    raise Invalid(f"There is no member called {name}.", field=field)
+
+
+def manager_name(member: Member) -> str | None:
+    """None if they have no manager, or theirs has been removed."""
+    return staff().filter(reports=member).values_list("username", flat=True).first()
+
+
+def group_titles(member: Member) -> list[str]:
+    return sorted(Group.objects.filter(user=member).values_list("title", flat=True))
+
+
+def free_name(wanted: str) -> str:
+    """A sign-in name like an identity provider's, which no organisation has yet."""
+    name = re.sub(r"[^\w.+-]", "-", wanted)[:100]
+    with scope.everywhere():
+        is_taken = Member.objects.filter(username__iexact=name).exists()
+    return f"{name}-{secrets.token_hex(3)}" if is_taken else name
 
 
 def admins_of(organisation_id: int) -> QuerySet[Member]:
@@ -88,7 +120,9 @@ def change_member(
 ) -> None:
     by.require_admin()
     member.refuse_customer("have a role, an address or a group")
-    organisation = _lock(member.organisation_id)  # Two admins cannot demote each other at once.
+    organisation = lock_organisation(
+        member.organisation_id
+    )  # Two admins cannot demote each other at once.
     member.role, member.email = role, email
     _validate(member, unique=False)
     member.save(update_fields=["role", "email"])
@@ -98,6 +132,30 @@ def change_member(
     _follow_role(member)
     titles = [group.title for group in groups]
     announce("member.changed", organisation.pk, by=by, user=member, role=role, groups=titles)
+
+
+@transaction.atomic
+def set_manager(member: Member, manager: Member | None, *, by: Member | None) -> None:
+    require_admin_or_operator(by)
+    manager_id = manager.pk if manager else None
+    if manager_id == member.manager_id:
+        return
+    if manager == member:
+        raise Invalid("Nobody is their own manager.", field="manager")
+    member.manager = manager
+    member.save(update_fields=["manager"])
+    # By id, since the manager's erasure does not reach the events about someone else.
+    announce("member.manager_set", member.organisation_id, by=by, user=member, manager=manager_id)
+
+
+@transaction.atomic
+def set_email(member: Member, email: str, *, by: Member) -> None:
+    by.require_admin()
+    if email != member.email:
+        member.email = email
+        _validate(member, unique=False)
+        member.save(update_fields=["email"])
+        announce("member.email_set", member.organisation_id, by=by, user=member)
 
 
 @transaction.atomic
@@ -116,6 +174,7 @@ def anonymise(member: Member, *, by: Member | None) -> None:
         raise Conflict("This member has been erased already.")
     member.username, member.email = f"erased-{member.pk}-{uuid.uuid4().hex[:6]}", ""
     member.erased, member.last_login, member.external_id = True, None, ""
+    member.manager = None
     _deactivate(member)
     announce("member.erased", member.organisation_id, by=by, user=member)
 
@@ -128,6 +187,15 @@ def remove(member: Member, *, by: Member | None) -> None:
         raise Conflict("This member has been removed already.")
     _deactivate(member)
     announce("member.removed", member.organisation_id, by=by, user=member)
+
+
+@transaction.atomic
+def restore(member: Member, *, by: Member) -> None:
+    """Let a removed member sign in again. Their role, password and keys do not come back."""
+    by.require_admin()
+    member.is_active = True
+    member.save(update_fields=["is_active"])
+    announce("member.restored", member.organisation_id, by=by, user=member)
 
 
 @transaction.atomic
@@ -176,7 +244,7 @@ def announce(
 
 
 def _deactivate(member: Member) -> None:
-    organisation = _lock(member.organisation_id)
+    organisation = lock_organisation(member.organisation_id)
     had_admin = organisation.members.filter(role=Role.ADMIN).exists()
     member.role, member.is_active = Role.USER, False
     member.set_unusable_password()  # Sessions are signed with it.
@@ -190,10 +258,10 @@ def _deactivate(member: Member) -> None:
 
 def _follow_role(member: Member) -> None:
     reviewers = Group.objects.get(organisation=member.organisation_id, follows_role=True)
-    if member.role == Role.USER:
-        member.groups.remove(reviewers.pk)
-    else:
+    if member.role in {Role.REVIEWER, Role.ADMIN}:
         member.groups.add(reviewers.pk)
+    else:
+        member.groups.remove(reviewers.pk)
 
 
 def _require_an_admin(organisation: Organisation) -> None:
@@ -201,7 +269,7 @@ def _require_an_admin(organisation: Organisation) -> None:
         raise Conflict("An organisation needs an admin. Make someone else one first.")
 
 
-def _lock(organisation_id: int) -> Organisation:
+def lock_organisation(organisation_id: int) -> Organisation:
     return Organisation.objects.select_for_update(no_key=True).get(pk=organisation_id)
 
 

@@ -9,9 +9,17 @@ from django.db.models.functions import Lower
 
 from agentstate.core.clock import Now
 from agentstate.core.encryption import EncryptedField
-from agentstate.core.policies import NOT_FOR_MEMBERS, ONLY_ONES_OWN, OWNED, Policy, in_organisation
+from agentstate.core.policies import (
+    NOT_FOR_MEMBERS,
+    ONLY_ONES_OWN,
+    OWNED,
+    Policy,
+    in_organisation,
+    owned,
+)
 from agentstate.core.refusals import NotAllowed
 
+MAX_GROUP_TITLE = 256  # As long as an identity provider's.
 CUSTOMER_MARK = ":"  # In every customer's name, and valid in no other member's.
 
 validate_name = RegexValidator(
@@ -46,6 +54,7 @@ class Organisation(models.Model):
 
 class Role(models.TextChoices):
     USER = "user"
+    AUDITOR = "auditor"  # Reads the audit record, and changes nothing.
     REVIEWER = "reviewer"
     ADMIN = "admin"
 
@@ -57,6 +66,9 @@ def usual_emails() -> list[str]:
 class Member(auth.AbstractUser):
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="members")
     role = models.CharField(max_length=8, choices=Role, default=Role.USER)
+    manager = models.ForeignKey(
+        "self", models.SET_NULL, null=True, blank=True, related_name="reports"
+    )
     legal_hold = models.BooleanField(default=False)
     memory_paused = models.BooleanField(default=False)
     erased = models.BooleanField(default=False)
@@ -92,6 +104,14 @@ class Member(auth.AbstractUser):
         return self.role == Role.ADMIN
 
     @property
+    def is_auditor(self) -> bool:
+        return self.role == Role.AUDITOR
+
+    @property
+    def reads_audit_record(self) -> bool:
+        return self.is_admin or self.is_auditor
+
+    @property
     def is_customer(self) -> bool:
         """Read from the username, because an API key's member is loaded with only a few columns."""
         return CUSTOMER_MARK in self.username
@@ -99,6 +119,14 @@ class Member(auth.AbstractUser):
     def require_admin(self) -> None:
         if not self.is_admin:
             raise NotAllowed("Only an admin can do that.")
+
+    def require_audit_reader(self) -> None:
+        if not self.reads_audit_record:
+            raise NotAllowed("Only an admin or an auditor can read the audit record.")
+
+    def refuse_auditor(self) -> None:
+        if self.is_auditor:
+            raise NotAllowed("An auditor reads the audit record, and changes nothing.")
 
     def refuse_customer(self, what: str) -> None:
         if self.is_customer:
@@ -123,7 +151,8 @@ class Group(auth.Group):
     """
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="groups")
-    title = models.CharField(max_length=64)
+    title = models.CharField(max_length=MAX_GROUP_TITLE)
+    external_id = models.CharField(max_length=255, blank=True)  # The identity provider's.
     follows_role = models.BooleanField(default=False)  # Holds all reviewers and admins.
 
     class Meta:
@@ -138,6 +167,34 @@ class Group(auth.Group):
 
     def __str__(self) -> str:
         return self.title
+
+
+class DirectoryEntry(models.Model):
+    """What an identity provider has said of a member by SCIM. See accounts.directory."""
+
+    member = models.OneToOneField(
+        Member, models.CASCADE, primary_key=True, related_name="directory_entry"
+    )
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="+")
+    user_name = models.CharField(max_length=255)
+    external_id = models.CharField(max_length=255, blank=True)
+    # How the provider names their manager, who may be provisioned only later.
+    manager_reference = models.CharField(max_length=255, blank=True)
+    attributes = models.JSONField(default=dict)  # The whole resource, to give it back as it came.
+    is_suspended = models.BooleanField(default=False)  # The provider has deactivated them.
+    is_deleted = models.BooleanField(default=False)  # It is kept, so that they cannot sign in anew.
+    changed_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = [
+            Policy(owned("member_id"), name="directoryentry_scope"),
+            models.UniqueConstraint(
+                "organisation",
+                Lower("user_name"),
+                condition=Q(is_deleted=False),
+                name="directory_user_name",
+            ),
+        ]
 
 
 class KeyScope(models.TextChoices):

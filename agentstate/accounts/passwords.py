@@ -56,7 +56,9 @@ def links_by_address(email: str) -> list[tuple[Member, str]]:
     single sign-on."""
     with scope.everywhere():
         theirs = Member.objects.filter(email__iexact=email, is_active=True)
-        invited = {*theirs.filter(socialaccount=None)}  # They may have chosen none yet.
+        invited = theirs.filter(socialaccount=None)  # They may have chosen none yet.
+        if settings.SOCIALACCOUNT_PROVIDERS:  # A provisioned member signs in with the provider.
+            invited = invited.exclude(directory_entry__isnull=False, password_links=0)
         return [
             (member, link_for(member, by=None))
             for member in theirs

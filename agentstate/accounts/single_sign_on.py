@@ -1,31 +1,37 @@
 """Members who come from an identity provider. Its groups give their role, at every sign-in."""
 
-import re
-import secrets
 from typing import Any
 
 from django.conf import settings
 
-from agentstate.accounts import members
+from agentstate.accounts import directory, members
 from agentstate.accounts.models import Member, Role
 from agentstate.core.refusals import NotAllowed
 
 
-def update(member: Member, claims: dict[str, Any]) -> None:
+def member_for(claims: dict[str, Any], known: Member | None) -> Member:
+    """The member who signs in. `known` is the one who has signed in with this identity before."""
+    is_settled = known and not directory.was_deleted(known)
+    provisioned = None if is_settled else directory.provisioned_for(claims)
+    if member := provisioned or known:
+        _update(member, claims)
+        return member
+    return _add(claims)
+
+
+def _update(member: Member, claims: dict[str, Any]) -> None:
     role = _role(claims) if member.is_active else None
     if member.is_active:
         members.set_role(member, role or Role.USER)  # Their keys lose the old role too.
     _require(role)
 
 
-def add(claims: dict[str, Any]) -> Member:
-    """Create a member. An existing one is never reused: a name or an email proves no identity."""
+def _add(claims: dict[str, Any]) -> Member:
+    """Create a member. No other is reused: a name or an email proves no identity."""
     role = _require(_role(claims))
     email = str(claims.get("email") or "")
     wanted = str(claims.get("preferred_username") or email.partition("@")[0] or claims["sub"])
-    name = re.sub(r"[^\w.+-]", "-", wanted)[:100]
-    if Member.objects.filter(username__iexact=name).exists():
-        name = f"{name}-{secrets.token_hex(3)}"
+    name = members.free_name(wanted)
     organisation = members.ensure_organisation(settings.AGENTSTATE_OIDC_ORGANISATION)
     return members.add_member(organisation, name, role=role, password=None, email=email)
 

@@ -6,6 +6,7 @@ from uuid import UUID
 from django.http import Http404
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, views, viewsets
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
@@ -67,6 +68,8 @@ class Route(views.APIView):
         super().initial(request, *args, **kwargs)
         self.check_key()
         self.check_customer()
+        if request.method not in SAFE_METHODS:
+            self.member.refuse_auditor()
         if self.holds_transaction:
             self.transaction.enter_context(self.scope())
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from agentstate.accounts import scope
-from agentstate.accounts.models import Member, require_admin_or_operator
+from agentstate.accounts.models import Member
 from agentstate.audit.events import recorded
 from agentstate.audit.explorer import Query
 from agentstate.audit.models import Event
 from agentstate.core import exact
 
 BATCH = 500
+_AMONG_REVIEWERS = {"approval.commented", "approval.checked", "approval.objected"}
 FORMATS = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 _IDS = ["conversation_id", "checkpoint_id", "run_id", "call_id", "approval_id"]
@@ -23,7 +24,8 @@ _COLUMNS = [*_HEAD, *_CONTENT, *_FACTS, *_IDS, "other"]
 
 
 def export(query: Query, form: str, *, by: Member | None) -> Iterator[str]:
-    require_admin_or_operator(by)
+    if by:
+        by.require_audit_reader()
     pieces = _as_csv(query) if form == "csv" else map(_json_lines, _batches(query))
     return recorded(
         pieces, "audit.exported", query.organisation_id, actor=by, facts={"format": form}
@@ -38,7 +40,7 @@ def about(member: Member) -> Iterator[str]:
     for batch in _batches(Query(member.organisation_id, user=member)):
         hidden: dict[str, Any] = {"content": {}} if member.is_customer else {}
         yield _json_lines(
-            event | hidden for event in batch if event["action"] != "approval.commented"
+            event | hidden for event in batch if event["action"] not in _AMONG_REVIEWERS
         )
 
 

@@ -15,10 +15,11 @@ def user() -> None:
 
 @user.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(["user", "reviewer", "admin"]), default="user")
+@click.option("--role", type=click.Choice(["user", "auditor", "reviewer", "admin"]), default="user")
 @click.option("--email", default="", help="Where notifications go.")
+@click.option("--manager", metavar="NAME", help="The member who is their manager.")
 @options.org
-def add(name: str, role: str, email: str, org: str) -> None:
+def add(name: str, role: str, email: str, manager: str | None, org: str) -> None:
     """Add a member, and the organisation if it is new. Prints a generated password."""
     with startup.opened():
         from agentstate.accounts import members
@@ -26,7 +27,11 @@ def add(name: str, role: str, email: str, org: str) -> None:
         password = secrets.token_hex(10)
         with scope.everywhere():  # A refused member leaves no empty organisation behind.
             organisation = members.ensure_organisation(org)
-            members.add_member(organisation, name, role=role, password=password, email=email)
+            with scope.of_organisation(organisation.pk):
+                found = members.named(manager) if manager else None
+            members.add_member(
+                organisation, name, role=role, password=password, email=email, manager=found
+            )
         click.echo(f"Added {name} to {org} as {role}. Password: {password}")
 
 

@@ -8,7 +8,12 @@ Row = TypeVar("Row", bound=Model)
 def page(rows: QuerySet[Row], order: str, after: Any, size: int) -> tuple[list[Row], Any]:
     """The rows that follow the one whose key is `after`, and the `after` for the next page."""
     last = rows.model._default_manager.filter(pk=after).first() if after else None
-    found = list(following(rows, order, last)[: size + 1])
+    return first(following(rows, order, last), size)
+
+
+def first(rows: QuerySet[Row], size: int) -> tuple[list[Row], Any]:
+    """The first rows, and the `after` for the next page if there is one."""
+    found = list(rows[: size + 1])
     return found[:size], found[size - 1].pk if found[size:] else None
 
 

@@ -1,9 +1,10 @@
 from agentstate import Toolbox, ask_user
-from agentstate.demo import analysis, assistant, loans, migration, payables, support
+from agentstate.demo import analysis, assistant, helpdesk, loans, migration, payables, support
 
 # In the order in which they are offered.
 support_agent = support.support
 payables_agent = payables.payables
+helpdesk_agent = helpdesk.helpdesk
 loan_agent = loans.loans
 analysis_agent = analysis.analyst
 memory_agent = assistant.assistant

@@ -89,3 +89,13 @@ class Reading(Owned):
 
 class Switch(Owned):
     """Marks an owner whose readings now come from the new table."""
+
+
+class Access(Owned):
+    system = models.CharField(max_length=20)
+
+    class Meta:
+        constraints = [
+            Policy(OWNED, name="access_scope"),
+            models.UniqueConstraint(fields=["owner", "system"], name="access_once"),
+        ]

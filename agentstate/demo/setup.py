@@ -16,6 +16,9 @@ MEMBERS = [
     ("demo-admin", Role.ADMIN, 0),
     ("demo-senior-1", Role.REVIEWER, loans.SENIOR),
     ("demo-senior-2", Role.REVIEWER, loans.SENIOR),
+    ("demo-manager", Role.USER, 0),
+    ("demo-deputy", Role.USER, 0),
+    ("demo-auditor", Role.AUDITOR, 0),
 ]
 
 
@@ -33,5 +36,8 @@ def prepare(password_for: Callable[[str], str]) -> list[tuple[str, str, str]]:
                 if level:
                     queue = queues.ensure_queue(organisation.pk, loans.QUEUE)
                     queues.grant(queue, member, level=level, by=None)
+                if name == "demo-manager":
+                    for user in organisation.members.filter(username="demo-user", manager=None):
+                        members.set_manager(user, member, by=None)
             sign_ins.append(("senior reviewer" if level > 1 else role.value, name, password))
     return sign_ins

@@ -6,11 +6,12 @@ from typing import Any
 from agentstate.core.refusals import Conflict, NotAllowed, Refused
 from agentstate.http.throttling import TooMany
 
-PROTOCOLS = ("/v1/", "/ag-ui/", "/langgraph/")  # Their errors are never pages.
+PROTOCOLS = ("/v1/", "/ag-ui/", "/langgraph/", "/scim/")  # Their errors are never pages.
 OUTAGE = "The database is not available. Nothing is lost; try again in a moment."
 DISK_FULL = "The server's disk is full, so nothing more can be stored. Try again later."
 
 _STATUSES = {NotAllowed: 403, Conflict: 409, TooMany: 429}
+_SCIM_ERROR = "urn:ietf:params:scim:api:messages:2.0:Error"
 _OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 _OPENAI_TYPES = {
     401: "authentication_error",
@@ -34,6 +35,8 @@ def body(path: str, status: int, sentence: str, field: str | None = None) -> dic
     """An error's JSON, in the shape of the protocol at this path."""
     if path.startswith("/ag-ui/"):
         return {"type": "RUN_ERROR", "message": sentence, "code": HTTPStatus(status).name}
+    if path.startswith("/scim/"):
+        return {"schemas": [_SCIM_ERROR], "status": str(status), "detail": sentence}
     if not path.startswith("/v1/"):
         return {"detail": sentence}
     kind, code = _OPENAI_TYPES.get(status, "invalid_request_error"), _OPENAI_CODES.get(status)

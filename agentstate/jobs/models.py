@@ -14,6 +14,9 @@ class Job(models.Model):
         IMPORT = "import", "Importing a file"
         DISTILLATION = "distillation", "Drawing memories out of a chat"
         FILE_REMOVAL = "file_removal", "Deleting files from storage"
+        EVIDENCE = "evidence", "Finding where a request's values came from"
+        SLACK_MESSAGES = "slack_messages", "Showing a request in Slack"
+        SLACK_BACKLOG = "slack_backlog", "Showing a reviewer's waiting requests in Slack"
         REHEARSAL = "rehearsal", "A rehearsal"
         # No worker takes this kind, since only the command has the candidate's code.
         COMMAND_REHEARSAL = "command_rehearsal", "A rehearsal from the command line"

@@ -45,7 +45,7 @@ def wake_waiting_run(request: ApprovalRequest, **kwargs: Any) -> None:
 
 @receiver(signals.request_changed)
 def mark_confirmation(request: ApprovalRequest, **kwargs: Any) -> None:
-    if request.conversation_id and request.is_pending and not request.queue_id:
+    if request.conversation_id and request.is_pending and request.is_confirmation:
         unread.mark(request.conversation_id, request.requester)
 
 

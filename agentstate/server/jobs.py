@@ -3,6 +3,8 @@
 import logging
 
 from agentstate.approvals import outbox
+from agentstate.approvals.evidence import sources
+from agentstate.approvals.slack import delivery
 from agentstate.conversations import storage
 from agentstate.conversations.importing import imports
 from agentstate.core.database import OUTAGES
@@ -30,6 +32,9 @@ HANDLERS: dict[str, Handler] = {
     Job.Kind.IMPORT: imports.run_job,
     Job.Kind.DISTILLATION: _distil,
     Job.Kind.FILE_REMOVAL: storage.remove,
+    Job.Kind.EVIDENCE: sources.run_job,
+    Job.Kind.SLACK_MESSAGES: delivery.update_messages,
+    Job.Kind.SLACK_BACKLOG: delivery.send_backlog,
     Job.Kind.REHEARSAL: work.rehearse,
 }
 

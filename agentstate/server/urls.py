@@ -2,6 +2,8 @@ from django.urls import include, path
 
 from agentstate.api.ag_ui import views as ag_ui
 from agentstate.api.hooks import views as hooks
+from agentstate.api.scim import views as scim
+from agentstate.api.slack import views as slack
 from agentstate.server import monitoring
 
 urlpatterns = [
@@ -10,6 +12,8 @@ urlpatterns = [
     path("v1/", include("agentstate.api.openai.urls")),
     path("ag-ui/<str:name>", ag_ui.RunAgent.as_view()),
     path("langgraph/", include("agentstate.api.langgraph.urls")),
+    path("scim/v2/<path:rest>", scim.Scim.as_view()),
+    path("slack/", slack.receive),
     path("api/v1/", include("agentstate.api.rest.urls")),
     path("", include("agentstate.web.urls")),
 ]

@@ -11,6 +11,7 @@ from agentstate.web.account import (
     sign_in,
     triggers,
 )
+from agentstate.web.account import slack as slack_user
 from agentstate.web.admin import (
     agents,
     audit,
@@ -26,11 +27,12 @@ from agentstate.web.admin import (
     rehearsals,
     retention,
     runs,
+    slack,
     usage,
     versions,
 )
 from agentstate.web.chat import chats, library, ratings, readings, streams, timeline, travel
-from agentstate.web.review import approvals, inbox
+from agentstate.web.review import approvals, deputies, inbox, standing
 
 CHECKPOINT = "chats/<uuid:pk>/checkpoints/<int:checkpoint_id>/"
 SCHEDULE = "automations/schedules/<uuid:pk>/"
@@ -48,6 +50,7 @@ urlpatterns = [
     path("keys/", keys.own_keys, name="keys"),
     path("keys/<int:pk>/revoke/", keys.revoke_key, name="revoke_key"),
     path("account/emails/", emails.choose, name="emails"),
+    path("account/slack/", slack_user.own_user, name="slack_user"),
     path("secrets/", secrets.own, name="secrets"),
     path("imports/", data.imports, name="imports"),
     path("my-data.zip", data.download, name="my_data"),
@@ -115,6 +118,15 @@ urlpatterns = [
     path("approvals/<uuid:pk>/edit/", approvals.edit, name="edit_approval"),
     path("approvals/<uuid:pk>/withdraw/", approvals.withdraw, name="withdraw"),
     path("approvals/<uuid:pk>/retract/", approvals.retract, name="retract"),
+    path("approvals/<uuid:pk>/passage/", approvals.passage, name="passage"),
+    path("approvals/<uuid:pk>/pass/", deputies.pass_on, name="pass_on"),
+    path("approvals/<uuid:pk>/reassign/", deputies.reassign, name="reassign"),
+    path("approvals/<uuid:pk>/check/", standing.spot_check, name="spot_check"),
+    path("approvals/deputies/", deputies.appointments, name="deputies"),
+    path("approvals/deputies/<int:pk>/end/", deputies.end, name="end_deputy"),
+    path("approvals/standing/", standing.all_standing, name="standing"),
+    path("approvals/standing/new/", standing.new, name="new_standing"),
+    path("approvals/standing/<uuid:pk>/revoke/", standing.revoke, name="revoke_standing"),
     # Audit
     path("audit/", audit.events, name="audit"),
     path("audit/<int:pk>/", audit.event, name="event"),
@@ -187,6 +199,9 @@ urlpatterns = [
     path("settings/queues/new/", queues.queue_settings, name="add_queue"),
     path("settings/queues/<int:pk>/", queues.queue_settings, name="queue"),
     path("settings/queues/<int:pk>/reviewers/", queues.reviewers, name="reviewers"),
+    path("settings/queues/<int:pk>/slack/", slack.channel, name="slack_channel"),
+    path("settings/slack/", slack.app, name="slack"),
+    path("settings/slack/disconnect/", slack.disconnect, name="disconnect_slack"),
     path("settings/rules/", queues.all_rules, name="rules"),
     path("settings/rules/<int:pk>/", queues.change_rule, name="rule"),
     path("settings/rules/<int:pk>/unblock/", queues.unblock, name="unblock"),

@@ -8,7 +8,7 @@ import json
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -41,6 +41,9 @@ class Approval:
     deadline: timedelta | None = None
     escalate_to: str | None = None
     confirm: bool = False
+    _: dataclasses.KW_ONLY
+    by: Sequence[str | None] | None = None
+    standing: bool = True
 
     def as_json(self) -> dict[str, Any]:
         options = dataclasses.asdict(self)

@@ -25,8 +25,9 @@ from tests.support.rehearsing import rate, rehearse
 from tests.support.schema import tables
 
 SECRET = "xyzzyzork"
+USER_SCHEMA = "urn:ietf:params:scim:schemas:core:2.0:User"
 OPEN_TO_ALL = {"metrics", "api/v1/schema/", "sign-out/", "setup/<str:token>/"}
-OPEN_TO_ALL |= {"hooks/<uuid:pk>/"}  # See test_hooks.py.
+OPEN_TO_ALL |= {"hooks/<uuid:pk>/", "slack/"}  # See test_hooks.py and test_slack.py.
 BEFORE_SIGN_IN = ("sign-in/", "password/")  # See test_sign_in.py.
 ONLY_ONES_OWN = {"my-data.zip", "api/v1/members/me/data/"}  # See test_personal_data.py.
 
@@ -79,6 +80,13 @@ def ids(team, user, admin):
     admin.submit(f"/rehearsals/sets/add/{chat.id}/", name=SECRET)
     admin.submit("/settings/new-agent/", name="nothing", instructions=SECRET, follows=0)
     rehearsal = rehearse(team, scripted).rehearsal
+    deputy = user.name_deputy(admin)
+    standing = admin.post(
+        "standing-approvals/", tool="wire", when={SECRET: {"at_most": 1}}, per_day=1
+    )
+    admin.post(
+        "/scim/v2/Users", schemas=[USER_SCHEMA], userName=user.name + "2", displayName=SECRET
+    )
     with team.scope():
         group = groups.add(SECRET, by=admin.member)
         rules.set_rule(SECRET, by=admin.member)
@@ -119,9 +127,12 @@ def ids(team, user, admin):
         "preferences": "colour",
         "responses": f"resp_{run['id']}",
         "items": "msg_1",
-        **dict.fromkeys(["models", "agents", "ui"], "nothing"),
+        **dict.fromkeys(["models", "agents", "ag-ui"], "nothing"),
         **dict.fromkeys(["schedules", "crons"], schedule["id"]),
         "hooks": hook["id"],
+        "deputies": deputy["id"],
+        **dict.fromkeys(["standing", "standing-approvals"], standing["id"]),
+        "v2": "Users",
     }
     with team.scope():
         webhook.delete()
@@ -189,6 +200,11 @@ INTRUDERS = {
 }
 
 
+def filled(route, ids):
+    """A route with a new kind of id fails here, until `ids` has one."""
+    return "/" + re.sub(r"([\w-]+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
+
+
 def everything(team, superuser):
     with team.scope():
         return {table: sorted(rows_of(table)) for table in tables(superuser)}
@@ -218,9 +234,7 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
     for route in set(routes()) - OPEN_TO_ALL - ONLY_ONES_OWN:
         if route.startswith(BEFORE_SIGN_IN):
             continue
-        # A route with a new kind of id fails here, until `ids` has one.
-        path = "/" + re.sub(r"(\w+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
-        path = path.replace("audit/export.json", "audit/export.csv")
+        path = filled(route, ids).replace("audit/export.json", "audit/export.csv")
         path = path.replace(f"v1/members/{user.member.pk}", f"v1/members/{user.name}")
         if route.startswith("v1/"):
             path = path.replace(
@@ -230,7 +244,7 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
         for method in ["GET", "POST", "PATCH", "PUT", "DELETE"] if is_of_something else ["GET"]:
             if route.startswith("langgraph/"):  # It refuses a body's unknown fields.
                 response = intruder.request(method, path, {"assistant_id": "scripted"})
-            elif route.startswith(("api/", "v1/", "ag-ui/")):
+            elif route.startswith(("api/", "v1/", "ag-ui/", "scim/")):
                 response = intruder.request(method, path, body)
             elif intruder.member.is_customer:
                 continue
@@ -243,6 +257,22 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
             elif is_of_something:
                 assert response.status_code in {403, 404, 405}, (method, path)
     assert tried > 150
+    assert everything(team, superuser) == before
+
+
+@pytest.mark.slow
+def test_an_auditor_changes_nothing_by_any_route(team, ids, superuser):
+    auditor = team.add("auditor")
+    team.grant(auditor.member, "default", 5)
+    auditor.browser, auditor.key  # noqa: B018  Signing in is not part of the comparison.
+    before, statuses = everything(team, superuser), set()
+    own = ("keys/", "audit/verify/", "account/", *BEFORE_SIGN_IN)
+    for route in set(routes()) - OPEN_TO_ALL:
+        is_api = route.startswith(("api/", "v1/", "ag-ui/", "langgraph/", "scim/"))
+        for method in [] if route.startswith(own) else ["POST", "PATCH", "PUT", "DELETE"]:
+            send = auditor.request if is_api else auditor.browser.generic
+            statuses.add(send(method, filled(route, ids)).status_code)
+    assert statuses == {403, 405}
     assert everything(team, superuser) == before
 
 

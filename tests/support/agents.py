@@ -115,6 +115,11 @@ def urgent(ctx: ToolContext) -> str:
     return _pay(ctx, "urgent", 1)
 
 
+@tool(approval=lambda ctx, amount: Approval(by=[ctx.manager if amount < 1000 else "Finance"]))
+def expense(ctx: ToolContext, amount: int = 5) -> str:
+    return _pay(ctx, "expense", amount)
+
+
 @tool(effect="read")
 async def echo(value: Any) -> Any:
     await asyncio.sleep(0)
@@ -172,7 +177,7 @@ async def recite(turn):
 scripted = Agent(
     "scripted",
     step=follow_script,
-    tools=[*TOOLS, *record_tools, sleep, wait_for_event],
+    tools=[*TOOLS, expense, *record_tools, sleep, wait_for_event],
     version="7",
 )
 delegating = Agent("delegating", step=follow_script, tools=[scripted, look])

@@ -29,9 +29,15 @@ class Team:
     def __init__(self):
         self.organisation = members.ensure_organisation(f"org-{uuid.uuid4().hex[:12]}")
 
-    def add(self, role, password=None):
+    def add(self, role, password=None, manager=None):
         name = f"{role}-{uuid.uuid4().hex[:8]}"
-        member = members.add_member(self.organisation, name, role=role, password=password)
+        member = members.add_member(
+            self.organisation,
+            name,
+            role=role,
+            password=password,
+            manager=manager and manager.member,
+        )
         return Person(self, member)
 
     @cached_property
@@ -176,6 +182,13 @@ class Person:
     def decide(self, request, decision="approve", **more):
         body = {"decision": decision, **more}
         return self.request("POST", f"approvals/{request['id']}/decision/", body)
+
+    def name_deputy(self, deputy, days=7, **more):
+        ends_at = datetime.now(UTC) + timedelta(days=days)
+        return self.post("deputies/", deputy=deputy.name, ends_at=ends_at.isoformat(), **more)
+
+    def inbox(self, query=""):
+        return re.findall(r'id="request-([0-9a-f-]{36})', self.page(f"/approvals/{query}"))
 
     def file(self, tool="wire", **more):
         return self.post("approvals/", **{"tool": tool, "arguments": {"amount": 5}} | more)

@@ -143,6 +143,7 @@ def _admitted(headers: Headers) -> Member | JSONResponse:
             access := keys.access_of(key, headers.get(USER_HEADER, ""))
         ):
             access.require(KeyScope.MEMORY)
+            access.member.refuse_auditor()
             throttling.count(access.member, access.max_requests)
             return access.member
     except Refused as refusal:

@@ -1,9 +1,12 @@
+from contextlib import AbstractContextManager
+
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import KeyScope
 from agentstate.api.base import Resource, row_id
 from agentstate.api.wire import Document
@@ -31,16 +34,18 @@ class EventPage(serializers.Serializer):
 
 
 class Events(Resource):
-    """The audit record, newest first. For admins."""
+    """The audit record, newest first. For admins and auditors."""
 
     serializer_class = EventSerializer
     filter_backends = []
-    admins_see_all = True
     key_scope = KeyScope.ADMIN
+
+    def scope(self) -> AbstractContextManager[None]:
+        self.member.require_audit_reader()
+        return scope.of_organisation(self.member.organisation_id)
 
     @extend_schema(parameters=[EventPage, *map(OpenApiParameter, QueryForm.base_fields)])
     def list(self, request: Request) -> Response:
-        self.member.require_admin()
         form = QueryForm(request.query_params, self.member.organisation_id)
         if not form.is_valid():
             raise serializers.ValidationError({name: [*said] for name, said in form.errors.items()})

@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
-from agentstate.api.rest.approvals import Terms, approval_from
+from agentstate.api.rest.approval_shapes import Terms, approval_from
 from agentstate.api.wire import Document, Text
 from agentstate.core import names
 from agentstate.core.refusals import Invalid

@@ -109,6 +109,7 @@ class NewMember(serializers.Serializer):
     name = serializers.CharField(max_length=150)
     role = serializers.ChoiceField(Role.choices, default=Role.USER)
     email = serializers.EmailField(default="", allow_blank=True)
+    manager = serializers.CharField(max_length=150, required=False, help_text="A member's name.")
 
 
 class Members(Resource):
@@ -126,7 +127,11 @@ class Members(Resource):
     def create(self, request: Request) -> Response:
         """A member with no password, such as an end user for a service key to act for."""
         wanted = self.body(NewMember)
-        members.add_member(self.member.organisation, password=None, by=self.member, **wanted)
+        organisation, name = self.member.organisation, wanted.get("manager")
+        manager = members.named(name, field="manager") if name else None
+        members.add_member(
+            organisation, password=None, by=self.member, **wanted | {"manager": manager}
+        )
         return Response(wanted, status=201)
 
     @extend_schema(request=None, responses={204: None})

@@ -10,10 +10,12 @@ from agentstate.api.rest import (
     calls,
     conversations,
     data,
+    deputies,
     feedback,
     memories,
     messages,
     runs,
+    standing_approvals,
     tokens,
     travel,
     triggers,
@@ -40,6 +42,8 @@ router.register("preferences", memories.Preferences, "preferences")
 router.register("threads", adapters.Threads, "threads")
 router.register("store", adapters.Store, "store")
 router.register("approvals", approvals.Approvals, "approvals")
+router.register("deputies", deputies.Deputies, "deputies")
+router.register("standing-approvals", standing_approvals.StandingApprovals, "standing-approvals")
 router.register("audit", audit.Events, "audit")
 
 app_name = "api"

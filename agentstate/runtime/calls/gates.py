@@ -127,7 +127,8 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
         call.arguments, call.digest, call.effect = arguments, digest, valid.tool.effect
         return Gate.OPEN
     call.save(update_fields=["confirmation", "confirms_repeat", "approval"])
-    return Gate.WAITING
+    # With none pending, a standing approval has approved the request just filed.
+    return Gate.WAITING if call.pending_request() else check(call, valid, tip)
 
 
 def ask_user_first(call: ToolCall, valid: ValidCall, masks: Masks, reason: str) -> None:
@@ -267,6 +268,6 @@ def refusal(request: ApprovalRequest) -> Outcome:
         return Outcome(CallStatus.EXPIRED, "Not run. Nobody decided before the deadline.")
     because = f" Reason: {decision.comment}" if decision.comment else ""
     if request.status == Status.REJECTED:
-        who = "A reviewer rejected" if request.queue_id else "The user declined"
+        who = "The user declined" if request.is_confirmation else "A reviewer rejected"
         return Outcome(CallStatus.REJECTED, f"Not run. {who} it.{because}")
     return Outcome(CallStatus.CANCELLED, f"Not run. The user withdrew the request.{because}")

@@ -5,6 +5,7 @@ from django.db.models import Q
 
 from agentstate.approvals import actions
 from agentstate.approvals.models import ApprovalRequest
+from agentstate.approvals.signals import requests_redacted
 from agentstate.audit import removal
 from agentstate.audit.models import Event
 from agentstate.conversations.masks import Masks
@@ -19,8 +20,10 @@ def mask_records(conversation: Conversation, changed: list[Checkpoint], masks: M
     calls = list(conversation.calls.filter(about))
     for call in calls:
         conversation.calls.filter(pk=call.pk).update(arguments=masks.mask(call.arguments))
-    for request in ApprovalRequest.objects.filter(about, conversation=conversation):
+    requests = ApprovalRequest.objects.filter(about, conversation=conversation)
+    for request in requests:
         _mask_request(request, masks)
+    requests_redacted.send(ApprovalRequest, requests=requests)
     events = Event.objects.filter(
         about | Q(call_id__in=[call.pk for call in calls]), conversation_id=conversation.pk
     )
@@ -36,6 +39,7 @@ def _mask_request(request: ApprovalRequest, masks: Masks) -> None:
             arguments=(arguments := masks.mask(request.arguments)),
             digest=request.digest and actions.digest(request.tool, arguments),
             reason=masks.mask_text(request.reason),
+            evidence=None,  # Its pointers may quote a key that is masked now.
         )
     for line in request.activity.all():
         masked = {"comment": masks.mask_text(line.comment), "details": masks.mask(line.details)}

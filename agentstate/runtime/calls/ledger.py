@@ -243,8 +243,9 @@ def record_call(call: ToolCall, action: str, by: Member | None, **content: Any) 
 def about(
     call: ToolCall, by: Member | None, checkpoint_id: int | None = None, **content: Any
 ) -> dict[str, Any]:
-    votes = [v for request in call.requests() for v in _verdicts(request).select_related("actor")]
-    edits = list(_edits(call.approval).select_related("actor")) if call.approval else []
+    votes = [vote for request in call.requests() for vote in _verdicts(request)]
+    edits = list(_edits(call.approval)) if call.approval else []
+    people = [pk for line in [*votes, *edits] for pk in (line.actor_id, line.on_behalf_of_id) if pk]
     content["edits"] = [_edit(line) for line in edits]
     duration = call.finished_at - call.started_at if call.started_at and call.finished_at else None
     return {
@@ -264,7 +265,7 @@ def about(
             "cache_hit": call.cache_hit,
             "agent_version": call.agent_version,
             "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
-            "reviewers": list(dict.fromkeys(line.actor_id for line in [*votes, *edits])),
+            "reviewers": list(dict.fromkeys(people)),
         },
         "content": _arguments(call)
         | {"decisions": [_decision(vote) for vote in votes]}
@@ -283,7 +284,8 @@ def _arguments(call: ToolCall) -> dict[str, Any]:
 
 def _verdicts(request: ApprovalRequest) -> QuerySet[Activity]:
     kinds = [Activity.Kind.VOTED, Activity.Kind.REJECTED]
-    return request.activity.filter(kind__in=kinds, revision=request.revision, retracted=False)
+    lines = request.activity.select_related("actor", "on_behalf_of")
+    return lines.filter(kind__in=kinds, revision=request.revision, retracted=False)
 
 
 def _edits(request: ApprovalRequest) -> QuerySet[Activity]:
@@ -291,12 +293,17 @@ def _edits(request: ApprovalRequest) -> QuerySet[Activity]:
 
 
 def _edit(line: Activity) -> dict[str, Any]:
-    return {"by": str(line.actor), "comment": line.comment} | (line.details or {})
+    return _author(line) | {"comment": line.comment} | (line.details or {})
 
 
 def _decision(vote: Activity) -> dict[str, str]:
     verdict = "approved" if vote.kind == Activity.Kind.VOTED else "rejected"
-    return {"by": str(vote.actor), "decision": verdict, "comment": vote.comment}
+    return _author(vote) | {"decision": verdict, "comment": vote.comment}
+
+
+def _author(line: Activity) -> dict[str, str]:
+    principal = {"on_behalf_of": str(line.on_behalf_of)} if line.on_behalf_of_id else {}
+    return {"by": str(line.actor)} | principal
 
 
 def _ending(call: ToolCall) -> Status:
@@ -318,7 +325,8 @@ def _note(call: ToolCall) -> str:
     request = call.approval
     if request is None or request.revision == 1:
         return ""
-    notes = [f"The request was escalated to {request.queue}."] if request.escalated else []
+    is_escalated = request.escalated and request.queue
+    notes = [f"The request was escalated to {request.queue}."] if is_escalated else []
     if _edits(request).exists():
         notes.append(f"A reviewer changed the arguments to {exact.dumps(request.arguments)}.")
     return " ".join(notes)

@@ -81,7 +81,7 @@ def _split(returned: Any, conceal: Callable[[str], str]) -> tuple[str, list[File
         text = repr(returned)
     if len(text := conceal(text)) <= MAX_INLINE:
         return text, []
-    name = "result.txt" if isinstance(returned, str) else "result.json"
+    name = artifacts.LONG_TEXT if isinstance(returned, str) else artifacts.LONG_JSON
     return f"The result has {len(text):,} characters, so it is in a file.", [File(name, text)]
 
 

@@ -15,7 +15,7 @@ from agentstate.conversations.states import State
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.concurrency.timeouts import Countdown
-from agentstate.runtime.context import secrets
+from agentstate.runtime.context import secrets, senders
 from agentstate.runtime.context.recorded_memory import RecordedMemory
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.context.track_record import Record
@@ -45,6 +45,7 @@ def context(
     return ToolContext(
         user=run.sender.username,
         external_id=run.sender.external_id or None,
+        email=run.sender.email,
         conversation_id=str(call.conversation_id),
         run_id=str(call.run_id),
         idempotency_key=str(call.idempotency_key),
@@ -54,6 +55,8 @@ def context(
         memory=memory_of(run, call.position, await_turn=copy),
         record=record_of(run),
         _database=partial(database_of, run),
+        _groups=partial(senders.groups_of, run.sender),
+        _manager=partial(senders.manager_of, run.sender),
         _state=copy,
         _read=partial(read_artifact, run.conversation),
         _report=report or _refuse_progress,

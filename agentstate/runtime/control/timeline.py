@@ -94,7 +94,8 @@ def _steps(run: Run, checkpoints: list[Checkpoint]) -> Iterator[Span]:
 
 def _of_call(run: Run, call: ToolCall, result: str | None, end: datetime) -> Iterator[Span]:
     for request in call.requests():
-        who = f"a reviewer in {request.queue}" if request.queue else "the user to confirm"
+        reviewer = f"a reviewer in {request.queue}" if request.queue else "a named reviewer"
+        who = "the user to confirm" if request.is_confirmation else reviewer
         yield Span("wait", f"Waiting for {who}", request.created_at, request.decided_at or end, run)
     yield from _earlier_attempts(run, call) if call.attempts > 1 else []
     if start := call.started_at or call.finished_at:  # One that was refused never started.

@@ -5,6 +5,7 @@ from typing import Any
 
 from agentstate.accounts.models import Member
 from agentstate.approvals import rules
+from agentstate.approvals.policy import Approval
 from agentstate.audit.models import Event
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import builtin, registry
@@ -16,6 +17,15 @@ def declared() -> list[str]:
     }
     offered |= {name for box in registry.toolboxes() for name in box.tools}
     return sorted(offered | builtin.ALWAYS.keys())
+
+
+def fixed_approval(name: str) -> Approval | None:
+    """The approval that the tool's code asks for, if that is the same for every call."""
+    tools = [agent.find_tool(name) for agent in registry.with_sub_agents().values()]
+    tools += [box.tools.get(name) for box in registry.toolboxes()]
+    policies = [Approval() if tool.approval is True else tool.approval for tool in tools if tool]
+    is_fixed = policies and all(policy == policies[0] for policy in policies)
+    return policies[0] if is_fixed and isinstance(policies[0], Approval) else None
 
 
 def is_known(organisation_id: int, name: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from agentstate.accounts.models import Member, require_admin_or_operator
+from agentstate.accounts.models import Member
 from agentstate.audit import verification
 from agentstate.audit.chain import Head
 from agentstate.audit.models import REMOVALS, Event
@@ -18,7 +18,8 @@ _AWAY = {"conversation.deleted", "conversation.frozen"}
 
 
 def verify(organisation_id: int, *, by: Member | None, known: Head | None = None) -> Verdict:
-    require_admin_or_operator(by)
+    if by:
+        by.require_audit_reader()
     return verification.verify(organisation_id, cross_check=_disputed_calls, known=known)
 
 

@@ -66,6 +66,8 @@ def closed_to(member: Member) -> set[str]:
 
 
 def open_to(member: Member) -> dict[str, Agent]:
+    if member.is_auditor:
+        return {}
     closed = closed_to(member)
     found = in_organisation(member).items()
     return {name: agent for name, agent in found if name not in closed and _in_token(member, name)}
@@ -73,6 +75,8 @@ def open_to(member: Member) -> dict[str, Agent]:
 
 def may_use(member: Member, name: str) -> bool:
     """True unless a limit excludes the member. An agent not loaded here may be loaded elsewhere."""
+    if member.is_auditor:
+        return False
     agent = registry.agents().get(name)
     is_served = agent is None or _serves(agent, member)
     return is_served and _in_token(member, name) and name not in closed_to(member)
@@ -114,7 +118,7 @@ def shows_arguments(viewer: Member, request: ApprovalRequest) -> bool:
 
     They always may for their own confirmation. For a review, a customer may if calls are shown.
     """
-    if not (viewer.is_customer and request.queue_id):
+    if not viewer.is_customer or request.is_confirmation:
         return True
     return bool(request.conversation_id and visibility(viewer, request.conversation_id).calls)
 

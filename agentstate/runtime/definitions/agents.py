@@ -57,6 +57,18 @@ class Turn(Protocol):
         """If they are a customer: your product's id for them."""
 
     @property
+    def email(self) -> str:
+        """Their email address, or "" if they have none."""
+
+    @property
+    def groups(self) -> list[str]:
+        """The names of their groups."""
+
+    @property
+    def manager(self) -> str | None:
+        """The name of their manager, if they have one."""
+
+    @property
     def context(self) -> dict[str, Any]:
         """The conversation's `context`, overridden by the message's."""
 

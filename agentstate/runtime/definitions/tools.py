@@ -56,6 +56,7 @@ class ToolContext:
 
     user: str
     external_id: str | None  # If the user is a customer: your product's id for them.
+    email: str  # Empty if they have none.
     conversation_id: str
     run_id: str
     idempotency_key: str  # The same on every attempt at this action, and on no other.
@@ -65,10 +66,22 @@ class ToolContext:
     memory: "Memory" = field(repr=False)
     record: "Record" = field(repr=False)
     _database: Callable[[], AbstractContextManager[None]] = field(repr=False)
+    _groups: Callable[[], list[str]] = field(repr=False)
+    _manager: Callable[[], str | None] = field(repr=False)
     _state: Callable[[], dict[str, Any]] = field(repr=False)
     _read: Callable[[str], bytes] = field(repr=False)
     _report: Callable[..., None] = field(repr=False)
     _secret: Callable[[str], str] = field(repr=False)
+
+    @property
+    def groups(self) -> list[str]:
+        """The names of the user's groups."""
+        return self._groups()
+
+    @property
+    def manager(self) -> str | None:
+        """The name of the user's manager, if they have one."""
+        return self._manager()
 
     @property
     def state(self) -> dict[str, Any]:

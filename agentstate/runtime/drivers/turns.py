@@ -12,7 +12,7 @@ from agentstate.conversations.messages import Message
 from agentstate.memory.recall import Recalled
 from agentstate.runtime.calls import masking, tool_context
 from agentstate.runtime.concurrency.offloop import off_loop
-from agentstate.runtime.context import effects
+from agentstate.runtime.context import effects, senders
 from agentstate.runtime.context.remembering import Memory
 from agentstate.runtime.context.track_record import Record
 from agentstate.runtime.definitions.agents import Agent
@@ -34,6 +34,18 @@ class LeasedTurn:
     @property
     def external_id(self) -> str | None:
         return self._lease.run.sender.external_id or None
+
+    @property
+    def email(self) -> str:
+        return self._lease.run.sender.email
+
+    @cached_property
+    def groups(self) -> list[str]:
+        return senders.groups_of(self._lease.run.sender)
+
+    @cached_property
+    def manager(self) -> str | None:
+        return senders.manager_of(self._lease.run.sender)
 
     @cached_property
     def context(self) -> dict[str, Any]:

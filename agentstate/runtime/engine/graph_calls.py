@@ -97,7 +97,7 @@ class GraphCalls:
                 return call.confirmation
         if review and not call.approval:
             call.approval = self._request(call, f"{asked.id}:review", review, "")
-            return call.approval
+            return None if call.approval.status == Status.APPROVED else call.approval
         return None
 
     def _request(self, call: ToolCall, name: str, terms: Approval, reason: str) -> ApprovalRequest:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from agentstate.accounts.models import Member
 from agentstate.approvals import decisions
-from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.approvals.models import CONFIRMATIONS, ApprovalRequest, Status
 from agentstate.conversations import access, branches, library
 from agentstate.conversations import artifacts as files
 from agentstate.conversations.messages import Message
@@ -131,7 +131,7 @@ def _answer(
 
 def _graph_question(run: Run, member: Member) -> ApprovalRequest | None:
     """A hosted graph's pending question to this member, if there is one."""
-    theirs = requests_of(run).filter(requester=member, queue=None, status=Status.PENDING)
+    theirs = requests_of(run).filter(CONFIRMATIONS, requester=member, status=Status.PENDING)
     return next((request for request in theirs if request.is_graph_question), None)
 
 

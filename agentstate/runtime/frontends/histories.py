@@ -11,6 +11,7 @@ from uuid import UUID
 
 from django.db import transaction
 
+from agentstate.approvals.models import CONFIRMATIONS
 from agentstate.conversations import access, branches, history, library, masks
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.core import clock, database, exact
@@ -283,7 +284,7 @@ def _reply_was_never_delivered(exchange: Exchange) -> bool:
     if not run.finished_at or exchange.conversation.exchanges.filter(previous=exchange).exists():
         return False
     was_reviewed_since = (
-        requests_of(run).exclude(queue=None).filter(decided_at__gt=exchange.asked_at)
+        requests_of(run).exclude(CONFIRMATIONS).filter(decided_at__gt=exchange.asked_at)
     )
     return run.finished_at > exchange.asked_at + pauses.SHORT_WAIT or was_reviewed_since.exists()
 

@@ -234,7 +234,7 @@ def _of_question(call: ToolCall, run: Run) -> Pause:
 def _of_request(request: ApprovalRequest, run: Run, viewer: Member) -> Pause:
     is_shown = access.shows_arguments(viewer, request)
     arguments = inbox.as_shown_to(viewer, request, request.arguments) if is_shown else {}
-    if request.queue_id:
+    if not request.is_confirmation:
         kind, text = Kind.REVIEW, f"Waiting for a reviewer\u2019s approval of {request.tool}."
     elif request.requester_id != viewer.pk:
         kind, text = Kind.REVIEW, f"Waiting for {request.requester} to confirm {request.tool}."

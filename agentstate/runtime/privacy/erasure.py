@@ -4,7 +4,7 @@ import itertools
 
 import pgtrigger
 
-from agentstate.accounts import members, scope
+from agentstate.accounts import directory, members, scope
 from agentstate.accounts.models import Member, require_admin_or_operator
 from agentstate.approvals import lifecycle
 from agentstate.approvals.models import OPEN, ApprovalRequest
@@ -59,6 +59,7 @@ def erase(member: Member, *, by: Member | None) -> None:
         unread.clear_all(member)
         forgetting.erase(member)
         lifecycle.erase_requests(member, by=by)
+        directory.erase(member)
         members.anonymise(member, by=by)
         chain.erase_content(member, by=by)
 

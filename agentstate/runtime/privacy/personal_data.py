@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from django.db.models import F
+from django.db.models import F, Q
 from zipstream import ZIP_DEFLATED, ZipStream
 
-from agentstate.accounts import scope
-from agentstate.accounts.models import Member
+from agentstate.accounts import members, scope
+from agentstate.accounts.models import DirectoryEntry, Member
 from agentstate.approvals import inbox
-from agentstate.approvals.models import ApprovalRequest
+from agentstate.approvals.models import ApprovalRequest, Deputy, SlackUser, StandingApproval
 from agentstate.audit import export
 from agentstate.audit.events import recorded
 from agentstate.conversations import artifacts, cold, exporting, readings, thread_store, unread
@@ -46,6 +46,7 @@ def download(member: Member) -> Iterator[bytes]:
         "out-of-recall.jsonl": memory_export.out_of_recall(member),
         "recall-index.jsonl": memory_export.index(member),
         "approvals.jsonl": _requests(member),
+        "reviewing.jsonl": _reviewing(member),
         "usage.jsonl": _usage(member),
         "audit.jsonl": export.about(member),
     }
@@ -67,6 +68,13 @@ def _account(member: Member) -> Iterator[str]:
             "external_id": member.external_id or None,
             "email": member.email,
             "role": member.role,
+            "manager": members.manager_name(member),
+            "directory_entry": DirectoryEntry.objects.filter(member=member)
+            .values("attributes", "manager_reference")
+            .first(),
+            "slack_user": SlackUser.objects.filter(member=member)
+            .values_list("slack_id", flat=True)
+            .first(),
             "joined_at": member.date_joined,
             "groups": list(member.groups.values_list("group__title", flat=True)),
             "keys": list(member.keys.values("label", "prefix", "created_at", "revoked_at")),
@@ -192,6 +200,26 @@ def _usage(member: Member) -> Iterator[str]:
         theirs = Spending.objects.filter(owner=member).order_by("month", "pk")
         rows = list(theirs.values("month", "agent", "model", "requests", *TOKEN_COUNTS, "cost"))
     yield from (exact.line(dict(row)) for row in rows)
+
+
+def _reviewing(member: Member) -> Iterator[str]:
+    """The member's deputies, those whose deputy they are, and their standing approvals."""
+    with scope.of_member(member):
+        deputies = Deputy.objects.filter(Q(principal=member) | Q(deputy=member)).values(
+            "starts_at",
+            "ends_at",
+            "request",
+            of=F("principal__username"),
+            name=F("deputy__username"),
+        )
+        standing = StandingApproval.objects.filter(reviewer=member).values(
+            "id", "tool", "when", "per_day", "sum_per_day", "until", "state", "created_at"
+        )
+        rows = [
+            *({"deputy": row} for row in deputies),
+            *({"standing_approval": row} for row in standing),
+        ]
+    yield from map(exact.line, rows)
 
 
 def _requests(member: Member) -> Iterator[str]:

@@ -126,7 +126,7 @@ class Matcher:
             if recorded.was_rejected:
                 return Finding(Kind.REJECTED, *about, f"A reviewer rejected it. {change}")
             return Finding(Kind.LESS_APPROVAL, *about, change)
-        is_elsewhere = then and now and then.queue != now.queue
+        is_elsewhere = then and now and (then.queue, then.by is None) != (now.queue, now.by is None)
         if recorded.knows_approval and (is_elsewhere or _is_weaker(then, now)):
             return Finding(Kind.OTHER_APPROVAL, *about, change)
         return Finding(Kind.STILL_ASKS, *about, _needs(asked)) if recorded.was_rejected else None
@@ -162,7 +162,8 @@ def in_words(approval: Approval | None) -> str:
         return "no approval"
     if approval.confirm:
         return "the user's confirmation"
-    who = "a reviewer" if approval.reviewers == 1 else f"{approval.reviewers} reviewers"
+    reviewer = "reviewer" if approval.by is None else "named reviewer"
+    who = f"a {reviewer}" if approval.reviewers == 1 else f"{approval.reviewers} {reviewer}s"
     level = f" of level {approval.level}" if approval.level > 1 else ""
     queue = "" if approval.queue == DEFAULT_QUEUE else f" in the queue {approval.queue}"
     return f"{who}{level}{queue}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from agentstate.accounts.models import Member
-from agentstate.approvals.policy import Approval
+from agentstate.approvals.policy import Approval, NamedInQueue
 from agentstate.conversations import history
 from agentstate.conversations.importing.trees import NO_RESULT
 from agentstate.conversations.messages import Call, Message
@@ -64,10 +64,14 @@ class RecordedCall:
         """
         if not self.entry:  # Only our own export tells of rejections, and of no more.
             return Approval(confirm=True) if self.was_rejected else None
-        if (request := self.entry.approval) and request.queue:
-            is_as_filed = request.revision == 1
-            terms = Approval(request.queue.name, request.level, request.reviewers)
-            return terms if is_as_filed else Approval()
+        if (request := self.entry.approval) and not request.is_confirmation:
+            if request.revision > 1:
+                return Approval()
+            by = () if request.is_named else None  # Not the names: a user's manager may change.
+            if not request.queue:
+                return Approval(reviewers=request.reviewers, by=by)
+            kind = NamedInQueue if request.is_named else Approval
+            return kind(request.queue.name, request.level, request.reviewers, by=by)
         is_confirmed = self.entry.confirmation and not self.entry.confirms_repeat
         return Approval(confirm=True) if is_confirmed else None
 

@@ -27,7 +27,7 @@ class KeyForm(Form):
     )
 
 
-@page("GET", "POST")
+@page("GET", "POST", auditors_too=True)
 def own_keys(request: Request) -> HttpResponse:
     member, form = request.user, KeyForm.of(request)
     if form.submit(partial(keys.create_key, member, by=member)):
@@ -40,7 +40,7 @@ def own_keys(request: Request) -> HttpResponse:
     return render(request, "account/keys.html", form=form, keys=listed)
 
 
-@page("POST", admins_see_all=True)
+@page("POST", admins_see_all=True, auditors_too=True)
 def revoke_key(request: Request, pk: int) -> HttpResponse:
     keys.revoke_key(key := get_object_or_404(ApiKey, pk=pk), by=request.user)
     return go_to(request, reverse("keys" if key.owner == request.user else "all_keys"), "Revoked.")

@@ -15,14 +15,14 @@ class Adapter(DefaultSocialAccountAdapter):
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
         told = sociallogin.account.extra_data
         claims = told.get("id_token", {}) | told.get("userinfo", {})
+        known = sociallogin.user if sociallogin.is_existing else None
         try:
-            if sociallogin.is_existing:
-                single_sign_on.update(sociallogin.user, claims)
-            else:
-                sociallogin.user = sociallogin.account.user = single_sign_on.add(claims)
-                sociallogin.account.save()
+            member = single_sign_on.member_for(claims, known)
         except Refused as refusal:
             raise _refused(request, str(refusal)) from refusal
+        if member != known:
+            sociallogin.user = sociallogin.account.user = member
+            sociallogin.account.save()
 
     def on_authentication_error(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
         raise _refused(request, "The identity provider did not confirm who you are. Try again.")

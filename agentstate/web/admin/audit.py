@@ -25,7 +25,7 @@ PERIODS = [1, 7, 30]
 IN_SENTENCES = {"decisions", "edits"}
 
 
-@page(admins_only=True)
+@page(admins_only=True, auditors_too=True)
 def events(request: Request) -> HttpResponse:
     organisation_id, given = request.user.organisation_id, request.GET.dict()
     if given.pop("today", None):
@@ -50,7 +50,7 @@ def events(request: Request) -> HttpResponse:
     )
 
 
-@page(admins_only=True)
+@page(admins_only=True, auditors_too=True)
 def event(request: Request, pk: int) -> HttpResponse:
     found = get_object_or_404(Event, pk=pk)
     explorer.add_sequels([found])
@@ -60,7 +60,7 @@ def event(request: Request, pk: int) -> HttpResponse:
     return render(request, "audit/event.html", event=found, content=shown, facts=facts, raw=raw)
 
 
-@page(admins_only=True)
+@page(admins_only=True, auditors_too=True)
 def download(request: Request, form: str) -> HttpResponseBase:
     if form not in export.FORMATS:
         raise Http404
@@ -71,7 +71,7 @@ def download(request: Request, form: str) -> HttpResponseBase:
     return downloads.streamed(chunks, f"audit.{form}", export.FORMATS[form])
 
 
-@page(admins_only=True)
+@page(admins_only=True, auditors_too=True)
 def charts(request: Request) -> HttpResponse:
     days = next((days for days in PERIODS if str(days) == request.GET.get("days")), 7)
     organisation_id, now, period = request.user.organisation_id, clock.now(), timedelta(days=days)
@@ -104,7 +104,7 @@ class VerifyForm(Form):
     )
 
 
-@page("GET", "POST", admins_only=True)
+@page("GET", "POST", admins_only=True, auditors_too=True)
 def verify(request: Request) -> HttpResponse:
     organisation_id, form = request.user.organisation_id, VerifyForm.of(request)
     check = partial(verification.verify, organisation_id, by=request.user)

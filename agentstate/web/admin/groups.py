@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from agentstate.accounts import groups
-from agentstate.accounts.models import Group
+from agentstate.accounts.models import MAX_GROUP_TITLE, Group
 from agentstate.conversations import access
 from agentstate.runtime.control import agent_access
 from agentstate.web.common import consequences
@@ -20,7 +20,7 @@ LISTED_MEMBERS = 200
 
 
 class GroupForm(Form):
-    title = forms.CharField(label="Name", max_length=64)
+    title = forms.CharField(label="Name", max_length=MAX_GROUP_TITLE)
 
 
 @page("GET", "POST", admins_only=True)

@@ -1,6 +1,7 @@
 """An admin's pages for members and everyone's API keys."""
 
 from functools import partial
+from typing import Any
 
 from allauth.mfa.models import Authenticator
 from django import forms
@@ -10,17 +11,18 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.accounts import members, passwords
+from agentstate.accounts import grants, members, passwords
 from agentstate.accounts.models import ApiKey, Group, Member, Role
 from agentstate.core import exact
 from agentstate.web.common import consequences
-from agentstate.web.common.forms import ChangeForm, Form, NewPassword
+from agentstate.web.common.forms import ChangeForm, Form, MemberField, NewPassword
 from agentstate.web.common.pages import Request, go_to, go_with_secret, page, render
 
 
 class MemberForm(Form):
     role = forms.ChoiceField(choices=Role)
     email = forms.EmailField(required=False, help_text="Optional. Notifications go here.")
+    manager = MemberField(required=False, help_text="Optional. A tool can ask them for approval.")
 
 
 class NewMemberForm(MemberForm):
@@ -45,7 +47,7 @@ def everyone(request: Request) -> HttpResponse:
     listed = (
         organisation.members.filter(erased=False, external_id="")
         .order_by("-is_active", "username")
-        .prefetch_related("groups__group")
+        .prefetch_related("groups__group", "manager")
     )
     people = Paginator(listed, 100).get_page(request.GET.get("page"))
     return render(request, "admin/members.html", people=people)
@@ -68,18 +70,22 @@ def add(request: Request) -> HttpResponse:
         if not form.result.has_usable_password():
             return _show_link(request, form.result)
         return go_to(request, reverse("members"), "Member added.")
-    return render(request, "admin/form.html", form=form, title="Add a member", back="members")
+    context = {"title": "Add a member", "back": "members", "members": grants.member_names()}
+    return render(request, "admin/form.html", form=form, **context)
 
 
 @page("GET", "POST", admins_only=True)
 def change(request: Request, pk: int) -> HttpResponse:
     member = get_object_or_404(Member, pk=pk, erased=False)
     groups = list(member.groups.order_by("pk").values_list("pk", flat=True))
-    form = ChangeMemberForm.of(
-        request, initial={"role": member.role, "email": member.email, "groups": groups}
-    )
-    save = partial(members.change_member, member, by=request.user)
-    old_email = member.email
+    old_email, manager_name = member.email, members.manager_name(member)
+    initial = {"role": member.role, "email": old_email, "manager": manager_name, "groups": groups}
+    form = ChangeMemberForm.of(request, initial=initial)
+
+    def save(manager: Member | None, **fields: Any) -> None:
+        members.change_member(member, by=request.user, **fields)
+        members.set_manager(member, manager, by=request.user)
+
     if member.is_active and form.submit(consequences.confirmed(request, "This change")(save)):
         if member.email != old_email and passwords.was_invited_by_mail(member, old_email):
             return _show_link(request, member, f"The link sent to {old_email} no longer works. ")
@@ -88,7 +94,9 @@ def change(request: Request, pk: int) -> HttpResponse:
     back = "customers" if member.is_customer else "members"
     context = {"form": form, "title": member.username, "back": back, "member": member}
     has_app = Authenticator.objects.filter(user=member).exists()
-    return render(request, "admin/member.html", has_app=has_app, **context)
+    return render(
+        request, "admin/member.html", has_app=has_app, members=grants.member_names(), **context
+    )
 
 
 @page(admins_only=True)

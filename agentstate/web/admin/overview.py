@@ -1,6 +1,6 @@
 """Where an admin lands: what needs a person now, and how the last days went."""
 
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from django.http import HttpResponse
@@ -8,13 +8,14 @@ from django.urls import reverse
 from django.utils import timezone
 
 from agentstate.accounts.models import Member
-from agentstate.approvals import inbox, queues, statistics
-from agentstate.approvals.models import ApprovalRequest, Status
+from agentstate.approvals import deciders, inbox, statistics
+from agentstate.approvals.models import CONFIRMATIONS, ApprovalRequest, Status
 from agentstate.core import clock
 from agentstate.jobs import queue as job_queue
 from agentstate.jobs.models import Job
 from agentstate.runtime.control import oversight, usage
 from agentstate.web.admin.charts import scaled
+from agentstate.web.common.forms import start_of
 from agentstate.web.common.pages import Request, page, render
 from agentstate.web.common.sidebar import Sidebar
 
@@ -43,7 +44,7 @@ def overview(request: Request) -> HttpResponse:
 
     today = timezone.localdate(clock.now())
     days = [today - timedelta(ago) for ago in reversed(range(DAYS))]
-    since = timezone.make_aware(datetime.combine(days[0], time()))
+    since = start_of(days[0])
     runs = _each_day(days, oversight.by_day(admin, since), runs=0, failures=0)
     waits = _each_day(days, statistics.waits_by_day(admin.organisation_id, since), median=None)
     failed = oversight.of(admin, "failed").filter(created_at__gte=since).order_by("-created_at")
@@ -64,7 +65,7 @@ def overview(request: Request) -> HttpResponse:
 
 def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
     ours = {"organisation": admin.organisation_id}
-    pending = ApprovalRequest.objects.filter(status=Status.PENDING, queue__isnull=False, **ours)
+    pending = ApprovalRequest.objects.filter(~CONFIRMATIONS, status=Status.PENDING, **ours)
     failing = job_queue.failing_in_organisation(by=admin)
     spent = usage.share_spent(by=admin) or 0
     return [
@@ -93,7 +94,14 @@ def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
                 "Add reviewers to the queue.",
                 reverse("reviewers", args=[queue.pk]),
             )
-            for queue, count in queues.stranded(admin.organisation_id).items()
+            if queue
+            else Need(
+                count,
+                "request{s} whose named reviewers cannot decide, nor the admins",
+                "Reassign each, from its page.",
+                reverse("inbox", query={"tab": "pending"}),
+            )
+            for queue, count in deciders.stranded(admin.organisation_id).items()
         ),
         Need(
             pending.filter(due_at__lte=clock.after(SOON)).count(),
@@ -106,6 +114,12 @@ def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
             "request{s} that you can decide",
             "The soonest deadline comes first.",
             reverse("inbox"),
+        ),
+        Need(
+            sidebar.to_check,
+            "use{s} of a standing approval to check",
+            "One objection suspends it.",
+            reverse("inbox", query={"tab": "check"}),
         ),
         Need(
             oversight.of(admin, "paused").count(),

@@ -48,6 +48,7 @@ class TermsForm(ChangeForm):
         label="Fewest reviewers", min_value=1, max_value=MAX_REVIEWERS, initial=1
     )
     deadline = Hours(label="Longest deadline, in hours", required=False)
+    forbids_standing = forms.BooleanField(label="Allow no standing approval", required=False)
 
 
 class RuleForm(TermsForm):

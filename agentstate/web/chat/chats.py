@@ -31,7 +31,7 @@ from agentstate.web.common.transcript import PAGE, Tail
 
 LISTED_BRANCHES = 8
 OUT_OF_DATE = "The form is out of date. Reload the page."
-LANDINGS: dict[str, str] = {Role.REVIEWER: "inbox", Role.ADMIN: "overview"}
+LANDINGS: dict[str, str] = {Role.REVIEWER: "inbox", Role.ADMIN: "overview", Role.AUDITOR: "audit"}
 
 
 class MessageForm(Form):

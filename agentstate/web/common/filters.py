@@ -13,7 +13,7 @@ from django.utils.safestring import SafeString
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.approvals import inbox
+from agentstate.approvals import conditions, deciders, inbox
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import search
 from agentstate.conversations.models import Retention
@@ -30,6 +30,8 @@ for name in ("markdown", "marked", "no_markup", "revealed", "label", "fields", "
 register.filter(stringfilter(text.excerpt))
 register.filter(exact.parsed)
 register.filter("cron_in_words", cron.in_words)
+register.filter("conditions_in_words", conditions.in_words)
+register.filter("deciders_in_words", deciders.in_words)
 
 _SECONDS_IN = {"year": 31_557_600, "month": 2_629_800, "day": 86400, "hour": 3600, "minute": 60}
 _ICONS = {
@@ -82,6 +84,17 @@ def action_name(action: str) -> str:
 @register.filter
 def arguments_for(request: ApprovalRequest, viewer: Member) -> Any:
     return inbox.as_shown_to(viewer, request, request.arguments)
+
+
+@register.filter
+def holder_names(ids: dict[str, list[int]] | None) -> list[str]:
+    return deciders.names(**ids or {})
+
+
+@register.filter
+def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """For a mapping whose keys are not ours. In a template, a key `items` would hide the method."""
+    return [*mapping.items()]
 
 
 @register.filter

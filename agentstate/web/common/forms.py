@@ -3,15 +3,18 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from django import forms
 from django.contrib.auth.password_validation import validate_password
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
+from django.utils import timezone
 
-from agentstate.accounts import grants
+from agentstate.accounts import grants, members
+from agentstate.accounts.models import Member
 from agentstate.approvals.policy import MAX_DEADLINE
 from agentstate.core import exact
 from agentstate.core.refusals import Conflict, Refused
@@ -119,6 +122,19 @@ class HolderField(forms.CharField):
             raise forms.ValidationError(str(refusal)) from refusal
 
 
+class MemberField(forms.CharField):
+    """A member, by name. The page lists `grants.member_names` as `members`."""
+
+    widget = forms.TextInput({"list": "members", "autocomplete": "off"})
+
+    def clean(self, value: Any) -> Member | None:
+        name = super().clean(value)
+        try:
+            return members.named(name) if name else None
+        except Refused as refusal:
+            raise forms.ValidationError(str(refusal)) from refusal
+
+
 class HoldersField(HolderField):
     def __init__(self) -> None:
         super().__init__()
@@ -129,6 +145,16 @@ class HoldersField(HolderField):
             return [super().clean(value)]  # A group's name may have a comma in it.
         names = [name for name in (value or "").split(",") if name.strip()] or [""]
         return [*dict.fromkeys(map(super().clean, names))]
+
+
+class DayField(forms.DateField):
+    widget = forms.DateInput({"type": "date"})
+    default_validators = [MinValueValidator(date(2000, 1, 1)), MaxValueValidator(date(2999, 1, 1))]
+
+
+def start_of(day: date) -> datetime:
+    """Midnight in the viewer's time zone."""
+    return timezone.make_aware(datetime.combine(day, time()))
 
 
 class Hours(forms.FloatField):

@@ -49,9 +49,13 @@ def page(
     *methods: str,
     admins_see_all: bool = False,
     admins_only: bool = False,
+    auditors_too: bool = False,
     holds_transaction: bool = True,
 ) -> Callable[[View], View]:
-    """Runs the view in one transaction, in the member's scope or, for admins, a wider one."""
+    """Runs the view in one transaction, in the member's scope or, for admins, a wider one.
+
+    An auditor can post to no page and open no admin's page, unless it is for `auditors_too`.
+    """
 
     def decorate(view: View) -> View:
         @require_http_methods(list(methods or ["GET", "HEAD"]))
@@ -60,7 +64,8 @@ def page(
             member = request.user
             if not member.is_authenticated:
                 return _to_sign_in(request)
-            wide = (admins_see_all or admins_only) and member.is_admin
+            is_admitted_auditor = auditors_too and member.is_auditor
+            wide = (admins_see_all or admins_only) and (member.is_admin or is_admitted_auditor)
             seen = (
                 scope.of_organisation(member.organisation_id) if wide else scope.of_member(member)
             )
@@ -70,8 +75,10 @@ def page(
             ):
                 try:
                     throttling.count(member, member.organisation.max_requests)
-                    if admins_only:
+                    if admins_only and not is_admitted_auditor:
                         member.require_admin()
+                    if request.method == "POST" and not auditors_too:
+                        member.refuse_auditor()
                     response = view(request, **arguments)
                 except NeedsConfirmation as question:
                     response = _ask(request, question)

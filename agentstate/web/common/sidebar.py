@@ -3,7 +3,7 @@ from uuid import UUID
 from django.utils.functional import cached_property
 
 from agentstate.accounts.models import Member
-from agentstate.approvals import inbox, queues
+from agentstate.approvals import inbox, queues, standing
 from agentstate.approvals.models import Queue
 from agentstate.conversations import library, unread
 from agentstate.conversations.models import Conversation
@@ -29,6 +29,10 @@ class Sidebar:
     def waiting(self) -> int:
         """How many requests wait for the member. The count stops at 100, past the badge's limit."""
         return inbox.waiting_for(self.member, self.levels)[:100].count()
+
+    @cached_property
+    def to_check(self) -> int:
+        return standing.to_check(self.member, self.levels).count()
 
     @cached_property
     def unknown_outcomes(self) -> int:

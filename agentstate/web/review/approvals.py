@@ -11,7 +11,17 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from agentstate.approvals import decisions, duplicates, inbox, lifecycle, queues
+from agentstate.approvals import (
+    deciders,
+    decisions,
+    deputies,
+    duplicates,
+    inbox,
+    lifecycle,
+    standing,
+)
+from agentstate.approvals.evidence import passages, sources, wording
+from agentstate.approvals.evidence.texts import Origin
 from agentstate.approvals.models import MAX_COMMENT_LENGTH, Activity, ApprovalRequest
 from agentstate.conversations.states import difference
 from agentstate.core.refusals import Invalid, Refused
@@ -85,7 +95,11 @@ def edit(request: Request, found: ApprovalRequest) -> HttpResponse:
     form = EditForm.of(request, found, shown(inbox.arguments_at(found, seen)))
     if form.submit_edit(partial(gates.edit, found, by=request.user)):
         if not ApprovalRequest.objects.filter(pk=found.pk).exists():
-            return back_to_list(request, "inbox", f"Saved. It has moved to {found.queue}.")
+            return back_to_list(
+                request,
+                "inbox",
+                f"Saved. It has moved to {deciders.in_words(found) or found.queue}.",
+            )
         return go_to(request, here, "Saved. It needs approving afresh.")
     found.refresh_from_db()
     try:
@@ -123,12 +137,23 @@ def retract(request: Request, found: ApprovalRequest) -> HttpResponse:
     return go_to(request, here, "You took your vote back.")
 
 
+@page(admins_see_all=True)
+@of_request
+def passage(request: Request, found: ApprovalRequest) -> HttpResponse:
+    shown = passages.of(found, request.GET.get("argument", ""), request.user)
+    return render(request, "approvals/passage.html", passage=shown)
+
+
 def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpResponse:
     background = inbox.background(found, request.user, before=number(request.GET.get("before")))
     shown = partial(inbox.as_shown_to, request.user, found)
     lines = [(line, _difference(line, shown)) for line in inbox.history_of(found, request.user)]
-    has_voted = request.user.pk in found.voters
-    obstacle = decisions.why_not_allowed(found, request.user)
+    has_voted = request.user.pk in [*found.voters, *found.voted_for]
+    obstacle = deciders.why_not_allowed(found, request.user)
+    principal = (
+        None if obstacle or found.is_confirmation else deciders.principal_of(found, request.user)
+    )
+    is_reviewing = deciders.is_reviewing(found, request.user)
     return render(
         request,
         "approvals/detail.html",
@@ -143,10 +168,29 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         has_voted=has_voted,
         last_edit=next(((line, changes) for line, changes in reversed(lines) if changes), None),
         obstacle=f"You have approved this. It {tally(found)}" if has_voted else obstacle,
-        is_reviewing=decisions.is_reviewing(found, request.user),
-        is_stranded=queues.lacks_reviewers(found),
+        is_reviewing=is_reviewing,
+        standing=standing.behind(found) if is_reviewing else None,
+        principal=principal,
+        may_pass_on=not (obstacle or deputies.why_not_passed_on(found, request.user)),
+        may_reassign=found.is_pending and not deputies.why_not_reassigned(found, request.user),
+        may_check=not standing.why_not_checked(found, request.user),
+        why_rerouted=next(
+            (line.comment for line, _ in reversed(lines) if line.kind == Activity.Kind.REROUTED), ""
+        ),
+        may_read_chat=bool(background.transcript),
+        **_evidence(found, shown(found.arguments)),
+        is_stranded=deciders.lacks_reviewers(found),
         **context,
     )
+
+
+def _evidence(found: ApprovalRequest, arguments: Any) -> dict[str, Any]:
+    evidence, values = sources.of(found), dict(sources.values_in(arguments))
+    rows = [
+        (source, values.get(source.argument), wording.WHERE[Origin(source.origin)])
+        for source in sorted(evidence.sources, key=lambda source: not source.stands_out)
+    ]
+    return {"evidence": evidence, "sources": rows, "warnings": wording.warnings(evidence)}
 
 
 def _difference(line: Activity, shown: Callable[[Any], Any]) -> list[tuple[str, Any, Any]]:

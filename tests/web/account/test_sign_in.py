@@ -178,3 +178,18 @@ def test_removing_a_member_ends_their_idle_stream_at_once(user, admin, chat):
             return [event async for event in events][-1]
 
     assert asyncio.run(listen()) == b"event: gone\ndata: \n\n"
+
+
+@pytest.mark.parametrize("signs_in_first", [True, False])
+def test_single_sign_on_and_scim_agree_on_who_is_who(signs_in_first, team, admin, single_sign_on):
+    name = f"{team.organisation.name}@corp.local"
+    if signs_in_first:
+        single_sign_on(name, "staff")
+    user = {"schemas": ["urn:ietf:params:scim:schemas:core:2.0:User"], "userName": name}
+    provisioned = admin.post("/scim/v2/Users", **user)
+    first = single_sign_on(name, "staff")
+    assert admin.get("/scim/v2/Users")["totalResults"] == 2
+    admin.request("DELETE", f"/scim/v2/Users/{provisioned['id']}")
+    assert single_sign_on(name, "staff") is None
+    admin.post("/scim/v2/Users", **user)
+    assert single_sign_on(name, "staff") not in {None, first}

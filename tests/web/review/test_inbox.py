@@ -1,28 +1,25 @@
+import html
 import re
 
 from agentstate.approvals import inbox
 
 
-def listed(person, query=""):
-    return re.findall(r'id="request-([0-9a-f-]{36})', person.page(f"/approvals/{query}"))
-
-
 def test_the_soonest_deadline_comes_first_over_all_pages(user, reviewer, monkeypatch):
     monkeypatch.setattr("agentstate.web.review.inbox.PAGE", 2)
     later, soonest, soon = (user.file(deadline_seconds=s)["id"] for s in (900, 100, 500))
-    assert listed(reviewer) == [soonest, soon]
-    assert listed(reviewer, f"?after={soon}") == [later]
+    assert reviewer.inbox() == [soonest, soon]
+    assert reviewer.inbox(f"?after={soon}") == [later]
 
 
 def test_filters_and_tabs(team, user, reviewer):
     other = team.add("user")
     wire, mail, theirs = user.file()["id"], user.file("mail")["id"], other.file()["id"]
     reviewer.decide({"id": mail}, "reject")
-    assert listed(reviewer) == listed(reviewer, "?queue=default&after=nonsense") == [wire, theirs]
-    assert listed(reviewer, f"?user={other.name}") == [theirs]
-    assert listed(reviewer, "?tool=mail") == listed(user) == []
-    assert listed(reviewer, "?tab=closed&status=rejected") == [mail]
-    assert listed(user, "?tab=asked") == [mail, wire]
+    assert reviewer.inbox() == reviewer.inbox("?queue=default&after=nonsense") == [wire, theirs]
+    assert reviewer.inbox(f"?user={other.name}") == [theirs]
+    assert reviewer.inbox("?tool=mail") == user.inbox() == []
+    assert reviewer.inbox("?tab=closed&status=rejected") == [mail]
+    assert user.inbox("?tab=asked") == [mail, wire]
 
 
 def test_several_are_decided_at_once_and_those_that_moved_on_are_named(team, user, reviewer):
@@ -86,3 +83,32 @@ def test_reviewers_comments_are_not_shown_to_the_requester(user, reviewer):
     assert "Looks like fraud" in reviewer.page(f"/{path}")
     assert "Looks like fraud" not in user.page(f"/{path}") + str(user.get(path))
     assert user.request("POST", f"{path}comments/", {"comment": "Hi"}).status_code == 403
+
+
+def test_requests_are_filtered_sorted_and_grouped_by_their_arguments(user, reviewer, monkeypatch):
+    monkeypatch.setattr("agentstate.web.review.inbox.PAGE", 3)
+    given = [(9, "EUR"), ("10.50", "USD"), (100, "EUR"), (-5, "a, b"), ("ten", "\0")]
+    nine, ten, hundred, negative, text = (
+        user.file(arguments={"amount": amount, "to": {"currency": currency}})["id"]
+        for amount, currency in given
+    )
+    other = user.file("mail", arguments={})["id"]
+    assert reviewer.inbox("?argument=amount&test=at_most&value=10.5") == [nine, ten]
+    assert reviewer.inbox("?argument=amount&test=at_least&value=10") == [ten, hundred]
+    assert reviewer.inbox("?argument=amount&test=one_of&value=10.500,ten") == [ten, text]
+    assert reviewer.inbox("?sort=amount&descending=on") == [hundred, ten, nine]
+    assert reviewer.inbox(f"?sort=amount&descending=on&after={nine}") == [negative, text, other]
+    assert reviewer.inbox(f"?sort=amount&after={nine}") == [ten, hundred, other]
+    page = reviewer.page("/approvals/?group=/to/currency&tool=wire")
+    links = re.findall(r'href="/approvals/(\?[^"]*argument[^"]*)"', html.unescape(page))
+    assert "Wire: 2 requests" in page
+    assert sorted(map(reviewer.inbox, links)) == sorted(
+        [[nine, hundred], [ten], [negative], [text]]
+    )
+
+
+def test_a_filter_that_cannot_be_applied_lists_nothing(user, reviewer):
+    user.file()
+    query = "?argument=amount&test=at_most&value=50,00"
+    assert reviewer.inbox(query) == reviewer.inbox("?sort=/~") == []
+    assert "takes a number" in reviewer.page(f"/approvals/{query}")

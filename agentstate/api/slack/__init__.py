@@ -1,0 +1,1 @@
+"""What Slack sends to our app: commands, clicks and submitted dialogues."""
