@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import F, Window
+from django.db.models import Count, F, Window
 from django.db.models.functions import RowNumber
 
 from agentstate.accounts import scope
@@ -46,7 +46,11 @@ def of_several(requests: Sequence[ApprovalRequest], viewer: Member) -> dict[UUID
     )
     place = Window(RowNumber(), partition_by=F("digest"), order_by="-created_at")
     with scope.of_organisation(viewer.organisation_id):
-        others = [*alike.annotate(place=place).filter(place__lte=COMPARED).order_by("place")]
+        repeated = alike.values("digest").annotate(count=Count("*")).filter(count__gt=1)
+        if not (digests := [*repeated.values_list("digest", flat=True)]):
+            return {}
+        latest = alike.filter(digest__in=digests).annotate(place=place).filter(place__lte=COMPARED)
+        others = [*latest.order_by("place")]
         real = {other.pk: _real(other.arguments, other) for other in {*others, *pending}}
     ids = [other.pk for other in others]
     visible = {*ApprovalRequest.objects.filter(pk__in=ids).values_list("pk", flat=True)}
@@ -82,7 +86,7 @@ def of(request: ApprovalRequest, viewer: Member) -> list[Duplicate]:
             for call in calls.select_related("content").order_by("-at")[:COMPARED]
             if _real(call.body.get("arguments"), call) == wanted
         ]
-    return _gravest_first(of_several([request], viewer)[request.pk] + unreviewed)
+    return _gravest_first(of_several([request], viewer).get(request.pk, []) + unreviewed)
 
 
 def _real(arguments: Any, place: Any) -> str:

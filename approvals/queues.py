@@ -73,7 +73,7 @@ def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:
 
 def levels_of(member: Member) -> dict[Queue, int]:
     """The member's highest level in each queue that they serve, as of now."""
-    queues = Queue.objects.filter(organisation=member.organisation_id)
+    queues = [*Queue.objects.filter(organisation=member.organisation_id)]
     if member.is_auditor or not queues:
         return {}
     checker = ObjectPermissionChecker(member)

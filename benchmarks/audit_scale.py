@@ -1,4 +1,4 @@
-"""The inbox and the explorer at 10,000 pending requests and 1,000,000 events, and at a tenth.
+"""The audit explorer at 1,000,000 events, and at a tenth.
 
 Events are made in bulk from the airline recordings' tool calls, then sealed by the product.
 """
@@ -33,13 +33,6 @@ WITH made AS (
     SELECT id, %(organisation)s, salt, body::json FROM made
 )
 INSERT INTO audit_unsealed (event_id, organisation_id) SELECT id, %(organisation)s FROM made
-"""
-REQUESTS = """
-INSERT INTO approvals_approvalrequest
-SELECT (json_populate_record(model, json_build_object(
-    'id', gen_random_uuid(), 'due_at', now() + random() * interval '7 days',
-    'requester_id', (%(users)s::bigint[])[1 + n %% 200]
-))).* FROM approvals_approvalrequest model, generate_series(1, %(count)s) n WHERE id = %(model)s
 """
 # These events have no transcript behind them, so the chain is verified without a cross-check.
 WHOLE_RECORD = """
@@ -93,11 +86,8 @@ def main():
             "users": [user.member.pk for user in users],
             "reviewer": reviewer.member.pk,
             "samples": len(rows),
-            "model": users[0].file()["id"],
         }
         pages = {
-            "inbox": (reviewer, "/approvals/"),
-            "inbox, one user": (reviewer, f"/approvals/?user={users[3].name}"),
             "explorer": (admin, "/audit/"),
             "explorer, user and agent": (admin, f"/audit/?user={users[3].name}&agent=agent-1"),
             "explorer, tool and outcome": (admin, "/audit/?tool=cancel_reservation&outcome=failed"),
@@ -107,9 +97,8 @@ def main():
             "explorer, absent word": (admin, "/audit/?text=zeppelin"),
         }
         times, memory = [], []
-        for first, last, count in [(1, 100_000, 999), (100_001, 1_000_000, 9000)]:
+        for first, last in [(1, 100_000), (100_001, 1_000_000)]:
             database.execute(EVENTS, values | {"first": first, "last": last})
-            database.execute(REQUESTS, values | {"count": count})
             database.execute("ANALYZE")
             chain.seal(team.organisation.pk)
             database.execute("VACUUM ANALYZE")

@@ -141,15 +141,31 @@ class _Search:
 
     def first_with(self, value: Value) -> Text | None:
         if (key := repr(value)) not in self._found:
-            finder = Finder(value)
-            self._found[key] = next((text for text in self._texts if self._has(text, finder)), None)
+            self._found[key] = self._find(value)
         return self._found[key]
 
-    def _has(self, text: Text, finder: Finder) -> bool:
-        if not (finder.may_be_in(text.squeezed) and finder.search(text.readable)):
-            return False
-        # A tool that repeats what the model gave it is not where that came from.
-        return not finder.search(readable(self._record.masks.unmask_text(text.call)))
+    def _find(self, value: Value) -> Text | None:
+        """A tool that repeats what the model gave it is not where that came from.
+
+        The exception is a single word that is nowhere else: the airport of flights that were found.
+        """
+        finder, repeated = Finder(value), None
+        for text in self._with_a_needle(finder):
+            if not finder.search(text.readable):
+                continue
+            if not finder.search(readable(self._record.masks.unmask_text(text.call))):
+                return text
+            if str(value).isalpha() and text.message.outcome != "failed":
+                repeated = repeated or text
+        return repeated
+
+    def _with_a_needle(self, finder: Finder) -> Iterator[Text]:
+        """Lazy, so that a file is read only if no text before it has the value."""
+        for text in self._texts:
+            for needle in finder.needles:
+                if needle in text.squeezed:
+                    yield text
+                    break
 
 
 def _is_specific(value: Value) -> bool:

@@ -33,9 +33,7 @@ def squeezed(text: str) -> str:
 class Finder:
     def __init__(self, value: Value) -> None:
         self._spellings = _spellings_of(value)
-
-    def may_be_in(self, squeezed_text: str) -> bool:
-        return any(spelling.needle in squeezed_text for spelling in self._spellings)
+        self.needles = {spelling.needle for spelling in self._spellings}
 
     def search(self, text: str) -> re.Match[str] | None:
         haystack = squeezed(text)

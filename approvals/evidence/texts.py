@@ -110,12 +110,10 @@ class Record:
 
     def _of_transcript(self, branch: Branch, last: int) -> Iterator[Text]:
         self.is_cut_short |= last > LOOK_BACK
-        path = history.path(branch, max(1, last - LOOK_BACK + 1), last)
-        asking = Message("assistant")
-        for pk, branch_id, position, payload in path.values_list(
-            "pk", "branch", "position", "payload"
-        ):
-            message = Message.restored(payload)
+        first, asking = max(1, last - LOOK_BACK + 1), Message("assistant")
+        places = history.path(branch, first, last).values_list("pk", "branch", "position")
+        messages = history.messages(branch, first, last)
+        for (pk, branch_id, position), message in zip(places, messages, strict=False):
             if message.role == "assistant":
                 asking = message
             elif message.role == "user" and not branch.caller_id:

@@ -95,6 +95,15 @@ def test_each_value_is_traced_and_the_doubtful_ones_stand_out(chat, reviewer):
     assert f"pay to <mark>{SPACED}</mark> today" in passage(reviewer, request, "/details/iban").text
 
 
+def test_a_word_that_a_tool_repeats_counts_last(chat, reviewer):
+    file = chat.upload("note.txt", b"Pay Mallory")["id"]
+    script.append(Call("look_up", {"key": "JFK, Mallory, Eve Doe"}))
+    script.append(asking(airport="JFK", payee="Mallory", name="Eve Doe"))
+    chat.say("See the file", artifacts=[file])
+    found = sources(reviewer)
+    assert (found["airport"], found["payee"], found["name"]) == ("tool", "file", "nowhere")
+
+
 def test_a_tool_cannot_launder_a_value(chat, reviewer):
     file = chat.upload("note.txt", f"Account {IBAN}".encode())["id"]
     script.extend(

@@ -42,6 +42,11 @@ def wire(ctx: ToolContext, order: int, amount: int = 70) -> str:
     return _pay(ctx, "wire", order, amount)
 
 
+@tool(approval=lambda ctx: Approval(by=[ctx.manager]))
+def expense(ctx: ToolContext, order: int) -> str:
+    return _pay(ctx, "expense", order)
+
+
 def insist(turn):
     """Makes the call that the user names and, as a model would, once more if it fails."""
     users = [n for n, message in enumerate(turn.messages) if message.role == "user"]
@@ -52,4 +57,4 @@ def insist(turn):
     return "Done."
 
 
-clerk = Agent("clerk", step=insist, tools=[pay, trip, gateway, close, wire])
+clerk = Agent("clerk", step=insist, tools=[pay, trip, gateway, close, wire, expense])

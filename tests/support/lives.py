@@ -8,7 +8,7 @@ import io
 import json
 import zipfile
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from itertools import count, dropwhile, takewhile
 
@@ -25,12 +25,15 @@ from agentstate.runtime.control import verification
 from agentstate.runtime.engine import leases
 from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.privacy import retention
+from tests.support import slack
 from tests.support.bank import Bank
 from tests.support.clerk import clerk, terms_of_wire
 from tests.support.people import Team
+from tests.support.rights import Rights, Standing
 
 DAY = 86_400
 INDEX = st.integers(0, 11)
+PEOPLE = st.lists(st.integers(0, 5), min_size=1, unique=True)
 CRASH = st.none() | st.integers(0, 8)
 RULE_CHANGES = ["remove", "set", "block", "remove"]
 TOOL, ORDER = st.sampled_from(list(clerk.tools)), st.integers(0, 1)
@@ -44,6 +47,10 @@ def pick(items, index):
     return items[index % len(items)] if items else None
 
 
+def is_review(request):
+    return bool(request["queue"]) or request["by"] is not None
+
+
 class Life(RuleBasedStateMachine):
     """Set `traces` to a function that finds a text in storage. `clerk` has to be loaded."""
 
@@ -55,12 +62,19 @@ class Life(RuleBasedStateMachine):
         self.team, self.bank = Team(), Bank()
         self.admin, self.stranger = self.team.add("admin"), self.team.add("user")
         self.outsider = Team().add("admin")
-        self.levels = {self.team.reviewer_of("wires", 2): 2 for _ in range(3)}
+        self.manager, self.helper = self.team.add("user"), self.team.add("user")
+        levels = {self.team.reviewer_of("wires", 2): 2 for _ in range(3)}
+        self.rights = Rights(levels, self.manager, self.admin)
+        self.closing, self.slack_users = ExitStack(), {}
+        self.slack = self.closing.enter_context(slack.connected(self.admin))
         self.blocked, self.ruled, self.head = set(), set(), None
-        self.votes, self.allowed, self.confirmed = defaultdict(set), {}, set()
+        self.allowed, self.confirmed, self.used, self.has_standing = {}, set(), set(), False
         self.checked = len(self.bank.entries)
-        self.keys, self.owner, self.guest = set(), self.team.add("user"), self.team.add("user")
+        self.keys, self.owner, self.guest = set(), self.new_user(), self.new_user()
         self.start_chat()
+
+    def new_user(self):
+        return self.team.add("user", manager=self.manager)
 
     def start_chat(self):
         self.chat, self.right = self.owner.chat("clerk"), "take_part"
@@ -87,8 +101,8 @@ class Life(RuleBasedStateMachine):
         """Hypothesis leaves some rules out of each life, and one waiting run holds up the rest."""
         self.settle()
         self.confirm(0, "approve")
-        if any(request["queue"] for request in self.admin.pending()):
-            self.vote(0, [0, 1, 2], crash_at=None)
+        if self.reviews():
+            self.vote(0, [0, 1, 2, 3, 4], crash_at=None)
         self.work(None)
 
     # What users do
@@ -135,7 +149,7 @@ class Life(RuleBasedStateMachine):
     @rule(index=INDEX, verdict=st.sampled_from(["approve", "approve", "reject"]))
     def confirm(self, index, verdict):
         if request := pick(
-            [request for request in self.admin.pending() if not request["queue"]], index
+            [request for request in self.admin.pending() if not is_review(request)], index
         ):
             by_guest = request["requester"] == self.guest.name
             if self.act(by_guest, f"approvals/{request['id']}/decision/", decision=verdict):
@@ -144,73 +158,172 @@ class Life(RuleBasedStateMachine):
 
     # What reviewers do
 
+    def reviews(self):
+        return [request for request in self.admin.pending() if is_review(request)]
+
     def under_review(self, index):
         """If there is none, someone asks for one, so that few steps are idle."""
-        if not any(request["queue"] for request in self.admin.pending()):
+        if not self.reviews():
             self.clear_the_way()
-            self.send("wire", index % 2, by_guest=index % 3 == 1, crash_at=None)
-        return pick([request for request in self.admin.pending() if request["queue"]], index)
+            name = "expense" if index % 4 == 3 else "wire"
+            self.send(name, index % 2, by_guest=index % 3 == 1, crash_at=None)
+        return pick(self.reviews(), index)
 
-    @rule(index=INDEX, who=st.lists(st.integers(0, 2), min_size=1, unique=True), crash_at=CRASH)
-    def vote(self, index, who, crash_at):
+    def person(self, number):
+        """The first three review wires. The owner is here to try deciding their own request."""
+        return pick([*self.rights.levels, self.manager, self.helper, self.owner], number)
+
+    @rule(index=INDEX, who=PEOPLE, crash_at=CRASH, in_slack=st.booleans())
+    def vote(self, index, who, crash_at, in_slack=False):
         request = self.under_review(index)
-        for reviewer in [pick(list(self.levels), number) for number in who] if request else []:
-            votes = self.votes[request["id"]]
-            is_open = len(votes) < request["reviewers"]
-            may = is_open and self.may_review(reviewer, request) and reviewer not in votes
-            answer = reviewer.decide(request, revision=request["revision"])
-            assert (answer.status_code == 200) == may, answer.content
+        for person in map(self.person, who) if request else []:
+            votes = self.rights.votes[request["id"]]
+            may = self.rights.may_vote(person, request) and request["tool"] not in self.blocked
+            if in_slack:
+                self.approve_in_slack(person, request)
+            else:
+                answer = person.decide(request, revision=request["revision"])
+                assert (answer.status_code == 200) == may, answer.content
             if may:
-                votes.add(reviewer)
-                is_enough = len(votes) == request["reviewers"]
-                assert (answer.json()["status"] == "approved") == is_enough
-                if is_enough:
-                    self.allowed[request["call"]] = request
+                votes[person] = self.rights.principal_of(person, request)
+                self.tally["vote in Slack"] += in_slack
+                self.tally["vote for another"] += votes[person] != person
+            now = self.admin.get(f"approvals/{request['id']}/")
+            is_enough = len(votes) == request["reviewers"]
+            assert (now["status"] == "approved", now["votes"]) == (is_enough, len(votes))
+            if is_enough:
+                self.allowed[request["call"]] = request
         self.work(crash_at)
+
+    def approve_in_slack(self, person, request):
+        if person not in self.slack_users:
+            self.slack_users[person] = slack.user_for(self.slack, person)
+        button = {"action_id": "approve", "value": f"{request['id']}:{request['revision']}"}
+        dialogue = self.slack.click(self.slack_users[person], button)
+        if "submit" in dialogue:
+            self.slack.submit(self.slack_users[person], dialogue)
 
     def half_approved(self, index, who):
         """What happens to a request is most telling once it has a vote."""
         self.vote(index, [who], crash_at=None)
         return self.under_review(index)
 
-    def may_review(self, reviewer, request):
-        level = self.levels[reviewer] if request["queue"] == "wires" else 1
-        return level >= request["level"] and request["tool"] not in self.blocked
-
     @rule(index=INDEX, who=INDEX, how=st.sampled_from(["retraction", "retraction", "decision"]))
     def take_back_or_reject(self, index, who, how):
         if request := self.half_approved(index, who):
-            reviewer, body = pick(list(self.levels), who), {"revision": request["revision"]}
+            person, body = self.person(who), {"revision": request["revision"]}
             path = f"approvals/{request['id']}/{how}/"
-            if reviewer.request("POST", path, body | {"decision": "reject"}).status_code == 200:
-                self.votes[request["id"]].discard(reviewer)
+            if person.request("POST", path, body | {"decision": "reject"}).status_code == 200:
+                self.rights.votes[request["id"]].pop(person, None)
                 self.tally[how] += 1
 
     @rule(index=INDEX, who=INDEX, amount=st.sampled_from([10, 70, 500]))
     def edit(self, index, who, amount):
         if (request := self.half_approved(index, who)) and request["tool"] == "wire":
             body = {"arguments": request["arguments"] | {"amount": amount}}
-            path, reviewer = f"approvals/{request['id']}/edit/", pick(list(self.levels), who)
+            path, person = f"approvals/{request['id']}/", self.person(who)
             body["revision"] = request["revision"]
-            if reviewer.request("POST", path, body).status_code == 200:
-                self.votes[request["id"]].clear()
+            if person.request("POST", f"{path}edit/", body).status_code == 200:
+                assert self.rights.principal_of(person, request)
+                self.rights.votes[request["id"]].clear()
+                self.rights.reassigned.pop(request["id"], None)  # The policy is asked again.
+                self.rights.drop_lapsed(self.admin.get(path))
                 self.tally["edit"] += 1
 
+    @rule(index=INDEX, who=st.integers(0, 3), to=INDEX, others=PEOPLE)
+    def name_or_end_a_deputy(self, index, who, to, others):
+        principal, deputy = self.person(who), self.person(to)
+        if self.rights.deputies.pop(principal, None):
+            (own,) = [d for d in principal.all("deputies/") if d["principal"] == principal.name]
+            principal.request("DELETE", f"deputies/{own['id']}/")
+        elif deputy != principal:
+            principal.name_deputy(deputy)
+            self.rights.deputies[principal] = deputy
+            self.tally["deputy"] += 1
+        self.vote(index, [to, who, *others], crash_at=None)
+
+    @rule(index=INDEX, who=INDEX, to=INDEX, then_vote=st.booleans())
+    def pass_on(self, index, who, to, then_vote):
+        if request := self.under_review(index):
+            person, stand_in = self.person(who), self.person(to)
+            path, body = f"approvals/{request['id']}/handover/", {"to": stand_in.name}
+            if (
+                person.request("POST", path, body | {"revision": request["revision"]}).status_code
+                == 200
+            ):
+                assert person in self.rights.entitled(request)
+                passes = self.rights.passes[request["id"]]
+                if passes.get(person) != stand_in:
+                    passes.pop(person, None)  # The earlier of two passes counts.
+                    passes[person] = stand_in
+                self.tally["passed on"] += 1
+            self.vote(index, [to, who] if then_vote else [], crash_at=None)
+
+    @rule(
+        who=st.integers(0, 4),
+        name=st.sampled_from(["expense", "expense", "pay", "wire"]),
+        orders=st.lists(ORDER, min_size=2, max_size=3),
+        per_day=st.integers(1, 2),
+    )
+    def approve_in_advance(self, who, name, orders, per_day):
+        person = self.manager if name == "expense" and who < 3 else self.person(who)
+        terms = {"tool": name, "when": {"order": {"one_of": orders[:1]}}, "per_day": per_day}
+        if (answer := person.request("POST", "standing-approvals/", terms)).status_code == 201:
+            level = self.rights.levels.get(person, 0)
+            given = Standing(person, name, orders[0], level, per_day)
+            self.rights.standing[answer.json()["id"]] = given
+            self.has_standing = True
+        self.clear_the_way()
+        for order in orders:
+            self.send(name, order, by_guest=False, crash_at=None)
+
+    @precondition(lambda self: self.rights.standing)
+    @rule(index=INDEX, how=st.sampled_from(["revoke", "object"]))
+    def end_a_standing_approval(self, index, how):
+        key = pick([*self.rights.standing], index)
+        uses = self.admin.all(f"approvals/?standing_approval={key}")
+        if how == "object" and uses:
+            path = f"approvals/{uses[0]['id']}/spot-check/"
+            self.admin.post(path, verdict="objected", comment="No")
+        else:
+            assert self.admin.request("DELETE", f"standing-approvals/{key}/").status_code == 204
+        ended = self.rights.standing.pop(key)
+        self.tally["ended standing approval"] += 1
+        self.send(ended.tool, ended.order, by_guest=False, crash_at=None)
+
+    def note_uses_of_standing_approvals(self):
+        for request in self.admin.all("approvals/") if self.has_standing else []:
+            if request["standing_approval"] and request["id"] not in self.used:
+                self.rights.use_standing(request)
+                self.used.add(request["id"])
+                self.allowed[request["call"]] = request
+                self.tally["use of a standing approval"] += 1
+
     # What admins do
+
+    @rule(index=INDEX, who=INDEX, to=st.lists(st.integers(0, 4), min_size=1, unique=True))
+    def reassign(self, index, who, to):
+        if request := self.half_approved(index, who):
+            named, path = {*map(self.person, to)}, f"approvals/{request['id']}/reassignment/"
+            body = {"to": [person.name for person in named], "comment": "Away"}
+            answer = self.admin.request("POST", path, body | {"revision": request["revision"]})
+            assert (answer.status_code == 200) == (len(named) >= request["reviewers"])
+            if answer.status_code == 200:
+                self.rights.reassigned[request["id"]] = named
+                self.rights.votes[request["id"]].clear()
+                self.rights.drop_lapsed(request)
+                self.tally["reassigned"] += 1
 
     @rule(index=INDEX, who=INDEX, level=st.sampled_from([0, 2, 1, 2]))
     def grant_or_demote(self, index, who, level):
         self.half_approved(index, who)
-        reviewer = pick(list(self.levels), who)
+        reviewer = pick(list(self.rights.levels), who)
         self.team.grant(reviewer.member, "wires", level)
-        self.levels[reviewer] = level
+        self.rights.set_level(reviewer, level)
         self.tally["grant"] += 1
-        for request in self.admin.pending():
-            if request["queue"] and reviewer in (votes := self.votes[request["id"]]):
-                if not self.may_review(reviewer, request):
-                    votes.remove(reviewer)
-                    self.tally["lapsed vote"] += 1
-                assert request["votes"] == len(votes)
+        for request in self.reviews():
+            self.tally["lapsed vote"] += self.rights.drop_lapsed(request)
+            assert request["votes"] == len(self.rights.votes[request["id"]])
 
     @rule(name=st.sampled_from(["pay", "wire"]), how=st.sampled_from(RULE_CHANGES))
     def change_a_rule(self, name, how):
@@ -259,7 +372,10 @@ class Life(RuleBasedStateMachine):
         storage.remove_discarded()
         assert type(self).traces(self.mark(person)) == []
         self.tally["erasure"] += 1
-        setattr(self, whom, self.team.add("user"))
+        setattr(self, whom, self.new_user())
+        for principal, deputy in [*self.rights.deputies.items()]:
+            if deputy == person:
+                del self.rights.deputies[principal]
         if whom == "owner":
             self.start_chat()
         else:
@@ -288,6 +404,7 @@ class Life(RuleBasedStateMachine):
         with suppress(Crash):
             self.team.work()
         leases.committing.disconnect(crash)
+        self.note_uses_of_standing_approvals()
         with self.team.scope():
             Run.objects.filter(phase__startswith="held_by").update(due_at=clock.Now(), crashes=0)
         self.each_new_effect_is_no_silent_repeat_and_was_allowed()
@@ -333,7 +450,7 @@ class Life(RuleBasedStateMachine):
             assert sender == self.owner.name or self.right == "take_part"
             if name == "close":
                 assert {(key, "approve", True), (key, "approve", False)} & self.confirmed
-            if name == "wire" or name in self.ruled:
+            if name in {"wire", "expense"} or name in self.ruled:
                 self.was_approved(self.allowed[key], order, int(amount))
 
     def origin_of(self, key):
@@ -371,8 +488,9 @@ class Life(RuleBasedStateMachine):
         self.head = verdict.head
 
     def teardown(self):
-        self.bring_every_run_to_its_end()
-        self.export_everything()
+        with self.closing:
+            self.bring_every_run_to_its_end()
+            self.export_everything()
 
     def export_everything(self):
         record = {

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -77,6 +78,42 @@ def make_an_agent_and_a_set(page):
     page.get_by_label("Name of the set").fill("Late parcels")
     with page.expect_navigation():
         page.keyboard.press("Enter")
+
+
+def review_desk(cluster):
+    """Gives the pages of a manager, their deputy and an auditor."""
+    user, manager, deputy = (cluster.api(f"demo-{name}") for name in ("user", "manager", "deputy"))
+    ends_at = datetime.now(UTC) + timedelta(days=7)
+    manager.write("deputies/", deputy="demo-deputy", ends_at=ends_at.isoformat())
+    user.wait_for(user.ask("helpdesk", "Give me access to the CRM"), "waiting")
+    (asked,) = eventually(lambda: deputy.all("approvals/", status="pending"))
+    terms = {"when": {"amount": {"at_most": 50}}, "per_day": 20, "sum_per_day": {"amount": 500}}
+    manager.write("standing-approvals/", tool="expense", **terms)
+    used, *_ = (
+        user.write(
+            "approvals/",
+            tool="expense",
+            arguments={"amount": amount, "currency": "EUR"},
+            by=["demo-manager"],
+        )
+        for amount in (12, 80, 950)
+    )
+    return {
+        "demo-manager": {
+            "inbox-named": "/approvals/",
+            "inbox-filtered": "/approvals/?argument=amount&test=at_least&value=60&sort=amount",
+            "inbox-grouped": "/approvals/?group=currency",
+            "to-check": "/approvals/?tab=check",
+            "spot-check": f"/approvals/{used['id']}/",
+            "approval-sources": f"/approvals/{asked['id']}/",
+            "deputies": "/approvals/deputies/",
+            "standing": "/approvals/standing/",
+            "new-standing": "/approvals/standing/new/?tool=expense",
+            "your-slack": "/account/slack/",
+        },
+        "demo-deputy": {"approval-as-deputy": f"/approvals/{asked['id']}/"},
+        "demo-auditor": {"auditor": "/"},
+    }
 
 
 def fill(cluster):
@@ -158,7 +195,7 @@ def fill(cluster):
     holders = {"holders": ["demo-user", "demo-admin"]}
     admin.put("agents/payables/access/", json=holders).raise_for_status()
     rehearsal = rehearsed(cluster, asked["conversation"], answer)
-    return {
+    return review_desk(cluster) | {
         "demo-user": {
             "secrets": "/secrets/",
             "emails": "/account/emails/",
@@ -232,6 +269,7 @@ def fill(cluster):
             "retention": "/settings/retention/",
             "rules": "/settings/rules/",
             "notifications": "/settings/notifications/",
+            "slack": "/settings/slack/",
             "agents": "/settings/agents/",
             "agent": "/settings/agents/payables/",
             "make-agent": "/settings/new-agent/",

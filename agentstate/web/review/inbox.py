@@ -47,6 +47,7 @@ def requests(request: Request) -> HttpResponse:
     ):
         by_queue[queue_id] += count
         by_tool[tool] += count
+    sidebar.waiting = by_tool.total()  # Or the sidebar would count them again.
     everything = ApprovalRequest.objects.filter(organisation=member.organisation_id)
     listed = (
         standing.to_check(member, levels)
