@@ -42,7 +42,7 @@ def sorted_page(
     key = _argument(argument, missing="null" if descending else "{}")
     last = ApprovalRequest.objects.filter(pk=after).only("pk").first() if after else None
     if last:  # Read by the database, since a float would lose digits.
-        vars(last)["key"] = Subquery(ApprovalRequest.objects.filter(pk=after).values(key=key))
+        vars(last)["key"] = Subquery(ApprovalRequest.objects.filter(pk=last.pk).values(key=key))
     ordered = paging.following(requests.annotate(key=key), "-key" if descending else "key", last)
     return paging.first(ordered, size)
 
@@ -51,7 +51,7 @@ def groups(requests: Requests, argument: str) -> list[Json]:
     """For each tool and value of the argument: a count of requests, and their first deadline."""
     found = requests.values("tool", value=Cast(_argument(argument), TextField()))
     counted = found.annotate(count=Count("*"), due_at=Min("due_at"))
-    return [*counted.order_by("-count", "tool", "value")[:MAX_GROUPS]]
+    return [dict(group) for group in counted.order_by("-count", "tool", "value")[:MAX_GROUPS]]
 
 
 def _argument(argument: str, missing: str = "null") -> Func:

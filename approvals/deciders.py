@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 
 from django.db.models import Count, Q, QuerySet
+from django.db.models.expressions import RawSQL
 
 from agentstate.accounts import grants, members, scope
 from agentstate.accounts.models import Group, Member, Role
@@ -92,11 +93,8 @@ def decidable_by(member: Member, levels: dict[Queue, int]) -> Q:
 
 
 def _naming(member: Member) -> Q:
-    return Q(named_members__contains=[member.pk]) | Q(named_groups__overlap=_group_ids(member))
-
-
-def _group_ids(member: Member) -> list[int]:
-    return [*member.groups.values_list("pk", flat=True), *([ADMINS] if member.is_admin else [])]
+    their_groups = RawSQL("SELECT groups_of(ARRAY[%s::bigint])", [member.pk])
+    return Q(named_members__contains=[member.pk]) | Q(named_groups__overlap=their_groups)
 
 
 def _in_force() -> QuerySet[Deputy]:
@@ -188,9 +186,9 @@ def is_reviewing(request: ApprovalRequest, member: Member) -> bool:
 
 
 def _is_named(request: ApprovalRequest, member: Member) -> bool:
-    return member.pk in request.named_members or bool(
-        {*_group_ids(member)} & {*request.named_groups}
-    )
+    if member.pk in request.named_members or (member.is_admin and ADMINS in request.named_groups):
+        return True
+    return member.groups.filter(pk__in=request.named_groups).exists()
 
 
 def show_to(request: ApprovalRequest, member: Member) -> None:
@@ -254,7 +252,7 @@ def set_named(request: ApprovalRequest, holders: Collection[grants.Holder]) -> N
 
 def names(members: Collection[int] = (), groups: Collection[int] = ()) -> list[str]:
     people = Member.objects.filter(pk__in=members).order_by("username")
-    return [*map(grants.name_of, [*people, *Group.objects.filter(pk__in=groups)])]
+    return [*map(grants.name_of, people), *map(grants.name_of, Group.objects.filter(pk__in=groups))]
 
 
 def named_in(request: ApprovalRequest) -> list[str] | None:

@@ -39,7 +39,7 @@ def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRe
         organisation=member.organisation_id, status=Status.PENDING
     )
     reviews, as_one = deciders.decidable_by(member, levels), {member.pk}
-    passed_to_them, passed_on = [], []
+    passed_to_them, passed_on = list[UUID](), list[UUID]()
     for link in deciders.links_of(member):
         if link.request_id:
             (passed_to_them if link.deputy_id == member.pk else passed_on).append(link.request_id)

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from django.db import transaction
 from django.db.models import Q
-from guardian.core import ObjectPermissionChecker
 
 from agentstate.accounts import grants
 from agentstate.accounts.models import Group, Member, require_admin_or_operator
@@ -73,13 +72,17 @@ def grants_of(queue: Queue) -> list[tuple[Member | Group, int]]:
 
 def levels_of(member: Member) -> dict[Queue, int]:
     """The member's highest level in each queue that they serve, as of now."""
-    queues = [*Queue.objects.filter(organisation=member.organisation_id)]
-    if member.is_auditor or not queues:
+    if member.is_auditor or not member.is_active:
         return {}
-    checker = ObjectPermissionChecker(member)
-    checker.prefetch_perms(queues)
-    held = {queue: [LEVELS[name] for name in checker.get_perms(queue)] for queue in queues}
-    return {queue: max(levels) for queue, levels in held.items() if levels}
+    # Every page asks, and guardian's checker would take four queries.
+    columns = ["content_object", "permission__codename"]
+    own = MemberGrant.objects.filter(user=member).values_list(*columns)
+    of_groups = GroupGrant.objects.filter(group__in=member.groups.all()).values_list(*columns)
+    levels: dict[int, int] = {}
+    for queue_id, right in own.union(of_groups):
+        levels[queue_id] = max(LEVELS.get(right, 0), levels.get(queue_id, 0))
+    served = Queue.objects.filter(pk__in=[pk for pk, level in levels.items() if level])
+    return {queue: levels[queue.pk] for queue in served}
 
 
 def with_level(queue_id: int, level: int) -> Q:

@@ -29,7 +29,7 @@ def tightened(organisation_id: int, tool: str, asked: Approval | None) -> Approv
     queue = rule.queue.name if rule.queue else terms.queue
     reviewed_in = {queue, terms.queue} if asked and asked.has_queue else {queue}
     deadlines = [_deadline_of(organisation_id, name) for name in reviewed_in]
-    tighter = vars(terms) | {
+    tighter: dict[str, Any] = vars(terms) | {
         "confirm": False,
         "queue": queue,
         "level": max(terms.level, rule.level),

@@ -123,7 +123,9 @@ def to_check(member: Member, levels: dict[Queue, int] | None = None) -> QuerySet
 def behind(request: ApprovalRequest) -> StandingApproval | None:
     """The standing approval that approved the request, which may be another reviewer's."""
     with scope.of_organisation(request.organisation_id, atomic=False):
-        return request.standing
+        return (
+            StandingApproval.objects.filter(uses=request).first() if request.standing_id else None
+        )
 
 
 def why_not_checked(request: ApprovalRequest, member: Member) -> str | None:

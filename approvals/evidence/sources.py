@@ -116,7 +116,8 @@ def trace(request: ApprovalRequest) -> Evidence:
             and not _is_the_tools_own(request.schema or {}, pointer, value)
         )
         file_id = text.file.id if text and text.file else ""
-        sources.append(Source(pointer, origin, text and text.checkpoint_id, file_id, stands_out))
+        checkpoint_id = text.checkpoint_id if text else None
+        sources.append(Source(pointer, origin, checkpoint_id, file_id, stands_out))
     further = len(stored_values) - len(values)
     return Evidence(sources, True, record.unread_files, record.is_cut_short, further)
 

@@ -26,7 +26,7 @@ def test_a_chat_survives_kill_9_waits_for_approval_branches_and_is_audited(brows
         assert cluster.sql("SELECT count(*) FROM demo_refund") == [(0,)]
 
         reviewer = browser.sign_in(cluster, "demo-reviewer")
-        reviewer.get_by_role("link", name="Approvals").click()
+        reviewer.get_by_label("Main").get_by_role("link", name="Approvals").click()
         reviewer.get_by_role("link", name="Refund for demo-user").click()
         expect(reviewer.locator(".prominent dt")).to_have_text(["Order id", "Amount"])
         expect(reviewer.locator(".prominent dd")).to_have_text(["1042", "59.00"])

@@ -114,7 +114,7 @@ class ApprovalDetailSerializer(ApprovalSerializer):
         return super().to_representation(request) | {"history": history}
 
 
-class SourceSerializer(serializers.Serializer):
+class ValueSourceSerializer(serializers.Serializer):
     argument = Text(help_text="A JSON Pointer into the arguments.")
     checkpoint = serializers.IntegerField(allow_null=True)
 
@@ -129,10 +129,10 @@ class ApprovalWithSources(ApprovalDetailSerializer):
     class Meta(ApprovalDetailSerializer.Meta):
         fields = [*ApprovalDetailSerializer.Meta.fields, "sources"]
 
-    @extend_schema_field(SourceSerializer(many=True))
+    @extend_schema_field(ValueSourceSerializer(many=True))
     def get_sources(self, request: ApprovalRequest) -> Any:
         is_hidden = self.context["member"].is_customer  # They tell what tools returned.
-        return SourceSerializer([] if is_hidden else sources.of(request).sources, many=True).data
+        return ValueSourceSerializer([] if is_hidden else sources.of(request).sources, many=True).data
 
 
 class Terms(serializers.Serializer):

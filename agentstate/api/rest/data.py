@@ -127,11 +127,9 @@ class Members(Resource):
     def create(self, request: Request) -> Response:
         """A member with no password, such as an end user for a service key to act for."""
         wanted = self.body(NewMember)
-        organisation, name = self.member.organisation, wanted.get("manager")
-        manager = members.named(name, field="manager") if name else None
-        members.add_member(
-            organisation, password=None, by=self.member, **wanted | {"manager": manager}
-        )
+        terms, name = dict(wanted), wanted.get("manager")
+        terms["manager"] = members.named(name, field="manager") if name else None
+        members.add_member(self.member.organisation, password=None, by=self.member, **terms)
         return Response(wanted, status=201)
 
     @extend_schema(request=None, responses={204: None})

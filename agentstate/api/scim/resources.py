@@ -52,9 +52,7 @@ class User(Resource[AnyExtension]):
 
 class UserReference(ComplexAttribute):
     value: Annotated[str | None, CaseExact.true] = None
-    ref: Reference["User"] | None = Field(  # type: ignore[type-arg]
-        None, serialization_alias="$ref", validation_alias="$ref"
-    )
+    ref: Reference["User"] | None = Field(None, serialization_alias="$ref", validation_alias="$ref")
 
 
 class Manager(UserReference):

@@ -39,19 +39,18 @@ class PassForm(Form):
     revision = forms.IntegerField(widget=forms.HiddenInput)
 
 
-class ReassignForm(PassForm):
+class ReassignForm(Form):
     to = HoldersField()
     comment = TypedText(label="Why", max_length=MAX_COMMENT_LENGTH)
+    revision = forms.IntegerField(widget=forms.HiddenInput)
 
 
 @page("GET", "POST", admins_see_all=True)
 def appointments(request: Request) -> HttpResponse:
     def name(deputy: Member, starts_at: date | None, ends_at: date) -> None:
-        period = {
-            "starts_at": starts_at and start_of(starts_at),
-            "ends_at": start_of(ends_at + timedelta(days=1)),
-        }
-        deputies.name(deputy, by=request.user, **period)
+        start = start_of(starts_at) if starts_at else None
+        end = start_of(ends_at + timedelta(days=1))
+        deputies.name(deputy, by=request.user, starts_at=start, ends_at=end)
 
     if (form := DeputyForm.of(request)).submit(name):
         return go_to(

@@ -35,16 +35,12 @@ class Row(NamedTuple):
 @page(admins_see_all=True)
 def requests(request: Request) -> HttpResponse:
     member, chosen = request.user, InboxFilters.chosen(request)
-    tab, sidebar, conditions = (
-        chosen.get("tab", "mine"),
-        Sidebar(member),
-        condition_rows.given(request.GET),
-    )
+    tab, sidebar = chosen.get("tab", "mine"), Sidebar(member)
+    conditions = condition_rows.given(request.GET)
     waiting = inbox.waiting_for(member, levels := sidebar.levels)
     by_queue, by_tool = Counter[int | None](), Counter[str]()
-    for queue_id, tool, count in (
-        waiting.values_list("queue", "tool").annotate(count=Count("*")).order_by()
-    ):
+    counted = waiting.values_list("queue", "tool").annotate(count=Count("*")).order_by()
+    for queue_id, tool, count in counted:
         by_queue[queue_id] += count
         by_tool[tool] += count
     sidebar.waiting = by_tool.total()  # Or the sidebar would count them again.
@@ -85,10 +81,8 @@ def requests(request: Request) -> HttpResponse:
 def _find(request: Request, listed: Requests, tab: str, chosen: Json) -> Json:
     if argument := chosen.get("group"):
         return {"groups": inbox_filters.groups(request, listed, argument)}
-    listed, after = (
-        listed.prefetch_related("requester", "queue").defer("schema", "reason"),
-        chosen.get("after"),
-    )
+    listed = listed.prefetch_related("requester", "queue").defer("schema", "reason")
+    after = chosen.get("after")
     if argument := chosen.get("sort"):
         descending = "descending" in chosen
         found, following = browsing.sorted_page(

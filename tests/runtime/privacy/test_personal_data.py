@@ -40,6 +40,8 @@ def host(team, user, reviewer, secret):
     user.chat("modelled").say(secret)
     user.chat().say([["add_order", {"order": secret}], ["refund", {"order": secret}]])
     user.file(reason=secret)
+    team.add("user", manager=user)  # So that the user may approve in advance.
+    user.post("standing-approvals/", tool="wire", when={"to": {"one_of": [secret]}}, per_day=1)
     user.post("memories/", text=secret, key="k")
     user.put("preferences/k/", value=secret)
     user.post(f"{host.path}events/", name="k", data=secret)
@@ -67,7 +69,7 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
     index = map(json.loads, files.pop("recall-index.jsonl").splitlines())
     assert 384 in {len(snippet.get("vector") or []) for snippet in index}
     assert {name: secret in text for name, text in files.items()} == dict.fromkeys(files, True)
-    assert (len(files), "The host's words" in str(files)) == (11, False)
+    assert (len(files), "The host's words" in str(files)) == (12, False)
     assert counts(take_in(team.add("user"), content)) == [4, 0, 0, 0]
 
 
