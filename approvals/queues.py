@@ -11,9 +11,19 @@ from agentstate.approvals.models import LEVELS, GroupGrant, MemberGrant, Queue
 from agentstate.approvals.policy import DEFAULT_QUEUE
 from agentstate.approvals.signals import reviewers_changed
 from agentstate.audit.events import record
+from agentstate.core import database
 from agentstate.core.refusals import Invalid
 
 _PERMISSIONS = {level: name for name, level in LEVELS.items()}
+# Every page asks this, and guardian's checker would take four queries.
+_GRANTED = """
+SELECT queue.*, codename FROM approvals_queue queue JOIN (
+    SELECT content_object_id, permission_id FROM approvals_membergrant WHERE user_id = %s
+    UNION SELECT content_object_id, permission_id FROM approvals_groupgrant
+    WHERE group_id IN (SELECT group_id FROM accounts_member_groups WHERE member_id = %s)
+) granted ON content_object_id = queue.id JOIN auth_permission ON auth_permission.id = permission_id
+ORDER BY queue.name
+"""
 
 
 @transaction.atomic
@@ -74,15 +84,10 @@ def levels_of(member: Member) -> dict[Queue, int]:
     """The member's highest level in each queue that they serve, as of now."""
     if member.is_auditor or not member.is_active:
         return {}
-    # Every page asks, and guardian's checker would take four queries.
-    columns = ["content_object", "permission__codename"]
-    own = MemberGrant.objects.filter(user=member).values_list(*columns)
-    of_groups = GroupGrant.objects.filter(group__in=member.groups.all()).values_list(*columns)
-    levels: dict[int, int] = {}
-    for queue_id, right in own.union(of_groups):
-        levels[queue_id] = max(LEVELS.get(right, 0), levels.get(queue_id, 0))
-    served = Queue.objects.filter(pk__in=[pk for pk, level in levels.items() if level])
-    return {queue: levels[queue.pk] for queue in served}
+    levels: dict[Queue, int] = {}
+    for queue in database.fetch_objects(Queue, _GRANTED, [member.pk, member.pk]):
+        levels[queue] = max(LEVELS[vars(queue)["codename"]], levels.get(queue, 0))
+    return levels
 
 
 def with_level(queue_id: int, level: int) -> Q:

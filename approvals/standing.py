@@ -115,6 +115,8 @@ def to_check(member: Member, levels: dict[Queue, int] | None = None) -> QuerySet
     )
     if member.is_admin:
         return due.exclude(requester=member)
+    if not due.exists():  # Far cheaper to ask than who may check which.
+        return due.none()
     return due.filter(
         deciders.decidable_by(member, queues.levels_of(member) if levels is None else levels)
     )

@@ -132,7 +132,9 @@ class ApprovalWithSources(ApprovalDetailSerializer):
     @extend_schema_field(ValueSourceSerializer(many=True))
     def get_sources(self, request: ApprovalRequest) -> Any:
         is_hidden = self.context["member"].is_customer  # They tell what tools returned.
-        return ValueSourceSerializer([] if is_hidden else sources.of(request).sources, many=True).data
+        return ValueSourceSerializer(
+            [] if is_hidden else sources.of(request).sources, many=True
+        ).data
 
 
 class Terms(serializers.Serializer):
