@@ -132,6 +132,18 @@ def test_a_retry_after_an_error_asks_first(assistant, mail, sent, user):
     assert sent == ["error"] * 2
 
 
+@pytest.mark.parametrize("asker", ["middleware", "rule", "both"])
+def test_a_standing_approval_covers_a_call_once(assistant, mail, sent, admin, reviewer, asker):
+    reviewed = [] if asker == "rule" else [HumanInTheLoopMiddleware({"mail": True})]
+    chat = assistant(mail, calls=[("mail", {"to": "ana"})], middleware=reviewed)
+    if asker != "middleware":
+        admin.submit("/settings/rules/", tool="mail", level=1, reviewers=1, is_new="on")
+    reviewer.post("standing-approvals/", tool="mail", when={"to": {"one_of": ["ana"]}}, per_day=5)
+    assert (chat.say("Go")["status"], sent) == ("completed", ["ana"])
+    assert [request["status"] for request in admin.all("approvals/")] == ["executed"]
+    assert reviewer.all("standing-approvals/")[0]["used"] == 1
+
+
 def test_an_approved_call_that_raises_is_not_recorded_as_executed(assistant, mail, reviewer, user):
     reviewed = [HumanInTheLoopMiddleware({"mail": True})]
     (chat := assistant(mail, calls=[("mail", {"to": "error"})], middleware=reviewed)).say("Go")
