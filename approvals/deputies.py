@@ -140,7 +140,7 @@ def reassign(
         request.revise()
         request.save()
         named = {"members": request.named_members, "groups": request.named_groups}
-        log(request, Kind.REASSIGNED, by=by, details=named)
+        log(request, Kind.ASSIGNED, by=by, details=named)
         log(request, Kind.COMMENTED, by=by, comment=comment)
         lifecycle.after_new_terms(request)
 

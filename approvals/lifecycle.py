@@ -308,7 +308,7 @@ def log(
     content = {"arguments": request.arguments, "comment": comment} | (details or {})
     if kind == Kind.REQUESTED:
         content["reason"] = request.reason
-    if kind in {Kind.PASSED, Kind.REASSIGNED}:
+    if kind in {Kind.PASSED, Kind.ASSIGNED}:
         content["to"] = deciders.names(**details or {})
     elif kind == Kind.REQUESTED and request.is_named:
         content["to"] = deciders.named_in(request)

@@ -26,7 +26,7 @@ EMAILS: dict[str, str] = {
     "approval.edited": "{tool} was edited and is waiting for your decision",
     "approval.rerouted": "{tool} has gone to the admins, and is waiting for your decision",
     "approval.passed": "{tool} was passed on to you, and is waiting for your decision",
-    "approval.reassigned": "{tool} was reassigned, and is waiting for your decision",
+    "approval.assigned": "{tool} was reassigned, and is waiting for your decision",
     "deputy.named": "{user} has named you as their deputy",
     "standing.suspended": "Your standing approval of {tool} was suspended by an objection",
     "approval.kept": "{tool} is still waiting for you, though its user has edited their message",

@@ -403,7 +403,7 @@ class Migration(migrations.Migration):
                     ("escalated", "Escalated"),
                     ("rerouted", "Rerouted"),
                     ("passed", "Passed"),
-                    ("reassigned", "Reassigned"),
+                    ("assigned", "Assigned"),
                     ("approved", "Approved"),
                     ("rejected", "Rejected"),
                     ("expired", "Expired"),
@@ -413,7 +413,7 @@ class Migration(migrations.Migration):
                     ("checked", "Checked"),
                     ("objected", "Objected"),
                 ],
-                max_length=10,
+                max_length=9,
             ),
         ),
         pgtrigger.migrations.AddTrigger(

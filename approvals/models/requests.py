@@ -234,7 +234,7 @@ class Activity(models.Model):
         ESCALATED = "escalated"
         REROUTED = "rerouted"  # To the admins.
         PASSED = "passed"
-        REASSIGNED = "reassigned"
+        ASSIGNED = "assigned"  # By an admin, to other reviewers.
         APPROVED = "approved"
         REJECTED = "rejected"
         EXPIRED = "expired"
@@ -245,7 +245,7 @@ class Activity(models.Model):
         OBJECTED = "objected"
 
     request = models.ForeignKey(ApprovalRequest, models.CASCADE, related_name="activity")
-    kind = models.CharField(max_length=10, choices=Kind)
+    kind = models.CharField(max_length=9, choices=Kind)
     actor = models.ForeignKey(Member, models.PROTECT, null=True, related_name="+")
     on_behalf_of = unindexed_key(Member, null=True)  # If the actor stood in for them.
     at = models.DateTimeField(db_default=Now())
@@ -275,7 +275,7 @@ TO_BE_DECIDED = {
     Activity.Kind.ESCALATED,
     Activity.Kind.REROUTED,
     Activity.Kind.PASSED,
-    Activity.Kind.REASSIGNED,
+    Activity.Kind.ASSIGNED,
 }
 
 

@@ -26,6 +26,13 @@ from tests.support.schema import tables
 
 SECRET = "xyzzyzork"
 USER_SCHEMA = "urn:ietf:params:scim:schemas:core:2.0:User"
+SCIM_BODIES = {
+    "PUT": {"schemas": [USER_SCHEMA], "userName": "x", "active": False},
+    "PATCH": {
+        "schemas": ["urn:ietf:params:scim:api:messages:2.0:PatchOp"],
+        "Operations": [{"op": "replace", "path": "active", "value": False}],
+    },
+}
 OPEN_TO_ALL = {"metrics", "api/v1/schema/", "sign-out/", "setup/<str:token>/"}
 OPEN_TO_ALL |= {"hooks/<uuid:pk>/", "slack/"}  # See test_hooks.py and test_slack.py.
 BEFORE_SIGN_IN = ("sign-in/", "password/")  # See test_sign_in.py.
@@ -132,7 +139,7 @@ def ids(team, user, admin):
         "hooks": hook["id"],
         "deputies": deputy["id"],
         **dict.fromkeys(["standing", "standing-approvals"], standing["id"]),
-        "v2": "Users",
+        "v2": f"Users/member-{user.member.pk}",
     }
     with team.scope():
         webhook.delete()
@@ -244,7 +251,9 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
         for method in ["GET", "POST", "PATCH", "PUT", "DELETE"] if is_of_something else ["GET"]:
             if route.startswith("langgraph/"):  # It refuses a body's unknown fields.
                 response = intruder.request(method, path, {"assistant_id": "scripted"})
-            elif route.startswith(("api/", "v1/", "ag-ui/", "scim/")):
+            elif route.startswith("scim/"):  # It checks the body before it looks for the user.
+                response = intruder.request(method, path, SCIM_BODIES.get(method))
+            elif route.startswith(("api/", "v1/", "ag-ui/")):
                 response = intruder.request(method, path, body)
             elif intruder.member.is_customer:
                 continue

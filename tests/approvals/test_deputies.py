@@ -123,7 +123,7 @@ def test_an_admin_reassigns(team, user, reviewer, deputy, admin):
     assert deputy.decide(request, revision=1).status_code == 409
     deputy.decide(request), second.decide(request)
     assert user.get(f"approvals/{request['id']}/")["status"] == "approved"
-    (event,) = admin.all("audit/?action=approval.reassigned")
+    (event,) = admin.all("audit/?action=approval.assigned")
     assert (event["actor"], sorted(event["content"]["to"])) == (admin.name, sorted(body["to"]))
 
 
