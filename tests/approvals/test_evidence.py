@@ -13,7 +13,7 @@ from tests.support import jobs
 from tests.support.files import pdf
 from tests.support.people import deliver
 
-IBAN, SPACED = "CH9300762011623852957", "CH93 0076 2011 6238 5295 7"
+IBAN, SPACED = "CH5604835012345678009", "CH56 0483 5012 3456 7800 9"
 script = []
 
 
