@@ -8,6 +8,7 @@ from agentstate.runtime.definitions.mcp_tools import McpServer
 from agentstate.runtime.definitions.sensitive import Sensitive
 from agentstate.runtime.definitions.toolboxes import Toolbox
 from agentstate.runtime.definitions.tools import CallFailed, DidNotHappen, Retry, ToolContext, tool
+from agentstate.runtime.triggers.reminders import set_reminder
 
 __all__ = [
     "Agent",
@@ -26,6 +27,7 @@ __all__ = [
     "Turn",
     "ask_user",
     "record_tools",
+    "set_reminder",
     "sleep",
     "tool",
     "wait_for_event",

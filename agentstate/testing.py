@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
+from functools import partial
 from io import BytesIO
 from itertools import count
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import Any
 
 import pytest
 from django.apps import apps
+from django.db.models import F
 
 from agentstate import Agent, File, Message
 from agentstate.accounts import scope
@@ -132,6 +134,12 @@ class Chat:
         return str(asked.arguments["question"]) if asked else None
 
     @property
+    def undos(self) -> list[tuple[str, str]]:
+        """(tool, status) for each action whose undo is owed or was asked for, oldest first."""
+        with self._scope():
+            return [*self._conversation.undos.order_by("acted_at").values_list("tool", "status")]
+
+    @property
     def messages(self) -> list[Message]:
         from agentstate.conversations import history
 
@@ -173,10 +181,42 @@ class Chat:
         from agentstate.runtime.engine import settlement
 
         def settle() -> None:
-            call = self._conversation.calls.filter(status="unknown").earliest("started_at")
+            call = settlement.unknown_calls(self._organisation.pk).earliest("started_at")
             settlement.settle(call, happened=happened, result=result, by=self._admin)
 
         self._then_work(settle)
+
+    def stop(self) -> None:
+        from agentstate.runtime.engine import stopping
+
+        self._then_work(lambda: stopping.stop(self._latest_run(), by=self._user))
+
+    def undo(self, tool: str) -> None:
+        """Ask, as the user, to undo their latest call of this tool that succeeded."""
+        from agentstate.runtime.control import undos
+
+        def ask() -> None:
+            calls = self._conversation.calls.filter(tool=tool, status="succeeded")
+            undos.ask(calls.latest("started_at").pk, by=self._user)
+
+        self._then_work(ask)
+
+    def move_clock(self, by: timedelta | None = None) -> None:
+        """Let this much time pass for the chat's expiries, or else just enough for the next."""
+        from agentstate.runtime.control import undos
+        from agentstate.runtime.engine import undo_queue
+
+        def move() -> None:
+            owed = undos.owed_for(self._user).filter(has_fallen_due=False)
+            if by is None and not owed:
+                pytest.fail("No action is due to be undone.")
+            period = (
+                min(undo.due_at for undo in owed if undo.due_at) - clock.now() if by is None else by
+            )
+            owed.update(due_at=F("due_at") - period)
+            undo_queue.look_now(self._organisation.pk)
+
+        self._then_work(move)
 
     def _decide(self, status: Any, comment: str) -> None:
         from agentstate.approvals import lifecycle
@@ -187,26 +227,38 @@ class Chat:
                 lifecycle.close(request, status, by=self._admin, comment=comment)
 
     def _then_work(self, action: Callable[[], object]) -> None:
-        from agentstate.runtime.engine import loop
-
         with self._loaded():
             with self._scope():
                 action()
-            while run_id := self._next_due():
+            while work := self._next_job() or self._next_run():
                 with suppress(_Crash):
-                    loop.advance(run_id)
+                    work()
         if self._recorded and self._recorded.unknown:
             pytest.fail(f"The test has no result for {', '.join(self._recorded.unknown)}.")
 
-    def _next_due(self) -> uuid.UUID | None:
+    def _next_job(self) -> Callable[[], object] | None:
+        from agentstate.jobs import running
+        from agentstate.jobs.models import Job
+        from agentstate.runtime.engine import undo_starts
+
         with self._scope():
-            timed = self._conversation.runs.filter(due_at__isnull=False)
+            jobs = Job.objects.filter(organisation=self._organisation, kind=Job.Kind.UNDO)
+            jobs.filter(is_held=True).update(due_at=clock.Now())  # It has crashed.
+            job = jobs.filter(due_at__lte=clock.Now()).order_by("-is_held", "due_at").first()
+        return partial(running.run, job.pk, undo_starts.run_job) if job else None
+
+    def _next_run(self) -> Callable[[], object] | None:
+        from agentstate.runtime.engine import loop
+        from agentstate.runtime.models import Run
+
+        with self._scope():
+            timed = Run.objects.filter(sender=self._user, due_at__isnull=False)
             for run in timed.order_by("created_at"):
                 waits = run.calls.filter(status="pending", started_at__isnull=False)
                 if not (run.status == "waiting" and waits.filter(tool="wait_for_event").exists()):
                     waits.filter(tool="sleep").update(started_at=clock.after(timedelta(days=-400)))
                     timed.filter(pk=run.pk).update(due_at=clock.Now())
-                    return run.pk
+                    return partial(loop.advance, run.pk)
         return None
 
     def _latest_run(self) -> Any:

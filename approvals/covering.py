@@ -18,11 +18,8 @@ def find(request: ApprovalRequest) -> StandingApproval | None:
     """The caller's transaction keeps its lock, so that calls at once count one another."""
     if not is_open_to_standing(request):
         return None
-    active = StandingApproval.objects.filter(
-        organisation=request.organisation_id,
-        tool=request.tool,
-        state=StandingApproval.State.ACTIVE,
-        until__gt=clock.Now(),
+    active = StandingApproval.objects.active().filter(
+        organisation=request.organisation_id, tool=request.tool
     )
     for standing in active.select_for_update(no_key=True).order_by("created_at", "pk"):
         if not (

@@ -28,7 +28,7 @@ from agentstate.core.refusals import Invalid
 
 _WHO_DECIDES = [
     *["queue_id", "level", "code_queue_id", "code_level", "reviewers", "requester_id"],
-    *["is_named", "named_members", "named_groups"],
+    *["is_named", "named_members", "named_groups", "undo_asker_id"],
 ]
 
 
@@ -58,7 +58,7 @@ class _Staff:
         if request.is_named:
             directly = self._named.intersection(request.named_members)
             needed.append(directly.union(*map(self._in_group, request.named_groups)))
-        return set.intersection(*needed) - {request.requester_id}
+        return set.intersection(*needed) - request.askers
 
     def _find_group(self, group_id: int) -> set[int]:
         wanted = Q(role=Role.ADMIN) if group_id == ADMINS else Q(groups=group_id)
@@ -88,8 +88,12 @@ def decidable_by(member: Member, levels: dict[Queue, int]) -> Q:
         & Q(*as_coded, code_queue=None, _connector=Q.OR)
         & (Q(is_named=False) | _naming(member))
         & ~CONFIRMATIONS
-        & ~Q(requester=member)
+        & ~asked_by(member)
     )
+
+
+def asked_by(member: Member) -> Q:
+    return Q(requester=member) | Q(undo_asker=member)
 
 
 def _naming(member: Member) -> Q:
@@ -116,7 +120,7 @@ def stand_ins(request: ApprovalRequest, principals: Collection[int]) -> QuerySet
     """The links by which someone may decide the request for one of these members."""
     if request.is_confirmation:
         return Deputy.objects.none()
-    able = eligible(request.organisation_id).exclude(pk=request.requester_id)
+    able = eligible(request.organisation_id).exclude(pk__in=request.askers)
     return _links_on(request).filter(principal__in=principals, deputy__in=able)
 
 
@@ -144,7 +148,7 @@ def why_not_allowed(request: ApprovalRequest, member: Member) -> str | None:
             chat = request.conversation
             lost_access = chat and not access.can_take_part(member, chat)
         return "You can no longer take part in its conversation." if lost_access else None
-    if request.requester_id == member.pk:
+    if member.pk in request.askers:
         return "You cannot decide your own request."
     if member.pk in able_to_decide(request):
         return None
@@ -275,6 +279,8 @@ def why_too_few(request: ApprovalRequest, unknown_names: Sequence[str | None]) -
     ]
     if request.requester_id in request.named_members:
         reasons.append("It names its own requester, who cannot decide it.")
+    if request.undo_asker_id in {*request.named_members} - {request.requester_id}:
+        reasons.append("It names the member who asked for this undo, who cannot decide it.")
     if request.queue:
         reasons.append(f"A rule asks for {_levels_in_words(request)} as well.")
     if able := len(entitled(request)):

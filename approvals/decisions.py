@@ -134,6 +134,8 @@ def answer(request: ApprovalRequest, value: Any, *, by: Member) -> None:
 
 def require_editable(request: ApprovalRequest, member: Member) -> None:
     require_decidable(request, member, request.revision)
+    if request.undoes:
+        raise NotAllowed("An undo cannot be edited: it would no longer reverse its action.")
     if request.is_confirmation and not request.is_graph_interrupt:
         raise NotAllowed("A confirmation cannot be edited. Decline it and ask again.")
 

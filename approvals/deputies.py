@@ -91,7 +91,7 @@ def pass_on(
         if why := why_not_passed_on(request, by):
             raise NotAllowed(why)
         _require_stand_in(to, by, field="to")
-        if to.pk == request.requester_id:
+        if to.pk in request.askers:
             raise Invalid("Nobody decides their own request.", field="to")
         if to.pk in {*request.voters, *request.voted_for}:
             raise Invalid(f"{to} has voted on this already.", field="to")
@@ -150,7 +150,7 @@ def why_not_reassigned(request: ApprovalRequest, member: Member) -> str | None:
         return "Only an admin can reassign a request."
     if request.is_confirmation:
         return f"Only {request.requester} can confirm this."
-    return "You cannot reassign your own request." if request.requester_id == member.pk else None
+    return "You cannot reassign your own request." if member.pk in request.askers else None
 
 
 def _require_stand_in(member: Member, principal: Member, *, field: str) -> None:

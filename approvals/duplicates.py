@@ -13,6 +13,7 @@ from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import actions, inbox
 from agentstate.approvals.models import OPEN, ApprovalRequest, Status
+from agentstate.audit import explorer
 from agentstate.conversations.masks import unmask
 
 COMPARED = 50  # The latest of each action's requests, and of the requester's calls of its tool.
@@ -43,6 +44,7 @@ def of_several(requests: Sequence[ApprovalRequest], viewer: Member) -> dict[UUID
         organisation=viewer.organisation_id,
         digest__in={request.digest for request in pending},
         status__in=[*OPEN, Status.EXECUTED],
+        undone_at=None,
     )
     place = Window(RowNumber(), partition_by=F("digest"), order_by="-created_at")
     with scope.of_organisation(viewer.organisation_id):
@@ -80,11 +82,13 @@ def of(request: ApprovalRequest, viewer: Member) -> list[Duplicate]:
         calls = inbox.requester_calls_to_tool(request).filter(
             outcome__in=["succeeded", "unknown"], approval_id=None
         )
+        latest = [*calls.select_related("content").order_by("-at")[:COMPARED]]
+        explorer.mark_undone(latest)
         wanted = _real(request.arguments, request)
         unreviewed = [
             Duplicate(Status.EXECUTED if call.outcome == "succeeded" else "unknown", call.at, True)
-            for call in calls.select_related("content").order_by("-at")[:COMPARED]
-            if _real(call.body.get("arguments"), call) == wanted
+            for call in latest
+            if not call.is_undone and _real(call.body.get("arguments"), call) == wanted
         ]
     return _gravest_first(of_several([request], viewer).get(request.pk, []) + unreviewed)
 

@@ -20,6 +20,7 @@ from agentstate.approvals.models import (
     Status,
 )
 from agentstate.approvals.queues import levels_of
+from agentstate.audit import explorer
 from agentstate.audit.models import Event
 from agentstate.conversations import access, history, readings
 from agentstate.conversations.changes import record_change
@@ -47,7 +48,8 @@ def waiting_for(member: Member, levels: dict[Queue, int]) -> QuerySet[ApprovalRe
         as_one |= {link.principal_id, link.deputy_id}
         if link.deputy_id == member.pk:
             reviews |= deciders.decidable_by(link.principal, levels_of(link.principal))
-    reviews = (reviews | Q(pk__in=passed_to_them)) & ~Q(requester=member) & ~Q(pk__in=passed_on)
+    reviews |= Q(pk__in=passed_to_them)
+    reviews &= ~deciders.asked_by(member) & ~Q(pk__in=passed_on)
     has_voted = Q(voters__overlap=[*as_one]) | Q(voted_for__overlap=[*as_one])
     return pending.filter(reviews | Q(CONFIRMATIONS, requester=member)).exclude(has_voted)
 
@@ -143,6 +145,7 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
         # Whoever is named, or stands in for someone, is asked about this request alone.
         sees_calls = viewer.is_admin or viewer.pk == request.requester_id
         related_calls = [*latest] if sees_calls or request.queue in levels_of(viewer) else None
+        explorer.mark_undone(related_calls or [])
         transcript, lead_up = (
             _transcripts(request, before) if open_chat(request, viewer) else ([], [])
         )

@@ -130,7 +130,7 @@ def vote(
 
 
 def withdraw(request: ApprovalRequest, *, by: Member, comment: str = "") -> None:
-    if request.requester_id != by.pk:
+    if request.withdrawer_id != by.pk:
         raise NotAllowed("Only the person who asked can withdraw a request.")
     with locked(request):
         require_pending(request)
@@ -156,6 +156,13 @@ def report(request: ApprovalRequest, status: Status, *, by: Member, result: Any 
                 f"This request is {request.status}; only an approved one has an outcome."
             )
         close(request, status, by=by, details={"result": result})
+
+
+def note_undone(request: ApprovalRequest, *, by: Member | None) -> None:
+    with locked(request):
+        request.undone_at = clock.now()
+        request.save(update_fields=["undone_at"])
+        log(request, Kind.UNDONE, by=by)
 
 
 def close_for_run(

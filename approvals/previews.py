@@ -83,7 +83,9 @@ def suggestions(member: Member) -> list[tuple[StandingApproval, Preview]]:
     by_tool = defaultdict(list)
     for past in _past_of(member):
         by_tool[past.tool].append(past)
-    has_one = {*standing.active().filter(reviewer=member).values_list("tool", flat=True)}
+    has_one = {
+        *StandingApproval.objects.active().filter(reviewer=member).values_list("tool", flat=True)
+    }
     found = []
     for tool in by_tool.keys() - has_one:
         if (

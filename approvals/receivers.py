@@ -8,7 +8,14 @@ from agentstate.accounts.models import Member
 from agentstate.accounts.signals import account_changed
 from agentstate.approvals import alerts, deciders, decisions, deputies, lifecycle, signals, standing
 from agentstate.approvals.evidence import sources
-from agentstate.approvals.models import ADMINS, Activity, ApprovalRequest, Deputy, Queue
+from agentstate.approvals.models import (
+    ADMINS,
+    Activity,
+    ApprovalRequest,
+    Deputy,
+    Queue,
+    StandingApproval,
+)
 from agentstate.approvals.slack import delivery, users
 
 
@@ -16,7 +23,7 @@ from agentstate.approvals.slack import delivery, users
 def apply_queues_reviewers(queue: Queue, **kwargs: Any) -> None:
     with scope.of_organisation(queue.organisation_id):
         _apply_rights(queue.organisation_id, Q(queue=queue) | Q(code_queue=queue))
-        given_under_it = standing.active().filter(levels__has_key=str(queue.pk))
+        given_under_it = StandingApproval.objects.active().filter(levels__has_key=str(queue.pk))
         standing.lapse_without_a_right(given_under_it)
 
 
@@ -28,7 +35,7 @@ def apply_members_rights(action: str, user: Member, **kwargs: Any) -> None:
         voted = Q(voters__contains=[user.pk]) | Q(voted_for__contains=[user.pk])
         passed = Deputy.objects.filter(Q(principal=user) | Q(deputy=user)).values("request")
         _apply_rights(user.organisation_id, voted | Q(pk__in=passed))
-        standing.lapse_without_a_right(standing.active().filter(reviewer=user))
+        standing.lapse_without_a_right(StandingApproval.objects.active().filter(reviewer=user))
         if not deciders.can_stand_in(user):
             deputies.end_all_of(user)
             users.disconnect(user)

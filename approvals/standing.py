@@ -33,10 +33,6 @@ def listed() -> QuerySet[StandingApproval]:
     )
 
 
-def active() -> QuerySet[StandingApproval]:
-    return StandingApproval.objects.filter(state=State.ACTIVE, until__gt=clock.Now())
-
-
 def propose(
     tool: str,
     when: Json,
@@ -73,7 +69,7 @@ def give(standing: StandingApproval) -> StandingApproval:
     """Save what `propose` has returned. The same terms twice are refused: limits would add up."""
     with scope.of_organisation(standing.organisation_id):
         Member.objects.select_for_update(no_key=True).get(pk=standing.reviewer_id)
-        own = [*active().filter(reviewer=standing.reviewer)]
+        own = [*StandingApproval.objects.active().filter(reviewer=standing.reviewer)]
         if any((other.tool, other.when) == (standing.tool, standing.when) for other in own):
             raise Conflict(
                 "You have a standing approval with these conditions. Revoke that one first."
@@ -207,7 +203,9 @@ def _was_named_for(tool: str, member: Member) -> bool:
 
 
 def _end(standing: StandingApproval, state: str, by: Member | None) -> bool:
-    if has_ended := bool(active().filter(pk=standing.pk).update(state=state)):
+    if has_ended := bool(
+        StandingApproval.objects.active().filter(pk=standing.pk).update(state=state)
+    ):
         _record(state, standing, by)
     return has_ended
 

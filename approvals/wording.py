@@ -5,7 +5,7 @@ import textwrap
 from typing import Any
 
 from agentstate.approvals.models import ApprovalRequest, Notification, Topic
-from agentstate.core import exact
+from agentstate.core import clock, exact
 from agentstate.core.exact import Json
 
 MAX_ARGUMENTS = 20
@@ -15,6 +15,7 @@ MAX_WORDS = 2000
 _TO_ALL: dict[str, str] = {
     Topic.NO_REVIEWERS: "A request for {tool}{in_queue} has too few reviewers",
     Topic.UNKNOWN_OUTCOME: "It is not known whether {tool} took effect",
+    Topic.NOT_UNDONE: "{tool} could not be undone",
     Topic.COMPLETED: "{agent} has finished",
     Topic.FAILED: "{agent} has failed",
     Topic.NEEDS_ATTENTION: "{agent} needs attention",
@@ -33,6 +34,7 @@ EMAILS: dict[str, str] = {
     "approval.approved": "Your request for {tool} was approved",
     "approval.rejected": "Your request for {tool} was rejected",
     "approval.expired": "Your request for {tool} expired",
+    "approval.undone": "{tool} has been undone",
     **_TO_ALL,
 }
 _IN_SLACK: dict[str, str] = {
@@ -53,9 +55,21 @@ def what_is_asked(request: ApprovalRequest) -> str:
     lines = [_line(f"{name}: {as_text(value)}") for name, value in arguments[:MAX_ARGUMENTS]]
     if more := arguments[MAX_ARGUMENTS:]:
         lines.append(f"And {len(more)} more.")
-    return "\n".join(
-        [*lines, *(["", _line(f"Reason: {request.reason}")] if request.reason else [])]
-    )
+    if request.reason:
+        lines += ["", _line(f"Reason: {request.reason}")]
+    return "\n".join([*lines, *(["", expiry(request)] if request.undo_after else [])])
+
+
+def expiry(request: ApprovalRequest) -> str:
+    """When an action that expires will be undone. Blank for any other."""
+    if not request.undo_after:
+        return ""
+    period = clock.period_in_words(request.undo_after)
+    sentence = f"It is undone by {request.undo_tool} {period} after it runs"
+    if request.is_pending:
+        due_at = clock.now() + request.undo_after
+        return f"{sentence}: on {clock.in_words(due_at)}, if it is approved now."
+    return f"{sentence}."
 
 
 def for_email(notification: Notification) -> tuple[str, str]:

@@ -1,7 +1,8 @@
 """Finding events. Everything here needs the organisation's scope."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from uuid import UUID
 
 from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet, prefetch_related_objects
@@ -15,8 +16,9 @@ from agentstate.core.planner import fetch
 from agentstate.core.searching import TextQuery
 
 LOOK_BACK = 40  # Pages of the latest events that a search reads before it uses the index.
-# What can follow a call that ended with its outcome unknown.
+# What can follow a call that ended with its outcome unknown, or that failed after it had acted.
 SEQUELS = ["tool.settled", "tool.resumed"]
+IN_DOUBT = ["unknown", "failed"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Query:
     user: Member | None = None
     agent: str = ""
     tool: str = ""
+    version: str = ""  # The agent's.
     outcome: str = ""
     reviewer: Member | None = None
     since: datetime | None = None
@@ -35,11 +38,22 @@ class Query:
     def page(self, size: int, *, after: Event | None = None) -> list[Event]:
         """A page of the matching events, newest first."""
         events = following(self._matching(), "-at", after)
-        is_search = self.text.strip() or self.reviewer
-        found = self._search(events, size) if is_search else list(events[:size])
+        found = self._search(events, size) if self._is_search else list(events[:size])
         prefetch_related_objects(found, "content", "actor", "user")
         add_sequels(found)
+        mark_undone(found)
         return found
+
+    def action_ids(self, limit: int) -> list[UUID]:
+        """The ids of the latest matching calls that do more than read, and that were attempted."""
+        events = replace(self, action="tool.called")._matching().order_by("-at", "-pk")
+        events = events.exclude(facts__effect="read").exclude(facts__attempts=0)
+        found = self._search(events, limit) if self._is_search else events[:limit]
+        return [*dict.fromkeys(event.call_id for event in found if event.call_id)]
+
+    @property
+    def _is_search(self) -> bool:
+        return bool(self.text.strip() or self.reviewer)
 
     def _search(self, events: QuerySet[Event], size: int) -> list[Event]:
         if not (wanted := TextQuery(self.text)) and self.text.strip():
@@ -59,6 +73,7 @@ class Query:
             "user": self.user,
             "agent": self.agent,
             "tool": self.tool,
+            "facts__contains": self.version and {"agent_version": self.version},
             "at__gte": self.since,
             "at__lt": self.until,
         }
@@ -72,17 +87,20 @@ class Query:
         if self.action != "tool.called":
             return Q(outcome=self.outcome)
         later = Event.objects.filter(organisation=self.organisation_id, action__in=SEQUELS)
-        if self.outcome == "unknown":
+        as_recorded = Q(outcome=self.outcome)
+        if self.outcome in IN_DOUBT:
             ended = later.filter(call_id=OuterRef("call_id"), pk__gt=OuterRef("pk"))
-            return Q(~Exists(ended), outcome="unknown")
+            as_recorded &= Q(~Exists(ended))
+        if self.outcome == "unknown":
+            return as_recorded
         settled = list(later.filter(outcome=self.outcome).values_list("call_id", flat=True))
-        return Q(outcome=self.outcome) | Q(outcome="unknown", call_id__in=settled)
+        return as_recorded | Q(outcome__in=IN_DOUBT, call_id__in=settled)
 
 
 def add_sequels(events: list[Event]) -> None:
-    """Attach to each call of unknown outcome the later event that settled or resumed it."""
+    """Attach to each call that was in doubt the later event that settled or resumed it."""
     open_ended = [
-        event for event in events if (event.action, event.outcome) == ("tool.called", "unknown")
+        event for event in events if event.action == "tool.called" and event.outcome in IN_DOUBT
     ]
     if not open_ended:
         return
@@ -97,6 +115,20 @@ def add_sequels(events: list[Event]) -> None:
             sequel for sequel in sequels if sequel.call_id == event.call_id and sequel.pk > event.pk
         )
         event.sequel = next(ours, None)
+
+
+def mark_undone(events: list[Event]) -> None:
+    """Set `is_undone` on the events of calls that have been undone."""
+    if calls := [event for event in events if event.action == "tool.called"]:
+        undone = Event.objects.filter(
+            organisation=calls[0].organisation_id,
+            action="tool.undone",
+            at__gte=min(event.at for event in calls),
+            call_id__in=[event.call_id for event in calls],
+        )
+        ids = {*undone.values_list("call_id", flat=True)}
+        for event in calls:
+            event.is_undone = event.call_id in ids
 
 
 def distinct(organisation_id: int, column: str) -> list[str]:

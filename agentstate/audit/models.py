@@ -73,6 +73,7 @@ class Event(models.Model):
     content_digest = models.BinaryField()
 
     sequel: "Event | None" = None  # What ended an unknown outcome: see `explorer.add_sequels`.
+    is_undone = False  # See `explorer.mark_undone`.
 
     class Meta:
         indexes = [

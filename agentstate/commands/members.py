@@ -38,13 +38,23 @@ def add(name: str, role: str, email: str, manager: str | None, org: str) -> None
 @user.command()
 @click.argument("name")
 @options.members_org
-def remove(name: str, org: str | None) -> None:
+@click.option("--undo", is_flag=True, help="Run the undos that are owed for them now.")
+def remove(name: str, org: str | None, undo: bool) -> None:
     """End a member's sign-ins, keys and runs. What they wrote stays."""
     with startup.opened(), scope.everywhere():
         from agentstate.accounts import members
+        from agentstate.runtime.control import undos
 
-        members.remove(options.member_named(name, org), by=None)
-        click.echo(f"Removed {name}.")
+        member = options.member_named(name, org)
+        if member.is_active or not undo:
+            members.remove(member, by=None)
+            click.echo(f"Removed {name}.")
+        if undo:
+            click.echo(
+                f"Undos that the workers will now run: {undos.run_owed_now(member, by=None)}."
+            )
+        elif owed := undos.owed_for(member).count():
+            click.echo(f"Undos still owed for them: {owed}. To run those now, repeat with --undo.")
 
 
 @user.command()

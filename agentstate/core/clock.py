@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db.models import DateTimeField, Func
+from django.template.defaultfilters import pluralize
+from django.utils.text import get_text_list
 
 from agentstate.core import database
 
@@ -26,3 +28,16 @@ def in_words(moment: datetime) -> str:
     """A time in UTC, for text whose reader's time zone is not known."""
     utc = moment.astimezone(UTC)
     return f"{utc.day} {utc:%B %Y at %H:%M} UTC"
+
+
+def period_in_words(period: timedelta) -> str:
+    """A period to the second, such as "1 day and 12 hours"."""
+    hours, seconds = divmod(max(1, round(period.total_seconds())), 3600)
+    counts = {
+        "day": hours // 24,
+        "hour": hours % 24,
+        "minute": seconds // 60,
+        "second": seconds % 60,
+    }
+    parts = [f"{count:,} {unit}{pluralize(count)}" for unit, count in counts.items() if count]
+    return str(get_text_list([*parts], "and"))

@@ -1,13 +1,18 @@
-"""An IT helpdesk: it gives a user access to a system, once their manager agrees."""
+"""An IT helpdesk: it gives a user access to a system for a time, once their manager agrees."""
 
-from typing import Literal, get_args
+from datetime import timedelta
+from typing import Annotated, Literal, get_args
 
-from agentstate import Agent, Approval, Call, Reply, ToolContext, Turn, tool
+from django.template.defaultfilters import pluralize
+from pydantic import Field
+
+from agentstate import Agent, Approval, Call, DidNotHappen, Reply, ToolContext, Turn, tool
 from agentstate.accounts.models import Member
 from agentstate.demo.models import Access
 from agentstate.demo.rules import escaped, said, say, unless_a_model_is_set
 
 System = Literal["crm", "payroll", "wiki"]
+USUAL_DAYS, MOST_DAYS = 7, 90
 
 
 @tool(effect="read")
@@ -17,15 +22,32 @@ def list_access(ctx: ToolContext) -> list[str]:
         return sorted(Access.objects.values_list("system", flat=True))
 
 
-@tool(effect="transactional", approval=lambda ctx: Approval(by=[ctx.manager]))
-def grant_access(ctx: ToolContext, system: System) -> str:
-    """Give the user access to a system. Their manager decides."""
+@tool(effect="transactional")
+def revoke_access(ctx: ToolContext, system: System) -> str:
+    """Take away the user's access to a system."""
+    with ctx.database():
+        Access.objects.filter(system=system).delete()
+    return f"You no longer have access to the {system}."
+
+
+@tool(
+    effect="transactional",
+    approval=lambda ctx: Approval(by=[ctx.manager]),
+    undo=revoke_access,
+    undo_after=lambda days: timedelta(days=days),
+)
+def grant_access(
+    ctx: ToolContext, system: System, days: Annotated[int, Field(ge=1, le=MOST_DAYS)] = USUAL_DAYS
+) -> str:
+    """Give the user access to a system for some days. Their manager decides."""
     with ctx.database():
         user = Member.objects.get(username=ctx.user)
-        Access.objects.get_or_create(
+        _, is_new = Access.objects.get_or_create(
             organisation_id=user.organisation_id, owner=user, system=system
         )
-    return f"You now have access to the {system}."
+    if not is_new:  # Or the earlier grant's expiry would cut this one short.
+        raise DidNotHappen(f"You have access to the {system} already.")
+    return f"You now have access to the {system}, for {days} day{pluralize(days)}."
 
 
 def follow_rules(turn: Turn) -> Reply | Call | str:
@@ -46,23 +68,25 @@ def follow_rules(turn: Turn) -> Reply | Call | str:
         else "an admin, since you have no manager"
     )
     reason = say(turn, f"I am asking {who}.")
-    return Reply(reason, [Call("grant_access", {"system": system})])
+    return Reply(reason, [Call("grant_access", {"system": system, **turn.state.get("terms", {})})])
 
 
 def _read_request(turn: Turn) -> Call | str:
-    wanted = said(turn, rf"(?:give me|i need) access to (?:the )?({'|'.join(get_args(System))})")
+    systems, period = "|".join(get_args(System)), r"(?: for (\d{1,9}) days?)?"
+    wanted = said(turn, rf"(?:give me|i need) access to (?:the )?({systems}){period}")
     if wanted or said(turn, "what do i have access to"):
         turn.state["wants"] = wanted[1].lower() if wanted else None
+        turn.state["terms"] = {"days": int(wanted[2])} if wanted and wanted[2] else {}
         return Call("list_access")
     hint = (
         "With no model, I know only **What do I have access to?** and **Give me access to the CRM**"
     )
-    return say(turn, f"{hint}, or to the payroll or the wiki.")
+    return say(turn, f"{hint}, or to the payroll or the wiki, perhaps **for 3 days**.")
 
 
 helpdesk = Agent(
     "helpdesk",
-    description="Gives you access to a system, once your manager agrees.",
+    description="Gives you access to a system for a time, once your manager agrees.",
     examples=["Give me access to the CRM", "What do I have access to?"],
     instructions=lambda turn: (
         "You are a company's IT helpdesk. See what access the user has before you ask for more, "

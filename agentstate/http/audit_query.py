@@ -7,6 +7,7 @@ from django import forms
 from agentstate.accounts.models import Member
 from agentstate.audit import explorer
 from agentstate.audit.explorer import Query
+from agentstate.core.refusals import Invalid
 
 NAMES = ["action", "agent", "tool", "outcome"]
 
@@ -28,6 +29,7 @@ class QueryForm(forms.Form):
     action = forms.CharField(required=False)
     user = MemberField(required=False)
     agent = forms.CharField(required=False)
+    version = forms.CharField(label="Agent version", required=False, max_length=64)
     tool = forms.CharField(required=False)
     outcome = forms.CharField(required=False)
     reviewer = MemberField(required=False)
@@ -50,6 +52,11 @@ class QueryForm(forms.Form):
                 known = explorer.distinct(self.organisation_id, name)
                 alike = (choice for choice in known if choice.casefold() == typed.casefold())
                 self.cleaned_data[name] = typed if typed in known else next(alike, typed)
+
+    def checked(self) -> Query:
+        if not self.is_valid():
+            raise Invalid(" ".join(str(said[0]) for said in self.errors.values()))
+        return self.query()
 
     def query(self) -> Query:
         return Query(self.organisation_id, **self.cleaned_data)

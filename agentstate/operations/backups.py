@@ -27,7 +27,7 @@ from agentstate.conversations.models import Artifact, Conversation, Import
 from agentstate.core import clock, terms
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.operations import schema
-from agentstate.runtime.control import oversight
+from agentstate.runtime.control import oversight, undos
 from agentstate.runtime.triggers import schedules
 
 FORMAT, VERSION = "agentstate-backup", 1
@@ -82,6 +82,7 @@ def restore(file: IO[bytes]) -> tuple[int, int]:
             for organisation in Organisation.objects.all():
                 record("backup.restored", organisation.pk, facts={"of": manifest["taken_at"]})
             schema.accept()
+            undos.hold_restored()
             return oversight.hold_restored(), schedules.hold_restored()
 
 

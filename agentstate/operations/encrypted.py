@@ -1,4 +1,4 @@
-"""Everything that is encrypted at rest: secrets, sensitive values, and hooks' and models' keys."""
+"""Everything that is encrypted at rest: secrets, sensitive values, keys, and what undos keep."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -41,7 +41,7 @@ def _is_readable(ciphertext: str) -> bool:
 def _batches() -> Iterator[tuple[Any, str, list[tuple[Any, str]]]]:
     fields = (field for model in apps.get_models() for field in model._meta.fields)
     for field in (field for field in fields if isinstance(field, encryption.EncryptedField)):
-        left = rows = field.model._default_manager.order_by("pk")
+        left = rows = field.model._default_manager.exclude(**{field.name: None}).order_by("pk")
         while True:
             with scope.everywhere():
                 batch = list(left.values_list("pk", field.name)[:BATCH])

@@ -43,6 +43,8 @@ CALL_TRANSITIONS: dict[tuple[str, str], set[str]] = {
     ("started", "cancelled"): ANY - LASTING,  # Its run was stopped, and it changed nothing.
     ("unknown", "succeeded"): ANY,  # An admin, a reconcile function or a late result says so.
     ("unknown", "failed"): ANY,
+    ("failed", "succeeded"): LASTING,  # It raised, and an admin has found that it had acted first,
+    ("failed", "failed"): LASTING,  # or that it had not.
     ("unknown", "started"): {"idempotent"},  # Its stopped run is retried.
     ("unknown", "unknown"): ANY,  # Its run is stopped before anyone knows.
 }
@@ -75,6 +77,7 @@ class Phase(TextChoices):
     AWAITING_DEPLOY = "awaiting_deploy"  # Only another worker has its code.
     AWAITING_PROGRAM = "awaiting_program"  # Its outside program has to call again.
     AWAITING_SUB_AGENTS = "awaiting_sub_agents"
+    AWAITING_UNDO = "awaiting_undo"  # Earlier actions of its chat are being undone.
     PAUSED = "paused"
     NEEDS_ATTENTION = "needs_attention"  # An admin has to settle a call, or resume it.
     COMPLETED = "completed"
@@ -90,6 +93,7 @@ _WAITING = {
     Phase.AWAITING_RETRY,
     Phase.AWAITING_DEPLOY,
     Phase.AWAITING_PROGRAM,
+    Phase.AWAITING_UNDO,
     Phase.PAUSED,
 }
 # A run that awaits its sub-agents is left out: it shows their status.
@@ -116,6 +120,7 @@ _OF_PROGRAMS = _ACTIVE - {
     Phase.SLEEPING,
     Phase.AWAITING_DEPLOY,
     Phase.AWAITING_SUB_AGENTS,
+    Phase.AWAITING_UNDO,
 }
 
 # For each phase, those from which a run may enter it.
@@ -133,6 +138,7 @@ RUN_TRANSITIONS: dict[Phase, set[Phase]] = {
     Phase.SLEEPING: {Phase.HELD_BY_WORKER},
     Phase.AWAITING_RETRY: {Phase.HELD_BY_WORKER},
     Phase.AWAITING_DEPLOY: {Phase.HELD_BY_WORKER},
+    Phase.AWAITING_UNDO: {Phase.READY, Phase.HELD_BY_WORKER},
     # Also when it is stopped while one of its sub-agents is in the middle of an action.
     Phase.AWAITING_SUB_AGENTS: _OF_AGENTS,
     Phase.PAUSED: _ACTIVE - {Phase.HELD_BY_PROGRAM, Phase.NEEDS_ATTENTION},

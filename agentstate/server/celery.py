@@ -40,6 +40,6 @@ def advance(run_id: str) -> None:
     loop.advance(UUID(run_id))
 
 
-@app.task(name=jobs.TASK)
+@app.task(name=wakeups.JOB_TASK)
 def run_job(job_id: str) -> None:
     jobs.run(int(job_id))

@@ -12,12 +12,11 @@ from agentstate.jobs import queue, running
 from agentstate.jobs.models import Job
 from agentstate.jobs.running import Handler, JobLease
 from agentstate.memory import distillation
-from agentstate.runtime.engine import wakeups
+from agentstate.runtime.engine import undo_starts, wakeups
 from agentstate.runtime.rehearsal import work
 
 logger = logging.getLogger(__name__)
 
-TASK = "agentstate.job"
 MAX_BACKLOG = 20  # Most of the queue's room is left to runs.
 
 
@@ -35,6 +34,7 @@ HANDLERS: dict[str, Handler] = {
     Job.Kind.EVIDENCE: sources.run_job,
     Job.Kind.SLACK_MESSAGES: delivery.update_messages,
     Job.Kind.SLACK_BACKLOG: delivery.send_backlog,
+    Job.Kind.UNDO: undo_starts.run_job,
     Job.Kind.REHEARSAL: work.rehearse,
 }
 
@@ -42,7 +42,7 @@ HANDLERS: dict[str, Handler] = {
 def wake_due() -> None:
     if due := queue.due():
         for job_id in due[: max(0, MAX_BACKLOG - wakeups.backlog())]:
-            wakeups.wake(job_id, task=TASK)
+            wakeups.wake(job_id, task=wakeups.JOB_TASK)
 
 
 def run(job_id: int) -> None:

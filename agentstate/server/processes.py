@@ -127,7 +127,7 @@ def load_agents() -> dict[str, Agent]:
 
 
 def _tools_by_agent() -> dict[str, list[str]]:
-    return {name: [*agent.tools] for name, agent in load_agents().items()}
+    return {name: [*agent.tools_with_undos()] for name, agent in load_agents().items()}
 
 
 def _begin(

@@ -28,11 +28,13 @@ from agentstate.web.admin import (
     retention,
     runs,
     slack,
+    undos,
     usage,
     versions,
 )
 from agentstate.web.chat import chats, library, ratings, readings, streams, timeline, travel
 from agentstate.web.review import approvals, deputies, inbox, standing
+from agentstate.web.review import undos as undoing
 
 CHECKPOINT = "chats/<uuid:pk>/checkpoints/<int:checkpoint_id>/"
 SCHEDULE = "automations/schedules/<uuid:pk>/"
@@ -89,6 +91,13 @@ urlpatterns = [
     path("runs/<uuid:pk>/", timeline.of_run, name="timeline"),
     path("runs/<uuid:pk>/stop/", chats.stop, name="stop"),
     path("runs/<uuid:pk>/retry/", chats.retry, name="retry"),
+    path("runs/<uuid:pk>/wake/", chats.wake, name="wake"),
+    # Undos
+    path("undos/", undos.listed, name="undos"),
+    path("undos/new/", undoing.new, name="new_undo"),
+    path("undos/<uuid:pk>/", undoing.detail, name="undo"),
+    path("audit/undo/", undos.of_audit, name="undo_from_audit"),
+    path("settings/members/<int:pk>/undo/", undos.run_members_now, name="undo_for_member"),
     # Schedules and hooks
     path("automations/schedules/", triggers.all_schedules, name="schedules"),
     path(SCHEDULE, triggers.schedule, name="schedule"),

@@ -23,6 +23,7 @@ class Topic(models.TextChoices):
     APPROVALS = "approval.*", "A request changes"
     NO_REVIEWERS = "queue.lacks_reviewers", "A request has too few reviewers"
     UNKNOWN_OUTCOME = "tool.outcome_unknown", "An action\u2019s outcome is unknown"
+    NOT_UNDONE = "undo.failed", "An action could not be undone"
     COMPLETED = "run.completed", "A run completes"
     FAILED = "run.failed", "A run fails"
     NEEDS_ATTENTION = "run.needs_attention", "A run needs attention"

@@ -108,6 +108,14 @@ class ApprovalRequest(models.Model):
     evidence = ExactField(null=True)
     stands_out = models.BooleanField(default=False)
 
+    # The expiry that its reviewers are shown, and that their approval covers.
+    undo_tool = models.CharField(max_length=64, blank=True, db_default="")
+    undo_after = models.DurationField(null=True)
+    undone_at = models.DateTimeField(null=True)
+    # If the action is itself an undo: the call that it reverses, and the member who asked, if any.
+    undoes = models.UUIDField(null=True)
+    undo_asker = unindexed_key(Member, null=True)
+
     # Where it came from, if from a run.
     agent = models.CharField(max_length=64, blank=True)
     conversation = models.ForeignKey(Conversation, models.SET_NULL, null=True, related_name="+")
@@ -188,6 +196,20 @@ class ApprovalRequest(models.Model):
         return self.is_named and ADMINS in self.named_groups
 
     @property
+    def shown_status(self) -> str:
+        return "undone" if self.undone_at else self.status
+
+    @property
+    def askers(self) -> set[int]:
+        """The ids of the members who asked for it. None of them may review it."""
+        return {self.requester_id, *filter(None, [self.undo_asker_id])}
+
+    @property
+    def withdrawer_id(self) -> int | None:
+        """The member who may withdraw it. Nobody may withdraw an undo that nobody asked for."""
+        return self.undo_asker_id if self.undoes else self.requester_id
+
+    @property
     def needed_levels(self) -> list[tuple[Queue, int]]:
         """The (queue, level) pairs that a reviewer must all have."""
         pairs = [(self.queue, self.level), (self.code_queue, self.code_level)]
@@ -241,6 +263,7 @@ class Activity(models.Model):
         CANCELLED = "cancelled"
         EXECUTED = "executed"
         FAILED = "failed"
+        UNDONE = "undone"
         CHECKED = "checked"
         OBJECTED = "objected"
 

@@ -11,6 +11,11 @@ from agentstate.core.exact import ExactField
 from agentstate.core.policies import Policy, owned
 
 
+class StandingApprovals(models.Manager["StandingApproval"]):
+    def active(self) -> "models.QuerySet[StandingApproval]":
+        return self.filter(state=StandingApproval.State.ACTIVE, until__gt=Now())
+
+
 class StandingApproval(models.Model):
     class State(models.TextChoices):
         ACTIVE = "active"
@@ -31,6 +36,8 @@ class StandingApproval(models.Model):
     levels = models.JSONField()
     state = models.CharField(max_length=9, choices=State, default=State.ACTIVE)
     created_at = models.DateTimeField(db_default=Now())
+
+    objects = StandingApprovals()
 
     class Meta:
         indexes = [

@@ -2,7 +2,7 @@
 
 import json
 
-from agentstate.approvals import lifecycle
+from agentstate.approvals import lifecycle, wording
 from agentstate.approvals.evidence import wording as evidence_wording
 from agentstate.approvals.evidence.sources import Evidence
 from agentstate.approvals.models import ApprovalRequest
@@ -85,6 +85,8 @@ def _description(request: ApprovalRequest, evidence: Evidence) -> list[Json]:
     blocks = [_section(f"{request.tool} for {request.requester}")]
     if arguments := _arguments(request):
         blocks.append(_section(arguments))
+    if expiry := wording.expiry(request):
+        blocks.append(_section(expiry))
     if reason := " ".join(request.reason.split()):
         whose = "The agent\u2019s reason" if request.agent else "Reason"
         blocks.append(_note(f"{whose}: {_cut(reason, MAX_REASON)}"))
@@ -109,7 +111,8 @@ def _standing(request: ApprovalRequest) -> str:
         decision = lifecycle.decision_of(request)
         by = f" by {decision.actor}" if decision.actor else ""
         principal = f" for {decision.on_behalf_of}" if decision.on_behalf_of else ""
-        return f"{decision.kind.capitalize()}{by}{principal}."
+        undone = " It has been undone since." if request.undone_at else ""
+        return f"{decision.kind.capitalize()}{by}{principal}.{undone}"
     votes = (
         f"{len(request.voters)} of {request.reviewers} approvals." if request.reviewers > 1 else ""
     )

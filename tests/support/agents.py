@@ -23,6 +23,7 @@ from agentstate import (
 from agentstate.accounts.models import Member
 from agentstate.demo import migration
 from agentstate.demo.models import Order
+from tests.support import doors
 from tests.support.bank import Bank
 
 # In the same process, a test can put a function here to run in the middle of `pay` or a step.
@@ -189,3 +190,4 @@ forgetful = Agent("forgetful", tools=[echo], context_tokens=1500, memory_tokens=
 ruled_migrator = Agent(
     "ruled-migrator", step=migration.follow_rules, tools=migration.migrator.tools.values()
 )
+porter, careful = doors.porter, doors.careful

@@ -15,14 +15,19 @@ from standardwebhooks import Webhook
 from agentstate.accounts import groups, keys, members, scope
 from agentstate.approvals import queues
 from agentstate.core import database
+from agentstate.jobs import running
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.engine import loop
+from agentstate.runtime.engine import loop, undo_starts
 from tests.support import jobs
 
 _api = Client()
 _api.handler.load_middleware()  # Slow, so the browsers share it.
 
 _DUE_RUNS = "SELECT id FROM runtime_run WHERE due_at <= agentstate_now() ORDER BY due_at"
+_DUE_UNDO_JOB = """
+SELECT id FROM jobs_job WHERE kind = 'undo' AND due_at <= agentstate_now()
+ORDER BY is_held DESC, due_at LIMIT 1
+"""
 
 
 class Team:
@@ -88,9 +93,15 @@ class Team:
 
     def work(self):
         """Do what the scheduler and the workers would, until no run is due."""
-        while due := self.due_runs():
+        while (due := self.due_runs()) or self.start_undos():
             for run_id in due:
                 loop.advance(run_id)
+
+    def start_undos(self):
+        """Do one of the organisation's jobs that start undos. Says whether one was due."""
+        with scope.of_organisation(self.organisation.pk, atomic=False):
+            due = database.fetch_all(_DUE_UNDO_JOB)
+        return bool(due and running.run(due[0][0], undo_starts.run_job))
 
 
 class Person:

@@ -67,7 +67,7 @@ class CronRoute(LangGraph):
     for_customers = False
 
     def schedule(self, pk: UUID) -> Schedule:
-        return self.found(self.member.schedules.filter(pk=pk).first(), pk)
+        return self.found(self.member.schedules.filter(pk=pk, at=None).first(), pk)
 
     def shown(self, schedule: Schedule, wanted: Json) -> Response:
         if "enabled" in wanted:
@@ -75,7 +75,7 @@ class CronRoute(LangGraph):
         return Response(_shown(schedule))
 
     def matching(self, wanted: Json) -> list[Json]:
-        own = self.member.schedules.all()
+        own = self.member.schedules.filter(at=None)
         if "assistant_id" in wanted:
             own = own.filter(agent=self.assistant(wanted["assistant_id"]).settings["graph_id"])
         asked = {name: wanted[name] for name in ("enabled", "metadata") if name in wanted}

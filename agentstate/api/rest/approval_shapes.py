@@ -59,6 +59,9 @@ class ApprovalSerializer(serializers.ModelSerializer):
     standing_approval = serializers.UUIDField(source="standing_id", allow_null=True)
     run = serializers.UUIDField(source="run_id", allow_null=True)
     call = serializers.UUIDField(source="call_id", allow_null=True)
+    undo_after = serializers.SerializerMethodField(
+        help_text="Seconds after the action at which `undo_tool` reverses it.",
+    )
 
     class Meta:
         model = ApprovalRequest
@@ -66,12 +69,16 @@ class ApprovalSerializer(serializers.ModelSerializer):
             *["id", "status", "tool", "arguments", "reason", "revision", "requester", "agent"],
             *["queue", "level", "reviewers", "votes", "escalated", "conversation", "run", "call"],
             *["by", "with_admins", "standing_approval", "spot_check"],
+            *["undo_tool", "undo_after", "undone_at", "undoes"],
             *["created_at", "due_at", "decided_at"],
         ]
 
     def get_by(self, request: ApprovalRequest) -> list[str] | None:
         named = deciders.named_in(request)
         return [] if named and self.context["member"].is_customer else named
+
+    def get_undo_after(self, request: ApprovalRequest) -> float | None:
+        return request.undo_after.total_seconds() if request.undo_after else None
 
     def get_votes(self, request: ApprovalRequest) -> int:
         return len(request.voters)

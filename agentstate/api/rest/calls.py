@@ -1,6 +1,7 @@
 """The tool ledger, and how an outside program puts its own calls on it."""
 
 from typing import Any
+from uuid import UUID
 
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
@@ -12,9 +13,11 @@ from rest_framework.response import Response
 from agentstate.accounts.models import KeyScope, validate_name
 from agentstate.api.base import IDEMPOTENCY_KEY, Resource
 from agentstate.api.rest.approval_shapes import Terms, approval_from
+from agentstate.api.rest.undos import UndoSerializer
 from agentstate.api.wire import Document, Text
 from agentstate.core import names
 from agentstate.core.refusals import Invalid
+from agentstate.runtime.control import undos
 from agentstate.runtime.engine import remote, settlement
 from agentstate.runtime.models import ToolCall
 
@@ -27,13 +30,17 @@ class CallSerializer(serializers.ModelSerializer):
     progress = serializers.JSONField(allow_null=True)
     late_result = serializers.JSONField(allow_null=True)
     idempotency_key = serializers.UUIDField()
+    undo = UndoSerializer(allow_null=True, help_text="If its undo is owed or was asked for.")
+    undoes = serializers.UUIDField(
+        source="run.undoes", allow_null=True, help_text="For an undo, the call that it reverses."
+    )
 
     class Meta:
         model = ToolCall
         fields = [
             *["id", "status", "tool", "effect", "arguments", "attempts", "progress", "cache_hit"],
             *["late_result", "user", "run", "conversation", "approval", "confirmation"],
-            *["idempotency_key", "created_at", "started_at", "finished_at"],
+            *["idempotency_key", "undo", "undoes", "created_at", "started_at", "finished_at"],
         ]
 
 
@@ -83,10 +90,16 @@ class Settlement(serializers.Serializer):
     comment = Text(default="", max_length=10_000)
 
 
+class NewUndo(serializers.Serializer):
+    is_checked = serializers.BooleanField(
+        default=False, help_text="An admin has checked that an earlier try did not take effect."
+    )
+
+
 class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     """Your own calls. An admin gets the whole organisation's."""
 
-    queryset = ToolCall.objects.select_related("run__sender")
+    queryset = ToolCall.objects.select_related("run__sender", "undo__sender")
     serializer_class = CallSerializer
     filterset_class = CallFilters
     ordering = ("-created_at", "-id")
@@ -120,3 +133,12 @@ class Calls(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     def settlement(self, request: Request, pk: str) -> Response:
         settlement.settle(call := self.get_object(), by=self.member, **self.body(Settlement))
         return Response(CallSerializer(call).data)
+
+    @extend_schema(request=NewUndo, responses={202: UndoSerializer})
+    @action(detail=True, methods=["post"])
+    def undo(self, request: Request, pk: UUID) -> Response:
+        """For its sender, whoever approved it, and admins. Asking again changes nothing."""
+        if not undos.open_to(self.member, [pk]):
+            self.get_object()  # Whoever cannot even see the call gets a 404.
+        asked = undos.ask(pk, by=self.member, **self.body(NewUndo))
+        return Response(UndoSerializer(asked.undo).data, status=202)

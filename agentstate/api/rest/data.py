@@ -18,6 +18,7 @@ from agentstate.api.rest.conversations import Hold
 from agentstate.conversations.importing import imports
 from agentstate.conversations.models import Import, Retention
 from agentstate.http import downloads
+from agentstate.runtime.control import undos
 from agentstate.runtime.privacy import erasure, retention
 
 
@@ -112,6 +113,10 @@ class NewMember(serializers.Serializer):
     manager = serializers.CharField(max_length=150, required=False, help_text="A member's name.")
 
 
+class Removal(serializers.Serializer):
+    undo = serializers.BooleanField(default=False, help_text="Run the undos owed for them now.")
+
+
 class Members(Resource):
     queryset = Member.objects.all()
     filter_backends = []
@@ -132,12 +137,14 @@ class Members(Resource):
         members.add_member(self.member.organisation, password=None, by=self.member, **terms)
         return Response(wanted, status=201)
 
-    @extend_schema(request=None, responses={204: None})
+    @extend_schema(request=Removal, responses={204: None})
     @action(detail=True, methods=["post"])
     def removal(self, request: Request, username: str) -> Response:
         self.member.require_admin()
         with scope.of_organisation(self.member.organisation_id):
-            members.remove(self.get_object(), by=self.member)
+            members.remove(member := self.get_object(), by=self.member)
+            if self.body(Removal)["undo"]:
+                undos.run_owed_now(member, by=self.member)
         return Response(status=204)
 
     @extend_schema(responses=FILE)

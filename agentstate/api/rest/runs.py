@@ -17,7 +17,7 @@ from agentstate.api.wire import Dollars, Text
 from agentstate.conversations import access, readings
 from agentstate.http import sse
 from agentstate.runtime.control import oversight
-from agentstate.runtime.engine import retrying, stopping
+from agentstate.runtime.engine import retrying, stopping, waiting
 from agentstate.runtime.models import TOKEN_COUNTS, Run
 
 
@@ -52,6 +52,8 @@ class RunSerializer(serializers.ModelSerializer):
     def to_representation(self, run: Run) -> dict[str, Any]:
         """An admin sees everyone's runs, but not what is said in them."""
         shown, view = super().to_representation(run), self.context.get("view")
+        if not (run.started_at or run.finished_at):
+            shown["detail"] = waiting.why_unseen(run)
         if view and view.member.is_admin and readings.needs_reason(view.member, run.conversation):
             return shown | {"input": None, "output": None}
         return shown
@@ -82,10 +84,11 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, Resource):
     serializer_class = RunSerializer
     filterset_class = RunFilters
     admins_see_all = True
-    for_customers = ["list", "retrieve", "events", "stop", "retry"]
+    for_customers = ["list", "retrieve", "events", "stop", "retry", "wake"]
     ordering = ("-created_at", "-id")
 
     stop, retry = _control(stopping.stop), _control(retrying.retry)
+    wake = _control(waiting.wake)
     pause, resume = _control(oversight.pause), _control(oversight.resume)
 
     def get_queryset(self) -> QuerySet[Run]:

@@ -97,6 +97,7 @@ class CheckpointSerializer(MessageSerializer):
 
 
 class EffectSerializer(serializers.Serializer):
+    call = serializers.UUIDField(source="call_id")
     tool = Text()
     arguments = Document()
     result = Text(allow_null=True)

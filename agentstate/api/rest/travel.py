@@ -36,6 +36,11 @@ class NewBranch(BranchName, NewState):
 
 class NewContent(serializers.Serializer):
     content = Text()
+    undo = serializers.ListField(
+        child=serializers.UUIDField(),
+        default=list,
+        help_text="Calls to undo before it is answered.",
+    )
 
 
 class Comparison(serializers.Serializer):

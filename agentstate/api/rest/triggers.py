@@ -1,5 +1,6 @@
 """Schedules and inbound hooks."""
 
+from datetime import datetime
 from typing import Any
 
 from django.shortcuts import get_object_or_404
@@ -26,16 +27,27 @@ class Terms(serializers.Serializer):
         return attrs
 
 
+class LocalTime(serializers.DateTimeField):
+    def __init__(self) -> None:
+        note = "One time, in place of `cron`. With no offset, it is in `timezone`."
+        super().__init__(required=False, allow_null=True, help_text=note)
+
+    def enforce_timezone(self, value: datetime) -> datetime:
+        return value
+
+
 class NewSchedule(Terms):
     agent = serializers.CharField(max_length=64)
     content = Text(help_text="The message that each tick sends, in a new conversation.")
-    cron = serializers.CharField(max_length=200)
+    cron = serializers.CharField(max_length=200, required=False, allow_blank=True)
     timezone = serializers.CharField(max_length=64, default="UTC")
+    at = LocalTime()
 
 
 class ScheduleChange(Terms):
     content = Text(required=False)
-    cron = serializers.CharField(max_length=200, required=False)
+    cron = serializers.CharField(max_length=200, required=False, allow_blank=True)
+    at = LocalTime()
     timezone = serializers.CharField(max_length=64, required=False)
 
 
@@ -45,7 +57,7 @@ class ScheduleSerializer(serializers.ModelSerializer):
     class Meta:
         model = Schedule
         fields = ["id", "agent", "content", "cron", "timezone", "status", "detail", "next_at"]
-        fields += ["created_at"]
+        fields += ["at", "created_at"]
 
 
 class TickSerializer(serializers.ModelSerializer):

@@ -19,6 +19,7 @@ from agentstate.api.rest import (
     tokens,
     travel,
     triggers,
+    undos,
     usage,
 )
 
@@ -37,6 +38,7 @@ router.register("runs", runs.Runs, "runs")
 router.register("schedules", triggers.Schedules, "schedules")
 router.register("hooks", triggers.Hooks, "hooks")
 router.register("calls", calls.Calls, "calls")
+router.register("undos", undos.Undos, "undos")
 router.register("memories", memories.Memories, "memories")
 router.register("preferences", memories.Preferences, "preferences")
 router.register("threads", adapters.Threads, "threads")

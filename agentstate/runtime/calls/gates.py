@@ -16,13 +16,21 @@ from agentstate.conversations.states import State
 from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Invalid, NotAllowed
-from agentstate.runtime.calls import functions, invocation, masking, tool_context, tool_errors
+from agentstate.runtime.calls import (
+    expiries,
+    functions,
+    invocation,
+    masking,
+    tool_context,
+    tool_errors,
+)
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.context import effects
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.models.undos import UNDONE
 from agentstate.runtime.transitions import CallStatus
 
 logger = logging.getLogger(__name__)
@@ -64,6 +72,10 @@ class ValidCall:
         """The arguments as they are stored."""
         return dict(masking.masked(self.arguments, self.tool.argument_marks, run, masks))
 
+    def masked_for(self, call: ToolCall, masks: Masks) -> dict[str, Any]:
+        """An undo keeps its action's masks, whether or not its own types mark those values."""
+        return self.masked(call.run, masks) | (call.arguments if call.run.undoes else {})
+
 
 def validate(agent: Agent, call: ToolCall, state: State) -> ValidCall | Outcome:
     """Check a call. This runs the engineer's code, so call it outside any transaction."""
@@ -96,16 +108,23 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
         review = valid.review(call.organisation_id)
     except NotAllowed as error:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
+    undo_terms = call.run.undo_terms
     if any(request.is_pending for request in call.requests()):
         return Gate.WAITING
 
-    # What runs is what was approved: the request's arguments, edited or not.
+    # What runs is what was approved: the request's arguments, edited or not, and its expiry.
     agreed = call.approval or call.confirmation
-    arguments = agreed.arguments if agreed else valid.masked(call.run, tip.masks)
+    arguments = agreed.arguments if agreed else valid.masked_for(call, tip.masks)
     try:
-        digest = valid.tool.parameters.digest(tip.masks.unmask(arguments))
+        digest = valid.tool.parameters.digest(real := tip.masks.unmask(arguments))
+        if agreed and agreed.undo_after:
+            call.undo_tool, call.undo_after = agreed.undo_tool, agreed.undo_after
+        else:
+            call.undo_tool, call.undo_after = expiries.plan(valid.tool, call, real, tip.state)
     except Invalid as error:
         return Outcome(CallStatus.FAILED, f"Not run. The tool changed after the approval. {error}")
+    except NotAllowed as error:
+        return Outcome(CallStatus.FAILED, f"Not run. {error}")
 
     said = tip.masks.mask_text(tip.asking.content or tip.asking.reasoning) if tip.asking else ""
     if repeat := unconfirmed_repeat(call, valid.tool, tip, digest):
@@ -114,14 +133,18 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
             lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=why)
         call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), repeat)
         call.confirms_repeat = True
-    elif valid.approval and valid.approval.confirm and not call.confirmation:
+    elif (
+        valid.approval
+        and valid.approval.confirm
+        and not (call.confirmation or undo_terms.is_expiry)
+    ):
         call.confirmation = _file(call, valid.tool, arguments, valid.approval, said)
         call.confirms_repeat = False
     elif call.confirmation and _differs(call.confirmation, valid.tool, tip, digest):
         lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=EDITED_SINCE)
         call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), EDITED_SINCE)
         call.confirms_repeat = False
-    elif review and not call.approval:
+    elif review and not (call.approval or undo_terms.covered_by):
         call.approval = _file(call, valid.tool, arguments, review, said)
     else:
         call.arguments, call.digest, call.effect = arguments, digest, valid.tool.effect
@@ -160,6 +183,7 @@ def edit(
         masks = Masks.of(call)
         state = masks.unmask(history.state_at(call.branch, call.position))
         valid = _validated(tool, call, edited, state)
+        request.undo_tool, request.undo_after = expiries.plan(tool, call, valid.arguments, state)
         return valid.masked(call.run, masks), valid.approval
 
     check = revalidate if tool else None
@@ -217,10 +241,10 @@ def unconfirmed_repeat(call: ToolCall, tool: Tool, tip: Tip, digest: str) -> str
     same = [digest, ""]  # An erased call has lost its digest, and may have been this one.
     if tool.is_repeatable or not (call.run.conversation.repeats or effects.was_tried(call, same)):
         return None
-    done = effects.unseen_calls(tip.branch).filter(tool=call.tool, digest__in=same)
+    done = effects.unseen_calls(tip.branch).filter(~UNDONE, tool=call.tool, digest__in=same)
     failed = effects.unsure_failures(tip, call.tool, *same) if tool.effect == "once" else []
     elsewhere = effects.in_repeated_chats(call.run.conversation).filter(
-        tool=call.tool, digest=digest
+        ~UNDONE, tool=call.tool, digest=digest
     )
     confirmed = call.confirmation if call.confirms_repeat else None
     if confirmed and (call.approval or confirmed).arguments == confirmed.arguments:
@@ -254,9 +278,14 @@ def _file(
         schema=tool.parameters.schema | {"description": tool.description},
         agent=call.run.agent,
         conversation_id=call.conversation_id,
-        checkpoint_id=call.checkpoint_id,
+        # An undo's own conversation has nothing to read, and is the source of no value.
+        checkpoint_id=None if call.run.undoes else call.checkpoint_id,
         run_id=call.run_id,
         call_id=call.pk,
+        undo_tool=call.undo_tool,
+        undo_after=call.undo_after,
+        undoes=call.run.undoes,
+        undo_asker_id=call.run.undo_terms.asked_by,
     )
 
 

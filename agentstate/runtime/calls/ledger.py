@@ -19,6 +19,7 @@ from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.conversations.states import State
 from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
+from agentstate.runtime.calls import owed_undos
 from agentstate.runtime.context import effects
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import Agent
@@ -28,7 +29,8 @@ from agentstate.runtime.reporting import alerts
 from agentstate.runtime.transitions import CallStatus
 from agentstate_client import doubt
 
-_ADMITTED = ["arguments", "digest", "effect"]  # Settled at the gate.
+CONFIRMED = "An admin confirmed that it took effect."
+_ADMITTED = ["arguments", "digest", "effect", "undo_tool", "undo_after"]  # Settled at the gate.
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def entry(run: Run, call: Call, position: int, agent_version: str, tool: Tool | 
         tool=re.sub(r"[^\w.-]", "?", call.tool[:64]),  # A model may name anything.
         effect=tool.effect if tool else "",
         arguments=call.data,
+        inherited_key=run.undo_terms.key,
     )
 
 
@@ -164,7 +167,7 @@ def close(
     message = tip.result(
         outcome.status,
         outcome.content,
-        note=_note(call),
+        note=f"{_note(call)} {_expiry_note(call, outcome)}".strip(),
         attachments=outcome.attachments,
         author=author,
         client_id=client_id,
@@ -207,6 +210,8 @@ def set_outcome(call: ToolCall, outcome: Outcome, *, by: Member | None = None) -
     call.early_result = None
     saved = ["status", "finished_at", "unreported", "stopped", "may_have_happened", "early_result"]
     call.save(update_fields=[*saved, "traceback"])
+    if call.undo_tool or by:  # Only a settlement can find an undo that was declared later.
+        owed_undos.note_outcome(call)
     if outcome.status == CallStatus.UNKNOWN:
         return
     for request in call.requests():
@@ -266,11 +271,17 @@ def about(
             "agent_version": call.agent_version,
             "duration_ms": None if duration is None else round(duration.total_seconds() * 1000),
             "reviewers": list(dict.fromkeys(people)),
+            **_undo_facts(call.run),
         },
         "content": _arguments(call)
         | {"decisions": [_decision(vote) for vote in votes]}
         | {name: value for name, value in content.items() if value or name == "result"},
     }
+
+
+def _undo_facts(run: Run) -> dict[str, str]:
+    facts = {"undoes": run.undoes, "covered_by": run.undo_terms.covered_by}
+    return {name: str(value) for name, value in facts.items() if value}
 
 
 def _arguments(call: ToolCall) -> dict[str, Any]:
@@ -318,6 +329,13 @@ def edited_arguments(result: Checkpoint) -> dict[str, Any] | None:
         call = ToolCall.objects.filter(branch=result.branch_id, position=result.position).first()
         request = call.approval if call else None
         return dict(request.arguments) if request and _edits(request).exists() else None
+
+
+def _expiry_note(call: ToolCall, outcome: Outcome) -> str:
+    if not (call.undo_after and outcome.status == CallStatus.SUCCEEDED):
+        return ""
+    call.finished_at = call.finished_at or clock.now()
+    return f"It is due to be undone on {clock.in_words(call.finished_at + call.undo_after)}."
 
 
 def _note(call: ToolCall) -> str:

@@ -11,7 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from agentstate.conversations import artifacts, states
 from agentstate.conversations.masks import Masks
-from agentstate.conversations.messages import File
+from agentstate.conversations.messages import File, Message
+from agentstate.conversations.models import Conversation
 from agentstate.core import exact
 from agentstate.runtime.calls import masking
 from agentstate.runtime.calls.ledger import Outcome
@@ -23,6 +24,7 @@ from agentstate.runtime.transitions import CallStatus
 logger = logging.getLogger(__name__)
 
 MAX_INLINE = 32_000  # Characters. Longer text becomes a file, of which the agent gets a preview.
+_IN_A_FILE = "characters, so it is in a file."
 
 
 def success(
@@ -59,6 +61,17 @@ def success(
     return Outcome(CallStatus.SUCCEEDED, content, saved, tuple(attachments))
 
 
+def whole(result: Message, conversation: Conversation) -> str | None:
+    """A result's text, even if it was too long for its message. None if its file is lost."""
+    long = [file for file in result.attachments if file.name in artifacts.LONG_RESULTS]
+    if not (long and (result.content or "").endswith(_IN_A_FILE)):
+        return result.content
+    try:
+        return artifacts.read(conversation, long[-1]).decode()
+    except FileNotFoundError:
+        return None
+
+
 @lru_cache(maxsize=1024)
 def _marks_of(kind: Any) -> masking.Schema:
     """The `Sensitive` marks of a pydantic model or a dataclass, even if the tool
@@ -82,7 +95,7 @@ def _split(returned: Any, conceal: Callable[[str], str]) -> tuple[str, list[File
     if len(text := conceal(text)) <= MAX_INLINE:
         return text, []
     name = artifacts.LONG_TEXT if isinstance(returned, str) else artifacts.LONG_JSON
-    return f"The result has {len(text):,} characters, so it is in a file.", [File(name, text)]
+    return f"The result has {len(text):,} {_IN_A_FILE}", [File(name, text)]
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.transitions import CallStatus
 
 NOT_RUN = Outcome(CallStatus.CANCELLED, "Not run: the run was stopped first.")
-UNDONE = Outcome(CallStatus.CANCELLED, "Stopped. It changed nothing.")
+UNCHANGED = Outcome(CallStatus.CANCELLED, "Stopped. It changed nothing.")
 IN_DOUBT = Outcome(CallStatus.UNKNOWN, "Stopped. It may or may not have taken effect.")
 
 
@@ -25,7 +25,7 @@ def close(run: Run, *, by: Member | None) -> None:
             ledger.close(call, tip, NOT_RUN, by=by)
         else:
             is_unknown = call.may_become(CallStatus.UNKNOWN)
-            ledger.close(call, tip, IN_DOUBT if is_unknown else UNDONE, by=by)
+            ledger.close(call, tip, IN_DOUBT if is_unknown else UNCHANGED, by=by)
 
 
 def reopen(run: Run, *, by: Member | None) -> None:

@@ -9,6 +9,7 @@ from agentstate.runtime.calls import results
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.context import effects
 from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, Run, RunStatus, ToolCall
+from agentstate.runtime.models.undos import TAKEN_BACK
 from agentstate.runtime.transitions import CallStatus
 
 
@@ -33,7 +34,14 @@ def stopped(child: Run) -> Outcome:
 def _done_by(child: Run) -> str:
     """List a sub-agent's actions. The caller cannot see its messages, and might assume none."""
     calls = ToolCall.objects.filter(run__in=child.with_descendants())
-    if done := effects.listed(calls.filter(MAY_HAVE_TAKEN_EFFECT | effects.UNSURE)):
-        listed = exact.dumps([effect.for_a_model() for effect in done])
-        return f"It had taken these actions, which were not undone: {listed}"
-    return "It changed nothing."
+    calls = calls.filter(MAY_HAVE_TAKEN_EFFECT | effects.UNSURE)
+    lists = {
+        "It had taken these actions, which were not undone": calls.exclude(TAKEN_BACK),
+        "These actions of it are undone, or being undone": calls.filter(TAKEN_BACK),
+    }
+    sentences = [
+        f"{lead}: {exact.dumps([effect.for_a_model() for effect in done])}"
+        for lead, among in lists.items()
+        if (done := effects.listed(among))
+    ]
+    return " ".join(sentences) or "It changed nothing."

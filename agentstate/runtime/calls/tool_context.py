@@ -42,11 +42,12 @@ def context(
     call: ToolCall, state: Callable[[], State], report: Callable[..., None] | None = None
 ) -> ToolContext:
     run, copy = call.run, state if isinstance(state, StateCopy) else StateCopy(state)
+    chat_id = run.undo_terms.conversation or str(call.conversation_id)
     return ToolContext(
         user=run.sender.username,
         external_id=run.sender.external_id or None,
         email=run.sender.email,
-        conversation_id=str(call.conversation_id),
+        conversation_id=chat_id,
         run_id=str(call.run_id),
         idempotency_key=str(call.idempotency_key),
         attempt=call.attempts,
@@ -58,7 +59,7 @@ def context(
         _groups=partial(senders.groups_of, run.sender),
         _manager=partial(senders.manager_of, run.sender),
         _state=copy,
-        _read=partial(read_artifact, run.conversation),
+        _read=partial(read_artifact, Conversation(pk=chat_id, **run.conversation.ownership)),
         _report=report or _refuse_progress,
         _secret=partial(secrets.read, run),
     )

@@ -1,8 +1,9 @@
-"""Actions that a branch's messages do not show. Going back in a chat does not undo them."""
+"""Actions that a branch's messages do not show. Going back alone does not undo them."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from django.db import models
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Value
@@ -14,7 +15,8 @@ from agentstate.conversations.masks import Masks
 from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint, Conversation
 from agentstate.conversations.tips import Tip
 from agentstate.core import database
-from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, ToolCall
+from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, ToolCall, Undo
+from agentstate.runtime.models.undos import UNDER_WAY, UNDONE
 from agentstate.runtime.transitions import CallStatus
 
 MAX_SHOWN = 50
@@ -36,12 +38,21 @@ class PastEffect:
     result: str | None
     certain: bool  # False while it is running, or if its outcome is unknown.
     at: datetime
+    call_id: UUID | None = None
+    undoes: "PastEffect | None" = None  # For an undo: the action, whose arguments it has.
 
     def unmasked(self, masks: Masks) -> "PastEffect":
-        result = self.result and masks.unmask_text(self.result)
-        return replace(self, arguments=masks.unmask(self.arguments), result=result)
+        return replace(
+            self,
+            arguments=masks.unmask(self.arguments),
+            result=self.result and masks.unmask_text(self.result),
+            undoes=self.undoes and self.undoes.unmasked(masks),
+        )
 
     def for_a_model(self) -> dict[str, Any]:
+        if self.undoes:
+            outcome = "undone" if self.certain else "being undone"
+            return self.undoes.for_a_model() | {"outcome": f"{outcome} by {self.tool}"}
         return {
             "tool": self.tool,
             "arguments": self.arguments,
@@ -108,19 +119,56 @@ def unsure_failures(tip: Tip, tool: str, *digests: str) -> list[ToolCall]:
 
 
 def all_calls(conversation: Conversation) -> QuerySet[Any]:
-    return _placed(conversation.calls.filter(MAY_HAVE_TAKEN_EFFECT)).order_by("branch", "position")
+    calls = conversation.calls.filter(MAY_HAVE_TAKEN_EFFECT).select_related("undo")
+    return _placed(calls).order_by("branch", "position")
 
 
-def unseen(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]:
-    """The latest actions that the branch does not show, oldest first.
+def outside(branch: Branch) -> QuerySet[ToolCall]:
+    """The actions that the branch does not show, undone or not.
 
     A branch counts as showing the actions of sub-agents that it called. A sub-agent gets the same
     list as the chat's branch.
     """
     branch = branch.topmost
     beyond = Q(shown_at__gt=_reach(branch, "shown_on"))
-    calls = _placed(unseen_calls(branch)).filter(beyond | Q(unreported=True))
-    return listed(calls.filter(started_at__lte=until) if until else calls)
+    return _placed(unseen_calls(branch)).filter(beyond | Q(unreported=True))
+
+
+def after(branch: Branch, position: int) -> QuerySet[ToolCall]:
+    """The actions that the branch shows after this position, its sub-agents' included."""
+    calls = _placed(ToolCall.objects.filter(conversation=branch.conversation_id))
+    return calls.filter(shown_at__gt=position, shown_at__lte=_reach(branch, "shown_on"))
+
+
+def unseen(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]:
+    """The latest actions that the branch does not show and that stand, oldest first."""
+    if not until:
+        return listed(outside(branch).exclude(UNDONE))
+    was_undone = UNDONE & Q(undo__finished_at__lte=until)
+    return listed(outside(branch).filter(~was_undone, started_at__lte=until))
+
+
+def undos(conversation_id: UUID, *, until: datetime | None = None) -> list[PastEffect]:
+    """The chat's latest undos that are done or under way, oldest first. No message shows one."""
+    begun = Undo.objects.filter(conversation=conversation_id, status__in=[*UNDER_WAY, "done"])
+    begun = begun.filter(asked_at__lte=until) if until else begun
+    if not (rows := [*begun.order_by("-asked_at")[:MAX_SHOWN]][::-1]):
+        return []
+    calls = ToolCall.objects.filter(pk__in=[undo.pk for undo in rows])
+    actions = {action.call_id: action for action in listed(calls)}
+
+    def effect_of(undo: Undo) -> PastEffect:
+        action, done_at = actions[undo.pk], undo.finished_at if undo.is_done else None
+        done_at = None if done_at and until and done_at > until else done_at
+        at = done_at or undo.asked_at or action.at
+        return PastEffect(undo.undo_tool, action.arguments, None, bool(done_at), at, undoes=action)
+
+    return [effect_of(undo) for undo in rows if undo.pk in actions]
+
+
+def for_the_agent(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]:
+    found = [*unseen(branch, until=until), *undos(branch.conversation_id, until=until)]
+    return sorted(found, key=lambda effect: effect.at)
 
 
 def waiting_elsewhere(branch: Branch, *, at: datetime) -> list[PastEffect]:
@@ -147,6 +195,7 @@ def listed(calls: QuerySet[ToolCall]) -> list[PastEffect]:
             result=call.payload["content"] if call.payload and not call.unreported else None,
             certain=call.status == CallStatus.SUCCEEDED,
             at=call.started_at or call.created_at,
+            call_id=call.pk,
         )
         for call in reversed(calls.order_by("-started_at")[:MAX_SHOWN])
     ]

@@ -16,6 +16,7 @@ SELECT reach.position,
         SELECT FROM runtime_toolcall WHERE branch_id = %(branch)s AND position > reach.position
     ),
     EXISTS (SELECT FROM runtime_toolcall WHERE conversation_id = %(conversation)s AND unreported),
+    EXISTS (SELECT FROM runtime_undo WHERE conversation_id = %(conversation)s),
     (
         SELECT status FROM runtime_run WHERE branch_id = %(branch)s AND started_at IS NOT NULL
         ORDER BY created_at DESC LIMIT 1
@@ -36,6 +37,7 @@ class Outline(NamedTuple):
     has_files: bool
     has_open_calls: bool
     has_unreported_calls: bool
+    has_undos: bool
     last_run_status: str | None
     has_ratings: bool
     last_reading_id: int | None
@@ -43,7 +45,7 @@ class Outline(NamedTuple):
 
     @property
     def may_hide_effects(self) -> bool:
-        return self.is_forked or self.has_unreported_calls
+        return self.is_forked or self.has_unreported_calls or self.has_undos
 
 
 def of(branch: Branch) -> Outline:

@@ -14,6 +14,7 @@ from agentstate.conversations import masks
 from agentstate.core import clock, exact
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.models.undos import UNDONE
 from agentstate.runtime.transitions import CallStatus
 
 LOOK_BACK = 200  # How many of the latest requests `approval` looks through.
@@ -65,9 +66,10 @@ class Record:
     def recent_call(
         self, tool: str, arguments: dict[str, Any], within: timedelta = timedelta(hours=1)
     ) -> PastCall | None:
-        """The latest call that succeeded with arguments that mean the same."""
+        """The latest call that succeeded with arguments that mean the same, and was not undone."""
         with scope.of_member((run := self._run).sender):
             same = self._calls().filter(
+                ~(UNDONE & self._by_now("undo__finished_at")),
                 tool=tool,
                 digest=self._digest(tool, arguments),
                 status=CallStatus.SUCCEEDED,

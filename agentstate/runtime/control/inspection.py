@@ -86,7 +86,7 @@ def inspect(checkpoint: Checkpoint) -> Inspection:
     # The window is a function of the path and the budget, so it need not be stored.
     sent = []
     if prompt:
-        done = [effect for effect in effects.unseen(branch) if effect.at < checkpoint.created_at]
+        done = effects.for_the_agent(branch, until=checkpoint.created_at)
         unseen = done + effects.waiting_elsewhere(branch, at=checkpoint.created_at)
         sent = Window.at(branch, position - 1).with_notes(unseen, {}).messages(asked["budget"])
     return Inspection(

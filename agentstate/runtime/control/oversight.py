@@ -59,7 +59,7 @@ def open_calls() -> Prefetch:
 
 def cut_off_in_paused_runs(admin: Member) -> QuerySet[ToolCall]:
     """Started actions in paused runs that lost their worker. Their outcome is checked on resume."""
-    idle = of(admin, "paused").filter(kind=RunKind.AGENT).exclude(phase=Phase.HELD_BY_WORKER)
+    idle = of(admin, "paused").exclude(kind=RunKind.PROGRAM).exclude(phase=Phase.HELD_BY_WORKER)
     return ToolCall.objects.filter(run__in=idle, status=CallStatus.STARTED, effect="once")
 
 

@@ -76,7 +76,7 @@ def _spans(run: Run, end: datetime) -> Iterator[Span]:
             status,
             model_call=request,
         )
-    calls = run.calls.select_related("approval__queue", "confirmation", "child").order_by(
+    calls = run.calls.select_related("approval__queue", "confirmation", "child", "undo").order_by(
         "position"
     )
     for call in calls[:MAX_SPANS]:

@@ -9,21 +9,24 @@ from agentstate.approvals.policy import Approval
 from agentstate.audit.models import Event
 from agentstate.core.refusals import Invalid
 from agentstate.runtime.definitions import builtin, registry
+from agentstate.runtime.definitions.tools import Tool
 
 
 def declared() -> list[str]:
-    offered = {
-        name for agent in registry.with_sub_agents().values() for name in agent.offered_tools()
-    }
-    offered |= {name for box in registry.toolboxes() for name in box.tools}
-    return sorted(offered | builtin.ALWAYS.keys())
+    return sorted({tool.name for tool in _declared_tools()})
+
+
+def _declared_tools() -> list[Tool]:
+    agents = registry.with_sub_agents().values()
+    tools = [tool for agent in agents for tool in agent.offered_tools().values()]
+    tools += [tool for box in registry.toolboxes() for tool in box.tools.values()]
+    return [*tools, *(undo for tool in tools for undo in tool.undos()), *builtin.ALWAYS.values()]
 
 
 def fixed_approval(name: str) -> Approval | None:
     """The approval that the tool's code asks for, if that is the same for every call."""
-    tools = [agent.find_tool(name) for agent in registry.with_sub_agents().values()]
-    tools += [box.tools.get(name) for box in registry.toolboxes()]
-    policies = [Approval() if tool.approval is True else tool.approval for tool in tools if tool]
+    tools = [tool for tool in _declared_tools() if tool.name == name]
+    policies = [Approval() if tool.approval is True else tool.approval for tool in tools]
     is_fixed = policies and all(policy == policies[0] for policy in policies)
     return policies[0] if is_fixed and isinstance(policies[0], Approval) else None
 

@@ -1,4 +1,4 @@
-"""Going back to a step and trying again. Each try is a new branch, and no action is undone."""
+"""Going back to a step and trying again. Each try is a new branch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +10,25 @@ from agentstate.conversations import branches
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.conversations.states import State
 from agentstate.core.refusals import Invalid
-from agentstate.runtime.engine import sending, stopping
+from agentstate.runtime.control import undos
+from agentstate.runtime.engine import runs, sending, stopping
 from agentstate.runtime.engine.idempotency import Submission
 from agentstate.runtime.models import Run
 
 
 def resend(
-    conversation: Conversation, checkpoint_id: int, content: str, *, by: Member, key: str = ""
+    conversation: Conversation,
+    checkpoint_id: int,
+    content: str,
+    *,
+    by: Member,
+    key: str = "",
+    undo: Sequence[UUID] = (),
 ) -> Run:
-    """Send another text in place of a user's message. Its files go with it."""
+    """Send another text in place of a user's message. Its files go with it.
+
+    The agent begins once the chat's calls in `undo` have been undone.
+    """
     submission = Submission(by, key, content, {"resend": checkpoint_id})
     with branches.taking_part(conversation, by) as conversation:
         if done := submission.earlier_run(conversation):
@@ -28,7 +38,7 @@ def resend(
             raise Invalid("Only a user's message can be edited.", field="checkpoint")
         branch = branches.fork(conversation, checkpoint_id, by=by, before=True)
         files = [attachment.id for attachment in message.attachments]
-        return sending.send(
+        run = sending.send(
             conversation,
             content,
             by=by,
@@ -37,6 +47,12 @@ def resend(
             context=_context_at(checkpoint, by),
             submission=submission,
         )
+        if undo:
+            if conversation.calls.filter(pk__in=undo).count() < len({*undo}):
+                raise Invalid("Only this conversation's calls can be undone here.", field="undo")
+            if undos.ask_for_several(undo, by=by)[1]:
+                runs.await_undos(run)
+        return run
 
 
 def withdraw(

@@ -82,7 +82,7 @@ class Turn(Protocol):
 
     @property
     def effects(self) -> Sequence["PastEffect"]:
-        """This conversation's actions that this branch's messages do not show."""
+        """This conversation's actions that this branch's messages do not show, undos included."""
 
     @property
     def recalled(self) -> Sequence["Recalled"]:
@@ -153,6 +153,7 @@ class Agent:
         max_time: timedelta | None = None,
         context_tokens: int = 60_000,
         memory_tokens: int = 1500,
+        undo_on_failure: bool = False,
     ) -> None:
         if not re.fullmatch(names.AGENT, name):
             raise ValueError(f"The agent name {name!r} is not 1 to 64 letters, digits, ., - or _.")
@@ -179,6 +180,7 @@ class Agent:
         self.state_version, self.migrations = state_version, dict(migrations or {})
         self.max_tokens, self.max_time = max_tokens, max_time
         self.context_tokens, self.memory_tokens = context_tokens, memory_tokens
+        self.undo_on_failure = undo_on_failure
         self.graph, self.output = graph, None if output is None else Output(output)
         self.interrupts = interrupts or Approval()
         self.withdrawn_tools: list[str] = []  # Internal: a made agent's, which no toolbox has now.
@@ -191,6 +193,7 @@ class Agent:
                 self._add(given)
         if self.output and not self.output.is_text:
             self._add(self.output.tool)
+        self.tools_with_undos()
 
     def _add(self, given: "Tool | Agent | Callable[..., Any]") -> None:
         if isinstance(given, Agent):
@@ -211,6 +214,14 @@ class Agent:
 
     def find_tool(self, name: str) -> Tool | None:
         return self.tools.get(name) or self.offered_tools().get(name) or builtin.ALWAYS.get(name)
+
+    def tools_with_undos(self) -> dict[str, Tool]:
+        """Its own tools and their undos. The agent itself can call only those in `tools`."""
+        found = dict(self.tools)
+        for undo in (undo for tool in self.tools.values() for undo in tool.undos()):
+            if not found.setdefault(undo.name, undo).is_same_as(undo):
+                raise ValueError(f"{self.name}: two tools are called {undo.name}.")
+        return found
 
     def offered_tools(self) -> dict[str, Tool]:
         """Its own tools and its MCP servers'. Where names collide, a server's gets a prefix."""

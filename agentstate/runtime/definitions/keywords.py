@@ -40,6 +40,8 @@ FOR_TOOL = {
     "sensitive": "Annotate the parameter or the result as `Sensitive[T]`.",
     "secrets": "Call `ctx.secret(NAME)` in the function.",
     "ttl cache_ttl": "Use `cache`, a timedelta.",
+    "compensate compensation rollback revert": "Use `undo`.",
+    "expires expires_after expiry": "Use `undo` with `undo_after`, a timedelta.",
 }
 
 

@@ -40,6 +40,10 @@ class Parameters:
         self._model = pydantic.create_model(tool, __config__=config, **fields)
         self._adapter = pydantic.TypeAdapter(self._model)
 
+    @property
+    def names(self) -> set[str]:
+        return {*self._names.values()}
+
     @cached_property
     def schema(self) -> dict[str, Any]:
         schema = dict(self._model.model_json_schema())
@@ -88,6 +92,10 @@ class SchemaParameters:
     def __init__(self, schema: dict[str, Any]) -> None:
         self.schema, self.has_marks = schema, sensitive.has_marks(schema)
         self.marks = schema
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.schema.get("properties", ())}
 
     def values(self, arguments: Any) -> dict[str, Any]:
         if not isinstance(arguments, dict):

@@ -99,9 +99,35 @@ def for_run(run: Run) -> Agent | None:
     if run.replay:
         candidate: Agent = run.replay.agent
         return candidate
+    if run.undoes:
+        return for_undoing(run.organisation_id, run.agent, run.undo_terms.is_from_toolbox)
     if run.version_id:
         return from_version(*_stored(run.organisation_id, run.version_id))
     return find(run.agent)
+
+
+def for_undoing(organisation_id: int, name: str, is_from_toolbox: bool) -> Agent | None:
+    """The agent as it works for an undo: it takes no step, and has its tools' undos as tools.
+
+    One that was made in the browser may have been deleted since, so it has every toolbox's tools.
+    """
+    if is_from_toolbox:
+        agent = Agent(name)
+        agent.tools = offered_to(_organisation(organisation_id))
+    elif declared := find(name):
+        agent = copy.copy(declared)
+    else:
+        return None
+    agent.tools, agent.servers, agent.graph = agent.tools_with_undos(), [], None
+    agent.undo_on_failure = False
+    return agent
+
+
+@lru_cache(maxsize=256)
+@off_loop
+def _organisation(organisation_id: int) -> Organisation:
+    with scope.of_organisation(organisation_id):
+        return Organisation.objects.get(pk=organisation_id)
 
 
 @lru_cache(maxsize=256)
@@ -186,9 +212,11 @@ def _load_all() -> dict[str, Agent]:
 
 def _require_distinct_tools(boxes: list[Toolbox]) -> None:
     named: dict[str, Tool] = {}
-    for name, tool in (pair for box in boxes for pair in box.tools.items()):
-        if not named.setdefault(name, tool).is_same_as(tool):
-            raise AgentsError(f"Two tools in toolboxes are called {name}.")
+    offered = [tool for box in boxes for tool in box.tools.values()]
+    undos = [undo for tool in offered for undo in tool.undos()]
+    for tool in offered + undos:
+        if not named.setdefault(tool.name, tool).is_same_as(tool):
+            raise AgentsError(f"Two tools in toolboxes are called {tool.name}.")
 
 
 def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Self, get_args, overload
 
 from agentstate.approvals.policy import Approval
 from agentstate.core import names
-from agentstate.runtime.definitions import keywords, sensitive, signatures
+from agentstate.runtime.definitions import expiry, keywords, sensitive, signatures
+from agentstate.runtime.definitions.expiry import UndoAfter
 from agentstate.runtime.definitions.parameters import Parameters, SchemaParameters
 from agentstate.runtime.transitions import EffectKind
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from agentstate.runtime.context.track_record import Record
 
 ApprovalPolicy = bool | Approval | Callable[..., Approval | bool | None] | None
+RESULT = "result"  # The parameter by which an undo gets the result of the call that it reverses.
 
 
 class DidNotHappen(Exception):
@@ -118,6 +120,7 @@ handed_out: ContextVar[list[tuple[str, Coroutine[Any, Any, Any]]]] = ContextVar(
 class Tool:
     parameters: Parameters | SchemaParameters
     context_name, returns_text = "", False
+    needs_the_date = False  # A model that has this tool is told today's date.
     result_marks: dict[str, Any] | None = None  # Its result's schema, if any of it is `Sensitive`.
 
     @keywords.explained("tool", keywords.FOR_TOOL)
@@ -133,6 +136,8 @@ class Tool:
         timeout: timedelta | None = None,
         retry: Retry | None = None,
         isolated: bool = False,
+        undo: Callable[..., Any] | None = None,
+        undo_after: UndoAfter = None,
     ) -> None:
         self.function, self.effect, self.timeout, self.retry = function, effect, timeout, retry
         self.isolated = isolated
@@ -153,6 +158,45 @@ class Tool:
         if not isinstance(retry, Retry | None):
             raise TypeError(f"{self.name}: retry takes a Retry.")
         self._describe(function)
+        if not (undo is None or callable(undo)):
+            raise TypeError(f"{self.name}: undo takes the tool itself, such as undo=revoke.")
+        self.undo = undo if isinstance(undo, Tool | None) else Tool(undo)
+        self.undo_after = undo_after
+        self._check_undo()
+
+    def _check_undo(self) -> None:
+        """Refuse now an undo that could not be called when it is needed."""
+        if self.undo is None:
+            if self.undo_after is not None:
+                raise ValueError(f"{self.name}: undo_after needs an undo.")
+            return
+        if "read" in {self.effect, self.undo.effect}:
+            raise ValueError(f"{self.name}: a tool that only reads has no undo, and is none.")
+        own = self.parameters.names
+        if RESULT in own & self.undo.parameters.names:
+            raise TypeError(
+                f"{self.name}: an undo's `result` is the call's result. Rename the parameter."
+            )
+        self._require_given(self.undo.name, self.undo.__signature__.parameters, own | {RESULT})
+        if callable(self.undo_after):
+            named = {p.name: p for p in signatures.parameters_of(self.undo_after)}
+            self._require_given("undo_after", named, own | {self.context_name})
+        else:
+            try:
+                expiry.checked(self.undo_after)
+            except ValueError as error:
+                raise ValueError(f"{self.name}: {error}.") from None
+
+    def _require_given(
+        self, function: str, named: Mapping[str, inspect.Parameter], given: set[str]
+    ) -> None:
+        for name, parameter in named.items():
+            is_needed = parameter.default is parameter.empty
+            if is_needed and name not in given and parameter.kind is not parameter.VAR_KEYWORD:
+                raise TypeError(
+                    f"{self.name}: {function} needs `{name}`, but can be given only "
+                    f"{', '.join(sorted(filter(None, given)))}."
+                )
 
     def _describe(self, function: Callable[..., Any]) -> None:
         named = {parameter.name: parameter for parameter in signatures.parameters_of(function)}
@@ -193,20 +237,29 @@ class Tool:
             return sensitive.ANYTHING if "Sensitive" in str(annotation) else Any
 
     def __get__(self, instance: Any, owner: type | None = None) -> Self:
-        """A method's tool, for one instance. Its policy and `reconcile` may be methods too."""
+        """A method's tool, for one instance. The functions in its options may be methods too."""
         if instance is None or not signatures.is_unbound_method(self.function):
             return self
         bound = copy.copy(self)
-        for name in ("function", "approval", "reconcile"):
+        for name in ("function", "approval", "reconcile", "undo_after"):
             if callable(given := getattr(self, name)) and signatures.is_unbound_method(given):
                 setattr(bound, name, MethodType(given, instance))
+        bound.undo = self.undo and self.undo.__get__(instance)
         return bound
 
     def is_same_as(self, other: "Tool | None") -> bool:
         """Compare tools. Each access to a method creates a new `Tool`, so identity is
         not enough."""
-        is_bound = inspect.ismethod(self.function) and isinstance(other, Tool)
-        return other is self or (is_bound and vars(other) == vars(self))
+        if other is self or not (inspect.ismethod(self.function) and isinstance(other, Tool)):
+            return other is self
+        has_same_undo = self.undo.is_same_as(other.undo) if self.undo else not other.undo
+        return has_same_undo and vars(other) | {"undo": None} == vars(self) | {"undo": None}
+
+    def undos(self) -> Iterator["Tool"]:
+        """Its undo, that tool's undo, and so on."""
+        if self.undo:
+            yield self.undo
+            yield from self.undo.undos()
 
     @property
     def argument_marks(self) -> dict[str, Any] | None:
@@ -238,7 +291,7 @@ class Tool:
     def bind(
         self, function: Callable[..., Any], values: dict[str, Any], context: ToolContext
     ) -> dict[str, Any]:
-        """The arguments that `function` names: it is the tool, its policy or its `reconcile`."""
+        """The arguments that `function` names: it is the tool, or one of its options."""
         named = signatures.named_parameters(function)
         takes_all = any(p.kind is p.VAR_KEYWORD for p in named.values())
         bound = {name: value for name, value in values.items() if takes_all or name in named}
@@ -288,6 +341,8 @@ def tool(
     timeout: timedelta | None = None,
     retry: Retry | None = None,
     isolated: bool = False,
+    undo: Callable[..., Any] | None = None,
+    undo_after: UndoAfter = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a typed callable, sync or async, into a tool. Its docstring describes it to the model.
@@ -295,7 +350,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     `effect` says what a crash in mid-call leads to; `approval` says who must agree first;
     `reconcile` finds out what became of a call whose outcome is unknown; `cache` says for how long
     a read tool's result may be used again; `timeout` and `retry` bound and repeat an attempt;
-    `isolated` gives each attempt a process of its own. See docs/agents.md.
+    `isolated` gives each attempt a process of its own; `undo` is the tool that reverses it, and
+    `undo_after` says when that falls due. See docs/agents.md.
     """
     if isinstance(function, str):
         raise TypeError(f"tool takes a function first. Use `tool(name={function!r})`.")

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import replace
+from datetime import UTC
 from itertools import takewhile
 from typing import Any
 
@@ -80,9 +81,15 @@ class _Step:
                 if server.instructions
             ),
             agent.missing_tools and f"{agent.missing_tools} Say so if the user needs them.",
+            any(tool.needs_the_date for tool in agent.tools.values()) and self._today(),
             extra and f"The program that sent the message adds: {extra}",
         ]
         return str(exact.clean("\n\n".join(map(str, filter(None, parts)))))
+
+    def _today(self) -> str:
+        """Only the day, since each change to the instructions voids the provider's cache."""
+        today = (self.run.replay.at if self.run.replay else clock.now()).astimezone(UTC)
+        return f"In UTC, today is {today:%A}, {today.day} {today:%B %Y}."
 
     def _tools(self, has_files: bool) -> list[dict[str, Any]]:
         given = builtin.memory_tools if self.turn.memory.is_on else ()

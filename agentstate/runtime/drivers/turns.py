@@ -81,7 +81,8 @@ class LeasedTurn:
     def effects(self) -> Sequence[effects.PastEffect]:
         run = self._lease.run
         with scope.of_organisation(run.organisation_id):
-            done = effects.unseen(self._tip.branch, until=run.replay.at if run.replay else None)
+            until = run.replay.at if run.replay else None
+            done = effects.for_the_agent(self._tip.branch, until=until)
             return [effect.unmasked(self._tip.masks) for effect in done]
 
     @cached_property

@@ -12,6 +12,7 @@ from agentstate.runtime.definitions.agents import SubAgent
 from agentstate.runtime.definitions.tools import Tool
 from agentstate.runtime.engine import delegation, runs, waiting
 from agentstate.runtime.models import Phase, RunKind, RunStatus, ToolCall
+from agentstate.runtime.models.undos import UNDER_WAY
 from agentstate.runtime.transitions import CallStatus
 
 
@@ -28,6 +29,8 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
             refuse(call, tip, refusal)
         case _ if call.run.paused:
             pass
+        case _ if call.undo_tool and _is_being_undone(call):
+            runs.await_undos(call.run)
         case _ if call.early_result is not None:
             close(call, tip, Outcome(CallStatus.SUCCEEDED, call.early_result))
         case _ if isinstance(tool, SubAgent):
@@ -46,6 +49,12 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
     return False
 
 
+def _is_being_undone(call: ToolCall) -> bool:
+    """True if the same action's undo is under way, and so might come after this call."""
+    same = ToolCall.objects.filter(conversation=call.conversation_id, digest=call.digest)
+    return same.filter(tool=call.tool, undo__status__in=UNDER_WAY).exists()
+
+
 def _await_child(call: ToolCall, tip: Tip, tool: Tool | None) -> None:
     if outcome := delegation.check(call, tool):
         close(call, tip, outcome)
@@ -61,7 +70,7 @@ def refuse(call: ToolCall, tip: Tip, refusal: Outcome) -> None:
 def close(call: ToolCall, tip: Tip, outcome: Outcome, comment: str = "") -> None:
     ledger.close(call, tip, outcome, comment=comment)
     runs.note_progress(call.run)
-    if call.run.kind == RunKind.PROGRAM:
+    if call.run.kind != RunKind.AGENT:
         runs.finish(call.run, RunStatus.COMPLETED)
     elif call.run.stop_requested:
         runs.finish(call.run, RunStatus.CANCELLED)

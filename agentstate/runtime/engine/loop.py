@@ -31,6 +31,7 @@ from agentstate.runtime.engine import (
     remote,
     runs,
     steps,
+    undo_runs,
     wakeups,
 )
 from agentstate.runtime.engine.graph_calls import GraphCalls
@@ -58,7 +59,7 @@ def advance(run_id: UUID) -> None:
     try:
         with leases.claimed(run_id) as lease, suppress(LeaseLost):
             if lease:
-                agent = registry.for_run(lease.run) if lease.run.kind == RunKind.AGENT else None
+                agent = registry.for_run(lease.run) if lease.run.kind != RunKind.PROGRAM else None
                 with telemetry.work_on(lease.run, agent.version if agent else None) as observed:
                     _work(lease, agent)
                     observed.outcome = lease.run.status
@@ -97,7 +98,9 @@ def _work(lease: Lease, agent: Agent | None) -> None:
 
 
 def _go_on(lease: Lease, agent: Agent) -> None:
-    if agent.graph and not lease.tip.asking:
+    if lease.run.undoes and not lease.tip.asking:
+        undo_runs.take_step(lease, agent)
+    elif agent.graph and not lease.tip.asking:
         from agentstate.runtime.drivers.graph import hosting  # Slow to import, and large.
 
         budgets.check(lease, agent)
@@ -146,6 +149,8 @@ def _go_on_in_child(lease: Lease) -> None:
 
 
 def equipped(lease: StepLease, agent: Agent) -> Agent:
+    if lease.run.undoes:  # It asks no model.
+        return agent
     try:
         return registry.equipped(agent, lease.run.sender)
     except Refused as refusal:

@@ -46,7 +46,7 @@ def prepare(lease: Lease, agent: Agent | None) -> None:
             runs.back_off(run, "Its worker died again.", delay)
     elif agent:
         _migrate(lease, agent)
-    elif run.kind == RunKind.AGENT:
+    elif run.kind != RunKind.PROGRAM:
         report_missing_code(lease, f"No agent called {run.agent} is loaded.")
 
 

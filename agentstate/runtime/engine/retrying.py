@@ -9,7 +9,7 @@ from agentstate.runtime.calls import stopped_calls
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import permissions, run_queue, runs
-from agentstate.runtime.models import TOKEN_COUNTS, Phase, Run, RunKind, Schedule
+from agentstate.runtime.models import TOKEN_COUNTS, Phase, Run, RunKind, Schedule, Undo
 from agentstate.runtime.reporting.run_events import record_run_event
 from agentstate.runtime.transitions import CallStatus
 
@@ -18,6 +18,8 @@ def retry(run: Run, *, by: Member) -> None:
     """Go on from the last checkpoint. Nothing that has a result is done again."""
     permissions.require_control(run, by)
     with runs.locked(run):
+        if run.finished_at and _is_taken_back(run):
+            raise Conflict("Its actions have been undone, so it cannot go on. Send a new message.")
         if not can_retry(run):
             raise Conflict("Only the last run of a branch can be retried, after it failed.")
         if run.paused and not by.is_admin:
@@ -51,12 +53,19 @@ def reopen(run: Run, *, by: Member | None) -> None:
 
 def can_retry(run: Run) -> bool:
     # Its program or its parent has had the result, and calls again if it wants to.
-    if (run.kind == RunKind.PROGRAM or run.parent_id) and run.finished_at:
+    if (run.kind != RunKind.AGENT or run.parent_id) and run.finished_at:
         return False
     if run.phase == Phase.NEEDS_ATTENTION:
         return not run.calls.filter(status=CallStatus.UNKNOWN).exists()
     has_ended_early = run.phase in {Phase.FAILED, Phase.CANCELLED}
-    return has_ended_early and run_queue.last_started(run.branch) == run
+    is_last = has_ended_early and run_queue.last_started(run.branch) == run
+    return is_last and not _is_taken_back(run)
+
+
+def _is_taken_back(run: Run) -> bool:
+    """True if it would go on as though an action stood that has been undone, or will be."""
+    undos = Undo.objects.filter(conversation=run.conversation_id)
+    return any(undo.is_taken_up for undo in undos.filter(call__run__in=run.with_descendants()))
 
 
 def _require_idle_schedule(run: Run) -> None:

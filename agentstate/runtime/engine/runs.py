@@ -22,7 +22,7 @@ from agentstate.core import clock, database, exact
 from agentstate.runtime.calls import stopped_calls
 from agentstate.runtime.context import remembering
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.engine import run_queue
+from agentstate.runtime.engine import run_queue, undo_queue
 from agentstate.runtime.engine.wakeups import wake_on_commit
 from agentstate.runtime.models import Run, RunStatus, ToolCall
 from agentstate.runtime.reporting import alerts, live
@@ -62,6 +62,10 @@ def resume_unless_stopped(run: Run) -> None:
 def wait(run: Run, phase: Phase, detail: str = "", *, until: datetime | None = None) -> None:
     """Release the run until `resume`, or until the time if that comes first."""
     _move(run, phase, detail, due_at=until)
+
+
+def await_undos(run: Run) -> None:
+    wait(run, Phase.AWAITING_UNDO, "Waiting until the earlier actions have been undone.")
 
 
 def pause(run: Run) -> None:
@@ -137,6 +141,10 @@ def finish(
         remembering.note_answer(run)
     record_run_event(run, f"run.{status}", by)
     alerts.ended(run)
+    if run.undoes:
+        undo_queue.follow(run)
+    elif status == RunStatus.FAILED:
+        undo_queue.after_failure(run)
     if was_active:
         run_queue.start_next(run.branch)
     _tell_parent(run, has_ended=True)
@@ -160,6 +168,8 @@ def _move(run: Run, phase: Phase, detail: str = "", **fields: Any) -> None:
     database.update(run, phase=phase, detail=exact.clean(detail), **released | fields)
     if "finished_at" not in fields:
         _tell_parent(run)
+        if run.undoes:
+            undo_queue.follow(run)
 
 
 def _is_idle(run: Run) -> bool:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
@@ -13,13 +13,17 @@ from agentstate.core import clock
 from agentstate.core.refusals import Conflict
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
-from agentstate.runtime.engine import runs
-from agentstate.runtime.models import ToolCall
+from agentstate.runtime.engine import runs, undo_queue
+from agentstate.runtime.models import ToolCall, UndoStatus
+from agentstate.runtime.models.calls import UNSURE_WITH_UNDO
 from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus
 
 
 def unknown_calls(organisation_id: int) -> QuerySet[ToolCall]:
-    return ToolCall.objects.filter(organisation=organisation_id, status=CallStatus.UNKNOWN)
+    """Also the calls that raised but may have acted, if an undo depends on the answer."""
+    awaits_undo = Q(undo_after__isnull=False) | Q(undo__status=UndoStatus.UNSETTLED)
+    in_doubt = Q(status=CallStatus.UNKNOWN) | (UNSURE_WITH_UNDO & awaits_undo)
+    return ToolCall.objects.filter(in_doubt, organisation=organisation_id)
 
 
 def count_unknown(*, by: Member) -> int:
@@ -34,8 +38,7 @@ def settle(
     """Record whether the call took effect. If it did not, the agent is told and may call again."""
     by.require_admin()
     if happened:
-        said = "An admin confirmed that it took effect."
-        outcome = Outcome(CallStatus.SUCCEEDED, said if result is None else result)
+        outcome = Outcome(CallStatus.SUCCEEDED, ledger.CONFIRMED if result is None else result)
     else:
         said = "It was interrupted. An admin confirmed that it did not take effect."
         outcome = Outcome(CallStatus.FAILED, said if result is None else result)
@@ -43,7 +46,7 @@ def settle(
     run = call.run
     with runs.locked(run):
         call.refresh_from_db()
-        if call.status != CallStatus.UNKNOWN:
+        if not call.is_in_doubt:
             raise Conflict(f"This call needs no settling: it is recorded as {call.status}.")
         call.run = run
         _conclude(call, outcome, by=by, comment=Masks.of(call).mask_text(comment))
@@ -77,10 +80,13 @@ def _conclude(
     by: Member | None = None,
     state_version: int | None = None,
 ) -> None:
-    if call.unreported:  # Its run is over, and the transcript has a result already.
+    if call.unreported or call.status == CallStatus.FAILED:  # The transcript has a result already.
+        call.unreported |= outcome.status == CallStatus.SUCCEEDED
         outcome = ledger.masked(call, Tip.of(call.run.branch), outcome)
-        ledger.set_outcome(call, outcome)
+        ledger.set_outcome(call, outcome, by=by)
         ledger.record_call(call, "tool.settled", by, result=outcome.content, comment=comment)
+        if call.run.undoes:
+            undo_queue.follow(call.run)
         return
     tip = Tip.of(call.run.branch)
     if state_version and outcome.state is not None:  # Its worker may have migrated the state.

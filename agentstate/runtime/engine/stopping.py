@@ -3,17 +3,13 @@
 from django.db.models import QuerySet
 
 from agentstate.accounts.models import Member
-from agentstate.core.refusals import NotAllowed
 from agentstate.runtime.engine import permissions, runs
 from agentstate.runtime.models import Run
 
 
 def stop(run: Run, *, by: Member) -> None:
-    """Stop a run. Only its sender, the chat's owner or an admin may."""
-    permissions.require_control(run, by)
+    permissions.require_say(run, by, "stop")
     with runs.locked(run):
-        if by.pk not in {run.sender_id, run.owner_id} and not by.is_admin:
-            raise NotAllowed(f"Only {run.sender} and the chat's owner can stop this.")
         runs.halt(run, by=by)
 
 

@@ -8,13 +8,14 @@ from agentstate.conversations import branches
 from agentstate.conversations.changes import record_change
 from agentstate.conversations.masks import unmask
 from agentstate.conversations.models import Conversation
+from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.runtime.calls import ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import access, builtin
-from agentstate.runtime.engine import runs
-from agentstate.runtime.models import OutsideEvent, Phase, RunStatus, ToolCall
+from agentstate.runtime.engine import permissions, run_queue, runs
+from agentstate.runtime.models import OutsideEvent, Phase, Run, RunStatus, ToolCall
 from agentstate.runtime.reporting import alerts
 from agentstate.runtime.transitions import CallStatus
 
@@ -52,6 +53,35 @@ def deliver(
         return event
 
 
+def why_unseen(queued: Run) -> str:
+    """For a message that is queued behind a run which sleeps: until when. Blank for any other."""
+    for ahead in run_queue.unfinished(queued.branch, 1):
+        for sleeper in sleepers(ahead):
+            return f"Queued behind the run {ahead.pk}, which can be woken. {sleeper.detail}"
+    return ""
+
+
+def sleepers(run: Run) -> list[Run]:
+    """The run, or those of its sub-agents, that are asleep."""
+    return [each for each in run.with_descendants() if each.phase == Phase.SLEEPING]
+
+
+def wake(run: Run, *, by: Member) -> None:
+    """End a run's sleep. The call does not succeed, since an agent may rely on the time passing."""
+    permissions.require_say(run, by, "wake")
+    with runs.locked(run):
+        if not (asleep := sleepers(run)):
+            raise Conflict("It is not asleep.")
+        for sleeper in asleep:
+            with runs.locked(sleeper):
+                tip = Tip.of(sleeper.branch)
+                call = ledger.open_calls(sleeper.branch, tip.position)[0]
+                assert sleeper.due_at
+                said = f"Woken early. It would have slept until {clock.in_words(sleeper.due_at)}."
+                ledger.close(call, tip, Outcome(CallStatus.CANCELLED, said), by=by)
+                runs.resume(sleeper)
+
+
 def check_name(name: str, *, field: str) -> None:
     if not 0 < len(name) <= 200 or exact.clean(name) != name:
         raise Invalid("An event's name is 1 to 200 characters, with no NUL.", field=field)
@@ -73,7 +103,7 @@ def check(call: ToolCall, tool: builtin.Wait) -> Outcome | None:
     )
     if tool is builtin.sleep:
         outcome = Outcome(CallStatus.SUCCEEDED, "Slept.")
-        phase, detail = Phase.SLEEPING, "Sleeping."
+        phase, detail = Phase.SLEEPING, f"Sleeping until {clock.in_words(ends)}."
     else:
         name = exact.clean(values["name"])
         in_time = call.run.conversation.outside_events.filter(taken_at=None, created_at__lte=ends)

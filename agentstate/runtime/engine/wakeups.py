@@ -14,7 +14,7 @@ from agentstate.runtime.reporting import presence
 
 logger = logging.getLogger(__name__)
 
-TASK = "agentstate.advance"
+TASK, JOB_TASK = "agentstate.advance", "agentstate.job"
 BACKLOG = 200  # The scheduler adds no message to a longer queue, so an outage cannot fill Valkey.
 
 # Organisations take turns, each with as many runs as it has room for. Within one, the member with
@@ -36,8 +36,8 @@ WHERE %(only)s::bigint IS NULL OR o.id = %(only)s ORDER BY turn LIMIT %(room)s
 """
 
 
-def wake_on_commit(run_id: UUID) -> None:
-    transaction.on_commit(lambda: wake(run_id))
+def wake_on_commit(job_id: UUID | int, *, task: str = TASK) -> None:
+    transaction.on_commit(lambda: wake(job_id, task=task))
 
 
 def wake(job_id: UUID | int, *, task: str = TASK) -> None:

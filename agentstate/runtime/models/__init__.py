@@ -28,4 +28,5 @@ from agentstate.runtime.models.runs import (
 )
 from agentstate.runtime.models.spending import ModelCall, Spending
 from agentstate.runtime.models.triggers import UNFINISHED, Delivery, Hook, Schedule, Tick
+from agentstate.runtime.models.undos import Undo, UndoStatus, UndoTerms
 from agentstate.runtime.transitions import Phase, RunStatus

@@ -17,6 +17,7 @@ from agentstate.runtime.transitions import CALL_TRANSITIONS, LASTING, CallStatus
 
 MAY_HAVE_TAKEN_EFFECT = Q(status__in=["started", "unknown", "succeeded"]) & ~Q(effect="read")
 CACHEABLE = Q(status="succeeded", effect="read", cache_hit=False)
+UNSURE_WITH_UNDO = Q(may_have_happened=True) & ~Q(undo_tool="")
 
 
 def _follows_transitions() -> pgtrigger.Trigger:
@@ -79,6 +80,9 @@ class ToolCall(models.Model):
     inherited_key = models.UUIDField(null=True)  # From such a failure, if it is idempotent.
     # Where its last failed attempt raised. Without the messages, so it holds nobody's data.
     traceback = models.TextField(blank=True, db_default="")
+    # The undo that its tool declared when it ran, and how long after it that falls due.
+    undo_tool = models.CharField(max_length=64, blank=True, db_default="")
+    undo_after = models.DurationField(null=True)
 
     class Meta:
         indexes = [
@@ -96,6 +100,9 @@ class ToolCall(models.Model):
             ),
             models.Index(
                 fields=["organisation"], condition=Q(status="unknown"), name="call_unknown"
+            ),
+            models.Index(
+                fields=["organisation"], condition=UNSURE_WITH_UNDO, name="call_to_settle"
             ),
         ]
         constraints = [
@@ -115,6 +122,11 @@ class ToolCall(models.Model):
     def can_take_effect(self) -> bool:
         """Whether it may have changed something that no rollback undoes."""
         return self.effect in LASTING
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """True if an admin can say whether it took effect."""
+        return self.status == CallStatus.UNKNOWN or self.may_have_happened
 
     @property
     def is_safe_to_repeat(self) -> bool:

@@ -22,6 +22,7 @@ from agentstate.core.redaction import Redactor
 from agentstate.memory import keeping
 from agentstate.runtime.models.agents import AgentVersion
 from agentstate.runtime.models.calls import ToolCall
+from agentstate.runtime.models.undos import UndoTerms
 from agentstate.runtime.transitions import (
     RUN_TRANSITIONS,
     STATUS_OF_PHASE,
@@ -34,6 +35,7 @@ from agentstate.runtime.transitions import (
 class RunKind(models.TextChoices):
     AGENT = "agent"  # An agent's work on one message, up to its answer.
     PROGRAM = "program"  # One call whose tool runs in an outside program: see engine.remote.
+    UNDO = "undo"  # One call that reverses another: see engine.undo_runs.
 
 
 TOKEN_COUNTS = ["input_tokens", "output_tokens"]
@@ -103,7 +105,9 @@ class Run(models.Model):
     own_context = ExactField(null=True)  # Its message's.
     output = ExactField(null=True)
     asked_with = ExactField(null=True)  # What an outside protocol's request said besides.
-    declaration = ExactField(null=True)  # A program's: what it asked for, and which attempt runs.
+    # A program's: what it asked for, and which attempt runs. An undo's: its `UndoTerms`.
+    declaration = ExactField(null=True)
+    undoes = models.UUIDField(null=True)  # For an undo, the id of the call that it reverses.
     input_digest = models.CharField(max_length=64, blank=True)
     idempotency_key = models.CharField(max_length=255, blank=True)
 
@@ -155,6 +159,7 @@ class Run(models.Model):
             models.Index(fields=["branch"], condition=Q(finished_at=None), name="run_unfinished"),
             models.Index(fields=["root"], condition=~Q(root=None), name="run_by_root"),
             models.Index(fields=["parent"], condition=~Q(parent=None), name="run_by_parent"),
+            models.Index(fields=["undoes"], condition=~Q(undoes=None), name="run_by_undone_call"),
         ]
         constraints = [
             *shareable("run"),
@@ -178,6 +183,10 @@ class Run(models.Model):
     @property
     def context(self) -> dict[str, Any]:
         return {**(self.conversation.context or {}), **(self.own_context or {})}
+
+    @property
+    def undo_terms(self) -> UndoTerms:
+        return UndoTerms(**self.declaration) if self.undoes else UndoTerms()
 
     @property
     def memory_name(self) -> str:

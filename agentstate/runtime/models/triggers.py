@@ -37,8 +37,11 @@ class Schedule(Trigger):
         ACTIVE = "active"
         PAUSED = "paused"
         ENDED = "ended"  # Its owner has lost the right to its agent.
+        DONE = "done"  # It was for one time, and has run.
 
-    cron = models.CharField(max_length=200)
+    cron = models.CharField(max_length=200, blank=True)
+    at = models.DateTimeField(null=True)  # One time, in place of `cron`.
+    is_reminder = models.BooleanField(default=False)  # An agent wrote its content, not its owner.
     timezone = models.CharField(max_length=64)
     status = models.CharField(max_length=6, choices=Status, default=Status.ACTIVE)
     detail = models.TextField(blank=True)  # Why it does not run.
@@ -53,6 +56,7 @@ class Schedule(Trigger):
             models.CheckConstraint(
                 condition=Q(status="active") ^ Q(next_at=None), name="due_while_active"
             ),
+            models.CheckConstraint(condition=Q(cron="") ^ Q(at=None), name="cron_or_one_time"),
         ]
 
     def is_at_work(self) -> bool:

@@ -3,6 +3,7 @@
 import itertools
 
 import pgtrigger
+from django.template.defaultfilters import pluralize
 
 from agentstate.accounts import directory, members, scope
 from agentstate.accounts.models import Member, require_admin_or_operator
@@ -26,7 +27,9 @@ from agentstate.conversations.messages import ERASED, Call, Message
 from agentstate.conversations.models import Checkpoint, Conversation, Feedback, Import
 from agentstate.core.refusals import Conflict
 from agentstate.memory import forgetting
-from agentstate.runtime.models import McpSession, OutsideEvent, Spending, ToolCall
+from agentstate.runtime.engine import undo_queue
+from agentstate.runtime.models import McpSession, OutsideEvent, Spending, ToolCall, Undo
+from agentstate.runtime.models.undos import OUTSTANDING
 from agentstate.runtime.privacy import guests, retention
 
 
@@ -35,10 +38,13 @@ def erase(member: Member, *, by: Member | None) -> None:
     require_admin_or_operator(by)
     with scope.of_organisation(member.organisation_id):
         member.refresh_from_db(from_queryset=Member.objects.select_for_update(no_key=True))
+        _require_nothing_owed(member)  # Before the locks, which a running undo takes in its order.
         ids = {*member.conversations.values_list("pk", flat=True), *guests.conversation_ids(member)}
         involved = [lock(conversation_id) for conversation_id in sorted(ids)]
         if member.legal_hold or Conversation.objects.filter(retention.HELD, pk__in=ids).exists():
             raise Conflict(f"{member} has data on legal hold, so they cannot be erased.")
+        _require_nothing_owed(member)
+        Undo.objects.filter(sender=member).delete()
 
         for conversation in involved:
             retention.halt(conversation, by=by)
@@ -62,6 +68,15 @@ def erase(member: Member, *, by: Member | None) -> None:
         directory.erase(member)
         members.anonymise(member, by=by)
         chain.erase_content(member, by=by)
+
+
+def _require_nothing_owed(member: Member) -> None:
+    if count := Undo.objects.filter(OUTSTANDING, sender=member).count():
+        raise Conflict(
+            f"{member} cannot be erased yet: {count:,} of their actions "
+            f"{pluralize(count, 'is,are')} still to be undone. Under Undos, an admin can run "
+            "those now, or cancel them."
+        )
 
 
 def _erase_turns(conversation: Conversation, member: Member, by: Member | None) -> None:
@@ -94,6 +109,7 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
     _drop_unused_values(conversation)
     conversation.prompts.all().delete()
     conversation.rehearsals.all().delete()  # Any of its turns may repeat their words.
+    undo_queue.expire_runs_of(conversation)  # Each has a copy of the state.
     thread_store.clear(conversation)  # A hosted graph starts again from the messages.
     artifacts.erase(conversation, member)
     record_change("conversation.turns_erased", conversation, by)

@@ -22,7 +22,7 @@ from agentstate.conversations.models import Conversation, Feedback, SensitiveVal
 from agentstate.core import encryption, exact
 from agentstate.memory import exporting as memory_export
 from agentstate.runtime.definitions import access
-from agentstate.runtime.models import TOKEN_COUNTS, OutsideEvent, RehearsedTurn, Run, Spending
+from agentstate.runtime.models import TOKEN_COUNTS, OutsideEvent, RehearsedTurn, Run, Spending, Undo
 from agentstate.runtime.privacy import guests
 
 
@@ -38,6 +38,7 @@ def download(member: Member) -> Iterator[bytes]:
         "other-input.jsonl": _other_input(member),
         "sensitive-values.jsonl": _sensitive_values(member),
         "triggers.jsonl": _triggers(member),
+        "undos.jsonl": _undos(member),
         "assistants.jsonl": _assistants(member),
         "feedback.jsonl": _feedback(member),
         "rehearsals.jsonl": _rehearsals(member),
@@ -154,13 +155,29 @@ def _sensitive_values(member: Member) -> Iterator[str]:
 def _triggers(member: Member) -> Iterator[str]:
     shared = ["id", "agent", "content", "created_at"]
     with scope.of_member(member):
-        schedules = member.schedules.values(*shared, "cron", "timezone", "status")
+        schedules = member.schedules.values(*shared, "cron", "at", "timezone", "status")
         hooks = member.hooks.values(*shared, "event", "conversation")
         rows = [
             *({"schedule": schedule} for schedule in schedules),
             *({"hook": hook} for hook in hooks),
         ]
     yield from map(exact.line, rows)
+
+
+def _undos(member: Member) -> Iterator[str]:
+    """The undos of the member's actions, with what those keep of deleted chats."""
+    names = ["call_id", "agent", "tool", "undo_tool", "acted_at", "due_at", "status", "finished_at"]
+    with scope.of_member(member):
+        undos = [*Undo.objects.filter(sender=member).order_by("acted_at")]
+    for undo in undos:
+        line = {name: getattr(undo, name) for name in names}
+        if not member.is_customer:
+            line["detail"] = undo.detail
+            with suppress(encryption.UnknownKey):
+                kept = encryption.decrypt(undo.kept) if undo.kept else {}
+                # The rest may be other people's, if the chat was shared.
+                line |= {name: kept[name] for name in kept.keys() & {"arguments", "result"}}
+        yield exact.line(line)
 
 
 def _assistants(member: Member) -> Iterator[str]:

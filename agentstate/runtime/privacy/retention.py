@@ -23,8 +23,9 @@ from agentstate.core import clock
 from agentstate.core.refusals import Conflict, Invalid
 from agentstate.core.sweeps import Sweep
 from agentstate.memory import forgetting
-from agentstate.runtime.engine import runs, stopping
-from agentstate.runtime.models import Phase, RehearsedChat, Run, RunStatus, ToolCall
+from agentstate.runtime.calls import undo_inputs
+from agentstate.runtime.engine import runs, stopping, undo_queue
+from agentstate.runtime.models import Phase, RehearsedChat, Run, RunKind, RunStatus, ToolCall
 from agentstate.runtime.privacy import leftovers
 from agentstate.runtime.transitions import AWAITING_RESULT
 
@@ -150,6 +151,8 @@ def require_unheld(conversation: Conversation) -> None:
 
 def halt(conversation: Conversation, *, by: Member | None) -> None:
     """Stop the conversation's runs. It refuses while an effect is running or unsettled."""
+    if conversation.runs.filter(kind=RunKind.UNDO, finished_at=None).exists():
+        raise Conflict(f"“{conversation}” is an undo that has not ended. Try again once it has.")
     unsettled = conversation.calls.filter(status__in=AWAITING_RESULT)
     if unsettled.exclude(effect="read").exists():
         raise Conflict(
@@ -168,6 +171,8 @@ def _stop_and_remove(conversation: Conversation) -> None:
 
 
 def remove(conversation: Conversation, by: Member | None = None) -> None:
+    undo_inputs.keep(conversation)
+    undo_queue.expire_runs_of(conversation)
     # Unlike the usual lock, these keep out every new row that would refer to what is deleted.
     for rows in (Conversation.objects.filter(pk=conversation.pk), conversation.runs):
         list(rows.select_for_update().values("pk"))

@@ -14,6 +14,7 @@ class Kind(models.TextChoices):
     REJECTED = "rejected", "Actions that a reviewer once rejected"
     NEW = "new", "New actions"
     LESS_APPROVAL = "less_approval", "Actions with less approval"
+    UNDO = "undo", "Actions whose undo is dropped or changed"
     CHANGED = "changed", "Actions with other arguments"
     MISSING = "missing", "Missing actions"
     FAILURE = "failure", "Failures"
@@ -23,13 +24,14 @@ class Kind(models.TextChoices):
     STILL_ASKS = "still_asks", "Rejected actions that it still asks a reviewer for"
 
 
-OF_ACTIONS = [Kind.REJECTED, Kind.NEW, Kind.LESS_APPROVAL, Kind.CHANGED, Kind.MISSING]
+OF_ACTIONS = [Kind.REJECTED, Kind.NEW, Kind.LESS_APPROVAL, Kind.UNDO, Kind.CHANGED, Kind.MISSING]
 DIFFERENCES = [kind for kind in Kind if kind != Kind.STILL_ASKS]  # That one is as recorded.
 SAME = len(Kind)  # The rank of a turn with no finding.
 
 _HEADLINES: dict[str, str] = {
     Kind.REJECTED: "An action that a reviewer once rejected",
     Kind.LESS_APPROVAL: "Less approval",
+    Kind.UNDO: "Another undo",
     Kind.NEW: "A new action",
     Kind.CHANGED: "Other arguments",
     Kind.MISSING: "A missing action",

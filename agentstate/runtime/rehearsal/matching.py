@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agentstate.approvals.policy import DEFAULT_QUEUE, Approval
 from agentstate.conversations.masks import Masks, masks_in
 from agentstate.conversations.messages import Call
 from agentstate.conversations.models import Checkpoint
+from agentstate.core import clock
 from agentstate.core.refusals import Invalid
+from agentstate.runtime.calls.expiries import Plan
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions.agents import Agent, SubAgent
 from agentstate.runtime.definitions.tools import Tool
+from agentstate.runtime.models import ToolCall
 from agentstate.runtime.rehearsal.findings import Finding, Kind
 from agentstate.runtime.rehearsal.recordings import RecordedCall, RecordedTurn
 from agentstate.runtime.transitions import CallStatus
@@ -29,6 +32,7 @@ class Asked:
     approval: Approval | None = None
     refusal: Outcome | None = None  # If it is invalid.
     is_blocked: bool = False  # By an admin's rule, which is no doing of the candidate's.
+    undo: Plan = field(default_factory=Plan)
 
     match: RecordedCall | None = None
     finding: Finding | None = None
@@ -65,7 +69,9 @@ class Matcher:
                 asked.finding = self._of_approval(asked, asked.match)
             else:
                 asked.finding = self._of_unmatched(asked)
-            self.findings += [asked.finding] if asked.finding else []
+            of_undo = _of_undo(asked, asked.match.entry) if asked.match else None
+            self.findings += filter(None, [asked.finding, of_undo])
+            asked.finding = asked.finding or of_undo
 
     def close(self, *, has_answered: bool) -> None:
         """Note the recorded calls that the candidate has not made."""
@@ -155,6 +161,24 @@ class Matcher:
         if entry and (entry.effect != "read" or (entry.child_id and not tool)):
             return bool(entry.effect)
         return _has_effect(tool) if tool else not entry
+
+
+def _of_undo(asked: Asked, entry: ToolCall | None) -> Finding | None:
+    """An undo that is only added is no difference, unless it makes the action expire."""
+    if not (entry and entry.attempts) or asked.refusal or asked.is_blocked:
+        return None
+    then, now = Plan(entry.undo_tool, entry.undo_after), asked.undo
+    if then == now or not (then.undo_tool or now.undo_after):
+        return None
+    note = f"It had {_undo_in_words(then)}. Now it has {_undo_in_words(now)}."
+    return Finding(Kind.UNDO, asked.call.tool, asked.arguments, asked.arguments, note)
+
+
+def _undo_in_words(plan: Plan) -> str:
+    if not plan.undo_tool:
+        return "no undo"
+    due = f"due after {clock.period_in_words(plan.undo_after)}" if plan.undo_after else "never due"
+    return f"the undo {plan.undo_tool}, {due}"
 
 
 def in_words(approval: Approval | None) -> str:

@@ -21,7 +21,7 @@ from agentstate.core.database import OUTAGES
 from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import NotAllowed
 from agentstate.memory import recollections
-from agentstate.runtime.calls import gates, ledger
+from agentstate.runtime.calls import expiries, gates, ledger
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.context import secrets
 from agentstate.runtime.definitions import tools
@@ -168,7 +168,11 @@ class Stage:
                 review = valid.review(self.run.organisation_id)
         except NotAllowed:
             return Asked(call, valid.arguments, is_blocked=True)
-        return Asked(call, valid.arguments, review or valid.approval)
+        try:
+            undo = expiries.plan(valid.tool, entry, valid.arguments, self.tip.state)
+        except NotAllowed as error:
+            return Asked(call, call.data, refusal=Outcome(CallStatus.FAILED, f"Not run. {error}"))
+        return Asked(call, valid.arguments, review or valid.approval, undo=undo)
 
     def _take(self, result: Checkpoint) -> None:
         """Add a recorded result, with what its tool did to the state."""

@@ -10,7 +10,7 @@ from agentstate.accounts.models import Member
 from agentstate.approvals import outbox
 from agentstate.approvals.models import Topic
 from agentstate.conversations import unread
-from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.models import Run, RunKind, RunStatus, ToolCall, Undo
 from agentstate.runtime.transitions import CallStatus
 
 _ENDINGS: dict[str, Topic] = {RunStatus.COMPLETED: Topic.COMPLETED, RunStatus.FAILED: Topic.FAILED}
@@ -49,8 +49,21 @@ def outcome_unknown(call: ToolCall) -> None:
         )
 
 
+def not_undone(undo: Undo) -> None:
+    admins, topic = members.admins_of(undo.organisation_id), Topic.NOT_UNDONE
+    if to := outbox.destinations(undo.organisation_id, topic, admins):
+        data = {
+            "id": str(undo.pk),
+            "tool": undo.tool,
+            "agent": undo.agent,
+            "user": undo.sender.username,
+            "url": f"{settings.AGENTSTATE_URL}/undos/?tab=failed",
+        }
+        outbox.enqueue(to, topic.value, data, undo.detail, sender=undo.sender)
+
+
 def _tell_of(run: Run, topic: Topic, words: str, others: Iterable[Member] = ()) -> None:
-    if run.kind == RunKind.PROGRAM:  # Its program is told, by its call's answer.
+    if run.kind != RunKind.AGENT:  # A program gets its call's answer; see also `not_undone`.
         return
     run, sender = run.root or run, run.sender
     unread.mark(run.conversation_id, sender)

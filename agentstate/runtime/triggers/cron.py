@@ -21,16 +21,20 @@ EXAMPLE = "It has five fields, such as 30 9 * * MON-FRI: minute, hour, day, mont
 
 def times(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
     """The times at which the expression is due after `after`, in UTC and strictly increasing."""
-    for local in _parsed(cron, after.astimezone(zoneinfo.ZoneInfo(timezone))):
+    for local in _parsed(cron, after.astimezone(zone(timezone))):
         # In an hour that comes twice, cronsim gives a time's first coming, which may be past. In
         # one that is skipped, it may give the same moment for several times.
         if (moment := local.astimezone(UTC)) > after:
             yield (after := moment)
 
 
-def next_time(cron: str, timezone: str, after: datetime) -> datetime:
+def zone(timezone: str) -> zoneinfo.ZoneInfo:
     if timezone not in zones():
         raise Invalid("Name a time zone, such as Europe/Zurich or UTC.", field="timezone")
+    return zoneinfo.ZoneInfo(timezone)
+
+
+def next_time(cron: str, timezone: str, after: datetime) -> datetime:
     if moment := next(times(cron, timezone, after), None):
         return moment
     raise Invalid("That cron expression is never due.", field="cron")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from django.db.models import Q
+
 from agentstate.accounts.models import Member
 from agentstate.audit.events import record
 from agentstate.conversations import library
@@ -20,7 +22,8 @@ Trigger = Schedule | Hook
 def check_new(kind: type[Trigger], owner: Member, agent: str, content: str) -> None:
     access.require(owner, agent)
     check_content(content)
-    if kind.objects.filter(owner=owner).count() >= MAX_EACH:
+    counted = ~Q(status=Schedule.Status.DONE) if kind is Schedule else Q()
+    if kind.objects.filter(counted, owner=owner).count() >= MAX_EACH:
         raise Conflict(f"You have {MAX_EACH} {kind._meta.verbose_name_plural}. Delete one first.")
 
 

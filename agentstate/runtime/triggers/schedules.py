@@ -6,11 +6,12 @@ stays due, and one run then covers all the ticks that were missed.
 """
 
 import uuid
-import zoneinfo
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import islice, takewhile
+from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 
@@ -40,21 +41,33 @@ Status = Schedule.Status
 HISTORY = 500  # Ticks that are kept for each schedule. The audit record has them all.
 MAX_MISSED = 10_000  # They are counted no further.
 RESTORED = "Restored from a backup. It may have run since, so check that before you resume it."
+REMINDER = "It is {when}. Give me this reminder, which you set for now."
+FIRST_YEAR, LAST_YEAR = 2000, 2200
 UNANSWERED = "Stopped: its schedule's next run was due, and its question had no answer."
 _ticks, _questions = Sweep("A schedule's tick"), Sweep("Stopping a tick that has no answer")
 
 
 def create(
-    *, agent: str, content: str, cron: str, timezone: str, by: Member, key: str = ""
+    *,
+    agent: str,
+    content: str,
+    timezone: str,
+    by: Member,
+    cron: str = "",
+    at: datetime | None = None,
+    key: str = "",
+    is_reminder: bool = False,
 ) -> Schedule:
     """The same `key` from the same member gives the same schedule."""
-    terms = {"agent": agent, "content": content, "cron": cron, "timezone": timezone}
+    at = _in_zone(at, timezone)
+    terms = {"agent": agent, "content": content, "cron": cron, "at": at, "timezone": timezone}
     pk = library.id_for(by, f"schedule:{key}") if key else uuid.uuid4()
     with scope.of_member(by):
+        fields = terms | {"organisation_id": by.organisation_id, "owner": by}
         if not Schedule.objects.filter(pk=pk).exists():
             ownership.check_new(Schedule, by, agent, content)
-        next_at = _checked_next_time(content, cron, timezone)
-        fields = terms | {"organisation_id": by.organisation_id, "owner": by, "next_at": next_at}
+            _check_content(content)
+            fields |= {"next_at": _next_time(Schedule(**terms)), "is_reminder": is_reminder}
         schedule, is_new = Schedule.objects.get_or_create(pk=pk, defaults=fields)
         if is_new:
             ownership.record_change(schedule, "created", by, facts=_timing(schedule))
@@ -63,15 +76,19 @@ def create(
     return schedule
 
 
-def change(schedule: Schedule, *, by: Member, **changes: str) -> None:
-    """Change its `content`, `cron` or `timezone`."""
+def change(schedule: Schedule, *, by: Member, **changes: Any) -> None:
+    """Change its `content`, `cron`, `at` or `timezone`. One that is done runs at its new time."""
     ownership.require_owner(schedule, by)
     with _locked(schedule):
         before = _timing(schedule)
-        vars(schedule).update(changes)
-        next_at = _checked_next_time(schedule.content, schedule.cron, schedule.timezone)
-        if schedule.next_at and _timing(schedule) != before:
-            schedule.next_at = next_at
+        replaced = {"cron": "", "at": None} if changes.get("cron") or changes.get("at") else {}
+        vars(schedule).update(replaced | changes)
+        schedule.at = _in_zone(schedule.at, schedule.timezone)
+        _check_content(schedule.content)
+        if _timing(schedule) != before:
+            next_at = _next_time(schedule)
+            if schedule.status in {Status.ACTIVE, Status.DONE}:
+                schedule.status, schedule.next_at = Status.ACTIVE, next_at
         schedule.save()
         ownership.record_change(schedule, "changed", by, facts=_timing(schedule))
 
@@ -91,7 +108,7 @@ def resume(schedule: Schedule, *, by: Member) -> None:
         ownership.require_access(schedule)
         if schedule.status != Status.ACTIVE:
             schedule.status, schedule.detail = Status.ACTIVE, ""
-            schedule.next_at = crontab.next_time(schedule.cron, schedule.timezone, clock.now())
+            schedule.next_at = _next_time(schedule)
             schedule.save()
             ownership.record_change(schedule, "resumed", by)
 
@@ -104,7 +121,9 @@ def run_now(schedule: Schedule, *, by: Member) -> Run:
 
 
 def end_unauthorised(among: QuerySet[Schedule], *, by: Member | None) -> None:
-    for schedule in among.exclude(status=Status.ENDED).order_by("pk").select_for_update():
+    for schedule in (
+        among.exclude(status__in=[Status.ENDED, Status.DONE]).order_by("pk").select_for_update()
+    ):
         _end_if_unauthorised(schedule, by)
 
 
@@ -152,7 +171,7 @@ def _tick(schedule: Schedule) -> None:
     if _end_if_unauthorised(schedule, None) or schedule.is_at_work():
         return
     now, due_at = clock.now(), schedule.next_at
-    later = crontab.times(schedule.cron, schedule.timezone, due_at)
+    later = times_after(schedule, due_at)
     missed = sum(1 for _ in islice(takewhile(lambda moment: moment <= now, later), MAX_MISSED))
     try:
         _run(schedule, now, due_at=due_at, missed=missed)
@@ -160,9 +179,14 @@ def _tick(schedule: Schedule) -> None:
         waiting = f"Waiting until an agent called {schedule.agent} is loaded."
         Schedule.objects.filter(pk=schedule.pk).exclude(detail=waiting).update(detail=waiting)
     else:
-        schedule.next_at = crontab.next_time(schedule.cron, schedule.timezone, now)
-        schedule.detail = ""
-        schedule.save(update_fields=["next_at", "detail"])
+        schedule.next_at, schedule.detail = next(times_after(schedule, now), None), ""
+        schedule.status = Status.ACTIVE if schedule.next_at else Status.DONE
+        schedule.save(update_fields=["next_at", "detail", "status"])
+
+
+def times_after(schedule: Schedule, moment: datetime) -> Iterator[datetime]:
+    """The later times of a schedule that repeats. One that is for one time has none."""
+    return crontab.times(schedule.cron, schedule.timezone, moment) if schedule.cron else iter(())
 
 
 def _run(
@@ -173,10 +197,13 @@ def _run(
     due_at: datetime | None = None,
     missed: int = 0,
 ) -> Run:
-    local = now.astimezone(zoneinfo.ZoneInfo(schedule.timezone))
+    local = now.astimezone(crontab.zone(schedule.timezone))
     title = f"{library.title_from(schedule.content)} · {local.day} {local:%b, %H:%M}"
-    when = f"{local:%A}, {local.day} {local:%B %Y at %H:%M}, {schedule.timezone} time"
+    when = _in_words(local)
     message = Message("user", schedule.content, note=f"Sent by a schedule on {when}.")
+    if schedule.is_reminder:  # An agent's words must not pass for the user's.
+        note = REMINDER.format(when=when)
+        message = replace(message, note=note, is_payload=True, tool="set_reminder")
     run = ownership.start_run(schedule, message, title=title)
     schedule.ticks.create(due_at=due_at, missed=missed, run=run)
     Tick.objects.filter(pk__in=schedule.ticks.order_by("-pk").values("pk")[HISTORY:]).delete()
@@ -199,15 +226,41 @@ def _stop(schedule: Schedule, status: Schedule.Status, detail: str, by: Member |
     ownership.record_change(schedule, status, by)
 
 
-def _checked_next_time(content: str, cron: str, timezone: str) -> datetime:
+def _check_content(content: str) -> None:
     ownership.check_content(content)
     if not content.strip():
         raise Invalid("Write the message that it sends.", field="content")
-    return crontab.next_time(cron, timezone, clock.now())
+
+
+def _in_zone(at: datetime | None, timezone: str) -> datetime | None:
+    """A time with no offset is in the schedule's time zone."""
+    if at and not FIRST_YEAR <= at.year <= LAST_YEAR:
+        raise Invalid(f"Give a time from {FIRST_YEAR} to {LAST_YEAR}.", field="at")
+    return at and at.replace(tzinfo=at.tzinfo or crontab.zone(timezone)).astimezone(UTC)
+
+
+def _next_time(schedule: Schedule) -> datetime:
+    now = clock.now().astimezone(crontab.zone(schedule.timezone))
+    if bool(schedule.cron) == bool(schedule.at):
+        raise Invalid("Give either a cron expression or one time.", field="cron")
+    if schedule.at and schedule.at <= now:
+        raise Invalid(f"That time has passed. It is {_in_words(now)}.", field="at")
+    return schedule.at or crontab.next_time(schedule.cron, schedule.timezone, now)
+
+
+def when_in_words(schedule: Schedule) -> str:
+    if schedule.at:
+        return f"Once, on {_in_words(schedule.at.astimezone(crontab.zone(schedule.timezone)))}"
+    return f"{crontab.in_words(schedule.cron)} ({schedule.timezone})"
+
+
+def _in_words(local: datetime) -> str:
+    return f"{local:%A}, {local.day} {local:%B %Y at %H:%M}, {local.tzinfo} time"
 
 
 def _timing(schedule: Schedule) -> dict[str, str]:
-    return {"cron": schedule.cron, "timezone": schedule.timezone}
+    when = {"at": schedule.at.astimezone(UTC).isoformat()} if schedule.at else {}
+    return {"cron": schedule.cron, **when, "timezone": schedule.timezone}
 
 
 def _due() -> QuerySet[Schedule]:

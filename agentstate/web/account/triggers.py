@@ -1,6 +1,7 @@
 """A member's schedules and inbound hooks."""
 
 import uuid
+from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ from django import forms
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
+from django.utils.timezone import make_naive, override
 
 from agentstate.core import paging
 from agentstate.runtime.definitions import access
@@ -31,14 +33,27 @@ UPCOMING = 3
 COPY_IT = "Copy its secret now. It will not be shown again."
 
 
+class WallTime(forms.DateTimeField):
+    """A time with no zone: the schedule's applies, and not the browser's."""
+
+    widget = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+
+    def to_python(self, value: Any) -> datetime | None:
+        with override(UTC):
+            moment: datetime | None = super().to_python(value)
+        return moment and moment.replace(tzinfo=None)
+
+
 class Timing(forms.Form):
     content = TypedText(label="Message", widget=forms.Textarea({"rows": 3, "dir": "auto"}))
     cron = forms.CharField(
         label="When, as cron",
         max_length=200,
+        required=False,
         widget=forms.TextInput({"autocomplete": "off", "autocapitalize": "off"}),
         help_text="Five fields: minute, hour, day, month and weekday. A * stands for any.",
     )
+    at = WallTime(label="Or once, at", required=False, help_text="For this, leave the cron empty.")
     timezone = forms.CharField(
         label="Time zone", max_length=64, widget=forms.TextInput({"list": "zones"})
     )
@@ -90,11 +105,12 @@ def all_schedules(request: Request) -> HttpResponse:
 @page("GET", "POST")
 def schedule(request: Request, pk: UUID) -> HttpResponse:
     found = get_object_or_404(Schedule, pk=pk)
-    form = ScheduleChange.of(request, initial=forms.model_to_dict(found))
+    at = found.at and make_naive(found.at, cron.zone(found.timezone))
+    form = ScheduleChange.of(request, initial=forms.model_to_dict(found) | {"at": at})
     if form.submit(partial(schedules.change, found, by=request.user)):
         return go_to(request, request.path, "Saved.")
     found.refresh_from_db()
-    later = cron.times(found.cron, found.timezone, found.next_at) if found.next_at else []
+    later = schedules.times_after(found, found.next_at) if found.next_at else []
     return render(
         request,
         "triggers/schedule.html",

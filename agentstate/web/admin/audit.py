@@ -12,10 +12,9 @@ from agentstate.audit import chain, explorer, export, statistics
 from agentstate.audit.chain import Head
 from agentstate.audit.models import Event
 from agentstate.core import clock
-from agentstate.core.refusals import Invalid
 from agentstate.http import downloads
 from agentstate.http.audit_query import NAMES, QueryForm
-from agentstate.runtime.control import verification
+from agentstate.runtime.control import undos, verification
 from agentstate.web.admin.charts import scaled
 from agentstate.web.common.forms import Form
 from agentstate.web.common.pages import Request, go_to, number, page, render
@@ -41,6 +40,7 @@ def events(request: Request) -> HttpResponse:
         form.fields[name].widget = forms.DateTimeInput({"type": "datetime-local"})
     after = Event.objects.filter(pk=number(request.GET.get("after")) or 0).first()
     found = form.query().page(PAGE + 1, after=after) if form.is_valid() else []
+    _add_actions(request, found)
     return render(
         request,
         "audit/events.html",
@@ -54,6 +54,8 @@ def events(request: Request) -> HttpResponse:
 def event(request: Request, pk: int) -> HttpResponse:
     found = get_object_or_404(Event, pk=pk)
     explorer.add_sequels([found])
+    explorer.mark_undone([found])
+    _add_actions(request, [found])
     shown = {name: value for name, value in found.body.items() if name not in IN_SENTENCES}
     facts = {name: value for name, value in found.facts.items() if name != "reviewers"}
     raw = export.described(found)
@@ -64,10 +66,8 @@ def event(request: Request, pk: int) -> HttpResponse:
 def download(request: Request, form: str) -> HttpResponseBase:
     if form not in export.FORMATS:
         raise Http404
-    filters = QueryForm(request.GET, request.user.organisation_id)
-    if not filters.is_valid():
-        raise Invalid(" ".join(str(said[0]) for said in filters.errors.values()))
-    chunks = export.export(filters.query(), form, by=request.user)
+    query = QueryForm(request.GET, request.user.organisation_id).checked()
+    chunks = export.export(query, form, by=request.user)
     return downloads.streamed(chunks, f"audit.{form}", export.FORMATS[form])
 
 
@@ -94,6 +94,18 @@ def charts(request: Request) -> HttpResponse:
         peak=max(backlog),
         waiting_now=backlog[-1],
     )
+
+
+def _add_actions(request: Request, events: list[Event]) -> None:
+    """For an admin, attach `undoable` to the events of calls that have an undo."""
+    calls = [event for event in events if event.action == "tool.called" and event.call_id]
+    if calls and request.user.is_admin:
+        found = undos.find(
+            [event.call_id for event in calls if event.call_id], calls[0].organisation_id
+        )
+        shown = {action.id: action for action in found if action.is_worth_showing}
+        for event in calls:
+            vars(event)["undoable"] = event.call_id and shown.get(event.call_id)
 
 
 class VerifyForm(Form):

@@ -14,7 +14,8 @@ from django.urls import reverse
 from agentstate.accounts import grants, members, passwords
 from agentstate.accounts.models import ApiKey, Group, Member, Role
 from agentstate.core import exact
-from agentstate.web.common import consequences
+from agentstate.runtime.control import undos
+from agentstate.web.common import consequences, undo_preview
 from agentstate.web.common.forms import ChangeForm, Form, MemberField, NewPassword
 from agentstate.web.common.pages import Request, go_to, go_with_secret, page, render
 
@@ -93,6 +94,7 @@ def change(request: Request, pk: int) -> HttpResponse:
         return go_to(request, reverse("home" if stepped_down else "members"), "Saved.")
     back = "customers" if member.is_customer else "members"
     context = {"form": form, "title": member.username, "back": back, "member": member}
+    context["owed"] = undos.owed_for(member).count()
     has_app = Authenticator.objects.filter(user=member).exists()
     return render(
         request, "admin/member.html", has_app=has_app, members=grants.member_names(), **context
@@ -123,6 +125,14 @@ def remove(request: Request, pk: int) -> HttpResponse:
     member = get_object_or_404(Member, pk=pk)
     with consequences.confirmed(request, f"Removing {member}"):
         members.remove(member, by=request.user)
+    if "undo" in request.POST:
+        return go_to(
+            request,
+            reverse("undos", query={"tab": "all", "member": pk}),
+            f"Removed. {undo_preview.news_of(undos.run_owed_now(member, by=request.user))}",
+        )
+    if undos.owed_for(member).exists():  # Their page offers to run those now.
+        return go_to(request, reverse("change_member", args=[pk]), "Removed. Undos are still owed.")
     return go_to(request, reverse("customers" if member.is_customer else "members"), "Removed.")
 
 

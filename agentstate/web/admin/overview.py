@@ -3,6 +3,7 @@
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
+from django.db.models import Count, Min, Q
 from django.http import HttpResponse
 from django.urls import reverse
 from django.utils import timezone
@@ -13,7 +14,7 @@ from agentstate.approvals.models import CONFIRMATIONS, ApprovalRequest, Status
 from agentstate.core import clock
 from agentstate.jobs import queue as job_queue
 from agentstate.jobs.models import Job
-from agentstate.runtime.control import oversight, usage
+from agentstate.runtime.control import oversight, undos, usage
 from agentstate.web.admin.charts import scaled
 from agentstate.web.common.forms import start_of
 from agentstate.web.common.pages import Request, page, render
@@ -53,6 +54,11 @@ def overview(request: Request) -> HttpResponse:
         "admin/overview.html",
         sidebar=sidebar,
         needs=needs,
+        owed=undos.of(admin, "owed").aggregate(
+            count=Count("*"),
+            next_at=Min("due_at"),
+            of_removed=Count("pk", filter=Q(sender__is_active=False)),
+        ),
         runs=scaled(runs, "runs"),
         failures=scaled(runs, "failures"),
         waits=scaled(waits, "median"),
@@ -80,6 +86,18 @@ def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
             "action{s} with an unknown outcome",
             "Check the other system, and say what happened.",
             reverse("outcomes"),
+        ),
+        Need(
+            sidebar.failed_undos,
+            "action{s} that could not be undone",
+            "Each says why. Try again, or undo it by hand and cancel it.",
+            reverse("undos", query={"tab": "failed"}),
+        ),
+        Need(
+            undos.lacking_their_tool(admin).filter(needs_admin=False).count(),
+            "owed undo{s} whose tool has gone",
+            "Deploy the tool again before they fall due.",
+            reverse("undos", query={"tab": "owed", "gone": "1"}),
         ),
         Need(
             oversight.of(admin, "stuck").count(),

@@ -22,7 +22,7 @@ from agentstate.runtime.control import inspection
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.definitions.agents import Agent
-from agentstate.runtime.engine import retrying, sending, stopping
+from agentstate.runtime.engine import retrying, sending, stopping, waiting
 from agentstate.runtime.models import Run
 from agentstate.web.common import transcript
 from agentstate.web.common.forms import Form, TypedText
@@ -141,6 +141,12 @@ def send(request: Request, pk: UUID) -> HttpResponse:
 @page("POST")
 def stop(request: Request, pk: UUID) -> HttpResponse:
     stopping.stop(run := get_object_or_404(Run, pk=pk), by=request.user)
+    return _done(request, run.branch)
+
+
+@page("POST")
+def wake(request: Request, pk: UUID) -> HttpResponse:
+    waiting.wake(run := get_object_or_404(Run, pk=pk), by=request.user)
     return _done(request, run.branch)
 
 

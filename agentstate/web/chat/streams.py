@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -22,6 +23,7 @@ from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
 from agentstate.http import sse
 from agentstate.http.thread_pool import in_thread
+from agentstate.runtime.calls.actions import Action
 from agentstate.runtime.context import outline
 from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.reporting import live
@@ -60,6 +62,7 @@ class Stream:
     draft_key: str | None = None
     draft_lines: list[str] = field(default_factory=list)
     is_behind: bool = False
+    undos_shown: set[tuple[Any, ...]] = field(default_factory=set)
     at_rest: Outline | None = None  # What was last shown, if no run was under way.
     idle_since: bytes | None = None  # If the installation was idle at the last look.
 
@@ -137,6 +140,7 @@ class Stream:
                 self.branch, self.position, last, self.member, tail.outline
             ),
             "tail": tail,
+            "changed_actions": self._changed_undos(tail),
             "right": self.right,
             "viewer": self.member,
             "can_write": transcript.can_write(self.branch, self.right),
@@ -145,6 +149,15 @@ class Stream:
         self.at_rest = None if tail.run or tail.queued else tail.outline
         with markup.budget():
             return render_to_string("chat/changes.html", context)
+
+    def _changed_undos(self, tail: Tail) -> list[Action]:
+        """An undo changes what is shown of a message that the page has already."""
+        now = {
+            (action.id, action.status, action.undo.due_at, action.undo.detail): action
+            for action in tail.latest_undos
+        }
+        before, self.undos_shown = self.undos_shown, {*now}
+        return [action for shown, action in now.items() if shown not in before]
 
 
 def _draft(draft: dict[str, str]) -> str:

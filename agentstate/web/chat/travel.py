@@ -17,6 +17,8 @@ from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.core import exact
 from agentstate.core.refusals import Invalid
 from agentstate.memory import recollections
+from agentstate.runtime.calls import actions
+from agentstate.runtime.context import effects
 from agentstate.runtime.control import inspection, travel
 from agentstate.runtime.llm import compaction
 from agentstate.web.chat import tree
@@ -26,6 +28,7 @@ from agentstate.web.common.forms import Form, JsonField
 from agentstate.web.common.pages import Request, go_to, number, page, render
 
 MAX_WAITING = 1000
+MAX_LISTED = 200  # Actions, in the form that edits a message.
 
 
 class ResumeForm(Form):
@@ -115,25 +118,29 @@ def edit(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
     member, shown = request.user, branch_of(request, pk)
     waiting = transcript.waiting_requests(shown, here=True)
     own = [asked for asked in waiting if asked.requester_id == member.pk]
+    later = actions.with_effects(effects.after(shown, found.position))
+    context: dict[str, Any] = {"checkpoint": found, "branch": shown, "waiting": own}
+    context |= {"actions": actions.of_calls(later, MAX_LISTED), "action_count": later.count()}
     if request.method == "GET":
-        context = {"checkpoint": found, "branch": shown, "waiting": own}
         return render(request, "travel/edit.html", key=uuid.uuid4().hex, **context)
     content, key = MessageForm.of(request).values()
     choice = request.POST.get("waiting")
+    to_undo = [*selections.ticked(request, "call", MAX_LISTED)] if "call" in request.POST else []
     seen = [*selections.ticked(request, "request", MAX_WAITING)] if choice else []
     is_unasked = choice not in {"withdraw", "keep"} or any(asked.pk not in seen for asked in own)
     if own and is_unasked:
         if not request.htmx:
             raise Invalid("A request is waiting. Choose whether to withdraw it or to keep it.")
         # It was filed while they were typing.
-        context = {"checkpoint": found, "branch": shown, "waiting": own, "typed": content}
-        return render(request, "travel/edit.html", key=key, **context)
+        return render(
+            request, "travel/edit.html", key=key, typed=content, ticked=to_undo, **context
+        )
     with transaction.atomic():
         if choice == "withdraw":
             for late in travel.withdraw(shown.conversation, seen, by=member):
                 news = f"{text.label(late.tool)} could not be withdrawn: it had been approved."
                 messages.warning(request, news)
-        run = travel.resend(shown.conversation, found.pk, content, by=member, key=key)
+        run = travel.resend(shown.conversation, found.pk, content, by=member, key=key, undo=to_undo)
         for asked in own if choice == "keep" else ():
             lifecycle.keep(asked, by=member)
     return go_to(request, chat_url(run.branch))

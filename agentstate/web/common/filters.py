@@ -18,9 +18,9 @@ from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import search
 from agentstate.conversations.models import Retention
 from agentstate.conversations.states import difference
-from agentstate.core import exact
+from agentstate.core import clock, exact
 from agentstate.core.searching import TextQuery
-from agentstate.runtime.triggers import cron
+from agentstate.runtime.triggers import schedules
 from agentstate.web.common import text
 from agentstate.web.common.transcript import MAX_RESULT, Entry
 
@@ -29,7 +29,8 @@ for name in ("markdown", "marked", "no_markup", "revealed", "label", "fields", "
     register.filter(getattr(text, name))
 register.filter(stringfilter(text.excerpt))
 register.filter(exact.parsed)
-register.filter("cron_in_words", cron.in_words)
+register.filter(schedules.when_in_words)
+register.filter(clock.period_in_words)
 register.filter("conditions_in_words", conditions.in_words)
 register.filter("deciders_in_words", deciders.in_words)
 
@@ -56,6 +57,7 @@ _ICONS = {
     "send": "M12 19V5M6 11l6-6 6 6",
     "settings": "M4 7h9M17 7h3M4 17h3M11 17h9M13 5h4v4h-4zM7 15h4v4H7z",
     "stop": "M7 7h10v10H7z",
+    "undo": "M9 5L4 10l5 5M4 10h10a5 5 0 0 1 0 10h-3",
     "unread": "M3 6h18v12H3zM3 7l9 6 9-6",
     "up-thumb": "M7 10v10H3V10h4l4-7c2 0 3 1 2 6h6q2 0 2 2l-2 7q0 2-2 2H7",
     "usage": "M5 20v-7M12 20V4M19 20V9",
@@ -145,6 +147,19 @@ def relative(moment: datetime) -> SafeString:
     return _time(
         moment, "just now" if distance > -timedelta(minutes=1) else f"{span(distance)} ago"
     )
+
+
+@register.filter
+def from_now(period: timedelta) -> datetime:
+    return timezone.now() + period
+
+
+@register.filter
+def date_and_time(moment: datetime) -> SafeString:
+    """With the year, unless it is this one."""
+    local = timezone.localtime(moment)
+    year = "" if local.year == timezone.localdate().year else " Y"
+    return _time(moment, f"{date_format(local, f'j F{year}')} at {local:%H:%M}")
 
 
 @register.filter

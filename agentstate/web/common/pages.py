@@ -131,7 +131,10 @@ def back_to_list(request: Request, name: str, news: str = "") -> HttpResponse:
 
 def came_from(request: HttpRequest) -> str | None:
     """The address of our own page from which the request was made."""
-    address = request.headers.get("Referer", "")
+    return own_address(request, request.headers.get("Referer", ""))
+
+
+def own_address(request: HttpRequest, address: str) -> str | None:
     return address if url_has_allowed_host_and_scheme(address, request.get_host()) else None
 
 

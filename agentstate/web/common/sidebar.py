@@ -2,12 +2,13 @@ from uuid import UUID
 
 from django.utils.functional import cached_property
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals import inbox, queues, standing
 from agentstate.approvals.models import Queue
 from agentstate.conversations import library, unread
 from agentstate.conversations.models import Conversation
-from agentstate.runtime.control import inspection
+from agentstate.runtime.control import inspection, undos
 from agentstate.runtime.engine import settlement
 
 PAGE = 20
@@ -37,6 +38,11 @@ class Sidebar:
     @cached_property
     def unknown_outcomes(self) -> int:
         return settlement.count_unknown(by=self.member) if self.member.is_admin else 0
+
+    @cached_property
+    def failed_undos(self) -> int:
+        with scope.of_organisation(self.member.organisation_id):
+            return undos.of(self.member, "failed").count()
 
     @cached_property
     def unread(self) -> set[UUID]:

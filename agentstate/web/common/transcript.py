@@ -1,12 +1,14 @@
 """A branch as the chat shows it: finished entries, then a tail of what is going on now."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.functional import cached_property
 
+from agentstate.accounts import scope
 from agentstate.accounts.models import Member
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import access, branches, feedback, history
@@ -14,12 +16,13 @@ from agentstate.conversations.messages import Call
 from agentstate.conversations.models import Branch, Checkpoint, Reading
 from agentstate.memory import recollections
 from agentstate.memory.recall import Recalled
-from agentstate.runtime.calls import ledger
+from agentstate.runtime.calls import actions, ledger
+from agentstate.runtime.calls.actions import Action
 from agentstate.runtime.context import effects, outline
 from agentstate.runtime.context.outline import Outline
 from agentstate.runtime.definitions import builtin
-from agentstate.runtime.engine import retrying, run_queue
-from agentstate.runtime.models import Run, RunStatus, ToolCall
+from agentstate.runtime.engine import retrying, run_queue, waiting
+from agentstate.runtime.models import Run, RunStatus, ToolCall, Undo
 from agentstate.runtime.reporting.live import Draft
 from agentstate.runtime.transitions import CallStatus
 
@@ -49,6 +52,7 @@ class Entry:
     rating: str | None = None  # The viewer's.
     task: Branch | None = None  # For a sub-agent's result, its transcript.
     edited_arguments: Any = None  # If a reviewer changed those of the call.
+    action: Action | None = None  # If its call has an undo, or could not be undone.
 
     @property
     def arguments(self) -> Any:
@@ -98,7 +102,22 @@ def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:
     for entry in found:
         if entry.call and entry.checkpoint.message.note:
             entry.edited_arguments = ledger.edited_arguments(entry.checkpoint)
+    _add_actions([entry for entry in found if entry.call and not entry.checkpoint.imported])
     return found
+
+
+def _add_actions(results: list[Entry]) -> None:
+    if not results:
+        return
+    by_place = {(entry.checkpoint.branch_id, entry.checkpoint.position): entry for entry in results}
+    branch_ids, positions = map(set, zip(*by_place, strict=True))
+    calls = ToolCall.objects.filter(branch__in=branch_ids, position__in=positions)
+    with scope.of_organisation(results[0].checkpoint.organisation_id):
+        for action in actions.of_calls(actions.with_effects(calls)):
+            if (call := action.call) and (entry := by_place.get((call.branch_id, call.position))):
+                entry.action = action if action.is_worth_showing else None
+                if action.has_happened and entry.checkpoint.message.outcome == CallStatus.FAILED:
+                    entry.settled_as = call.status
 
 
 def between(
@@ -187,8 +206,46 @@ class Tail:
         return bool(run and retrying.can_retry(run))
 
     @cached_property
-    def effects(self) -> list[effects.PastEffect]:
-        return effects.unseen(self.branch) if self.outline.may_hide_effects else []
+    def effects(self) -> list[tuple[effects.PastEffect, Action]]:
+        """The actions that the branch does not show, those that have been undone included."""
+        if not (self.outline.is_forked or self.outline.has_unreported_calls):
+            return []
+        listed = effects.listed(effects.outside(self.branch))
+        calls = ToolCall.objects.filter(pk__in=[effect.call_id for effect in listed])
+        found = {action.id: action for action in actions.of_calls(calls)}
+        return [(effect, found[effect.call_id]) for effect in listed if effect.call_id in found]
+
+    @property
+    def undoable_outside(self) -> list[Action]:
+        return [action for _, action in self.effects if not action.obstacle]
+
+    @cached_property
+    def left_by_run(self) -> list[Action]:
+        """The latest actions of a run that ended early, if any of them has to do with an undo."""
+        if not self.ended_early:
+            return []
+        found = actions.of_calls(actions.calls_of_run(self.ended_early), effects.MAX_SHOWN)
+        return found if any(action.is_worth_showing for action in found) else []
+
+    @property
+    def undoable_of_run(self) -> list[Action]:
+        return [action for action in self.left_by_run if not action.obstacle]
+
+    @cached_property
+    def latest_undos(self) -> list[Action]:
+        """The chat's undos that changed last, for an open page to bring its messages up to date."""
+        if not self.outline.has_undos:
+            return []
+        ours = Undo.objects.filter(conversation=self.branch.conversation_id)
+        changed_at = Coalesce("finished_at", "asked_at", "acted_at")
+        return actions.of_undos(ours.order_by(changed_at.desc())[: effects.MAX_SHOWN])
+
+    @cached_property
+    def wakes_at(self) -> datetime | None:
+        """When the run's sleep ends, if it or a sub-agent is asleep."""
+        is_waiting = self.run and self.run.status == RunStatus.WAITING
+        asleep = waiting.sleepers(self.run) if self.run and is_waiting else []
+        return max((run.due_at for run in asleep if run.due_at), default=None)
 
     @cached_property
     def plan(self) -> list[dict[str, Any]]:

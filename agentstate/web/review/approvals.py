@@ -11,6 +11,8 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
+from agentstate.accounts import scope
+from agentstate.accounts.models import Member
 from agentstate.approvals import (
     deciders,
     decisions,
@@ -27,6 +29,7 @@ from agentstate.conversations.states import difference
 from agentstate.core.refusals import Invalid, Refused
 from agentstate.http.errors import status_of
 from agentstate.runtime.calls import gates
+from agentstate.runtime.control import undos
 from agentstate.web.common import transcript
 from agentstate.web.common.forms import Form, TypedText
 from agentstate.web.common.pages import Request, View, back_to_list, go_to, number, page, render
@@ -180,8 +183,18 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
         may_read_chat=bool(background.transcript),
         **_evidence(found, shown(found.arguments)),
         is_stranded=deciders.lacks_reviewers(found),
+        **_undo(found, request.user),
         **context,
     )
+
+
+def _undo(found: ApprovalRequest, viewer: Member) -> dict[str, Any]:
+    with scope.of_organisation(found.organisation_id):
+        ids = [found.call_id] if found.call_id and not found.is_open else []
+        for action in undos.find(ids, found.organisation_id):
+            if action.is_worth_showing:
+                return {"action": action, "is_approver": undos.may_undo(viewer, action)}
+    return {}
 
 
 def _evidence(found: ApprovalRequest, arguments: Any) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from agentstate.core.leases import LeaseLost
 from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import masking
 from agentstate.runtime.concurrency.offloop import off_loop
-from agentstate.runtime.context import secrets
+from agentstate.runtime.context import effects, secrets
 from agentstate.runtime.definitions import registry, tools
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers import typed_results
@@ -42,7 +42,7 @@ from agentstate.runtime.drivers.graph.storage import FROM_TRANSCRIPT, GraphStora
 from agentstate.runtime.drivers.graph.tools import ToolCaller
 from agentstate.runtime.drivers.graph.values import as_json, strict_serializer
 from agentstate.runtime.errors import StepFailed
-from agentstate.runtime.llm import attachments
+from agentstate.runtime.llm import attachments, notes
 from agentstate.runtime.llm.compaction import shown_text
 from agentstate.runtime.models import RunStatus
 from agentstate.runtime.reporting import live
@@ -116,7 +116,23 @@ class GraphRunner:
             for checkpoint, message in zip(since, shown, strict=True)
             if (text := exact.clean(shown_text(self.lease.tip.masks.unmask_message(message))))
         ]
-        return unread if any(isinstance(message, HumanMessage) for message in unread) else []
+        if not (asking := [message for message in unread if isinstance(message, HumanMessage)]):
+            return []
+        if note := self._note_on_undos(since[0].position):
+            asking[-1].content = f"{asking[-1].content}\n\n{note}"
+        return unread
+
+    def _note_on_undos(self, unread_from: int) -> str:
+        """What has been undone since the last message that the graph read."""
+        run, agents = self.lease.run, self.agent.with_sub_agents()
+        if not any(tool.undo for agent in agents for tool in agent.tools.values()):
+            return ""
+        with scope.of_organisation(run.organisation_id):
+            undos = effects.undos(run.conversation_id)
+            read = history.last_from_user(run.branch, unread_from - 1) if undos else None
+        masks = self.lease.tip.masks
+        news = [undo.unmasked(masks) for undo in undos if read and undo.at > read.created_at]
+        return str(exact.clean(f"{notes.HEADING}\n{notes.about_undos(news)}")) if news else ""
 
     def _next_input(self, state: Any, has_stopped: bool) -> Any:
         """What to resume the graph with. Releases the lease if the graph must wait or has ended."""
