@@ -30,7 +30,7 @@ def main():
         product("tests.support.clerk") as installed,
         psycopg.connect(installed.privileged_url, autocommit=True) as superuser,
     ):
-        from tests.support.lives import Life
+        from tests.support.lives.life import Life
 
         Life.traces = partial(traces, superuser, installed)
         run_state_machine_as_test(seed(options.seed)(Life), settings=how)

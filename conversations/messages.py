@@ -82,9 +82,8 @@ class Message:
     author: str = ""  # In a shared conversation, who wrote it if not the owner.
     id: str = ""  # Internal: its name in an outside protocol, if its place does not give one.
     client_id: str = ""  # Internal: the id that an AG-UI or LangGraph client or a graph gave it.
-    is_payload: bool = (
-        False  # Its content is a hook's or a reminder's. The user's words are `note`.
-    )
+    # Its content is from a hook or, if it has a `tool`, a reminder. The user's words are `note`.
+    is_payload: bool = False
 
     @property
     def is_bookkeeping(self) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
@@ -105,6 +106,17 @@ def test_the_hook_example_starts_a_run(cluster):
     answer = names["deliver"](hook["url"], hook["secret"], {"order": "1042"})
     assert answer.status_code == 202
     user.wait_for({"id": answer.json()["run"]}, "completed")
+
+
+def test_the_desks_grant_is_revoked_when_its_days_are_over():
+    exec(example_in("docs/undo.md"), names := {})
+    script = [Call("grant", {"person": "someone", "system": "crm", "days": 2}), "Done."]
+    (chat := Harness().chat(names["desk"], script)).send("Two days, please")
+    chat.approve()
+    chat.move_clock(timedelta(days=1))
+    assert chat.undos == [("grant", "owed")]
+    chat.move_clock(timedelta(days=1))
+    assert chat.undos == [("grant", "done")]
 
 
 def test_the_toolbox_example_offers_two_tools():

@@ -43,8 +43,9 @@ CALL_TRANSITIONS: dict[tuple[str, str], set[str]] = {
     ("started", "cancelled"): ANY - LASTING,  # Its run was stopped, and it changed nothing.
     ("unknown", "succeeded"): ANY,  # An admin, a reconcile function or a late result says so.
     ("unknown", "failed"): ANY,
-    ("failed", "succeeded"): LASTING,  # It raised, and an admin has found that it had acted first,
-    ("failed", "failed"): LASTING,  # or that it had not.
+    # Only while it `may_have_happened`: it raised, and an admin has found whether it had acted.
+    ("failed", "succeeded"): LASTING,
+    ("failed", "failed"): LASTING,
     ("unknown", "started"): {"idempotent"},  # Its stopped run is retried.
     ("unknown", "unknown"): ANY,  # Its run is stopped before anyone knows.
 }

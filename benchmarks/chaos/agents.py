@@ -1,9 +1,10 @@
-"""Agents whose every run has outside effects: with sub-agents, questions, schedules and a graph."""
+"""Agents whose every run has outside effects: sub-agents, questions, schedules, undos, a graph."""
 
 import json
 import random
 import time
 from contextlib import suppress
+from datetime import timedelta
 
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -55,6 +56,26 @@ def reserve(ctx: ToolContext, order: str) -> str:
     return _pay(ctx, "reserve", order)
 
 
+@tool(reconcile=_look_up)
+def release(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "release", order)
+
+
+@tool(reconcile=_look_up, undo=release)
+def hold(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "hold", order)
+
+
+@tool
+def revoke(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "revoke", order)
+
+
+@tool(approval=True, undo=revoke, undo_after=timedelta(seconds=3))
+def lend(ctx: ToolContext, order: str) -> str:
+    return _pay(ctx, "lend", order)
+
+
 def step(turn):
     """The message is a list of rounds of calls. One that did not happen is asked for anew."""
     state = turn.state
@@ -69,6 +90,12 @@ def step(turn):
         return "Done."
     state["asked"] = again or state["rounds"].pop(0)
     return Reply("At once.", [Call(*call) for call in state["asked"]])
+
+
+def _fail_at_the_end(turn):
+    if (reply := step(turn)) == "Done.":
+        raise RuntimeError("It fell over.")
+    return reply
 
 
 def _failed(result):
@@ -88,9 +115,11 @@ def _charge(state: MessagesState):
             return {"messages": [("assistant", charge(**arguments))]}
 
 
-TOOLS = [charge, ship, refund, credit, reserve]
+TOOLS = [charge, ship, refund, credit, reserve, hold, lend]
 shop = Agent("shop", step=step, tools=TOOLS)
 
-store = Agent("store", step=step, tools=[*TOOLS, ask_user, Agent("clerk", step=step, tools=TOOLS)])
+clerk = Agent("clerk", step=step, tools=TOOLS)
+store = Agent("store", step=step, tools=[*TOOLS, ask_user, clerk])
+doomed = Agent("doomed", step=_fail_at_the_end, tools=[*TOOLS, clerk], undo_on_failure=True)
 clock = Agent("clock", step=_tick, tools=[charge])
 graph = StateGraph(MessagesState).add_node(_charge).add_edge(START, "_charge").compile()

@@ -5,7 +5,8 @@ from collections import Counter
 from benchmarks.chaos import orders
 
 TO_SETTLE = """
-SELECT id::text FROM runtime_toolcall WHERE status = 'unknown' AND tool IN ('ship', 'credit')
+SELECT id::text, coalesce(inherited_key, id)::text FROM runtime_toolcall
+WHERE status = 'unknown' AND tool IN ('ship', 'credit', 'lend', 'revoke')
 """
 _SAID = """
 SELECT payload ->> 'content' FROM conversations_checkpoint message
@@ -18,7 +19,11 @@ JOIN conversations_checkpoint USING (branch_id, position) WHERE tool = 'ask_user
 _UNAPPROVED = """
 SELECT call.id::text FROM runtime_toolcall call
 LEFT JOIN approvals_approvalrequest request ON request.id = approval_id
-WHERE call.tool IN ('refund', 'credit') AND request.status IS DISTINCT FROM 'executed'
+WHERE call.tool IN ('refund', 'credit', 'lend') AND request.status IS DISTINCT FROM 'executed'
+"""
+_OUT_OF_ORDER = """
+SELECT older.call_id::text FROM runtime_undo older JOIN runtime_undo newer USING (batch)
+WHERE older.acted_at < newer.acted_at AND older.finished_at < newer.finished_at
 """
 
 
@@ -37,7 +42,7 @@ def in_the_end(cluster, bank, sent, remembered):
     payments += {payment for payment in bank.payments if payment[0].startswith("reserve")}
     paid, keys = Counter(what for what, _ in payments), {key for _, key in payments}
     succeeded = column(
-        "SELECT id::text FROM runtime_toolcall"
+        "SELECT coalesce(inherited_key, id)::text FROM runtime_toolcall"
         " WHERE status = 'succeeded' AND effect IN ('once', 'idempotent')"
     )
     expected = Counter([order.text for order in sent] + ticks * ["Tick"])
@@ -53,8 +58,13 @@ def in_the_end(cluster, bank, sent, remembered):
         "effects doubled, or made without approval": paid - due,
         "effects of a call that was not approved": keys & {*column(_UNAPPROVED)},
         "effects that the ledger denies or invents": keys ^ {*succeeded},
+        "undos not done": cluster.sql(
+            "SELECT status, detail FROM runtime_undo WHERE status <> 'done'"
+        ),
+        "undos out of order": column(_OUT_OF_ORDER),
         "runs not completed, or left for an admin": cluster.sql(
-            "SELECT id::text, status, detail FROM runtime_run WHERE status <> 'completed'"
+            "SELECT id::text, status, detail FROM runtime_run"
+            " WHERE status <> 'completed' AND (agent, status) <> ('doomed', 'failed')"
         ),
         "breaks in the audit chain": range(cluster.run("audit", "verify", check=False).returncode),
     }
@@ -70,6 +80,8 @@ def figures(cluster, bank):
         "    of sub-agents": "runtime_run WHERE parent_id NOTNULL",
         "    of schedules": "runtime_tick",
         "questions": "runtime_toolcall WHERE tool = 'ask_user'",
+        "undos after a failure": "runtime_undo WHERE cause = 'failure'",
+        "undos by the clock": "runtime_undo WHERE cause = 'expiry'",
         "approvals decided": "approvals_approvalrequest",
     }
     counts = {name: cluster.sql(f"SELECT count(*) FROM {of}")[0][0] for name, of in counted.items()}

@@ -3,6 +3,8 @@
 import json
 from dataclasses import dataclass
 
+UNDOS = {"hold": ["release"], "lend": ["revoke"]}
+
 
 @dataclass(frozen=True)
 class Order:
@@ -28,9 +30,9 @@ def order(number, chance):
     name, payments = str(number), []
 
     def call(tool, name=name):
-        is_refused = tool in {"refund", "credit"} and not is_approved(name)
+        is_refused = tool in {"refund", "credit", "lend"} and not is_approved(name)
         if not (is_refused or (tool == "refund" and name.endswith("7"))):
-            payments.append(f"{tool} {name}")
+            payments.extend(f"{verb} {name}" for verb in [tool, *UNDOS.get(tool, [])])
         return [tool, {"order": name}]
 
     def clerk(*calls):
@@ -49,6 +51,8 @@ def order(number, chance):
             [[call("charge")], [["ask_user", {"question": name}]], [call("ship")]],
         ),
         "a sub-agent's wait": lambda: ("store", [[call("charge")], [clerk(call("credit"))]]),
+        "expiry": lambda: ("shop", [[call("lend")], [call("charge")]]),
+        "failure": lambda: ("doomed", [[call("hold")], [clerk(call("hold", f"{name} too"))]]),
         "graph": lambda: ("graph", [[call("charge")]]),
     }
     agent, rounds = chance.choice([*kinds.values()])()

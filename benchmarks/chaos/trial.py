@@ -21,7 +21,12 @@ FAULTS_AN_ORDER = 10
 MOST_OPEN = 30  # Runs. Beyond it the faults pause: to keep it down would prove nothing.
 SCHEDULES = 8
 REPORT_EVERY = 250
-_OPEN = "SELECT FROM runtime_run WHERE finished_at ISNULL"
+_OPEN = """
+SELECT FROM runtime_run WHERE finished_at ISNULL
+UNION ALL SELECT FROM runtime_undo WHERE status IN ('owed', 'queued', 'unsettled')
+"""
+# The other ways in would take a run that fails for a request to send again.
+_ONLY_WAY = {"graph": "langgraph", "doomed": "rest"}
 
 
 class Trial:
@@ -79,7 +84,7 @@ class Trial:
 
     def _send_one(self):
         order = orders.order(len(self.sent), self.chance)
-        way = "langgraph" if order.agent == "graph" else self.chance.choice(Ways.NAMES)
+        way = _ONLY_WAY.get(order.agent) or self.chance.choice(Ways.NAMES)
         ways = [way] if len(self.sent) % 8 else [way, "mcp"]
         self.sent.append(order)
         self.remembered += [order.name] * ("mcp" in ways)
@@ -103,8 +108,8 @@ class Trial:
     def _settle(self):
         """Only where a tool has no reconcile. Any other run that needs an admin stays as it is."""
         with suppress(psycopg.OperationalError):
-            for (call,) in self.cluster.sql(checks.TO_SETTLE):
-                settlement = {"happened": self.bank.has_paid(call)}
+            for call, key in self.cluster.sql(checks.TO_SETTLE):
+                settlement = {"happened": self.bank.has_paid(key)}
                 with suppress(ApiError):  # A late result has settled it, or the answer was lost.
                     self.admin.request("POST", f"calls/{call}/settlement/", settlement)
                 self.settled.add(call)

@@ -20,6 +20,7 @@ from agentstate.conversations.models import Conversation
 from agentstate.jobs.models import Job
 from agentstate.runtime.models import ChatSet
 from tests.support.agents import scripted
+from tests.support.doors import at, do
 from tests.support.people import Team, deliver
 from tests.support.rehearsing import rate, rehearse
 from tests.support.schema import tables
@@ -87,6 +88,7 @@ def ids(team, user, admin):
     admin.submit(f"/rehearsals/sets/add/{chat.id}/", name=SECRET)
     admin.submit("/settings/new-agent/", name="nothing", instructions=SECRET, follows=0)
     rehearsal = rehearse(team, scripted).rehearsal
+    lent = do(user.chat("porter"), at("lend", SECRET))
     deputy = user.name_deputy(admin)
     standing = admin.post(
         "standing-approvals/", tool="wire", when={SECRET: {"at_most": 1}}, per_day=1
@@ -105,7 +107,7 @@ def ids(team, user, admin):
         found = {
             "jobs": Job.objects.latest("pk").pk,
             "keys": user.member.keys.get().pk,
-            "audit": Event.objects.filter(action="tool.called").get().pk,
+            "audit": Event.objects.filter(action="tool.called", tool="echo").get().pk,
             "groups": group.pk,
             "members": user.member.pk,
             "queues": team.organisation.queues.get().pk,
@@ -126,6 +128,7 @@ def ids(team, user, admin):
         **dict.fromkeys(["calls", "outcomes"], call),
         **dict.fromkeys(["branches", "against", "earlier", "versions"], 1),
         "runs": run["id"],
+        "undos": lent,
         "approvals": user.pending()[0]["id"],
         "export": "json",
         "artifacts": file["id"],
@@ -234,6 +237,8 @@ def test_no_route_shows_or_changes_what_is_someone_elses(who, team, user, ids, s
         "checkpoint": ids["checkpoints"],
         "decision": "approve",
         "happened": True,
+        "reason": "x",
+        "until": "2030-01-01T00:00Z",
     }
     intruder.browser, intruder.key  # noqa: B018  Signing in is not part of the comparison.
 

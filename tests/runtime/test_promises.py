@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.support.clerk import clerk
-from tests.support.lives import Life
+from tests.support.lives.life import Life
 from tests.support.traces import traces
 
 

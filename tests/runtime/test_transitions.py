@@ -72,9 +72,9 @@ def run_moves(chat, superuser):
 
 
 def test_a_calls_moves_keep_the_promises(call_moves):
-    assert call_moves == {
-        (*move, kind) for move, kinds in CALL_TRANSITIONS.items() for kind in kinds
-    }
+    listed = {(*move, kind) for move, kinds in CALL_TRANSITIONS.items() for kind in kinds}
+    # These calls' failures are sure ones. For the others, see tests/runtime/undo.
+    assert call_moves == {move for move in listed if move[0] != "failed"}
     # A result is final.
     assert {old for old, _, _ in call_moves} == {"pending", "started", "unknown"}
     # A `once` call starts only from the gates, and succeeds only after it has started.

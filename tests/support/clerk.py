@@ -1,5 +1,7 @@
 """An agent that pays in every way a tool can: plainly, tripping, timing out, and with consent."""
 
+from datetime import timedelta
+
 import httpx
 
 from agentstate import Agent, Approval, Call, ToolContext, tool
@@ -47,6 +49,17 @@ def expense(ctx: ToolContext, order: int) -> str:
     return _pay(ctx, "expense", order)
 
 
+@tool
+def take_back(ctx: ToolContext, order: int, result: str) -> str:
+    return _pay(ctx, "take_back", result)
+
+
+@tool(undo=take_back, undo_after=timedelta(days=7))
+def lend(ctx: ToolContext, order: int) -> str:
+    _pay(ctx, "lend", order)
+    return ctx.idempotency_key
+
+
 def insist(turn):
     """Makes the call that the user names and, as a model would, once more if it fails."""
     users = [n for n, message in enumerate(turn.messages) if message.role == "user"]
@@ -54,7 +67,10 @@ def insist(turn):
     results = [message.outcome for message in since if message.role == "tool"]
     if isinstance(asked.data, dict) and results in ([], ["failed"]):
         return Call(asked.data["tool"], {"order": asked.data["order"]})
+    if isinstance(asked.data, dict) and asked.data.get("fails"):
+        raise RuntimeError("It fell over.")
     return "Done."
 
 
-clerk = Agent("clerk", step=insist, tools=[pay, trip, gateway, close, wire, expense])
+TOOLS = [pay, trip, gateway, close, wire, expense, lend]
+clerk = Agent("clerk", step=insist, tools=TOOLS, undo_on_failure=True)

@@ -1,5 +1,6 @@
 """Every page passes axe-core and fits a phone. SCREENSHOTS=FOLDER saves them."""
 
+import json
 import os
 import re
 import time
@@ -16,12 +17,14 @@ from tests.support import exports
 from tests.support.bank import Bank
 from tests.support.browser import accessibility_faults
 from tests.support.cluster import Api, Cluster, eventually
+from tests.support.doors import at
 from tests.support.people import signed
 
 LOOKS = {"wide-light": (1280, 800, "light"), "narrow-dark": (360, 740, "dark")}
 FOR_SCREENSHOTS = {"wide-dark": (1280, 800, "dark"), "narrow-light": (360, 740, "light")}
 MADE = "returns_of_goods_that_were_bought_from_the_shop_over_the_counter"
 SALES = b"Region,Product,Amount\nNorth,Lamp,1200.50\nSouth,Desk,300\nNorth,Desk,99.50\n"
+USER_ID = "SELECT id FROM accounts_member WHERE username = 'demo-user'"
 SPENT = """
 UPDATE accounts_organisation SET monthly_budget = 50;
 INSERT INTO runtime_spending (
@@ -106,6 +109,7 @@ def review_desk(cluster):
             "to-check": "/approvals/?tab=check",
             "spot-check": f"/approvals/{used['id']}/",
             "approval-sources": f"/approvals/{asked['id']}/",
+            "pass-on": f"/approvals/{asked['id']}/pass/",
             "deputies": "/approvals/deputies/",
             "standing": "/approvals/standing/",
             "new-standing": "/approvals/standing/new/?tool=expense",
@@ -113,6 +117,35 @@ def review_desk(cluster):
         },
         "demo-deputy": {"approval-as-deputy": f"/approvals/{asked['id']}/"},
         "demo-auditor": {"auditor": "/"},
+    }
+
+
+def undo_pages(cluster):
+    """Gives pages of a user and of an admin."""
+    user, admin = cluster.api("demo-user"), cluster.api("demo-admin")
+
+    def ask(agent, status, *steps):
+        return user.wait_for(user.ask(agent, json.dumps(steps)), status)
+
+    failed = ask("careful", "failed", at("open_door"), at("shout"), at("lend", "b"), "fail")
+    nap = ["sleep", {"seconds": 86_400}]
+    stopped, asleep = (ask("porter", "waiting", at("lend"), at("open_door"), nap) for _ in "ab")
+    user.write(f"runs/{stopped['id']}/stop/")
+    user.send(asleep["conversation"], "Are you there?")
+    eventually(lambda: len(admin.all("undos/", status="done")) == 2)
+    owed = admin.all("undos/", owed=True)[0]
+    return {
+        "chat-undone": f"/chats/{failed['conversation']}/",
+        "chat-stopped": f"/chats/{stopped['conversation']}/",
+        "chat-asleep": f"/chats/{asleep['conversation']}/",
+        "undo-preview": f"/undos/new/?run={stopped['id']}",
+    }, {
+        "undos-failed": "/undos/",
+        "undos-owed": "/undos/?tab=owed",
+        "undo": f"/undos/{owed['call']}/",
+        "audit-undoable": "/audit/?agent=porter",
+        "audit-undo": "/audit/undo/",
+        "member-owed": f"/settings/members/{cluster.sql(USER_ID)[0][0]}/",
     }
 
 
@@ -195,8 +228,10 @@ def fill(cluster):
     holders = {"holders": ["demo-user", "demo-admin"]}
     admin.put("agents/payables/access/", json=holders).raise_for_status()
     rehearsal = rehearsed(cluster, asked["conversation"], answer)
+    users_undos, admins_undos = undo_pages(cluster)
     return review_desk(cluster) | {
         "demo-user": {
+            **users_undos,
             "secrets": "/secrets/",
             "emails": "/account/emails/",
             "schedules": "/automations/schedules/",
@@ -242,6 +277,7 @@ def fill(cluster):
             "approval-edit": f"/approvals/{large['id']}/edit/",
         },
         "demo-admin": {
+            **admins_undos,
             "overview": "/",
             "usage": "/usage/",
             "reason": f"/chats/{table}/",
@@ -257,6 +293,7 @@ def fill(cluster):
             "audit-edit": f"/audit/{edited['id']}/",
             "charts": "/audit/charts/",
             "verify": "/audit/verify/",
+            "reassign": f"/approvals/{large['id']}/reassign/",
             "jobs": "/jobs/",
             "outcomes": "/outcomes/",
             "settle": f"/outcomes/{unknown['id']}/",

@@ -17,7 +17,7 @@ from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.concurrency import timeouts
 from agentstate.runtime.concurrency.timeouts import Countdown, Overdue
 from agentstate.runtime.definitions.tools import DidNotHappen, Retry, Tool
-from agentstate.runtime.engine import calls, progress, runs, settlement
+from agentstate.runtime.engine import calls, progress, runs, settlement, undo_queue
 from agentstate.runtime.engine.leases import Lease
 from agentstate.runtime.engine.progress import Interrupted
 from agentstate.runtime.models import ToolCall
@@ -73,6 +73,8 @@ def give_up(lease: Lease, tool: Tool | None, call: ToolCall, cause: str) -> None
     """Ask the tool's `reconcile` function first, if the call may have taken effect."""
     found = invocation.reconcile(tool, call, lease.tip) if call.can_take_effect else None
     with lease.fenced():
+        if found and found.status == CallStatus.FAILED and lease.run.undoes:
+            undo_queue.try_again(lease.run)
         if found:
             calls.close(call, lease.tip, found, f"{cause} The reconcile function found this.")
         else:

@@ -49,6 +49,8 @@ def settle(
         if not call.is_in_doubt:
             raise Conflict(f"This call needs no settling: it is recorded as {call.status}.")
         call.run = run
+        if run.undoes and not (happened or run.finished_at):
+            undo_queue.try_again(run)
         _conclude(call, outcome, by=by, comment=Masks.of(call).mask_text(comment))
 
 

@@ -24,6 +24,7 @@ from agentstate.runtime.models.undos import HAS_A_RUN
 from agentstate.runtime.reporting import alerts, live
 from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus
 
+MAX_TRIES = 10
 UNSETTLED = "It is not known whether the action took effect. It is undone if an admin finds so."
 UNKNOWN = "It is not known whether its undo took effect. An admin needs to check."
 AWAITS_DECISION = "Its undo is waiting for a decision."
@@ -101,6 +102,21 @@ def follow(run: Run) -> None:
             if undo.needs_admin:
                 alerts.not_undone(undo)
         look_now(undo.organisation_id)
+
+
+def try_again(run: Run) -> None:
+    """Queue another try at an undo that was cut off, and is now known not to have happened.
+
+    An agent would ask for such a call anew. For an undo, nobody else would.
+    """
+    if run.stop_requested or Run.objects.filter(undoes=run.undoes).count() >= MAX_TRIES:
+        return
+    for undo in Undo.objects.filter(pk__in=[run.undoes], run=run):
+        with locked(undo):
+            undo.status, undo.run, undo.key = UndoStatus.QUEUED, None, uuid.uuid4()
+            undo.detail, undo.needs_admin, undo.may_have_run = "", False, False
+            undo.save()
+            look_now(undo.organisation_id)
 
 
 def fail(undo: Undo, why: str, *, needs_admin: bool = True, must_alert: bool = True) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.db.models import Q, QuerySet
 
@@ -106,6 +106,7 @@ def _fall_due(undo: Undo) -> None:
             undo.save()
         else:
             undo.cause, undo.asked_by, undo.asked_at = Undo.Cause.EXPIRY, None, clock.now()
+            undo.batch = uuid4()  # It waits for no other.
             _start(undo)
 
 

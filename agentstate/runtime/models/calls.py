@@ -29,7 +29,8 @@ def _follows_transitions() -> pgtrigger.Trigger:
         when=pgtrigger.Before,
         operation=pgtrigger.UpdateOf("status"),
         func=f"""
-            IF concat_ws(' ', OLD.status, NEW.status, NEW.effect) NOT IN {tuple(sorted(moves))} THEN
+            IF concat_ws(' ', OLD.status, NEW.status, NEW.effect) NOT IN {tuple(sorted(moves))}
+                OR OLD.status = 'failed' AND NOT OLD.may_have_happened THEN
                 RAISE EXCEPTION 'This call cannot go from % to %.', OLD.status, NEW.status;
             END IF;
             RETURN NEW;

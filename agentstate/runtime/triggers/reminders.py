@@ -4,12 +4,15 @@ It is imported before Django is set up, so its functions import the models thems
 """
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from agentstate.core.refusals import Refused
+from agentstate.core.refusals import Invalid, Refused
 from agentstate.runtime.definitions.tools import DidNotHappen, ToolContext, tool
+
+if TYPE_CHECKING:
+    from agentstate.runtime.models import Run
 
 
 @tool(effect="transactional")
@@ -43,13 +46,26 @@ def set_reminder(
     run = Run.objects.get(pk=ctx.run_id)
     terms: dict[str, Any] = {"content": text, "at": at, "timezone": timezone}
     try:
-        run.sender.refuse_customer("have a reminder")
+        _require_allowed(run, text)
         schedule = schedules.create(
             agent=(run.root or run).agent, by=run.sender, is_reminder=True, **terms
         )
     except Refused as refusal:
         raise DidNotHappen(str(refusal)) from refusal
     return {"schedule": str(schedule.pk), "when": schedules.when_in_words(schedule)}
+
+
+def _require_allowed(run: "Run", text: str) -> None:
+    from agentstate.accounts import scope
+    from agentstate.conversations.masks import Masks
+    from agentstate.runtime.models import Tick
+
+    run.sender.refuse_customer("have a reminder")
+    with scope.of_organisation(run.organisation_id):
+        if Masks.of(run).mask_text(text) != text:
+            raise Invalid("A reminder cannot hold a sensitive value. Describe it instead.")
+        if Tick.objects.filter(run=run.root_id or run.pk, schedule__is_reminder=True).exists():
+            raise Invalid("A reminder cannot set another, unless the user asks for it.")
 
 
 set_reminder.needs_the_date = True

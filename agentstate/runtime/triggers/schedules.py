@@ -39,6 +39,7 @@ from agentstate.runtime.triggers import ownership
 Status = Schedule.Status
 
 HISTORY = 500  # Ticks that are kept for each schedule. The audit record has them all.
+KEPT_DONE = 100  # Of a member's schedules that were for one time.
 MAX_MISSED = 10_000  # They are counted no further.
 RESTORED = "Restored from a backup. It may have run since, so check that before you resume it."
 REMINDER = "It is {when}. Give me this reminder, which you set for now."
@@ -182,6 +183,8 @@ def _tick(schedule: Schedule) -> None:
         schedule.next_at, schedule.detail = next(times_after(schedule, now), None), ""
         schedule.status = Status.ACTIVE if schedule.next_at else Status.DONE
         schedule.save(update_fields=["next_at", "detail", "status"])
+        done = Schedule.objects.filter(owner=schedule.owner_id, status=Status.DONE)
+        Schedule.objects.filter(pk__in=done.order_by("-at").values("pk")[KEPT_DONE:]).delete()
 
 
 def times_after(schedule: Schedule, moment: datetime) -> Iterator[datetime]:
@@ -204,7 +207,7 @@ def _run(
     if schedule.is_reminder:  # An agent's words must not pass for the user's.
         note = REMINDER.format(when=when)
         message = replace(message, note=note, is_payload=True, tool="set_reminder")
-    run = ownership.start_run(schedule, message, title=title)
+    run = ownership.start_run(schedule, message, title=title, private=schedule.is_reminder)
     schedule.ticks.create(due_at=due_at, missed=missed, run=run)
     Tick.objects.filter(pk__in=schedule.ticks.order_by("-pk").values("pk")[HISTORY:]).delete()
     about = {"run_id": run.pk, "conversation_id": run.conversation_id, "facts": {"missed": missed}}

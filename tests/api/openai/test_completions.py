@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import threading
 
 import openai
@@ -91,7 +92,7 @@ def test_a_failure_is_an_error_and_sending_again_goes_on_from_it(ai, provider, b
 def test_a_long_sleep_and_a_stop_are_told_in_words(ai, user):
     client = ChatClient(ai)
     assert client.say([["sleep", {"seconds": 0.1}]]).endswith("Done.")
-    assert "Sleeping. See http" in client.say([["sleep", {"seconds": 3600}]])
+    assert re.search("Sleeping until .* UTC. See http", client.say([["sleep", {"seconds": 3600}]]))
     user.post(f"runs/{user.all('runs/?status=waiting')[0]['id']}/stop/")
     assert "was stopped" in client.again()
 

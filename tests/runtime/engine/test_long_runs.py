@@ -18,7 +18,7 @@ from tests.support.provider import Says
 
 def test_a_sleep_holds_no_worker_and_ends_on_time(team, chat, travel):
     run = chat.say([["sleep", {"seconds": 3 * 86_400}]])
-    assert (run["status"], run["detail"]) == ("waiting", "Sleeping.")
+    assert (run["status"], run["detail"][:14]) == ("waiting", "Sleeping until")
     travel(days=2)
     chat.person.post(f"{chat.path}events/", name="unrelated")
     team.work()

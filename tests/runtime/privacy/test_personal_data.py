@@ -64,6 +64,7 @@ def test_the_download_has_everything_of_theirs_and_can_be_imported(team, user, h
         files = {name: archive.read(name).decode() for name in archive.namelist()}
     assert user.name in files.pop("account.json")
     files.pop("sensitive-values.jsonl")  # See test_sensitive.py.
+    files.pop("undos.jsonl")  # See test_expiry.py.
     files.pop("usage.jsonl")  # It has only counts.
     files.pop("out-of-recall.jsonl")  # And this only times: see test_mentions.py.
     index = map(json.loads, files.pop("recall-index.jsonl").splitlines())

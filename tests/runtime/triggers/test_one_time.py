@@ -8,7 +8,7 @@ import pytest
 from agentstate import Agent, set_reminder
 from agentstate.runtime.triggers import schedules
 from tests.support.agents import follow_script
-from tests.support.doors import undo
+from tests.support.doors import book, undo
 from tests.support.provider import Says
 
 
@@ -111,3 +111,18 @@ def test_a_reminder_can_be_undone_and_is_not_for_customers_or_the_past(team, use
     assert len(user.all("schedules/")) == 1
     undo(user, user.all("calls/")[0]["id"])
     assert user.all("schedules/") == []
+
+
+def test_a_reminder_sets_no_other_and_holds_no_sensitive_value(user, load, wait):
+    def remind(text, days):
+        return ["set_reminder", {"text": text, "at": in_days(days).isoformat(), "timezone": "UTC"}]
+
+    chat = user.chat(load(Agent("secretary", step=follow_script, tools=[set_reminder, book])))
+    chat.say([["book", {"account": "ACCT-REMIND"}], remind("Pay ACCT-REMIND", 1)])
+    assert "cannot hold a sensitive value" in chat.results()[1][1]
+
+    chat.say([remind(json.dumps([remind("Again", 5)]), 1)])
+    wait(days=2)
+    reminded = user.all("conversations/")[0]
+    assert (reminded["private"], len(user.all("schedules/"))) == (True, 1)
+    assert "cannot set another" in user.chats()[0].results()[0][1]

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from agentstate import Agent, DidNotHappen
 from agentstate.testing import Harness
 from tests.support import doors
@@ -90,6 +92,7 @@ def test_a_stopped_run_undoes_nothing_by_itself_but_offers_it(team, user, done):
     assert done()[2:] == ["close b", "close a"]
 
 
+@pytest.mark.slow
 def test_it_is_undone_once_through_a_crash_at_every_commit(bank):
     script, chats = json.dumps([at("lend"), at("lend", "b"), "fail"]), 0
     for chat in Harness().crashing(doors.careful):

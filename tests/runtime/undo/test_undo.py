@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from agentstate import Agent, DidNotHappen, ToolContext, tool
+from agentstate.runtime.control import verification
 from tests.support import doors
 from tests.support.doors import approved, at, do, undo
 from tests.support.provider import Says
@@ -134,6 +135,8 @@ def test_a_call_in_doubt_is_undone_only_once_it_is_settled(user, admin, chat, fa
     admin.post(f"calls/{call}/settlement/", happened=True)
     assert undo(user, call) == 202
     assert done() == ["open a", "close a"]
+    assert verification.verify(user.team.organisation.pk, by=None).problem == ""
+    assert admin.all("audit/?action=tool.called&outcome=succeeded")[-1]["tool"] == "open_door"
 
 
 def test_a_call_that_did_not_happen_or_has_no_undo_is_refused(user, chat, faults):
@@ -153,9 +156,28 @@ def test_an_undo_of_unknown_outcome_waits_for_an_admin(user, admin, chat, faults
 
     admin.post(f"calls/{user.all('calls/')[0]['id']}/settlement/", happened=happened)
     user.team.work()
-    assert user.get(f"undos/{call}/")["status"] == ("done" if happened else "failed")
-    undo(user, call)
+    assert user.get(f"undos/{call}/")["status"] == "done"
     assert done().count("close a") == (1 if happened else 2)
+
+
+@pytest.mark.parametrize(("outages", "status"), [(2, "done"), (99, "failed")])
+def test_an_undo_that_is_found_not_to_have_happened_is_tried_again(user, load, outages, status):
+    keys = []
+
+    def never_arrived():
+        raise DidNotHappen
+
+    @tool(reconcile=never_arrived)
+    def shut(ctx: ToolContext) -> None:
+        keys.append(ctx.idempotency_key)
+        if len(keys) <= outages:
+            raise TimeoutError
+
+    opener = tool(undo=shut)(doors.shout.function)
+    chat = user.chat(load(Agent("opener", step=doors.follow_script, tools=[opener])))
+    undo(user, call := do(chat, at("shout")))
+    assert user.get(f"undos/{call}/")["status"] == status
+    assert len({*keys}) == len(keys) == min(outages + 1, 10)
 
 
 def test_an_undo_that_may_have_acted_is_tried_again_only_on_an_admins_word(
