@@ -25,7 +25,7 @@ from agentstate.core import activity, clock, valkey
 from agentstate.core.database import OUTAGES
 from agentstate.jobs import queue
 from agentstate.memory.models import Snippet
-from agentstate.runtime.models import Run, ToolCall
+from agentstate.runtime.models import Run, ToolCall, Undo
 from agentstate.runtime.reporting import presence
 from agentstate.runtime.transitions import CallStatus
 
@@ -77,6 +77,7 @@ def _from_database() -> Iterator[GaugeMetricFamily]:
             ("unknown_outcomes", "Calls to settle.", unknown),
             ("unsealed_events", "Not yet in the audit chain.", Unsealed.objects.all()),
             ("undelivered_notifications", "In the outbox.", undelivered),
+            ("failed_undos", "Undos that need an admin.", Undo.objects.filter(needs_admin=True)),
             ("failing_jobs", "Background jobs that keep failing.", queue.failing()),
             ("unembedded_snippets", "Found only by keyword.", Snippet.objects.filter(model="")),
         ]:

@@ -65,6 +65,7 @@ class Conversation(models.Model):
     handed_over = models.BooleanField(default=False)  # See feedback.py.
     # In an admin's trial of an agent that was made in the browser: the version's number.
     draft = models.PositiveIntegerField(null=True)
+    is_of_undo = models.BooleanField(db_default=False)  # It records an undo, and takes no message.
     pinned = models.BooleanField(default=False)
     archived = models.BooleanField(default=False)  # Only out of the way; see `cold_file`.
     created_at = models.DateTimeField(db_default=Now())

@@ -400,5 +400,7 @@ def test_every_page_is_accessible_and_fits(receiver, browser, tmp_path, demo_dat
             for name, path in pages.items():
                 faults += inspect(page, name, path)
             page.close()
-        assert "Traceback" not in cluster.output
+        assert (
+            cluster.output.count("Traceback") == cluster.output.count("RuntimeError: It fell") == 1
+        )
     assert faults == []

@@ -141,6 +141,7 @@ class Starter:
         for pause in pauses.on(branch, self.by):
             if pause.is_own and pause.request and pause.request.is_graph_breakpoint:
                 pauses.confirm(pause, by=self.by)
+        retrying.require_not_undone(latest)
         if latest.finished_at and retrying.can_retry(latest):
             retrying.retry(latest, by=self.by)
         return latest

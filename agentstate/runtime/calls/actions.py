@@ -83,9 +83,13 @@ class Action:
         """True if there is anything to say of its undo."""
         return bool(self.status or (self.undo_tool and self.has_happened))
 
+    @property
+    def lacks_its_tool(self) -> bool:
+        return bool(self.undo_tool) and not self._undo_code
+
     @cached_property
-    def undo_code(self) -> Tool | None:
-        """None if this process has no such tool."""
+    def _undo_code(self) -> Tool | None:
+        """None if this process has no such tool. Private, since a template would call it."""
         undo = self.undo
         agent = registry.for_undoing(undo.organisation_id, undo.agent, undo.is_from_toolbox)
         return agent.tools.get(self.undo_tool) if agent else None
@@ -93,7 +97,8 @@ class Action:
     @property
     def is_in_doubt(self) -> bool:
         """True if its undo may have taken effect already, and is not safe to repeat."""
-        return self.undo.may_have_run and not (self.undo_code and self.undo_code.effect != "once")
+        code = self._undo_code if self.undo.may_have_run else None
+        return self.undo.may_have_run and not (code and code.effect != "once")
 
     @property
     def obstacle(self) -> str:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -25,6 +25,7 @@ from agentstate.runtime.reporting import live
 from agentstate.runtime.transitions import AWAITING_RESULT
 
 MAX_AT_ONCE = 5000
+OVERDUE = timedelta(minutes=5)
 WHO_MAY = "Only its sender, whoever approved it and admins can undo an action."
 
 TABS = {
@@ -44,13 +45,18 @@ def owed_for(member: Member) -> QuerySet[Undo]:
     return Undo.objects.filter(sender=member, due_at__isnull=False)
 
 
+def overdue(admin: Member) -> QuerySet[Undo]:
+    """Those that are not done some minutes after their time, though none has failed."""
+    return of(admin, "owed").filter(due_at__lte=clock.after(-OVERDUE), needs_admin=False)
+
+
 def lacking_their_tool(admin: Member) -> QuerySet[Undo]:
     """The owed undos that could not run if they fell due now."""
     owed, kind = of(admin, "owed"), ["agent", "is_from_toolbox", "undo_tool"]
     gone = [
         Q(**{name: getattr(example, name) for name in kind})
         for example in owed.order_by(*kind).distinct(*kind)
-        if not Action(None, example).undo_code
+        if Action(None, example).lacks_its_tool
     ]
     return owed.filter(Q(*gone, _connector=Q.OR)) if gone else owed.none()
 

@@ -10,9 +10,8 @@ from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import SubAgent
 from agentstate.runtime.definitions.tools import Tool
-from agentstate.runtime.engine import delegation, runs, waiting
+from agentstate.runtime.engine import delegation, runs, undo_queue, waiting
 from agentstate.runtime.models import Phase, RunKind, RunStatus, ToolCall
-from agentstate.runtime.models.undos import UNDER_WAY
 from agentstate.runtime.transitions import CallStatus
 
 
@@ -29,7 +28,7 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
             refuse(call, tip, refusal)
         case _ if call.run.paused:
             pass
-        case _ if call.undo_tool and _is_being_undone(call):
+        case _ if call.undo_tool and undo_queue.holds_up(call):
             runs.await_undos(call.run)
         case _ if call.early_result is not None:
             close(call, tip, Outcome(CallStatus.SUCCEEDED, call.early_result))
@@ -47,12 +46,6 @@ def admit(call: ToolCall, tip: Tip, valid: ValidCall | Outcome) -> bool:
             ledger.start(call)
             return True
     return False
-
-
-def _is_being_undone(call: ToolCall) -> bool:
-    """True if the same action's undo is under way, and so might come after this call."""
-    same = ToolCall.objects.filter(conversation=call.conversation_id, digest=call.digest)
-    return same.filter(tool=call.tool, undo__status__in=UNDER_WAY).exists()
 
 
 def _await_child(call: ToolCall, tip: Tip, tool: Tool | None) -> None:

@@ -8,7 +8,7 @@ from agentstate.core.refusals import Conflict, NotAllowed
 from agentstate.runtime.calls import stopped_calls
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.definitions import registry
-from agentstate.runtime.engine import permissions, run_queue, runs
+from agentstate.runtime.engine import permissions, run_queue, runs, undo_queue
 from agentstate.runtime.models import TOKEN_COUNTS, Phase, Run, RunKind, Schedule, Undo
 from agentstate.runtime.reporting.run_events import record_run_event
 from agentstate.runtime.transitions import CallStatus
@@ -18,8 +18,7 @@ def retry(run: Run, *, by: Member) -> None:
     """Go on from the last checkpoint. Nothing that has a result is done again."""
     permissions.require_control(run, by)
     with runs.locked(run):
-        if run.finished_at and _is_taken_back(run):
-            raise Conflict("Its actions have been undone, so it cannot go on. Send a new message.")
+        require_not_undone(run)
         if not can_retry(run):
             raise Conflict("Only the last run of a branch can be retried, after it failed.")
         if run.paused and not by.is_admin:
@@ -42,6 +41,7 @@ def reopen(run: Run, *, by: Member | None) -> None:
     if run.finished_at:
         stopped_calls.reopen(run, by=by)
     if run.phase == Phase.FAILED:
+        undo_queue.after_retry(run)
         unspent = dict.fromkeys(["steps", "failures", *TOKEN_COUNTS], 0) | {"worked": timedelta()}
         for relative in run.with_descendants():
             database.update(relative, **unspent)
@@ -62,10 +62,16 @@ def can_retry(run: Run) -> bool:
     return is_last and not _is_taken_back(run)
 
 
+def require_not_undone(run: Run) -> None:
+    if run.phase in {Phase.FAILED, Phase.CANCELLED} and _is_taken_back(run):
+        raise Conflict("Its actions have been undone, so it cannot go on. Send a new message.")
+
+
 def _is_taken_back(run: Run) -> bool:
     """True if it would go on as though an action stood that has been undone, or will be."""
     undos = Undo.objects.filter(conversation=run.conversation_id)
-    return any(undo.is_taken_up for undo in undos.filter(call__run__in=run.with_descendants()))
+    undos = undos.filter(call__run__in=run.with_descendants())
+    return any(undo.is_taken_up or undo.may_have_run for undo in undos)
 
 
 def _require_idle_schedule(run: Run) -> None:

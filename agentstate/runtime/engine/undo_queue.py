@@ -20,7 +20,7 @@ from agentstate.runtime.calls.actions import Action
 from agentstate.runtime.definitions import registry
 from agentstate.runtime.engine import wakeups
 from agentstate.runtime.models import Phase, Run, ToolCall, Undo, UndoStatus
-from agentstate.runtime.models.undos import HAS_A_RUN
+from agentstate.runtime.models.undos import HAS_A_RUN, UNDER_WAY
 from agentstate.runtime.reporting import alerts, live
 from agentstate.runtime.transitions import AWAITING_RESULT, CallStatus
 
@@ -58,6 +58,20 @@ def look_now(organisation_id: int) -> None:
     wakeups.wake_on_commit(owed_undos.look_again(organisation_id).pk, task=wakeups.JOB_TASK)
 
 
+def is_busy(conversation_id: uuid.UUID) -> bool:
+    """True while the chat's undos are going on without waiting for anyone."""
+    ours = Undo.objects.filter(conversation=conversation_id, status__in=UNDER_WAY)
+    statuses = {*ours.values_list("status", flat=True).distinct()}
+    return UndoStatus.RUNNING in statuses or statuses == {UndoStatus.QUEUED}
+
+
+def holds_up(call: ToolCall) -> bool:
+    """True if an undo that is under way might come after this call, and reverse it too."""
+    same = Undo.objects.filter(conversation=call.conversation_id, call__digest=call.digest)
+    is_same_under_way = same.filter(tool=call.tool, status__in=UNDER_WAY).exists()
+    return is_same_under_way or is_busy(call.conversation_id)
+
+
 def after_failure(run: Run) -> None:
     """Undo a failed run's actions, if its agent asks for that. Needs its chat's lock."""
     if not ((agent := registry.for_run(run)) and agent.undo_on_failure):
@@ -69,6 +83,13 @@ def after_failure(run: Run) -> None:
     _fail_together(action.undo for action in left if not action.undo_tool)
     if left:
         look_now(run.organisation_id)
+
+
+def after_retry(run: Run) -> None:
+    """The run goes on, so the actions that its failure could not undo are meant to stand."""
+    left = Undo.objects.filter(batch=run.pk, status=UndoStatus.FAILED)
+    left.filter(due_at=None).delete()
+    left.update(status=UndoStatus.OWED, needs_admin=False, detail="", finished_at=None)
 
 
 def _fail_together(undos: Iterable[Undo]) -> None:

@@ -142,8 +142,8 @@ def _start(undo: Undo) -> None:
         is_expiry=is_expiry,
         covered_by=str(undo.approval_id) if is_expiry and undo.is_covered else None,
     )
-    title = f"Undo of {undo.tool}"
-    chat = library.start(undo.sender, agent=undo.agent, title=title, private=True, archived=True)
+    kind: dict[str, Any] = dict.fromkeys(["is_of_undo", "private", "archived"], True)
+    chat = library.start(undo.sender, agent=undo.agent, title=f"Undo of {undo.tool}", **kind)
     undo.run = run_queue.queue(
         chat,
         chat.branch,
@@ -160,7 +160,5 @@ def _start(undo: Undo) -> None:
 def _resume_if_free(run: Run) -> None:
     """Let a run go on once its chat's undos have ended, or wait for a person."""
     with runs.locked(run):
-        statuses = {*run.conversation.undos.values_list("status", flat=True).distinct()}
-        is_next_due = UndoStatus.QUEUED in statuses and UndoStatus.WAITING not in statuses
-        if run.phase == Phase.AWAITING_UNDO and not (UndoStatus.RUNNING in statuses or is_next_due):
+        if run.phase == Phase.AWAITING_UNDO and not undo_queue.is_busy(run.conversation_id):
             runs.resume(run)

@@ -21,7 +21,16 @@ from agentstate.core.refusals import Invalid, NotAllowed
 from agentstate.runtime.calls import gates
 from agentstate.runtime.definitions import access
 from agentstate.runtime.engine import run_queue, sending, stopping
-from agentstate.runtime.models import Run, RunStatus, ToolCall, open_questions, requests_of
+from agentstate.runtime.models import (
+    Phase,
+    Run,
+    RunStatus,
+    ToolCall,
+    Undo,
+    UndoStatus,
+    open_questions,
+    requests_of,
+)
 from agentstate.runtime.transitions import CallStatus
 
 SHORT_WAIT = timedelta(minutes=1)  # A request stays open through it.
@@ -266,6 +275,8 @@ def _other_waits(run: Run) -> list[Pause]:
 
 def _waits_long() -> Q:
     is_long = Q(paused=True) | Q(due_at__gt=clock.after(SHORT_WAIT))
+    stalled = Undo.objects.filter(conversation=OuterRef("conversation"), status=UndoStatus.WAITING)
+    is_long |= Q(Exists(stalled), phase=Phase.AWAITING_UNDO)
     return Q(is_long, status=RunStatus.WAITING) | Q(status=RunStatus.NEEDS_ATTENTION)
 
 

@@ -25,7 +25,7 @@ from agentstate.core.sweeps import Sweep
 from agentstate.memory import forgetting
 from agentstate.runtime.calls import undo_inputs
 from agentstate.runtime.engine import runs, stopping, undo_queue
-from agentstate.runtime.models import Phase, RehearsedChat, Run, RunKind, RunStatus, ToolCall
+from agentstate.runtime.models import Phase, RehearsedChat, Run, RunStatus, ToolCall
 from agentstate.runtime.privacy import leftovers
 from agentstate.runtime.transitions import AWAITING_RESULT
 
@@ -151,7 +151,7 @@ def require_unheld(conversation: Conversation) -> None:
 
 def halt(conversation: Conversation, *, by: Member | None) -> None:
     """Stop the conversation's runs. It refuses while an effect is running or unsettled."""
-    if conversation.runs.filter(kind=RunKind.UNDO, finished_at=None).exists():
+    if conversation.is_of_undo and conversation.runs.filter(finished_at=None).exists():
         raise Conflict(f"“{conversation}” is an undo that has not ended. Try again once it has.")
     unsettled = conversation.calls.filter(status__in=AWAITING_RESULT)
     if unsettled.exclude(effect="read").exists():

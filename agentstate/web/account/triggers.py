@@ -53,7 +53,7 @@ class Timing(forms.Form):
         widget=forms.TextInput({"autocomplete": "off", "autocapitalize": "off"}),
         help_text="Five fields: minute, hour, day, month and weekday. A * stands for any.",
     )
-    at = WallTime(label="Or once, at", required=False, help_text="For this, leave the cron empty.")
+    at = WallTime(label="Or once, at", required=False, help_text="For this, clear the cron above.")
     timezone = forms.CharField(
         label="Time zone", max_length=64, widget=forms.TextInput({"list": "zones"})
     )

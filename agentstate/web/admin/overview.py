@@ -94,6 +94,12 @@ def _needs(admin: Member, sidebar: Sidebar) -> list[Need]:
             reverse("undos", query={"tab": "failed"}),
         ),
         Need(
+            undos.overdue(admin).count(),
+            "overdue undo{s}",
+            "Each waits for a decision, a retry or a worker.",
+            reverse("undos", query={"tab": "owed"}),
+        ),
+        Need(
             undos.lacking_their_tool(admin).filter(needs_admin=False).count(),
             "owed undo{s} whose tool has gone",
             "Deploy the tool again before they fall due.",

@@ -85,8 +85,8 @@ class Entry:
 
 
 def can_write(branch: Branch, right: str | None) -> bool:
-    """True if a member with this right can write here. A sub-agent's transcript is read-only."""
-    return right in access.TAKING_PART and not branch.caller_id
+    """True if a member with this right can write here. Sub-agents' and undos' are read-only."""
+    return right in access.TAKING_PART and not (branch.caller_id or branch.conversation.is_of_undo)
 
 
 def entries(checkpoints: list[Checkpoint], after: int = 0) -> list[Entry]:

@@ -7,6 +7,9 @@ import pytest
 
 from agentstate import Agent, DidNotHappen, tool
 from agentstate.accounts import scope
+from agentstate.approvals.evidence import sources
+from agentstate.approvals.models import ApprovalRequest
+from agentstate.approvals.slack import blocks
 from agentstate.conversations.models import Conversation
 from agentstate.operations import encrypted
 from agentstate.runtime.control import undos
@@ -95,6 +98,18 @@ def test_the_reviewer_sees_it_and_their_approval_covers_it(
     assert user.get(f"approvals/{request['id']}/")["undone_at"]
 
 
+def test_an_email_and_slack_show_the_expiry_too(team, user, admin, reviewer, chat, mail_server):
+    with_email(team, reviewer, admin)
+    mail_server.start()
+    do(chat, at("grant", days=3))
+    jobs.run_due("notification")
+    with team.scope():
+        request = ApprovalRequest.objects.get()
+        in_slack = json.dumps(blocks.message(request, sources.of(request)))
+    for words in (mail_server.mail[0].get_content(), in_slack):
+        assert "It is undone by revoke 3 days after it runs: on " in words
+
+
 def test_a_users_own_confirmation_covers_no_review(team, user, reviewer, chat, later, done):
     approved(chat, user, at("lock"))
     later(days=8)
@@ -118,11 +133,15 @@ def test_its_sender_cannot_be_rid_of_an_expiry_that_waits(team, user, admin, cha
     for method, path, status in [
         ("POST", f"approvals/{request['id']}/withdrawal/", 403),
         ("POST", f"runs/{request['run']}/stop/", 403),
+        ("POST", f"conversations/{request['conversation']}/messages/", 409),
         ("DELETE", f"conversations/{request['conversation']}/", 409),
     ]:
-        assert user.request(method, path).status_code == status
+        assert user.request(method, path, {"content": "Hi"}).status_code == status
     assert user.request("POST", f"undos/{call}/cancellation/", {"reason": "No"}).status_code == 403
     assert user.get(f"undos/{call}/")["status"] == "waiting"
+    assert "overdue undo" in admin.page("/overview/")
+    assert "The record of an undo" in user.page(f"/chats/{request['conversation']}/")
+    assert "unlock" in user.page(f"/runs/{request['run']}/").lower()
 
 
 def test_asking_early_gains_neither_the_cover_nor_a_delay(team, user, reviewer, chat, later, done):
@@ -209,7 +228,9 @@ def test_one_whose_tool_has_gone_shows_at_once_and_waits_for_it(
     team, admin, chat, load, later, done
 ):
     call = do(chat, at("lend"))
+    assert "tool has gone" not in admin.page("/undos/") + admin.page("/overview/")
     load(Agent("porter", step=doors.follow_script))
+    assert "tool has gone" in admin.page("/undos/")
     assert "owed undo whose tool has gone" in admin.page("/overview/")
     later(days=8)
     assert "porter no longer has the tool revoke" in admin.page("/undos/")

@@ -47,6 +47,23 @@ def test_a_run_whose_actions_were_undone_cannot_be_retried(user):
     assert "/retry/" not in chat.page()
 
 
+def test_a_retry_lets_what_had_no_undo_stand(team, user, admin, load):
+    chat = user.chat("careful")
+    run = chat.say([at("shout"), "fail"])
+    assert "could not be undone" in admin.page("/overview/")
+    load(Agent("careful", step=lambda turn: "Mended.", undo_on_failure=True))
+    user.post(f"runs/{run['id']}/retry/")
+    team.work()
+    assert (chat.run(run)["status"], admin.all("undos/")) == ("completed", [])
+
+
+def test_the_next_message_acts_only_after_the_undos(team, user, done):
+    chat = user.chat("careful")
+    chat.send([at("open_door"), at("open_door", "b"), "fail"])
+    chat.say([at("open_door", "c")])
+    assert done()[2:] == ["close b", "close a", "open c"]
+
+
 def test_older_actions_wait_for_an_undo_that_needs_review(team, user, reviewer, done):
     user.chat("careful").say([at("open_door"), at("suspend"), "fail"])
     reviewer.decide(user.pending()[0])

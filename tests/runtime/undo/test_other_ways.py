@@ -27,6 +27,8 @@ def test_a_graph_that_fails_is_undone_and_is_told_with_the_next_message(user, lo
     chat = user.chat(load(agent))
     assert chat.say("Open")["status"] == "failed"
     assert done() == ["open a", "lend b", "revoke b", "close a"]
+    resumed = {"assistant_id": "graphed", "input": None}
+    assert user.request("POST", f"/langgraph/threads/{chat.id}/runs", resumed).status_code == 409
     chat.say("And now?")
     assert "undone by close" in chat.contents()[-1]
     chat.say("And now?")

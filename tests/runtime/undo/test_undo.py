@@ -6,6 +6,8 @@ import pytest
 
 from agentstate import Agent, DidNotHappen, ToolContext, tool
 from agentstate.runtime.control import verification
+from agentstate.runtime.frontends import pauses
+from agentstate.runtime.models import Run
 from tests.support import doors
 from tests.support.doors import approved, at, do, undo
 from tests.support.provider import Says
@@ -243,7 +245,9 @@ def test_the_same_action_waits_for_its_undo(team, user, reviewer, chat, done):
     run = chat.say([at("suspend")])
     reviewer.decide(next(asked for asked in user.pending() if asked["tool"] == "suspend"))
     team.work()
-    assert "undone" in chat.run(run)["detail"]
+    with team.scope():
+        (pause,) = pauses.of(Run.objects.get(pk=run["id"]), user.member)
+    assert pause.text == "Waiting until the earlier actions have been undone."
     reviewer.decide(of_undo)
     team.work()
     assert done() == ["suspend a", "unlock a", "suspend a"]
