@@ -96,6 +96,7 @@ urlpatterns = [
     path("undos/", undos.listed, name="undos"),
     path("undos/new/", undoing.new, name="new_undo"),
     path("undos/<uuid:pk>/", undoing.detail, name="undo"),
+    path("undos/batches/<uuid:pk>/stop/", undos.stop_batch, name="stop_batch"),
     path("audit/undo/", undos.of_audit, name="undo_from_audit"),
     path("settings/members/<int:pk>/undo/", undos.run_members_now, name="undo_for_member"),
     # Schedules and hooks

@@ -18,7 +18,7 @@ from agentstate.audit import chain
 from agentstate.audit.models import Event
 from agentstate.conversations.models import Conversation
 from agentstate.jobs.models import Job
-from agentstate.runtime.models import ChatSet
+from agentstate.runtime.models import ChatSet, Undo
 from tests.support.agents import scripted
 from tests.support.doors import at, do
 from tests.support.people import Team, deliver
@@ -88,7 +88,7 @@ def ids(team, user, admin):
     admin.submit(f"/rehearsals/sets/add/{chat.id}/", name=SECRET)
     admin.submit("/settings/new-agent/", name="nothing", instructions=SECRET, follows=0)
     rehearsal = rehearse(team, scripted).rehearsal
-    lent = do(user.chat("porter"), at("lend", SECRET))
+    user.post(f"calls/{(lent := do(user.chat('porter'), at('lend', SECRET)))}/undo/")
     deputy = user.name_deputy(admin)
     standing = admin.post(
         "standing-approvals/", tool="wire", when={SECRET: {"at_most": 1}}, per_day=1
@@ -106,6 +106,7 @@ def ids(team, user, admin):
         Job.objects.update(failures=2)
         found = {
             "jobs": Job.objects.latest("pk").pk,
+            "batches": Undo.objects.get().batch,
             "keys": user.member.keys.get().pk,
             "audit": Event.objects.filter(action="tool.called", tool="echo").get().pk,
             "groups": group.pk,

@@ -121,3 +121,24 @@ def test_in_a_browser_it_expires_or_is_undone_by_hand(browser, tmp_path, demo_da
         expect(chat.get_by_text("Undone", exact=True)).to_have_count(2)  # With no reload.
         assert (cluster.sql(STANDING), cluster.sql(REVOKED)) == ([], [(2,)])
         assert "Traceback" not in cluster.output
+
+
+@pytest.mark.slow
+def test_it_is_revoked_after_a_restore_though_its_chat_was_deleted(tmp_path, demo_data):
+    options, key = ["--demo", "--workers", 1], {"AGENTSTATE_ENCRYPTION_KEYS": "k" * 50}
+    with Cluster(tmp_path / "old", *options, copy_of=demo_data, **key) as old:
+        user, manager = old.api("demo-user"), old.api("demo-manager")
+        user.wait_for(run := user.ask("helpdesk", ASK), "waiting")
+        (request,) = manager.all("approvals/", status="pending")
+        manager.write(f"approvals/{request['id']}/decision/", decision="approve")
+        user.wait_for(run, "completed")
+        user.delete(f"conversations/{run['conversation']}/").raise_for_status()
+        old.run("backup", tmp_path / "backup.zip")
+
+    new = Cluster(tmp_path / "new", *options, **key)
+    new.run("restore", tmp_path / "backup.zip")
+    with new:
+        assert new.sql(STANDING) == [("crm",)]
+        new.sql(clocks.moved_by(timedelta(days=8)))
+        eventually(lambda: new.sql(REVOKED) == [(1,)])
+        assert new.sql(STANDING) == []

@@ -129,6 +129,24 @@ def run_owed_now(member: Member, *, by: Member | None) -> int:
     return len(able)
 
 
+def stop_batch(batch: UUID, *, by: Member) -> int:
+    """Take back those of a batch that have not begun. Returns how many. An expiry stays owed."""
+    by.require_admin()
+    with scope.of_organisation(by.organisation_id):
+        queued = Undo.objects.filter(batch=batch, status=UndoStatus.QUEUED)
+        with _locked([*queued.values_list("pk", flat=True)], by.organisation_id):
+            for undo in (stopped := [*queued]):
+                if undo.has_fallen_due:
+                    undo_queue.fail(undo, "An admin stopped it.", must_alert=False)
+                    continue
+                undo.status = UndoStatus.OWED if undo.due_at else UndoStatus.CANCELLED
+                undo.kept = undo.kept if undo.due_at else None
+                undo.save()
+                owed_undos.record_change(undo, "undo.stopped", by)
+            undo_queue.look_now(by.organisation_id)
+    return len(stopped)
+
+
 def put_off(undo: Undo, until: datetime, *, by: Member, reason: str) -> None:
     with _interrupted(undo, by, reason):
         if not undo.due_at:

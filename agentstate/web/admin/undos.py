@@ -1,8 +1,10 @@
 """An admin's list of undos, and undoing what the audit explorer has found."""
 
+from uuid import UUID
+
 from django import forms
 from django.db.models import Count
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
@@ -51,6 +53,7 @@ def listed(request: Request) -> HttpResponse:
         following=following,
         is_filtered=chosen.keys() & {"batch", "member", "gone"},
         progress=by_status if batch else [],
+        batch=batch,
     )
 
 
@@ -63,6 +66,14 @@ def of_audit(request: Request) -> HttpResponse:
         query = QueryForm(request.GET, request.user.organisation_id).checked()
         call_ids = query.action_ids(undos.MAX_AT_ONCE + 1)
     return undo_preview.show(request, call_ids, back="")
+
+
+@page("POST", admins_only=True)
+def stop_batch(request: Request, pk: UUID) -> HttpResponse:
+    if not undos.of(request.user, "all").filter(batch=pk).exists():
+        raise Http404
+    news = f"{undos.stop_batch(pk, by=request.user):,} had not begun, and will not."
+    return go_to(request, reverse("undos", query={"tab": "all", "batch": str(pk)}), news)
 
 
 @page("POST", admins_only=True)

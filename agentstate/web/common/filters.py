@@ -16,10 +16,11 @@ from agentstate.accounts.models import Member
 from agentstate.approvals import conditions, deciders, inbox
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations import search
-from agentstate.conversations.models import Retention
+from agentstate.conversations.models import Conversation, Retention
 from agentstate.conversations.states import difference
 from agentstate.core import clock, exact
 from agentstate.core.searching import TextQuery
+from agentstate.runtime.models.undos import OUTSTANDING
 from agentstate.runtime.triggers import schedules
 from agentstate.web.common import text
 from agentstate.web.common.transcript import MAX_RESULT, Entry
@@ -197,3 +198,12 @@ def _time(moment: datetime, words: str) -> SafeString:
 def record_notice(organisation_id: int) -> str:
     with scope.of_organisation(organisation_id, atomic=False):
         return Retention.of(organisation_id).notice
+
+
+@register.filter
+def deletion_notice(conversation: Conversation) -> str:
+    """What outlasts the chat, and what goes with it that its owner might not think of."""
+    notice = record_notice(conversation.organisation_id)
+    if conversation.undos.filter(OUTSTANDING).exists():
+        return f"Actions that are due to be undone will still be, and no other can be. {notice}"
+    return notice

@@ -141,7 +141,7 @@ def test_its_sender_cannot_be_rid_of_an_expiry_that_waits(team, user, admin, cha
     assert user.get(f"undos/{call}/")["status"] == "waiting"
     assert "overdue undo" in admin.page("/overview/")
     assert "The record of an undo" in user.page(f"/chats/{request['conversation']}/")
-    assert "unlock" in user.page(f"/runs/{request['run']}/").lower()
+    assert "Waiting" in user.page(f"/runs/{request['run']}/")
 
 
 def test_asking_early_gains_neither_the_cover_nor_a_delay(team, user, reviewer, chat, later, done):
@@ -287,6 +287,7 @@ def test_a_deleted_chat_leaves_only_what_is_owed_and_only_until_then(
 ):
     chat = user.chat("porter", context={"shop": 7})
     unowed, owed = do(chat, at("open_door")), do(chat, ["book", {"account": "ACCT-KEPT-1"}])
+    assert "Actions that are due to be undone will still be" in chat.page()
     user.request("DELETE", chat.path)
     assert undo(admin, unowed) == 404
     (row,) = superuser.execute("SELECT u::text FROM runtime_undo u WHERE call_id = %s", [owed])

@@ -86,6 +86,20 @@ def test_an_admin_undoes_all_that_one_version_did(team, user, admin, load, done)
     assert done()[6:] == ["revoke b", "close a"]
 
 
+def test_an_admin_stops_the_rest_of_a_batch(team, user, admin, chat, later, done):
+    do(chat, at("lend"), at("open_door", "b"), at("open_door", "c"))
+    page = admin.submit("/undos/new/", calls=" ".join(call["id"] for call in chat.calls()))
+    (stop,) = re.findall(r'action="(/undos/batches/.*?)"', page)
+    team.start_undos()
+    assert user.browser.post(stop).status_code == 403
+    assert "2 had not begun" in admin.submit(stop)
+    team.work()
+    assert done()[3:] == ["close c"]
+    later(days=8)
+    assert done()[4:] == ["revoke a"]
+    assert len(user.all("conversations/?archived=true")) == 0  # Undos do not fill their lists.
+
+
 def test_in_a_batch_a_wait_for_review_holds_up_only_its_own_chat(team, user, admin, reviewer, done):
     calls = [do(user.chat("porter"), at("open_door", "other"))]
     chat = user.chat("porter")
