@@ -70,7 +70,7 @@ class Masks:
     def __bool__(self) -> bool:
         return bool(self._values)
 
-    def mask_all(self, values: list[Scalar], sender_id: int) -> tuple[list[str], bool]:
+    def mask_all(self, values: list[Scalar], sender_id: int | None) -> tuple[list[str], bool]:
         """A mask for each value, and whether any of them is new to the conversation."""
         masks = [self._name(value) for value in values]
         return masks, self._store(dict(zip(masks, values, strict=True)), sender_id)

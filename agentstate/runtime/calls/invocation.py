@@ -72,7 +72,8 @@ def reconcile(tool: Tool | None, doubtful: ToolCall, tip: Tip) -> Outcome | None
         return None
     if result is None or (result == [] and inspect.isgeneratorfunction(tool.reconcile)):
         return None
-    return results.success(result, ctx.state, doubtful.run, tip.masks, tool.result_marks)
+    state = None if doubtful.run.origin else ctx.state
+    return results.success(result, state, doubtful.run, tip.masks, tool.result_marks)
 
 
 def _through_outages(function: Callable[..., Outcome]) -> Callable[..., Outcome]:

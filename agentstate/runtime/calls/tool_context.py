@@ -42,6 +42,8 @@ def context(
     call: ToolCall, state: Callable[[], State], report: Callable[..., None] | None = None
 ) -> ToolContext:
     run, copy = call.run, state if isinstance(state, StateCopy) else StateCopy(state)
+    if origin := run.origin:  # A copy of its own, so that its changes are not saved.
+        copy = StateCopy(lambda: origin.state)
     chat_id = run.undo_terms.conversation or str(call.conversation_id)
     return ToolContext(
         user=run.sender.username,

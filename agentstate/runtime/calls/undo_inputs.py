@@ -27,9 +27,10 @@ class Inputs:
     context: dict[str, Any]
     sensitive: dict[str, Any]  # The values behind the masks in the rest.
 
-    def moved_to(self, masks: Masks, sender_id: int) -> "Inputs":
+    def moved_to(self, masks: Masks) -> "Inputs":
         """The same with another conversation's masks, since each conversation has its own."""
-        names, _ = masks.mask_all([*self.sensitive.values()], sender_id)
+        # With no sender: some may be other people's, so none goes in the sender's download.
+        names, _ = masks.mask_all([*self.sensitive.values()], None)
         renamed = dict(zip(self.sensitive, names, strict=True))
         masked = exact.dumps(
             {"arguments": self.arguments, "result": self.result, "state": self.state}

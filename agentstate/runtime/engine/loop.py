@@ -98,8 +98,8 @@ def _work(lease: Lease, agent: Agent | None) -> None:
 
 
 def _go_on(lease: Lease, agent: Agent) -> None:
-    if lease.run.undoes and not lease.tip.asking:
-        undo_runs.take_step(lease, agent)
+    if lease.run.undoes:
+        undo_runs.go_on(lease, agent)
     elif agent.graph and not lease.tip.asking:
         from agentstate.runtime.drivers.graph import hosting  # Slow to import, and large.
 

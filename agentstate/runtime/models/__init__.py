@@ -17,6 +17,7 @@ from agentstate.runtime.models.rehearsals import (
 from agentstate.runtime.models.runs import (
     TOKEN_COUNTS,
     Answer,
+    Origin,
     OutsideEvent,
     Replay,
     Run,

@@ -85,6 +85,17 @@ class Replay:
     preferences: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What an undo's tool sees of its action's chat.
+
+    It is never stored with the undo, whose sender may have lost the right to read that chat.
+    """
+
+    state: dict[str, Any]
+    context: dict[str, Any]
+
+
 class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     kind = models.CharField(max_length=16, choices=RunKind, default=RunKind.AGENT)
@@ -141,6 +152,7 @@ class Run(models.Model):
 
     redactor: Redactor | None = None  # See context.secrets.
     replay: Replay | None = None
+    origin: Origin | None = None  # For an undo, once a worker has it.
     # Its message, while the worker knows that nothing has been recalled for it yet.
     opening: Checkpoint | None = None
 
@@ -182,6 +194,8 @@ class Run(models.Model):
 
     @property
     def context(self) -> dict[str, Any]:
+        if self.origin:
+            return self.origin.context
         return {**(self.conversation.context or {}), **(self.own_context or {})}
 
     @property

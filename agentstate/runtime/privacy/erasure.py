@@ -27,7 +27,6 @@ from agentstate.conversations.messages import ERASED, Call, Message
 from agentstate.conversations.models import Checkpoint, Conversation, Feedback, Import
 from agentstate.core.refusals import Conflict
 from agentstate.memory import forgetting
-from agentstate.runtime.engine import undo_queue
 from agentstate.runtime.models import McpSession, OutsideEvent, Spending, ToolCall, Undo
 from agentstate.runtime.models.undos import OUTSTANDING
 from agentstate.runtime.privacy import guests, retention
@@ -109,7 +108,6 @@ def _erase_turns(conversation: Conversation, member: Member, by: Member | None) 
     _drop_unused_values(conversation)
     conversation.prompts.all().delete()
     conversation.rehearsals.all().delete()  # Any of its turns may repeat their words.
-    undo_queue.expire_runs_of(conversation)  # Each has a copy of the state.
     thread_store.clear(conversation)  # A hosted graph starts again from the messages.
     artifacts.erase(conversation, member)
     record_change("conversation.turns_erased", conversation, by)

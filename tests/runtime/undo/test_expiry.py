@@ -309,6 +309,20 @@ def test_a_deleted_chat_leaves_only_what_is_owed_and_only_until_then(
         assert not Conversation.objects.exists()
 
 
+def test_a_former_guests_expiry_shows_them_nothing_more_of_the_chat(team, user, later, done):
+    chat, guest = user.chat("porter", context={"shop": "ours-alone"}), team.add("user")
+    undo(user, do(chat, ["book", {"account": "ACCT-OWNERS"}]))
+    chat.share(guest, "take_part")
+    do(chat.seen_by(guest), at("lend"))
+    chat.share(guest, None)
+    later(days=8)
+    assert done()[-1] == "revoke a"
+    archive = zipfile.ZipFile(io.BytesIO(guest.download("members/me/data/")))
+    theirs = b"".join(map(archive.read, archive.namelist()))
+    assert b"This undoes lend" in theirs
+    assert [word for word in (b"ours-alone", b"booked", b"ACCT-OWNERS") if word in theirs] == []
+
+
 def test_an_undos_own_conversation_goes_with_the_chat(team, user, chat):
     undo(user, do(chat, at("open_door")))
     user.request("DELETE", chat.path)

@@ -21,6 +21,7 @@ from agentstate.audit.explorer import Query
 from agentstate.conversations import storage
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core import clock
+from agentstate.jobs.models import Job
 from agentstate.runtime.control import verification
 from agentstate.runtime.engine import leases
 from agentstate.runtime.models import Run, ToolCall
@@ -237,6 +238,7 @@ class Life(Reviewing, Undoing, RuleBasedStateMachine):
         self.note_uses_of_standing_approvals()
         with self.team.scope():
             Run.objects.filter(phase__startswith="held_by").update(due_at=clock.Now(), crashes=0)
+            Job.objects.filter(kind=Job.Kind.UNDO, is_held=True).update(due_at=clock.Now())
         self.each_new_effect_is_no_silent_repeat_and_was_allowed()
 
     # The promises
@@ -312,7 +314,9 @@ class Life(Reviewing, Undoing, RuleBasedStateMachine):
         for person in shut_out:
             assert person.request("GET", f"{self.chat.path}messages/").status_code == 404
             with scope.of_member(person.member):
-                assert not Checkpoint.objects.exists()
+                assert not Checkpoint.objects.filter(
+                    branch__conversation__is_of_undo=False
+                ).exists()
         for request in [] if self.right else self.guest.all("approvals/")[-1:]:
             assert self.mark(self.owner) not in self.guest.page(f"/approvals/{request['id']}/")
 

@@ -96,4 +96,5 @@ class Undoing:
             self.settle()
             self.expire_loans()
             self.work(None)
-        assert self.loans.keys() - self.let_stand <= self.taken_back
+        left = self.loans.keys() - self.let_stand - self.taken_back
+        assert not left, [self.admin.request("GET", f"calls/{key}/").text for key in left]
