@@ -335,7 +335,8 @@ def _expiry_note(call: ToolCall, outcome: Outcome) -> str:
     if not (call.undo_after and outcome.status == CallStatus.SUCCEEDED):
         return ""
     call.finished_at = call.finished_at or clock.now()
-    return f"It is due to be undone on {clock.in_words(call.finished_at + call.undo_after)}."
+    due_at = call.finished_at + call.undo_after
+    return f"When it ran, it was set to be undone on {clock.in_words(due_at)}."
 
 
 def _note(call: ToolCall) -> str:

@@ -41,6 +41,8 @@ def wake_on_commit(job_id: UUID | int, *, task: str = TASK) -> None:
 
 
 def wake(job_id: UUID | int, *, task: str = TASK) -> None:
+    if not current_app.conf.broker_url:  # As in a command. Celery would try RabbitMQ on localhost.
+        return
     try:
         current_app.send_task(task, [str(job_id)], ignore_result=True, retry=False)
     except (KombuError, *valkey.OUTAGES) as error:

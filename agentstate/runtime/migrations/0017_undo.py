@@ -13,7 +13,7 @@ class Migration(migrations.Migration):
     dependencies = [
         ("accounts", "0009_review_desk"),
         ("approvals", "0010_undo"),
-        ("conversations", "0013_jobs"),
+        ("conversations", "0014_undo"),
         ("runtime", "0016_data_of_release_0_1"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
@@ -295,9 +295,17 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="undo",
             constraint=agentstate.core.policies.Policy(
-                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(sender_id = (SELECT scope_member()), true) OR (SELECT true FROM conversations_conversation parent WHERE parent.id = conversation_id))",
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (SELECT scope_member()) IS NULL",
                 command="ALL",
                 name="undo_scope",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="undo",
+            constraint=agentstate.core.policies.Policy(
+                "coalesce(organisation_id = (SELECT scope_organisation()), true) AND (coalesce(sender_id = (SELECT scope_member()), true) OR (SELECT true FROM conversations_conversation parent WHERE parent.id = conversation_id))",
+                command="SELECT",
+                name="undo_seen",
             ),
         ),
         # A kind of finding is new, and a turn's rank is the place of its gravest kind.

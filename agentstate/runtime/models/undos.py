@@ -9,7 +9,9 @@ from agentstate.accounts.models import Member, Organisation, unindexed_key
 from agentstate.approvals.models import ApprovalRequest
 from agentstate.conversations.models import Conversation
 from agentstate.core.encryption import EncryptedField
-from agentstate.core.policies import Policy, follows, owned
+from agentstate.core.policies import NOT_FOR_MEMBERS, Policy, follows, owned
+
+_IN_A_SEEN_CHAT = follows("conversations_conversation", "conversation_id")
 
 
 class UndoStatus(models.TextChoices):
@@ -101,12 +103,8 @@ class Undo(models.Model):
             ),
         ]
         constraints = [
-            Policy(
-                owned(
-                    "sender_id", or_else=follows("conversations_conversation", "conversation_id")
-                ),
-                name="undo_scope",
-            )
+            Policy(NOT_FOR_MEMBERS, name="undo_scope"),
+            Policy(owned("sender_id", or_else=_IN_A_SEEN_CHAT), name="undo_seen", command="SELECT"),
         ]
 
     def review(self) -> ApprovalRequest | None:

@@ -16,6 +16,8 @@ from agentstate.runtime.control import undos
 from agentstate.runtime.models import Undo
 from agentstate.runtime.privacy import retention
 from tests.support import doors, jobs
+from tests.support.bank import Bank
+from tests.support.cluster import eventually
 from tests.support.doors import approved, at, do, undo
 from tests.support.listeners import with_email
 
@@ -138,6 +140,8 @@ def test_its_sender_cannot_be_rid_of_an_expiry_that_waits(team, user, admin, cha
     ]:
         assert user.request(method, path, {"content": "Hi"}).status_code == status
     assert user.request("POST", f"undos/{call}/cancellation/", {"reason": "No"}).status_code == 403
+    with scope.of_member(user.member):  # Not even if a view forgot to check.
+        assert Undo.objects.update(due_at=None) == 0
     assert user.get(f"undos/{call}/")["status"] == "waiting"
     assert "overdue undo" in admin.page("/overview/")
     assert "The record of an undo" in user.page(f"/chats/{request['conversation']}/")
@@ -264,6 +268,17 @@ def test_removing_a_member_offers_to_run_theirs_now(team, user, admin, chat, don
     assert "2 actions are being undone" in admin.submit(f"{page}remove/", undo="1")
     team.work()
     assert done()[2:] == ["revoke b", "revoke a"]
+
+
+@pytest.mark.slow
+def test_the_command_that_removes_a_member_offers_it_too(cluster):
+    leaver = cluster.member("leaver-with-a-loan")
+    leaver.wait_for(leaver.ask("porter", json.dumps([at("lend", "leavers")])), "completed")
+    removal = ["user", "remove", "leaver-with-a-loan"]
+    assert "Undos still owed for them: 1." in cluster.run(*removal).stdout
+    ran = cluster.run(*removal, "--undo")
+    assert (ran.stdout, ran.stderr) == ("Undos that the workers will now run: 1.\n", "")
+    eventually(lambda: "revoke leavers" in doors.done(Bank(cluster.folder)))
 
 
 def test_erasure_waits_for_what_is_owed(team, user, admin, chat):

@@ -221,7 +221,7 @@ def test_a_model_is_told_of_the_expiry_and_of_the_undo(user, load, provider):
     chat = user.chat(load(Agent("lender", tools=[doors.lend], memory_tokens=0)))
     provider.script += [Says(calls=[("c1", "lend", '{"door": "a"}')]), Says("Lent."), Says("Back.")]
     chat.say("Lend me a")
-    assert "It is due to be undone on" in json.dumps(provider.requests[-1])
+    assert "it was set to be undone on" in json.dumps(provider.requests[-1])
     undo(user, chat.calls()[0]["id"])
     chat.say("Do I have it?")
     sent = json.dumps(provider.requests[-1])
