@@ -111,7 +111,8 @@ class _Step:
                 outline.of(tip.branch),
                 Window.at(tip.branch, tip.position, tip.in_memory),
             )
-            unseen = [*self.turn.effects, *self._waiting()] if about.may_hide_effects else []
+            unseen = [*self.turn.effects] if about.may_hide_effects else []
+            unseen += self._waiting() if about.is_forked else []
         window = window.with_notes(unseen, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens
         shown = attachments.shown(self.run.conversation, window.spoken, abilities, size)
