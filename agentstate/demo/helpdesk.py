@@ -47,7 +47,7 @@ def grant_access(
         )
     if not is_new:  # Or the earlier grant's expiry would cut this one short.
         raise DidNotHappen(f"You have access to the {system} already.")
-    return f"You now have access to the {system}, for {days} day{pluralize(days)}."
+    return f"You now have access to the {system}. It ends in {days} day{pluralize(days)}."
 
 
 def follow_rules(turn: Turn) -> Reply | Call | str:

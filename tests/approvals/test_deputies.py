@@ -153,3 +153,9 @@ def test_an_appointment_is_in_the_download_and_ends_with_a_removal(reviewer, dep
 
 def _downloaded(person, name):
     return zipfile.ZipFile(io.BytesIO(person.download("members/me/data/"))).read(name)
+
+
+def test_the_pages_that_pass_on_and_reassign_suggest_names(user, reviewer, admin):
+    path = f"/approvals/{user.file()['id']}/"
+    for person, page in [(reviewer, "pass/"), (admin, "reassign/")]:
+        assert f'<option value="{admin.name}"' in person.page(path + page)

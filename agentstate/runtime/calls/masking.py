@@ -6,10 +6,13 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
+from django.db.models import Q
+
 from agentstate.accounts import scope
 from agentstate.conversations import changes, late_masking
 from agentstate.conversations.masks import MASK, Masks
 from agentstate.conversations.messages import Call, Message
+from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core import exact
 from agentstate.runtime.calls.late_masking import mask_records
 from agentstate.runtime.definitions import sensitive
@@ -31,7 +34,8 @@ def masked(value: Any, marks: Schema, run: Run, masks: Masks) -> Any:
         for holder in [reduce(getitem, above, root)]
         if not MASK.fullmatch(str(holder[key]))
     ]
-    names = _learn([holder[key] for holder, key in places], run, masks) if places else []
+    values = [holder[key] for holder, key in places]
+    names = _learn(values, run, masks, run.sender_id) if places else []
     for (holder, key), name in zip(places, names, strict=True):
         holder[key] = name
     return masks.mask(root[0])
@@ -74,11 +78,26 @@ def draft_for(agent: Agent, masks: Masks, shown: Draft) -> Draft:
     return Draft() if masks or agent.can_write_sensitive else shown
 
 
-def _learn(values: list[Any], run: Run, masks: Masks) -> list[str]:
+def _learn(values: list[Any], run: Run, masks: Masks, sender_id: int | None) -> list[str]:
     with scope.of_organisation(run.organisation_id):
         conversation = changes.lock(run.conversation_id)
-        names, is_news = masks.mask_all(values, run.sender_id)
+        names, is_news = masks.mask_all(values, sender_id)
         if is_news:
             earlier = late_masking.apply(conversation, run.branch, masks, values)
             mask_records(conversation, earlier, masks)
+            for undo_run in _undos_of(conversation, earlier):
+                _learn(values, undo_run, Masks.of(undo_run), None)
     return names
+
+
+def _undos_of(conversation: Conversation, changed: list[Checkpoint]) -> list[Run]:
+    """The runs that undo these messages' calls, and so quote them.
+
+    One that a worker may hold is left out, since a worker locks the two chats in the other order.
+    """
+    if not changed:
+        return []
+    asked_in = Q(call__checkpoint_id__in=[checkpoint.pk for checkpoint in changed])
+    answered_in = Q(call__position__in=[checkpoint.position for checkpoint in changed])
+    undone = conversation.undos.filter(asked_in | answered_in).values("pk")
+    return [*Run.objects.filter(undoes__in=undone, due_at=None)]

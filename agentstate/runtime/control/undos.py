@@ -211,7 +211,11 @@ def _cause(undo: Undo, by: Member | None) -> Undo.Cause:
     """An approval covers an undo before its time only if an admin, for someone else, asks."""
     is_for_the_organisation = not by or (by.is_admin and by.pk != undo.sender_id)
     is_expiry = undo.due_at and (undo.has_fallen_due or is_for_the_organisation)
-    return Undo.Cause.EXPIRY if is_expiry else Undo.Cause.ASKED
+    if is_expiry:
+        return Undo.Cause.EXPIRY
+    # What a failure has left stays the admins' business, even if this try is turned down.
+    is_left_by_failure = undo.needs_admin and undo.cause == Undo.Cause.FAILURE
+    return Undo.Cause.FAILURE if is_left_by_failure else Undo.Cause.ASKED
 
 
 @contextmanager

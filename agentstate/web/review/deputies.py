@@ -75,7 +75,7 @@ def pass_on(request: Request, found: ApprovalRequest) -> HttpResponse:
     if form.submit(partial(deputies.pass_on, found, by=request.user)):
         return back_to_list(request, "inbox", f"Passed on to {form.cleaned_data['to']}.")
     return render(
-        request, "approvals/handing.html", form=form, approval=found, members=grants.member_names()
+        request, "approvals/handing.html", form=form, approval=found, names=grants.member_names()
     )
 
 
@@ -87,5 +87,5 @@ def reassign(request: Request, found: ApprovalRequest) -> HttpResponse:
         return go_to(
             request, reverse("approval", args=[found.pk], query=request.GET), "Reassigned."
         )
-    context = {"approval": found, "is_reassigning": True, "holders": grants.suggestions()}
+    context = {"approval": found, "is_reassigning": True, "names": grants.suggestions()}
     return render(request, "approvals/handing.html", form=form, **context)

@@ -5,7 +5,7 @@ import pytest
 from agentstate import Agent, DidNotHappen
 from agentstate.testing import Harness
 from tests.support import doors
-from tests.support.doors import at
+from tests.support.doors import approved, at, undo
 
 
 def test_a_failed_run_undoes_its_actions_and_its_sub_agents_newest_first(user, done):
@@ -72,6 +72,16 @@ def test_older_actions_wait_for_an_undo_that_needs_review(team, user, reviewer, 
     reviewer.decide(user.pending()[0])
     team.work()
     assert done()[2:] == ["unlock a", "close a"]
+
+
+def test_a_user_cannot_take_what_a_failure_left_off_the_admins_list(team, user, admin, reviewer):
+    call = approved(user.chat("careful"), reviewer, at("suspend"), "fail")
+    reviewer.decide(user.pending()[0], "reject", comment="No")
+    team.work()
+    undo(user, call)
+    user.post(f"approvals/{user.pending()[0]['id']}/withdrawal/")
+    team.work()
+    assert [left["call"] for left in admin.all("undos/?needs_admin=true")] == [call]
 
 
 def test_an_action_in_doubt_is_undone_once_it_is_settled(team, user, admin, faults, done):

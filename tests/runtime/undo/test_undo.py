@@ -71,6 +71,14 @@ def test_it_gets_real_values_the_whole_result_and_the_chats_context(user, admin,
     assert user.all("calls/")[0]["arguments"]["account"].startswith("[masked")
 
 
+def test_a_value_that_is_marked_later_is_masked_in_its_undo_too(user, admin, chat):
+    undo(user, do(chat, at("open_door", "ACCT-MARKED-LATE")))
+    assert "ACCT-MARKED-LATE" in json.dumps(admin.all("audit/?tool=close"))
+    chat.say([["book", {"account": "ACCT-MARKED-LATE"}]])
+    assert "ACCT-MARKED-LATE" not in json.dumps([admin.all("audit/"), admin.all("calls/")])
+    assert verification.verify(user.team.organisation.pk, by=None).problem == ""
+
+
 def test_only_its_sender_its_approver_and_admins_may(team, user, reviewer, chat, done):
     call = approved(chat, reviewer, at("grant"))
     chat.share(guest := team.add("user"), "take_part")
