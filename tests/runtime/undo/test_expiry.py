@@ -264,7 +264,7 @@ def test_it_is_owed_from_when_the_call_is_known_to_have_happened(
 def test_removing_a_member_offers_to_run_theirs_now(team, user, admin, chat, done):
     do(chat, at("lend"), at("lend", "b"))
     page = f"/settings/members/{user.member.pk}/"
-    assert "Remove them, and run their undos now" in admin.page(page)
+    assert "Remove, and run undos now" in admin.page(page)
     assert "2 actions are being undone" in admin.submit(f"{page}remove/", undo="1")
     team.work()
     assert done()[2:] == ["revoke b", "revoke a"]
