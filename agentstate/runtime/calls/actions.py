@@ -72,7 +72,7 @@ class Action:
     @cached_property
     def undo_tool(self) -> str:
         """The undo that is owed or was begun, or else the one that the tool's code names now."""
-        if self.undo.due_at or self.undo.kept or (self.status and self.undo.is_taken_up):
+        if self.undo.due_at or self.undo.kept or self.undo.is_taken_up:
             return self.undo.undo_tool
         agent = self.call and not self.call.run.undoes and registry.for_run(self.call.run)
         tool = agent.find_tool(self.tool) if agent else None

@@ -16,7 +16,7 @@ from agentstate.conversations.models import LAST_POSITION, Branch, Checkpoint, C
 from agentstate.conversations.tips import Tip
 from agentstate.core import database
 from agentstate.runtime.models import MAY_HAVE_TAKEN_EFFECT, ToolCall, Undo
-from agentstate.runtime.models.undos import UNDER_WAY, UNDONE
+from agentstate.runtime.models.undos import DONE_OR_UNDER_WAY, UNDONE
 from agentstate.runtime.transitions import CallStatus
 
 MAX_SHOWN = 50
@@ -150,7 +150,7 @@ def unseen(branch: Branch, *, until: datetime | None = None) -> list[PastEffect]
 
 def undos(conversation_id: UUID, *, until: datetime | None = None) -> list[PastEffect]:
     """The chat's latest undos that are done or under way, oldest first. No message shows one."""
-    begun = Undo.objects.filter(conversation=conversation_id, status__in=[*UNDER_WAY, "done"])
+    begun = Undo.objects.filter(conversation=conversation_id, status__in=DONE_OR_UNDER_WAY)
     begun = begun.filter(asked_at__lte=until) if until else begun
     if not (rows := [*begun.order_by("-asked_at")[:MAX_SHOWN]][::-1]):
         return []

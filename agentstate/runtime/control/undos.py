@@ -20,7 +20,7 @@ from agentstate.runtime.calls.actions import Action
 from agentstate.runtime.definitions.expiry import LONGEST
 from agentstate.runtime.engine import permissions, runs, undo_queue, undo_starts
 from agentstate.runtime.models import ToolCall, Undo, UndoStatus
-from agentstate.runtime.models.undos import HAS_A_RUN
+from agentstate.runtime.models.undos import HAS_A_RUN, UNDER_WAY
 from agentstate.runtime.reporting import live
 from agentstate.runtime.transitions import AWAITING_RESULT
 
@@ -31,7 +31,7 @@ WHO_MAY = "Only its sender, whoever approved it and admins can undo an action."
 TABS = {
     "failed": Q(needs_admin=True),
     "owed": Q(due_at__isnull=False),
-    "under_way": Q(status__in=[UndoStatus.UNSETTLED, UndoStatus.QUEUED, *HAS_A_RUN]),
+    "under_way": Q(status__in=[UndoStatus.UNSETTLED, *UNDER_WAY]),
     "all": Q(),
 }
 

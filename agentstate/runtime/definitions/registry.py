@@ -119,7 +119,6 @@ def for_undoing(organisation_id: int, name: str, is_from_toolbox: bool) -> Agent
     else:
         return None
     agent.tools, agent.servers, agent.graph = agent.tools_with_undos(), [], None
-    agent.undo_on_failure = False
     return agent
 
 

@@ -27,10 +27,11 @@ class UndoStatus(models.TextChoices):
 
 HAS_A_RUN = [UndoStatus.RUNNING, UndoStatus.WAITING]
 UNDER_WAY = [UndoStatus.QUEUED, *HAS_A_RUN]
+DONE_OR_UNDER_WAY = [*UNDER_WAY, UndoStatus.DONE]
 OUTSTANDING = Q(due_at__isnull=False) | Q(status__in=UNDER_WAY)  # Of undos.
 # Of calls.
 UNDONE = Q(undo__status=UndoStatus.DONE)
-TAKEN_BACK = Q(undo__status__in=[*UNDER_WAY, UndoStatus.DONE])
+TAKEN_BACK = Q(undo__status__in=DONE_OR_UNDER_WAY)
 
 
 class UndoTerms(NamedTuple):

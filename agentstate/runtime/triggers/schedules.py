@@ -183,8 +183,9 @@ def _tick(schedule: Schedule) -> None:
         schedule.next_at, schedule.detail = next(times_after(schedule, now), None), ""
         schedule.status = Status.ACTIVE if schedule.next_at else Status.DONE
         schedule.save(update_fields=["next_at", "detail", "status"])
-        done = Schedule.objects.filter(owner=schedule.owner_id, status=Status.DONE)
-        Schedule.objects.filter(pk__in=done.order_by("-at").values("pk")[KEPT_DONE:]).delete()
+        if schedule.status == Status.DONE:
+            done = Schedule.objects.filter(owner=schedule.owner_id, status=Status.DONE)
+            Schedule.objects.filter(pk__in=done.order_by("-at").values("pk")[KEPT_DONE:]).delete()
 
 
 def times_after(schedule: Schedule, moment: datetime) -> Iterator[datetime]:

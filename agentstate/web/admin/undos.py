@@ -39,6 +39,7 @@ def listed(request: Request) -> HttpResponse:
     if batch := chosen.get("batch"):
         found = found.filter(batch=batch)
     order = "due_at" if tab == "owed" else "-acted_at"
+    # Not `paging.page`: the last row shown may have left this tab, and so have no due time.
     last = found.filter(pk=chosen["after"]).first() if "after" in chosen else None
     rows, following = paging.first(
         paging.following(found.select_related("sender"), order, last), PAGE

@@ -118,11 +118,16 @@ def edit(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
     member, shown = request.user, branch_of(request, pk)
     waiting = transcript.waiting_requests(shown, here=True)
     own = [asked for asked in waiting if asked.requester_id == member.pk]
-    later = actions.with_effects(effects.after(shown, found.position))
-    context: dict[str, Any] = {"checkpoint": found, "branch": shown, "waiting": own}
-    context |= {"actions": actions.of_calls(later, MAX_LISTED), "action_count": later.count()}
+
+    def show_form(**values: Any) -> HttpResponse:
+        later = actions.with_effects(effects.after(shown, found.position))
+        values |= {"actions": actions.of_calls(later, MAX_LISTED), "action_count": later.count()}
+        return render(
+            request, "travel/edit.html", checkpoint=found, branch=shown, waiting=own, **values
+        )
+
     if request.method == "GET":
-        return render(request, "travel/edit.html", key=uuid.uuid4().hex, **context)
+        return show_form(key=uuid.uuid4().hex)
     content, key = MessageForm.of(request).values()
     choice = request.POST.get("waiting")
     to_undo = [*selections.ticked(request, "call", MAX_LISTED)] if "call" in request.POST else []
@@ -132,9 +137,7 @@ def edit(request: Request, pk: UUID, checkpoint_id: int) -> HttpResponse:
         if not request.htmx:
             raise Invalid("A request is waiting. Choose whether to withdraw it or to keep it.")
         # It was filed while they were typing.
-        return render(
-            request, "travel/edit.html", key=key, typed=content, ticked=to_undo, **context
-        )
+        return show_form(key=key, typed=content, ticked=to_undo)
     with transaction.atomic():
         if choice == "withdraw":
             for late in travel.withdraw(shown.conversation, seen, by=member):
