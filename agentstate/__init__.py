@@ -4,6 +4,7 @@ from agentstate.approvals.policy import Approval
 from agentstate.conversations.messages import Call, File, Message
 from agentstate.runtime.definitions.agents import Agent, Reply, Turn
 from agentstate.runtime.definitions.builtin import ask_user, record_tools, sleep, wait_for_event
+from agentstate.runtime.definitions.documents import Documents
 from agentstate.runtime.definitions.mcp.servers import McpServer
 from agentstate.runtime.definitions.sensitive import Sensitive
 from agentstate.runtime.definitions.toolboxes import Toolbox
@@ -16,6 +17,7 @@ __all__ = [
     "Call",
     "CallFailed",
     "DidNotHappen",
+    "Documents",
     "File",
     "McpServer",
     "Message",

@@ -99,6 +99,7 @@ INSTALLED_APPS = [
     "agentstate.conversations",
     "agentstate.approvals",
     "agentstate.memory",
+    "agentstate.documents",
     "agentstate.runtime",
     "agentstate.web",
     "agentstate.demo",
@@ -340,6 +341,7 @@ SPECTACULAR_SETTINGS = {
         "RunStatus": "agentstate.runtime.transitions.RunStatus",
         "CallStatus": "agentstate.runtime.transitions.CallStatus",
         "ImportStatus": "agentstate.conversations.models.Import.Status",
+        "DocumentStatus": "agentstate.documents.models.Version.Status",
         "ScheduleStatus": "agentstate.runtime.models.Schedule.Status",
         "ApprovalStatus": "agentstate.approvals.models.Status",
         "ActivityKind": "agentstate.approvals.models.Activity.Kind",
@@ -389,7 +391,6 @@ LOGGING = {
     "loggers": {
         "agentstate": {"level": env.choice("AGENTSTATE_LOG_LEVEL", "warning", "info").upper()},
         "django": {"handlers": [], "level": "ERROR"},
-        "pypdf": {"level": "CRITICAL"},  # It quotes from a damaged file.
         "wordfreq": {"level": "ERROR"},  # It warns when it uses a related language's list.
         "django.security.RequestDataTooBig": {"level": "CRITICAL"},  # The sender is told.
     },

@@ -155,14 +155,22 @@ class Chat:
         from agentstate.runtime.engine import sending
 
         def upload(file: File) -> str:
-            data = file.content.encode() if isinstance(file.content, str) else file.content
-            return artifacts.upload(self._conversation, file.name, BytesIO(data), by=self._user).id
+            return artifacts.upload(self._conversation, file.name, _opened(file), by=self._user).id
 
         def send() -> None:
             ids = [upload(file) for file in files]
             sending.send(self._conversation, content, by=self._user, artifacts=ids, context=context)
 
         self._then_work(send)
+
+    def add_documents(self, collection: str, files: Sequence[File]) -> None:
+        """Add documents that every member may read. They are found by their words."""
+        from agentstate.documents import collections, indexing
+
+        added = collections.ensure(self._organisation.pk, collection, by=None)
+        for file in files:
+            collections.add(added, collections.Upload(file.name, _opened(file)), by=None)
+        indexing.read_queued(self._organisation.pk)
 
     def deliver(self, name: str, data: Any = None) -> None:
         from agentstate.runtime.engine import waiting
@@ -370,6 +378,10 @@ def agentstate() -> Iterator[Harness]:
                 "Another project has set Django up. Test agents in a pytest run without it."
             )
         yield Harness()
+
+
+def _opened(file: File) -> BytesIO:
+    return BytesIO(file.content.encode() if isinstance(file.content, str) else file.content)
 
 
 def _scripted(

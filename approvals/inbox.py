@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
@@ -27,6 +28,7 @@ from agentstate.conversations.changes import record_change
 from agentstate.conversations.masks import masks_in, unmask
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core.refusals import NotAllowed
+from agentstate.documents import quotes
 
 PAGE = 40
 
@@ -124,6 +126,7 @@ class Background:
     other_requests: list[ApprovalRequest]
     related_calls: list[Event] | None
     needs_reason: bool  # An admin who is no reviewer of it must say why they read the chat.
+    is_cut_short: bool  # The rest may quote documents that the viewer may not read.
 
 
 def background(request: ApprovalRequest, viewer: Member, *, before: int | None) -> Background:
@@ -149,9 +152,26 @@ def background(request: ApprovalRequest, viewer: Member, *, before: int | None) 
         transcript, lead_up = (
             _transcripts(request, before) if open_chat(request, viewer) else ([], [])
         )
+        is_cut_short = False
+        if transcript and (since := hidden_since(request, viewer)):
+            is_cut_short = transcript[-1].created_at >= since
+            transcript = [step for step in transcript if step.created_at < since]
+            lead_up = [step for step in lead_up if step.created_at < since]
+        must_say_why = needs_reason(request, viewer)
         return Background(
-            transcript, lead_up, other_requests, related_calls, needs_reason(request, viewer)
+            transcript, lead_up, other_requests, related_calls, must_say_why, is_cut_short
         )
+
+
+def hidden_since(request: ApprovalRequest, viewer: Member) -> datetime | None:
+    """When the request's chat was first given a passage that the viewer may not read.
+
+    Any later message may quote it. Needs the organisation's scope.
+    """
+    chat = request.conversation
+    if not chat or viewer.is_admin or access.right_of(viewer, chat):
+        return None
+    return quotes.hidden_since(chat.pk, viewer)
 
 
 def needs_reason(request: ApprovalRequest, viewer: Member) -> bool:

@@ -16,7 +16,8 @@ from django.core.files.storage import default_storage
 
 from agentstate.accounts import scope
 from agentstate.accounts.models import Member
-from agentstate.conversations import access, branches, changes, documents, storage, tables
+from agentstate.conversations import access, branches, changes, storage, tables
+from agentstate.conversations.extraction import kinds
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Artifact, Conversation
 from agentstate.core import exact
@@ -134,11 +135,12 @@ def _check_count(count: int) -> None:
 
 
 def _describe(key: str, name: str, content: bytes) -> Attachment:
-    image, is_pdf = documents.image_kind(content), documents.is_pdf(content)
-    guessed = documents.PDF if is_pdf else mimetypes.guess_type(name)[0] or ""
-    text = None if image or is_pdf else tables.decode(content)
+    image, is_pdf = kinds.of_image(content), kinds.is_pdf(content)
+    guessed = kinds.PDF if is_pdf else mimetypes.guess_type(name)[0] or ""
+    is_text = not image and kinds.of(name, content) in {kinds.Kind.OTHER, kinds.Kind.HTML}
+    text = tables.decode(content) if is_text else None
     table: list[list[str]] = []
-    if text is not None and name.lower().endswith((".csv", ".tsv")):
+    if text is not None and kinds.is_named_table(name):
         with suppress(csv.Error):
             table = [[cell[:80] for cell in row[:12]] for row in islice(tables.rows(text), 9)]
     fallback = "application/octet-stream" if text is None else "text/plain"

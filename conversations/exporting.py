@@ -129,6 +129,7 @@ def _section(message: Message, owner: str) -> str | None:
         parts = [f"## {message.role.capitalize()}", message.content or ""]
     for call in message.calls:
         parts += [f"Calls {call.tool} with:", _fenced(call.text)]
+    parts += [f"[{cited.number}] {cited.title}" for cited in message.citations]
     parts += [f"Attached: {attachment.name}" for attachment in message.attachments]
     return "\n\n".join(filter(None, parts))
 

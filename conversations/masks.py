@@ -266,4 +266,5 @@ def _each_text(message: Message, change: Callable[[str], str]) -> Message:
         note=change(message.note),
         mcp_result=change(message.mcp_result),
         calls=tuple(replace(call, arguments=change(call.text)) for call in message.calls),
+        citations=tuple(replace(cited, text=change(cited.text)) for cited in message.citations),
     )

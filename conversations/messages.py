@@ -59,6 +59,25 @@ class Attachment:
 
 
 @dataclass(frozen=True)
+class Citation:
+    """A passage of a document, as a reply was given it. The reply cites it as [`number`]."""
+
+    number: int
+    document: str  # Its name.
+    version: int
+    passage: int  # Its place in that version, from 1.
+    heading: str
+    page: int | None
+    text: str
+    not_read: str  # Sentences on what of the document is in no passage.
+
+    @property
+    def title(self) -> str:
+        parts = [self.document, self.heading, self.page and f"page {self.page}"]
+        return " · ".join(str(part) for part in parts if part)
+
+
+@dataclass(frozen=True)
 class Message:
     # Agents see the first three. The rest: an imported prompt, a summary, an edit of the state,
     # and what a reply had said when it was stopped.
@@ -70,6 +89,7 @@ class Message:
     reasoning: str = ""
     provider: dict[str, Any] | None = None  # Internal: what the provider must be sent back.
     is_output: bool = False  # Its content is the run's typed result, as JSON.
+    citations: tuple[Citation, ...] = ()
 
     # From a tool. Results follow their calls directly and in order; `index` says which this is.
     tool: str = ""
@@ -78,6 +98,7 @@ class Message:
     outcome: str = ""
     note: str = ""  # What else the agent should know, such as a reviewer's edit.
     mcp_result: str = ""  # Internal: for the gateway, the JSON that an MCP server answered with.
+    from_documents: bool = False  # Internal: its content has passages. See documents.quotes.
 
     attachments: tuple[Attachment, ...] = ()
     author: str = ""  # In a shared conversation, who wrote it if not the owner.
@@ -143,6 +164,8 @@ class Message:
             ]
         if self.attachments:
             fields["attachments"] = [vars(attachment) for attachment in self.attachments]
+        if self.citations:
+            fields["citations"] = [vars(citation) for citation in self.citations]
         return fields
 
     @classmethod
@@ -151,6 +174,8 @@ class Message:
             fields = fields | {"calls": tuple(Call(**call) for call in fields["calls"])}
         if "attachments" in fields:
             fields = fields | {"attachments": tuple(Attachment(**a) for a in fields["attachments"])}
+        if "citations" in fields:
+            fields = fields | {"citations": tuple(Citation(**c) for c in fields["citations"])}
         # A frozen dataclass's __init__ would take a third of the time to load a history.
         vars(message := object.__new__(cls)).update(fields)
         return message

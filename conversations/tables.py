@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 
 import chardet
 from chardet import EncodingEra
@@ -21,6 +21,11 @@ def decode(content: bytes) -> str | None:
 
 def rows(text: str) -> Iterator[list[str]]:
     """From the header on, trimmed, without empty rows. Raises csv.Error for a broken file."""
+    return titles_and_rows(text)[1]
+
+
+def titles_and_rows(text: str) -> tuple[list[str], Iterator[list[str]]]:
+    """The lines above the header, and the `rows`."""
     text = text.rstrip("\x1a")
     delimiter = max(_DELIMITERS, key=lambda candidate: _shape(text, candidate)[::-1])
     width, _ = _shape(text, delimiter)
@@ -31,7 +36,8 @@ def rows(text: str) -> Iterator[list[str]]:
         """
         return sum(map(bool, row)) < min(width, 2) and not (width == len(row) == 2 and not row[0])
 
-    return dropwhile(is_title, _split(text, delimiter))
+    titles = ["".join(row) for row in takewhile(is_title, _split(text, delimiter))]
+    return titles, dropwhile(is_title, _split(text, delimiter))
 
 
 def _shape(text: str, delimiter: str) -> tuple[int, int]:

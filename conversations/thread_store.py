@@ -9,7 +9,7 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -39,6 +39,8 @@ SELECT number, content, checkpoint_id, cut_at,
 FROM unnest(%s::int[], %s::int[]) wanted (low, high)
 JOIN conversations_threadpart ON thread_id = %s AND number BETWEEN low AND high
 """
+
+Annotate = Callable[[Message], Message]
 
 
 class Stale(Conflict):
@@ -88,9 +90,11 @@ def extend(owner: Member, name: str, agent: str, entries: Sequence[Json]) -> lis
     return numbers
 
 
-def prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
+def prepare(
+    entry: Json, conversation: UUID, owner_id: int, annotate: Annotate = lambda message: message
+) -> ParsedEntry:
     try:
-        return _prepare(entry, conversation, owner_id)
+        return _prepare(entry, conversation, owner_id, annotate)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise Invalid(f"An entry is malformed ({describe(error)}).") from error
 
@@ -264,7 +268,7 @@ def _extend_or_branch(thread: Thread, entry: Json) -> list[int]:
     return list(numbers)
 
 
-def _prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
+def _prepare(entry: Json, conversation: UUID, owner_id: int, annotate: Annotate) -> ParsedEntry:
     names = {name: entry.get(name) or "" for name in ("namespace", "key", "parent", "run")}
     if not names["key"] or any(len(n.encode()) > 1000 or "\0" in n for n in names.values()):
         raise ValueError("namespace, key, parent and run are up to 1,000 bytes, with no NUL")
@@ -276,7 +280,7 @@ def _prepare(entry: Json, conversation: UUID, owner_id: int) -> ParsedEntry:
         content = base64.b64decode(part["content"], validate=True)
         digest = hashlib.sha256(content).hexdigest()[:32]
         parts.append({"hex": content.hex(), "digest": digest, "listed": bool(part.get("listed"))})
-        for message in _messages(part["message"]) if part.get("message") else []:
+        for message in map(annotate, _messages(part["message"])) if part.get("message") else []:
             terms = search.terms_of(message, conversation, owner_id)
             text = (message.content or "").encode("utf-8", "surrogatepass")
             at = content.find(text) if len(text) >= WORTH_CUTTING else -1

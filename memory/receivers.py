@@ -15,7 +15,8 @@ def index_imported_turns(
     conversation: Conversation, checkpoints: list[Checkpoint], **kwargs: Any
 ) -> None:
     if not (conversation.private or conversation.owner.memory_paused):
-        snippets.index_turns(checkpoints, conversation)
+        # A reply's sources have readers of their own.
+        snippets.index_turns([c for c in checkpoints if not c.message.citations], conversation)
         withdrawals.keep_out_again(checkpoints, conversation.owner_id, conversation.pk)
 
 

@@ -17,8 +17,9 @@ user = click.option("--user", "name", required=True, help="Whose conversations t
 @user
 @options.members_org
 def import_(file: Path, name: str, org: str | None) -> None:
-    """Import an export from ChatGPT, Claude, Open WebUI, LibreChat or here, or lists of messages.
+    """Import chats from ChatGPT, Claude, Claude Code, Codex, Open WebUI, LibreChat or here.
 
+    Lists of messages work too.
     Exits with 1 if anything in it could not be imported.
     """
     with startup.opened(), file.open("rb") as opened:

@@ -11,6 +11,7 @@ from django.core.management import execute_from_command_line
 from agentstate.commands import (
     audit,
     data,
+    documents,
     init,
     make_test,
     members,
@@ -29,7 +30,7 @@ COMMANDS = [
     *[init.init, up.up, serving.web, serving.worker, serving.scheduler],
     *[members.user, members.key, members.analyst, audit.audit, data.import_, data.export],
     *[operations.backup, operations.restore, operations.doctor, operations.limit, secrets.secret],
-    *[rehearse.rehearse, make_test.make_test],
+    *[rehearse.rehearse, make_test.make_test, documents.documents],
 ]
 DJANGO_COMMANDS = ["check", "dbshell", "makemigrations", "migrate", "shell", "showmigrations"]
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Container
 
 AGENT = r"[A-Za-z0-9_.-]{1,64}"
+COLLECTION = r"[A-Za-z0-9_-]{1,50}"  # Part of its tools' names.
 TOOLBOX = r"[A-Za-z0-9_-]{1,60}"
 TOOL = r"[A-Za-z0-9_-]{1,64}"  # What every model provider accepts.
 

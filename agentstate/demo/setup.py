@@ -1,13 +1,19 @@
-"""The demo's members, their rights, and a secret."""
+"""The demo's members, their rights, a secret and the policies."""
 
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 
 from django.utils.crypto import get_random_string
 
 from agentstate.accounts import members, scope, secrets
-from agentstate.accounts.models import Member, Role
+from agentstate.accounts.models import Group, Member, Role
 from agentstate.approvals import queues
 from agentstate.demo import loans
+from agentstate.demo.helpdesk import POLICIES
+from agentstate.documents import collections
+from agentstate.documents.audiences import Readers
+from agentstate.documents.models import Collection
 
 # Name, role, and level in the loans queue.
 MEMBERS = [
@@ -40,4 +46,23 @@ def prepare(password_for: Callable[[str], str]) -> list[tuple[str, str, str]]:
                     for user in organisation.members.filter(username="demo-user", manager=None):
                         members.set_manager(user, member, by=None)
             sign_ins.append(("senior reviewer" if level > 1 else role.value, name, password))
+        if not Collection.objects.filter(organisation=organisation, name=POLICIES).exists():
+            _add_policies(organisation.pk)
     return sign_ins
+
+
+def _add_policies(organisation_id: int) -> None:
+    """Those in the folder `managers` are only for that group."""
+    with scope.of_organisation(organisation_id):
+        if not (managers := Group.objects.filter(title="managers").first()):
+            managers = Group.objects.create(
+                organisation_id=organisation_id, name=uuid.uuid4().hex, title="managers"
+            )
+            managers.user_set.add(*Member.objects.filter(username="demo-manager"))
+        collection = collections.ensure(organisation_id, POLICIES, by=None)
+        for path in sorted(Path(__file__).with_name("policies").rglob("*.md")):
+            readers = Readers(frozenset([managers])) if path.parent.name == "managers" else None
+            with path.open("rb") as file:
+                collections.add(
+                    collection, collections.Upload(path.name, file, "", readers), by=None
+                )

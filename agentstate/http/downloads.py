@@ -14,6 +14,8 @@ from agentstate.conversations import artifacts, exporting
 from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.core.refusals import Conflict
+from agentstate.documents import reading
+from agentstate.documents.models import Version
 from agentstate.http.thread_pool import in_thread
 from agentstate.memory import exporting as memory_export
 from agentstate.runtime.definitions import access as agent_access
@@ -33,6 +35,12 @@ def artifact(conversation: Conversation, key: str) -> HttpResponse:
         raise Conflict(f"{file.name} is missing from storage.") from error
     kind = file.media_type if file.is_image else "application/octet-stream"
     return HttpResponse(content, kind, headers=_headers(file.name, inline=file.is_image))
+
+
+def document(version: Version, *, by: Member) -> HttpResponse:
+    content, name = reading.content_of(version), version.document.name.rpartition("/")[2]
+    reading.note_reading(version, by)
+    return HttpResponse(content, "application/octet-stream", headers=_headers(name))
 
 
 def exported(branch: Branch, form: str, *, by: Member) -> HttpResponseBase:

@@ -17,6 +17,7 @@ class Job(models.Model):
         EVIDENCE = "evidence", "Finding where a request's values came from"
         SLACK_MESSAGES = "slack_messages", "Showing a request in Slack"
         SLACK_BACKLOG = "slack_backlog", "Showing a reviewer's waiting requests in Slack"
+        INDEXING = "indexing", "Indexing documents"
         UNDO = "undo", "Starting undos"
         REHEARSAL = "rehearsal", "A rehearsal"
         # No worker takes this kind, since only the command has the candidate's code.

@@ -26,6 +26,7 @@ from agentstate.conversations.importing.files import opened_zip
 from agentstate.conversations.models import Artifact, Conversation, Import
 from agentstate.core import clock, terms
 from agentstate.core.refusals import Conflict, Invalid
+from agentstate.documents.models import Version
 from agentstate.operations import schema
 from agentstate.runtime.control import oversight, undos
 from agentstate.runtime.triggers import schedules
@@ -115,6 +116,7 @@ def _stored_files() -> Iterator[str]:
         yield f"{Conversation(pk=conversation_id, organisation_id=organisation_id).folder}/{key}"
     yield from Conversation.objects.exclude(cold_file="").values_list("cold_file", flat=True)
     yield from (upload.path for upload in Import.objects.exclude(job=None))
+    yield from Version.objects.exclude(path="").values_list("path", flat=True)
 
 
 def _add_file(path: str, archive: zipfile.ZipFile) -> bool:

@@ -8,6 +8,7 @@ from agentstate.approvals.slack import delivery
 from agentstate.conversations import storage
 from agentstate.conversations.importing import imports
 from agentstate.core.database import OUTAGES
+from agentstate.documents import indexing
 from agentstate.jobs import queue, running
 from agentstate.jobs.models import Job
 from agentstate.jobs.running import Handler, JobLease
@@ -34,6 +35,7 @@ HANDLERS: dict[str, Handler] = {
     Job.Kind.EVIDENCE: sources.run_job,
     Job.Kind.SLACK_MESSAGES: delivery.update_messages,
     Job.Kind.SLACK_BACKLOG: delivery.send_backlog,
+    Job.Kind.INDEXING: indexing.run_job,
     Job.Kind.UNDO: undo_starts.run_job,
     Job.Kind.REHEARSAL: work.rehearse,
 }

@@ -14,6 +14,7 @@ from agentstate.approvals import lifecycle
 from agentstate.audit import chain
 from agentstate.core import activity, background, database
 from agentstate.core.database import OUTAGES
+from agentstate.documents import indexing
 from agentstate.http import mcp_clients
 from agentstate.memory import forgetting, vectors
 from agentstate.runtime.engine import wakeups
@@ -82,6 +83,7 @@ def start_tasks() -> None:
         Task(forgetting.remove_expired, 30),
         Task(retention.enforce_everywhere, 30),
         Task(rehearsals.remove_old, 600),
+        Task(indexing.follow_model, 600),
         Task(_clear_sessions, 3600),
         Task(mcp_clients.remove_unused, 3600),
     ]

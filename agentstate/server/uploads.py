@@ -28,7 +28,7 @@ def limit_for(path: str) -> int:
     if path.startswith("/hooks/"):
         return _FOR_HOOKS
     is_api = path.startswith(("/api/", "/mcp", *errors.PROTOCOLS))
-    is_json = is_api and not path.endswith("/artifacts/")
+    is_json = is_api and not path.endswith(("/artifacts/", "/documents/"))
     return settings.DATA_UPLOAD_MAX_MEMORY_SIZE + (0 if is_json else artifacts.MAX_SIZE)
 
 

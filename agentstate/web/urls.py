@@ -37,11 +37,23 @@ from agentstate.web.admin import (
     usage,
     versions,
 )
-from agentstate.web.chat import chats, library, ratings, readings, streams, timeline, travel
+from agentstate.web.chat import (
+    chats,
+    library,
+    ratings,
+    readings,
+    sources,
+    streams,
+    timeline,
+    travel,
+)
+from agentstate.web.documents import browsing, managing
 from agentstate.web.review import approvals, deputies, inbox, standing
 from agentstate.web.review import undos as undoing
 
 CHECKPOINT = "chats/<uuid:pk>/checkpoints/<int:checkpoint_id>/"
+COLLECTION = "documents/collections/<slug:name>/"
+DOCUMENT = "documents/<uuid:pk>/"
 SCHEDULE = "automations/schedules/<uuid:pk>/"
 VERSION = "settings/agents/<str:name>/versions/<int:count>/"
 HOOK = "automations/hooks/<uuid:pk>/"
@@ -145,6 +157,19 @@ urlpatterns = [
     path("memory/turns/<int:pk>/forget/", forgotten.forget_turn, name="forget_turn"),
     path("memory/turns/<int:pk>/put-back/", forgotten.put_back, name="put_back"),
     path("memory/turns/<int:pk>/take-out/", forgotten.take_out, name="take_out"),
+    # Documents
+    path("sources/<int:pk>/<int:count>/", sources.source, name="source"),
+    path("documents/", browsing.all_collections, name="collections"),
+    path(COLLECTION, browsing.collection, name="collection"),
+    path(f"{COLLECTION}search/", browsing.results, name="search_documents"),
+    path(f"{COLLECTION}add/", managing.upload, name="add_document"),
+    path(f"{COLLECTION}readers/", managing.collection_readers, name="collection_readers"),
+    path(f"{COLLECTION}usage/", managing.usefulness, name="collection_usage"),
+    path(f"{COLLECTION}delete/", managing.delete_collection, name="delete_collection"),
+    path(DOCUMENT, browsing.document, name="document"),
+    path(f"{DOCUMENT}versions/<int:count>/", browsing.download, name="document_file"),
+    path(f"{DOCUMENT}readers/", managing.document_readers, name="document_readers"),
+    path(f"{DOCUMENT}delete/", managing.delete_document, name="delete_document"),
     # Approvals
     path("approvals/", inbox.requests, name="inbox"),
     path("approvals/decide/", inbox.decide_several, name="decide_several"),

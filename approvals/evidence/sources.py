@@ -31,7 +31,7 @@ class Source:
     argument: str  # A JSON Pointer.
     origin: str
     checkpoint: int | None = None
-    file: str = ""  # Its id.
+    file: str = ""  # Its id, or a document's name.
     stands_out: bool = False
 
 
@@ -115,7 +115,7 @@ def trace(request: ApprovalRequest) -> Evidence:
             and _is_specific(value)
             and not _is_the_tools_own(request.schema or {}, pointer, value)
         )
-        file_id = text.file.id if text and text.file else ""
+        file_id = text.holder if text else ""
         checkpoint_id = text.checkpoint_id if text else None
         sources.append(Source(pointer, origin, checkpoint_id, file_id, stands_out))
     further = len(stored_values) - len(values)

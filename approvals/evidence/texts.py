@@ -13,12 +13,15 @@ from django.utils.functional import cached_property
 
 from agentstate.approvals.evidence import spellings
 from agentstate.approvals.models import ApprovalRequest
-from agentstate.conversations import artifacts, documents, history
+from agentstate.conversations import artifacts, history
+from agentstate.conversations.extraction import files
+from agentstate.conversations.extraction.extracts import Unreadable
 from agentstate.conversations.masks import Masks, UnsavedMasks
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
 from agentstate.conversations.visibility import ASKS_THE_USER
 from agentstate.core import exact
+from agentstate.documents import quotes
 
 LOOK_BACK = 10_000  # Messages of each transcript.
 MAX_FILES = 40  # The latest.
@@ -32,6 +35,7 @@ class Origin(StrEnum):
     REVIEWER = "reviewer"
     USER = "user"
     TOOL = "tool"
+    DOCUMENT = "document"
     PAYLOAD = "payload"
     FILE = "file"
     NOWHERE = "nowhere"
@@ -47,6 +51,11 @@ class Text:
     call: str = ""  # For a result: the arguments that the model gave the tool.
     file: Attachment | None = None
     may_quote_a_file: bool = False  # The tool was given one, so the file itself counts first.
+    document: str = ""  # For a passage: its document's name.
+
+    @property
+    def holder(self) -> str:
+        return self.file.id if self.file else self.document
 
     @cached_property
     def stored(self) -> str:
@@ -85,22 +94,24 @@ class Record:
         }
         self._file_ids = {*conversation.artifacts.values_list("key", flat=True)}
         self.texts = [*self._up_to(asked.branch, asked.position)]
-        files = [*dict.fromkeys(text.file.id for text in reversed(self.texts) if text.file)]
-        self._read: dict[str, str | None] = dict.fromkeys(files[MAX_FILES:])
+        latest = [*dict.fromkeys(text.file.id for text in reversed(self.texts) if text.file)]
+        self._read: dict[str, str | None] = dict.fromkeys(latest[MAX_FILES:])
+        self._partly_read = 0
 
     @property
     def unread_files(self) -> int:
-        """How many of the files that were needed are pictures, damaged, or past the limit."""
-        return sum(text is None for text in self._read.values())
+        """How many of the needed files have pictures, are damaged, or are past the limit."""
+        return self._partly_read + sum(text is None for text in self._read.values())
 
     def read(self, file: Attachment) -> str:
         if file.id not in self._read:
             try:
-                self._read[file.id] = documents.text_of(artifacts.read(self._conversation, file))[
-                    : documents.MAX_TEXT
-                ]
-            except (documents.Unreadable, FileNotFoundError):
+                extract = files.extract(file.name, artifacts.read(self._conversation, file))
+            except (Unreadable, FileNotFoundError):
                 self._read[file.id] = None
+            else:
+                self._read[file.id] = extract.text
+                self._partly_read += bool(extract.not_read())
         return self._read[file.id] or ""
 
     def _up_to(self, branch: Branch, position: int) -> Iterator[Text]:
@@ -140,6 +151,11 @@ class Record:
     def _of_result(self, pk: int, message: Message, call: str) -> Iterator[Text]:
         if message.tool == ASKS_THE_USER and message.outcome != "failed":
             yield from self._of_user(pk, message)
+            return
+        if message.from_documents:
+            for passage in quotes.passages_in(message.data):
+                words, name = str(passage.get("text")), str(passage.get("document"))
+                yield Text(self, Origin.DOCUMENT, pk, message, words, document=name)
             return
         origin = Origin.PAYLOAD if message.tool == _WAITS_FOR_EVENT else Origin.TOOL
         was_given_a_file = any(file_id in call for file_id in self._file_ids)

@@ -8,6 +8,7 @@ WHERE = {
     Origin.REVIEWER: "Set by a reviewer",
     Origin.USER: "Found in a user\u2019s words",
     Origin.TOOL: "Found in a tool\u2019s result",
+    Origin.DOCUMENT: "Found only in one of the organisation\u2019s documents",
     Origin.PAYLOAD: "Found only in a payload from outside",
     Origin.FILE: "Found only in a file",
     Origin.NOWHERE: "Not found in the conversation",

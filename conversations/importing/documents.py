@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from agentstate.conversations.importing.sharegpt import is_message
@@ -34,6 +34,7 @@ class Document:
     place: str  # Where in the file it starts.
     progress: float
     problem: str = ""
+    file: str = ""  # Tells a ZIP's files apart.
 
 
 class Reader:
@@ -50,7 +51,8 @@ class Reader:
                 raise Invalid(WRONG_KIND)
             is_first = True
             while following := self._peek():
-                yield from self._list(is_first) if following == "[" else [self._line()]
+                found = self._list(is_first) if following == "[" else [self._line()]
+                yield from (replace(document, file=self.name) for document in found)
                 is_first = False
         except UnicodeError as error:
             raise Invalid(

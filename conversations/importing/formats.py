@@ -10,10 +10,13 @@ from agentstate.conversations import exporting
 from agentstate.conversations.importing import (
     chatgpt,
     claude,
+    claude_code,
+    codex,
     librechat,
     open_webui,
     openai,
     own,
+    sessions,
     sharegpt,
 )
 from agentstate.conversations.importing.documents import WRONG_KIND, Document
@@ -36,7 +39,9 @@ def recognised(documents: Iterator[Document]) -> Generator[Document, None, None]
     """Yield conversations and memories. Unknown documents are held until a known one comes."""
     held: list[Document] | None = []
     refusal = ""
-    for document in (document for found in documents for document in _unwrapped(found)):
+    for document in (
+        document for found in sessions.gathered(documents) for document in _unwrapped(found)
+    ):
         if held is not None and not (_module(document.value) or is_memory(document.value)):
             refusal = refusal or _why_not(document)
             held.append(replace(document, value=None))
@@ -69,6 +74,10 @@ def _module(value: Any) -> Any:
     match value:
         case {"format": exporting.FORMAT}:
             return own
+        case {claude_code.NAME: _}:
+            return claude_code
+        case {codex.NAME: _}:
+            return codex
         case {"mapping": _}:
             return chatgpt
         case {"chat_messages": _}:

@@ -17,8 +17,10 @@ from agentstate.approvals.models import Webhook
 from agentstate.audit import chain
 from agentstate.audit.models import Event
 from agentstate.conversations.models import Conversation
+from agentstate.documents import indexing
 from agentstate.jobs.models import Job
 from agentstate.runtime.models import ChatSet, Undo
+from tests.support import documents, jobs
 from tests.support.agents import scripted
 from tests.support.doors import at, do
 from tests.support.gateway import add_server, allow_client, call_through_gateway
@@ -103,6 +105,10 @@ def ids(team, user, admin):
     )
     call_through_gateway(user, SECRET, SECRET)
     server, listed = add_server(admin, "whoami")
+    admin.put("collections/own/readers/", holders=[user.name])
+    document = documents.add(admin, f"{SECRET}.md", SECRET, collection="own")
+    indexing.read_queued(team.organisation.pk)
+    jobs.cancel_all("indexing")
     with team.scope():
         group = groups.add(SECRET, by=admin.member)
         rules.set_rule(SECRET, by=admin.member)
@@ -148,6 +154,9 @@ def ids(team, user, admin):
         **dict.fromkeys(["models", "agents", "ag-ui"], "nothing"),
         **dict.fromkeys(["schedules", "crons"], schedule["id"]),
         "hooks": hook["id"],
+        "collections": "own",
+        "documents": document["id"],
+        "sources": checkpoint,
         "toolboxes": "desk",
         "servers": server,
         "tools": listed,
@@ -224,6 +233,7 @@ INTRUDERS = {
 
 def filled(route, ids):
     """A route with a new kind of id fails here, until `ids` has one."""
+    route = route.replace("<int:pk>/<int:count>", "<int:pk>/1")
     return "/" + re.sub(r"([\w-]+)([/.])<[\w:]+>", lambda m: f"{m[1]}{m[2]}{ids[m[1]]}", route)
 
 

@@ -27,7 +27,7 @@ MIB = 2**20
 DECODING = """
 import sys, psutil
 from concurrent.futures import ThreadPoolExecutor
-from agentstate.conversations import pictures
+from agentstate.conversations.extraction import images as pictures
 content = open(sys.argv[1], "rb").read()
 with ThreadPoolExecutor(8) as threads:
     assert all(one.pixels for one in threads.map(pictures.read, [content] * 4))

@@ -26,6 +26,7 @@ ROOT = Path(__file__).parent.parent.parent
 AIRLINE = Path(
     os.environ.get("SHARED_DATA", ROOT.parent / "shared/data"), "airline-conversations.json"
 )
+CASES = AIRLINE.parent.parent / "cases"
 ENDED = {"completed", "failed", "cancelled"}
 TLS = httpx.create_ssl_context()  # Unused over HTTP, but each client would take 50 ms to make one.
 

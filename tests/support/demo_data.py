@@ -6,9 +6,11 @@ from agentstate.accounts import keys, scope
 from agentstate.accounts.models import Member
 from agentstate.demo.setup import prepare
 from agentstate.server.embedded.folder import DataFolder
+from tests.support.documents import index
 
 folder = DataFolder.default()
 prepare(password_for=lambda name: folder.secret(f"{name}_password")[:20])
+index()
 with scope.everywhere():
     made = {
         member.username: keys.create_key(member, label="test", by=None)

@@ -1,6 +1,7 @@
 """Images and PDFs, whole and otherwise."""
 
 import io
+import zipfile
 
 from PIL import Image
 from pypdf import PdfWriter
@@ -46,3 +47,39 @@ def as_pdf(*pages):
         page.replace_contents(content)
     writer.write(file := io.BytesIO())
     return file.getvalue()
+
+
+def scan(*colours):
+    """A PDF whose pages are pictures."""
+    first, *others = (Image.new("RGB", (595, 842), colour) for colour in colours)
+    first.save(file := io.BytesIO(), "PDF", save_all=True, append_images=others)
+    return file.getvalue()
+
+
+def drawn_pdf(instructions):
+    """One page, with the font F1."""
+    writer = PdfWriter(clone_from=io.BytesIO(pdf("")))
+    (content := ContentStream(None, None)).set_data(instructions.encode())
+    writer.pages[0].replace_contents(content)
+    writer.write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(parts):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def paragraph(text, style=""):
+    styled = f'<w:pPr><w:pStyle w:val="{style}"/></w:pPr>' if style else ""
+    return f"<w:p>{styled}<w:r><w:t>{text}</w:t></w:r></w:p>"
+
+
+def word(*blocks, **parts):
+    """A Word file. `parts` are further ones, such as footer1."""
+    names = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+    others = {f"word/{name}.xml": f"<w:x {names}>{xml}</w:x>" for name, xml in parts.items()}
+    body = f"<w:document {names}><w:body>{''.join(blocks)}</w:body></w:document>"
+    return zipped({"word/document.xml": body} | others)

@@ -6,6 +6,7 @@ from ag_ui.core import Interrupt
 
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
+from agentstate.http import sources
 from agentstate.runtime.frontends import named_chats
 from agentstate.runtime.frontends.pauses import Kind, Pause
 
@@ -36,6 +37,8 @@ def message(checkpoint: Checkpoint) -> Json | None:
     }
     if said.calls:
         shown["toolCalls"] = [*tool_calls(checkpoint)]
+    if said.citations:
+        shown["metadata"] = {"sources": sources.of(checkpoint)}
     if said.role == "tool":
         shown["toolCallId"] = named_chats.call_id(checkpoint.position)
     return shown

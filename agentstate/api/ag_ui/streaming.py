@@ -15,7 +15,7 @@ from agentstate.api.pieces import Piece, Pieces
 from agentstate.conversations import history
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
-from agentstate.http import sse
+from agentstate.http import sources, sse
 from agentstate.runtime.definitions import access
 from agentstate.runtime.frontends import named_chats, values
 from agentstate.runtime.models import Run, RunStatus
@@ -120,6 +120,10 @@ class _Run:
             )
         if piece.checkpoint:
             yield from self._close()
+            if cited := sources.of(piece.checkpoint):
+                yield core.CustomEvent(
+                    name="sources", value={"messageId": piece.id, "sources": cited}
+                )
             for call in shapes.tool_calls(piece.checkpoint):
                 named, function = {"tool_call_id": call["id"]}, call["function"]
                 yield core.ToolCallStartEvent(

@@ -6,6 +6,7 @@ from agentstate.api.contents import Transcript
 from agentstate.conversations.models import Checkpoint
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
+from agentstate.http import sources
 from agentstate.runtime.frontends import named_chats
 
 _ROLES = {"human": "user", "ai": "assistant", "developer": "system"}
@@ -49,6 +50,7 @@ def shown(checkpoint: Checkpoint) -> Json | None:
     more = {
         "reasoning_content": said.reasoning,
         "files": [attachment.name for attachment in said.attachments],
+        "sources": sources.of(checkpoint),
     }
     message = {
         "id": named_chats.message_id(checkpoint),

@@ -18,7 +18,7 @@ from agentstate.api.pieces import Pieces
 from agentstate.core import clock
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Invalid
-from agentstate.http import errors, sse
+from agentstate.http import errors, sources, sse
 from agentstate.http.thread_pool import in_thread_at_once
 from agentstate.http.waiting import LateJson, Outcome
 from agentstate.runtime.definitions.mcp.servers import MISSING_TOOLS
@@ -122,7 +122,8 @@ class _Reply:
             _LATE.format(when=clock.in_words(exchange.run.created_at)) if exchange.is_late else ""
         )
         self._pieces, self._has_text, self._needs_break = Pieces(), False, False
-        self.finish_reason = "stop"
+        self.finish_reason, self._length = "stop", 0
+        self.annotations: list[Json] = []
 
     def deltas(self, snapshot: Snapshot) -> Iterator[Json]:
         if opening := self._opening:
@@ -137,6 +138,10 @@ class _Reply:
                 yield {"reasoning_content": piece.reasoning}
             if piece.text:
                 yield self._text(piece.text)
+            if piece.checkpoint and message:
+                began_at = max(0, self._length - len(message.content or ""))
+                cited = sources.as_url_citations(piece.checkpoint, began_at)
+                self.annotations += [{"type": "url_citation", "url_citation": url} for url in cited]
             if message and MISSING_TOOLS in message.note:
                 self._needs_break = True
                 yield self._text(message.note)
@@ -149,6 +154,7 @@ class _Reply:
     def _text(self, text: str) -> Json:
         gap = "\n\n" if self._has_text and self._needs_break else ""
         self._has_text, self._needs_break = True, False
+        self._length += len(gap + text)
         return {"content": gap + text}
 
 
@@ -172,7 +178,9 @@ async def _stream(feed: Feed, run: Run, reply: _Reply, *, with_usage: bool) -> A
             return
         if snapshot.is_resting:
             usage = sse.json_event(head | {"choices": [], "usage": _usage(snapshot.run)})
-            yield chunk({}, reply.finish_reason) + (usage if with_usage else "") + _DONE
+            # Once, since OpenAI's client cannot add to a list whose items have no index.
+            cited = chunk({"annotations": reply.annotations}) if reply.annotations else ""
+            yield cited + chunk({}, reply.finish_reason) + (usage if with_usage else "") + _DONE
             return
     yield sse.json_event(_failure(feeds.CUT_OFF))
 
@@ -195,9 +203,9 @@ def _completion(snapshot: Snapshot, reply: _Reply) -> Json:
     message = {"content": ""}
     for delta in reply.deltas(snapshot):
         message |= {name: message.get(name, "") + text for name, text in delta.items()}
-    choices = _choices(
-        message={"role": "assistant", "refusal": None, **message}, finish_reason=reply.finish_reason
-    )
+    cited = {"annotations": reply.annotations} if reply.annotations else {}
+    whole = {"role": "assistant", "refusal": None, **message, **cited}
+    choices = _choices(message=whole, finish_reason=reply.finish_reason)
     return _head(snapshot.run, "chat.completion") | choices | {"usage": _usage(snapshot.run)}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from agentstate.conversations.models import Checkpoint, Conversation
 from agentstate.core import exact
 from agentstate.core.exact import Json
+from agentstate.http import sources
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.frontends import named_chats, pauses
 from agentstate.runtime.frontends.pauses import Kind, Pause
@@ -114,7 +115,8 @@ def items(checkpoints: Iterable[Checkpoint]) -> Iterator[tuple[Checkpoint, Json]
             yield checkpoint, about | asked | outcome
         elif said.content and said.role in {"user", "assistant", "system"}:
             cut = {"status": "incomplete"} if said.is_cut_off else {}
-            yield checkpoint, message(name, said.role, said.content) | cut
+            cited = [{"type": "url_citation"} | url for url in sources.as_url_citations(checkpoint)]
+            yield checkpoint, message(name, said.role, said.content, cited) | cut
 
 
 def name_of(checkpoint: Checkpoint) -> str:
@@ -124,13 +126,14 @@ def name_of(checkpoint: Checkpoint) -> str:
     )
 
 
-def message(name: str, role: str, text: str) -> Json:
-    part = output_text(text) if role == "assistant" else {"type": "input_text", "text": text}
+def message(name: str, role: str, text: str, annotations: Sequence[Json] = ()) -> Json:
+    is_output = role == "assistant"
+    part = output_text(text, annotations) if is_output else {"type": "input_text", "text": text}
     return {"id": name, "type": "message", "role": role, "status": "completed", "content": [part]}
 
 
-def output_text(text: str) -> Json:
-    return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+def output_text(text: str, annotations: Sequence[Json] = ()) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [*annotations], "logprobs": []}
 
 
 def page(found: list[Json], has_more: bool = False) -> Json:

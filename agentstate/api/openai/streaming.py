@@ -74,6 +74,9 @@ class Events:
         if item["type"] == "message":
             (part,) = item["content"]
             yield from self._write(item["id"], _DELTA.findall(part["text"]))
+            for index, annotation in enumerate(part["annotations"]):
+                about = {"annotation_index": index, "annotation": annotation}
+                yield self._about_text("output_text.annotation.added", **about)
             yield self._about_text("output_text.done", text=part["text"], logprobs=[])
             yield self._about_text("content_part.done", part=part)
         else:

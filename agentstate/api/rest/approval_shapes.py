@@ -9,7 +9,7 @@ from rest_framework import serializers
 from agentstate.accounts.models import validate_name
 from agentstate.api.wire import Document, Text
 from agentstate.approvals import deciders, decisions, inbox, policy
-from agentstate.approvals.evidence import sources
+from agentstate.approvals.evidence import passages, sources
 from agentstate.approvals.evidence.texts import Origin
 from agentstate.approvals.models import (
     MAX_COMMENT_LENGTH,
@@ -124,10 +124,26 @@ class ApprovalDetailSerializer(ApprovalSerializer):
 class ValueSourceSerializer(serializers.Serializer):
     argument = Text(help_text="A JSON Pointer into the arguments.")
     checkpoint = serializers.IntegerField(allow_null=True)
+    document = Text(
+        required=False,
+        allow_null=True,
+        help_text="For one of the organisation's documents: its name, if you may know it.",
+    )
 
     def get_fields(self) -> dict[str, serializers.Field]:
-        origin = serializers.ChoiceField([origin.value for origin in Origin], source="origin")
-        return super().get_fields() | {"from": origin}
+        origins = [origin.value for origin in Origin if origin != Origin.DOCUMENT]
+        return super().get_fields() | {"from": serializers.ChoiceField(origins)}
+
+    def to_representation(self, source: sources.Source) -> dict[str, Any]:
+        shown = {
+            "argument": source.argument,
+            "checkpoint": source.checkpoint,
+            "from": source.origin,
+        }
+        if source.origin != Origin.DOCUMENT:
+            return shown
+        name = None if source in self.context["withheld"] else source.file
+        return shown | {"from": Origin.FILE.value, "document": name}
 
 
 class ApprovalWithSources(ApprovalDetailSerializer):
@@ -139,9 +155,9 @@ class ApprovalWithSources(ApprovalDetailSerializer):
     @extend_schema_field(ValueSourceSerializer(many=True))
     def get_sources(self, request: ApprovalRequest) -> Any:
         is_hidden = self.context["member"].is_customer  # They tell what tools returned.
-        return ValueSourceSerializer(
-            [] if is_hidden else sources.of(request).sources, many=True
-        ).data
+        found = [] if is_hidden else sources.of(request).sources
+        context = {"withheld": passages.withheld(request, found, self.context["member"])}
+        return ValueSourceSerializer(found, many=True, context=context).data
 
 
 class Terms(serializers.Serializer):

@@ -19,6 +19,7 @@ from agentstate.api.wire import Document, Text
 from agentstate.conversations import access, branches, library
 from agentstate.conversations.models import Branch, Conversation
 from agentstate.conversations.search import Hit
+from agentstate.documents import quotes
 from agentstate.http import downloads
 from agentstate.runtime.control import inspection
 from agentstate.runtime.control.browsing import ChatQuery
@@ -79,6 +80,9 @@ class HitSerializer(serializers.Serializer):
 class Share(serializers.Serializer):
     holder = serializers.CharField(help_text="A member's name, or a group's with ' (group)'.")
     right = serializers.ChoiceField(list(access.RIGHTS), allow_null=True)
+    despite_documents = serializers.BooleanField(
+        default=False, write_only=True, help_text="Even if it quotes what they may not read."
+    )
 
 
 class Deletion(serializers.Serializer):
@@ -192,7 +196,8 @@ class Conversations(mixins.RetrieveModelMixin, InConversation):
     @shares.mapping.post
     def share(self, request: Request, pk: str) -> Response:
         conversation, wanted = self.get_object(), self.body(Share)
-        access.share(conversation, grants.named(wanted["holder"]), wanted["right"], by=self.member)
+        holder, despite = grants.named(wanted["holder"]), wanted["despite_documents"]
+        quotes.share(conversation, holder, wanted["right"], by=self.member, despite=despite)
         return self.shares(request, pk)
 
     @extend_schema(parameters=[ExportQuery], responses=EXPORT)

@@ -9,6 +9,7 @@ from agentstate.api.wire import Document, Text
 from agentstate.conversations import history
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Branch, Checkpoint, Conversation
+from agentstate.http import sources
 from agentstate.runtime.context import effects
 from agentstate.runtime.control import inspection
 from agentstate.runtime.llm.compaction import shown_text
@@ -38,6 +39,21 @@ class AttachmentSerializer(serializers.Serializer):
     sha256 = serializers.CharField()
 
 
+class PassageSerializer(serializers.Serializer):
+    document = Text(help_text="Its file's name.")
+    version = serializers.IntegerField()
+    passage = serializers.IntegerField(help_text="Its place in that version, from 1.")
+    heading = Text()
+    page = serializers.IntegerField(allow_null=True)
+    text = Text()
+    not_read = Text(help_text="What of the document is in no passage, such as a picture.")
+
+
+class SourceSerializer(PassageSerializer):
+    number = serializers.IntegerField(help_text="The reply cites it as [number].")
+    url = serializers.URLField()
+
+
 class MessageSerializer(serializers.Serializer):
     """In OpenAI's chat format, with the checkpoint beside it."""
 
@@ -51,6 +67,7 @@ class MessageSerializer(serializers.Serializer):
     reasoning = Text(required=False)
     note = Text(required=False, help_text="Such as that a reply was cut off, or lacked some tools.")
     artifacts = AttachmentSerializer(many=True, required=False)
+    sources = SourceSerializer(many=True, required=False)
     imported = serializers.BooleanField(required=False)
     is_output = serializers.BooleanField(required=False, help_text="The run's `output`, as JSON.")
     created_at = serializers.DateTimeField()
@@ -63,6 +80,7 @@ class MessageSerializer(serializers.Serializer):
             "note": message.note,
             "artifacts": message.attachments
             and AttachmentSerializer(message.attachments, many=True).data,
+            "sources": sources.of(checkpoint),
             "imported": checkpoint.imported,
             "is_output": message.is_output,
         }

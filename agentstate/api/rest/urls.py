@@ -11,6 +11,7 @@ from agentstate.api.rest import (
     conversations,
     data,
     deputies,
+    documents,
     feedback,
     memories,
     messages,
@@ -41,6 +42,8 @@ router.register("calls", calls.Calls, "calls")
 router.register("undos", undos.Undos, "undos")
 router.register("memories", memories.Memories, "memories")
 router.register("preferences", memories.Preferences, "preferences")
+router.register("collections", documents.Collections, "collections")
+router.register("documents", documents.Documents, "documents")
 router.register("threads", adapters.Threads, "threads")
 router.register("store", adapters.Store, "store")
 router.register("approvals", approvals.Approvals, "approvals")

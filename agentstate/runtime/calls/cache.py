@@ -9,6 +9,7 @@ from agentstate.conversations import history
 from agentstate.conversations.masks import masks_in
 from agentstate.conversations.states import State
 from agentstate.core import clock
+from agentstate.documents import quotes
 from agentstate.runtime.calls.ledger import Outcome
 from agentstate.runtime.models import CACHEABLE, Run, ToolCall
 from agentstate.runtime.transitions import CallStatus
@@ -46,6 +47,8 @@ def recent_result(call: ToolCall, lifetime: timedelta) -> Outcome | None:
     if attempts.exclude(facts__effect="read").exists():
         return None
     if _state_before(earlier) != _state_before(call):  # The tool may have read it.
+        return None
+    if quotes.was_given_to(earlier.conversation_id, earlier.pk):  # A right may have gone since.
         return None
     # Files belong to the conversation that they were made in.
     if not (result := earlier.result()) or result.attachments:

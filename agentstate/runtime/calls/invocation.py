@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -49,9 +50,10 @@ def run_tool(
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         logger.info("The tool %s raised.", tool.name, exc_info=True)
         return _through_outages(tool_errors.failure)(started, error, masks)
-    return _through_outages(results.success)(
+    outcome = _through_outages(results.success)(
         result, copy.made, started.run, masks, tool.result_marks
     )
+    return replace(outcome, from_documents=True) if tool.reads_documents else outcome
 
 
 def reconcile(tool: Tool | None, doubtful: ToolCall, tip: Tip) -> Outcome | None:

@@ -19,8 +19,9 @@ from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.conversations.states import State
 from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
+from agentstate.documents import quotes
 from agentstate.runtime.calls import owed_undos
-from agentstate.runtime.context import effects
+from agentstate.runtime.context import effects, passages
 from agentstate.runtime.definitions import builtin
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.definitions.tools import DidNotHappen, Tool
@@ -30,6 +31,7 @@ from agentstate.runtime.transitions import CallStatus
 from agentstate_client import doubt
 
 CONFIRMED = "An admin confirmed that it took effect."
+MAY_QUOTE = "Its answer may quote restricted documents, so it is only in the chat."
 _ADMITTED = ["arguments", "digest", "effect", "undo_tool", "undo_after"]  # Settled at the gate.
 
 
@@ -41,6 +43,7 @@ class Outcome:
     attachments: tuple[Attachment, ...] = ()
     error: BaseException | None = None
     mcp_result: str = ""
+    from_documents: bool = False
 
 
 def calls_of(run: Run, tip: Tip, agent: Agent, message: Message) -> list[ToolCall]:
@@ -144,7 +147,7 @@ def put_back(call: ToolCall) -> None:
 
 def set_aside(call: ToolCall, outcome: Outcome | None) -> None:
     """Make a started read pending again. A plain result is kept, so that it need not run again."""
-    is_plain = outcome and not (outcome.error or outcome.attachments)
+    is_plain = outcome and not (outcome.error or outcome.attachments or outcome.from_documents)
     call.status, call.early_result = (
         CallStatus.PENDING,
         outcome.content if outcome and is_plain else None,
@@ -179,6 +182,7 @@ def close(
         author=author,
         client_id=client_id,
         mcp_result=outcome.mcp_result,
+        from_documents=outcome.from_documents,
     )
     if outcome.attachments:
         artifacts.register(call.run.conversation, outcome.attachments, call.run.sender_id)
@@ -191,7 +195,7 @@ def close(
         alerts.outcome_unknown(call)
     set_outcome(call, outcome, by=by)
     files = [{"name": file.name, "sha256": file.sha256} for file in outcome.attachments]
-    said: dict[str, Any] = {"result": outcome.content, "files": files}
+    said: dict[str, Any] = {"result": _for_the_record(call, message), "files": files}
     if by and is_answer and by.pk != call.run.sender_id:
         # In an event of their own, so that the words are erased with whoever wrote them.
         theirs = about(call, by, checkpoint.pk) | {"user_id": by.pk, "content": said}
@@ -199,6 +203,14 @@ def close(
         said = {}
     record_call(call, "tool.called", by, checkpoint_id=checkpoint.pk, comment=comment, **said)
     return checkpoint
+
+
+def _for_the_record(call: ToolCall, result: Message) -> str | None:
+    """The audit record's readers may not read every document."""
+    if result.from_documents:
+        return exact.dumps(passages.without_text(result))
+    may_quote = call.child_id and quotes.has_restricted(call.conversation_id)
+    return MAY_QUOTE if may_quote else result.content
 
 
 def masked(call: ToolCall, tip: Tip, outcome: Outcome) -> Outcome:

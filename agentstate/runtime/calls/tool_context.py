@@ -94,10 +94,10 @@ def record_of(run: Run) -> Record:
 
 
 @off_loop
-def read_artifact(conversation: Conversation, artifact_id: str) -> bytes:
+def read_artifact(conversation: Conversation, artifact_id: str) -> tuple[str, bytes]:
     with scope.of_organisation(conversation.organisation_id):
         (attachment,) = artifacts.find(conversation, [artifact_id])
-    return artifacts.read(conversation, attachment)
+    return attachment.name, artifacts.read(conversation, attachment)
 
 
 def _refuse_progress(*report: Any) -> None:

@@ -17,6 +17,7 @@ from agentstate.conversations.models import Checkpoint
 from agentstate.conversations.tips import Tip
 from agentstate.core import database, exact
 from agentstate.core.refusals import Invalid, NotAllowed
+from agentstate.documents import quotes
 from agentstate.memory import (
     distillation,
     forgetting,
@@ -50,8 +51,12 @@ def add_message(run: Run, tip: Tip, message: Message) -> None:
 
 def note_answer(run: Run) -> None:
     """Index a reply for recall, unless its question was withdrawn or it repeats a
-    withdrawn turn."""
-    if Snippet.objects.filter(run_id=run.pk, outdated=False).exists():
+    withdrawn turn.
+
+    Nor if it may quote documents: recall would outlast a new version and a revoked right.
+    """
+    is_indexed = Snippet.objects.filter(run_id=run.pk, outdated=False).exists()
+    if is_indexed and not quotes.has_any(run.conversation_id):
         end = history.end_of(run.branch)
         is_reply = end[-1].message.role != "user"
         if is_reply and not withdrawals.may_repeat_withdrawn_turn(end[-1], run.conversation_id):
@@ -150,6 +155,7 @@ class Memory:
     @off_loop
     def prefer(self, key: str, value: Any) -> None:
         self._refuse_sensitive([key, value])
+        self._refuse_quotes("user")
         preferences.prefer(key, value, by=self._member, source=self._source())
 
     @off_loop
@@ -167,6 +173,7 @@ class Memory:
         if kind not in {Kind.FACT, Kind.DECISION, Kind.SESSION}:
             raise Invalid("kind is fact, decision or session.")
         self._refuse_sensitive([key, text])
+        self._refuse_quotes(subject)
         source = self._source()
         with scope.of_member(self._member):
             kept = memories.remember(
@@ -208,6 +215,16 @@ class Memory:
         with scope.of_organisation(self._run.organisation_id):
             if masks_in(Masks.of(self._run).mask(given)):
                 raise NotAllowed("That holds a sensitive value, which is kept for no other chat.")
+
+    def _refuse_quotes(self, subject: str) -> None:
+        """Others recall an agent's memories, and a user's may surface in any later chat."""
+        has_quoted = quotes.has_restricted if subject == "user" else quotes.has_any
+        with scope.of_organisation(self._run.organisation_id):
+            if has_quoted(self._run.conversation_id):
+                raise NotAllowed(
+                    "This chat has quoted documents that not everyone may read, so an agent keeps "
+                    "no memory from it. The user can add one under Memory."
+                )
 
     def _known(self) -> QuerySet[StoredMemory]:
         return memories.own(self._member, self._run.memory_name)

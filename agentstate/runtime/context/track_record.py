@@ -12,6 +12,7 @@ from agentstate.approvals import lifecycle
 from agentstate.approvals.models import ApprovalRequest, Status
 from agentstate.conversations import masks
 from agentstate.core import clock, exact
+from agentstate.documents import quotes
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.models import Run, ToolCall
 from agentstate.runtime.models.undos import UNDONE
@@ -78,6 +79,8 @@ class Record:
             if not (call := same.order_by("-finished_at").first()):
                 return None
             result = call.result()
+        if call.conversation_id != run.conversation_id and _may_quote_documents(call):
+            result = None
         said = masks.Masks(self._run).unmask_message(result).content if result else None
         return PastCall(call.finished_at or call.created_at, said)
 
@@ -105,3 +108,11 @@ class Record:
         if speaker := self._run.conversation.speaker:
             return here | Q(conversation__speaker=speaker, conversation__private=False)
         return here | ~(Q(conversation__private=True) | Q(conversation__speaker__gt=""))
+
+
+def _may_quote_documents(call: ToolCall) -> bool:
+    """Passages stay in the chat that was given them, where their readers are checked."""
+    with scope.of_organisation(call.organisation_id):
+        if call.child_id:
+            return quotes.has_any(call.conversation_id)
+        return quotes.was_given_to(call.conversation_id, call.pk)

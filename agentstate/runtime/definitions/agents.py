@@ -15,6 +15,7 @@ from agentstate.approvals.policy import Approval
 from agentstate.conversations.messages import Call, Message
 from agentstate.core import exact, names
 from agentstate.runtime.definitions import builtin, graphs, keywords, signatures
+from agentstate.runtime.definitions.documents import Documents
 from agentstate.runtime.definitions.mcp.servers import MISSING_TOOLS, McpServer, SignInTool
 from agentstate.runtime.definitions.outputs import Output
 from agentstate.runtime.definitions.tools import Tool
@@ -134,7 +135,7 @@ class Agent:
         name: str,
         *,
         instructions: Instructions = "",
-        tools: Iterable["Tool | Agent | McpServer | Callable[..., Any]"] = (),
+        tools: Iterable["Tool | Agent | McpServer | Documents | Callable[..., Any]"] = (),
         output: Any = None,
         model: "str | Model | None" = None,
         model_settings: Mapping[str, Any] | None = None,
@@ -190,6 +191,9 @@ class Agent:
         for given in [*tools, *(graphs.adopt(graph) if graph else [])]:
             if isinstance(given, McpServer):
                 self.servers.append(given)
+            elif isinstance(given, Documents):
+                self._add(given.search)
+                self._add(given.read)
             else:
                 self._add(given)
         if self.output and not self.output.is_text:

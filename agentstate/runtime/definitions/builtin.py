@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from agentstate.conversations import documents
+from agentstate.conversations.extraction import files, kinds
 from agentstate.conversations.messages import File
 from agentstate.runtime.definitions.tools import Tool, ToolContext, tool
 
@@ -18,16 +18,24 @@ Choice = Annotated[str, Field(pattern=r"\S", max_length=500)]
 
 
 @tool(effect="read")
-def read_artifact(ctx: ToolContext, artifact_id: str, offset: int = 0) -> str | File:
-    """Read part of a text file or a PDF of this conversation, from `offset` characters in. Or look
-    at one of its images."""
-    content = ctx.read(artifact_id)
-    if kind := documents.image_kind(content):
+def read_artifact(
+    ctx: ToolContext, artifact_id: str, offset: int = 0, picture: int = 0, markup: bool = False
+) -> str | File:
+    """Read part of a file of this conversation, from `offset` characters in. Or look at an image.
+
+    Args:
+        picture: To look at it: the number of a PDF's page, or of an Office file's picture.
+        markup: For HTML: give its source, and not its text.
+    """
+    name, content = ctx._read(artifact_id)
+    if kind := kinds.of_image(content):
         return File(f"image.{kind}", content)
-    text = documents.text_of(content)
-    start = max(offset, 0)
+    if picture:
+        return files.picture_file(name, content, picture)
+    extract = files.plain_text(content) if markup else files.extract(name, content)
+    text, start = extract.text, max(offset, 0)
     end = min(start + PART, len(text))
-    more = f"Go on with offset {end}." if end < len(text) else "That is all."
+    more = f"Go on with offset {end}." if end < len(text) else extract.not_read() or "That is all."
     return f"{text[start:end]}\n[Characters {start} to {end} of {len(text)}. {more}]"
 
 

@@ -10,9 +10,11 @@ from django.conf import settings
 from agentstate.accounts import model_connections, scope
 from agentstate.accounts.models import Member, Organisation
 from agentstate.core.refusals import Invalid
+from agentstate.documents.models import Collection
 from agentstate.runtime.concurrency.offloop import off_loop
 from agentstate.runtime.definitions import builtin, loading, sources
 from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.documents import Documents
 from agentstate.runtime.definitions.mcp import pins, remote_servers
 from agentstate.runtime.definitions.mcp.pins import Offer
 from agentstate.runtime.definitions.mcp.servers import McpServer, SignInTool
@@ -24,6 +26,7 @@ from agentstate.runtime.models import AgentVersion, Run, RunKind
 _loading = threading.RLock()
 _loaded: dict[str, Agent] | None = None
 _toolboxes: list[Toolbox] = []
+_documents = lru_cache(maxsize=256)(Documents)
 
 
 def agents() -> dict[str, Agent]:
@@ -105,7 +108,14 @@ def offer_of(boxes: list[Toolbox], organisation_id: int, name: str | None = None
 def offered_to(organisation: Organisation) -> dict[str, Tool]:
     """The tools that the organisation's admins may give to an agent."""
     tools = offer_of(toolboxes_of(organisation.pk), organisation.pk).tools
+    tools = _document_tools(organisation.pk) | tools
     return {name: tool for name, tool in tools.items() if not isinstance(tool, SignInTool)}
+
+
+def _document_tools(organisation_id: int) -> dict[str, Tool]:
+    with scope.of_organisation(organisation_id, atomic=False):
+        names = [*Collection.objects.values_list("name", flat=True)]
+    return {tool.name: tool for d in map(_documents, names) for tool in (d.search, d.read)}
 
 
 def list_tools(server: McpServer, member: Member, *, at_once: bool = False) -> McpServer:
@@ -137,6 +147,7 @@ def from_version(version: AgentVersion, organisation: Organisation) -> Agent:
     )
     if not offer.tools.keys() >= {*version.tools}:  # Only then is the database asked.
         offer = offer_of(toolboxes_of(organisation.pk), organisation.pk)
+        offer = Offer(_document_tools(organisation.pk) | offer.tools, offer.withheld)
     offered = offer.tools
     agent = Agent(
         version.name,

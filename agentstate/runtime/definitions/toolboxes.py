@@ -6,6 +6,7 @@ from typing import Any
 
 from agentstate.core import names
 from agentstate.runtime.definitions.agents import Agent, SubAgent
+from agentstate.runtime.definitions.documents import Documents
 from agentstate.runtime.definitions.mcp.servers import McpServer
 from agentstate.runtime.definitions.tools import Tool
 
@@ -21,7 +22,7 @@ class Toolbox:
 
     def __init__(
         self,
-        tools: Iterable[Tool | McpServer | Callable[..., Any]],
+        tools: Iterable[Tool | McpServer | Documents | Callable[..., Any]],
         *,
         name: str = "",
         organisations: Iterable[str] | None = None,

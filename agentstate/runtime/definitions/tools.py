@@ -72,10 +72,10 @@ class ToolContext:
     _groups: Callable[[], list[str]] = field(repr=False)
     _manager: Callable[[], str | None] = field(repr=False)
     _state: Callable[[], dict[str, Any]] = field(repr=False)
-    _read: Callable[[str], bytes] = field(repr=False)
+    _read: Callable[[str], tuple[str, bytes]] = field(repr=False)  # A file's name and content.
     _report: Callable[..., None] = field(repr=False)
     _secret: Callable[[str], str] = field(repr=False)
-    _call: "ToolCall" = field(repr=False)  # For the tools of MCP servers.
+    _call: "ToolCall" = field(repr=False)  # For the tools of MCP servers and of documents.
 
     @property
     def groups(self) -> list[str]:
@@ -98,7 +98,7 @@ class ToolContext:
 
     def read(self, artifact_id: str) -> bytes:
         """The whole of one of this conversation's files."""
-        return self._read(artifact_id)
+        return self._read(artifact_id)[1]
 
     def secret(self, name: str) -> str:
         """The user's secret of this name, or else their organisation's, or else LookupError."""
@@ -124,6 +124,7 @@ class Tool:
     context_name, returns_text = "", False
     needs_the_date = False  # A model that has this tool is told today's date.
     needs_a_chat = False  # The gateway cannot serve it.
+    reads_documents = False
     result_marks: dict[str, Any] | None = None  # Its result's schema, if any of it is `Sensitive`.
 
     @keywords.explained("tool", keywords.FOR_TOOL)

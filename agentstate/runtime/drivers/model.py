@@ -8,7 +8,6 @@ from itertools import takewhile
 from typing import Any
 
 from agentstate.accounts import scope
-from agentstate.conversations.documents import PDF
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, exact
@@ -115,14 +114,13 @@ class _Step:
             unseen += self._waiting() if about.is_forked else []
         window = window.with_notes(unseen, memory.given_since(window.first))
         abilities, size = models.abilities(self.model), self.agent.context_tokens
-        shown = attachments.shown(self.run.conversation, window.spoken, abilities, size)
         refused = self.withheld | {
             file
-            for told in (message.provider or {} for message in shown)
+            for told in (message.provider or {} for message in window.spoken)
             if told.get("refused_by") == self.model.model_name
             for file in told["refused"]
         }
-        spoken = [attachments.without_bytes(message, refused) for message in shown]
+        spoken = attachments.shown(self.run.conversation, window.spoken, abilities, size, refused)
         return window.saying(spoken), about.has_files
 
     def _waiting(self) -> list[effects.PastEffect]:
@@ -191,4 +189,4 @@ def _suspect_files(messages: list[Message]) -> set[str]:
     """The files to drop after a request is rejected: new PDFs, else new images, else all files."""
     new = [file for message in _unanswered(messages) for file in attachments.as_bytes(message)]
     every = [file for message in messages for file in attachments.as_bytes(message)]
-    return {file.id for file in [file for file in new if file.media_type == PDF] or new or every}
+    return {file.part_id for file in [file for file in new if file.is_whole_pdf] or new or every}

@@ -93,7 +93,7 @@ class LeasedTurn:
         self._draft.write(text)
 
     def read(self, artifact_id: str) -> bytes:
-        return tool_context.read_artifact(self._lease.run.conversation, artifact_id)
+        return tool_context.read_artifact(self._lease.run.conversation, artifact_id)[1]
 
     def database(self) -> AbstractContextManager[None]:
         return tool_context.database_of(self._lease.run)

@@ -14,6 +14,7 @@ from agentstate.conversations.messages import Attachment
 from agentstate.conversations.models import Conversation, SensitiveValue, Thread
 from agentstate.conversations.tips import Tip
 from agentstate.core.refusals import Conflict
+from agentstate.documents import quotes
 from agentstate.runtime.control import editing
 
 
@@ -38,6 +39,7 @@ def copy(original: Conversation, *, by: Member) -> Conversation:
             state = states.replay([{"snapshot": tip.state}, checkpoint.state_change])
             tip.append(checkpoint.message, state, imported=True, covers=checkpoint.covers)
         _copy_graph(original, made)
+        quotes.copy(original, made)
         return made
 
 

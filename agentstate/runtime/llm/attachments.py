@@ -1,4 +1,4 @@
-"""How a model is shown images and PDFs. Their bytes stay in storage until a request needs them."""
+"""How a model is shown files. Their bytes stay in storage until a request needs them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -7,7 +7,10 @@ from functools import lru_cache
 from django.core.files.storage import default_storage
 
 from agentstate.accounts import scope
-from agentstate.conversations import artifacts, documents, pictures
+from agentstate.conversations import artifacts
+from agentstate.conversations.extraction import files, images, kinds
+from agentstate.conversations.extraction.extracts import Extract, Unreadable
+from agentstate.conversations.extraction.images import Picture
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Conversation
 from agentstate.core import exact
@@ -16,37 +19,63 @@ from agentstate.core.tokens import estimate
 # A PDF beyond either limit goes as text.
 MAX_PDF_SIZE = 10 * 2**20
 MAX_PDF_PAGES = 100
+MAX_PICTURES = 20  # Of one file.
 # Estimates that err high. By the last, the default context holds at most about 20 MB of files.
 TOKENS_A_PAGE, TOKENS_AN_IMAGE, PIXELS_A_TOKEN, BYTES_A_TOKEN = 1600, 600, 750, 350
 
 NO_IMAGES = "This model does not take the image."
-NO_TEXT = "The PDF has no text, only pictures, and cannot be shown to this model."
+GONE = "It is no longer in storage."
 
 
 @dataclass(frozen=True)
 class Abilities:
     images: bool | None  # None: they are only named, for the reader to fetch.
-    pdfs: bool | None  # None: not known, so one is sent only if it has no text.
+    pdfs: bool
 
 
 @dataclass(frozen=True)
 class ShownFile(Attachment):
-    """An attachment as one model gets it. A PDF's `preview` is its text."""
+    """An attachment as one model gets it. Its `preview` is its text, if it is not an image."""
 
-    tokens: int = 0  # What it takes up as bytes. 0 if it is not sent so.
+    tokens: int = 0  # What it takes up as bytes. 0 if none are sent.
     problem: str = ""  # Why the model learns nothing of what is in it.
     path: str = ""
-    picture: pictures.Picture | None = None
+    extract: Extract | None = None  # Without its text.
+    is_whole_pdf: bool = False
+    pictures: tuple[Picture, ...] = ()  # The image, or the first of the extract's pictures.
+
+    @property
+    def part_id(self) -> str:
+        """Names the bytes that are sent, for the record of what a provider has refused."""
+        return _pictures_id(self) if self.extract and not self.is_whole_pdf else self.id
+
+    @property
+    def not_read(self) -> str:
+        is_partial = self.extract and not self.is_whole_pdf
+        return self.extract.not_read(len(self.pictures)) if self.extract and is_partial else ""
 
     def without_bytes(self, why: str = "") -> "ShownFile":
-        problem = why or (NO_IMAGES if self.picture else NO_TEXT)
-        return replace(self, tokens=0, problem="" if self.preview else problem)
+        problem = "" if self.extract else why or NO_IMAGES
+        return replace(self, tokens=0, problem=problem, is_whole_pdf=False, pictures=())
 
-    def content(self) -> tuple[bytes, str]:
-        """Its bytes, and their media type."""
-        if self.picture:
-            return self.picture.content, self.picture.media_type
-        return _read(self.path), documents.PDF
+    def contents(self) -> list[tuple[bytes, str]]:
+        """The bytes to send, each with its media type."""
+        if self.is_whole_pdf:
+            return [(_read(self.path), kinds.PDF)]
+        return [(picture.content, picture.media_type) for picture in self.pictures]
+
+    def in_words(self, about: str) -> str:
+        if self.problem:
+            return f"[{about} You cannot read it. {self.problem}]"
+        if not self.extract or self.is_whole_pdf:  # Providers drop a form's values.
+            return f"[{about}]\n{self.extract.form_fields if self.extract else ''}".strip()
+        remarks = [about]
+        if shown := ", ".join(map(str, self.extract.pictures[: len(self.pictures)])):
+            noun = "pages" if self.extract.pdf_pages else "pictures"
+            remarks.append(f"These of its {noun} follow as images: {shown}.")
+        if self.not_read:
+            remarks.append(f"{self.not_read} Say so if that matters.")
+        return f"[{' '.join(remarks)} Its text:]\n{self.preview or '(It has none.)'}"
 
 
 def as_bytes(message: Message) -> list[ShownFile]:
@@ -54,29 +83,44 @@ def as_bytes(message: Message) -> list[ShownFile]:
 
 
 def without_bytes(message: Message, only: Collection[str] | None, why: str = "") -> Message:
-    """With the text of PDFs in their place, and only the names of images."""
+    """With only the text of files, and the names of images."""
     chosen = {file.id: file for file in as_bytes(message) if only is None or file.id in only}
-    files = (chosen[f.id].without_bytes(why) if f.id in chosen else f for f in message.attachments)
-    return replace(message, attachments=tuple(files)) if chosen else message
+    kept = (chosen[f.id].without_bytes(why) if f.id in chosen else f for f in message.attachments)
+    return replace(message, attachments=tuple(kept)) if chosen else message
 
 
 def problems(messages: list[Message]) -> str:
-    files = [
-        file for message in messages for file in message.attachments if isinstance(file, ShownFile)
-    ]
-    return " ".join(f"{file.name} was not read. {file.problem}" for file in files if file.problem)
+    """Sentences for the user on what the model was not shown of these messages' files."""
+    return " ".join(
+        f"{file.name} was not read. {file.problem}"
+        if file.problem
+        else f"{file.name} was read in part. {file.not_read}"
+        for message in messages
+        for file in message.attachments
+        if isinstance(file, ShownFile) and (file.problem or file.not_read)
+        # A tool may hand over any file, which need not be for the model.
+        if not (message.role == "tool" and file.problem == files.UNKNOWN_KIND)
+    )
 
 
 def shown(
-    conversation: Conversation, messages: list[Message], abilities: Abilities, budget: int
+    conversation: Conversation,
+    messages: list[Message],
+    abilities: Abilities,
+    budget: int,
+    refused: Collection[str] = (),
 ) -> list[Message]:
-    """The messages, with a `ShownFile` for each image and PDF. `budget` is the context's size."""
-    kinds = (documents.PDF,) if abilities.images is None else (documents.PDF, "image/")
+    """The messages, with a `ShownFile` for each file that is not plain text.
 
-    def is_document(file: Attachment) -> bool:
-        return file.preview is None and file.media_type.startswith(kinds)
+    `budget` is the context's size. `refused` has the `part_id`s that the provider does not take.
+    """
 
-    wanted = {file.id for message in messages for file in message.attachments if is_document(file)}
+    def needs_reading(file: Attachment) -> bool:
+        if _is_image(file):
+            return abilities.images is not None
+        return file.preview is None or kinds.is_named_html(file.name)
+
+    wanted = {file.id for said in messages for file in said.attachments if needs_reading(file)}
     if not wanted:
         return messages
     # By the conversation's own list, since an imported message may name anything.
@@ -84,45 +128,91 @@ def shown(
         stored = conversation.artifacts.filter(key__in=exact.clean([*wanted]))
         paths = {key: artifacts.path_of(conversation, key) for (key,) in stored.values_list("key")}
 
-    def show(file: Attachment) -> Attachment:
-        is_stored = is_document(file) and file.id in paths
-        return _shown(file, paths[file.id], abilities, budget) if is_stored else file
+    def show(attachment: Attachment) -> Attachment:
+        if not (needs_reading(attachment) and attachment.id in paths):
+            return attachment
+        file = ShownFile(**vars(attachment), path=paths[attachment.id])
+        if _is_image(file):
+            return _image(file, is_taken=bool(abilities.images) and file.id not in refused)
+        takes_pictures = bool(abilities.images) and _pictures_id(file) not in refused
+        return _document(file, budget, abilities.pdfs and file.id not in refused, takes_pictures)
 
     return [
         replace(message, attachments=tuple(map(show, message.attachments))) for message in messages
     ]
 
 
-def _shown(attachment: Attachment, path: str, abilities: Abilities, budget: int) -> ShownFile:
-    file = ShownFile(**vars(attachment), path=path)
-    found = _opened(path, file.media_type == documents.PDF, characters=budget)
-    if isinstance(found, str):
+def _is_image(file: Attachment) -> bool:
+    return file.preview is None and file.media_type.startswith("image/")
+
+
+def _pictures_id(file: Attachment) -> str:
+    return f"{file.id}/pictures"
+
+
+def _image(file: ShownFile, *, is_taken: bool) -> ShownFile:
+    if isinstance(picture := _opened_image(file.path), str):
+        return replace(file, problem=picture)
+    file = replace(file, pictures=(picture,), tokens=_tokens_of(picture))
+    return file if is_taken else file.without_bytes()
+
+
+def _document(file: ShownFile, budget: int, takes_pdf: bool, takes_pictures: bool) -> ShownFile:
+    if isinstance(found := _opened_document(file.path, file.name, characters=budget), str):
         return replace(file, problem=found)
-    if isinstance(found, pictures.Picture):
-        tokens = max(found.pixels // PIXELS_A_TOKEN, len(found.content) // BYTES_A_TOKEN)
-        file = replace(file, picture=found, tokens=max(tokens, TOKENS_AN_IMAGE))
-        return file if abilities.images else file.without_bytes()
-    tokens = max(found.pages * TOKENS_A_PAGE + estimate(found.text), file.size // BYTES_A_TOKEN)
-    file = replace(file, preview=found.text or None, tokens=tokens)
-    is_taken = not found.text if abilities.pdfs is None else abilities.pdfs
-    fits = file.size <= MAX_PDF_SIZE and found.pages <= MAX_PDF_PAGES and tokens <= budget / 2
-    return file if is_taken and fits and not found.is_encrypted else file.without_bytes()
+    extract, text = found
+    file = replace(file, extract=extract, preview=text)
+    tokens = max(extract.pdf_pages * TOKENS_A_PAGE + estimate(text), file.size // BYTES_A_TOKEN)
+    fits = file.size <= MAX_PDF_SIZE and tokens <= budget / 2 and not extract.is_encrypted
+    if takes_pdf and fits and 0 < extract.pdf_pages <= MAX_PDF_PAGES:
+        return replace(file, is_whole_pdf=True, tokens=tokens)
+    if takes_pictures and extract.pictures:
+        for picture in _pictures_in(file.path, file.name, (*extract.pictures[:MAX_PICTURES],)):
+            if (tokens := file.tokens + _tokens_of(picture)) > budget / 2:
+                break
+            file = replace(file, pictures=(*file.pictures, picture), tokens=tokens)
+    return file
 
 
-@lru_cache(maxsize=128)  # Every step sends them again, and a stored file never changes.
-def _opened(path: str, is_pdf: bool, characters: int) -> pictures.Picture | documents.Pdf | str:
+def _tokens_of(picture: Picture) -> int:
+    by_size = len(picture.content) // BYTES_A_TOKEN
+    return max(picture.pixels // PIXELS_A_TOKEN, by_size, TOKENS_AN_IMAGE)
+
+
+# Every step sends the files again, and a stored file never changes.
+
+
+@lru_cache(maxsize=128)
+def _opened_image(path: str) -> Picture | str:
     try:
-        if not is_pdf:
-            return pictures.read(_read(path))
-        pdf = documents.read_pdf(_read(path))
-    except documents.Unreadable as problem:
+        return images.read(_read(path))
+    except Unreadable as problem:
         return str(problem)
     except FileNotFoundError:
-        return "It is no longer in storage."
-    if len(pdf.text) <= characters:
-        return pdf
-    more = f"[Of {len(pdf.text):,} characters. Go on with read_artifact, at offset {characters}.]"
-    return replace(pdf, text=f"{pdf.text[:characters]}\n{more}")
+        return GONE
+
+
+@lru_cache(maxsize=128)
+def _opened_document(path: str, name: str, characters: int) -> tuple[Extract, str] | str:
+    try:
+        extract = files.extract(name, _read(path))
+    except Unreadable as problem:
+        return str(problem)
+    except FileNotFoundError:
+        return GONE
+    if (length := len(text := extract.text)) > characters:
+        more = f"[Of {length:,} characters. Go on with read_artifact, at offset {characters}.]"
+        text = f"{text[:characters]}\n{more}"
+    return replace(extract, sections=[]), text
+
+
+@lru_cache(maxsize=32)
+def _pictures_in(path: str, name: str, numbers: tuple[int, ...]) -> list[Picture]:
+    """Empty if one is damaged. They are then among what the model and the user are told of."""
+    try:
+        return [*map(images.read, files.pictures(name, _read(path), numbers))]
+    except (Unreadable, FileNotFoundError):
+        return []
 
 
 def _read(path: str) -> bytes:

@@ -185,9 +185,7 @@ def _shown_file(file: Attachment) -> str:
     about = f"File {file.name}, {file.media_type}, {file.size:,} bytes, artifact id {file.id}."
     if not isinstance(file, attachments.ShownFile):
         return f"[{about}]" if file.preview is None else f"[{about} It begins:]\n{file.preview}"
-    if file.problem:
-        return f"[{about} You cannot read it. {file.problem}]"
-    return f"[{about}]" if file.tokens else f"[{about} Its text:]\n{file.preview}"
+    return file.in_words(about)
 
 
 def tokens(message: Message | str) -> int:

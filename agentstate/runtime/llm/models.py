@@ -15,7 +15,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import infer_provider_class
 
 from agentstate.accounts.models import ModelConnection
-from agentstate.conversations.documents import PDF
+from agentstate.conversations.extraction.kinds import PDF
 from agentstate.core import encryption
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.errors import ModelUnusable
@@ -92,7 +92,7 @@ def abilities(model: Model) -> Abilities:
     # Anything may be behind OpenAI's protocol, and some servers drop a file without a word.
     is_unknown = _is_a(first, "OpenAIChatModel") and not _READS_PDFS.search(first.model_name)
     images = profile.get("supports_image_input", True)
-    return Abilities(images, None if pdfs and is_unknown else pdfs)
+    return Abilities(images, pdfs and not is_unknown)
 
 
 def is_ollama(model: Model) -> bool:

@@ -102,7 +102,7 @@ def _content(message: Message) -> Any:
     files = [
         wire.BinaryContent(content, media_type=media_type, identifier=file.id)
         for file in attachments.as_bytes(message)
-        for content, media_type in [file.content()]
+        for content, media_type in file.contents()
     ]
     return [text, *files] if files else text
 

@@ -177,7 +177,12 @@ class Stage:
     def _take(self, result: Checkpoint) -> None:
         """Add a recorded result, with what its tool did to the state."""
         said, state = result.message, None
-        more = {"note": said.note, "attachments": said.attachments, "author": said.author}
+        more: dict[str, Any] = {
+            "note": said.note,
+            "attachments": said.attachments,
+            "author": said.author,
+        }
+        more["from_documents"] = said.from_documents
         if result.state_change:
             with scope.of_organisation(self.run.organisation_id):
                 before = history.state_at(self.turn.branch, result.position - 1)

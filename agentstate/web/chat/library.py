@@ -1,6 +1,5 @@
 """Finding chats, and what is done to a chat as a whole."""
 
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +13,7 @@ from agentstate.conversations import access, library, search, unread
 from agentstate.conversations.models import Conversation
 from agentstate.core import searching
 from agentstate.core.paging import following
+from agentstate.documents import quotes
 from agentstate.http import downloads
 from agentstate.memory import forgetting
 from agentstate.runtime.control import inspection
@@ -134,8 +134,20 @@ def share(request: Request, pk: UUID) -> HttpResponse:
     conversation = get_object_or_404(Conversation, pk=pk)
     access.require_owner(conversation, request.user)
     form = ShareForm.of(request)
-    change = partial(access.share, conversation, by=request.user)
-    if form.submit(consequences.confirmed(request, "Taking this right away")(change)):
+    warning = None
+
+    @consequences.confirmed(request, "Taking this right away")
+    def change(holder: grants.Holder, right: str | None) -> None:
+        nonlocal warning
+        despite = request.POST.getlist("despite")
+        try:
+            quotes.share(conversation, holder, right, by=request.user, despite=despite)
+        except quotes.QuotesMore as more:
+            warning = more
+
+    if form.submit(change):
+        if warning:
+            return render(request, "library/share_warning.html", form=form, warning=warning)
         return go_to(request, request.path, "Saved.")
     shares = [(grants.name_of(who), access.RIGHTS[r]) for who, r in access.shares_of(conversation)]
     context = {"conversation": conversation, "shares": shares, "holders": grants.suggestions()}

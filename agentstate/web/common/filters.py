@@ -28,6 +28,7 @@ from agentstate.web.common.transcript import MAX_RESULT, Entry
 register = template.Library()
 for name in ("markdown", "marked", "no_markup", "revealed", "label", "fields", "one_line"):
     register.filter(getattr(text, name))
+register.filter(text.with_sources)
 register.filter(stringfilter(text.excerpt))
 register.filter(exact.parsed)
 register.filter(schedules.when_in_words)

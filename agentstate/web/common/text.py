@@ -10,8 +10,11 @@ from django.utils.html import conditional_escape, escape, format_html, format_ht
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import Truncator
 
+from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
 from agentstate.core.searching import TextQuery
+from agentstate.documents import citations
+from agentstate.http import sources
 from agentstate.web.common import markup
 
 # Past these, the same is shown in a plainer form that takes less HTML.
@@ -22,6 +25,7 @@ MAX_EXCERPT_SOURCE = 3000
 
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 _LINK = re.compile(r"!?\[([^\[\]]+)\]\((?:https?://|/)[^()\s]*\)")
+_CITATION = '<a class="citation" href="{}#cited" title="{}" aria-label="Source {}">{}</a>'
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 _TAG_OR_FORMULA = re.compile(r'(<math\b.*?</math>|<(?:[^>"]|"[^"]*")*>)', re.DOTALL)
 # Letters, marks and symbols by category, but blank on the screen.
@@ -64,6 +68,31 @@ def marked(html: str, wanted: TextQuery | None) -> SafeString:
             f"<mark>{escape(piece)}</mark>" if is_found else escape(piece)
             for piece, is_found in wanted.pieces(unescape(parts[index]))
         )
+    return mark_safe("".join(parts))
+
+
+def with_sources(html: str, reply: Checkpoint) -> SafeString:
+    """Make a link of each number in some HTML that cites one of the reply's sources."""
+    titles = {str(cited.number): cited.title for cited in reply.message.citations}
+    if not titles:
+        return conditional_escape(html)
+
+    def link(number: str) -> str:
+        if number not in titles:
+            return f"[{number}]"
+        href, title = sources.path_of(reply, int(number)), encodable(titles[number])
+        return format_html(_CITATION, href, title, number, number)
+
+    def links(marker: re.Match[str]) -> str:
+        numbers = re.findall(r"\d+", marker["numbers"])
+        return "".join(map(link, numbers)) if titles.keys() & numbers else marker[0]
+
+    parts, depth = _TAG_OR_FORMULA.split(conditional_escape(html)), 0
+    for index, part in enumerate(parts):
+        if tag := re.match(r"<(/?)(a|code|pre)\b", part):
+            depth += -1 if tag[1] else 1
+        elif index % 2 == 0 and not depth:
+            parts[index] = re.sub(citations.MARKER, links, part)
     return mark_safe("".join(parts))
 
 

@@ -203,7 +203,7 @@ def _show(request: Request, found: ApprovalRequest, **context: Any) -> HttpRespo
             (line.comment for line, _ in reversed(lines) if line.kind == Activity.Kind.REROUTED), ""
         ),
         may_read_chat=bool(background.transcript),
-        **_evidence(found, shown(found.arguments)),
+        **_evidence(found, shown(found.arguments), request.user),
         is_stranded=deciders.lacks_reviewers(found),
         **_undo(found, request.user),
         **context,
@@ -219,10 +219,16 @@ def _undo(found: ApprovalRequest, viewer: Member) -> dict[str, Any]:
     return {}
 
 
-def _evidence(found: ApprovalRequest, arguments: Any) -> dict[str, Any]:
+def _evidence(found: ApprovalRequest, arguments: Any, viewer: Member) -> dict[str, Any]:
     evidence, values = sources.of(found), dict(sources.values_in(arguments))
+    withheld = passages.withheld(found, evidence.sources, viewer)
     rows = [
-        (source, values.get(source.argument), wording.WHERE[Origin(source.origin)])
+        (
+            source,
+            values.get(source.argument),
+            wording.WHERE[Origin(source.origin)],
+            source in withheld,
+        )
         for source in sorted(evidence.sources, key=lambda source: not source.stands_out)
     ]
     return {"evidence": evidence, "sources": rows, "warnings": wording.warnings(evidence)}

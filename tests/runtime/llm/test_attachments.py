@@ -10,7 +10,7 @@ from PIL import Image
 from agentstate import Agent, File, tool
 from agentstate.testing import Harness
 from tests.support.anthropic import Anthropic
-from tests.support.files import pdf, picture, show
+from tests.support.files import paragraph, pdf, picture, scan, show, word
 from tests.support.provider import Fails, Says, extends
 from tests.support.traces import traces
 
@@ -150,3 +150,42 @@ def test_a_file_outlasts_a_crash_at_every_commit(bank):
     for chat in Harness().crashing(Agent("seeing", step=step)):
         chat.send("Look", files=[File("a.png", picture())])
         assert chat.messages[-1].content == f"{len(picture())} bytes"
+
+
+def test_a_word_file_goes_as_its_text(using, provider):
+    show(using(), lease_docx=word(paragraph("The notice period is 47 days.")))
+    assert (
+        "Its text:]\nThe notice period is 47 days."
+        in provider.requests[0]["messages"][-1]["content"]
+    )
+
+
+@pytest.mark.slow
+def test_a_scan_goes_as_pictures_or_else_both_are_told_which_pages_were_not_read(using, provider):
+    document = scan("red", "blue")
+    provider.script += [Fails(400), Says("Seen."), Fails(400), Says("Blind.")]
+    show(seeing := using(), a_pdf=document)
+    assert [[file[:2] for file in sent_files(request)] for request in provider.requests] == [
+        [b"%P"],
+        [b"\xff\xd8"] * 2,
+    ]
+    assert "note" not in seeing.messages()[-1]
+
+    show(blind := using("openai-chat:some-local-model"), a_pdf=document)
+    told = "The pictures on pages 1 to 2 were not read."
+    assert (sent_files(provider.requests[-1]), told in str(provider.requests[-1])) == ([], True)
+    assert f"a.pdf was read in part. {told}" in blind.page()
+
+
+@pytest.mark.slow
+def test_a_tool_that_reads_a_scan_says_so_and_shows_its_page(chat):
+    file = chat.upload("a.pdf", scan("red"))["id"]
+    chat.say([["read_artifact", {"artifact_id": file, "picture": page}] for page in (0, 1)])
+    text, page = (message for message in chat.messages() if message["role"] == "tool")
+    assert text["content"].endswith("The picture on page 1 was not read.]")
+    assert page["artifacts"][0]["media_type"] == "image/jpeg"
+
+
+def test_the_user_is_told_of_a_kind_of_file_that_cannot_be_read(using):
+    show(chat := using(), a_mp3=bytes(range(256)))
+    assert "a.mp3 was not read. Only Word" in chat.page()

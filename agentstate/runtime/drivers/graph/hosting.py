@@ -111,6 +111,7 @@ class GraphRunner:
         chat, as_text = self.lease.run.conversation, attachments.Abilities(images=None, pdfs=False)
         said = [checkpoint.message for checkpoint in since]
         shown = attachments.shown(chat, said, as_text, self.agent.context_tokens)
+        self.storage.file_note = attachments.problems(shown)
         unread = [
             kinds[message.role](text, id=f"{FROM_TRANSCRIPT}{checkpoint.pk}")
             for checkpoint, message in zip(since, shown, strict=True)

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from django.utils.functional import cached_property
@@ -10,10 +11,12 @@ from langgraph.checkpoint.base.id import uuid6
 
 from agentstate.accounts import scope
 from agentstate.conversations import states, thread_store
+from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Thread, ThreadEntry
 from agentstate.core import exact, names
 from agentstate.core.exact import Json
 from agentstate.memory import store
+from agentstate.runtime.context import passages
 from agentstate.runtime.definitions.agents import Agent
 from agentstate.runtime.drivers import budgets
 from agentstate.runtime.drivers.base import Lease
@@ -40,6 +43,7 @@ class GraphStorage:
         if head and head.branch_id != self.run.branch_id:
             self._bring_to_branch(head)
         self._unread_head = head
+        self.file_note = ""  # On what the graph was not shown of files. Its next reply gets it.
         self.key, self.position = (head.key, head.position or 0) if head else ("", 0)
 
     @cached_property
@@ -54,7 +58,7 @@ class GraphStorage:
             place = {"branch": run.branch_id, "position": tip.position}
             ready = [
                 thread_store.prepare(
-                    self._unshown(entry) | place, run.conversation_id, run.owner_id
+                    self._unshown(entry) | place, run.conversation_id, run.owner_id, self._annotated
                 )
                 for entry in entries
             ]
@@ -73,6 +77,7 @@ class GraphStorage:
             )
             for message in (message for parsed in ready for message in parsed.messages):
                 tip.advance(message)
+                passages.count_citations(message, run, tip.position)
             run.input_tokens += read
             run.output_tokens += written
             if steps:
@@ -97,6 +102,13 @@ class GraphStorage:
         if self.lease.must_release:
             raise Suspended
         budgets.check(self.lease, self.agent, with_steps=False)  # LangGraph counts its own.
+
+    def _annotated(self, message: Message) -> Message:
+        if message.role == "assistant" and message.content and self.file_note:
+            message, self.file_note = replace(message, note=self.file_note), ""
+        tip = self.lease.tip
+        cited = passages.with_citations(message, self.run, tip.position)
+        return tip.masks.mask_message(cited) if cited.citations else cited
 
     def _unshown(self, entry: Json) -> Json:
         def is_new(told: Json) -> bool:

@@ -2,11 +2,12 @@
 
 import io
 import math
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from agentstate.conversations.documents import Unreadable
+from agentstate.conversations.extraction.extracts import Unreadable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -16,6 +17,7 @@ MAX_WEBP_PIXELS = 25_000_000  # Its decoder holds four copies.
 LONGEST_SIDE = 1568  # Pixels. Providers scale larger images down to about this.
 MAX_SIZE = 2**20  # A larger one is encoded anew.
 _FORMATS = ["PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP"]
+_PNG = b"\x89PNG\r\n\x1a\n"
 _ORIENTATION = 0x0112  # In EXIF.
 _STRIP_ROWS = 64  # Of the shrunken image.
 # A file of 1 MB can take 320 MB decoded, so a process decodes one at a time.
@@ -39,6 +41,7 @@ def _read(content: bytes) -> Picture:
     from PIL import Image
 
     Image.core.set_block_size(_BLOCK_SIZE)  # type: ignore[attr-defined]
+    content = _without_damaged_extras(content)
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             return _fitted(image, content)
@@ -49,6 +52,19 @@ def _read(content: bytes) -> Picture:
     except Exception as error:
         kinds = "PNG, JPEG, GIF, WebP, TIFF or BMP"
         raise Unreadable(f"The image is damaged, or is not {kinds}.") from error
+
+
+def _without_damaged_extras(content: bytes) -> bytes:
+    """Drop a PNG's optional chunks that have a bad checksum, as browsers do. Pillow refuses it."""
+    if not content.startswith(_PNG):
+        return content
+    kept, at = [_PNG], len(_PNG)
+    while (chunk := content[at : at + int.from_bytes(content[at : at + 4]) + 12])[4:8].isalpha():
+        is_optional = chunk[4:5].islower()
+        if not is_optional or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join([*kept, content[at:]])
 
 
 def _fitted(image: "Image", content: bytes) -> Picture:

@@ -1,0 +1,1 @@
+"""Pages for documents: a member searches and reads them, and an admin manages them."""
