@@ -22,12 +22,10 @@ from agentstate.core import clock, exact
 from agentstate.core.exact import Json
 from agentstate.core.refusals import Conflict, Invalid, NotAllowed
 from agentstate.core.sweeps import Sweep
-from agentstate.documents.quotes import has_restricted
 
 Kind = Activity.Kind
 BLOCKED = {"blocked": True}  # The details of a cancellation that an admin's block caused.
 _deadlines = Sweep("Enforcing a request's deadline")
-REASON_WITHHELD = "(The reason may quote restricted documents, so it is only in the conversation.)"
 
 
 def file(
@@ -46,10 +44,6 @@ def file(
         **fields,
     )
     unknown_names = apply_terms(request, approval)
-    # A reason goes to the inbox, emails, Slack and webhooks, whose readers are not known here.
-    is_for_reviewers = request.reason and request.checkpoint_id and not request.is_confirmation
-    if is_for_reviewers and request.conversation_id and has_restricted(request.conversation_id):
-        request.reason = REASON_WITHHELD
     request.standing = covering.find(request)
     request.spot_check = covering.spot_check_for(request.standing)
     request.save(force_insert=True)

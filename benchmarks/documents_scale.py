@@ -78,7 +78,7 @@ class Exact:
         self.penalty = 1 + keywords.LENGTH_PENALTY * (np.array(lengths) / np.mean(lengths) - 1)
 
     def best(self, question, vector):
-        from agentstate.documents import keywords, search
+        from agentstate.documents import keywords, ranking
 
         each, total = (self.vectors @ vector)[self.passages], len(self.passages)
         words, weights = np.zeros(total), 0
@@ -88,7 +88,7 @@ class Exact:
             words[self.holding[term]] += weight
         meaning = (each.sum(axis=1) / self.mean_lengths + each.max(axis=1)) / 2
         scores = meaning + words / weights / self.penalty
-        best = [row for row in np.argsort(-scores)[:TOP] if scores[row] >= search.RELEVANT]
+        best = [row for row in np.argsort(-scores)[:TOP] if scores[row] >= ranking.RELEVANT]
         return {(f"d{n // EACH}.md", n % EACH + 1) for n in self.numbers[best].tolist()}
 
 
@@ -122,7 +122,7 @@ def main():
         report("growth of the process's peak memory meanwhile", grown / 1024, "MiB")
         with psycopg.connect(installed.privileged_url, autocommit=True) as database:
             database.execute("VACUUM ANALYZE")
-            count = database.execute("SELECT count(*) FROM documents_signsentry").fetchone()[0]
+            count = database.execute("SELECT count(*) FROM documents_keywordsentry").fetchone()[0]
             assert count == len(passages), count
         numbers = np.arange(len(passages))
         for name, person, readable in [

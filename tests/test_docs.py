@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
+from django.test import override_settings
 from openai import AsyncOpenAI
 
 import agentstate
@@ -14,6 +15,7 @@ from agentstate import Agent, Call
 from agentstate.commands import main
 from agentstate.runtime.definitions import loading, registry
 from agentstate.testing import Harness
+from tests.support import jobs
 from tests.support.cluster import ROOT, example_in
 from tests.support.provider import Says
 
@@ -71,6 +73,18 @@ def test_memory_carries_from_one_chat_to_the_next(example, user):
     example("docs/memory.md").say("I moved to Zurich")
     (later := user.chat("home")).say("Where do I live?")
     assert later.contents()[-1] == "The user lives in Zurich."
+
+
+def test_the_helpdesk_example_cites_its_policies(bank):
+    exec(example_in("docs/documents.md"), names := {})
+    chat = Harness().chat(
+        names["helpdesk"], [Call("search_policies", {"query": "leave"}), "28 [1]"]
+    )
+    chat.add_documents("policies", [agentstate.File("leave.md", "Leave is 28 days.")])
+    with override_settings(AGENTSTATE_EMBEDDINGS="", AGENTSTATE_MULTILINGUAL_EMBEDDINGS=""):
+        chat.send("How much leave?")
+    jobs.cancel_all("indexing")
+    assert [cited.document for cited in chat.messages[-1].citations] == ["leave.md"]
 
 
 def test_the_copier_waits_for_its_event(example, user, team):

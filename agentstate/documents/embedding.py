@@ -1,18 +1,18 @@
-"""Embeds passages in a child process of the lowest priority, so that chats do not wait for it.
-
-The child reads a line of JSON with texts, and answers with a line. It ends with its parent.
-"""
+"""Embeds passages in a child process of the lowest priority, so that chats do not wait for it."""
 
 import json
 import os
+import select
 import subprocess
 import sys
 from contextlib import suppress
 from typing import Any
 
+from agentstate.core.leases import draining
+from agentstate.jobs.running import Postpone
 from agentstate.memory import embedders
 
-TIMEOUT = 600  # Seconds for the model to be fetched and loaded.
+_CHILD = "agentstate.documents.embedding_child"
 
 
 class Embedder:
@@ -21,9 +21,9 @@ class Embedder:
         self._child: Any = None
 
     def embed(self, texts: list[str]) -> list[list[float]]:
-        """Raises `embedders.Unavailable`."""
+        """Raises `embedders.Unavailable`, or `Postpone` if the worker is stopping."""
         self._child = self._child or subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, self.model],
+            [sys.executable, "-P", "-m", _CHILD, self.model],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
@@ -32,6 +32,10 @@ class Embedder:
         with suppress(BrokenPipeError):
             self._child.stdin.write(f"{json.dumps(texts)}\n".encode())
             self._child.stdin.flush()
+        # The first answer may have to wait for a download, which a worker that stops must not.
+        while not select.select([self._child.stdout], [], [], 0.5)[0]:
+            if draining.is_set():
+                raise Postpone
         answer = json.loads(self._child.stdout.readline() or '"Its process ended."')
         if isinstance(answer, str):
             raise embedders.Unavailable(answer)
@@ -41,21 +45,3 @@ class Embedder:
         if self._child:
             with suppress(BrokenPipeError), self._child:
                 self._child.kill()
-
-
-def _serve(model: str) -> None:
-    os.nice(19)
-    answers, sys.stdout = sys.stdout, sys.stderr
-    for line in sys.stdin:
-        try:
-            answer: Any = embedders.embed(model, json.loads(line), timeout=TIMEOUT)
-        except embedders.Unavailable as problem:
-            answer = str(problem)
-        try:
-            print(json.dumps(answer), file=answers, flush=True)
-        except BrokenPipeError:  # Its parent was killed.
-            os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1])

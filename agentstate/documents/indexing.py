@@ -27,7 +27,6 @@ from agentstate.jobs.models import Job
 from agentstate.jobs.running import JobFailed, JobLease, Postpone
 from agentstate.memory.embedders import Unavailable
 
-BATCH = 16  # Passages that are embedded in one step.
 TURN = 60  # Seconds, after which another organisation's job may go first.
 MAX_CRASHES = 5  # A file that kills its worker must not do so for ever.
 
@@ -76,7 +75,11 @@ def run_job(lease: JobLease, after_a_step: Callable[[], object] = bool) -> None:
                 if version.status == Status.INDEXING:
                     _embed(version, embedder)
                 else:
-                    _read(version, has_crashed=lease.job.failures >= MAX_CRASHES)
+                    job = lease.job
+                    _read(
+                        version,
+                        has_crashed=job.error == running.CRASHED and job.failures >= MAX_CRASHES,
+                    )
             lease.note_progress()
             after_a_step()
 
@@ -95,11 +98,11 @@ def finish(collection: Collection, show: Callable[[Progress], None]) -> str:
 
     with scope.of_organisation(collection.organisation_id):
         collections.queue_indexing(collection.organisation_id)
-        failures = dict(jobs.values_list("pk", "failures"))
+        epochs = dict(jobs.values_list("pk", "epoch"))
     while is_busy():
         with scope.everywhere():
-            for job in jobs.filter(is_held=False):
-                if job.failures > failures.get(job.pk, 0):
+            for job in jobs.filter(is_held=False, due_at__gt=clock.Now()):  # It is backing off.
+                if job.epoch > epochs.get(job.pk, 0):
                     return job.error
             # Another organisation's, if its worker died and left the lane held.
             lane = Job.objects.filter(kind=Job.Kind.INDEXING, due_at__lte=clock.Now())
@@ -162,8 +165,7 @@ def _read(version: Version, *, has_crashed: bool = False) -> None:
     with _unchanged(version) as document:
         ours = {"organisation_id": version.organisation_id, "version": version}
         passages = (Passage(**ours, number=n, **vars(piece)) for n, piece in enumerate(pieces, 1))
-        while batch := [*islice(passages, index.BATCH)]:
-            Passage.objects.bulk_create(batch)
+        Passage.objects.bulk_create(passages, batch_size=200)
         counts = {"passage_count": len(pieces), "not_read": not_read}
         database.update(version, status=Status.INDEXING, **counts)
         if not document.current_id:
@@ -174,7 +176,7 @@ def _embed(version: Version, embedder: Embedder) -> None:
     done = version.embedded if version.model == embedder.model else 0
     with scope.of_organisation(version.organisation_id):
         left = version.passages.filter(number__gt=done).defer("vectors", "signs")
-        batch = [*left.order_by("number")[:BATCH]] if embedder.model else []
+        batch = [*left.order_by("number")[: index.BATCH]] if embedder.model else []
     sentences = [vectors.sentences(passage.text, passage.heading) for passage in batch]
     try:
         made = iter(
@@ -188,11 +190,9 @@ def _embed(version: Version, embedder: Embedder) -> None:
     for passage, texts in zip(batch, sentences, strict=True):
         passage.vectors, passage.signs = vectors.packed([*islice(made, len(texts))])
     with _unchanged(version) as document:
-        if version.model not in {"", embedder.model}:
-            version.passages.update(vectors=None, signs=None)
-            index.set_signs([*version.passages.only("signs")])
         Passage.objects.bulk_update(batch, ["vectors", "signs"])
-        index.set_signs(batch)
+        if batch and document.current_id == version.pk:
+            index.set_signs(document, batch, embedder.model)
         done = batch[-1].number if batch else version.passage_count
         status = Status.READY if done == version.passage_count else Status.INDEXING
         database.update(version, model=embedder.model, embedded=done, status=status)

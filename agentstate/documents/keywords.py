@@ -12,8 +12,8 @@ from agentstate.memory import snippets
 
 MAX_TERMS = 62  # Each is a bit of a bigint.
 PREFIX = 5  # Letters. In any language, most forms of a word begin alike.
-SAMPLE = 1000  # Passages, from which each word's frequency is estimated.
-MAX_MATCHES = 4000  # The rarest words are looked up in the index, until they match about this many.
+SAMPLE = 500  # Passages, from which each word's frequency is estimated.
+MAX_MATCHES = 3500  # The rarest words are looked up in the index, until they match about this many.
 LENGTH_PENALTY = 0.3
 
 _MATCHES = """
@@ -23,9 +23,10 @@ FROM (SELECT * FROM documents_keywordsentry WHERE {readable} AND {which} LIMIT %
 
 
 def terms_in(text: str, *, is_query: bool = False) -> list[str]:
-    stems = snippets.stems(text, is_query=is_query)
+    """A code or a number stays whole. Chinese counts by pairs: single characters say too little."""
+    stems = (stem for stem in snippets.stems(text, is_query=is_query) if stem[1:] or stem.isascii())
     words = (stem if any(map(str.isdigit, stem)) else stem[:PREFIX] for stem in stems)
-    return [*dict.fromkeys([*words, *stems])]
+    return [*dict.fromkeys(words)]
 
 
 def mark_of(collection_id: int) -> str:
@@ -71,17 +72,16 @@ class KeywordQuery:
             frequencies = np.where(is_rare, self._found[-1].holds.sum(axis=0), frequencies)
         weights = np.log1p((len(ids) - frequencies + 0.5) / (frequencies + 0.5))
         self._weights, self._usual_length = weights / weights.sum(), sample.lengths.mean()
+        self._known = self._scores(self._found)
 
-    def best(self, count: int) -> NDArray:
-        """The ids of the passages that score highest."""
-        scores = self._scores(self._found)
-        best = sorted(filter(scores.get, scores), key=scores.__getitem__, reverse=True)
-        return np.array(best[:count], np.int64)
+    def found(self) -> dict[int, float]:
+        """The scores of the passages that have the rarer words, by id."""
+        return {pk: score for pk, score in self._known.items() if score}
 
     def scores(self, ids: Sequence[int]) -> NDArray:
-        scores = self._scores(self._found)
-        scores |= self._scores([self._of(np.array([pk for pk in ids if pk not in scores]))])
-        return np.array([scores.get(pk, 0) for pk in ids])
+        if others := [pk for pk in ids if pk not in self._known]:
+            self._known |= self._scores([self._of(np.array(others))])
+        return np.array([self._known.get(pk, 0) for pk in ids])
 
     def _scores(self, found: list[_Matches]) -> dict[int, float]:
         scores: dict[int, float] = {}

@@ -155,7 +155,7 @@ class Version(models.Model):
     class Meta:
         indexes = [
             models.Index(
-                fields=["organisation", "status", "id"],
+                fields=["organisation", "-status", "id"],
                 condition=Q(status__in=["queued", "indexing"]),
                 name="version_unfinished",
             )
@@ -196,9 +196,8 @@ class Passage(models.Model):
 
 
 class _IndexEntry(models.Model):
-    """Only a current version's passages have these. They repeat who may read, to need no join."""
+    """Only a current version has these. They repeat who may read, to need no join."""
 
-    passage = models.OneToOneField(Passage, models.DO_NOTHING, primary_key=True, related_name="+")
     organisation = unindexed_key(Organisation)
     collection = models.ForeignKey(Collection, models.DO_NOTHING, related_name="+")
     document = models.ForeignKey(Document, models.DO_NOTHING, related_name="+")
@@ -208,21 +207,20 @@ class _IndexEntry(models.Model):
         abstract = True
 
 
-class BitsField(models.Field):
-    def db_type(self, connection: object) -> str:
-        return "bit varying"
-
-
 class SignsEntry(_IndexEntry):
-    """A narrow row, so that a search can read all of a collection's."""
+    """Some passages' ids and signs, end to end. A search reads all, and each row has a cost."""
 
-    signs = BitsField(null=True)
+    first_number = models.PositiveIntegerField()
+    passage_ids = models.BinaryField()  # Eight bytes each.
+    model = models.TextField(blank=True)  # Blank until they have signs.
+    signs = models.BinaryField()
 
     class Meta:
         constraints = _read_only_for_members("signsentry", _MAY_READ_INDEX)
 
 
 class KeywordsEntry(_IndexEntry):
+    passage = models.OneToOneField(Passage, models.DO_NOTHING, primary_key=True, related_name="+")
     terms = SearchVectorField()
 
     class Meta:

@@ -48,9 +48,19 @@ def signs_of(vector: NDArray | Sequence[float]) -> bytes:
     return np.packbits(np.asarray(vector) > 0).tobytes()
 
 
-def as_bits(signs: bytes) -> str:
-    """As PostgreSQL reads a `bit varying`."""
-    return f"x{signs.hex()}"
+def distances(query: Sequence[float], signs: NDArray) -> NDArray:
+    """In how many signs each row of bytes differs from the query. It is quick, and rough."""
+    wanted, unit = np.frombuffer(signs_of(query), np.uint8), f"u{math.gcd(signs.shape[1], 8)}"
+    differing = np.bitwise_count(signs.view(unit) ^ wanted.view(unit))
+    return np.asarray(np.einsum("ij->i", differing, dtype=np.uint16))
+
+
+def estimates(query: Sequence[float], signs: NDArray) -> NDArray:
+    """The similarities that each row of bytes suggests. Less rough than `distances`."""
+    wanted, bits = np.array(query, np.float32), np.unpackbits(signs, axis=1, count=len(query))
+    # A unit vector's numbers are about this far from 0, so its signs have this share of it.
+    scale = math.sqrt(2 / math.pi * len(query))
+    return np.asarray((2 * np.einsum("ij,j->i", bits, wanted) - wanted.sum()) / scale)
 
 
 def similarities(query: Sequence[float], passages: Sequence[bytes]) -> NDArray:

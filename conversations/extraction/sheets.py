@@ -21,12 +21,15 @@ def read(content: bytes) -> Extract:
 
 
 def sections(content: bytes) -> list[Section]:
-    workbook, found = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+    workbook, found = (
+        CalamineWorkbook.from_filelike(io.BytesIO(content)),
+        [],
+    )
     for sheet in workbook.sheets_metadata:
         if sheet.typ != SheetTypeEnum.WorkSheet:
             continue
         try:
-            cells = workbook.get_sheet_by_name(sheet.name).iter_rows()
+            cells = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False).iter_rows()
         except CalamineError as error:
             raise Unreadable(
                 f"The sheet {sheet.name} is too large, or damaged. "

@@ -105,6 +105,7 @@ def ids(team, user, admin):
     )
     call_through_gateway(user, SECRET, SECRET)
     server, listed = add_server(admin, "whoami")
+    admin.post("collections/", name="own")
     admin.put("collections/own/readers/", holders=[user.name])
     document = documents.add(admin, f"{SECRET}.md", SECRET, collection="own")
     indexing.read_queued(team.organisation.pk)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentstate.documents import embedding, indexing, search
+from agentstate.documents import embedding, indexing
 from agentstate.jobs.models import Job
 from agentstate.memory import embedders
 from tests.support import jobs
@@ -69,7 +69,7 @@ def test_a_new_version_replaces_the_old_in_one_step(model, office, admin, user):
     model.before = lambda: seen.append(days(user))
     add(admin, "leave.md", LATER + "".join(f"\n\n## Part {n}\n\nMore." for n in range(40)))
     index()
-    assert (seen, days(user)) == ([["28"]] * 3, ["30"])
+    assert (seen, days(user)) == ([["28"]] * 2, ["30"])
 
 
 def test_a_version_that_nothing_was_given_of_is_not_kept(office, admin, superuser, installed):
@@ -110,7 +110,7 @@ def test_a_pdfs_passage_has_its_page(office, admin, user):
 
 def test_indexing_goes_on_after_a_crash_from_its_last_step(model, office, admin, user, travel):
     def crash_at_the_second():
-        if len(model.texts) > 16:
+        if model.texts:
             model.before = bool
             raise SystemExit
 
@@ -119,7 +119,7 @@ def test_indexing_goes_on_after_a_crash_from_its_last_step(model, office, admin,
     add(admin, "long.md", "".join(f"# Part {n}\n\nText {n}.\n\n" for n in range(40)))
     with pytest.raises(SystemExit):
         index()
-    assert admin.get("collections/policies/progress/")["embedded"] == 3 + 16
+    assert admin.get("collections/policies/progress/")["embedded"] == 3 + 32
     assert names_found(user, "39") == ["long.md"]  # By its words, meanwhile.
     travel(minutes=1)
     index()
@@ -152,7 +152,7 @@ def test_another_model_embeds_everything_again(model, office, user, settings):
 def test_a_large_collection_is_searched_by_its_index(model, office, admin, user, monkeypatch):
     monkeypatch.setattr("agentstate.documents.keywords.SAMPLE", 5)
     monkeypatch.setattr("agentstate.documents.keywords.MAX_MATCHES", 30)
-    monkeypatch.setattr(search, "BY_SIGNS", 3)
+    monkeypatch.setattr("agentstate.documents.ranking.NEAREST", 3)
     add(admin, "codes.md", "".join(f"# Error E{n}00\n\nRestart it.\n\n" for n in range(60)))
     index()
     assert found(user, "error E3700")[0]["heading"] == "Error E3700"

@@ -32,6 +32,10 @@ def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
         assert user.read("memories/search/", q="zurich")["results"][0]["text"].endswith("Zürich.")
         if kept.name != "0.1":
             check_what_came_with_0_2(user, admin)
+        (tmp_path / "rules.md").write_text("No dogs.")
+        cluster.environment["AGENTSTATE_EMBEDDINGS"] = "none"
+        cluster.run("documents", "add", "rules", tmp_path / "rules.md", "--for", "a-user")
+        assert len(user.all("documents/")) == 1
         assert "intact" in cluster.run("audit", "verify").stdout
 
 

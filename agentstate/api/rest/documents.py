@@ -139,6 +139,12 @@ class Collections(mixins.ListModelMixin, _Managed):
     def get_queryset(self) -> Any:
         return super().get_queryset() if self.is_managing else search.filled_collections()
 
+    def create(self, request: Request) -> Response:
+        """Make an empty one, if there is none of this name, to limit it before it is filled."""
+        name = self.body(CollectionSerializer)["name"]
+        collections.ensure(self.member.organisation_id, name, by=self.member)
+        return Response({"name": name}, status=201)
+
     def destroy(self, request: Request, name: str) -> Response:
         collections.remove_collection(self.get_object(), by=self.member)
         return Response(status=204)
@@ -151,9 +157,7 @@ class Collections(mixins.ListModelMixin, _Managed):
     @extend_schema(request=ReadersSerializer, responses=ReadersSerializer)
     @readers.mapping.put
     def set_readers(self, request: Request, name: str) -> Response:
-        """It makes the collection if there is none, so it can be limited before it is filled."""
-        readers = _readers(self.body(ReadersSerializer))
-        collection = collections.ensure(self.member.organisation_id, name, by=self.member)
+        collection, readers = self.get_object(), _readers(self.body(ReadersSerializer))
         collections.open_collection(collection, readers, by=self.member)
         return self.readers(request, name)
 

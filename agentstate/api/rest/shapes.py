@@ -49,7 +49,7 @@ class PassageSerializer(serializers.Serializer):
     not_read = Text(help_text="What of the document is in no passage, such as a picture.")
 
 
-class SourceSerializer(PassageSerializer):
+class CitedSourceSerializer(PassageSerializer):
     number = serializers.IntegerField(help_text="The reply cites it as [number].")
     url = serializers.URLField()
 
@@ -67,7 +67,7 @@ class MessageSerializer(serializers.Serializer):
     reasoning = Text(required=False)
     note = Text(required=False, help_text="Such as that a reply was cut off, or lacked some tools.")
     artifacts = AttachmentSerializer(many=True, required=False)
-    sources = SourceSerializer(many=True, required=False)
+    sources = CitedSourceSerializer(many=True, required=False)
     imported = serializers.BooleanField(required=False)
     is_output = serializers.BooleanField(required=False, help_text="The run's `output`, as JSON.")
     created_at = serializers.DateTimeField()

@@ -16,6 +16,7 @@ from agentstate.conversations.states import State
 from agentstate.conversations.tips import Tip
 from agentstate.core import clock, exact
 from agentstate.core.refusals import Invalid, NotAllowed
+from agentstate.documents import quotes
 from agentstate.runtime.calls import (
     expiries,
     functions,
@@ -135,7 +136,6 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
     except NotAllowed as error:
         return Outcome(CallStatus.FAILED, f"Not run. {error}")
 
-    said = tip.masks.mask_text(tip.asking.content or tip.asking.reasoning) if tip.asking else ""
     if repeat := unconfirmed_repeat(call, valid.tool, tip, digest):
         if call.confirmation:
             why = "Replaced by a new confirmation."
@@ -147,14 +147,14 @@ def check(call: ToolCall, valid: ValidCall | Outcome, tip: Tip) -> Gate | Outcom
         and valid.approval.confirm
         and not (call.confirmation or undo_terms.is_expiry)
     ):
-        call.confirmation = _file(call, valid.tool, arguments, valid.approval, said)
+        call.confirmation = _file(call, valid.tool, arguments, valid.approval, _reason(call, tip))
         call.confirms_repeat = False
     elif call.confirmation and _differs(call.confirmation, valid.tool, tip, digest):
         lifecycle.close(call.confirmation, Status.CANCELLED, by=None, comment=EDITED_SINCE)
         call.confirmation = _file(call, valid.tool, arguments, Approval(confirm=True), EDITED_SINCE)
         call.confirms_repeat = False
     elif review and not (call.approval or undo_terms.covered_by):
-        call.approval = _file(call, valid.tool, arguments, review, said)
+        call.approval = _file(call, valid.tool, arguments, review, _reason(call, tip))
     else:
         call.arguments, call.digest, call.effect = arguments, digest, valid.tool.effect
         return Gate.OPEN
@@ -294,6 +294,14 @@ def _confirmed_repeat(call: ToolCall) -> ApprovalRequest | None:
     confirmed = call.confirmation if call.confirms_repeat else None
     is_current = confirmed and (call.approval or confirmed).arguments == confirmed.arguments
     return confirmed if is_current else None
+
+
+def _reason(call: ToolCall, tip: Tip) -> str:
+    """What the agent said. It goes to the inbox, emails, Slack, webhooks and the audit record."""
+    said = tip.masks.mask_text(tip.asking.content or tip.asking.reasoning) if tip.asking else ""
+    if said and quotes.has_restricted(call.conversation_id):
+        return "(The reason may quote restricted documents, so it is only in the conversation.)"
+    return said
 
 
 def _file(

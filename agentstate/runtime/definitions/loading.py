@@ -7,6 +7,7 @@ from django.conf import settings
 
 from agentstate.runtime.definitions import graphs, sources
 from agentstate.runtime.definitions.agents import Agent
+from agentstate.runtime.definitions.documents import Documents
 from agentstate.runtime.definitions.sources import AgentsError
 from agentstate.runtime.definitions.toolboxes import Toolbox
 from agentstate.runtime.definitions.tools import Tool
@@ -79,6 +80,6 @@ def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:
     ]
 
 
-def _tools_among(names: dict[str, Any]) -> list[Tool]:
+def _tools_among(names: dict[str, Any]) -> list[Tool | Documents]:
     """A graph's nodes may call any tool at the top level of its file."""
-    return [value for value in names.values() if isinstance(value, Tool)]
+    return [value for value in names.values() if isinstance(value, Tool | Documents)]

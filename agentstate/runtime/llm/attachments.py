@@ -110,17 +110,22 @@ def shown(
     budget: int,
     refused: Collection[str] = (),
 ) -> list[Message]:
-    """The messages, with a `ShownFile` for each file that is not plain text.
+    """The messages, with a `ShownFile` for each file whose preview is not enough.
 
     `budget` is the context's size. `refused` has the `part_id`s that the provider does not take.
     """
 
-    def needs_reading(file: Attachment) -> bool:
+    def needs_reading(file: Attachment, message: Message) -> bool:
         if _is_image(file):
             return abilities.images is not None
-        return file.preview is None or kinds.is_named_html(file.name)
+        if file.preview is None or kinds.is_named_html(file.name):
+            return True
+        # A table or a tool's long result is data, of which the beginning shows the shape.
+        return message.role == "user" and not file.table and len(file.preview) >= artifacts.PREVIEW
 
-    wanted = {file.id for said in messages for file in said.attachments if needs_reading(file)}
+    wanted = {
+        f.id for message in messages for f in message.attachments if needs_reading(f, message)
+    }
     if not wanted:
         return messages
     # By the conversation's own list, since an imported message may name anything.
@@ -128,8 +133,8 @@ def shown(
         stored = conversation.artifacts.filter(key__in=exact.clean([*wanted]))
         paths = {key: artifacts.path_of(conversation, key) for (key,) in stored.values_list("key")}
 
-    def show(attachment: Attachment) -> Attachment:
-        if not (needs_reading(attachment) and attachment.id in paths):
+    def show(attachment: Attachment, message: Message) -> Attachment:
+        if not (needs_reading(attachment, message) and attachment.id in paths):
             return attachment
         file = ShownFile(**vars(attachment), path=paths[attachment.id])
         if _is_image(file):
@@ -138,7 +143,8 @@ def shown(
         return _document(file, budget, abilities.pdfs and file.id not in refused, takes_pictures)
 
     return [
-        replace(message, attachments=tuple(map(show, message.attachments))) for message in messages
+        replace(message, attachments=tuple(show(file, message) for file in message.attachments))
+        for message in messages
     ]
 
 

@@ -11,6 +11,7 @@ from django.urls import reverse
 from agentstate.accounts import groups
 from agentstate.accounts.models import MAX_GROUP_TITLE, Group
 from agentstate.conversations import access
+from agentstate.documents.models import Document
 from agentstate.runtime.control import agent_access
 from agentstate.web.common import consequences
 from agentstate.web.common.forms import Form
@@ -50,6 +51,7 @@ def change(request: Request, pk: int) -> HttpResponse:
         people=group.user_set.order_by("username")[:LISTED_MEMBERS],
         queues=request.user.organisation.queues.filter(group_grants__group=pk),
         agents=agent_access.granted_to(group),
+        documents=Document.objects.filter(audience__group_grants__group=pk).count(),
         chats=access.shared_with(group).count(),
     )
 

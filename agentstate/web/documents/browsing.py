@@ -6,7 +6,7 @@ from uuid import UUID
 from django import forms
 from django.core.paginator import Paginator
 from django.db.models import Case, Count, When
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
@@ -33,6 +33,8 @@ def all_collections(request: Request) -> HttpResponse:
     def add(collection: str) -> Collection:
         return collections.ensure(member.organisation_id, collection, by=member)
 
+    if form.is_bound:
+        member.require_admin()
     if form.submit(add):
         return go_to(request, reverse("collection", args=[form.result.name]))
     listed = Collection.objects.all() if member.is_admin else search.filled_collections()
@@ -65,9 +67,9 @@ def collection(request: Request, name: str) -> HttpResponse:
 
 
 @page(holds_transaction=False)
-def results(request: Request, name: str) -> HttpResponse:
+def results(request: Request, name: str) -> HttpResponseBase:
     if not (query := SearchFilters.chosen(request).get("q")):
-        return go_to(request, reverse("collection", args=[name]))
+        return collection(request, name=name)
     try:
         found = search.find_and_record(request.user, name, query, RESULTS)
     except search.NoSuchCollection:

@@ -189,3 +189,8 @@ def test_a_tool_that_reads_a_scan_says_so_and_shows_its_page(chat):
 def test_the_user_is_told_of_a_kind_of_file_that_cannot_be_read(using):
     show(chat := using(), a_mp3=bytes(range(256)))
     assert "a.mp3 was not read. Only Word" in chat.page()
+
+
+def test_a_users_long_text_file_goes_whole(using, provider):
+    show(using(), policy_md=b"Words. " * 1000 + b"The end")
+    assert provider.requests[0]["messages"][-1]["content"].endswith("The end")
