@@ -39,9 +39,8 @@ def main():
             for number in range(10):
                 file = {"file": (f"{number}.md", text)}
                 admin.post("documents/", data={"collection": "all"}, files=file).raise_for_status()
-            beside += turn_times(
-                user
-            )  # While the files are read, and their first passages embedded.
+            # While the files are read, and then while their passages are embedded.
+            beside += turn_times(user, cluster.url)
             eventually(lambda: admin.read("collections/all/progress/")["embedded"], 600)
             beside += turn_times(user, cluster.url)
             assert admin.read("collections/all/progress/")["indexing"]

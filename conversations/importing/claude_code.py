@@ -50,9 +50,10 @@ def is_line(line: Line) -> bool:
 
 
 def is_sound(line: Line) -> bool:
-    return line.get("type") not in ("user", "assistant") or (
-        isinstance(line.get("message"), dict) and isinstance(line.get("uuid"), str)
-    )
+    has_message = isinstance(line.get("message"), dict)
+    if line.get("type") in ("user", "assistant"):
+        return has_message and isinstance(line.get("uuid"), str)
+    return not has_message  # One under an unknown type would be lost without a word.
 
 
 def begins_another(line: Line, earlier: list[Line]) -> bool:
@@ -93,7 +94,7 @@ def _turns(lines: list[Line]) -> list[_Turn]:
                 asking.results.append(block)
                 continue
             if not own:
-                turns.append(own := _Turn(line, parent and parent.first["uuid"]))
+                turns.append(own := _Turn(line, parent.first["uuid"] if parent else None))
             own.said.append(block)
             turn_of |= dict.fromkeys(filter(None, [reply_id, block.get("id")]), own)
         turn_of[line["uuid"]] = own or parent

@@ -116,3 +116,8 @@ def test_each_session_of_a_zip_or_of_joined_files_is_a_chat(user):
     other = lines(claude("o", None, "user", "Other", session="s2"))
     folder = {"p/a.jsonl": lines(*SESSION) + other, "p/b.jsonl": lines(*ROLLOUT)}
     assert counts(take_in(user, zipped(folder))) == [3, 0, 0, 0]
+
+
+def test_a_message_under_an_unknown_type_is_told_of(user):
+    upload = take_in(user, lines(*SESSION, claude("u3", "u2", "teammate", "Hello")))
+    assert "What is at line 15 could not be read, and was left out." in upload["notes"]

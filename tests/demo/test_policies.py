@@ -100,7 +100,7 @@ def manage(page, folder, policies):
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_text("To limit it to those below, untick this")).to_be_visible()
     page.get_by_role("button", name="Use the collection").click()
-    expect(page.get_by_text("Every member, as for its collection")).to_be_visible()
+    expect(page.get_by_text("Open to every member, as for its collection")).to_be_visible()
     page.get_by_role("button", name="Delete").click()
     expect(page.get_by_text("it/vpn.docx is deleted.")).to_be_visible()
     return (

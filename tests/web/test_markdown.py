@@ -171,6 +171,7 @@ def test_a_formula_may_begin_with_a_number(formula):
         ("See **[Memory](https://example.com/memory/)**.", "See Memory."),
         ("![A chart](/files/1/) of [sales](/chats/2/)", "A chart of sales"),
         ("Call handlers[name](event)", "Call handlers[name](event)"),
+        ("# Leave\nAsk in C# terms", "Leave\nAsk in C# terms"),
     ],
 )
 def test_an_excerpt_shows_a_link_by_its_words(written, shown):

@@ -80,6 +80,8 @@ def _bare_graphs(names: dict[str, Any], declared: list[Agent]) -> list[Agent]:
     ]
 
 
-def _tools_among(names: dict[str, Any]) -> list[Tool | Documents]:
+def _tools_among(names: dict[str, Any]) -> list[Tool]:
     """A graph's nodes may call any tool at the top level of its file."""
-    return [value for value in names.values() if isinstance(value, Tool | Documents)]
+    tools = [value for value in names.values() if isinstance(value, Tool)]
+    documents = [value for value in names.values() if isinstance(value, Documents)]
+    return tools + [tool for each in documents for tool in (each.search, each.read)]

@@ -50,7 +50,8 @@ def markdown(text: str | None) -> SafeString:
 def no_markup(text: str) -> str:
     """Strip Markdown syntax from an excerpt, which is too short to render."""
     text = _LINK.sub(r"\1", text)
-    return re.sub(r"(\s*\|[|\s]*(:?-{3,}:?[|\s]*)*)", " · ", re.sub(r"\*\*|`{3}|#{2,} ", "", text))
+    text = re.sub(r"\*\*|`{3}|#{2,} |^# ", "", text, flags=re.MULTILINE)
+    return re.sub(r"(\s*\|[|\s]*(:?-{3,}:?[|\s]*)*)", " · ", text)
 
 
 def excerpt(text: str, length: int) -> str:

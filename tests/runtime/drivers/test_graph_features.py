@@ -209,10 +209,12 @@ def test_a_graphs_own_recursion_limit_holds_unless_the_agent_has_one(hosting, op
 
 def test_a_graph_in_an_agent_may_call_the_tools_of_its_file(tmp_path, settings, monkeypatch):
     (tmp_path / "wrapped.py").write_text(
-        "from agentstate import Agent\n"
+        "from agentstate import Agent, Documents\n"
         "from tests.support.graphs import paying, pay\n"
+        "policies = Documents('policies')\n"
         "wrapped = Agent('wrapped', graph=paying)"
     )
     settings(AGENTSTATE_AGENTS=[str(tmp_path / "wrapped.py")])
     monkeypatch.setattr(registry, "_toolboxes", [])
-    assert [*loading.load_all()[0]["wrapped"].tools] == ["pay"]
+    tools = loading.load_all()[0]["wrapped"].tools
+    assert [*tools] == ["pay", "search_policies", "read_policies"]
