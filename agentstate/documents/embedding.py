@@ -27,7 +27,9 @@ class Embedder:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Its parent handles Ctrl-C.
+            # Its parent handles Ctrl-C. Not a new session: Linux shares the cores equally among
+            # sessions, however nice their processes are.
+            process_group=0,
         )
         with suppress(BrokenPipeError):
             self._child.stdin.write(f"{json.dumps(texts)}\n".encode())

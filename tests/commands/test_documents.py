@@ -1,5 +1,7 @@
 """`agentstate documents`, with no server running and with one that is killed."""
 
+import os
+
 import pytest
 
 from tests.support.cluster import Cluster, eventually
@@ -69,6 +71,8 @@ def test_indexing_goes_on_after_every_process_is_killed(tmp_path, demo_data):
         admin = cluster.api("demo-admin")
         admin.post("documents/", data={"collection": "rules"}, files={"file": ("a.md", text)})
         eventually(lambda: admin.read("collections/rules/progress/")["embedded"], 120)
+        (child,) = cluster.processes("embedding_child")
+        assert (child.nice(), os.getsid(child.pid)) == (19, os.getsid(child.ppid()))
         cluster.kill_everything()
         cluster.start()
         assert admin.read("collections/rules/progress/")["indexing"] == 1
