@@ -119,4 +119,5 @@ def test_files_imports_and_removal_work_on_s3(tmp_path, demo_data):
             eventually(lambda: user.read(f"imports/{job['id']}/")["added"] == 1)
             (back,) = user.all("conversations/")
             assert user.get(f"conversations/{back['id']}/artifacts/{file['id']}/").content == PNG
-            assert not (tmp_path / "up/data/files").exists()
+            on_disk = {found.name for found in (tmp_path / "up/data/files").rglob("*")}
+            assert on_disk == {found.name for found in (demo_data / "files").rglob("*")}
