@@ -21,6 +21,7 @@ _OTHER_TEXT = {
     "Comments": r"\w+/(comments|threadedComments)[\w/]*\.xml",
     "Diagrams and text boxes": r"\w+/diagrams/data\d*\.xml|xl/drawings/drawing\d*\.xml",
 }
+_WORD_TEXT = re.compile(r"word/(document\d*|footnotes|endnotes)\.xml")
 _PICTURE = re.compile(r"\w+/media/[^/]+\.(png|jpe?g|gif|bmp|tiff?|webp)", re.IGNORECASE)
 _NOT_READ = re.compile(
     r"(word|xl)/charts/chart[^/]*\.xml|\w+/embeddings/[^/]*(?<!\.xlsx)|word/afchunk.*"
@@ -36,14 +37,16 @@ def read(content: bytes) -> Extract:
     if sum(part.file_size for part in package.infolist()) > MAX_UNPACKED:
         raise Unreadable(f"It unpacks to more than {MAX_UNPACKED // 2**20} MiB.")
     names, gaps, fields = package.namelist(), [], ""
-    if main := next((name for name in names if re.match(r"word/document\d*\.xml", name)), None):
+    if word_parts := [*filter(_WORD_TEXT.fullmatch, names)]:
+        # This also refuses broken XML, of which the converter would keep a part and say nothing.
+        fields = "\n".join(f for name in word_parts for f in _drop_down_fields(package.read(name)))
         sections = [Section(_converted("DocxConverter", content))]
-        fields = "\n".join(_drop_down_fields(package.read(main)))
     elif "ppt/presentation.xml" in names:
         slides = _SLIDE.split(_converted("PptxConverter", content))[2::2]
         sections = [Section(text.strip(), number) for number, text in enumerate(slides, start=1)]
     else:
-        sections = sheets.sections(content)
+        workbook = sheets.read_workbook(content)
+        sections, gaps = workbook.sections, workbook.gaps
         worksheets = (name for name in names if name.startswith("xl/worksheets/sheet"))
         if any(_UNCALCULATED.search(package.read(name)) for name in worksheets):
             gaps.append("Formulas that were saved with no result were not read.")
@@ -89,8 +92,6 @@ def _other_text(package: ZipFile) -> Iterator[Section]:
 
 def _drop_down_fields(document: bytes) -> Iterator[str]:
     """Word's older drop-downs keep their choice as a number, and not in the text."""
-    if b"ddList" not in document:
-        return
     for field in ElementTree.fromstring(document).iterfind(f".//{_WORD}ffData[{_WORD}ddList]"):
         name, entries, chosen = (
             [element.get(f"{_WORD}val") for element in field.iter(f"{_WORD}{tag}")]

@@ -2,6 +2,7 @@
 
 import io
 from datetime import date
+from zipfile import ZipFile
 
 import pptx
 import pytest
@@ -59,6 +60,53 @@ def test_a_workbook_has_a_table_for_each_sheet_and_tells_of_its_charts():
         "# Comments\n\nWithout breakfast"
     )
     assert extract.not_read() == "The charts, drawings and embedded files in it were not read."
+
+
+FORMATTED = [
+    (0.15, "0%", "15%"),
+    (0.07256, "0.0%", "7.256%"),
+    (15, '0"%"', "15%"),
+    (-0.05, "+0%;-0%", "-5%"),
+    (1234.5, "#,##0.00\\ [$€-407]", "1234.5 €"),
+    (1234.5, "[$-409][$CHF]\\ #,##0", "CHF 1234.5"),
+    (-20, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)', "$-20"),
+    (-20, "0;[Red]0", "-20"),
+    (-20, "0;;", "-20"),
+    (12, 'General" days; net"', "12 days; net"),
+    (74500, '#,##0,"k"', "74.5k"),
+    (74500, '[>=1000000]0,,"M";0,"k"', "74500"),
+    (501, "00000", "00501"),
+    (12345678, "000\\-00\\-0000", "012345678"),
+    (1.5, "# ?/?", "1.5"),
+    (1500, "0.00E+00", "1500"),
+    (42, "@", "42"),
+]
+
+
+def workbook_of_numbers():
+    with xlsxwriter.Workbook(file := io.BytesIO()) as workbook:
+        workbook.add_worksheet("Empty")
+        sheet = workbook.add_worksheet()
+        for row, (number, code, _) in enumerate(FORMATTED, start=2):
+            sheet.write(row, 3, number, workbook.add_format({"num_format": code}))
+        sheet.write_formula("D30", "=1/0", None, "#DIV/0!")
+    return file.getvalue()
+
+
+def test_a_number_keeps_what_its_format_says_of_it():
+    extract = files.extract("a.xlsx", workbook_of_numbers())
+    cells = [line.strip("| ") for line in extract.text.splitlines()[2:] if line != "| --- |"]
+    assert cells == [*(shown for _, _, shown in FORMATTED), "#DIV/0!"]
+    assert extract.not_read() == ""
+
+
+def test_formats_that_cannot_be_read_are_told_of():
+    package = ZipFile(io.BytesIO(workbook_of_numbers()))
+    parts = {name: package.read(name) for name in package.namelist()}
+    parts["xl/styles.xml"] = parts["xl/styles.xml"].replace(b'"gray125"', b'"unheard-of"')
+    extract = files.extract("a.xlsx", zipped(parts))
+    assert "| 0.15 |" in extract.text
+    assert extract.not_read().startswith("The formats of its numbers, such as percent signs")
 
 
 def test_slides_are_pages_with_their_notes_and_pictures():
@@ -132,10 +180,11 @@ def test_the_files_that_people_brought():
     ("name", "content", "sentence"),
     [
         ("a.docx", word(paragraph("Cut"))[:90], "The file is damaged"),
+        ("a.docx", word(paragraph("R&D pays"), paragraph("1 < 2")), "The file is damaged"),
         ("a.doc", b"\xd0\xcf\x11\xe0" + bytes(600), "Save it as .docx"),
         ("a.mp3", bytes(range(256)) * 9, "Only Word, Excel"),
     ],
-    ids=["cut", "Word 97", "sound"],
+    ids=["cut", "broken XML", "Word 97", "sound"],
 )
 def test_what_cannot_be_read_gets_a_sentence(name, content, sentence):
     with pytest.raises(Unreadable, match=sentence):
