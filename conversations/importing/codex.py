@@ -33,7 +33,11 @@ def is_line(line: Line) -> bool:
 
 
 def is_sound(line: Line) -> bool:
-    return isinstance(line.get("payload", line), dict)
+    if not isinstance(item := line.get("payload", line), dict):
+        return False
+    # A message under an unknown type would be lost without a word.
+    is_item = "payload" not in line or line.get("type") == "response_item"
+    return "role" not in item or (is_item and item.get("type") == "message")
 
 
 def begins_another(line: Line, earlier: list[Line]) -> bool:

@@ -121,3 +121,5 @@ def test_each_session_of_a_zip_or_of_joined_files_is_a_chat(user):
 def test_a_message_under_an_unknown_type_is_told_of(user):
     upload = take_in(user, lines(*SESSION, claude("u3", "u2", "teammate", "Hello")))
     assert "What is at line 15 could not be read, and was left out." in upload["notes"]
+    upload = take_in(user, lines(*ROLLOUT, codex("teammate", role="user", content="Hello")))
+    assert upload["notes"] == ["What is at line 14 could not be read, and was left out."]
