@@ -9,19 +9,37 @@ const inputs = [...form.querySelectorAll("[type=file]")];
 const pathOf = (file) => file.webkitRelativePath;
 const isLitter = (file) => LITTER.test(pathOf(file).replace(/^[^/]*/, ""));
 
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+
 function tell(sentence, className = "") {
-  report.append(Object.assign(document.createElement("p"), { className, textContent: sentence }));
+  return report.appendChild(element("p", { className, textContent: sentence }));
+}
+
+async function post(url, body) {
+  const headers = { "X-CSRFToken": document.body.dataset.csrf, "HX-Request": "true" };
+  try {
+    return await (await fetch(url, { method: "POST", headers, body })).json();
+  } catch {
+    return { detail: "It could not be sent. Press Add to try again." };
+  }
 }
 
 async function send(file, fields) {
   if (file.size > MAX_SIZE) return { detail: "It is larger than 50 MiB." };
   fields.set("file", file);
   fields.set("path", pathOf(file));
-  const headers = { "X-CSRFToken": document.body.dataset.csrf, "HX-Request": "true" };
-  try {
-    return await (await fetch(form.action, { method: "POST", headers, body: fields })).json();
-  } catch {
-    return { detail: "It could not be sent. Press Add to try again." };
+  return post(form.action, fields);
+}
+
+// A policy that was withdrawn from the folder would otherwise go on answering unnoticed.
+async function tellOfMissing(files) {
+  const paths = files.map(pathOf).filter(Boolean).join("\n");
+  if (!paths) return;
+  const { missing = [], detail } = await post(form.dataset.missing, new URLSearchParams({ paths }));
+  if (detail) tell(`The folder’s list of files: ${detail}`, "problem");
+  for (const { name, url } of missing) {
+    const link = element("a", { href: url, target: "_blank", textContent: name });
+    tell(" has left its folder, but is still in use. Open it to delete it.", "problem").prepend(link);
   }
 }
 
@@ -38,6 +56,7 @@ async function add(files) {
     bar.value += 1;
   }
   tell(`${counts.added} added, ${counts.updated} updated, ${counts.unchanged} unchanged.`);
+  await tellOfMissing(files);
   if (!hasFailed) for (const input of inputs) input.value = "";
 }
 

@@ -135,14 +135,18 @@ class _Batch:
     def report(self, prune: bool) -> None:
         from agentstate.documents import audiences, collections
 
-        counts, missing = Counter[str](), []
+        counts = Counter[str]()
         with scope.of_organisation(self.collection.organisation_id):
+            missing = [
+                document
+                for folder in sorted(self.whole_folders)
+                for document in collections.missing_from(self.collection, folder, self.changes)
+            ]
             for document in self.collection.documents.select_related("latest").order_by("name"):
                 version = document.latest_version
                 if not (change := self.changes.get(document.name)):
-                    is_missing = change is None and document.folder in self.whole_folders
-                    missing += [document] if is_missing else []
-                elif version.problem:
+                    continue
+                if version.problem:
                     kept = " Its earlier version stays in use." if document.current_id else ""
                     self.problems[document.name] = version.problem + kept
                 else:

@@ -7,7 +7,7 @@ import hashlib
 import re
 import unicodedata
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -79,7 +79,7 @@ def add(collection: Collection, upload: Upload, *, by: Member | None) -> tuple[D
     """Store a file as a document, or as a new version of the one of its name, to be indexed."""
     require_admin_or_operator(by)
     name, content = clean_name(upload.name), upload.file.read(artifacts.MAX_SIZE + 1)
-    sha256, folder = hashlib.sha256(content).hexdigest(), exact.clean(upload.folder)[:255]
+    sha256, folder = hashlib.sha256(content).hexdigest(), _clean_folder(upload.folder)
     with locked(collection):
         document = collection.documents.filter(name=name).first()
         latest = document and document.latest
@@ -109,12 +109,15 @@ def add(collection: Collection, upload: Upload, *, by: Member | None) -> tuple[D
 
 
 def clean_name(given: str) -> str:
-    """The same for one file on any system: macOS keeps accents apart from their letters."""
-    parts = unicodedata.normalize("NFC", exact.clean(given)).replace("\\", "/").split("/")
-    name = "/".join(" ".join(part.split()) for part in parts if part.strip(". "))
-    if not 0 < len(name) <= MAX_NAME:
+    if not 0 < len(name := _normalised(given)) <= MAX_NAME:
         raise Invalid(f"A document's name is 1 to {MAX_NAME} characters.", field="name")
     return name
+
+
+def missing_from(collection: Collection, folder: str, names: Iterable[str]) -> QuerySet[Document]:
+    """The documents that came from this folder, which now has only files of these names."""
+    from_folder = collection.documents.filter(folder=_clean_folder(folder)).exclude(folder="")
+    return from_folder.exclude(name__in=[*map(_normalised, names)]).order_by("name")
 
 
 def open_collection(collection: Collection, readers: Readers, *, by: Member | None) -> None:
@@ -206,6 +209,16 @@ def locked_document(document: Document) -> Iterator[Collection]:
                 raise Gone from None
             document.collection = collection
             yield collection
+
+
+def _normalised(path: str) -> str:
+    """The same for one file on any system: macOS keeps accents apart from their letters."""
+    parts = unicodedata.normalize("NFC", exact.clean(path)).replace("\\", "/").split("/")
+    return "/".join(" ".join(part.split()) for part in parts if part.strip(". "))
+
+
+def _clean_folder(name: str) -> str:
+    return unicodedata.normalize("NFC", exact.clean(name))[:255]
 
 
 def _add_again(

@@ -163,6 +163,7 @@ urlpatterns = [
     path(COLLECTION, browsing.collection, name="collection"),
     path(f"{COLLECTION}search/", browsing.results, name="search_documents"),
     path(f"{COLLECTION}add/", managing.upload, name="add_document"),
+    path(f"{COLLECTION}missing/", managing.missing_files, name="missing_documents"),
     path(f"{COLLECTION}readers/", managing.collection_readers, name="collection_readers"),
     path(f"{COLLECTION}usage/", managing.usefulness, name="collection_usage"),
     path(f"{COLLECTION}delete/", managing.delete_collection, name="delete_collection"),

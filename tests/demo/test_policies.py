@@ -90,6 +90,15 @@ def manage(page, folder, policies):
         expect(page.locator("#adding")).to_contain_text(answer)
     expect(page.get_by_text("The PDF is damaged.")).to_be_visible(timeout=60_000)
     expect(page.get_by_role("progressbar", name="Indexing")).to_be_hidden(timeout=90_000)
+    (folder / "broken.pdf").unlink()
+    page.get_by_label("Or a folder").set_input_files(folder)
+    page.get_by_role("button", name="Add", exact=True).click()
+    expect(page.locator("#adding [role=status] p")).to_have_text(
+        [
+            "0 added, 0 updated, 1 unchanged.",
+            "broken.pdf has left its folder, but is still in use. Open it to delete it.",
+        ]
+    )
     faults = inspect(page, "collection", policies)
     page.get_by_role("link", name="it/vpn.docx").click()
     expect(page.get_by_text("The VPN is called Tunnel.")).to_be_visible()

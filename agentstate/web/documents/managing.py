@@ -36,6 +36,16 @@ def upload(request: Request, name: str) -> HttpResponse:
     return JsonResponse({"change": collections.add(collection, given, by=request.user)[1]})
 
 
+@page("POST", admins_only=True)
+def missing_files(request: Request, name: str) -> HttpResponse:
+    """Given all the paths in a folder, one to a line, lists the documents that have left it."""
+    collection = get_object_or_404(Collection, name=name)
+    paths = [path.partition("/") for path in request.POST.get("paths", "").split("\n")]
+    missing = collections.missing_from(collection, paths[0][0], [path[2] for path in paths])
+    listed = [{"name": item.name, "url": reverse("document", args=[item.pk])} for item in missing]
+    return JsonResponse({"missing": listed})
+
+
 @page("GET", "POST", admins_only=True)
 def collection_readers(request: Request, name: str) -> HttpResponse:
     collection = get_object_or_404(Collection, name=name)
