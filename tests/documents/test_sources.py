@@ -2,10 +2,10 @@
 
 import json
 
-import httpx
 import openai
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph_sdk import get_sync_client
 
 from agentstate import Agent, Documents, File, Reply, Toolbox
 from agentstate.conversations import cold
@@ -146,14 +146,18 @@ def test_an_agent_made_in_the_browser_can_search(office, admin, provider):
     assert cited(chat) == [1]
 
 
-def test_a_hosted_graph_cites(office, admin, user, load):
+def quoting_graph(name):
     policies = Documents("policies")
 
     def answer(state):
         (passage,) = policies.search(query="annual days", limit=1)["passages"]
         return {"messages": [AIMessage(f"28 [{passage['number']}]")]}
 
-    (chat := user.chat(load(Agent("g", graph=graphs.chain(answer), tools=[policies])))).say("Hi")
+    return Agent(name, graph=graphs.chain(answer), tools=[policies])
+
+
+def test_a_hosted_graph_cites(office, admin, user, load):
+    (chat := user.chat(load(quoting_graph("g")))).say("Hi")
     assert (cited(chat), admin.get("collections/policies/usage/")["documents"][0]["cited"]) == (
         [1],
         1,
@@ -200,14 +204,24 @@ class TestProtocols:
                 ANNUAL,
             )
 
-    def test_langgraph(self, office, url, user):
+    @pytest.mark.parametrize("agent", ["desk", "graph"])
+    def test_langgraph(self, office, url, user, load, agent):
+        if agent == "graph":
+            load(quoting_graph(agent))
         said = {"messages": [{"role": "user", "content": "annual days"}]}
-        answer = httpx.post(
-            f"{url}/langgraph/runs/wait",
-            json={"assistant_id": "desk", "input": said},
-            headers={"X-Api-Key": user.key},
-        ).json()
-        assert answer["messages"][-1]["additional_kwargs"]["sources"][0]["document"] == "leave.md"
+        with get_sync_client(url=f"{url}/langgraph", api_key=user.key) as client:
+            thread = client.threads.create()["thread_id"]
+            modes = ["values", "messages"]
+            events = client.runs.stream(thread, agent, input=said, stream_mode=modes)
+            last = {event.event: event.data for event in events}
+            replies = [
+                last["messages/complete"][0],
+                last["values"]["messages"][-1],
+                client.threads.get_state(thread)["values"]["messages"][-1],
+                client.runs.wait(None, agent, input=said)["messages"][-1],
+            ]
+        for reply in replies:
+            assert reply["additional_kwargs"]["sources"][0]["document"] == "leave.md"
 
     @pytest.mark.slow
     def test_ag_ui(self, office, url, user):
