@@ -57,7 +57,8 @@ def read_workbook(content: bytes) -> Extract:
 
 def _rows(sheet: CalamineSheet, formats: dict[number_formats.Place, str]) -> Iterator[list[str]]:
     _, first_column = sheet.start or (0, 0)  # calamine leaves out empty columns, but not rows.
-    for row, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for row, cells in enumerate(rows):
         yield [
             _text(cell, formats.get((sheet.name, row, column)))
             for column, cell in enumerate(cells, first_column)
