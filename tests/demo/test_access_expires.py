@@ -4,6 +4,7 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
+from filelock import FileLock
 from playwright.sync_api import expect
 
 from agentstate import Agent
@@ -70,7 +71,8 @@ def test_it_is_revoked_once_though_every_process_is_killed_at_each_commit(tmp_pa
             user, manager = cluster.api("demo-user"), cluster.api("demo-manager")
             user.wait_for(user.ask("helpdesk", ASK), "waiting")
             (request,) = manager.all("approvals/", status="pending")
-            left.write_text(str(moment))
+            with FileLock(left.with_suffix(".lock")):
+                left.write_text(str(moment))
             manager.write(f"approvals/{request['id']}/decision/", decision="approve")
             at_rest = "NOT EXISTS (SELECT FROM runtime_run WHERE finished_at ISNULL)"
             until(f"{STANDING} WHERE {at_rest}")

@@ -5,6 +5,8 @@ import signal
 import time
 from pathlib import Path
 
+from filelock import FileLock
+
 from agentstate.demo.helpdesk import helpdesk  # noqa: F401
 from agentstate.runtime.engine import leases
 
@@ -12,14 +14,15 @@ from agentstate.runtime.engine import leases
 def _count_down(**kwargs):
     """The file `left` says how many moments to let pass: one before each commit, and one after."""
     left = Path(os.environ["BANK"], "left")
-    if not left.exists():
-        return
-    if count := int(left.read_text()):
-        left.write_text(str(count - 1))
-    else:
+    with FileLock(left.with_suffix(".lock")):  # A run begins while the job that started it ends.
+        if not left.exists():
+            return
+        if count := int(left.read_text()):
+            left.write_text(str(count - 1))
+            return
         left.rename(left.with_name("frozen"))
-        os.kill(os.getpid(), signal.SIGSTOP)
-        time.sleep(60)  # Another thread may take the signal, and this one must not run ahead.
+    os.kill(os.getpid(), signal.SIGSTOP)
+    time.sleep(60)  # Another thread may take the signal, and this one must not run ahead.
 
 
 leases.committing.connect(_count_down)
