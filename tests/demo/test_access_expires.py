@@ -4,12 +4,12 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
-from filelock import FileLock
 from playwright.sync_api import expect
 
 from agentstate import Agent
 from agentstate.demo import helpdesk
 from agentstate.demo.models import Access
+from agentstate.server.embedded.folder import DataFolder
 from tests.support import clocks
 from tests.support.browser import accessibility_faults, new_chat, send
 from tests.support.cluster import Cluster, eventually
@@ -71,7 +71,7 @@ def test_it_is_revoked_once_though_every_process_is_killed_at_each_commit(tmp_pa
             user, manager = cluster.api("demo-user"), cluster.api("demo-manager")
             user.wait_for(user.ask("helpdesk", ASK), "waiting")
             (request,) = manager.all("approvals/", status="pending")
-            with FileLock(left.with_suffix(".lock")):
+            with DataFolder(tmp_path).locked("left"):
                 left.write_text(str(moment))
             manager.write(f"approvals/{request['id']}/decision/", decision="approve")
             at_rest = "NOT EXISTS (SELECT FROM runtime_run WHERE finished_at ISNULL)"

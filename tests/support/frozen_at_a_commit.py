@@ -5,16 +5,15 @@ import signal
 import time
 from pathlib import Path
 
-from filelock import FileLock
-
 from agentstate.demo.helpdesk import helpdesk  # noqa: F401
 from agentstate.runtime.engine import leases
+from agentstate.server.embedded.folder import DataFolder
 
 
 def _count_down(**kwargs):
     """The file `left` says how many moments to let pass: one before each commit, and one after."""
     left = Path(os.environ["BANK"], "left")
-    with FileLock(left.with_suffix(".lock")):  # A run begins while the job that started it ends.
+    with DataFolder(left.parent).locked("left"):  # A run begins while the job that started it ends.
         if not left.exists():
             return
         if count := int(left.read_text()):
