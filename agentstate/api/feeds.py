@@ -1,8 +1,14 @@
-"""Follows a run for the API's streams. No database connection is held while it waits."""
+"""Follows a run for the API's streams. No database connection is held while it waits.
 
+A worker's notices carry its steps. The database is read, and the key and the rights are checked
+again, only at the start, after any other notice or a gap, and every few seconds.
+"""
+
+import copy
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 from rest_framework.request import Request
@@ -13,6 +19,7 @@ from agentstate.api.authentication import credentials
 from agentstate.conversations import history, library
 from agentstate.conversations.models import Checkpoint
 from agentstate.conversations.visibility import Visibility
+from agentstate.core import database
 from agentstate.core.connections import prepared_statements
 from agentstate.core.database import OUTAGES
 from agentstate.core.exact import Json
@@ -21,11 +28,13 @@ from agentstate.http.thread_pool import in_thread
 from agentstate.runtime.definitions import access as agent_access
 from agentstate.runtime.frontends import pauses, values
 from agentstate.runtime.frontends.pauses import Pause
-from agentstate.runtime.models import Run, RunStatus
+from agentstate.runtime.models import Run, RunStatus, Total
 from agentstate.runtime.reporting import live
 from agentstate.runtime.reporting.live import Draft
+from agentstate.runtime.reporting.step_notices import StepNotice
 
-QUIET = 5  # Seconds without news before the database is asked anyway.
+QUIET = 5  # Seconds after which the database is asked anyway.
+_RUN = "SELECT * FROM runtime_run WHERE id = %s"
 CUT_OFF = (
     "The run can no longer be followed: the key has ended, the chat is gone, or the database is "
     "away. This has not stopped it."
@@ -71,17 +80,43 @@ class Feed:
     async def snapshots(self) -> AsyncIterator[Snapshot]:
         """Yield each change, until the key is revoked, the run is deleted or the database fails."""
         snapshot, read_at = None, 0.0
-        async with live.Listener(self._run.conversation_id) as listener:
+        topics = self._run.conversation_id, live.rights_topic(self._run.organisation_id)
+        async with live.Listener(*topics) as listener:
             while True:
                 notices = await listener.wait(QUIET)
-                if snapshot:
-                    _apply_start_notice(snapshot.run, notices)
-                if not snapshot or notices - {live.DRAFTED} or time.monotonic() > read_at + QUIET:
+                is_fresh = time.monotonic() < read_at + QUIET
+                snapshot = self._told(snapshot, notices) if snapshot and is_fresh else None
+                if not snapshot:
                     read_at = time.monotonic()
                     if not (snapshot := await in_thread(self._read)):
                         return
                 yield await self._with_live_news(snapshot, listener)
                 snapshot = replace(snapshot, checkpoints=[])
+
+    def _told(self, snapshot: Snapshot, notices: set[bytes]) -> Snapshot | None:
+        """The snapshot as the notices leave it, or None if they do not say enough."""
+        _apply_start_notice(run := snapshot.run, notices)
+        parsed = [*map(StepNotice.parse, notices - {live.DRAFTED, live.queued(run.pk)})]
+        steps = [step for step in parsed if step and step.run_id == run.pk]
+        if len(steps) < len(parsed) or (steps and (self._with_values or run.has_children)):
+            return None
+        position, news = snapshot.position, []
+        for step in sorted(steps, key=attrgetter("reached")):
+            if step.reached < (run.epoch, position):  # It was read before its notice came.
+                continue
+            if step.after > position:
+                return None
+            for checkpoint in step.checkpoints:
+                if checkpoint.position > position + 1:
+                    return None
+                if checkpoint.position > position:
+                    checkpoint.branch, position = self._branch, checkpoint.position
+                    news += [checkpoint] if position > self._after else []
+            run = _with_fields(run, step.run_fields)
+        if run is snapshot.run:
+            return snapshot
+        self._after, visibility = max(self._after, position), snapshot.visibility
+        return Snapshot(run, visibility.of_checkpoints(news), position, visibility=visibility)
 
     async def _with_live_news(self, snapshot: Snapshot, listener: live.Listener) -> Snapshot:
         run = snapshot.run
@@ -111,7 +146,7 @@ class Feed:
     def _look(self, viewer: Member) -> Snapshot | None:
         branch = self._branch
         # The run first, so that one which has ended has all its checkpoints.
-        if not (run := Run.objects.filter(pk=self._run.pk).first()):
+        if not (run := next(iter(database.fetch_objects(Run, _RUN, [self._run.pk])), None)):
             return None
         run.branch, position = branch, history.length(branch)
         _ = run.total, run.open_question  # Read now, since a stream cannot.
@@ -120,10 +155,11 @@ class Feed:
         visibility = agent_access.visibility(viewer, run.conversation_id)
         if run.parent_id and not visibility.calls:
             return None
-        news = history.path(branch, self._after + 1, position)
-        checkpoints = visibility.of_checkpoints(
-            news if self._with_earlier_runs else news.filter(branch=branch.pk, run_id=run.pk)
-        )
+        if self._with_earlier_runs:
+            news = history.read(branch, self._after + 1, position)
+        else:
+            news = [*run.checkpoints().filter(position__range=(self._after + 1, position))]
+        checkpoints = visibility.of_checkpoints(news)
         state = self._values(position) if self._with_values and visibility.state else {}
         self._after = max(self._after, position)
         return Snapshot(
@@ -134,6 +170,14 @@ class Feed:
         if conversation := library.find(self._branch.conversation_id):
             self._branch.conversation = conversation  # It may have another agent by now.
         return values.at(self._branch, position)
+
+
+def _with_fields(run: Run, fields: dict[str, Any]) -> Run:
+    """A copy of a run that has no sub-agent and does not wait."""
+    changed = copy.copy(run)
+    vars(changed).update(fields)
+    changed.total, changed.open_question = Total([changed]), None
+    return changed
 
 
 def _apply_start_notice(run: Run, notices: set[bytes]) -> None:

@@ -1,6 +1,8 @@
 """Server-sent events, for pages and for every protocol."""
 
+import math
 import re
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -9,6 +11,7 @@ from django.http import StreamingHttpResponse
 from agentstate.core import exact
 
 KEEP_ALIVE = ": waiting\n\n"  # A comment, which clients ignore.
+KEEP_ALIVE_EVERY = 1  # Seconds, at the least.
 
 
 def event(data: str = "", *, name: str = "", event_id: object = None) -> str:
@@ -30,6 +33,13 @@ def lines(text: str) -> list[str]:
 
 def response(events: AsyncIterator[str]) -> StreamingHttpResponse:
     """An empty string among the events keeps the connection alive."""
-    chunks = (text or KEEP_ALIVE async for text in events)
     headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
-    return StreamingHttpResponse(chunks, content_type="text/event-stream", headers=headers)
+    return StreamingHttpResponse(_chunks(events), content_type="text/event-stream", headers=headers)
+
+
+async def _chunks(events: AsyncIterator[str]) -> AsyncIterator[str]:
+    sent_at = -math.inf
+    async for text in events:
+        if text or time.monotonic() > sent_at + KEEP_ALIVE_EVERY:
+            sent_at = time.monotonic()
+            yield text or KEEP_ALIVE

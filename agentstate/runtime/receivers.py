@@ -25,10 +25,12 @@ from agentstate.runtime.rehearsal import chats
 from agentstate.runtime.reporting import live
 from agentstate.runtime.triggers import schedules
 
+_TAKES_NO_RIGHT = {"customer.added", "token.created"}  # And these are frequent.
+
 
 @receiver(conversation_changed)
 def tell_open_pages(conversation_id: UUID, **kwargs: Any) -> None:
-    live.notify_on_commit(conversation_id)
+    live.notify_on_commit(conversation_id, urgent=True)  # A share may have ended.
 
 
 @receiver(signals.request_changed)
@@ -53,6 +55,13 @@ def mark_confirmation(request: ApprovalRequest, **kwargs: Any) -> None:
 def check_open_pages(user: Member | None, **kwargs: Any) -> None:
     if user:  # They may have lost a group, or their place.
         live.notify_on_commit(live.topic_of(user.pk))
+
+
+@receiver(account_changed)
+def check_open_feeds(action: str, organisation_id: int, **kwargs: Any) -> None:
+    """All the organisation's, since a stream may depend on someone else's service key."""
+    if action not in _TAKES_NO_RIGHT:
+        live.notify_on_commit(live.rights_topic(organisation_id), urgent=True)
 
 
 @receiver(account_changed)

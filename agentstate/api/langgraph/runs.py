@@ -94,19 +94,22 @@ class RunRoute(LangGraph):
 
     def _follow(self, run: Run, place: Place, modes: list[str]) -> tuple[Stream, Feed]:
         agent, branch = registry.find(run.agent), run.branch
+        with_values = not {*modes} <= {"messages", "messages-tuple", "custom", "tools"}
+        # Only the other modes send the chat's earlier messages.
+        first = 1 if with_values else min(place.position, history.length(branch))
         path = self.visibility(branch.conversation_id).of_checkpoints(
-            history.read(branch, 1, place.position)
+            history.read(branch, first, place.position)
         )
+        length = path[-1].position if path else 0
         name, is_graph = (
             named_chats.name_of(run.conversation, self.member),
             bool(agent and agent.graph),
         )
-        with_values = not {*modes} <= {"messages", "messages-tuple", "custom", "tools"}
-        state = values.shown_to(self.member, branch, len(path)) if with_values else {}
+        state = values.shown_to(self.member, branch, length) if with_values else {}
         feed = Feed(
             self.request,
             run,
-            len(path),
+            length,
             with_graph_drafts=True,
             with_earlier_runs=True,
             with_values=with_values,

@@ -65,8 +65,10 @@ class Starter:
             self._make_way(current)
             branch = self._branch(conversation)
             self._note_assistant(conversation)
-            if self.said:
+            if any(sent.message.client_id for sent in self.said):
                 return named_chats.receive(branch, self.said, self.terms, is_whole=False)
+            if self.said:  # With no ids, none of them can be in the chat already.
+                return incoming.send(branch, self.said, self.terms)
             if run_queue.unfinished(branch, 1):
                 return self._go_on(branch)
             if not history.length(branch):
@@ -91,7 +93,9 @@ class Starter:
         return Terms(self.by, self.agent, submission, context, asked_with, instructions)
 
     def _make_way(self, branch: Branch) -> None:
-        strategy, waiting = self.wanted["multitask_strategy"], run_queue.unfinished(branch)
+        if (strategy := self.wanted["multitask_strategy"]) == "enqueue":
+            return
+        waiting = run_queue.unfinished(branch)
         is_answer = any(pause.kind == pauses.Kind.QUESTION for pause in pauses.on(branch, self.by))
         if waiting and strategy == "reject" and not is_answer:
             raise Conflict("This thread has a run that has not ended.")
@@ -99,6 +103,8 @@ class Starter:
             stopping.stop(run, by=self.by)
 
     def _branch(self, conversation: Conversation) -> Branch:
+        if states.number_in(self.wanted) is None:
+            return conversation.branch
         branch, position = states.place_in(conversation, self.wanted)
         if branch.pk == conversation.current_branch_id and position == history.length(branch):
             return branch

@@ -68,7 +68,7 @@ class Stream:
     modes: Sequence[str]
     is_graph: bool
     place: Place
-    path: list[Checkpoint]  # Up to the place.
+    path: list[Checkpoint]  # Up to the place. Only the last, if no mode sends earlier messages.
     state: Json
 
     def __post_init__(self) -> None:
@@ -150,8 +150,12 @@ class Stream:
             self._shown.append(message)
             yield from self._stored(checkpoint, message, before)
 
+    @property
+    def _length(self) -> int:
+        return self.path[-1].position if self.path else 0
+
     def _extend_path(self, snapshot: Snapshot, last: int) -> None:
-        known = len(self.path)
+        known = self._length
         self.path += [
             checkpoint for checkpoint in snapshot.checkpoints if known < checkpoint.position <= last
         ]
@@ -243,7 +247,7 @@ class Stream:
             "thread_id": self.thread_id,
             "graph_id": self.run.agent,
         }
-        return about | {"langgraph_node": node, "langgraph_step": len(self.path), "tags": []}
+        return about | {"langgraph_node": node, "langgraph_step": self._length, "tags": []}
 
     def _traced(self, event: str, name: str, data: Json) -> Event:
         about = {"run_id": str(self.run.pk), "tags": [], "parent_ids": []}
@@ -252,7 +256,7 @@ class Stream:
 
     def _debug(self, kind: str, payload: Any) -> Json:
         now = timezone.now().isoformat()
-        return {"type": kind, "step": len(self.path) - 1, "timestamp": now, "payload": payload}
+        return {"type": kind, "step": self._length - 1, "timestamp": now, "payload": payload}
 
     def _encoded(self, events: Iterable[Event]) -> str:
         """Encode a batch. Only its last event has the id, so a client cut off midway gets it all

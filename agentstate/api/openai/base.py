@@ -35,7 +35,7 @@ class OpenAi(Protocol):
     def agent(self, asked: Json) -> Agent:
         if "model" not in asked:
             raise Invalid("Missing required parameter: 'model'.", field="model")
-        return self.found(agent_access.open_to(self.member).get(asked["model"]), asked["model"])
+        return self.found(agent_access.find_open(self.member, asked["model"]), asked["model"])
 
     def speaker(self, asked: Json, instructions: str) -> Speaker:
         headers = self.request.headers

@@ -73,6 +73,13 @@ def open_to(member: Member) -> dict[str, Agent]:
     return {name: agent for name, agent in found if name not in closed and _in_token(member, name)}
 
 
+def find_open(member: Member, name: str) -> Agent | None:
+    """One of `open_to`. An agent in the code needs no look at those that admins have made."""
+    if agent := in_code(member, name):
+        return agent if may_use(member, name) else None
+    return open_to(member).get(name)
+
+
 def may_use(member: Member, name: str) -> bool:
     """True unless a limit excludes the member. An agent not loaded here may be loaded elsewhere."""
     if member.is_auditor:

@@ -27,7 +27,7 @@ from agentstate.runtime.engine import permissions, runs
 from agentstate.runtime.engine.keeper import LeaseKeeper, is_frozen
 from agentstate.runtime.llm.spending import Payer
 from agentstate.runtime.models import Phase, Run, RunStatus
-from agentstate.runtime.reporting import live, presence
+from agentstate.runtime.reporting import live, presence, step_notices
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +60,7 @@ class Lease:
         self.lost_right: str | None = None
         self.process_id: int | None = None  # Of a child that works under it: see isolation.py.
         self._began = time.monotonic()
+        self._announced = tip.position  # How far its notices have carried the branch.
 
     @property
     def is_released(self) -> bool:
@@ -97,9 +98,17 @@ class Lease:
             run.stop_requested, run.paused = self.write("fence", run.conversation_id)
             yield
             if is_news:
-                live.notify_on_commit(run.conversation_id)
+                self.announce()
             committing.send(Lease)
         committing.send(Lease)
+
+    def announce(self) -> None:
+        """Send the run's latest steps to open streams, once they have committed."""
+        run, position = self.run, self.tip.position
+        with scope.of_organisation(run.organisation_id, atomic=False):
+            notice = step_notices.compose(run, after=self._announced, position=position)
+            live.notify_on_commit(run.conversation_id, notice, urgent=self.is_released)
+        self._announced = position
 
     def write(self, function: str, *values: Any, is_news: bool = True) -> tuple[Any, ...]:
         """Call a SQL function that sets the scope, checks the epoch and writes, all at once."""
@@ -111,7 +120,7 @@ class Lease:
         row = database.fetch_one(f"SELECT * FROM {function}({placeholders})", arguments)
         if row is None:
             raise LeaseLost
-        if is_whole and is_news:
+        if is_whole and is_news:  # Not the step itself: a function may take a thousand a second.
             live.notify(run.conversation_id)
         if is_whole:
             committing.send(Lease)

@@ -55,7 +55,7 @@ def queue(conversation: Conversation, branch: Branch, sender: Member, **fields: 
         vars(run).update(_start(run, now))
     run.save(force_insert=True)
     record_run_event(run, "run.queued", sender)
-    live.notify_on_commit(conversation.pk)
+    live.notify_on_commit(conversation.pk, live.queued(run.pk))
     return run
 
 

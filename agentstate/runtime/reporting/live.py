@@ -1,4 +1,4 @@
-"""Tells open pages, through Valkey, to look again; and carries replies while they are written.
+"""Tells open streams, through Valkey, what has changed; and carries replies while they are written.
 
 Nothing here is needed for correctness. A background thread sends it, so a step neither waits for
 Valkey nor fails with it, and a burst of changes becomes one notice.
@@ -76,22 +76,36 @@ def started(run_id: UUID, epoch: int) -> bytes:
     return f"started {run_id} {epoch}".encode()
 
 
+def queued(run_id: UUID) -> bytes:
+    """The notice that a message was accepted. That is no news to a stream of its own run."""
+    return f"queued {run_id}".encode()
+
+
+def tells_of_change(notice: bytes) -> bool:
+    """False for the notices that change nothing on a chat page but its draft."""
+    return notice != DRAFTED and not notice.startswith(b"started ")
+
+
 def topic_of(member_id: int) -> UUID:
     return UUID(int=member_id)
 
 
-def notify(topic: UUID, notice: bytes = CHANGED) -> None:
-    """Say that a conversation, an approval request or a member has changed."""
-    _publisher().add(topic, notice)
+def rights_topic(organisation_id: int) -> UUID:
+    return uuid5(UUID(int=organisation_id), "rights")
 
 
-def notify_on_commit(topic: UUID) -> None:
-    transaction.on_commit(lambda: notify(topic))
+def notify(topic: UUID, notice: bytes = CHANGED, *, urgent: bool = False) -> None:
+    """Say that a conversation, an approval request, a member or a right has changed."""
+    _publisher().add(topic, notice, urgent=urgent)
+
+
+def notify_on_commit(topic: UUID, notice: bytes = CHANGED, *, urgent: bool = False) -> None:
+    transaction.on_commit(lambda: notify(topic, notice, urgent=urgent))
 
 
 def notify_caller_on_commit(run_id: UUID) -> None:
     """Tell the MCP client that waits for a gateway call, at once, and of nothing else."""
-    transaction.on_commit(lambda: _publisher().add(caller_topic(run_id), CHANGED, urgent=True))
+    notify_on_commit(caller_topic(run_id), urgent=True)
 
 
 def caller_topic(run_id: UUID) -> UUID:

@@ -76,7 +76,7 @@ class Stream:
                 notices = {live.CHANGED} if self.is_behind else await listener.wait(until_heartbeat)
                 html: str | None = ""
                 is_due = time.monotonic() > checked + (patience if self.at_rest else QUIET)
-                if live.CHANGED in notices or is_due:
+                if any(map(live.tells_of_change, notices)) or is_due:
                     checked = time.monotonic()
                     try:
                         html = await in_thread(self._changes, bool(notices))

@@ -85,7 +85,7 @@ class GraphRunner:
         while True:
             state = self.graph.get_state(self.config)
             with self.lease.fenced():
-                if has_stopped:
+                if has_stopped or not state.tasks:
                     self._close_requests()
                 going_on = self._next_input(state, has_stopped)
             if self.lease.is_released:
@@ -151,7 +151,6 @@ class GraphRunner:
             elif not interrupts.is_granted(request):
                 self.lease.finish(RunStatus.CANCELLED, "The next step was not approved.")
         elif not state.tasks:
-            self._close_requests()
             self.lease.finish(RunStatus.COMPLETED, output=self._output(state.values))
         return None
 
@@ -182,8 +181,9 @@ class GraphRunner:
 
     def _close_requests(self) -> None:
         run = self.lease.run
-        interrupts.close_failed_requests(run)
-        lifecycle.close_for_run(run.conversation_id, run.pk, Status.EXECUTED, by=None)
+        if ApprovalRequest.objects.filter(conversation=run.conversation_id, run_id=run.pk).exists():
+            interrupts.close_failed_requests(run)
+            lifecycle.close_for_run(run.conversation_id, run.pk, Status.EXECUTED, by=None)
 
     def _run(self, given: Any) -> bool:
         copy_context().run(self._run_with_ledger, given)

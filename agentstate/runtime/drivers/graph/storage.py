@@ -14,6 +14,7 @@ from agentstate.conversations import states, thread_store
 from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Thread, ThreadEntry
 from agentstate.core import exact, names
+from agentstate.core.connections import prepared_statements
 from agentstate.core.exact import Json
 from agentstate.memory import store
 from agentstate.runtime.context import passages
@@ -33,7 +34,7 @@ class GraphStorage:
     def __init__(self, lease: Lease, agent: Agent) -> None:
         self.lease, self.agent, self.run = lease, agent, lease.run
         self.turn = threading.RLock()  # Nodes run in parallel, and the transcript has one end.
-        with scope.of_organisation(self.run.organisation_id):
+        with scope.of_organisation(self.run.organisation_id), prepared_statements():
             self.thread = thread_store.of(self.run.conversation) or self._new_thread()
             head = thread_store.heads_on(self.thread, self.run.branch).last()
         if self.thread.name:
@@ -73,11 +74,13 @@ class GraphStorage:
                 "extend_hosted_thread",
                 *[run.conversation_id, self.agent.version, len(steps), read, written],
                 json.dumps([parsed.entry | place | state for parsed in ready]),
-                is_news=end > tip.position,
+                is_news=False,
             )
             for message in (message for parsed in ready for message in parsed.messages):
                 tip.advance(message)
                 passages.count_citations(message, run, tip.position)
+            if any(parsed.messages for parsed in ready):
+                self.lease.announce()
             run.input_tokens += read
             run.output_tokens += written
             if steps:
@@ -92,7 +95,7 @@ class GraphStorage:
             # It is given out once, since LangGraph changes the checkpoint that it is given.
             head, self._unread_head = self._unread_head, None
             known = [head] if head and head.key == query["key"] else []
-        with scope.of_organisation(self.run.organisation_id):
+        with scope.of_organisation(self.run.organisation_id), prepared_statements():
             return thread_store.read(self.thread, known or thread_store.heads(self.thread, **query))
 
     def operate_store(self, operations: Sequence[Json]) -> list[Any]:
