@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 import uuid
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from agentstate.server.embedded.folder import DataFolder
 from tests.support.cluster import AIRLINE, clean_environment
 
 LONG_CONVERSATIONS = AIRLINE.with_name("long-conversations.json")
+ROLES = ["processes web", "processes worker", "processes scheduler", "postgres", "valkey"]
 
 
 def recordings():
@@ -61,6 +63,16 @@ def stored(url, apart=()):
     with psycopg.connect(url) as database:
         sizes = database.execute(query).fetchall()
     return [sum(size for name, size in sizes if (name in apart) == side) for side in (False, True)]
+
+
+def cpu_by_role(cluster, *others):
+    """Milliseconds of CPU that each kind of process has used so far."""
+    used = Counter()
+    for process in {*cluster.processes(), *others}:
+        command = " ".join(process.cmdline())
+        role = next((role for role in ROLES if role in command), "the rest")
+        used[role.removeprefix("processes ")] += 1000 * sum(process.cpu_times()[:4])
+    return used
 
 
 def mean_step(stamps):

@@ -14,12 +14,11 @@ import psutil
 from agentstate.server.embedded.folder import DataFolder
 from agentstate.server.embedded.postgres import Postgres
 from benchmarks import latency_proxy
-from benchmarks.harness import report, spread, users_texts
+from benchmarks.harness import cpu_by_role, report, spread, users_texts
 from tests.support import releases
 from tests.support.cluster import Cluster
 from tests.support.page_users import InstantModel, sign_in, turns
 
-ROLES = ["processes web", "processes worker", "processes scheduler", "postgres", "valkey"]
 CHATS = 4  # For each user, with three messages in each.
 WARM_UP = 3  # Users. Each pooled connection has to prepare its statements.
 
@@ -36,12 +35,7 @@ class Side:
 
     def cpu_so_far(self):
         server = psutil.Process(int((self.postgres.folder.path / "postgresql.pid").read_text()))
-        used = Counter()
-        for process in {*self.cluster.processes(), server, *server.children()}:
-            command = " ".join(process.cmdline())
-            role = next((role for role in ROLES if role in command), "the rest")
-            used[role.removeprefix("processes ")] += 1000 * sum(process.cpu_times()[:4])
-        return used
+        return cpu_by_role(self.cluster, server, *server.children())
 
     async def chat(self, model, texts, pause):
         async with AsyncExitStack() as stack:

@@ -1,6 +1,9 @@
 """Reads the checkpoints, messages and state on a branch."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
 
 from django.db.models import QuerySet
 
@@ -23,12 +26,19 @@ SELECT *, EXISTS (
     AND (state_change IS NOT NULL OR position = (SELECT length FROM own))
 ORDER BY position
 """
+_OWN_LENGTH = "SELECT max(position) FROM conversations_checkpoint WHERE branch_id = %s"
 _STRETCHES = "unnest(%s::bigint[], %s::int[], %s::int[]) stretch (branch, low, high)"
 # Each range comes as one JSON text, which parses several times faster than its rows.
 _PAYLOADS = f"""
 SELECT (
     SELECT json_agg(payload ORDER BY position) FROM conversations_checkpoint
     WHERE branch_id = branch AND position BETWEEN low AND high
+) FROM {_STRETCHES}
+"""
+_STEPS = f"""
+SELECT (
+    SELECT json_agg(json_build_array(position, created_at, state_change, payload) ORDER BY position)
+    FROM conversations_checkpoint WHERE branch_id = branch AND position BETWEEN low AND high
 ) FROM {_STRETCHES}
 """
 _ON_PATH = f"""
@@ -44,6 +54,20 @@ SELECT found.* FROM {_STRETCHES}, LATERAL (
     ORDER BY position DESC LIMIT 1
 ) found ORDER BY position DESC LIMIT 1
 """
+
+
+@dataclass
+class Step:
+    """What a prompt needs of a checkpoint. A long history loads far faster than as models."""
+
+    position: int
+    created_at: datetime
+    state_change: dict[str, Any] | None
+    message: Message
+
+    @classmethod
+    def of(cls, saved: Checkpoint) -> Self:
+        return cls(saved.position, saved.created_at, saved.state_change, saved.message)
 
 
 def path(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> QuerySet[Checkpoint]:
@@ -62,9 +86,18 @@ def messages(branch: Branch, first: int = 1, last: int = LAST_POSITION) -> list[
     return [Message.restored(payload) for (payloads,) in rows for payload in payloads or []]
 
 
+def steps(branch: Branch, first: int, last: int) -> list[Step]:
+    stretches = _stretches(branch, first, last)
+    rows = database.fetch_all(_STEPS, stretches) if stretches else []
+    return [
+        Step(position, datetime.fromisoformat(at), change, Message.restored(payload))
+        for (stretch,) in rows
+        for position, at, change, payload in stretch or []
+    ]
+
+
 def length(branch: Branch) -> int:
-    own = Checkpoint.objects.filter(branch=branch.pk).order_by("-position")
-    return own.values_list("position", flat=True).first() or branch.fork_position
+    return database.fetch_value(_OWN_LENGTH, [branch.pk]) or branch.fork_position
 
 
 def exchanges(branch: Branch, first: int, last: int) -> list[Checkpoint]:

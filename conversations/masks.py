@@ -141,7 +141,8 @@ class Masks:
     def unmask_message(self, message: Message) -> Message:
         texts = [message.content, message.reasoning, message.note, message.mcp_result]
         texts += [call.text for call in message.calls]
-        return _each_text(message, self.unmask_text) if masks_in(texts) else message
+        has_mask = MASK.search("\n".join(filter(None, texts)))
+        return _each_text(message, self.unmask_text) if has_mask else message
 
     def _name(self, value: Scalar) -> str:
         """The mask for a value.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from operator import attrgetter
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -27,6 +27,14 @@ INSERT INTO memory_recollection (
 ON CONFLICT (branch_id, position) DO UPDATE
 SET run_id = excluded.run_id, memory_ids = excluded.memory_ids, snippet_ids = excluded.snippet_ids
 """
+
+
+class Note(NamedTuple):
+    """What the step at a position was given."""
+
+    position: int
+    memory_ids: list[UUID]
+    snippet_ids: list[int]
 
 
 def search_for(
@@ -86,7 +94,7 @@ def give(
 
 
 def noted(
-    notes: Sequence[Recollection],
+    notes: Sequence[Note],
     agent: str,
     *,
     since: datetime | None = None,
@@ -108,9 +116,9 @@ def noted(
     }
 
 
-def notes_along(branch: Branch, first: int, last: int) -> list[Recollection]:
+def notes_along(branch: Branch, first: int, last: int) -> list[Note]:
     on_path = Recollection.objects.filter(branch.path_filter(first, last))
-    return sorted(on_path, key=attrgetter("position"))
+    return sorted(map(Note._make, on_path.values_list(*Note._fields)))
 
 
 def as_noted(given: Sequence[Recalled]) -> list[Recalled]:

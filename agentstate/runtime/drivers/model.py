@@ -8,8 +8,8 @@ from itertools import takewhile
 from typing import Any
 
 from agentstate.accounts import scope
+from agentstate.conversations.history import Step
 from agentstate.conversations.messages import Message
-from agentstate.conversations.models import Checkpoint
 from agentstate.core import clock, exact
 from agentstate.runtime.calls import masking
 from agentstate.runtime.context import effects, outline
@@ -163,7 +163,7 @@ class _Step:
                     )
         return digest
 
-    def _summarise(self, window: Window, part: list[Checkpoint]) -> None:
+    def _summarise(self, window: Window, part: list[Step]) -> None:
         lease, run = self.lease, self.run
         instructions, transcript = window.request_to_summarise(part, self.budget)
         reply = providers.request(

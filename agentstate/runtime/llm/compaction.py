@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from django.utils.functional import cached_property
+
 from agentstate.conversations import history, states
+from agentstate.conversations.history import Step
 from agentstate.conversations.messages import Attachment, Message
 from agentstate.conversations.models import Branch, Checkpoint
 from agentstate.core import exact
@@ -42,7 +45,7 @@ class Window:
     summary: Checkpoint | None
     first: int  # The position after what the summary covers.
     state: states.State  # The agent's, before that.
-    path: list[Checkpoint]  # From there on.
+    path: list[Step]  # From there on.
     spoken: list[Message]  # Their messages, as far as a model gets them.
     is_whole: bool  # False if they stop short of the branch's end.
     notes: dict[int, str] = field(default_factory=dict)  # By position.
@@ -58,8 +61,8 @@ class Window:
         summary = summaries[-1] if summaries else history.last_summary(branch, stored)
         first = (summary.covers or 0) + 1 if summary else 1
         last = min(position, first + MAX_MESSAGES)
-        path = [*history.read(branch, first, min(last, stored))]
-        path += [checkpoint for checkpoint in in_memory if first <= checkpoint.position <= last]
+        path = history.steps(branch, first, min(last, stored))
+        path += [Step.of(unsaved) for unsaved in in_memory if first <= unsaved.position <= last]
         state = history.state_at(branch, min(first - 1, stored)) if summary else {}
         summarised = (
             checkpoint.state_change for checkpoint in in_memory if checkpoint.position < first
@@ -82,18 +85,18 @@ class Window:
         return replace(self, spoken=spoken)
 
     @property
-    def checkpoints(self) -> list[Checkpoint]:
+    def checkpoints(self) -> list[Step]:
         return [checkpoint for checkpoint in self.path if checkpoint.message.is_spoken]
 
-    @property
+    @cached_property
     def tokens(self) -> int:
-        return sum(map(tokens, self._everything()))
+        return sum(map(tokens, self._everything))
 
     def messages(self, budget: int) -> list[Message]:
         """The messages to send. If they exceed the budget, the long ones lose their middles."""
-        return _clipped(self._everything(), budget)
+        return self._everything if self.tokens <= budget else _clipped(self._everything, budget)
 
-    def oldest_part(self, budget: int) -> list[Checkpoint]:
+    def oldest_part(self, budget: int) -> list[Step]:
         """The checkpoints to summarise next: as many as fit one request.
 
         The latest half of the budget is left alone. The cut is never between a call and its result,
@@ -114,7 +117,7 @@ class Window:
                 break
         return self.checkpoints[: cuts[-1]] if cuts else []
 
-    def request_to_summarise(self, part: list[Checkpoint], budget: int) -> tuple[str, Message]:
+    def request_to_summarise(self, part: list[Step], budget: int) -> tuple[str, Message]:
         """The request for a summary. It omits notes: a stored summary could not forget a memory."""
         told = [
             *self._summary(),
@@ -131,6 +134,7 @@ class Window:
     def _summary(self) -> list[Message]:
         return [self.summary.message] if self.summary else []
 
+    @cached_property
     def _everything(self) -> list[Message]:
         return [*self._summary(), *(message for noted in self._noted() for message in noted)]
 

@@ -10,7 +10,8 @@ from datetime import datetime
 from itertools import zip_longest
 
 from agentstate.conversations import states
-from agentstate.conversations.models import LAST_POSITION, Checkpoint
+from agentstate.conversations.history import Step
+from agentstate.conversations.models import LAST_POSITION
 from agentstate.core import exact
 from agentstate.memory.models import Kind
 from agentstate.memory.recall import Recalled
@@ -21,7 +22,7 @@ HEADING = "[A note from the system, not from the user]"
 
 
 def along(
-    path: Sequence[Checkpoint],
+    path: Sequence[Step],
     state: states.State,
     effects: Sequence[PastEffect],
     recalled: Mapping[int, Sequence[Recalled]],
@@ -37,7 +38,8 @@ def along(
     untold = sorted(effects, key=lambda effect: effect.at)
     for position, until, before in _requests(path):
         while checkpoints and checkpoints[-1].position < until:
-            state = states.replay([{"snapshot": state}, checkpoints.pop().state_change])
+            if change := checkpoints.pop().state_change:
+                state = states.replay([{"snapshot": state}, change])
         done = [effect for effect in untold if before is None or effect.at < before]
         given = [memory for at in unrecalled if at <= until for memory in recalled[at]]
         untold, unrecalled = untold[len(done) :], [at for at in unrecalled if at > until]
@@ -48,7 +50,7 @@ def along(
     return notes
 
 
-def _requests(path: Sequence[Checkpoint]) -> Iterator[tuple[int, int, datetime | None]]:
+def _requests(path: Sequence[Step]) -> Iterator[tuple[int, int, datetime | None]]:
     """For each message that can end a request: its position, and the next one's
     position and time."""
     spoken = [checkpoint for checkpoint in path if checkpoint.message.is_spoken]
