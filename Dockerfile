@@ -1,8 +1,8 @@
 FROM python:3.13-slim
 
 WORKDIR /source
-COPY requirements.txt .
-RUN pip install --no-cache-dir --requirement requirements.txt
+COPY requirements-extras.txt .
+RUN pip install --no-cache-dir --requirement requirements-extras.txt
 COPY . .
 RUN pip install --no-cache-dir --no-deps . \
     && useradd --create-home agentstate \

@@ -1,11 +1,10 @@
-"""Django's settings, all from the environment. docs/operations.md lists the variables."""
+"""Django's settings, all from the environment. core/variables.py lists the variables."""
 
 import ipaddress
 import json
 import os
 import warnings
 from datetime import timedelta
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,56 +13,54 @@ import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
 from agentstate.core import environment as env
-from agentstate.core import valkey
+from agentstate.core import extras, valkey
 from agentstate.core.connections import Connection
 
 _PACKAGE = Path(__file__).parent
 
 AGENTSTATE_AGENTS = [source for source in env.text("AGENTSTATE_AGENTS").split(os.pathsep) if source]
 AGENTSTATE_MODEL = env.text("AGENTSTATE_MODEL")
-AGENTSTATE_URL = env.text("AGENTSTATE_URL", "http://127.0.0.1:8000").rstrip("/")
+AGENTSTATE_URL = env.text("AGENTSTATE_URL").rstrip("/")
 AGENTSTATE_CACHE = env.cache_folder()
-AGENTSTATE_MAX_RUNS = env.number("AGENTSTATE_MAX_RUNS", 225)
-AGENTSTATE_MAX_REQUESTS = env.number("AGENTSTATE_MAX_REQUESTS", 60_000)
-AGENTSTATE_MAX_CUSTOMER_REQUESTS = env.number("AGENTSTATE_MAX_CUSTOMER_REQUESTS", 600)
-AGENTSTATE_LEASE = timedelta(seconds=env.number("AGENTSTATE_LEASE_SECONDS", 6))
-AGENTSTATE_IDLE_SECONDS = env.number("AGENTSTATE_IDLE_SECONDS", 30)
+AGENTSTATE_MAX_RUNS = env.number("AGENTSTATE_MAX_RUNS")
+AGENTSTATE_MAX_REQUESTS = env.number("AGENTSTATE_MAX_REQUESTS")
+AGENTSTATE_MAX_CUSTOMER_REQUESTS = env.number("AGENTSTATE_MAX_CUSTOMER_REQUESTS")
+AGENTSTATE_LEASE = timedelta(seconds=env.number("AGENTSTATE_LEASE_SECONDS"))
+AGENTSTATE_IDLE_SECONDS = env.number("AGENTSTATE_IDLE_SECONDS")
 AGENTSTATE_METRICS_TOKEN = env.text("AGENTSTATE_METRICS_TOKEN")
 AGENTSTATE_WEBHOOK_NETWORKS = env.parsed(
     "AGENTSTATE_WEBHOOK_NETWORKS",
-    "",
     lambda value: [*map(ipaddress.ip_network, env.words(value))],
     "networks such as 10.2.0.0/16",
 )
-AGENTSTATE_SLACK_URL = env.text("AGENTSTATE_SLACK_URL", "https://slack.com/api/")
+AGENTSTATE_SLACK_URL = env.text("AGENTSTATE_SLACK_URL")
 REDIS_URL = env.text("REDIS_URL")
 
 
-def _model(variable: str, default: str) -> str:
-    return "" if (name := env.text(variable, default)) == "none" else name
+def _model(variable: str, *, has_default: bool = True) -> str:
+    name = env.text(variable) if has_default or env.is_set(variable) else ""
+    return "" if name == "none" else name
 
 
-AGENTSTATE_EMBEDDINGS = _model("AGENTSTATE_EMBEDDINGS", "Xenova/all-MiniLM-L6-v2")
+AGENTSTATE_EMBEDDINGS = _model("AGENTSTATE_EMBEDDINGS")
 # The default reads only English. A model that the operator has chosen serves everyone.
 AGENTSTATE_MULTILINGUAL_EMBEDDINGS = _model(
-    "AGENTSTATE_MULTILINGUAL_EMBEDDINGS",
-    "none"
-    if env.text("AGENTSTATE_EMBEDDINGS")
-    else "bert:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "AGENTSTATE_MULTILINGUAL_EMBEDDINGS", has_default=not env.is_set("AGENTSTATE_EMBEDDINGS")
 )
-AGENTSTATE_RERANKER = _model(
-    "AGENTSTATE_RERANKER",
-    "cross-encoder/ms-marco-MiniLM-L6-v2" if AGENTSTATE_EMBEDDINGS else "none",
-)
-AGENTSTATE_EMBEDDINGS_URL = env.text(
-    "AGENTSTATE_EMBEDDINGS_URL", env.text("OPENAI_BASE_URL", "https://api.openai.com/v1")
+AGENTSTATE_RERANKER = _model("AGENTSTATE_RERANKER", has_default=bool(AGENTSTATE_EMBEDDINGS))
+AGENTSTATE_EMBEDDINGS_URL = (
+    env.text("AGENTSTATE_EMBEDDINGS_URL")
+    or os.environ.get("OPENAI_BASE_URL")
+    or "https://api.openai.com/v1"
 ).rstrip("/")
 # OpenAI's key goes only where OpenAI's own client would send it.
-AGENTSTATE_EMBEDDINGS_KEY = env.text(
-    "AGENTSTATE_EMBEDDINGS_KEY" if env.text("AGENTSTATE_EMBEDDINGS_URL") else "OPENAI_API_KEY",
-    "none",
+AGENTSTATE_EMBEDDINGS_KEY = (
+    os.environ.get(
+        "AGENTSTATE_EMBEDDINGS_KEY" if env.is_set("AGENTSTATE_EMBEDDINGS_URL") else "OPENAI_API_KEY"
+    )
+    or "none"
 )
-AGENTSTATE_DISTIL_AFTER = timedelta(seconds=env.number("AGENTSTATE_DISTIL_AFTER", 600))
+AGENTSTATE_DISTIL_AFTER = timedelta(seconds=env.number("AGENTSTATE_DISTIL_AFTER"))
 
 SECRET_KEY = env.text("AGENTSTATE_SECRET_KEY")
 AGENTSTATE_ENCRYPTION_KEYS = env.words(env.text("AGENTSTATE_ENCRYPTION_KEYS"))
@@ -163,7 +160,7 @@ _database["OPTIONS"] = _database.get("OPTIONS", {}) | {
     "prepare_threshold": 1,  # Only inside core.connections.prepared_statements.
 }
 # How to connect as a role that row-level security binds: see operations.installing.
-_confined = json.loads(env.text("AGENTSTATE_DATABASE_CONFINED") or "{}")
+_confined = json.loads(os.environ.get("AGENTSTATE_DATABASE_CONFINED") or "{}")
 if "options" in _confined:  # Django's `assume_role` deadlocks its pool.
     _database["OPTIONS"]["options"] = _confined["options"]
 elif _confined:
@@ -187,8 +184,7 @@ _files: dict[str, Any] = {
     "OPTIONS": {"location": _storage, "file_permissions_mode": 0o600},
 }
 if _storage.startswith("s3://"):
-    if not find_spec("storages"):
-        raise ImproperlyConfigured("S3 storage needs the extra: pip install '.[s3]'.")
+    extras.require("storages", "AGENTSTATE_STORAGE on S3")
     _bucket, _, _prefix = _storage.removeprefix("s3://").partition("/")
     _files = {
         "BACKEND": "storages.backends.s3.S3Storage",
@@ -221,14 +217,14 @@ ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "30/m/ip,5/5m/key"}
 ALLAUTH_TRUSTED_PROXY_COUNT = (
-    env.number("AGENTSTATE_PROXIES", 1) if env.text("AGENTSTATE_PROXIES") else 0
+    env.number("AGENTSTATE_PROXIES") if env.text("AGENTSTATE_PROXIES") else 0
 )
 MFA_ALLOW_UNVERIFIED_EMAIL = True
 MFA_TOTP_ISSUER = "agentstate"
 MFA_TOTP_TOLERANCE = 1
 
-AGENTSTATE_OIDC_ORGANISATION = env.text("AGENTSTATE_OIDC_ORGANISATION", "default")
-AGENTSTATE_OIDC_GROUPS_CLAIM = env.text("AGENTSTATE_OIDC_GROUPS_CLAIM", "groups")
+AGENTSTATE_OIDC_ORGANISATION = env.text("AGENTSTATE_OIDC_ORGANISATION")
+AGENTSTATE_OIDC_GROUPS_CLAIM = env.text("AGENTSTATE_OIDC_GROUPS_CLAIM")
 AGENTSTATE_OIDC_ROLES = [
     (role.strip(), group.strip())
     for role, _, group in (
@@ -245,7 +241,7 @@ if _issuer := env.text("AGENTSTATE_OIDC_ISSUER"):
         raise ImproperlyConfigured("AGENTSTATE_OIDC_ROLES should be like admin=GROUP,user=*.")
     if not env.text("AGENTSTATE_OIDC_CLIENT_ID"):
         raise ImproperlyConfigured("AGENTSTATE_OIDC_ISSUER needs AGENTSTATE_OIDC_CLIENT_ID.")
-    _scopes = env.words(env.text("AGENTSTATE_OIDC_SCOPES", "openid profile email"))
+    _scopes = env.words(env.text("AGENTSTATE_OIDC_SCOPES"))
     _provider = {
         "provider_id": "sso",
         "name": "single sign-on",
@@ -290,7 +286,6 @@ CONTENT_SECURITY_POLICY = {
 
 CORS_ALLOWED_ORIGINS = env.parsed(
     "AGENTSTATE_CORS_ORIGINS",
-    "",
     lambda value: [*map(env.origin, env.words(value))],
     "origins such as https://shop.example.com",
 )
@@ -306,13 +301,13 @@ if _mail.scheme not in {"", "smtp", "smtp+tls", "smtps"} or (_mail.path and not 
 EMAIL_HOST = _mail.hostname or ""
 EMAIL_USE_TLS = _mail.scheme == "smtp+tls"
 EMAIL_USE_SSL = _mail.scheme == "smtps"
-EMAIL_PORT = env.parsed(
-    "EMAIL_URL", "", lambda url: urlsplit(url).port, "a URL with a valid port"
-) or (587 if EMAIL_USE_TLS else 465 if EMAIL_USE_SSL else 25)
+EMAIL_PORT = env.parsed("EMAIL_URL", lambda url: urlsplit(url).port, "a URL with a valid port") or (
+    587 if EMAIL_USE_TLS else 465 if EMAIL_USE_SSL else 25
+)
 EMAIL_HOST_USER = unquote(_mail.username or "")
 EMAIL_HOST_PASSWORD = unquote(_mail.password or "")
 EMAIL_TIMEOUT = 10
-DEFAULT_FROM_EMAIL = env.text("EMAIL_FROM", "agentstate@localhost")
+DEFAULT_FROM_EMAIL = env.text("EMAIL_FROM")
 
 # REST API
 
@@ -354,7 +349,7 @@ SPECTACULAR_SETTINGS = {
 # Celery only carries hints (docs/architecture.md), so a send fails at once rather than waits.
 
 CELERY_BROKER_URL, CELERY_BROKER_USE_SSL = env.parsed(
-    "REDIS_URL", "", valkey.for_celery, "like redis://:PASSWORD@HOST:PORT/0"
+    "REDIS_URL", valkey.for_celery, "like redis://:PASSWORD@HOST:PORT/0"
 )
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "ack_emulation": False,

@@ -141,6 +141,7 @@ class Chat:
 
     @property
     def messages(self) -> list[Message]:
+        """The transcript."""
         from agentstate.conversations import history
 
         with self._scope():
@@ -173,6 +174,7 @@ class Chat:
         indexing.read_queued(self._organisation.pk)
 
     def deliver(self, name: str, data: Any = None) -> None:
+        """Deliver an outside event."""
         from agentstate.runtime.engine import waiting
 
         self._then_work(lambda: waiting.deliver(self._conversation, name, data, by=self._user))
@@ -182,6 +184,7 @@ class Chat:
         self._then_work(lambda: self._decide("approved", ""))
 
     def reject(self, comment: str = "") -> None:
+        """Reject every pending request."""
         self._then_work(lambda: self._decide("rejected", comment))
 
     def settle(self, *, happened: bool, result: str | None = None) -> None:
@@ -195,6 +198,7 @@ class Chat:
         self._then_work(settle)
 
     def stop(self) -> None:
+        """Stop the latest run, as the user."""
         from agentstate.runtime.engine import stopping
 
         self._then_work(lambda: stopping.stop(self._latest_run(), by=self._user))
@@ -307,6 +311,8 @@ class Chat:
 
 
 class Harness:
+    """The pytest fixture `agentstate`."""
+
     def chat(
         self,
         agent: Agent,
@@ -318,8 +324,8 @@ class Harness:
         email: str = "",
         groups: Sequence[str] = (),
     ) -> Chat:
-        """With a script, the model's first reply is its first item, and so on. With `results`, no
-        tool runs, and a call that has none fails the test."""
+        """A new `Chat`. The script's items are the replies of the model, and of sub-agents'.
+        With `results`, no tool runs, and a call that has none fails the test."""
         return Chat(
             agent,
             script=script,

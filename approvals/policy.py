@@ -13,12 +13,15 @@ MAX_DEADLINE = timedelta(days=365)
 class Approval:
     """Who must agree before an action runs.
 
-    `reviewers` distinct people, each with at least `level` in `queue`; or, with `confirm`, the
-    user for whom it runs. After `deadline` the request moves to the queue `escalate_to`, or else
-    expires. Both default to the queue's own.
-
-    `by` names the members and groups who decide, in place of a queue. If too few of them can, the
-    admins decide. With `standing=False`, no standing approval applies.
+    Args:
+        queue: The queue whose reviewers decide. A new name makes an empty queue.
+        level: The lowest level in it that may decide, 1 to 5.
+        reviewers: How many people must approve, up to 10. One rejection ends it.
+        deadline: Up to a year. By default the queue's, which starts as 7 days.
+        escalate_to: At the deadline, the request moves once to this queue. Otherwise it expires.
+        confirm: Asks the user instead.
+        by: Up to 100 members or groups who decide, in place of a queue.
+        standing: Whether a standing approval may cover it.
     """
 
     queue: str = DEFAULT_QUEUE

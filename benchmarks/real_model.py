@@ -1,44 +1,43 @@
-"""One conversation with the README's agent, on AGENTSTATE_MODEL at OPENAI_BASE_URL."""
+"""The demo's helpdesk on AGENTSTATE_MODEL at OPENAI_BASE_URL: a search, a source, an approval."""
 
 import json
 import os
 import tempfile
-from pathlib import Path
+import time
 
-from tests.support.cluster import Cluster, eventually, example_in
+from tests.support.cluster import Cluster, eventually
 
-COMMENTS = {"approve": "", "reject": "It has been refunded already. Tell the user."}
-SAID = ["Please refund order 1042. The amount is 250.", "Thanks. Which order was that?"]
+SAID = ["Search the policies for annual leave.", "Give me access to the crm for 3 days."]
+
+
+def converse(user, manager, text):
+    def ended():
+        for request in manager.all("approvals/", status="pending"):
+            print("The manager approves", request["tool"], request["arguments"], flush=True)
+            manager.write(f"approvals/{request['id']}/decision/", decision="approve")
+        now = user.read(f"runs/{run['id']}/")
+        return now if now["finished_at"] else None
+
+    began, run = time.monotonic(), user.ask("helpdesk", text)
+    run = eventually(ended, 1800, 1)
+    print(f"The run is {run['status']} after {time.monotonic() - began:.0f} s. {run['detail']}")
+    for message in user.messages(run):
+        message["sources"] = [source["document"] for source in message.get("sources", [])]
+        print(json.dumps(message), flush=True)
 
 
 def main():
     model = {name: os.environ[name] for name in ("AGENTSTATE_MODEL", "OPENAI_BASE_URL")}
     model["OPENAI_API_KEY"] = os.environ.get("OPENAI_API_KEY", "none")
-    with tempfile.TemporaryDirectory() as folder:
-        (agents := Path(folder, "shop.py")).write_text(example_in("README.md"))
-        with Cluster(folder, "--agents", agents, "--workers", 1, **model) as cluster:
-            user, reviewer = cluster.member("user"), cluster.member("reviewer", "reviewer")
-            conversation = user.write("conversations/", agent="shop")["id"]
-            verdicts = iter(COMMENTS)
-
-            def ended(run):
-                for request in reviewer.all("approvals/", status="pending"):
-                    verdict = next(verdicts, "stop")
-                    print(verdict, request["tool"], request["arguments"], flush=True)
-                    if verdict == "stop":  # A small model may go on asking.
-                        user.write(f"runs/{run['id']}/stop/")
-                    else:
-                        path = f"approvals/{request['id']}/decision/"
-                        reviewer.write(path, decision=verdict, comment=COMMENTS[verdict])
-                run = user.read(f"runs/{run['id']}/")
-                return run if run["finished_at"] else None
-
-            for text in SAID:
-                run = user.send(conversation, text)
-                run = eventually(lambda run=run: ended(run), 900, 1)
-                print("The run", run["status"], run["detail"])
-            for message in user.messages(run):
-                print(json.dumps(message))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster(folder, "--demo", "--workers", 1, **model) as cluster,
+    ):
+        user, manager = cluster.api("demo-user"), cluster.api("demo-manager")
+        eventually(lambda: all(d["status"] == "ready" for d in user.all("documents/")), 600)
+        user.put("memories/pause/", json={"paused": True})  # A small model needs few tools.
+        for text in SAID:
+            converse(user, manager, text)
 
 
 if __name__ == "__main__":

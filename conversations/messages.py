@@ -14,8 +14,8 @@ CUT_OFF = "Cut off at the model's limit of output tokens."
 class Call:
     """An agent's request to use a tool.
 
-    `arguments` is a dict, or the JSON text as a model wrote it, which may be malformed. `id` is the
-    provider's name for the call: only data, and not unique.
+    `arguments` is a dict, or the JSON text that a model wrote. `id` is the provider's name for the
+    call, and is not unique.
     """
 
     tool: str
@@ -79,6 +79,21 @@ class Citation:
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a chat.
+
+    Attributes:
+        role: `"user"`, `"assistant"` or `"tool"`.
+        content: Its text.
+        calls: A reply's `Call`s.
+        reasoning: A model's reasoning.
+        citations: A reply's sources.
+        tool: A result's tool.
+        outcome: Such as `"succeeded"`, `"failed"` or `"rejected"`.
+        note: What else the agent should know, such as a reviewer's edit.
+        attachments: Its files, each with `id`, `name`, `media_type`, `size` and `preview`.
+        is_payload: True if it came from a hook or a reminder.
+    """
+
     # Agents see the first three. The rest: an imported prompt, a summary, an edit of the state,
     # and what a reply had said when it was stopped.
     role: Literal["user", "assistant", "tool", "system", "summary", "state", "stopped"]
@@ -96,7 +111,7 @@ class Message:
     call_id: str = ""
     index: int = 0
     outcome: str = ""
-    note: str = ""  # What else the agent should know, such as a reviewer's edit.
+    note: str = ""
     mcp_result: str = ""  # Internal: for the gateway, the JSON that an MCP server answered with.
     from_documents: bool = False  # Internal: its content has passages. See documents.quotes.
 

@@ -42,7 +42,9 @@ def head(org: str) -> None:
 
 
 @audit.command()
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl")
+@click.option(
+    "--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True
+)
 @options.org
 def export(form: str, org: str) -> None:
     """Write every event to standard output, newest first."""

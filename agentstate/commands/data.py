@@ -40,7 +40,9 @@ def import_(file: Path, name: str, org: str | None) -> None:
 @click.command()
 @click.argument("file", type=click.File("wb", atomic=True), default="-")
 @user
-@click.option("--format", "form", type=click.Choice(["json", "md"]), default="json")
+@click.option(
+    "--format", "form", type=click.Choice(["json", "md"]), default="json", show_default=True
+)
 @options.members_org
 def export(file: IO[bytes], name: str, form: str, org: str | None) -> None:
     """Write a member's conversations to FILE, or to standard output."""

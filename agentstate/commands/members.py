@@ -15,7 +15,12 @@ def user() -> None:
 
 @user.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(["user", "auditor", "reviewer", "admin"]), default="user")
+@click.option(
+    "--role",
+    type=click.Choice(["user", "auditor", "reviewer", "admin"]),
+    default="user",
+    show_default=True,
+)
 @click.option("--email", default="", help="Where notifications go.")
 @click.option("--manager", metavar="NAME", help="The member who is their manager.")
 @options.org

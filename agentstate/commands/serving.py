@@ -30,7 +30,13 @@ def web(host: str, port: int, **common: Any) -> None:
 
 
 @_common
-@click.option("--runs", type=click.IntRange(1, 2000), default=processes.THREADS, show_default=True)
+@click.option(
+    "--runs",
+    type=click.IntRange(1, 2000),
+    default=processes.THREADS,
+    show_default=True,
+    help="How many runs it holds at once.",
+)
 def worker(runs: int, **common: Any) -> None:
     """Run agents. On SIGTERM it hands each run over at its next checkpoint."""
     with _ready("worker", **common):
@@ -39,7 +45,7 @@ def worker(runs: int, **common: Any) -> None:
 
 @_common
 def scheduler(**common: Any) -> None:
-    """Do what happens by the clock: wake runs, run schedules, enforce deadlines, seal, notify."""
+    """Do what happens by the clock: wake runs, run schedules, enforce deadlines, seal, embed."""
     with _ready("scheduler", **common):
         processes.scheduler()
 

@@ -8,34 +8,40 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
+from agentstate.core.variables import VARIABLES
+
 T = TypeVar("T")
 
 
-def text(name: str, default: str = "") -> str:
-    return os.environ.get(name) or default
+def text(name: str) -> str:
+    return os.environ.get(name) or VARIABLES[name].default
 
 
-def parsed(name: str, default: str, parse: Callable[[str], T], shape: str) -> T:
+def is_set(name: str) -> bool:
+    return bool(os.environ.get(name))
+
+
+def parsed(name: str, parse: Callable[[str], T], shape: str) -> T:
     """Read and parse a setting. The error does not quote the value, which may hold a password."""
     try:
-        return parse(text(name, default))
+        return parse(text(name))
     except (ValueError, LookupError) as error:
         raise ImproperlyConfigured(f"{name} should be {shape}.") from error
 
 
-def number(name: str, default: int) -> int:
+def number(name: str) -> int:
     def parse(value: str) -> int:
         if not 0 < int(value) < 2**31:
             raise ValueError
         return int(value)
 
-    return parsed(name, str(default), parse, "a positive whole number")
+    return parsed(name, parse, "a positive whole number")
 
 
 def choice(name: str, *choices: str) -> str:
     """Read a setting that must be one of `choices`. The first is the default."""
     return parsed(
-        name, choices[0], lambda value: choices[choices.index(value)], " or ".join(choices)
+        name, lambda value: choices[choices.index(value or choices[0])], " or ".join(choices)
     )
 
 
@@ -57,4 +63,4 @@ def cache_folder() -> Path:
         return Path(chosen).expanduser().resolve()
     if os.geteuid() == 0:
         return Path("/var/cache/agentstate")
-    return Path(text("XDG_CACHE_HOME", "~/.cache")).expanduser() / "agentstate"
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "agentstate"

@@ -10,7 +10,6 @@ from typing import Any
 from wsgiref.simple_server import make_server
 
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Count, Min
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.crypto import constant_time_compare
@@ -21,7 +20,7 @@ from prometheus_client.registry import Collector
 from agentstate.accounts import scope
 from agentstate.approvals.models import ApprovalRequest, Notification, Status
 from agentstate.audit.models import Unsealed
-from agentstate.core import activity, clock, valkey
+from agentstate.core import activity, clock, extras, valkey
 from agentstate.core.database import OUTAGES
 from agentstate.jobs import queue
 from agentstate.memory.models import Snippet
@@ -143,12 +142,9 @@ def span_exporter() -> Any:
     """None unless OpenTelemetry's usual variables name a collector."""
     if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", "TRACES_")):
         return None
-    try:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    except ImportError as error:
-        raise ImproperlyConfigured(
-            "OTEL_EXPORTER_OTLP_ENDPOINT needs the extra: pip install '.[otel]'."
-        ) from error
+    extras.require("opentelemetry.exporter", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
     return OTLPSpanExporter()
 
 

@@ -24,8 +24,6 @@ _RESTING = {"completed", "failed", "cancelled", "needs_attention"}
 
 
 class _Routes(Generic[Answer]):
-    """`url` and `key` default to AGENTSTATE_URL and AGENTSTATE_KEY. A service key needs `user`."""
-
     def __init__(
         self,
         url: str | None = None,
@@ -48,27 +46,33 @@ class _Routes(Generic[Answer]):
     def request(
         self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Answer:
-        """Any route. It is tried again, under one idempotency key, for as long as `patience`."""
+        """Call any route."""
         raise NotImplementedError
 
     def start(self, agent: str, **fields: Any) -> Answer:
+        """Start a conversation."""
         return self.request("POST", "conversations/", {"agent": agent, **fields})
 
     def send(self, conversation: str, content: str, *, key: str = "", **fields: Any) -> Answer:
+        """Send a message."""
         path = f"conversations/{quote(conversation)}/messages/"
         return self.request("POST", path, {"content": content, **fields}, idempotency_key=key)
 
     def messages(self, conversation: str, **query: Any) -> Answer:
+        """List the messages."""
         return self.request("GET", f"conversations/{quote(conversation)}/messages/", **query)
 
     def deliver(self, conversation: str, name: str, data: Any = None, *, key: str = "") -> Answer:
+        """Deliver an event."""
         path = f"conversations/{quote(conversation)}/events/"
         return self.request("POST", path, {"name": name, "data": data}, idempotency_key=key)
 
     def remember(self, text: str, **fields: Any) -> Answer:
+        """Add a memory."""
         return self.request("POST", "memories/", {"text": text, **fields})
 
     def recall(self, query: str, limit: int = 10) -> Answer:
+        """Search memory."""
         return self.request("GET", "memories/search/", q=query, limit=limit)
 
     def tool(
@@ -110,6 +114,12 @@ class _Routes(Generic[Answer]):
 
 
 class Client(_Routes[Any]):
+    """The REST API. `url` and `key` default to `AGENTSTATE_URL` and `AGENTSTATE_KEY`.
+
+    A service key needs `user`. A failed request is tried again, under one idempotency key, for as
+    long as `patience`.
+    """
+
     def request(
         self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Any:
@@ -163,6 +173,8 @@ class Client(_Routes[Any]):
 
 
 class AsyncClient(_Routes[Awaitable[Any]]):
+    """A `Client` whose methods are awaited."""
+
     async def request(
         self, method: str, path: str, body: Any = None, *, idempotency_key: str = "", **query: Any
     ) -> Any:

@@ -3,7 +3,7 @@ from typing import Any
 
 
 class ApiError(Exception):
-    """The server refused, or went on failing."""
+    """The server refused, or went on failing. It has `status` and `detail`."""
 
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(f"{status}: {detail}")
@@ -21,11 +21,11 @@ class CallError(Exception):
 
 
 class Pending(CallError):
-    """It waits for a decision, or another process is running it. Call again later."""
+    """The call waits for a decision, or another process is running it. Call again later."""
 
 
 class CallFailed(CallError):
-    """It was rejected, expired, withdrawn or blocked, and did not run."""
+    """The call was rejected, edited, expired, withdrawn or blocked. Calling again asks anew."""
 
 
 class OutcomeUnknown(CallError):
@@ -33,7 +33,7 @@ class OutcomeUnknown(CallError):
 
 
 class AlreadyDone(CallError):
-    """A call with no `key` repeats one that has succeeded, so it did not run."""
+    """A call with no `key` repeats one that has succeeded. It has that one's `result` and `at`."""
 
     def __init__(self, call: dict[str, Any], result: Any) -> None:
         self.result = result

@@ -1,6 +1,7 @@
 """Each way to install, outside the checkout."""
 
 import re
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -9,6 +10,7 @@ import httpx
 import pytest
 from uv import find_uv_bin
 
+from agentstate.core import extras
 from tests.support.cluster import ROOT, Cluster, missing
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installing")]
@@ -21,7 +23,7 @@ def uv(folder, *arguments):
 def install(folder, source):
     """The interpreter of the folder's virtual environment, once that has the source."""
     uv(folder, "venv", "--allow-existing", "--python", sys.executable)
-    options = ["--python", ".venv", "--constraint", ROOT / "requirements.txt"]
+    options = ["--python", ".venv", "--constraint", ROOT / "requirements-extras.txt"]
     uv(folder, "pip", "install", *options, "--reinstall-package", "django-agentstate", source)
     return folder / ".venv/bin/python"
 
@@ -73,6 +75,25 @@ def test_the_server_installs_and_does_its_job(tmp_path, folder, wheel, demo_data
         user.wait_for(run, "completed")
         assert "has been paid" in user.messages(run)[-1]["content"]
         assert "Traceback" not in cluster.output
+
+
+@pytest.mark.parametrize("extra", ["s3", "otel", "langgraph"])
+def test_what_lacks_an_extra_names_the_command_that_adds_it(tmp_path, folder, wheel, extra):
+    python = install(folder, wheel)
+    (tmp_path / "graph.py").write_text("from langgraph.graph import StateGraph")
+    needing = {
+        "s3": {"AGENTSTATE_STORAGE": "s3://bucket"},
+        "otel": {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"},
+        "langgraph": {"AGENTSTATE_AGENTS": "graph.py"},
+    }
+    cluster = Cluster(tmp_path, **needing[extra])
+    cluster.python, cluster.cwd = python, tmp_path
+    refusal = cluster.run("up", "--port", cluster.port, check=False).stderr
+    command = shlex.split(re.search(f"Add the extra {extra} with: (.*)", refusal)[1])
+    assert command[:5] == ["uv", "pip", "install", "--python", str(python)]
+    uv(folder, *command[1:], "--constraint", ROOT / "requirements-extras.txt")
+    module = next(name for name, has in extras.EXTRAS.items() if has == extra)
+    subprocess.run([python, "-c", f"import {module}"], check=True)
 
 
 def test_the_client_installs_without_django(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.released.make import OPTIONS, SETTINGS
 from tests.support import clocks
-from tests.support.cluster import ROOT, Cluster
+from tests.support.cluster import ROOT, Cluster, eventually
 from tests.support.people import Chat, counts, take_in
 
 each_release = pytest.mark.parametrize(
@@ -32,10 +32,12 @@ def test_its_backup_restores_and_its_waiting_run_finishes(kept, tmp_path):
         assert user.read("memories/search/", q="zurich")["results"][0]["text"].endswith("Zürich.")
         if kept.name != "0.1":
             check_what_came_with_0_2(user, admin)
+        if kept.name not in {"0.1", "0.2"}:
+            check_what_came_with_0_3(cluster, user, admin)
         (tmp_path / "rules.md").write_text("No dogs.")
         cluster.environment["AGENTSTATE_EMBEDDINGS"] = "none"
         cluster.run("documents", "add", "rules", tmp_path / "rules.md", "--for", "a-user")
-        assert len(user.all("documents/")) == 1
+        assert len(user.all("documents/", collection="rules")) == 1
         assert "intact" in cluster.run("audit", "verify").stdout
 
 
@@ -59,6 +61,25 @@ def check_what_came_with_0_2(user, admin):
     assert (checker["agent"], checker["status"]) == ("checker", "completed")
     assert [schedule["status"] for schedule in user.all("schedules/")] == ["paused"]
     assert [hook["agent"] for hook in user.all("hooks/")] == ["desk"]
+
+
+def check_what_came_with_0_3(cluster, user, admin):
+    said = [message for run in user.all("runs/") for message in user.messages(run)]
+    ((source,),) = [message["sources"] for message in said if message.get("sources")]
+    assert (source["document"], source["text"]) == ("leave.md", "Leave is 28 days.")
+    deputy, search = cluster.api("a-deputy"), {"collection": "handbook", "q": "leave"}
+    assert len(user.read("documents/search/", **search)["results"]) == 1
+    assert deputy.read("documents/search/", **search)["results"] == []
+
+    user.wait_for(user.ask("office", "expense 30"), "completed")  # By the standing approval.
+    user.wait_for(user.ask("office", "grant wiki"), "waiting")
+    assert "grant" in [request["tool"] for request in deputy.all("approvals/", status="pending")]
+
+    (owed,) = admin.all("undos/", status="owed")
+    admin.write(f"calls/{owed['call']}/undo/")
+    eventually(lambda: admin.read(f"undos/{owed['call']}/")["status"] == "done")
+    (undo,) = [call for call in admin.all("calls/") if call["tool"] == "revoke"]
+    assert undo["result"] == "Revoked crm, after: Granted crm."
 
 
 @each_release

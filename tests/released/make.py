@@ -2,22 +2,43 @@
 
 import sys
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support.cluster import Cluster
 
 OPTIONS = ["--agents", "tests.released.agents", "--agents", "tests.released.later_agents"]
+OPTIONS += ["--agents", "tests.released.agents_0_3"]
 SETTINGS = {
     "AGENTSTATE_EMBEDDINGS": "none",
     "AGENTSTATE_ENCRYPTION_KEYS": "This key protects nothing but the tests' released backups.",
 }
 
 
+def use_the_office(cluster, user, manager):
+    """Leaves a deputy, a standing approval, a cited document and an undo that is owed."""
+    deputy, next_month = cluster.member("a-deputy"), datetime.now(UTC) + timedelta(days=30)
+    manager.write("deputies/", deputy="a-deputy", ends_at=next_month.isoformat())
+    limits = {"when": {"amount": {"at_most": 50}}, "per_day": 10}
+    manager.write("standing-approvals/", tool="expense", **limits)
+    (leave := cluster.folder / "leave.md").write_text("Leave is 28 days.")
+    cluster.run("documents", "add", "handbook", leave, "--for", "a-user")
+    for text in ("leave", "expense 20"):
+        user.wait_for(user.ask("office", text), "completed")
+    run = user.wait_for(user.ask("office", "grant crm"), "waiting")
+    (request,) = deputy.all("approvals/", status="pending")
+    deputy.write(f"approvals/{request['id']}/decision/", decision="approve")
+    user.wait_for(run, "completed")
+
+
 def make(kept):
     with tempfile.TemporaryDirectory() as folder, Cluster(folder, *OPTIONS, **SETTINGS) as cluster:
         cluster.run("user", "add", "an-admin", "--role", "admin")
         cluster.run("secret", "set", "bank", input="t0ps3cret")
-        user = cluster.member("a-user")
+        manager = cluster.member("a-manager", "reviewer")
+        cluster.run("user", "add", "a-user", "--manager", "a-manager")
+        user = cluster.api("a-user")
+        use_the_office(cluster, user, manager)
         user.write("memories/", text="The user lives in Zürich.")
         user.write("schedules/", agent="desk", content="Acme", cron="@yearly")
         user.write("hooks/", agent="desk")

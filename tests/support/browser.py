@@ -1,4 +1,4 @@
-"""Chromium, with a separate session for each person."""
+"""Chromium, or with TEST_BROWSER=firefox Firefox, with a separate session for each person."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
+IS_FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 expect.set_options(timeout=20_000)
@@ -18,17 +19,23 @@ class Browser:
 
     def __enter__(self):
         self.playwright = sync_playwright().start()
-        # With neither, Playwright uses its own: see bin/chromium.
-        installed = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-        self.chromium = self.playwright.chromium.launch(executable_path=installed, args=QUIET)
+        self.browser = self._launch()
         return self
 
+    def _launch(self):
+        if IS_FIREFOX:  # Mozilla's own build, which Playwright drives by WebDriver BiDi.
+            installed = shutil.which("firefox") or shutil.which("firefox-esr")
+            return self.playwright.firefox.launch(channel="moz-firefox", executable_path=installed)
+        # With neither, Playwright uses its own: see bin/chromium.
+        installed = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        return self.playwright.chromium.launch(executable_path=installed, args=QUIET)
+
     def __exit__(self, *error):
-        self.chromium.close()
+        self.browser.close()
         self.playwright.stop()
 
     def open(self, cluster, **options):
-        page = self.chromium.new_context(base_url=cluster.url, **options).new_page()
+        page = self.browser.new_context(base_url=cluster.url, **options).new_page()
         page.on("pageerror", lambda error: self.problems.append(str(error)))
         page.on("dialog", lambda dialog: dialog.accept())
         page.on("console", self._note_violation)

@@ -75,6 +75,7 @@ class Memory:
 
     @property
     def is_on(self) -> bool:
+        """False in a private or shared chat, for a sub-agent, and while paused."""
         return bool(self._tokens)
 
     @off_loop
@@ -122,6 +123,7 @@ class Memory:
         return recollections.search_for(self._member, run.memory_name, message, run.conversation_id)
 
     def recall(self, query: str, limit: int = 10) -> list[Recalled]:
+        """Search memories and past turns. Each has `text`, `kind`, `key`, `id`, `at`, `score`."""
         self._await_turn()  # It adds to what the calls before it have found.
         return self._recall(query, limit)
 
@@ -146,6 +148,7 @@ class Memory:
 
     @off_loop
     def preference(self, key: str, default: Any = None) -> Any:
+        """One of the user's preferences."""
         with scope.of_member(self._member):
             found = (
                 preferences.named(self._member, key, self._run.memory_name) if self.is_on else None
@@ -154,6 +157,7 @@ class Memory:
 
     @off_loop
     def prefer(self, key: str, value: Any) -> None:
+        """Set a preference to a JSON value."""
         self._refuse_sensitive([key, value])
         self._refuse_quotes("user")
         preferences.prefer(key, value, by=self._member, source=self._source())
@@ -170,6 +174,7 @@ class Memory:
         lifetime: timedelta | None = None,
         sliding: bool = False,
     ) -> Recalled:
+        """Keep a `fact`, a `decision` or an expiring `session` entry."""
         if kind not in {Kind.FACT, Kind.DECISION, Kind.SESSION}:
             raise Invalid("kind is fact, decision or session.")
         self._refuse_sensitive([key, text])
@@ -191,6 +196,7 @@ class Memory:
 
     @off_loop
     def forget(self, id_or_key: str | UUID) -> None:
+        """Delete a memory with all its versions."""
         source = self._source()
         with scope.of_member(self._member):
             forgetting.forget(self._find(id_or_key), by=self._member)

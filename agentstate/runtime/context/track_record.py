@@ -47,7 +47,8 @@ class Record:
 
     @off_loop
     def approval(self, tool: str, arguments: dict[str, Any] | None = None) -> PastApproval | None:
-        """The latest request for the tool that has these arguments. It grants no permission."""
+        """The latest such request, with `status`, `approved`, `arguments`, `comment` and `at`.
+        It permits nothing now."""
         run, wanted = self._run, (arguments or {}).items()
         with scope.of_member(run.sender):
             asked = ApprovalRequest.objects.filter(
@@ -67,7 +68,7 @@ class Record:
     def recent_call(
         self, tool: str, arguments: dict[str, Any], within: timedelta = timedelta(hours=1)
     ) -> PastCall | None:
-        """The latest call that succeeded with arguments that mean the same, and was not undone."""
+        """The latest such call that succeeded and was not undone, with `result` and `at`."""
         with scope.of_member((run := self._run).sender):
             same = self._calls().filter(
                 ~(UNDONE & self._by_now("undo__finished_at")),

@@ -44,10 +44,13 @@ class Reply:
 
 
 class Turn(Protocol):
-    """What an agent's `step` or `instructions` function sees."""
+    """What a `step` or `instructions` function gets.
+
+    Attributes:
+        state: A JSON object. Changes to it are saved with the reply.
+    """
 
     state: dict[str, Any]
-    """A JSON object. Changes to it are saved with the reply."""
 
     @property
     def user(self) -> str:
@@ -79,21 +82,24 @@ class Turn(Protocol):
 
     @property
     def messages(self) -> Sequence[Message]:
-        """The branch's most recent messages, oldest first."""
+        """The branch's latest 1,000 messages, oldest first."""
 
     @property
     def effects(self) -> Sequence["PastEffect"]:
-        """This conversation's actions that this branch's messages do not show, undos included."""
+        """Actions on other branches, and undos: `tool`, `arguments`, `result`, `certain`, `at`,
+        and for an undo the action that it `undoes`."""
 
     @property
     def recalled(self) -> Sequence["Recalled"]:
         """The user's preferences, and the memories and past turns that bear on their message."""
 
     @property
-    def memory(self) -> "Memory": ...
+    def memory(self) -> "Memory":
+        """The user's `Memory`."""
 
     @property
-    def record(self) -> "Record": ...
+    def record(self) -> "Record":
+        """The agent's `Record` with this user."""
 
     def write(self, text: str) -> None:
         """Stream a piece of the reply to whoever is watching. Only what is returned is saved."""
@@ -126,8 +132,33 @@ def as_reply(answer: object, output: Output | None = None) -> Reply:
 
 
 class Agent:
-    """Takes its steps from `model` (by default `AGENTSTATE_MODEL`), from the function `step`,
-    or from `graph`, a compiled LangGraph graph."""
+    """An agent. The server loads each one at the top level of your agents' file.
+
+    Args:
+        name: Up to 64 letters, digits, `.`, `-` and `_`.
+        instructions: What the model is told: text, or a function that gets the `Turn` at each step.
+        tools: Tools, other agents, `McpServer`s and `Documents`.
+        output: The type of its result: anything that pydantic can check.
+        model: A pydantic-ai model or its name, in place of the server's.
+        model_settings: Such as `{"temperature": 0}`.
+        step: A function of the `Turn` that takes the model's place. It returns text, a `Call`, a
+            list of calls, a `Reply` or the typed result. It may run again after a crash.
+        graph: A compiled LangGraph graph that takes the model's place.
+        interrupts: The `Approval` for a graph's interrupts.
+        description: Shown to users, and to an agent that calls this one.
+        examples: First messages to offer.
+        organisations: The only organisations that may use it.
+        show_customers: `"calls"`, `"state"` or both.
+        version: Saved with each checkpoint and call.
+        state_version: Raise it when the shape of the state changes.
+        migrations: For each older version, a function from its state to the next one's.
+        max_steps: A run's most replies: 100, or a graph's own `recursion_limit`.
+        max_tokens: A run's most tokens.
+        max_time: A run's most time at work. Waiting does not count.
+        context_tokens: The most that the model is sent at once.
+        memory_tokens: The most memory that it is given for a message. 0 turns memory off.
+        undo_on_failure: A run that fails undoes its actions.
+    """
 
     @keywords.explained("Agent", keywords.FOR_AGENT)
     def __init__(

@@ -28,9 +28,11 @@ class DocumentTool(Tool):
 
 
 class Documents:
-    """In an agent's `tools`, it gives the tools search_COLLECTION and read_COLLECTION.
+    """Gives an agent the tools `search_COLLECTION(query, limit=5)` and
+    `read_COLLECTION(document, start=1, picture=None)`.
 
-    They find only what the message's sender may read, and all who share the chat.
+    Each gives up to 8 passages, as `{collection, note, passages}`. A graph's node calls them as
+    this object's `search` and `read`.
     """
 
     def __init__(self, collection: str) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from agentstate.core import errors
+from agentstate.core import errors, extras
 
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _OURS = {"agentstate", "agentstate_client", "__main__", "__mp_main__"}
@@ -128,4 +128,6 @@ def _cause(error: BaseException, source: str) -> str:
     _failed_in.add(Path(file))
     is_source = Path(file).stem == Path(source).name.removesuffix(".py").rpartition(".")[2]
     where = f"{sentence} ({'' if is_source else f'{Path(file).name}, '}line {number})"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{where}. {extras.advice(error.name or '')}".rstrip()
     return f"{where}: `{line.strip()}`." if line and isinstance(error, SyntaxError) else f"{where}."

@@ -14,10 +14,10 @@ AGENT_PREFIX = "mcp:"  # A served toolbox's calls and rights are those of an age
 
 
 class Toolbox:
-    """At the top level of an agents file, it lets admins give these tools to an agent of theirs.
+    """Offers tools, MCP servers and documents to the agents that admins make in the browser.
 
-    With a `name`, it is also served to MCP clients, at /mcp/NAME. Each tool keeps its effect and
-    its approval. `organisations` is as for an `Agent`.
+    With a `name`, it is also served to MCP clients at `/mcp/NAME`. `organisations` is as for an
+    `Agent`.
     """
 
     def __init__(

@@ -38,7 +38,8 @@ class CallFailed(Exception):
 
 @dataclass(frozen=True)
 class Retry:
-    """Up to `attempts` in all for the exceptions `on`, after waits that double from `delay`."""
+    """Tries a tool up to `attempts` times for the exceptions `on`. The waits double from `delay`,
+    up to an hour. A `once` tool is tried again only after `DidNotHappen`."""
 
     attempts: int = 3
     delay: timedelta = timedelta(seconds=1)
@@ -55,17 +56,31 @@ class Retry:
 
 @dataclass(frozen=True)
 class ToolContext:
-    """What a tool knows of the call that it serves."""
+    """What a tool or a policy gets as `ctx`.
+
+    Attributes:
+        user: The name of the member who sent the message.
+        external_id: If they are a customer: your product's id for them.
+        email: Their email address, or "".
+        conversation_id: The chat's id.
+        run_id: The run's id.
+        idempotency_key: The same on every attempt at this action, and on no other.
+        attempt: The number of this attempt.
+        context: The conversation's `context`, overridden by the message's.
+        partial: What an earlier attempt saved with `progress`, or None.
+        memory: The user's `Memory`.
+        record: The agent's `Record` with this user.
+    """
 
     user: str
-    external_id: str | None  # If the user is a customer: your product's id for them.
-    email: str  # Empty if they have none.
+    external_id: str | None
+    email: str
     conversation_id: str
     run_id: str
-    idempotency_key: str  # The same on every attempt at this action, and on no other.
+    idempotency_key: str
     attempt: int
-    context: dict[str, Any]  # The conversation's, and over that the message's.
-    partial: Any  # What an earlier attempt saved with `progress`, or None.
+    context: dict[str, Any]
+    partial: Any
     memory: "Memory" = field(repr=False)
     record: "Record" = field(repr=False)
     _database: Callable[[], AbstractContextManager[None]] = field(repr=False)
@@ -89,7 +104,7 @@ class ToolContext:
 
     @property
     def state(self) -> dict[str, Any]:
-        """As the calls before this one left it. Changes are saved if the tool succeeds."""
+        """The agent's state. Changes to it are saved if the tool succeeds."""
         return self._state()
 
     def progress(self, done: float, total: float, note: str = "", *, partial: Any = None) -> None:
@@ -349,13 +364,24 @@ def tool(
     undo_after: UndoAfter = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a typed callable, sync or async, into a tool. Its docstring describes it to the model.
+    """Makes a tool of a typed callable, sync or async. Its docstring describes it to the model.
 
-    `effect` says what a crash in mid-call leads to; `approval` says who must agree first;
-    `reconcile` finds out what became of a call whose outcome is unknown; `cache` says for how long
-    a read tool's result may be used again; `timeout` and `retry` bound and repeat an attempt;
-    `isolated` gives each attempt a process of its own; `undo` is the tool that reverses it, and
-    `undo_after` says when that falls due. See docs/agents.md.
+    It returns text, JSON data, bytes or `File`s. A generator is run to its end. A parameter named
+    `ctx` gets the `ToolContext`. The functions that you give for `approval`, `reconcile`, `undo`
+    and `undo_after` get the arguments that they name, and `ctx` if they name it.
+
+    Args:
+        name: In place of the function's.
+        effect: `"read"`, `"idempotent"`, `"transactional"` or `"once"`: whether it may run again.
+        approval: `True`, an `Approval`, or a policy that returns one of those or `None`.
+        reconcile: Finds out what became of a call whose outcome is unknown.
+        cache: For how long a `read` tool's result serves the same user, agent, arguments, context
+            and state. Any action clears that user's cache.
+        timeout: The run stops waiting after this long.
+        retry: A `Retry`.
+        isolated: Gives each attempt a process of its own, for native code or heavy computing.
+        undo: The tool that reverses this one. It can also name `result`.
+        undo_after: When the undo falls due: a `timedelta`, or a function that gives one or `None`.
     """
     if isinstance(function, str):
         raise TypeError(f"tool takes a function first. Use `tool(name={function!r})`.")

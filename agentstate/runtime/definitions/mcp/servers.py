@@ -43,13 +43,20 @@ Secrets = Callable[[str], str]
 
 
 class McpServer:
-    """Goes in the `tools` of an agent or a toolbox. Give `command` for stdio, or `url` for HTTP.
+    """An MCP server's tools, for an agent or a toolbox. Each is `once`, and needs approval.
 
-    Each tool is `once` and needs `approval`. With `trust_hints`, one that says it only reads is
-    `read` and needs no approval, and one that says it is idempotent is `idempotent`. That one goes
-    without approval only if it also says it is not destructive, and no `approval` is given.
-    `headers` may be a function, which is given one that reads a secret by its name. With `oauth`,
-    each user signs in to the server: it is True, or the MCP SDK's `RegisteredClient`.
+    Args:
+        command: A list, for a server on stdio.
+        url: For a server on HTTP.
+        env: The command's environment.
+        headers: A dict, or a function that is given a function which reads a secret by its name.
+        oauth: Each user signs in to the server. `True`, or the MCP SDK's `RegisteredClient`.
+        prefix: Goes before its tools' names. Without it, names that collide get their server's.
+        trust_hints: A tool that says it only reads is `read`, with no approval. One that says it
+            is idempotent is `idempotent`, and needs no approval if it says it is not destructive
+            and you give no `approval`.
+        approval: As for `tool`.
+        timeout: For each call.
     """
 
     @keywords.explained("McpServer", {"args": "Put them in `command`, which is a list."})
