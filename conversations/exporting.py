@@ -1,4 +1,4 @@
-"""A conversation as lossless JSON (docs/conversations.md has the format), or as Markdown."""
+"""A conversation as lossless JSON (docs/reference/formats.md has the format), or as Markdown."""
 
 import base64
 import re

@@ -1,6 +1,6 @@
 // An open chat: keeping the right messages in view, and following its stream.
 
-import { sendOnEnter, setUp } from "./composer.js";
+import { isTouchScreen, sendOnEnter, setUp } from "./composer.js";
 import { follow } from "./stream.js";
 
 const [composer, scroller, stream] = ["composer", "scroller", "stream"].map((id) => document.getElementById(id));
@@ -18,7 +18,7 @@ if (scroller) {
   // Stop, Confirm and their like go away once they have worked, and would take the focus with them.
   document.addEventListener("htmx:config:request", ({ target }) => {
     if (!target.closest("#tail, #stop")) return;
-    const box = matchMedia("(hover: hover)").matches && composer?.elements.content;
+    const box = !isTouchScreen() && composer?.elements.content;
     (box || scroller).focus({ preventScroll: true });
   });
 

@@ -4,10 +4,13 @@ import { attachTo } from "./attachments.js";
 
 const SLOW = 300; // Milliseconds, after which a send shows that it is under way.
 
+// Not whether it can hover: a desktop with no mouse cannot, and some browsers say so wrongly.
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 // On a phone, Enter begins a new line. Safari reports the Enter that ends a composition as 229.
 export function sendOnEnter(event) {
   const isComposing = event.isComposing || event.keyCode === 229;
-  if (event.key !== "Enter" || event.shiftKey || isComposing || !matchMedia("(hover: hover)").matches) return;
+  if (event.key !== "Enter" || event.shiftKey || isComposing || isTouchScreen()) return;
   event.preventDefault();
   event.target.form.requestSubmit();
 }
@@ -91,7 +94,7 @@ export function setUp(composer, whenSent) {
     content.placeholder = `Message ${agent}`;
     history.replaceState(null, "", `?agent=${encodeURIComponent(agent)}`);
     changed();
-    if (matchMedia("(hover: hover)").matches) content.focus();
+    if (!isTouchScreen()) content.focus();
   };
   if (welcome) new MutationObserver(onAgent).observe(welcome, { childList: true });
 

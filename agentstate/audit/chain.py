@@ -47,7 +47,7 @@ class Head:
 
 
 def digest_of(event: Event) -> bytes:
-    """This list is a stored format: docs/audit.md describes it, and it must not change."""
+    """This list is a stored format: it must not change. See docs/reference/formats.md."""
     covered = [
         event.pk,
         event.organisation_id,

@@ -57,5 +57,6 @@ def _apply(
         raise Invalid(f"There is no role {role}.") from error
     except psycopg.errors.InsufficientPrivilege as error:
         raise NotAllowed(
-            "The role in DATABASE_URL cannot manage roles. docs/sql.md has the SQL to run instead."
+            "The role in DATABASE_URL cannot manage roles. "
+            "docs/reference/sql.md has the SQL to run instead."
         ) from error

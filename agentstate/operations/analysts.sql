@@ -1,4 +1,4 @@
--- The public views: docs/sql.md describes their columns.
+-- The public views: docs/reference/sql.md describes their columns.
 
 -- Only NUL and lone surrogates are stored as \u escapes of these ranges.
 CREATE FUNCTION clean_json(exact json) RETURNS jsonb IMMUTABLE PARALLEL SAFE

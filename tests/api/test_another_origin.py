@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests.support.browser import send
 from tests.support.cluster import ROOT, Api, Cluster
 
-(PAGE,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/customers.md").read_text(), re.S)
+(PAGE,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/guides/customers.md").read_text(), re.S)
 
 
 @contextmanager
@@ -61,5 +61,5 @@ def test_a_customer_chats_from_a_listed_origin_and_from_no_other(tmp_path, demo_
 
             page.goto(other)
             send(page, "From elsewhere")
-            expect(page.get_by_role("log")).to_contain_text("Failed to fetch")
+            expect(page.get_by_role("log")).to_contain_text("to fetch")
             assert len(cluster.api("demo-admin").all("runs/")) == 2

@@ -1,4 +1,4 @@
-"""The TypeScript in docs/ledger-protocol.md compiles, and does what that page says."""
+"""The TypeScript in docs/reference/ledger-protocol.md compiles, and does what that page says."""
 
 import re
 import subprocess
@@ -29,7 +29,7 @@ async function pay(order: string, idempotencyKey: string) {
 def program(tmp_path_factory):
     if not (compiler := CLIENTS / "node_modules/.bin/tsc").exists():
         missing("The JavaScript clients are not installed. Install Node.js, and run bin/clients.")
-    page = (ROOT / "docs/ledger-protocol.md").read_text()
+    page = (ROOT / "docs/reference/ledger-protocol.md").read_text()
     library, use = re.findall(r"```ts\n(.*?)```", page, re.S)
     source = tmp_path_factory.mktemp("ledger") / "example.mts"
     source.write_text(f"{library}{PRELUDE}{use}console.log(receipt);")

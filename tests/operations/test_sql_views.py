@@ -21,7 +21,7 @@ def test_the_examples_in_the_manual_run_and_find_the_refund(chat, user, reviewer
     reviewer.decide(reviewer.pending()[0], comment="Fine")
     team.work()
     chat.say([["refund", {"order": "2"}]])
-    manual = (ROOT / "docs/sql.md").read_text()
+    manual = (ROOT / "docs/reference/sql.md").read_text()
     approved, said, waiting = (
         analyst.execute(query).fetchall()
         for query in re.findall(r"```sql\n(SELECT.*?)```", manual, re.S)

@@ -4,11 +4,13 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 IS_FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+only_in_chromium = pytest.mark.skipif(IS_FIREFOX, reason="Playwright cannot do this in Firefox.")
 
 expect.set_options(timeout=20_000)
 
@@ -36,7 +38,7 @@ class Browser:
 
     def open(self, cluster, **options):
         page = self.browser.new_context(base_url=cluster.url, **options).new_page()
-        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("pageerror", self._note_error)
         page.on("dialog", lambda dialog: dialog.accept())
         page.on("console", self._note_violation)
         return page
@@ -50,6 +52,10 @@ class Browser:
             sign_in(page, cluster, name)
             cluster.cookies[name] = page.context.cookies()
         return page
+
+    def _note_error(self, error):
+        if "Same Origin Policy" not in str(error):  # Firefox's note of a refusal by CORS.
+            self.problems.append(str(error))
 
     def _note_violation(self, message):
         if "Content Security Policy" in message.text:
@@ -77,7 +83,12 @@ def press(page, *keys):
 
 
 def send(page, text):
-    page.get_by_role("textbox", name="Message").fill(text)
+    box = page.get_by_role("textbox", name="Message")
+    if IS_FIREFOX and "\n" in text:  # There Playwright would press Enter, which sends.
+        box.fill(" ")
+        box.evaluate("(box, text) => { box.value = text; }", text)
+    else:
+        box.fill(text)
     press(page, "Enter")
 
 

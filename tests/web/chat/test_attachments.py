@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import new_chat, send
+from tests.support.browser import new_chat, only_in_chromium, send
 
 pytestmark = pytest.mark.slow
 
@@ -14,6 +14,7 @@ GIVE = """([how, name, size]) => {
   data.items.add(new File([new Uint8Array(size).fill(97)], name));
   const given = { bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data };
   const event = how === "drop" ? new DragEvent(how, given) : new ClipboardEvent(how, given);
+  Object.defineProperty(event, "clipboardData", { value: data }); // Firefox takes none above.
   document.querySelector("textarea").dispatchEvent(event);
 }"""
 
@@ -37,6 +38,7 @@ def test_files_are_picked_dropped_pasted_and_removed(browser, cluster):
     expect(page.locator(".file a")).to_have_text(["a.txt", "c.txt", "d.txt"])
 
 
+@only_in_chromium
 def test_a_slow_upload_shows_its_progress_and_can_be_cancelled(browser, cluster):
     page = new_chat(browser, cluster, "scripted")
     send(page, "One")

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import exports
-from tests.support.browser import new_chat, press, send, sign_in
+from tests.support.browser import IS_FIREFOX, new_chat, only_in_chromium, press, send, sign_in
 from tests.support.cluster import eventually
 from tests.support.provider import Says
 
@@ -92,7 +92,8 @@ def test_the_page_and_its_stream_wait_for_a_script_that_is_slow_to_arrive(browse
     page.wait_for_function("() => window.htmx && document.readyState === 'interactive'", polling=20)
     page.wait_for_timeout(300)
     assert streams == []  # Nothing listens yet, so its first events would be missed.
-    assert page.evaluate("performance.getEntriesByType('paint')") == []  # Nor would a button work.
+    if not IS_FIREFOX:  # Nor would a button work. But Firefox paints without waiting for a module.
+        assert page.evaluate("performance.getEntriesByType('paint')") == []
     held.pop().continue_()
     user.send(run["conversation"], "Two")
     expect(page.locator(".prose").last).to_have_text("You said: Two")
@@ -139,6 +140,7 @@ def test_a_growing_draft_is_sent_only_where_it_has_changed(browser, cluster):
     assert len(drafts[-1]["shown"]) > 5 > min(draft["sent"].count("Line") for draft in drafts[-3:])
 
 
+@only_in_chromium
 def test_a_reply_and_its_code_are_copied_as_they_were_written(browser, cluster, provider):
     code = 'if a < "b":\n\tprint($x$)'
     provider.script.append(Says(reply := f"So $x^2$ is **it**:\n\n```python\n{code}\n```"))
@@ -358,3 +360,15 @@ def test_a_reply_is_unread_only_if_it_comes_while_its_chat_is_closed(browser, cl
     expect(page.locator("#unread")).to_be_visible()
     mark.click()
     eventually(lambda: not is_unread())
+
+
+@only_in_chromium
+def test_enter_sends_on_a_desktop_with_no_mouse_but_not_on_a_phone(browser, cluster):
+    phone = new_chat(browser, cluster, "scripted", is_mobile=True, has_touch=True)
+    send(phone, "One")
+    expect(phone.get_by_role("textbox", name="Message")).to_have_value("One\n")
+
+    desktop = new_chat(browser, cluster, "scripted")
+    desktop.evaluate("() => { window.matchMedia = () => ({ matches: false }); }")
+    send(desktop, "Two")
+    expect(desktop.locator(".prose")).to_have_text(["You said: Two"])
