@@ -38,6 +38,7 @@ export function follow(stream) {
   }
   stream.addEventListener("htmx:config:request", ({ detail: { ctx } }) => {
     [connection, request] = [null, ctx.request];
+    request.cache = "no-store"; // Or Firefox makes the next request wait for the dead one.
     if (position) request.headers["Last-Event-ID"] = position; // Its address has the page's first.
     heard();
   });

@@ -67,8 +67,7 @@ def test_a_script_that_runs_out_fails_the_test():
 
 @pytest.mark.slow
 def test_the_manuals_example_passes_in_a_project_of_its_own(tmp_path):
-    (tmp_path / "shop.py").write_text(example_in("README.md"))
-    (tmp_path / "test_shop.py").write_text(example_in("docs/testing.md"))
+    (tmp_path / "test_shop.py").write_text(example_in("docs/guides/testing.md"))
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["agentstate.testing"]')
     theirs = clean_environment() | {"DATABASE_URL": "never used", "PYTHONPATH": str(ROOT)}
     command = [
@@ -82,4 +81,4 @@ def test_the_manuals_example_passes_in_a_project_of_its_own(tmp_path):
         "no:langsmith_plugin",
     ]
     done = subprocess.run(command, cwd=tmp_path, env=theirs, capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout
+    assert "1 passed" in done.stdout, done.stdout

@@ -1,6 +1,5 @@
 """The manual's page, served from another origin, in Chromium."""
 
-import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import send
-from tests.support.cluster import ROOT, Api, Cluster
+from tests.support.cluster import Api, Cluster, examples_in
 
-(PAGE,) = re.findall(r"```html\n(.*?)```", (ROOT / "docs/guides/customers.md").read_text(), re.S)
+(PAGE,) = examples_in("docs/guides/customers.md", "html")
 
 
 @contextmanager

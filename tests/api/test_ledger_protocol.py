@@ -1,13 +1,12 @@
 """The TypeScript in docs/reference/ledger-protocol.md compiles, and does what that page says."""
 
-import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
-from tests.support.cluster import ROOT, eventually, missing
+from tests.support.cluster import eventually, examples_in, missing
 from tests.support.serving import CLIENTS, worker
 
 pytestmark = pytest.mark.slow
@@ -29,8 +28,7 @@ async function pay(order: string, idempotencyKey: string) {
 def program(tmp_path_factory):
     if not (compiler := CLIENTS / "node_modules/.bin/tsc").exists():
         missing("The JavaScript clients are not installed. Install Node.js, and run bin/clients.")
-    page = (ROOT / "docs/reference/ledger-protocol.md").read_text()
-    library, use = re.findall(r"```ts\n(.*?)```", page, re.S)
+    library, use = examples_in("docs/reference/ledger-protocol.md", "ts")
     source = tmp_path_factory.mktemp("ledger") / "example.mts"
     source.write_text(f"{library}{PRELUDE}{use}console.log(receipt);")
     options = ["--strict", "--target", "es2022", "--module", "nodenext"]

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import accessibility_faults, new_chat, send
-from tests.support.cluster import ROOT, Cluster, eventually
+from tests.support.cluster import ROOT, Cluster, eventually, examples_in
 
 pytestmark = pytest.mark.slow
 
@@ -40,13 +40,11 @@ def demo(tmp_path, demo_data):
         assert "Traceback" not in cluster.output
 
 
-def test_the_readme_shows_the_refund_that_the_faulty_version_would_have_paid(
+def test_the_guide_shows_the_refund_that_the_faulty_version_would_have_paid(
     demo, browser, tmp_path
 ):
-    readme = re.search(
-        r"agentstate (rehearse support .*?)(  +#.*)?\n", (ROOT / "README.md").read_text()
-    )
-    command = shlex.split(readme[1])
+    (example,) = examples_in("docs/guides/rehearsal.md", "sh")
+    _, *command = shlex.split(example)
     assert "no recorded chat" in demo.run(*command, check=False).stderr
     page = new_chat(browser, demo, "support")
     send(page, "Where's my package?")

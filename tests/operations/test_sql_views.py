@@ -1,10 +1,8 @@
-import re
-
 import psycopg
 import pytest
 
 from agentstate.operations import analysts
-from tests.support.cluster import ROOT
+from tests.support.cluster import examples_in
 from tests.support.people import Team
 
 
@@ -21,11 +19,8 @@ def test_the_examples_in_the_manual_run_and_find_the_refund(chat, user, reviewer
     reviewer.decide(reviewer.pending()[0], comment="Fine")
     team.work()
     chat.say([["refund", {"order": "2"}]])
-    manual = (ROOT / "docs/reference/sql.md").read_text()
-    approved, said, waiting = (
-        analyst.execute(query).fetchall()
-        for query in re.findall(r"```sql\n(SELECT.*?)```", manual, re.S)
-    )
+    _, *queries = examples_in("docs/reference/sql.md", "sql")  # The first makes a role.
+    approved, said, waiting = (analyst.execute(query).fetchall() for query in queries)
     arguments = {"order": "1", "amount": "59"}
     assert approved == [(user.name, "refund", arguments, [reviewer.name], ["Fine"])]
     assert said == [("refund", "Because you asked.", "Paid 59 for 1.")]

@@ -45,8 +45,12 @@ def missing(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 
+def examples_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
 def example_in(page, number=0):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)[number]
+    return examples_in(page, "python")[number]
 
 
 def clean_environment():

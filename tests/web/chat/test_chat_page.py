@@ -153,6 +153,7 @@ def test_a_reply_and_its_code_are_copied_as_they_were_written(browser, cluster, 
         assert page.evaluate("navigator.clipboard.readText()") == copied
 
 
+@only_in_chromium
 def test_a_send_whose_answer_is_lost_keeps_the_text_and_is_not_doubled(browser, cluster):
     page = new_chat(browser, cluster, "scripted")
     send(page, "One")

@@ -166,7 +166,7 @@ def test_back_brings_no_tick_back(inbox):
     inbox.page.goto("/keys/")
     for _ in range(2):
         inbox.page.go_back()
-        if "/approvals/" in inbox.page.url:
+        if inbox.url in inbox.page.url:
             expect(inbox.boxes).to_have_count(2)
             expect(inbox.page.locator("[data-row] :checked")).to_have_count(0)
             expect(inbox.page.get_by_role("button", name="Approve")).to_be_hidden()
