@@ -1,23 +1,14 @@
+# bin/manual builds the site with Zensical.
 site_name: agentstate
-strict: true
 exclude_docs: tools/
 use_directory_urls: false  # So that the site also opens from a folder.
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, search.highlight]
   palette:
     - media: "(prefers-color-scheme: light)"
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
-plugins: [search]
-markdown_extensions:
-  - pymdownx.superfences
-  - toc: { permalink: true }
 nav:
   - Contents: README.md
   - tutorial.md

@@ -95,7 +95,7 @@ def test_the_treasurer_stores_neither_the_iban_nor_the_token(bank):
 def test_the_writer_asks_its_own_model(chat_with, provider, user):
     chat_with(example_in("docs/guides/models.md")).say("Hello")
     request = provider.requests[0]
-    assert (request["model"], user.name in request["messages"][0]["content"]) == ("gpt-5", True)
+    assert (request["model"], user.name in request["messages"][0]["content"]) == ("NAME", True)
 
 
 def test_the_payables_example_delegates_and_asks(bank):
@@ -287,8 +287,8 @@ class TestCommands:
         assert "intact" in shell(demo, *examples_in("docs/people/auditing.md", "sh"))
 
     def test_a_secret_is_set(self, demo):
-        listed = shell(demo, *examples_in("docs/guides/secrets.md", "sh"), "agentstate secret list")
-        assert "bank" in listed.splitlines()[-1]
+        shell(demo, *examples_in("docs/guides/secrets.md", "sh"))
+        assert "bank" in demo.run("secret", "list").stdout.split()
 
     def test_documents_are_added_for_their_readers(self, demo):
         (demo.folder / "handbook").mkdir()

@@ -1,6 +1,7 @@
 """The manual is current, builds with no broken link, and has no example that no test runs."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -36,10 +37,21 @@ def test_the_public_names_are_promised():
 
 
 def test_the_site_builds_with_search_and_no_broken_link(tmp_path):
-    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
-    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr
-    assert "Require approval" in (tmp_path / "search/search_index.json").read_text()
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
+    command = [sys.executable, "-m", "zensical", "build", "--strict", "--clean"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    assert "Require approval" in (tmp_path / "site/search.json").read_text()
+
+    with (tmp_path / "docs/tutorial.md").open("a") as page:
+        page.write("[A heading that is not there](promises.md#nowhere)")
+    assert subprocess.run(command, cwd=tmp_path).returncode != 0
+
+
+def test_every_page_is_in_the_contents_and_in_the_sites_menu():
+    contents, menu = (ROOT / "docs/README.md").read_text(), (ROOT / "mkdocs.yml").read_text()
+    names = {str(page.relative_to(ROOT / "docs")) for page in PAGES[1:]} - {"README.md"}
+    assert [name for name in names if f"({name})" not in contents or f"- {name}" not in menu] == []
 
 
 def test_the_readmes_links_lead_somewhere_and_every_picture_is_shown():

@@ -130,9 +130,8 @@ def test_the_tutorial_works_as_it_is_written(tmp_path, folder, wheel, browser, w
     uv(folder, "pip", "install", "--python", python, "pytest")
     port = free_port()
     steps = examples_in("docs/tutorial.md", "sh")
-    setting_up, up, restarting, paid, testing = (
-        s.replace(" up ", f" up --port {port} ") for s in steps
-    )
+    steps = [step.replace(" up ", f" up --port {port} ") for step in steps]
+    setting_up, up, restarting, paid, testing = steps
     agents, test = examples_in("docs/tutorial.md", "python")
     site = SimpleNamespace(url=f"http://127.0.0.1:{port}", cookies={})
 
