@@ -78,8 +78,8 @@ def check_what_came_with_0_3(cluster, user, admin):
     (owed,) = admin.all("undos/", status="owed")
     admin.write(f"calls/{owed['call']}/undo/")
     eventually(lambda: admin.read(f"undos/{owed['call']}/")["status"] == "done")
-    (undo,) = [call for call in admin.all("calls/") if call["tool"] == "revoke"]
-    assert undo["result"] == "Revoked crm, after: Granted crm."
+    (undone,) = admin.all("audit/", action="tool.called", tool="revoke")
+    assert "Revoked crm, after: Granted crm." in str(undone)
 
 
 @each_release
