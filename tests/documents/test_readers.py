@@ -12,6 +12,7 @@ from agentstate.accounts import scope
 from agentstate.core import database, terms
 from agentstate.documents import search
 from agentstate.documents.models import Audience, Document
+from agentstate.runtime.control import verification
 from agentstate.runtime.frontends import copies
 from tests.support.agents import refund
 from tests.support.documents import SALARIES, add, found, index, leaks, names_found, quote
@@ -239,6 +240,28 @@ class TestOtherFeatures:
         assert ("ZEBRA" in page, "one of the organisation\u2019s documents" in page) == (True, True)
         passage = reviewer.page(f"{path}passage/?argument=/order")
         assert ("In the document pay-bands.md" in passage, "<mark>7741" in passage) == (True, True)
+
+    def test_the_record_verifies_until_a_searchs_result_names_another_document(
+        self, office, team, load, superuser
+    ):
+        def delegate(turn):
+            return Call("finder", {"task": SALARY}) if turn.last.role == "user" else "Done."
+
+        def problem():
+            return verification.verify(team.organisation.pk, by=None).problem
+
+        finder = Agent("finder", step=quote, tools=[Documents("policies")])
+        load(Agent("chief", step=delegate, tools=[finder]))
+        assert office.insider.chat("chief").say("Find out")["status"] == "completed"
+        assert not problem()
+        with superuser.transaction():
+            superuser.execute("SET LOCAL session_replication_role = replica")
+            superuser.execute(
+                "UPDATE conversations_checkpoint SET payload = "
+                "replace(payload::text, 'pay-bands', 'other')::json WHERE organisation_id = %s",
+                [team.organisation.pk],
+            )
+        assert "altered in checkpoint" in problem()
 
     def test_the_audit_record_says_who_got_which_passage_without_its_text(self, office, team, load):
         load(Agent("chief", step=quote, tools=[office.agent]))

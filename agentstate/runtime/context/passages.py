@@ -68,7 +68,7 @@ def read(call: ToolCall, collection: str, name: str, start: int, picture: int | 
 
 def without_text(result: Message) -> dict[str, Any]:
     names = ("document", "version", "passage")
-    listed = [{name: item[name] for name in names} for item in quotes.passages_in(result.data)]
+    listed = [{name: item.get(name) for name in names} for item in quotes.passages_in(result.data)]
     return {"passages": listed}
 
 

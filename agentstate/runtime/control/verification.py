@@ -9,8 +9,11 @@ from agentstate.audit.chain import Head
 from agentstate.audit.models import REMOVALS, Event
 from agentstate.audit.verification import Verdict
 from agentstate.conversations.masks import Masks, masks_in
+from agentstate.conversations.messages import Message
 from agentstate.conversations.models import Checkpoint
 from agentstate.core import exact
+from agentstate.runtime.calls.ledger import MAY_QUOTE
+from agentstate.runtime.context import passages
 from agentstate.runtime.models import ToolCall
 
 _WITH_A_RESULT = {"tool.called", "question.answered"}
@@ -35,7 +38,7 @@ def _disputed_calls(events: list[Event]) -> dict[int, str]:
         result = results.get(event.checkpoint_id or 0)
         if result is None or event.call_id not in ledger:
             disputed[event.pk] = "tells of a tool call that was removed"
-        elif "result" in recorded and _differ(_content(result), recorded["result"], event):
+        elif "result" in recorded and _result_differs(result, recorded["result"], event):
             disputed[event.pk] = (
                 f"has a tool result that was altered in checkpoint {event.checkpoint_id}"
             )
@@ -45,6 +48,16 @@ def _disputed_calls(events: list[Event]) -> dict[int, str]:
             disputed[event.pk] = "has a tool call that was altered in the ledger"
     away = _accounted_for([event for event in events if event.pk in disputed])
     return {pk: sentence for pk, sentence in disputed.items() if pk not in away}
+
+
+def _result_differs(payload: object, recorded: Any, event: Event) -> bool:
+    """Compare as much of a result as the record has, which leaves out documents' text."""
+    if not isinstance(payload, dict):
+        return True
+    content = payload.get("content")
+    if payload.get("from_documents") and isinstance(content, str):
+        content = exact.dumps(passages.without_text(Message("tool", content)))
+    return recorded != MAY_QUOTE and _differ(content, recorded, event)
 
 
 def _differ(kept: Any, recorded: Any, event: Event) -> bool:
@@ -62,10 +75,6 @@ def _differ(kept: Any, recorded: Any, event: Event) -> bool:
         )
 
     return unmasked(kept) != unmasked(recorded)
-
-
-def _content(payload: object) -> object:
-    return payload.get("content") if isinstance(payload, dict) else None
 
 
 def _accounted_for(events: list[Event]) -> set[int]:
