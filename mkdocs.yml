@@ -7,8 +7,11 @@ theme:
   features: [content.code.copy, navigation.footer, search.highlight]
   palette:
     - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: { icon: lucide/sun, name: Switch to dark }
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+      toggle: { icon: lucide/moon, name: Switch to light }
 nav:
   - Contents: README.md
   - tutorial.md
