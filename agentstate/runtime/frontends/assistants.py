@@ -45,11 +45,11 @@ def open_to(member: Member) -> list[Assistant]:
 
 def find(member: Member, name: str) -> Assistant | None:
     """Find an assistant by its id, or by its agent's name."""
-    if named := access.find_open(member, name):
+    if (named := access.in_code(member, name)) and access.may_use(member, name):
         return _of_agent(named)
     agents = access.open_to(member)
     for agent in agents.values():
-        if name == str(key_of(agent.name)):
+        if name in {agent.name, str(key_of(agent.name))}:
             return _of_agent(agent)
     with suppress(ValueError):
         saved = member.assistants.filter(key=uuid.UUID(name)).first()
